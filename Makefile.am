@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: MIT
+# Every list starts empty here, and each folder's local.mk appends to it.
+
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir) -I$(top_srcdir)/include \
+	$(LIBEVENT_CFLAGS) $(JANSSON_CFLAGS) $(OPENSSL_CFLAGS) $(RDZVD_CFLAGS) \
+	$(LIBFABRIC_CFLAGS) $(CHECK_CFLAGS) $(OPENMPI_CFLAGS) $(CUDA_CPPFLAGS)
+AM_CFLAGS = $(RDZV_CFLAGS)
+
+pkgconfigdir = $(libdir)/pkgconfig
+
+bin_PROGRAMS =
+sbin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+pkginclude_HEADERS =
+pkgconfig_DATA =
+TESTS =
+CLEANFILES =
+phony_targets =
+EXTRA_DIST = LICENSE debian docs scripts tests/system
+
+include common/local.mk
+
+.PHONY: $(phony_targets)

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* Addresses: HOST, HOST:PORT, [IPv6], [IPv6]:PORT, unix:PATH and unix:@NAME. */
+#pragma once
+
+#include <netinet/in.h>
+#include <rdzv/rdzv.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define RDZV_DEFAULT_ENDPOINT "127.0.0.1:29300"
+#define RDZV_SYSTEM_SOCKET "/run/rdzv/rdzv.sock"
+
+enum {
+    RDZV_DEFAULT_PORT = 29300,
+    RDZV_HOST_MAX = 256,
+    RDZV_ADDRESS_TEXT_MAX = RDZV_HOST_MAX + 16,
+    RDZV_RESOLVED_MAX = 16,
+};
+
+/** An address as it was written. */
+struct rdzv_address {
+    bool is_unix;
+    char host[RDZV_HOST_MAX]; /* Without brackets. For a Unix socket, PATH or @NAME. */
+    uint16_t port;
+};
+
+/** An address as the kernel takes it. */
+struct rdzv_sockaddr {
+    socklen_t size;
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    };
+};
+
+/** Check and split @p text, with no name lookup. Port 0 is accepted, for listeners. */
+enum rdzv_status rdzv_address_parse(const char *text, struct rdzv_address *out);
+
+/** The text that rdzv_address_parse() reads back. Returns @p out. */
+char *rdzv_address_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_address *address);
+
+/** Find at least one socket address, or return RDZV_ERR_UNREACHABLE. A host name may block. */
+enum rdzv_status rdzv_address_resolve(const struct rdzv_address *address,
+                                      struct rdzv_sockaddr out[RDZV_RESOLVED_MAX], size_t *count);
+
+/** Find which of this machine's addresses leads to @p destination. If none does, errno says why. */
+bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_sockaddr *out);
+
+/** The reverse of resolving, in numbers and with no lookup. */
+void rdzv_address_from_sockaddr(const struct rdzv_sockaddr *sockaddr, struct rdzv_address *out);

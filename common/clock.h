@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* Monotonic milliseconds. RDZV_NEVER is both an endless duration and a deadline never reached. */
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+#include <time.h>
+
+#define RDZV_NEVER UINT64_MAX
+
+static inline uint64_t rdzv_now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+/** The time @p duration_ms after @p start_ms, saturating at RDZV_NEVER. */
+static inline uint64_t rdzv_after(uint64_t start_ms, uint64_t duration_ms)
+{
+    return duration_ms > RDZV_NEVER - start_ms ? RDZV_NEVER : start_ms + duration_ms;
+}
+
+static inline uint64_t rdzv_remaining_ms(uint64_t deadline_ms)
+{
+    if (deadline_ms == RDZV_NEVER)
+        return RDZV_NEVER;
+
+    uint64_t now = rdzv_now_ms();
+    return deadline_ms > now ? deadline_ms - now : 0;
+}
+
+/** The timeout argument that makes poll() return by the deadline. */
+static inline int rdzv_poll_timeout(uint64_t deadline_ms)
+{
+    uint64_t remaining = rdzv_remaining_ms(deadline_ms);
+
+    if (remaining == RDZV_NEVER)
+        return -1;
+    return remaining > INT_MAX ? INT_MAX : (int)remaining;
+}

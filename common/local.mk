@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: MIT
+
+noinst_LTLIBRARIES += common/libcommon.la
+common_libcommon_la_SOURCES = \
+	common/address.c common/address.h \
+	common/buffer.c common/buffer.h \
+	common/clock.h \
+	common/io.c common/io.h \
+	common/options.c common/options.h \
+	common/ranges.c common/ranges.h \
+	common/text.c common/text.h \
+	common/thread.c common/thread.h \
+	common/units.c common/units.h \
+	common/util.h \
+	common/wire.c common/wire.h
+
+# Apart from the rest because it needs OpenSSL.
+noinst_LTLIBRARIES += common/libtls.la
+common_libtls_la_SOURCES = common/tls.c common/tls.h common/token.c common/token.h
+common_libtls_la_LIBADD = $(OPENSSL_LIBS)
+
+# Apart from the rest because it has state: librdzv-coll must share librdzv's copy.
+noinst_LTLIBRARIES += common/liberror.la
+common_liberror_la_SOURCES = common/error.c common/error.h

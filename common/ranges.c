@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* Writes a set of ranks as runs. */
+#include "common/ranges.h"
+
+#include <stdio.h>
+
+static void write_run(struct rdzv_ranges *ranges)
+{
+    char *end = ranges->list + ranges->length;
+    size_t room = sizeof(ranges->list) - ranges->length;
+    const char *comma = ranges->length ? "," : "";
+
+    if (room < sizeof(",4294967295-4294967295"))
+        ranges->omitted += ranges->run_last - ranges->run_first + 1;
+    else if (ranges->run_first == ranges->run_last)
+        ranges->length += (uint32_t)snprintf(end, room, "%s%u", comma, ranges->run_first);
+    else
+        ranges->length +=
+            (uint32_t)snprintf(end, room, "%s%u-%u", comma, ranges->run_first, ranges->run_last);
+}
+
+void rdzv_ranges_add(struct rdzv_ranges *ranges, uint32_t rank)
+{
+    if (ranges->count == 0) {
+        ranges->lowest = ranges->run_first = rank;
+    } else if (rank != ranges->run_last + 1) {
+        write_run(ranges);
+        ranges->run_first = rank;
+    }
+    ranges->run_last = rank;
+    ranges->count++;
+}
+
+const char *rdzv_ranges_finish(struct rdzv_ranges *ranges)
+{
+    if (ranges->count == 0)
+        return "no rank";
+
+    write_run(ranges);
+    if (ranges->omitted)
+        snprintf(ranges->text, sizeof(ranges->text), "ranks %s and %u more", ranges->list,
+                 ranges->omitted);
+    else
+        snprintf(ranges->text, sizeof(ranges->text), "%s %s", ranges->count == 1 ? "rank" : "ranks",
+                 ranges->list);
+    return ranges->text;
+}

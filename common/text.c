@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: MIT */
+/* Escapes and checks names. */
+#include "common/text.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "common/error.h"
+
+static const char *const level_names[] = {
+    [RDZV_LOG_ERROR] = "error",
+    [RDZV_LOG_WARNING] = "warning",
+    [RDZV_LOG_INFO] = "info",
+    [RDZV_LOG_DEBUG] = "debug",
+};
+
+static size_t escape_byte(char out[5], uint8_t byte)
+{
+    if (byte < 0x20 || byte > 0x7e)
+        return (size_t)snprintf(out, 5, "\\x%02x", byte);
+
+    size_t length = 0;
+    if (byte == '\\' || byte == '"')
+        out[length++] = '\\';
+    out[length++] = (char)byte;
+    return length;
+}
+
+char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes)
+{
+    static const char ellipsis[] = "...";
+    size_t used = 0;
+    size_t last_cut = 0;
+
+    for (size_t i = 0; i < bytes.size; i++) {
+        char piece[5];
+        size_t length = escape_byte(piece, ((const uint8_t *)bytes.data)[i]);
+
+        if (used + length >= capacity) {
+            memcpy(out + last_cut, ellipsis, sizeof(ellipsis));
+            return out;
+        }
+        memcpy(out + used, piece, length);
+        used += length;
+        if (used + sizeof(ellipsis) <= capacity)
+            last_cut = used;
+    }
+    out[used] = '\0';
+    return out;
+}
+
+bool rdzv_bytes_equal(struct rdzv_bytes a, struct rdzv_bytes b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+/* Not isalnum(), whose answer depends on the program's locale. */
+static bool is_letter_or_digit(char c)
+{
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+}
+
+enum rdzv_status rdzv_check_job_name(struct rdzv_bytes name)
+{
+    const char *text = name.data;
+    bool valid = name.size >= 1 && name.size <= RDZV_NAME_MAX && is_letter_or_digit(text[0]);
+
+    for (size_t i = 1; valid && i < name.size; i++)
+        valid = is_letter_or_digit(text[i]) || text[i] == '.' || text[i] == '_' || text[i] == '-';
+    if (valid)
+        return RDZV_OK;
+    return rdzv_fail(RDZV_ERR_INVALID,
+                     "bad job name \"%s\": use 1 to %d letters, digits, dots, underscores and "
+                     "hyphens, beginning with a letter or a digit",
+                     RDZV_ESCAPED(name), RDZV_NAME_MAX);
+}
+
+enum rdzv_status rdzv_parse_log_level(const char *text, enum rdzv_log_level *out)
+{
+    for (enum rdzv_log_level level = RDZV_LOG_ERROR; level <= RDZV_LOG_DEBUG; level++) {
+        if (strcasecmp(text, level_names[level]) == 0) {
+            *out = level;
+            return RDZV_OK;
+        }
+    }
+    return rdzv_fail(RDZV_ERR_INVALID, "bad log level \"%s\": use error, warning, info or debug",
+                     RDZV_ESCAPED(rdzv_str(text)));
+}
+
+const char *rdzv_log_level_name(enum rdzv_log_level level)
+{
+    return level_names[level];
+}

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* Users' bytes as text that is safe in a log line, on a terminal and in JSON. */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+enum {
+    RDZV_NAME_MAX = 128
+};
+
+/**
+ * Write @p bytes as printable ASCII: a backslash or a double quote gains a backslash, and any other
+ * byte outside 0x20 to 0x7e becomes \xNN. What does not fit ends in "...".
+ * @param capacity At least 4.
+ * @return @p out.
+ */
+char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes);
+
+/** A short escaped form for a message. It lives until the end of the enclosing block. */
+#define RDZV_ESCAPED(bytes) rdzv_escape((char[160]){0}, 160, bytes)
+
+bool rdzv_bytes_equal(struct rdzv_bytes a, struct rdzv_bytes b);
+
+/** Accepts 1 to RDZV_NAME_MAX letters, digits and "._-", beginning with a letter or a digit. */
+enum rdzv_status rdzv_check_job_name(struct rdzv_bytes name);
+
+/** Read "error", "warning", "info" or "debug", in any letter case. */
+enum rdzv_status rdzv_parse_log_level(const char *text, enum rdzv_log_level *out);
+
+const char *rdzv_log_level_name(enum rdzv_log_level level);

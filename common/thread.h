@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* Starts the libraries' own threads. */
+#pragma once
+
+#include <pthread.h>
+#include <rdzv/rdzv.h>
+
+/**
+ * Start a thread with every signal blocked, so that the program's handlers never run on it.
+ * @param name At most 15 characters, for debuggers.
+ */
+enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                                   void *argument);

@@ -1,0 +1,350 @@
+/* SPDX-License-Identifier: MIT */
+/* One table gives each message's fields in wire order; one encoder and one decoder follow it. */
+#include "common/wire.h"
+
+#include "common/error.h"
+
+enum field_type {
+    FIELD_END,
+    FIELD_U32,
+    FIELD_U64,
+    FIELD_BYTES,
+    FIELD_LIST
+};
+
+struct field {
+    uint8_t type;
+    uint8_t offset;
+};
+
+struct operation {
+    const char *name;
+    uint16_t flags;
+    struct field fields[9];
+};
+
+/* clang-format off */
+#define FIELD(message, member) {                               \
+    _Generic((struct message){0}.member,                       \
+             uint32_t: FIELD_U32, int32_t: FIELD_U32,          \
+             uint64_t: FIELD_U64, int64_t: FIELD_U64,          \
+             struct rdzv_bytes: FIELD_BYTES,                   \
+             struct rdzv_list: FIELD_LIST),                    \
+    offsetof(struct message, member)}
+#define F(member) FIELD(rdzv_request, member)
+
+static const struct operation operations[RDZV_OP_END] = {
+    [RDZV_OP_HELLO]        = {"hello", 0,
+                              {F(hello.client_id), F(hello.connection), F(hello.instance),
+                               F(hello.peer_timeout_ms), F(hello.job), F(hello.host), F(hello.pid)}},
+    [RDZV_OP_HEARTBEAT]    = {"heartbeat", 0, {F(items)}},
+    [RDZV_OP_CANCEL]       = {"cancel", 0, {F(number)}},
+    [RDZV_OP_BYE]          = {"bye", 0, {{0}}},
+
+    [RDZV_OP_SET]          = {"set", 0, {F(key), F(value)}},
+    [RDZV_OP_GET]          = {"get", 0, {F(key)}},
+    [RDZV_OP_GET_WAIT]     = {"get", 0, {F(timeout_ms), F(group), F(key)}},
+    [RDZV_OP_ADD]          = {"add", 0, {F(key), F(number)}},
+    [RDZV_OP_WAIT]         = {"wait", 0, {F(timeout_ms), F(group), F(items)}},
+    [RDZV_OP_CHECK]        = {"check", 0, {F(items)}},
+    [RDZV_OP_DELETE]       = {"delete", 0, {F(key)}},
+    [RDZV_OP_APPEND]       = {"append", 0, {F(key), F(value)}},
+    [RDZV_OP_COMPARE_SET]  = {"compare-set", RDZV_FLAG_EXPECT_ABSENT, {F(key), F(expected), F(value)}},
+    [RDZV_OP_MULTI_GET]    = {"multi-get", 0, {F(items)}},
+    [RDZV_OP_MULTI_SET]    = {"multi-set", 0, {F(items)}},
+    [RDZV_OP_LIST_KEYS]    = {"list-keys", 0, {F(key), F(number)}},
+    [RDZV_OP_PUSH]         = {"push", 0, {F(key), F(value)}},
+    [RDZV_OP_POP]          = {"pop", 0, {F(key)}},
+    [RDZV_OP_POP_WAIT]     = {"pop", 0, {F(timeout_ms), F(group), F(key)}},
+    [RDZV_OP_QUEUE_LENGTH] = {"queue-length", 0, {F(key)}},
+
+    [RDZV_OP_JOIN]         = {"join", 0,
+                              {F(timeout_ms), F(join.name), F(join.attempt), F(join.node),
+                               F(join.rank), F(join.size), F(join.peer_timeout_ms),
+                               F(join.resume_grace_ms)}},
+    [RDZV_OP_LEAVE]        = {"leave", 0, {F(group), F(number)}},
+    [RDZV_OP_BARRIER]      = {"barrier", 0, {F(timeout_ms), F(group)}},
+    [RDZV_OP_BROADCAST]    = {"broadcast", 0,
+                              {F(timeout_ms), F(group), F(number), F(second_number), F(value)}},
+    [RDZV_OP_ALL_GATHER]   = {"all-gather", 0, {F(timeout_ms), F(group), F(value)}},
+    [RDZV_OP_ALL_GATHERV]  = {"all-gatherv", 0, {F(timeout_ms), F(group), F(value)}},
+    [RDZV_OP_SPLIT]        = {"split", 0,
+                              {F(timeout_ms), F(group), F(number), F(second_number), F(key)}},
+    [RDZV_OP_SHRINK]       = {"shrink", 0, {F(timeout_ms), F(group)}},
+    [RDZV_OP_GROUP_ABORT]  = {"abort", 0, {F(group), F(value)}},
+
+    [RDZV_OP_STATUS]       = {"status", 0, {{0}}},
+    [RDZV_OP_JOB_LIST]     = {"jobs", 0, {F(number)}},
+    [RDZV_OP_JOB_CREATE]   = {"job create", 0, {F(key), F(items)}},
+    [RDZV_OP_JOB_ENV]      = {"job env", 0, {F(key)}},
+    [RDZV_OP_JOB_SHOW]     = {"job show", RDZV_FLAG_PROBE, {F(key)}},
+    [RDZV_OP_JOB_ABORT]    = {"job abort", 0, {F(key), F(value)}},
+    [RDZV_OP_JOB_RESET]    = {"job reset", RDZV_FLAG_FORCE, {F(key)}},
+    [RDZV_OP_JOB_DESTROY]  = {"job destroy", 0, {F(key)}},
+};
+
+static const struct field welcome_fields[] = {
+    FIELD(rdzv_welcome, instance),    FIELD(rdzv_welcome, peer_timeout_ms),
+    FIELD(rdzv_welcome, max_message), FIELD(rdzv_welcome, held), {0},
+};
+static const struct field place_fields[] = {
+    FIELD(rdzv_place, group),      FIELD(rdzv_place, generation),
+    FIELD(rdzv_place, rank),       FIELD(rdzv_place, size),
+    FIELD(rdzv_place, node),       FIELD(rdzv_place, node_count),
+    FIELD(rdzv_place, local_rank), FIELD(rdzv_place, local_size), {0},
+};
+static const struct field progress_fields[] = {
+    FIELD(rdzv_progress, group),  FIELD(rdzv_progress, entered), FIELD(rdzv_progress, finished),
+    FIELD(rdzv_progress, age_ms), FIELD(rdzv_progress, call), {0},
+};
+/* clang-format on */
+
+_Static_assert(sizeof(struct rdzv_request) <= UINT8_MAX, "a field's offset is one byte");
+
+const char *rdzv_op_name(unsigned op)
+{
+    return op < RDZV_OP_END ? operations[op].name : NULL;
+}
+
+bool rdzv_op_waits(unsigned op)
+{
+    return op < RDZV_OP_END &&
+           operations[op].fields[0].offset == offsetof(struct rdzv_request, timeout_ms);
+}
+
+void rdzv_greeting_encode(uint8_t out[RDZV_GREETING_SIZE], const char *magic, uint16_t version)
+{
+    memcpy(out, magic, RDZV_MAGIC_SIZE);
+    rdzv_store_u16(out + RDZV_MAGIC_SIZE, version);
+}
+
+static void put_u32(struct rdzv_buffer *out, uint32_t value)
+{
+    uint32_t little = htole32(value);
+
+    rdzv_buffer_append(out, &little, sizeof(little));
+}
+
+static void put_u64(struct rdzv_buffer *out, uint64_t value)
+{
+    uint64_t little = htole64(value);
+
+    rdzv_buffer_append(out, &little, sizeof(little));
+}
+
+void rdzv_item_encode(struct rdzv_buffer *out, struct rdzv_bytes item)
+{
+    if (item.size >= RDZV_ABSENT)
+        out->failed = true;
+    put_u32(out, (uint32_t)item.size);
+    rdzv_buffer_append(out, item.data, item.size);
+}
+
+static void encode_fields(struct rdzv_buffer *out, const struct field *field, const void *message)
+{
+    for (; field->type != FIELD_END; field++) {
+        const void *member = (const uint8_t *)message + field->offset;
+        const struct rdzv_list *list = member;
+
+        switch (field->type) {
+        case FIELD_U32:
+            put_u32(out, *(const uint32_t *)member);
+            break;
+        case FIELD_U64:
+            put_u64(out, *(const uint64_t *)member);
+            break;
+        case FIELD_BYTES:
+            rdzv_item_encode(out, *(const struct rdzv_bytes *)member);
+            break;
+        case FIELD_LIST:
+            put_u32(out, list->count);
+            rdzv_buffer_append(out, list->encoded.data, list->encoded.size);
+            break;
+        }
+    }
+}
+
+/* Returns the first @p size bytes, or NULL if there are not that many. */
+static const uint8_t *take(struct rdzv_bytes *rest, size_t size)
+{
+    const uint8_t *front = rest->data;
+
+    if (rest->size < size)
+        return NULL;
+    *rest = rdzv_mem(front + size, rest->size - size);
+    return front;
+}
+
+static bool take_u32(struct rdzv_bytes *rest, uint32_t *out)
+{
+    const uint8_t *bytes = take(rest, sizeof(*out));
+
+    if (bytes)
+        *out = rdzv_load_u32(bytes);
+    return bytes != NULL;
+}
+
+static bool take_u64(struct rdzv_bytes *rest, uint64_t *out)
+{
+    const uint8_t *bytes = take(rest, sizeof(*out));
+
+    if (bytes)
+        *out = rdzv_load_u64(bytes);
+    return bytes != NULL;
+}
+
+static bool take_bytes(struct rdzv_bytes *rest, struct rdzv_bytes *out)
+{
+    return rdzv_item_next(rest, out) && out->data;
+}
+
+static bool take_list(struct rdzv_bytes *rest, struct rdzv_list *out)
+{
+    struct rdzv_bytes item;
+
+    if (!take_u32(rest, &out->count))
+        return false;
+    out->encoded = *rest;
+    for (uint32_t i = 0; i < out->count; i++) {
+        if (!take_bytes(rest, &item))
+            return false;
+    }
+    out->encoded.size -= rest->size;
+    return true;
+}
+
+static bool decode_fields(struct rdzv_bytes *rest, const struct field *field, void *message)
+{
+    bool whole = true;
+
+    for (; whole && field->type != FIELD_END; field++) {
+        void *member = (uint8_t *)message + field->offset;
+
+        switch (field->type) {
+        case FIELD_U32:
+            whole = take_u32(rest, member);
+            break;
+        case FIELD_U64:
+            whole = take_u64(rest, member);
+            break;
+        case FIELD_BYTES:
+            whole = take_bytes(rest, member);
+            break;
+        case FIELD_LIST:
+            whole = take_list(rest, member);
+            break;
+        }
+    }
+    return whole;
+}
+
+void rdzv_request_encode(struct rdzv_buffer *out, const struct rdzv_request *request)
+{
+    size_t start = out->size;
+    uint8_t header[RDZV_REQUEST_HEADER_SIZE] = {0};
+
+    rdzv_store_u16(header + 4, request->op);
+    rdzv_store_u16(header + 6, request->flags);
+    rdzv_store_u64(header + 8, request->id);
+    rdzv_store_u64(header + 16, request->ack);
+    rdzv_buffer_append(out, header, sizeof(header));
+    if (rdzv_op_name(request->op))
+        encode_fields(out, operations[request->op].fields, request);
+    if (out->size - start > UINT32_MAX)
+        out->failed = true;
+    if (!out->failed)
+        rdzv_store_u32(out->data + start, (uint32_t)(out->size - start));
+}
+
+void rdzv_request_refresh(uint8_t *frame, uint64_t ack, uint64_t timeout_ms)
+{
+    rdzv_store_u64(frame + 16, ack);
+    if (rdzv_op_waits(rdzv_load_u16(frame + 4)))
+        rdzv_store_u64(frame + RDZV_REQUEST_HEADER_SIZE, timeout_ms);
+}
+
+void rdzv_request_decode_header(const uint8_t frame[RDZV_REQUEST_HEADER_SIZE],
+                                struct rdzv_request *out)
+{
+    *out = (struct rdzv_request){
+        .op = rdzv_load_u16(frame + 4),
+        .flags = rdzv_load_u16(frame + 6),
+        .id = rdzv_load_u64(frame + 8),
+        .ack = rdzv_load_u64(frame + 16),
+    };
+}
+
+enum rdzv_status rdzv_request_decode(const uint8_t *frame, size_t size, struct rdzv_request *out)
+{
+    struct rdzv_bytes rest = {frame + RDZV_REQUEST_HEADER_SIZE, size - RDZV_REQUEST_HEADER_SIZE};
+
+    rdzv_request_decode_header(frame, out);
+    if (!rdzv_op_name(out->op))
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "unknown request %u: this daemon is rdzvd %s, and may need an upgrade",
+                         out->op, PACKAGE_VERSION);
+
+    const struct operation *operation = &operations[out->op];
+    if (out->flags & ~operation->flags)
+        return rdzv_fail(
+            RDZV_ERR_UNSUPPORTED,
+            "%s has unknown flags 0x%x: this daemon is rdzvd %s, and may need an upgrade",
+            operation->name, out->flags & ~operation->flags, PACKAGE_VERSION);
+    if (!decode_fields(&rest, operation->fields, out) || rest.size > 0)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "malformed %s: its fields do not add up to its %zu bytes", operation->name,
+                         size);
+    return RDZV_OK;
+}
+
+void rdzv_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE], const struct rdzv_reply *reply)
+{
+    rdzv_store_u32(out, (uint32_t)(RDZV_REPLY_HEADER_SIZE + reply->body.size));
+    rdzv_store_u16(out + 4, reply->kind);
+    rdzv_store_u16(out + 6, reply->status);
+    rdzv_store_u64(out + 8, reply->id);
+    rdzv_store_u64(out + 16, reply->serial);
+    rdzv_store_u64(out + 24, (uint64_t)reply->number);
+}
+
+void rdzv_reply_decode(const uint8_t *frame, size_t size, struct rdzv_reply *out)
+{
+    *out = (struct rdzv_reply){
+        .kind = rdzv_load_u16(frame + 4),
+        .status = rdzv_load_u16(frame + 6),
+        .id = rdzv_load_u64(frame + 8),
+        .serial = rdzv_load_u64(frame + 16),
+        .number = (int64_t)rdzv_load_u64(frame + 24),
+        .body = {frame + RDZV_REPLY_HEADER_SIZE, size - RDZV_REPLY_HEADER_SIZE},
+    };
+}
+
+void rdzv_welcome_encode(struct rdzv_buffer *out, const struct rdzv_welcome *welcome)
+{
+    encode_fields(out, welcome_fields, welcome);
+}
+
+bool rdzv_welcome_decode(struct rdzv_bytes body, struct rdzv_welcome *out)
+{
+    return decode_fields(&body, welcome_fields, out);
+}
+
+void rdzv_place_encode(struct rdzv_buffer *out, const struct rdzv_place *place)
+{
+    encode_fields(out, place_fields, place);
+}
+
+bool rdzv_place_decode(struct rdzv_bytes body, struct rdzv_place *out)
+{
+    return decode_fields(&body, place_fields, out);
+}
+
+void rdzv_progress_encode(struct rdzv_buffer *out, const struct rdzv_progress *progress)
+{
+    encode_fields(out, progress_fields, progress);
+}
+
+bool rdzv_progress_decode(struct rdzv_bytes item, struct rdzv_progress *out)
+{
+    return decode_fields(&item, progress_fields, out);
+}

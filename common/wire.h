@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The native protocol as structs and bytes; docs/protocol.md specifies it. Decoders allocate
+ * nothing: what they return points into the bytes that they were given.
+ */
+#pragma once
+
+#include <endian.h>
+#include <rdzv/rdzv.h>
+
+#include "common/buffer.h"
+
+/* The two differ, so that a service that echoes cannot pass for a daemon. */
+#define RDZV_CLIENT_MAGIC "RDZV?\n"
+#define RDZV_DAEMON_MAGIC "RDZV!\n"
+
+enum {
+    RDZV_PROTOCOL_VERSION = 1,
+    RDZV_MAGIC_SIZE = 6,
+    RDZV_GREETING_SIZE = RDZV_MAGIC_SIZE + 2,
+    RDZV_HELLO_MAX = 2048,
+    RDZV_LABEL_MAX = 255, /* Of a host, node, group or attempt name. */
+    RDZV_CLIENT_ID_SIZE = 16,
+    RDZV_REQUEST_HEADER_SIZE = 24,
+    RDZV_REPLY_HEADER_SIZE = 32,
+};
+
+/* In place of an item's length: a key that has no value. */
+#define RDZV_ABSENT UINT32_MAX
+
+enum rdzv_op {
+    RDZV_OP_HELLO = 1,
+    RDZV_OP_HEARTBEAT = 2,
+    RDZV_OP_CANCEL = 3,
+    RDZV_OP_BYE = 4,
+
+    RDZV_OP_SET = 16,
+    RDZV_OP_GET = 17,
+    RDZV_OP_GET_WAIT = 18,
+    RDZV_OP_ADD = 19,
+    RDZV_OP_WAIT = 20,
+    RDZV_OP_CHECK = 21,
+    RDZV_OP_DELETE = 22,
+    RDZV_OP_APPEND = 23,
+    RDZV_OP_COMPARE_SET = 24,
+    RDZV_OP_MULTI_GET = 25,
+    RDZV_OP_MULTI_SET = 26,
+    RDZV_OP_LIST_KEYS = 27,
+    RDZV_OP_PUSH = 28,
+    RDZV_OP_POP = 29,
+    RDZV_OP_POP_WAIT = 30,
+    RDZV_OP_QUEUE_LENGTH = 31,
+
+    RDZV_OP_JOIN = 48,
+    RDZV_OP_LEAVE = 49,
+    RDZV_OP_BARRIER = 50,
+    RDZV_OP_BROADCAST = 51,
+    RDZV_OP_ALL_GATHER = 52,
+    RDZV_OP_ALL_GATHERV = 53,
+    RDZV_OP_SPLIT = 54,
+    RDZV_OP_SHRINK = 55,
+    RDZV_OP_GROUP_ABORT = 56,
+
+    RDZV_OP_STATUS = 80,
+    RDZV_OP_JOB_LIST = 81,
+    RDZV_OP_JOB_CREATE = 82,
+    RDZV_OP_JOB_ENV = 83,
+    RDZV_OP_JOB_SHOW = 84,
+    RDZV_OP_JOB_ABORT = 85,
+    RDZV_OP_JOB_RESET = 86,
+    RDZV_OP_JOB_DESTROY = 87,
+
+    RDZV_OP_END
+};
+
+enum rdzv_request_flag {
+    RDZV_FLAG_EXPECT_ABSENT = 1 << 0, /* COMPARE_SET */
+    RDZV_FLAG_FORCE = 1 << 1,         /* JOB_RESET */
+    RDZV_FLAG_PROBE = 1 << 2,         /* JOB_SHOW */
+};
+
+enum rdzv_reply_kind {
+    RDZV_REPLY_ANSWER = 0, /* To the request of that ID. The other kinds have ID 0. */
+    RDZV_REPLY_HEARTBEAT = 1,
+    RDZV_REPLY_PROBE = 2,
+    RDZV_REPLY_GROUP_FAILED = 3,
+    RDZV_REPLY_EXPELLED = 4,
+};
+
+/* The bits of a COMPARE_SET answer's number. */
+enum {
+    RDZV_COMPARE_STORED = 1 << 0,
+    RDZV_COMPARE_PRESENT = 1 << 1
+};
+
+/** Items that are already encoded, each as a u32 length and its bytes. */
+struct rdzv_list {
+    uint32_t count;
+    struct rdzv_bytes encoded;
+};
+
+struct rdzv_hello {
+    struct rdzv_bytes client_id;
+    uint64_t connection; /* Counts this client's attempts, so that a stale one is refused. */
+    uint64_t instance;   /* From the first welcome; 0 until then. */
+    uint64_t peer_timeout_ms;
+    struct rdzv_bytes job;
+    struct rdzv_bytes host;
+    uint32_t pid;
+};
+
+struct rdzv_join {
+    struct rdzv_bytes name;
+    struct rdzv_bytes attempt;
+    struct rdzv_bytes node;
+    int32_t rank;
+    uint32_t size;
+    uint64_t peer_timeout_ms;
+    uint64_t resume_grace_ms;
+};
+
+/** Which fields an operation uses is in the table of wire.c. The rest are zero. */
+struct rdzv_request {
+    uint16_t op;
+    uint16_t flags;
+    uint64_t id;
+    uint64_t ack;
+
+    uint64_t timeout_ms;
+    uint64_t group;
+    int64_t number;
+    int64_t second_number;
+    struct rdzv_bytes key;
+    struct rdzv_bytes value;
+    struct rdzv_bytes expected;
+    struct rdzv_list items;
+    union {
+        struct rdzv_hello hello;
+        struct rdzv_join join;
+    };
+};
+
+struct rdzv_reply {
+    uint16_t kind;
+    uint16_t status;
+    uint64_t id;
+    uint64_t serial; /* Not 0 if the daemon keeps this reply until it is acknowledged. */
+    int64_t number;
+    struct rdzv_bytes body; /* The message, if the status is an error. */
+};
+
+/** The body of the answer to HELLO. */
+struct rdzv_welcome {
+    uint64_t instance;
+    uint64_t peer_timeout_ms;
+    uint64_t max_message;
+    struct rdzv_list held; /* The IDs, 8 bytes each, of requests that must not be sent again. */
+};
+
+/** The body of the answer to JOIN, SPLIT and SHRINK. */
+struct rdzv_place {
+    uint64_t group;      /* This member's handle. */
+    uint64_t generation; /* The same on every rank. */
+    uint32_t rank, size;
+    uint32_t node, node_count;
+    uint32_t local_rank, local_size;
+};
+enum {
+    RDZV_PLACE_SIZE = 40
+};
+
+/** An item of a HEARTBEAT: how far one communicator has come. */
+struct rdzv_progress {
+    uint64_t group;
+    uint64_t entered;  /* The number of the last call entered, from 1. */
+    uint64_t finished; /* The number of the last call finished. */
+    uint64_t age_ms;   /* Since that call was entered. */
+    struct rdzv_bytes call;
+};
+
+#define RDZV_DEFINE_INTEGER_CODEC(bits)                                   \
+    static inline uint##bits##_t rdzv_load_u##bits(const void *from)      \
+    {                                                                     \
+        uint##bits##_t little;                                            \
+        memcpy(&little, from, sizeof(little));                            \
+        return le##bits##toh(little);                                     \
+    }                                                                     \
+    static inline void rdzv_store_u##bits(void *to, uint##bits##_t value) \
+    {                                                                     \
+        uint##bits##_t little = htole##bits(value);                       \
+        memcpy(to, &little, sizeof(little));                              \
+    }
+RDZV_DEFINE_INTEGER_CODEC(16)
+RDZV_DEFINE_INTEGER_CODEC(32)
+RDZV_DEFINE_INTEGER_CODEC(64)
+
+/** "set", "all-gather"; NULL if there is no such operation. */
+const char *rdzv_op_name(unsigned op);
+
+/** Whether the request begins with a timeout, and so may wait. */
+bool rdzv_op_waits(unsigned op);
+
+void rdzv_greeting_encode(uint8_t out[RDZV_GREETING_SIZE], const char *magic, uint16_t version);
+
+/** Add an item to the encoding of a list. */
+void rdzv_item_encode(struct rdzv_buffer *out, struct rdzv_bytes item);
+
+/**
+ * Take the first item off @p encoded. An absent item has NULL data.
+ * @return false at the end, and at an item that is cut short.
+ */
+static inline bool rdzv_item_next(struct rdzv_bytes *encoded, struct rdzv_bytes *item)
+{
+    if (encoded->size < sizeof(uint32_t))
+        return false;
+
+    uint32_t length = rdzv_load_u32(encoded->data);
+    const uint8_t *bytes = (const uint8_t *)encoded->data + sizeof(length);
+    size_t left = encoded->size - sizeof(length);
+    size_t size = length == RDZV_ABSENT ? 0 : length;
+    if (size > left)
+        return false;
+    *item = rdzv_mem(length == RDZV_ABSENT ? NULL : bytes, size);
+    *encoded = rdzv_mem(bytes + size, left - size);
+    return true;
+}
+
+/** Append a whole frame. One of 4 GiB or more sets the buffer's failed flag. */
+void rdzv_request_encode(struct rdzv_buffer *out, const struct rdzv_request *request);
+
+/** Bring an encoded request's ack, and its timeout if it has one, up to date before sending. */
+void rdzv_request_refresh(uint8_t *frame, uint64_t ack, uint64_t timeout_ms);
+
+/** Decode only the header. */
+void rdzv_request_decode_header(const uint8_t frame[RDZV_REQUEST_HEADER_SIZE],
+                                struct rdzv_request *out);
+
+/** Decode a whole frame, of at least a header. The header's fields are set even on failure. */
+enum rdzv_status rdzv_request_decode(const uint8_t *frame, size_t size, struct rdzv_request *out);
+
+/** Encode the header, for a body of reply->body.size bytes that the caller sends after it. */
+void rdzv_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE], const struct rdzv_reply *reply);
+
+/** Decode a whole frame, of at least a header. */
+void rdzv_reply_decode(const uint8_t *frame, size_t size, struct rdzv_reply *out);
+
+/* These decoders ignore bytes past the fields that they know, which leaves room to grow. */
+void rdzv_welcome_encode(struct rdzv_buffer *out, const struct rdzv_welcome *welcome);
+bool rdzv_welcome_decode(struct rdzv_bytes body, struct rdzv_welcome *out);
+void rdzv_place_encode(struct rdzv_buffer *out, const struct rdzv_place *place);
+bool rdzv_place_decode(struct rdzv_bytes body, struct rdzv_place *out);
+void rdzv_progress_encode(struct rdzv_buffer *out, const struct rdzv_progress *progress);
+bool rdzv_progress_decode(struct rdzv_bytes item, struct rdzv_progress *out);
