@@ -24,5 +24,6 @@ phony_targets =
 EXTRA_DIST = LICENSE debian docs scripts tests/system
 
 include common/local.mk
+include daemon/local.mk
 
 .PHONY: $(phony_targets)

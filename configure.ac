@@ -45,6 +45,7 @@ AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
 
 AC_CONFIG_FILES([
     Makefile
+    daemon/rdzv-server.pc
 ])
 AC_OUTPUT
 

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Memory that is charged to somebody. A request is admitted once, on an estimate, before it changes
+ * anything. What it then allocates is charged exactly and never refused, so no change stops
+ * halfway.
+ */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+struct account {
+    struct account *parent; /* Is charged too. */
+    const char *limit_name; /* The setting that an error tells people to raise. */
+    const uint64_t *limit;  /* Borrowed from the settings, so that it follows them; may be NULL. */
+    uint64_t used;
+    bool closed;
+};
+
+/** The account itself is charged to @p parent, which may be NULL. */
+struct account *account_new(struct account *parent, const char *limit_name, const uint64_t *limit);
+
+/** Put the account, and all that it has been charged, under @p parent. */
+void account_move(struct account *account, struct account *parent);
+
+/** Give up the account. It is freed with its last allocation, which may outlive its job. */
+void account_close(struct account *account);
+
+/** RDZV_OK if @p size more bytes fit this account and its parents; otherwise RDZV_ERR_LIMIT. */
+enum rdzv_status account_admit(const struct account *account, uint64_t size);
+
+/** Whether this account or a parent is far past its limit. */
+bool account_is_overdrawn(const struct account *account);
+
+/** Like malloc(). Release with account_free(). */
+void *account_alloc(struct account *account, size_t size);
+
+/** Like calloc(). */
+void *account_zalloc(struct account *account, size_t size);
+
+/** The size that @p memory was allocated with. */
+size_t account_size_of(const void *memory);
+
+/** Accepts NULL. */
+void account_free(void *memory);

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Ranges of IP addresses. */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+/** An IPv4 range is held as its IPv6 mapping. Only bytes, so that a blob can hold an array. */
+struct cidr {
+    uint8_t address[16];
+    uint8_t bits;
+};
+
+/** Read "10.0.0.0/8" or "fd00::/64". An address alone is a range of one. */
+enum rdzv_status cidr_parse(const char *text, struct cidr *out);
+
+bool cidr_contains(const struct cidr *range, const uint8_t address[16]);
+
+void cidr_map_ipv4(uint8_t out[16], const void *ipv4);

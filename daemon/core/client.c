@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: MIT */
+/* Makes and frees clients, and keeps their answers. */
+#include "daemon/core/client.h"
+
+#include "daemon/core/group.h"
+#include "daemon/core/job.h"
+#include "daemon/core/liveness.h"
+#include "daemon/core/owner.h"
+#include "daemon/core/waiter.h"
+
+static uint64_t choose_peer_timeout(const struct client *client, uint64_t asked_ms)
+{
+    if (asked_ms)
+        return asked_ms;
+    return client->job ? job_peer_timeout_ms(client->job) : client->core->settings->peer_timeout_ms;
+}
+
+static struct client *allocate(struct core *core, struct job *job, struct account *account,
+                               struct rdzv_bytes host_name)
+{
+    /* The journal has the name as it was escaped the first time. */
+    struct blob *host = core->replaying ? blob_printf(account, "%.*s", (int)host_name.size,
+                                                      (const char *)host_name.data)
+                                        : blob_printf(account, "%s", RDZV_ESCAPED(host_name));
+    struct client *client = host ? account_alloc(account, sizeof(*client)) : NULL;
+
+    if (!client) {
+        blob_unref(host);
+        return NULL;
+    }
+    *client = (struct client){
+        .core = core,
+        .job = job,
+        .account = account,
+        .host = host,
+        .last_heard_ms = core->now_ms,
+        .liveness_timer.fire = liveness_on_timer,
+    };
+    STAILQ_INIT(&client->kept);
+    TAILQ_INIT(&client->waiters);
+    if (job) {
+        LIST_INSERT_HEAD(&job->clients, client, in_job);
+        job->client_count++;
+        if (job->owner)
+            job->owner->clients++;
+        job_update_ttl(job);
+    } else {
+        LIST_INSERT_HEAD(&core->admin_clients, client, in_job);
+    }
+    return client;
+}
+
+static struct client *allocate_admin(struct core *core, const struct identity *identity,
+                                     struct rdzv_bytes host)
+{
+    if (identity->role == ROLE_ADMIN)
+        return allocate(core, NULL, core->lobby, host);
+
+    struct owner *owner = owner_obtain(core, identity->id);
+    struct client *client = owner ? allocate(core, NULL, owner->account, host) : NULL;
+    if (client) {
+        client->owner = owner;
+        owner->admin_clients++;
+        if (owner->parent)
+            owner->parent->clients++;
+    }
+    owner_prune(core, owner);
+    return client;
+}
+
+struct client *client_new(struct core *core, struct job *job, const struct identity *identity,
+                          const struct rdzv_hello *hello)
+{
+    struct client *client = job ? allocate(core, job, job->account, hello->host)
+                                : allocate_admin(core, identity, hello->host);
+
+    if (!client)
+        return NULL;
+    memcpy(client->id, hello->client_id.data, sizeof(client->id));
+    client->identity = *identity;
+    client->pid = hello->pid;
+    client->peer_timeout_ms = choose_peer_timeout(client, hello->peer_timeout_ms);
+    table_insert(&core->clients, &client->by_id, siphash(&core->secret, hello->client_id));
+    liveness_schedule(client);
+    return client;
+}
+
+struct client *client_new_torch(struct job *job, struct rdzv_bytes peer)
+{
+    struct client *client = allocate(job->core, job, job->account, peer);
+
+    if (client)
+        client->is_torch = true;
+    return client;
+}
+
+struct client *client_find(struct core *core, struct rdzv_bytes id)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH_MATCH (link, &core->clients, siphash(&core->secret, id)) {
+        struct client *client = container_of(link, struct client, by_id);
+
+        if (rdzv_bytes_equal(rdzv_mem(client->id, sizeof(client->id)), id))
+            return client;
+    }
+    return NULL;
+}
+
+static void sever(struct client *client)
+{
+    struct link *link = client->link;
+
+    client_set_link(client, NULL);
+    if (link)
+        link->ops->sever(link);
+}
+
+void client_free(struct client *client)
+{
+    struct core *core = client->core;
+    struct owner *owner = client->owner;
+
+    sever(client);
+    while (!LIST_EMPTY(&client->members))
+        member_abandon(LIST_FIRST(&client->members));
+    while (!TAILQ_EMPTY(&client->waiters))
+        waiter_drop(TAILQ_FIRST(&client->waiters));
+    client_acknowledge(client, UINT64_MAX);
+
+    timer_stop(&core->timers, &client->liveness_timer);
+    if (!client->is_torch)
+        table_remove(&core->clients, &client->by_id);
+    LIST_REMOVE(client, in_job);
+    if (client->job) {
+        client->job->client_count--;
+        if (client->job->owner)
+            client->job->owner->clients--;
+        job_update_ttl(client->job);
+    }
+    blob_unref(client->host);
+    account_free(client);
+    if (owner)
+        owner->admin_clients--;
+    if (owner && owner->parent)
+        owner->parent->clients--;
+    owner_prune(core, owner);
+}
+
+void client_expel(struct client *client, enum rdzv_status status, struct blob *message)
+{
+    client_send(client,
+                &(struct reply){.kind = RDZV_REPLY_EXPELLED, .status = status, .body = message});
+    sever(client);
+}
+
+void client_set_link(struct client *client, struct link *link)
+{
+    size_t change = (size_t)(link != NULL) - (client->link != NULL);
+
+    if (client->link)
+        client->link->client = NULL;
+    if (link)
+        link->client = client;
+    client->link = link;
+    client->core->connected_clients += change;
+    if (client->job)
+        client->job->connected_clients += change;
+}
+
+void client_send(struct client *client, const struct reply *reply)
+{
+    if (client->link)
+        client->link->ops->deliver(client->link, reply);
+}
+
+static void send_kept(struct client *client, const struct kept_answer *kept)
+{
+    client_send(client, &(struct reply){
+                            .status = kept->status,
+                            .id = kept->id,
+                            .serial = kept->serial,
+                            .number = kept->number,
+                            .body = kept->body,
+                        });
+}
+
+void client_answer_and_keep(struct client *client, struct kept_answer *kept,
+                            const struct reply *reply)
+{
+    if (!kept) {
+        client_send(client, reply);
+        return;
+    }
+    *kept = (struct kept_answer){
+        .id = reply->id,
+        .serial = ++client->last_serial,
+        .number = reply->number,
+        .body = blob_ref(reply->body),
+        .status = reply->status,
+    };
+    STAILQ_INSERT_TAIL(&client->kept, kept, in_client);
+    send_kept(client, kept);
+}
+
+void client_resend_kept(struct client *client)
+{
+    struct kept_answer *kept;
+
+    STAILQ_FOREACH (kept, &client->kept, in_client)
+        send_kept(client, kept);
+}
+
+void client_acknowledge(struct client *client, uint64_t serial)
+{
+    struct kept_answer *kept;
+
+    while ((kept = STAILQ_FIRST(&client->kept)) && kept->serial <= serial) {
+        STAILQ_REMOVE_HEAD(&client->kept, in_client);
+        blob_unref(kept->body);
+        account_free(kept);
+    }
+}

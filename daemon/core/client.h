@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/* A client outlives its connections. It owns memberships, waits and unacknowledged answers. */
+#pragma once
+
+#include "daemon/core/core.h"
+
+struct job;
+struct member;
+
+/** Allocated before the change that it will report, so that reporting cannot fail. */
+struct kept_answer {
+    STAILQ_ENTRY(kept_answer) in_client;
+    uint64_t id;
+    uint64_t serial;
+    int64_t number;
+    struct blob *body;
+    enum rdzv_status status;
+};
+
+struct client {
+    struct table_link by_id;
+    uint8_t id[RDZV_CLIENT_ID_SIZE];
+    struct core *core;
+    struct job *job;     /* NULL for an admin client. */
+    struct owner *owner; /* Of an admin client that is held to quotas. */
+    struct identity identity;
+    bool is_torch;
+    bool unrecorded; /* Its hello came when the journal was full. */
+    struct account *account;
+    LIST_ENTRY(client) in_job;
+    struct blob *host; /* Escaped text. */
+    uint32_t pid;
+
+    struct link *link; /* NULL while disconnected. */
+    uint64_t connection;
+    bool closed_by_peer;
+    bool owes_probe_answer;
+    uint64_t last_heard_ms;
+    uint64_t peer_timeout_ms;
+    struct timer liveness_timer;
+
+    uint64_t last_serial;
+    STAILQ_HEAD(, kept_answer) kept;
+    TAILQ_HEAD(, waiter) waiters;
+    struct table waiters_by_id;
+    LIST_HEAD(, member) members;
+};
+
+/** A disconnected client of @p job, which may be NULL. Returns NULL if out of memory. */
+struct client *client_new(struct core *core, struct job *job, const struct identity *identity,
+                          const struct rdzv_hello *hello);
+
+/** A client with no ID, which keeps no answers and never expires. */
+struct client *client_new_torch(struct job *job, struct rdzv_bytes peer);
+
+struct client *client_find(struct core *core, struct rdzv_bytes id);
+
+/** Free the client and all that it owns. Its ranks that have not left are lost. */
+void client_free(struct client *client);
+
+/** Tell a connected client that it is finished, and cut its link. */
+void client_expel(struct client *client, enum rdzv_status status, struct blob *message);
+
+/** Give the client @p link, which may be NULL, in place of the present one. */
+void client_set_link(struct client *client, struct link *link);
+
+/** Deliver @p reply if the client is connected. */
+void client_send(struct client *client, const struct reply *reply);
+
+/** Deliver an answer, and keep it until it is acknowledged. Takes over @p kept, if there is one. */
+void client_answer_and_keep(struct client *client, struct kept_answer *kept,
+                            const struct reply *reply);
+
+void client_resend_kept(struct client *client);
+
+void client_acknowledge(struct client *client, uint64_t serial);

@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The daemon's state, as the other layers see it. The core has no sockets and no clock: requests
+ * and the time come in, replies go out through links, and the same input gives the same output.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "common/wire.h"
+#include "daemon/core/blob.h"
+#include "daemon/core/siphash.h"
+#include "daemon/core/table.h"
+#include "daemon/core/timers.h"
+#include "daemon/log.h"
+
+struct client;
+struct job;
+struct json_t;
+struct keyspace;
+
+struct core_settings {
+    uint64_t max_key;
+    uint64_t max_value;
+    uint64_t max_torch_value;
+    uint64_t max_message;
+    uint64_t max_request_keys;
+    uint64_t max_ranks;
+    uint64_t max_job_memory;
+    uint64_t max_job_clients;
+    uint64_t max_owner_memory;
+    uint64_t max_owner_clients;
+    uint64_t max_owner_jobs;
+    uint64_t max_owner_ports;
+    uint64_t max_memory;
+    uint64_t job_ttl_ms;
+    uint64_t peer_timeout_ms;
+    uint64_t resume_grace_ms;
+};
+
+/** Totals since the start, for metrics. */
+struct counters {
+    uint64_t requests;
+    uint64_t
+        requests_refused; /* Of those, the ones answered with an error other than "not found". */
+    uint64_t denials;
+    uint64_t jobs_created;
+    uint64_t ranks_lost;
+    uint64_t failures; /* Of joins, rounds and groups. */
+    uint64_t connections_accepted;
+    uint64_t connections_closed;
+    uint64_t connections_dropped;       /* By the daemon, for what they sent or failed to send. */
+    uint64_t torch_connections_dropped; /* The same, on PyTorch ports. */
+};
+
+enum role {
+    ROLE_NOBODY,
+    ROLE_ADMIN, /* Everybody, without credentials. The ID is 0, or that of a user in admin-group. */
+    ROLE_USER,  /* A local user, whose ID is the identity's. */
+    ROLE_JOB,   /* The holder of a job's token, whose instance is the identity's ID. */
+    ROLE_NODE,  /* A compute node: it may fetch the tokens of the scheduler's jobs, and no more. */
+    ROLE_ENDED_JOB, /* The holder of a token that has outlived its job. */
+};
+
+struct identity {
+    enum role role;
+    uint64_t id;
+};
+
+/** An answer or an event. Its pointers are borrowed until the link's deliver() returns. */
+struct reply {
+    uint16_t kind;
+    uint16_t status;
+    uint64_t id;
+    uint64_t serial;
+    int64_t number;
+    struct blob *body;
+    struct blob **values; /* Of a multi-get; an absent one is NULL. A body holds them encoded. */
+    uint32_t value_count;
+};
+
+struct link;
+
+/** None of these may call back into the core. */
+struct link_ops {
+    void (*deliver)(struct link *link, const struct reply *reply);
+    /** The link has lost its client: send what was delivered, and close. */
+    void (*sever)(struct link *link);
+    /** Whether the peer goes unheard only because it stands in our queue. May be NULL. */
+    bool (*is_kept_waiting)(struct link *link);
+};
+
+/** The core's end of a connection. The caller sets ops and identity, and zeroes the rest. */
+struct link {
+    const struct link_ops *ops;
+    struct identity identity;
+    struct client *client; /* NULL before the greeting, and after a sever or a detach. */
+};
+
+/** What the core needs of the machine that it runs on. */
+struct core_host {
+    /** Open a PyTorch port for the job, on a number of the host's choice. */
+    enum rdzv_status (*open_port)(struct core_host *host, struct job *job, uint16_t *port);
+    void (*close_port)(struct core_host *host, struct job *job);
+    /** How many ports of that user's ended jobs cannot be used yet. May be NULL, for none. */
+    size_t (*count_resting_ports)(struct core_host *host, uint32_t user);
+    /** Add the variables that lead ranks to the job. False if out of memory. */
+    bool (*describe_job)(struct core_host *host, const struct job *job, struct json_t *variables);
+    /** Whether input that came for the job by @p time_ms is still in our queue. May be NULL. */
+    bool (*is_behind)(struct core_host *host, const struct job *job, uint64_t time_ms);
+};
+
+/** A command that changed something, with all that is needed to run it again. */
+struct record {
+    uint64_t now_ms;
+    enum record_actor {
+        ACTOR_DAEMON,
+        ACTOR_CLIENT,
+        ACTOR_TORCH
+    } actor;
+    struct rdzv_bytes actor_name; /* The client's ID, or for PyTorch the job's name. */
+    struct identity identity;     /* Of a hello only. */
+    uint64_t choice;              /* What the handler took from outside the state. */
+    const struct rdzv_request *request;
+};
+
+struct recorder {
+    /** Make sure that a request with @p size bytes of content can be recorded, or refuse it. */
+    enum rdzv_status (*reserve)(struct recorder *recorder, size_t size);
+    /** What cannot be refused, such as a timeout, comes with no reserve() before it. */
+    void (*record)(struct recorder *recorder, const struct record *record);
+    /** Store what has been recorded. The core's caller does this before it sends any reply. */
+    enum rdzv_status (*commit)(struct recorder *recorder);
+};
+
+struct core {
+    const struct core_settings *settings;
+    struct logger *logger;
+    struct core_host *host;
+    struct recorder *recorder; /* NULL if nothing is recorded. */
+    bool has_credentials;      /* Jobs are then created only on request. */
+    bool replaying;
+    struct counters counters;
+    struct siphash_key secret;
+    uint64_t now_ms; /* The caller moves it forward. */
+    uint64_t started_ms;
+    uint64_t instance;
+    uint64_t last_number; /* Of handles, generations and jobs. */
+    uint32_t salt;        /* Random, and not restored: it differs from one start to the next. */
+
+    struct account *memory;
+    struct account *lobby; /* Pays for what belongs to no job. */
+    struct timers timers;
+    struct table jobs;
+    struct table owners;
+    struct table clients;
+    struct table members;
+    LIST_HEAD(, client) admin_clients;
+    SLIST_HEAD(, keyspace) discarded; /* Freed a step at a time. */
+    size_t connected_clients;
+    size_t waiter_count;
+};
+
+/**
+ * Make a core that holds the job "default". Returns NULL if out of memory.
+ * @param settings Borrowed for the core's life, like @p logger and @p host. It may change
+ *                 between calls.
+ * @param secret   Random. It keys the hash tables, and instance IDs derive from it.
+ */
+struct core *core_new(const struct core_settings *settings, struct logger *logger,
+                      struct core_host *host, const struct siphash_key *secret, uint64_t now_ms);
+
+/** Links must be detached first. Accepts NULL. */
+void core_free(struct core *core);
+
+/** Give @p link a new or a returning client, and deliver the welcome. A failure delivers none. */
+enum rdzv_status core_attach(struct core *core, struct link *link,
+                             const struct rdzv_request *request);
+
+/**
+ * The connection is gone. Harmless if the link has no client.
+ * @param closed_by_peer Its process has probably died, so its ranks get only the resume grace.
+ */
+void core_detach(struct link *link, bool closed_by_peer);
+
+/** Run a request of the link's client. The answer is delivered now or later. */
+void core_apply(struct link *link, const struct rdzv_request *request);
+
+/** Answer a request with @p status and the thread's error detail, changing nothing. */
+void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status);
+
+/** Note a sign of life. Harmless if the link has no client. */
+void core_heard(struct link *link);
+
+/** Who pays for the link's buffers at present. */
+struct account *core_payer(const struct core *core, const struct link *link);
+
+/** Do a bounded amount of the work that is due. Returns when to call again, or RDZV_NEVER. */
+uint64_t core_expire(struct core *core);
+
+/* For the core's own files. */
+
+/** A number that this core has never given out. */
+static inline uint64_t core_next_number(struct core *core)
+{
+    return ++core->last_number;
+}
+
+/** Turn such a number into one that no other core gives out, and nobody can guess. Never 0. */
+uint64_t core_instance_of(const struct core *core, uint64_t number);

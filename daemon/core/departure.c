@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: MIT */
+/* What follows when a rank leaves or is lost, and when a group fails. */
+#include <inttypes.h>
+
+#include "common/error.h"
+#include "daemon/core/group.h"
+#include "daemon/core/job.h"
+#include "daemon/core/regroup.h"
+#include "daemon/core/round.h"
+#include "daemon/core/waiter.h"
+
+enum rdzv_status group_check_health(const struct group *group)
+{
+    if (group->failure == RDZV_OK)
+        return RDZV_OK;
+    return rdzv_fail(group->failure, "%s", blob_text(group->failure_message));
+}
+
+void member_announce_failure(const struct member *member)
+{
+    const struct group *group = member->group;
+
+    if (member->client && group->failure != RDZV_OK)
+        client_send(member->client, &(struct reply){
+                                        .kind = RDZV_REPLY_GROUP_FAILED,
+                                        .status = group->failure,
+                                        .number = (int64_t)member->handle,
+                                        .body = group->failure_message,
+                                    });
+}
+
+static void fail_tied_waits(struct member *member, enum rdzv_status status, struct blob *message)
+{
+    while (!LIST_EMPTY(&member->tied_waiters))
+        waiter_answer(LIST_FIRST(&member->tied_waiters), status, message);
+}
+
+void group_fail_quietly(struct group *group, enum rdzv_status status, struct blob *message)
+{
+    if (group->forming) {
+
+        meeting_end(group, status, message);
+        group_free(group);
+        return;
+    }
+    if (group->failure != RDZV_OK)
+        return;
+
+    group->failure = status;
+    group->failure_message = blob_ref(message);
+    round_forget_failures(group);
+    /* The event goes first, so that a rank whose call fails finds the group's status set. */
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        member_announce_failure(group->members[rank]);
+        fail_tied_waits(group->members[rank], status, message);
+    }
+    meeting_end(group, status, message);
+}
+
+void group_fail(struct group *group, enum rdzv_status status, struct blob *message)
+{
+    if (group->failure == RDZV_OK)
+        job_note_failure(group->job, message);
+    group_fail_quietly(group, status, message);
+}
+
+/* A shrink can be in progress only in a group that has failed, and does not need this member. */
+static void stop_counting_on(struct member *member, enum member_state state, struct blob *message)
+{
+    struct group *group = member->group;
+
+    member->state = state;
+    group->present--;
+    if (group->failure == RDZV_OK)
+        return;
+    if (member->waiter) {
+        waiter_answer(member->waiter, RDZV_ERR_PEER_LOST, message);
+        group->arrived--;
+    }
+    shrink_complete_if_ready(group);
+}
+
+void member_lose(struct member *member, const char *cause)
+{
+    struct group *group = member->group;
+    bool was_forming = group->forming;
+    struct blob *message = blob_printf(group->job->account, "group \"%s\" lost %s: %s",
+                                       GROUP_NAME(group), MEMBER_NAME(member), cause);
+
+    group->job->core->counters.ranks_lost++;
+    group_fail(group, RDZV_ERR_PEER_LOST, message);
+    if (!was_forming)
+        stop_counting_on(member, MEMBER_LOST, message);
+    blob_unref(message);
+}
+
+static void let_go(struct member *member)
+{
+    struct group *group = member->group;
+
+    member_detach(member);
+    if (group->held == 0)
+        group_free(group);
+}
+
+void member_abandon(struct member *member)
+{
+    bool was_forming = member->group->forming;
+
+    if (member->state == MEMBER_PRESENT)
+        member_lose(member, "it closed its client without leaving the group");
+    if (!was_forming)
+        let_go(member);
+}
+
+/* Collectives run outside the daemon, which learns only from heartbeats that one needs a leaver. */
+static bool fail_for_needed_leaver(const struct member *member)
+{
+    struct group *group = member->group;
+    const struct member *leaver = group->earliest_leaver;
+
+    if (!leaver || group->failure != RDZV_OK ||
+        member->progress.entered <= leaver->progress.entered)
+        return false;
+
+    struct blob *message = blob_printf(
+        group->job->account, "%s left group \"%s\" before %s #%" PRIu64 ", which needs it",
+        MEMBER_NAME(leaver), GROUP_NAME(group), member->progress.call, member->progress.entered);
+    group_fail(group, RDZV_ERR_PEER_LOST, message);
+    blob_unref(message);
+    return true;
+}
+
+bool member_note_progress(struct member *member, const struct rdzv_progress *progress)
+{
+    if (member->state != MEMBER_PRESENT)
+        return false;
+    member->progress = (struct progress){
+        .entered = progress->entered,
+        .finished = progress->finished,
+        .age_ms = progress->age_ms,
+        .heard_ms = member->group->job->core->now_ms,
+    };
+    rdzv_escape(member->progress.call, sizeof(member->progress.call), progress->call);
+    return fail_for_needed_leaver(member);
+}
+
+static void leave(struct member *member, uint64_t calls_entered)
+{
+    struct group *group = member->group;
+    struct blob *message = NULL;
+
+    if (member->waiter || !LIST_EMPTY(&member->tied_waiters))
+        message = blob_printf(group->job->account, "this rank left group \"%s\" during the call",
+                              GROUP_NAME(group));
+    member->progress.entered = member->progress.finished = calls_entered;
+    if (!group->earliest_leaver || calls_entered < group->earliest_leaver->progress.entered)
+        group->earliest_leaver = member;
+
+    fail_tied_waits(member, RDZV_ERR_CANCELLED, message);
+    stop_counting_on(member, MEMBER_LEFT, message);
+    if (group->failure == RDZV_OK && group->arrived > 0)
+        round_fail_for_leaver(group, member);
+    blob_unref(message);
+}
+
+enum rdzv_status run_leave(struct call *call)
+{
+    struct member *member;
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
+
+    if (status != RDZV_OK)
+        return status;
+    if (member->state == MEMBER_PRESENT)
+        leave(member, (uint64_t)call->request->number);
+    let_go(member);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_group_abort(struct call *call)
+{
+    char reason[640];
+    struct member *member;
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct blob *message = blob_printf(call->job->account, "%s aborted group \"%s\": %s",
+                                       MEMBER_NAME(member), GROUP_NAME(member->group),
+                                       rdzv_escape(reason, sizeof(reason), call->request->value));
+    group_fail(member->group, RDZV_ERR_ABORTED, message);
+    blob_unref(message);
+    return RDZV_OK;
+}

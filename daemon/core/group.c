@@ -1,0 +1,274 @@
+/* SPDX-License-Identifier: MIT */
+/* Builds groups, numbers their ranks and nodes, and frees them. */
+#include "daemon/core/group.h"
+
+#include <stdio.h>
+
+#include "common/error.h"
+#include "daemon/core/job.h"
+#include "daemon/core/liveness.h"
+#include "daemon/core/round.h"
+#include "daemon/core/waiter.h"
+
+struct group *group_new(struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt,
+                        uint32_t size)
+{
+    struct group *group =
+        account_zalloc(job->account, sizeof(*group) + size * sizeof(struct member *));
+
+    if (!group)
+        return NULL;
+    group->job = job;
+    group->generation = core_next_number(job->core);
+    group->name = blob_copy(job->account, name);
+    group->attempt = blob_copy(job->account, attempt);
+    group->size = size;
+    group->forming = true;
+    TAILQ_INIT(&group->failed_rounds);
+    TAILQ_INSERT_TAIL(&job->groups, group, in_job);
+    if (!group->name || !group->attempt) {
+        group_free(group);
+        return NULL;
+    }
+    return group;
+}
+
+static uint64_t hash_of(const struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt)
+{
+    return siphash(&job->core->secret, name) * 3 + siphash(&job->core->secret, attempt);
+}
+
+void group_open_to_joins(struct group *group)
+{
+    table_insert(&group->job->forming_groups, &group->in_forming,
+                 hash_of(group->job, blob_bytes(group->name), blob_bytes(group->attempt)));
+    group->open_to_joins = true;
+}
+
+static void close_to_joins(struct group *group)
+{
+    if (group->open_to_joins)
+        table_remove(&group->job->forming_groups, &group->in_forming);
+    group->open_to_joins = false;
+}
+
+struct group *group_find_open(struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH_MATCH (link, &job->forming_groups, hash_of(job, name, attempt)) {
+        struct group *group = container_of(link, struct group, in_forming);
+
+        if (rdzv_bytes_equal(blob_bytes(group->name), name) &&
+            rdzv_bytes_equal(blob_bytes(group->attempt), attempt))
+            return group;
+    }
+    return NULL;
+}
+
+static struct node *obtain_node(struct group *group, struct rdzv_bytes name)
+{
+    uint64_t hash = siphash(&group->job->core->secret, name);
+    struct table_link *link;
+
+    TABLE_FOREACH_MATCH (link, &group->nodes_by_name, hash) {
+        struct node *node = container_of(link, struct node, by_name);
+
+        if (rdzv_bytes_equal(blob_bytes(node->name), name))
+            return node;
+    }
+
+    struct blob *copy = blob_copy(group->job->account, name);
+    struct node *node = copy ? account_alloc(group->job->account, sizeof(*node)) : NULL;
+    if (!node) {
+        blob_unref(copy);
+        return NULL;
+    }
+    *node = (struct node){.next = group->nodes, .name = copy};
+    group->nodes = node;
+    table_insert(&group->nodes_by_name, &node->by_name, hash);
+    return node;
+}
+
+static void member_attach(struct member *member, struct client *client)
+{
+    member->client = client;
+    member->host = blob_ref(client->host);
+    member->pid = client->pid;
+    member->group->held++;
+    /* Handles are ours and consecutive, so they need no hashing. */
+    table_insert(&client->core->members, &member->by_handle, member->handle);
+    LIST_INSERT_HEAD(&client->members, member, in_client);
+    liveness_add_member(member);
+}
+
+struct member *group_add_member(struct group *group, uint32_t rank,
+                                const struct member_origin *origin)
+{
+    struct job *job = group->job;
+    struct member *member = account_alloc(job->account, sizeof(*member));
+    struct blob *place = blob_new(job->account, RDZV_PLACE_SIZE);
+    struct node *node = member && place ? obtain_node(group, origin->node) : NULL;
+
+    if (!node) {
+        blob_unref(place);
+        account_free(member);
+        return NULL;
+    }
+    *member = (struct member){
+        .handle = origin->handle ? origin->handle : core_next_number(job->core),
+        .group = group,
+        .rank = rank,
+        .node = node,
+
+        .peer_timeout_ms = origin->peer_timeout_ms,
+        .resume_grace_ms = origin->resume_grace_ms,
+        .value = place,
+    };
+    group->members[rank] = member;
+    group->present++;
+    node->size++;
+    if (origin->client)
+        member_attach(member, origin->client);
+    return member;
+}
+
+/* Gives each node its index and, for ranks that asked for any number, a run of them. */
+static void number_nodes(struct group *group)
+{
+    uint32_t next_index = 0;
+    uint32_t next_rank = 0;
+
+    for (uint32_t i = 0; i < group->size; i++) {
+        struct member *member = group->members[i];
+        struct node *node = member->node;
+
+        if (node->numbered++ == 0) {
+            node->index = next_index++;
+            node->first_rank = next_rank;
+            next_rank += node->size;
+        }
+        if (group->any_rank)
+            member->rank = node->first_rank + node->numbered - 1;
+    }
+    for (struct node *node = group->nodes; node; node = node->next)
+        node->numbered = 0;
+}
+
+static void sort_members_by_rank(struct group *group)
+{
+    for (uint32_t i = 0; i < group->size; i++) {
+        while (group->members[i]->rank != i) {
+            struct member *stray = group->members[i];
+
+            group->members[i] = group->members[stray->rank];
+            group->members[stray->rank] = stray;
+        }
+    }
+}
+
+static void answer_with_place(struct member *member)
+{
+    const struct group *group = member->group;
+    struct rdzv_buffer room = {.data = member->value->data, .capacity = RDZV_PLACE_SIZE};
+
+    rdzv_place_encode(&room, &(struct rdzv_place){
+                                 .group = member->handle,
+                                 .generation = group->generation,
+                                 .rank = member->rank,
+                                 .size = group->size,
+                                 .node = member->node->index,
+                                 .node_count = (uint32_t)group->nodes_by_name.count,
+                                 .local_rank = member->node->numbered++,
+                                 .local_size = member->node->size,
+                             });
+    member->value->size = RDZV_PLACE_SIZE;
+    waiter_answer(member->waiter, RDZV_OK, member->value);
+    blob_unref(member->value);
+    member->value = NULL;
+}
+
+void group_seal(struct group *group)
+{
+    close_to_joins(group);
+    number_nodes(group);
+    sort_members_by_rank(group);
+    group->job->has_regrouped = true;
+    group->forming = false;
+    group->arrived = 0;
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        answer_with_place(group->members[rank]);
+}
+
+void member_detach(struct member *member)
+{
+    liveness_remove_member(member);
+    table_remove(&member->client->core->members, &member->by_handle);
+    LIST_REMOVE(member, in_client);
+    member->client = NULL;
+    member->group->held--;
+}
+
+static void member_free(struct member *member)
+{
+    if (member->client)
+        member_detach(member);
+    blob_unref(member->value);
+    blob_unref(member->host);
+    account_free(member);
+}
+
+void group_free(struct group *group)
+{
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        if (group->members[rank])
+            member_free(group->members[rank]);
+    }
+    while (group->nodes) {
+        struct node *node = group->nodes;
+
+        group->nodes = node->next;
+        table_remove(&group->nodes_by_name, &node->by_name);
+        blob_unref(node->name);
+        account_free(node);
+    }
+    close_to_joins(group);
+    round_forget_failures(group);
+    blob_unref(group->round.label);
+    TAILQ_REMOVE(&group->job->groups, group, in_job);
+    blob_unref(group->failure_message);
+    blob_unref(group->attempt);
+    blob_unref(group->name);
+    account_free(group);
+}
+
+enum rdzv_status member_find(struct client *client, uint64_t handle, struct member **out)
+{
+    struct table_link *link = table_first(&client->core->members, handle);
+
+    *out = link ? container_of(link, struct member, by_handle) : NULL;
+    if (*out && (*out)->client == client)
+        return RDZV_OK;
+    return rdzv_fail(RDZV_ERR_INVALID, "this client is in no group with the handle %llu",
+                     (unsigned long long)handle);
+}
+
+enum rdzv_status member_find_sealed(struct client *client, uint64_t handle, struct member **out)
+{
+    enum rdzv_status status = member_find(client, handle, out);
+
+    if (status == RDZV_OK && (*out)->group->forming)
+        return rdzv_fail(RDZV_ERR_INVALID, "group \"%s\" is still forming: wait for the join",
+                         GROUP_NAME((*out)->group));
+    return status;
+}
+
+const char *member_describe(char out[MEMBER_TEXT_MAX], const struct member *member)
+{
+    if (member->group->forming && member->group->any_rank)
+        snprintf(out, MEMBER_TEXT_MAX, "a rank (%s, pid %u)", blob_text(member->host), member->pid);
+    else
+        snprintf(out, MEMBER_TEXT_MAX, "rank %u (%s, pid %u)", member->rank,
+                 blob_text(member->host), member->pid);
+    return out;
+}

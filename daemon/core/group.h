@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One generation of a group, and its members. It forms, is sealed when full, may fail, and is freed
+ * when no client holds a member of it any more.
+ */
+#pragma once
+
+#include "daemon/core/client.h"
+
+enum {
+    GROUP_SIZE_MAX = 64 * 1024 * 1024
+};
+
+enum member_state {
+    MEMBER_PRESENT,
+    MEMBER_LEFT,
+    MEMBER_LOST
+};
+
+/** What a rank last said of its collectives. */
+struct progress {
+    uint64_t entered, finished;
+    uint64_t age_ms; /* Of the call, at that time. */
+    uint64_t heard_ms;
+    char call[24];
+};
+
+struct node {
+    struct table_link by_name;
+    struct node *next;
+    uint32_t size;
+    uint32_t index, first_rank, numbered; /* Worked out by the seal. */
+    struct blob *name;
+};
+
+struct member {
+    struct table_link by_handle;
+    uint64_t handle;
+    struct group *group;
+    uint32_t rank;
+    enum member_state state;
+    struct node *node;
+
+    struct client *client; /* NULL once it has let go. A lost rank's client may live on. */
+    LIST_ENTRY(member) in_client;
+    struct blob *host;
+    uint32_t pid;
+    uint64_t peer_timeout_ms;
+    uint64_t resume_grace_ms;
+
+    struct waiter *waiter; /* In the join, the open round or the shrink. */
+    LIST_HEAD(, waiter) tied_waiters;
+    uint64_t rounds_entered;
+    struct blob *value; /* Its part in the open round; until the seal, room for its place. */
+    int64_t color, key;
+    struct progress progress;
+};
+
+/** The round that is being collected. All who have arrived asked for the same as the first. */
+struct open_round {
+    uint16_t op;
+    uint32_t first_rank;
+    int64_t root;
+    uint64_t size;
+    uint64_t value_bytes;
+    struct blob *label;
+};
+
+/** Kept for the ranks that have yet to reach it. */
+struct failed_round {
+    TAILQ_ENTRY(failed_round) in_group;
+    uint64_t number;
+    uint32_t latecomers;
+    enum rdzv_status status;
+    struct blob *message;
+};
+
+struct group {
+    struct job *job;
+    TAILQ_ENTRY(group) in_job;
+    uint64_t generation;
+    struct blob *name, *attempt;
+    uint32_t size;
+    struct table nodes_by_name;
+    struct node *nodes;
+
+    bool forming;
+    bool any_rank;
+    bool open_to_joins;
+    struct table_link in_forming;
+
+    /* The join, a round and a shrink are all meetings, and one at most is in progress. */
+    uint32_t arrived;
+    uint64_t meeting_since_ms;
+    uint64_t rounds_ended;
+    struct open_round round;
+    TAILQ_HEAD(, failed_round) failed_rounds;
+
+    uint32_t present;
+    uint32_t held;                  /* Members that a client still holds. */
+    struct member *earliest_leaver; /* Of those that left, the one that had done least. */
+    enum rdzv_status failure;
+    struct blob *failure_message;
+
+    struct member *members[]; /* By rank. A forming group has gaps. */
+};
+
+/** What a new member takes from its join, or from its place in an older group. */
+struct member_origin {
+    struct client *client;
+    struct rdzv_bytes node;
+    uint64_t peer_timeout_ms;
+    uint64_t resume_grace_ms;
+    uint64_t handle; /* 0, except in a snapshot. Only there may the client be NULL. */
+};
+
+#define GROUP_NAME(group) RDZV_ESCAPED(blob_bytes((group)->name))
+
+/** An empty, forming group that no join can find yet. NULL if out of memory. */
+struct group *group_new(struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt,
+                        uint32_t size);
+
+/** Let joins of the same name and attempt find the forming group. */
+void group_open_to_joins(struct group *group);
+
+/** The group that is open to these joins, or NULL. */
+struct group *group_find_open(struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt);
+
+/** Fill a gap in a forming group. NULL if out of memory. */
+struct member *group_add_member(struct group *group, uint32_t rank,
+                                const struct member_origin *origin);
+
+/** Number the nodes of a full group, and answer each member's waiter with its place. */
+void group_seal(struct group *group);
+
+/** Free a group in which nobody waits. */
+void group_free(struct group *group);
+
+/** Fail all that waits on the group, for good, unless it has failed. Frees a forming one. */
+void group_fail(struct group *group, enum rdzv_status status, struct blob *message);
+
+/** The same, with no note in the job's log and report. */
+void group_fail_quietly(struct group *group, enum rdzv_status status, struct blob *message);
+
+/** RDZV_OK, or the group's failure with its detail. */
+enum rdzv_status group_check_health(const struct group *group);
+
+/** Find the member that @p client holds under @p handle. */
+enum rdzv_status member_find(struct client *client, uint64_t handle, struct member **out);
+
+/** The same, for a request: it refuses a handle that was guessed before the group was sealed. */
+enum rdzv_status member_find_sealed(struct client *client, uint64_t handle, struct member **out);
+
+/** Take the member from its client. It stays in the group, for messages to name. */
+void member_detach(struct member *member);
+
+/** Declare a present member lost. In a forming group, that frees it. */
+void member_lose(struct member *member, const char *cause);
+
+/** Its client is going away: lose the member if it is present, and let go of it. */
+void member_abandon(struct member *member);
+
+/** Send the group's failure, if any, to the member's client. */
+void member_announce_failure(const struct member *member);
+
+/** Returns whether that failed the group, by showing that a collective needs a rank that left. */
+bool member_note_progress(struct member *member, const struct rdzv_progress *progress);
+
+enum {
+    MEMBER_TEXT_MAX = 224
+};
+
+/** "rank 2 (node7, pid 4711)". Returns @p out. */
+const char *member_describe(char out[MEMBER_TEXT_MAX], const struct member *member);
+
+#define MEMBER_NAME(member) member_describe((char[MEMBER_TEXT_MAX]){0}, member)

@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: MIT */
+/* A job: a key space, with its clients and their groups. Jobs never see each other. */
+#pragma once
+
+#include "common/text.h"
+#include "daemon/core/core.h"
+#include "daemon/core/keyspace.h"
+#include "daemon/core/shared_answer.h"
+
+#define DEFAULT_JOB "default"
+
+/** A duration of 0 takes the daemon's setting. */
+struct job_options {
+    bool has_owner;
+    uint32_t owner;
+    uint64_t ttl_ms;
+    uint64_t peer_timeout_ms;
+    uint64_t resume_grace_ms;
+};
+
+struct job {
+    struct table_link by_name;
+    struct core *core;
+    char name[RDZV_NAME_MAX + 1];
+    uint64_t number;
+    uint64_t instance; /* Follows from the number. */
+    struct job_options options;
+    uint64_t created_ms;
+    struct timer ttl_timer; /* Runs while the job has no client. */
+
+    struct account *account;
+    struct owner *owner; /* May be NULL. */
+    struct owner *token_holders;
+    struct keyspace *keys;
+    struct shared_answer shared_answer;
+    LIST_HEAD(, client) clients;
+    size_t client_count;
+    size_t connected_clients;
+    TAILQ_HEAD(, waiter) waiters;         /* Oldest first. */
+    TAILQ_HEAD(group_list, group) groups; /* Oldest first. */
+    struct table forming_groups;
+
+    uint16_t torch_port;        /* 0 if it has none. */
+    struct blob *torch_sources; /* An array of struct cidr. If it is empty, only local peers. */
+    struct port *host_port;     /* The host's own, for open_port() and close_port(). */
+
+    bool aborted;
+    struct blob *abort_message;
+    struct blob *report_at_abort;
+    struct blob *last_failure;
+    uint64_t last_failure_ms;
+    bool has_regrouped; /* Since that failure. A hint for reports, which snapshots leave out. */
+};
+
+/** @p name is valid and free, and @p number the core's. Returns NULL if out of memory. */
+struct job *job_new(struct core *core, struct rdzv_bytes name, const struct job_options *options,
+                    uint64_t number);
+
+/**
+ * job_new() for a client: it checks the limits, and logs.
+ * @param salt Goes into the job's number. A power cut can take back a creation, and the token that
+ *             was given out must not fit the job that gets the same place in the count.
+ */
+enum rdzv_status job_create(struct core *core, struct rdzv_bytes name,
+                            const struct job_options *options, uint32_t salt, struct job **out);
+
+struct job *job_find(struct core *core, struct rdzv_bytes name);
+
+/** Refuse one more client, if the job or its owner has all that it may. */
+enum rdzv_status job_check_seats(const struct job *job);
+
+/** Note the port that the host has opened, or with 0 close it. Takes a reference to @p sources. */
+void job_set_port(struct job *job, uint16_t port, struct blob *sources);
+
+/** Fail everything that waits, now and until the next reset. */
+void job_abort(struct job *job, struct blob *message);
+
+/** Expel the clients, and start again with no keys. */
+enum rdzv_status job_reset(struct job *job);
+
+/** Expel the clients, telling them @p cause, and free the job. */
+void job_free(struct job *job, const char *cause);
+
+/** Log a failure, and keep it for the report. */
+void job_note_failure(struct job *job, struct blob *message);
+
+/** Call this whenever a client comes or goes. */
+void job_update_ttl(struct job *job);
+
+bool job_is_default(const struct job *job);
+uint64_t job_ttl_ms(const struct job *job);
+uint64_t job_peer_timeout_ms(const struct job *job);
+uint64_t job_resume_grace_ms(const struct job *job);

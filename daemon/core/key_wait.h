@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* Waits for keys and for items. */
+#pragma once
+
+#include "daemon/core/waiter.h"
+
+/** Make the call wait for the next write to its key, whether or not that has a value. */
+enum rdzv_status key_wait_for_change(struct call *call);
+
+/** The entry has just been given a value: wake those who wait for that. */
+void key_wait_wake_for_value(struct job *job, struct entry *entry);
+
+/** The entry has just been given an item. A waiting pop takes it, which may free the entry. */
+void key_wait_wake_for_item(struct job *job, struct entry *entry);
+
+/** Answer with RDZV_ERR_TIMEOUT or RDZV_ERR_CANCELLED, naming the absent keys. */
+void key_wait_give_up(struct waiter *waiter, enum rdzv_status status);
+
+enum {
+    KEY_WAIT_TEXT_MAX = 640
+};
+
+/** `"a", "b" and 7 more`. Returns @p out. */
+const char *key_wait_describe_absent(char out[KEY_WAIT_TEXT_MAX], const struct waiter *waiter);

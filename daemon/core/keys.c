@@ -1,0 +1,286 @@
+/* SPDX-License-Identifier: MIT */
+/* The commands on values that never wait. */
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "daemon/core/client.h"
+#include "daemon/core/command.h"
+#include "daemon/core/counter.h"
+#include "daemon/core/job.h"
+#include "daemon/core/key_wait.h"
+
+/* A page of a listing ends after this many buckets, or once it has this many bytes. */
+enum {
+    PAGE_BUCKETS = 4096,
+    PAGE_BYTES = 256 * 1024
+};
+
+static struct blob *find_value(const struct call *call, struct rdzv_bytes key)
+{
+    struct entry *entry = call_find(call, key);
+
+    return entry ? entry->value : NULL;
+}
+
+static enum rdzv_status fail_absent(const struct call *call)
+{
+    return rdzv_fail(RDZV_ERR_NOT_FOUND, "%s: job %s has no key \"%s\"",
+                     rdzv_op_name(call->request->op), call->job->name,
+                     RDZV_ESCAPED(call->request->key));
+}
+
+/* Takes over @p value. It and @p entry are NULL if there was no memory for them. */
+static enum rdzv_status store(struct job *job, struct entry *entry, struct blob *value)
+{
+    if (!entry || !value) {
+        blob_unref(value);
+        entry_prune(job->keys, entry);
+        return rdzv_fail_nomem("a value in the daemon");
+    }
+    entry_set_value(job->keys, entry, value);
+    key_wait_wake_for_value(job, entry);
+    return RDZV_OK;
+}
+
+/* Whether the entry's value can be changed in place, to one of @p size bytes. */
+static bool can_reuse_value(const struct entry *entry, size_t size)
+{
+    return entry && entry->value && entry->value->references == 1 &&
+           blob_capacity(entry->value) >= size;
+}
+
+enum rdzv_status run_set(struct call *call)
+{
+    return store(call->job, call_obtain(call, call->request->key),
+                 blob_copy(call->job->account, call->request->value));
+}
+
+enum rdzv_status run_get(struct call *call)
+{
+    call->reply.body = blob_ref(find_value(call, call->request->key));
+    return call->reply.body ? RDZV_OK : fail_absent(call);
+}
+
+/* Writes the sum to the reply and to a value for @p entry, which may be its present one. */
+static enum rdzv_status add(struct call *call, struct entry *entry, int64_t delta,
+                            struct blob **out)
+{
+    const struct blob *old = entry ? entry->value : NULL;
+    counter_add_fn *add_to = call->client->is_torch ? counter_add_like_torch : counter_add;
+    enum rdzv_status status = add_to(call->request->key, old, delta, &call->reply.number);
+
+    if (status != RDZV_OK)
+        return status;
+    *out = can_reuse_value(entry, COUNTER_TEXT_MAX)
+               ? blob_ref(entry->value)
+               : blob_new(call->job->account, COUNTER_TEXT_MAX);
+    if (*out)
+        counter_write(*out, call->reply.number);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_add(struct call *call)
+{
+    struct entry *entry = call_obtain(call, call->request->key);
+    struct blob *value;
+    enum rdzv_status status = add(call, entry, call->request->number, &value);
+
+    return status == RDZV_OK ? store(call->job, entry, value) : status;
+}
+
+/* An add of 1 that wakes nobody, and sleeps on the key, until the count reaches the size. */
+enum rdzv_status run_torch_barrier(struct call *call)
+{
+    struct entry *entry = call_obtain(call, call->request->key);
+    struct blob *value;
+    enum rdzv_status status = add(call, entry, 1, &value);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!entry || !value || call->reply.number >= call->request->number)
+        return store(call->job, entry, value);
+
+    /* The arrival stands even if the wait cannot be set up, which closes the connection. */
+    entry_set_value(call->job->keys, entry, value);
+    call->changed = true;
+    return key_wait_for_change(call);
+}
+
+enum rdzv_status run_check(struct call *call)
+{
+    struct rdzv_bytes rest = call->request->items.encoded;
+    struct rdzv_bytes key;
+
+    call->reply.number = 1;
+    while (call->reply.number && rdzv_item_next(&rest, &key))
+        call->reply.number = entry_is_present(call_find(call, key));
+    return RDZV_OK;
+}
+
+enum rdzv_status run_delete(struct call *call)
+{
+    struct entry *entry = call_find(call, call->request->key);
+
+    if (!entry || !entry->value)
+        return fail_absent(call);
+    entry_set_value(call->job->keys, entry, NULL);
+    entry_prune(call->job->keys, entry);
+    return RDZV_OK;
+}
+
+/* A copy of @p old that can hold @p size bytes, with room to spare so that appends stay linear. */
+static struct blob *grow(struct call *call, const struct blob *old, size_t size)
+{
+    size_t capacity = old ? MIN(size + size / 2, call->core->settings->max_value) : size;
+    struct blob *value = blob_new(call->job->account, MAX(size, capacity));
+
+    if (value && old)
+        blob_append(value, old->data, old->size);
+    return value;
+}
+
+enum rdzv_status run_append(struct call *call)
+{
+    struct job *job = call->job;
+    struct rdzv_bytes tail = call->request->value;
+    struct blob *old = find_value(call, call->request->key);
+    size_t size = blob_bytes(old).size + tail.size;
+    enum rdzv_status status = check_limit("the value's size after the append", size, "max-value",
+                                          call->core->settings->max_value);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct entry *entry = call_obtain(call, call->request->key);
+    struct blob *value = can_reuse_value(entry, size) ? blob_ref(old) : grow(call, old, size);
+    if (value)
+        blob_append(value, tail.data, tail.size);
+    return store(job, entry, value);
+}
+
+enum rdzv_status run_compare_set(struct call *call)
+{
+    const struct rdzv_request *request = call->request;
+    struct blob *current = find_value(call, request->key);
+    bool expects_absent = request->flags & RDZV_FLAG_EXPECT_ABSENT;
+    /* PyTorch has no way to tell absent from empty. */
+    bool matches = current
+                       ? !expects_absent && rdzv_bytes_equal(blob_bytes(current), request->expected)
+                       : expects_absent || (call->client->is_torch && request->expected.size == 0);
+
+    if (matches) {
+        call->reply.number = RDZV_COMPARE_STORED | RDZV_COMPARE_PRESENT;
+        return run_set(call);
+    }
+    call->reply.number = current ? RDZV_COMPARE_PRESENT : 0;
+    call->reply.body = blob_ref(current);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_multi_get(struct call *call)
+{
+    struct reply *reply = &call->reply;
+    struct entry **entries = call_find_all(call);
+    uint64_t size = RDZV_REPLY_HEADER_SIZE;
+
+    reply->values = malloc(((size_t)call->request->items.count + 1) * sizeof(struct blob *));
+    if (!entries || !reply->values) {
+        free(entries);
+        return rdzv_fail_nomem("a multi-get in the daemon");
+    }
+    reply->value_count = call->request->items.count;
+    for (uint32_t i = 0; i < reply->value_count; i++) {
+        reply->values[i] = entries[i] ? entries[i]->value : NULL;
+        size += sizeof(uint32_t) + blob_bytes(reply->values[i]).size;
+    }
+    free(entries);
+    if (call->client->is_torch) {
+        reply->body = shared_answer_obtain(call->job, reply->values, reply->value_count);
+        return RDZV_OK; /* Its protocol has no frame for the answer to fit. */
+    }
+    return check_limit("the size of the multi-get's answer", size, "max-message",
+                       call->core->settings->max_message);
+}
+
+struct assignment {
+    struct entry *entry;
+    struct blob *value;
+};
+
+/* Makes everything that can fail. Returns false if out of memory. */
+static bool prepare_assignments(struct call *call, struct assignment *assignment)
+{
+    struct rdzv_bytes rest = call->request->items.encoded;
+    struct rdzv_bytes key;
+    struct rdzv_bytes value;
+
+    for (; rdzv_item_next(&rest, &key) && rdzv_item_next(&rest, &value); assignment++) {
+        assignment->entry = call_obtain(call, key);
+        assignment->value = blob_copy(call->job->account, value);
+        if (!assignment->entry || !assignment->value)
+            return false;
+    }
+    return true;
+}
+
+static void undo_assignments(struct call *call, struct assignment *assignment)
+{
+    struct rdzv_bytes rest = call->request->items.encoded;
+    struct rdzv_bytes key;
+    struct rdzv_bytes value;
+
+    /* By name, because a key that came twice has one entry, which the first prune frees. */
+    for (; rdzv_item_next(&rest, &key) && rdzv_item_next(&rest, &value); assignment++) {
+        entry_prune(call->job->keys, call_find(call, key));
+        blob_unref(assignment->value);
+    }
+}
+
+enum rdzv_status run_multi_set(struct call *call)
+{
+    size_t count = call->request->items.count / 2;
+    struct assignment *assignments = calloc(count + 1, sizeof(*assignments));
+
+    if (!assignments)
+        return rdzv_fail_nomem("a multi-set in the daemon");
+    if (!prepare_assignments(call, assignments)) {
+        undo_assignments(call, assignments);
+        free(assignments);
+        return rdzv_fail_nomem("a multi-set in the daemon");
+    }
+    for (size_t i = 0; i < count; i++)
+        entry_set_value(call->job->keys, assignments[i].entry, assignments[i].value);
+    for (size_t i = 0; i < count; i++)
+        key_wait_wake_for_value(call->job, assignments[i].entry);
+    free(assignments);
+    return RDZV_OK;
+}
+
+static void list_chain(struct rdzv_buffer *page, const struct table_link *link,
+                       struct rdzv_bytes prefix)
+{
+    for (; link; link = link->next) {
+        const struct entry *entry = container_of(link, struct entry, by_name);
+
+        if (entry->value && !entry->bare && entry->name_size >= prefix.size &&
+            rdzv_bytes_equal(rdzv_mem(entry->name, prefix.size), prefix))
+            rdzv_item_encode(page, entry_name(entry));
+    }
+}
+
+enum rdzv_status run_list_keys(struct call *call)
+{
+    struct rdzv_buffer page = {0};
+    uint64_t cursor = (uint64_t)call->request->number;
+    int buckets = 0;
+
+    do
+        list_chain(&page, table_scan(&call->job->keys->entries, &cursor), call->request->key);
+    while (cursor != 0 && ++buckets < PAGE_BUCKETS && page.size < PAGE_BYTES);
+
+    call->reply.number = (int64_t)cursor;
+    if (!page.failed)
+        call->reply.body = blob_copy(call->job->account, rdzv_mem(page.data, page.size));
+    rdzv_buffer_free(&page);
+    return call->reply.body ? RDZV_OK : rdzv_fail_nomem("a list of keys in the daemon");
+}

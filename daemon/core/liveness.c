@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: MIT */
+/* A sign of life only stores the time. The timer fires at the old deadline, and looks again. */
+#include "daemon/core/liveness.h"
+
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/units.h"
+#include "daemon/core/command.h"
+#include "daemon/core/group.h"
+
+/* A peer timeout of "never" suits a debugger, but must not keep dead processes for ever. */
+#define LONGEST_LINGER_MS (UINT64_C(60) * 60 * 1000)
+
+static uint64_t member_allowance(const struct member *member)
+{
+    return member->client->closed_by_peer ? member->resume_grace_ms : member->peer_timeout_ms;
+}
+
+static uint64_t member_deadline(const struct member *member)
+{
+    return rdzv_after(member->client->last_heard_ms, member_allowance(member));
+}
+
+static uint64_t deadline_without_ranks(const struct client *client)
+{
+    uint64_t longest_ms = client->closed_by_peer ? LONGEST_LINGER_MS : RDZV_NEVER;
+
+    return rdzv_after(client->last_heard_ms, MIN(client->peer_timeout_ms, longest_ms));
+}
+
+/* A client stays as long as any of its ranks does. */
+static uint64_t next_deadline(const struct client *client)
+{
+    const struct member *member;
+    uint64_t deadline = RDZV_NEVER;
+    bool has_ranks = false;
+
+    LIST_FOREACH (member, &client->members, in_client) {
+        if (member->state == MEMBER_PRESENT) {
+            deadline = MIN(deadline, member_deadline(member));
+            has_ranks = true;
+        }
+    }
+    return has_ranks ? deadline : deadline_without_ranks(client);
+}
+
+void liveness_schedule(struct client *client)
+{
+    timer_set(&client->core->timers, &client->liveness_timer, next_deadline(client));
+}
+
+static void look_again_by(struct client *client, uint64_t deadline)
+{
+    struct timers *timers = &client->core->timers;
+
+    if (deadline < timer_deadline(timers, &client->liveness_timer))
+        timer_set(timers, &client->liveness_timer, deadline);
+}
+
+void liveness_add_member(const struct member *member)
+{
+    look_again_by(member->client, member_deadline(member));
+}
+
+void liveness_remove_member(const struct member *member)
+{
+    look_again_by(member->client, deadline_without_ranks(member->client));
+}
+
+static bool is_overdue(const struct member *member)
+{
+    return member->state == MEMBER_PRESENT &&
+           member_deadline(member) <= member->client->core->now_ms;
+}
+
+/* By handle, since the loss of one rank of a forming group frees the others. */
+static void lose(struct client *client, uint64_t handle)
+{
+    struct member *member;
+
+    if (member_find(client, handle, &member) == RDZV_OK)
+        command_run(client->core, client,
+                    &(struct rdzv_request){.op = COMMAND_LOSE_MEMBER,
+                                           .group = handle,
+                                           .number = client->closed_by_peer});
+}
+
+/*
+ * All in one pass, since a client may have very many. The oldest goes first: it is in the group
+ * that the user made, so its rank is the one that they know. Returns whether there were any.
+ */
+static bool lose_overdue_members(struct client *client)
+{
+    struct rdzv_buffer handles = {0}; /* Newest first. */
+    const struct member *member;
+    uint64_t oldest = 0;
+
+    LIST_FOREACH (member, &client->members, in_client) {
+        if (is_overdue(member)) {
+            oldest = member->handle;
+            rdzv_buffer_append(&handles, &oldest, sizeof(oldest));
+        }
+    }
+    /* The timer is still due afterwards, and brings the next. */
+    if (handles.failed)
+        lose(client, oldest);
+    for (size_t end = handles.size; end > 0 && !handles.failed; end -= sizeof(oldest)) {
+        memcpy(&oldest, handles.data + end - sizeof(oldest), sizeof(oldest));
+        lose(client, oldest);
+    }
+    rdzv_buffer_free(&handles);
+    return oldest != 0;
+}
+
+void liveness_on_timer(struct timer *timer)
+{
+    struct client *client = container_of(timer, struct client, liveness_timer);
+    struct link *link = client->link;
+
+    if (link && link->ops->is_kept_waiting && link->ops->is_kept_waiting(link))
+        core_heard(link);
+    if (!lose_overdue_members(client) && next_deadline(client) <= client->core->now_ms)
+        command_run(client->core, client, &(struct rdzv_request){.op = COMMAND_EXPIRE_CLIENT});
+    else
+        liveness_schedule(client);
+}
+
+enum rdzv_status run_lose_member(struct call *call)
+{
+    struct member *member;
+    char cause[128];
+    enum rdzv_status status = member_find(call->client, call->request->group, &member);
+
+    if (status != RDZV_OK)
+        return status;
+    if (call->request->number)
+        snprintf(cause, sizeof(cause), "its connection closed, and it did not come back within %s",
+                 RDZV_DURATION(member->resume_grace_ms));
+    else
+        snprintf(cause, sizeof(cause), "it was silent for %s (host down, or process stopped)",
+                 RDZV_DURATION(member->peer_timeout_ms));
+    member_lose(member, cause);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_expire_client(struct call *call)
+{
+    struct client *client = call->client;
+    struct blob *message = blob_printf(client->account,
+                                       "the daemon gave up on this client after %s of silence: for "
+                                       "a debugger or a suspended job, raise RDZV_PEER_TIMEOUT",
+                                       RDZV_DURATION(call->core->now_ms - client->last_heard_ms));
+
+    client_expel(client, RDZV_ERR_EXPIRED, message);
+    blob_unref(message);
+    client_free(client);
+    return RDZV_OK;
+}
+
+void core_heard(struct link *link)
+{
+    if (link->client)
+        link->client->last_heard_ms = link->client->core->now_ms;
+}
+
+enum rdzv_status run_heartbeat(struct call *call)
+{
+    struct rdzv_bytes items = call->request->items.encoded;
+    struct rdzv_bytes item;
+    struct rdzv_progress progress;
+    struct member *member;
+
+    /* An item for a group that has just been left is no fault. */
+    while (rdzv_item_next(&items, &item)) {
+        if (rdzv_progress_decode(item, &progress) &&
+            member_find_sealed(call->client, progress.group, &member) == RDZV_OK)
+            call->changed |= member_note_progress(member, &progress);
+    }
+    call->client->owes_probe_answer = false;
+    client_send(call->client, &(struct reply){.kind = RDZV_REPLY_HEARTBEAT});
+    return RDZV_OK;
+}

@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: MIT */
+/* What joins, rounds and shrinks share: arriving, ending, and saying who is missing. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/ranges.h"
+#include "common/units.h"
+#include "daemon/core/job.h"
+#include "daemon/core/round.h"
+#include "daemon/core/waiter.h"
+
+void meeting_enter(struct member *member, struct waiter *waiter)
+{
+    struct group *group = member->group;
+
+    member->waiter = waiter;
+    waiter->member = member;
+    if (group->arrived++ == 0)
+        group->meeting_since_ms = waiter->since_ms;
+}
+
+void meeting_end(struct group *group, enum rdzv_status status, struct blob *body)
+{
+    for (uint32_t rank = 0; group->arrived > 0 && rank < group->size; rank++) {
+        struct member *member = group->members[rank];
+
+        if (!member)
+            continue;
+        if (member->waiter)
+            waiter_answer(member->waiter, status, body);
+        blob_unref(member->value);
+        member->value = NULL;
+    }
+    group->arrived = 0;
+    blob_unref(group->round.label);
+    group->round = (struct open_round){0};
+}
+
+bool meeting_lacks(const struct group *group, uint32_t rank)
+{
+    const struct member *member = group->members[rank];
+
+    return !member || (member->state == MEMBER_PRESENT && !member->waiter);
+}
+
+const char *meeting_describe(char out[MEETING_TEXT_MAX], const struct group *group)
+{
+    if (group->forming || group->failure != RDZV_OK)
+        snprintf(out, MEETING_TEXT_MAX, "%s", group->forming ? "join" : "shrink");
+    else
+        snprintf(out, MEETING_TEXT_MAX, "%s #%" PRIu64, rdzv_op_name(group->round.op),
+                 group->rounds_ended + 1);
+    return out;
+}
+
+const char *meeting_describe_missing(char out[MISSING_TEXT_MAX], const struct group *group)
+{
+    struct rdzv_ranges missing = {0};
+
+    if (group->forming && group->any_rank) {
+        snprintf(out, MISSING_TEXT_MAX, "missing %u of %u ranks, which have no numbers yet",
+                 group->size - group->arrived, group->size);
+        return out;
+    }
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        if (meeting_lacks(group, rank))
+            rdzv_ranges_add(&missing, rank);
+    }
+
+    const struct member *first = group->members[missing.lowest];
+    int length = snprintf(out, MISSING_TEXT_MAX, "missing %s of %u", rdzv_ranges_finish(&missing),
+                          group->size);
+    if (first)
+        snprintf(out + length, (size_t)(MISSING_TEXT_MAX - length), " (%son %s, pid %u)",
+                 missing.count > 1 ? "the first " : "", blob_text(first->host), first->pid);
+    return out;
+}
+
+void meeting_give_up(struct member *member, enum rdzv_status status)
+{
+    struct group *group = member->group;
+    struct job *job = group->job;
+    char missing[MISSING_TEXT_MAX];
+    bool timed_out = status == RDZV_ERR_TIMEOUT;
+    struct blob *message =
+        blob_printf(job->account, "%s of group \"%s\": %s%s after %s; %s", MEETING_NAME(group),
+                    GROUP_NAME(group), timed_out ? "timed out" : "cancelled by ",
+                    timed_out ? "" : MEMBER_NAME(member),
+                    RDZV_DURATION(job->core->now_ms - member->waiter->since_ms),
+                    meeting_describe_missing(missing, group));
+
+    if (group->forming) {
+        group_fail(group, status, message);
+    } else if (group->failure == RDZV_OK) {
+        round_fail(group, status, blob_ref(message));
+    } else {
+        job_note_failure(job, message);
+        meeting_end(group, status, message);
+    }
+    blob_unref(message);
+}

@@ -1,0 +1,280 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Barrier, broadcast, all-gather and split. A rank enters a round only once its last one has ended,
+ * so only the newest round can be open. An older one that a rank has yet to reach must have failed.
+ */
+#include "daemon/core/round.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/error.h"
+#include "daemon/core/job.h"
+#include "daemon/core/regroup.h"
+#include "daemon/core/waiter.h"
+
+static void forget_failure(struct group *group, struct failed_round *failed)
+{
+    TAILQ_REMOVE(&group->failed_rounds, failed, in_group);
+    blob_unref(failed->message);
+    account_free(failed);
+}
+
+void round_forget_failures(struct group *group)
+{
+    struct failed_round *next;
+
+    for (struct failed_round *failed = TAILQ_FIRST(&group->failed_rounds); failed; failed = next) {
+        next = TAILQ_NEXT(failed, in_group);
+        forget_failure(group, failed);
+    }
+}
+
+/* Without memory, latecomers still fail, only with less to say. */
+static void remember_failure(struct group *group, enum rdzv_status status, struct blob *message)
+{
+    uint32_t latecomers = 0;
+
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        latecomers += meeting_lacks(group, rank);
+
+    struct failed_round *failed =
+        latecomers ? account_alloc(group->job->account, sizeof(*failed)) : NULL;
+    if (!failed)
+        return;
+    *failed = (struct failed_round){
+        .number = group->rounds_ended,
+        .latecomers = latecomers,
+        .status = status,
+        .message = blob_ref(message),
+    };
+    TAILQ_INSERT_TAIL(&group->failed_rounds, failed, in_group);
+}
+
+void round_fail(struct group *group, enum rdzv_status status, struct blob *message)
+{
+    group->rounds_ended++;
+    remember_failure(group, status, message);
+    job_note_failure(group->job, message);
+    meeting_end(group, status, message);
+    blob_unref(message);
+}
+
+void round_fail_for_leaver(struct group *group, const struct member *leaver)
+{
+    round_fail(group, RDZV_ERR_PEER_LOST,
+               blob_printf(group->job->account, "%s of group \"%s\" needs %s, which has left",
+                           MEETING_NAME(group), GROUP_NAME(group), MEMBER_NAME(leaver)));
+}
+
+static void answer_latecomer(struct member *member, struct waiter *waiter)
+{
+    struct failed_round *failed;
+
+    TAILQ_FOREACH (failed, &member->group->failed_rounds, in_group) {
+        if (failed->number == member->rounds_entered)
+            break;
+    }
+    waiter_answer(waiter, failed ? failed->status : RDZV_ERR_NOMEM,
+                  failed ? failed->message : NULL);
+    if (failed && --failed->latecomers == 0)
+        forget_failure(member->group, failed);
+}
+
+static struct blob *gather(const struct group *group, bool with_lengths)
+{
+    struct blob *all =
+        blob_new(group->job->account,
+                 group->round.value_bytes + (with_lengths ? 4 * (size_t)group->size : 0));
+
+    for (uint32_t rank = 0; all && rank < group->size; rank++) {
+        struct rdzv_bytes value = blob_bytes(group->members[rank]->value);
+        uint8_t length[4];
+
+        rdzv_store_u32(length, (uint32_t)value.size);
+        blob_append(all, length, with_lengths ? sizeof(length) : 0);
+        blob_append(all, value.data, value.size);
+    }
+    return all;
+}
+
+/* Makes the one answer that all ranks share. A split has answered its ranks by itself. */
+static enum rdzv_status make_result(struct group *group, uint64_t max_message, struct blob **out)
+{
+    const struct open_round *round = &group->round;
+    bool with_lengths = round->op == RDZV_OP_ALL_GATHERV;
+
+    if (round->op == RDZV_OP_BARRIER)
+        return RDZV_OK;
+    if (round->op == RDZV_OP_SPLIT)
+        return regroup_split(group);
+    if (round->op == RDZV_OP_BROADCAST) {
+        *out = blob_ref(group->members[round->root]->value);
+        return RDZV_OK;
+    }
+
+    enum rdzv_status status =
+        check_limit("the size of the answer",
+                    RDZV_REPLY_HEADER_SIZE + round->value_bytes + UINT64_C(4) * group->size,
+                    "max-message", max_message);
+    if (status != RDZV_OK)
+        return status;
+    *out = gather(group, with_lengths);
+    return *out ? RDZV_OK : rdzv_fail_nomem("the answer in the daemon");
+}
+
+static void complete(struct group *group, uint64_t max_message)
+{
+    struct blob *result = NULL;
+    enum rdzv_status status = make_result(group, max_message, &result);
+
+    if (status != RDZV_OK) {
+        round_fail(group, status,
+                   blob_printf(group->job->account, "%s of group \"%s\": %s", MEETING_NAME(group),
+                               GROUP_NAME(group), rdzv_errmsg()));
+        return;
+    }
+    group->rounds_ended++;
+    meeting_end(group, RDZV_OK, result);
+    blob_unref(result);
+}
+
+/* What the ranks of a round must agree on. */
+static struct open_round terms_of(const struct member *member, const struct rdzv_request *request)
+{
+    struct open_round terms = {.op = request->op, .first_rank = member->rank};
+
+    if (request->op == RDZV_OP_BROADCAST) {
+        terms.root = request->number;
+        terms.size = (uint64_t)request->second_number;
+    } else if (request->op == RDZV_OP_ALL_GATHER) {
+        terms.size = request->value.size;
+    }
+    return terms;
+}
+
+enum {
+    TERMS_TEXT_MAX = 96
+};
+
+static const char *describe_terms(char out[TERMS_TEXT_MAX], const struct open_round *terms)
+{
+    const char *name = rdzv_op_name(terms->op);
+
+    if (terms->op == RDZV_OP_BROADCAST)
+        snprintf(out, TERMS_TEXT_MAX, "%s of %" PRIu64 " bytes from root %" PRId64, name,
+                 terms->size, terms->root);
+    else if (terms->op == RDZV_OP_ALL_GATHER)
+        snprintf(out, TERMS_TEXT_MAX, "%s of %" PRIu64 " bytes", name, terms->size);
+    else
+        snprintf(out, TERMS_TEXT_MAX, "%s", name);
+    return out;
+}
+
+static void fail_for_disagreement(struct group *group, const struct open_round *terms)
+{
+    char first[TERMS_TEXT_MAX];
+    char second[TERMS_TEXT_MAX];
+
+    round_fail(group, RDZV_ERR_CONFLICT,
+               blob_printf(group->job->account,
+                           "round #%" PRIu64 " of group \"%s\": %s asked for %s, but %s for %s",
+                           group->rounds_ended + 1, GROUP_NAME(group),
+                           MEMBER_NAME(group->members[group->round.first_rank]),
+                           describe_terms(first, &group->round),
+                           MEMBER_NAME(group->members[terms->first_rank]),
+                           describe_terms(second, terms)));
+}
+
+/* Takes over @p value, which is a split's label or else the rank's part. */
+static void arrive(struct member *member, struct waiter *waiter, const struct call *call,
+                   struct blob *value)
+{
+    const struct rdzv_request *request = call->request;
+    struct group *group = member->group;
+    struct open_round *round = &group->round;
+    struct open_round terms = terms_of(member, request);
+
+    if (group->arrived == 0) {
+        *round = terms;
+        round->label = request->op == RDZV_OP_SPLIT ? blob_ref(value) : NULL;
+    }
+    meeting_enter(member, waiter);
+    member->value = value;
+    member->color = request->number;
+    member->key = request->second_number;
+    round->value_bytes += request->value.size;
+
+    if (group->earliest_leaver)
+        round_fail_for_leaver(group, group->earliest_leaver);
+    else if (terms.op != round->op || terms.root != round->root || terms.size != round->size)
+        fail_for_disagreement(group, &terms);
+    else if (group->arrived == group->size)
+        complete(group, call->choice);
+}
+
+static enum rdzv_status check_broadcast(const struct call *call, const struct member *member)
+{
+    const struct rdzv_request *request = call->request;
+    uint64_t size = (uint64_t)request->second_number;
+
+    if (request->number < 0 || request->number >= member->group->size)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "broadcast: group \"%s\" of size %u has no root %" PRId64,
+                         GROUP_NAME(member->group), member->group->size, request->number);
+    if (request->value.size != (request->number == member->rank ? size : 0))
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "broadcast of %" PRIu64 " bytes: rank %u sent %zu, but the root must send "
+                         "all and the others none",
+                         size, member->rank, request->value.size);
+    /* On every rank: were only the root refused, the others would wait for it. */
+    return check_limit("a value's size", size, "max-value", call->core->settings->max_value);
+}
+
+static enum rdzv_status check_arguments(const struct call *call, const struct member *member)
+{
+    const struct rdzv_request *request = call->request;
+
+    if (member->waiter)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "%s: rank %u of group \"%s\" is still in %s; one thread drives one rank",
+                         rdzv_op_name(request->op), member->rank, GROUP_NAME(member->group),
+                         MEETING_NAME(member->group));
+    if (request->op == RDZV_OP_SPLIT && request->number < RDZV_NO_COLOR)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "split: the colour %" PRId64 " is negative, and not RDZV_NO_COLOR",
+                         request->number);
+    return request->op == RDZV_OP_BROADCAST ? check_broadcast(call, member) : RDZV_OK;
+}
+
+enum rdzv_status run_round(struct call *call)
+{
+    const struct rdzv_request *request = call->request;
+    struct rdzv_bytes part = request->op == RDZV_OP_SPLIT ? request->key : request->value;
+    struct member *member;
+    enum rdzv_status status = member_find_sealed(call->client, request->group, &member);
+
+    if (status == RDZV_OK)
+        status = group_check_health(member->group);
+    if (status == RDZV_OK)
+        status = check_arguments(call, member);
+    if (status != RDZV_OK)
+        return status;
+
+    struct blob *value = part.size > 0 ? blob_copy(call->job->account, part) : NULL;
+    struct waiter *waiter = value || part.size == 0 ? waiter_new(call) : NULL;
+    if (!waiter) {
+        blob_unref(value);
+        return rdzv_fail_nomem("a round in the daemon");
+    }
+    /* This limit decides how the round ends, so a replay must use the same one. */
+    if (!call->core->replaying)
+        call->choice = call->core->settings->max_message;
+    if (++member->rounds_entered <= member->group->rounds_ended) {
+        answer_latecomer(member, waiter);
+        blob_unref(value);
+    } else {
+        arrive(member, waiter, call, value);
+    }
+    return RDZV_OK;
+}

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * PyTorch's all-gather ends with every rank getting the same many values. A job keeps one such
+ * answer for a moment, in PyTorch's encoding, so that it is put together once and not for each.
+ */
+#pragma once
+
+#include "daemon/core/core.h"
+
+/** All zeroes holds none. */
+struct shared_answer {
+    struct blob *bytes;
+    uint64_t last_size; /* Of the last answer that was asked for, shared or not. */
+    struct timer timer;
+};
+
+/** A reference to the answer that lists @p values, or NULL if it is better sent value by value. */
+struct blob *shared_answer_obtain(struct job *job, struct blob *const *values, uint32_t count);
+
+void shared_answer_drop(struct job *job);

@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+/* A bucket is named by the low bits of a hash: one more bit once it has been split. */
+#include "daemon/core/table.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+/* The bits that name the newest bucket. */
+static uint64_t widest_mask(const struct table *table)
+{
+    return table->splits ? UINT64_MAX >> __builtin_clzll(table->splits) : 0;
+}
+
+static struct table_link **bucket_of(struct table *table, uint64_t hash)
+{
+    uint64_t mask = widest_mask(table);
+
+    if (!table->buckets)
+        return &table->only_bucket;
+    return &table->buckets[(hash & mask) <= table->splits ? hash & mask : hash & mask >> 1];
+}
+
+static void push(struct table *table, struct table_link *link)
+{
+    struct table_link **bucket = bucket_of(table, link->hash);
+
+    link->next = *bucket;
+    *bucket = link;
+}
+
+static bool make_room_for_a_bucket(struct table *table)
+{
+    if (table->buckets && table->splits + 1 < table->capacity)
+        return true;
+
+    size_t capacity = table->buckets ? 2 * table->capacity : 8;
+    struct table_link **buckets = realloc(table->buckets, capacity * sizeof(struct table_link *));
+    if (!buckets)
+        return false;
+    if (!table->buckets)
+        buckets[0] = table->only_bucket;
+    table->buckets = buckets;
+    table->capacity = capacity;
+    return true;
+}
+
+static void split_one_bucket(struct table *table)
+{
+    size_t added = ++table->splits;
+    size_t source = added & widest_mask(table) >> 1;
+    struct table_link *chain = table->buckets[source];
+
+    table->buckets[source] = table->buckets[added] = NULL;
+    while (chain) {
+        struct table_link *link = chain;
+
+        chain = link->next;
+        push(table, link);
+    }
+}
+
+void table_insert(struct table *table, struct table_link *link, uint64_t hash)
+{
+    link->hash = hash;
+    push(table, link);
+    /* Without memory the chains just grow longer. */
+    if (++table->count > table->splits + 1 && make_room_for_a_bucket(table))
+        split_one_bucket(table);
+}
+
+void table_remove(struct table *table, struct table_link *link)
+{
+    struct table_link **slot = bucket_of(table, link->hash);
+
+    while (*slot != link)
+        slot = &(*slot)->next;
+    *slot = link->next;
+    if (--table->count == 0) {
+        free(table->buckets);
+        *table = (struct table){0};
+    }
+}
+
+static struct table_link *skip_to(struct table_link *link, uint64_t hash)
+{
+    while (link && link->hash != hash)
+        link = link->next;
+    return link;
+}
+
+struct table_link *table_first(struct table *table, uint64_t hash)
+{
+    return skip_to(*bucket_of(table, hash), hash);
+}
+
+struct table_link *table_next(const struct table_link *link)
+{
+    return skip_to(link->next, link->hash);
+}
+
+struct table_link *table_scan(struct table *table, uint64_t *cursor)
+{
+    struct table_link *chain = *bucket_of(table, *cursor);
+    uint64_t mask = widest_mask(table);
+    uint64_t bit = mask ^ mask >> 1;
+
+    if (((*cursor & mask) | bit) > table->splits) {
+        mask >>= 1;
+        bit >>= 1;
+    }
+    /* Count with the bits reversed: the two halves of a later split are then neighbours. */
+    for (*cursor &= mask; *cursor & bit; bit >>= 1)
+        *cursor ^= bit;
+    *cursor |= bit;
+    return chain;
+}
+
+struct table_link *table_walk(struct table *table, const struct table_link *link)
+{
+    if (link && link->next)
+        return link->next;
+    if (!table->buckets)
+        return link ? NULL : table->only_bucket;
+
+    size_t index = link ? (size_t)(bucket_of(table, link->hash) - table->buckets) + 1 : 0;
+    while (index <= table->splits && !table->buckets[index])
+        index++;
+    return index <= table->splits ? table->buckets[index] : NULL;
+}

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * An intrusive hash table that grows by splitting one bucket per insertion (linear hashing), so
+ * there is never a pause to rehash. Insertion cannot fail. Callers hash and compare their own keys.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct table_link {
+    struct table_link *next;
+    uint64_t hash;
+};
+
+/** All zeroes is an empty table, and an empty table holds no memory. */
+struct table {
+    struct table_link **buckets; /* NULL while there is only one. */
+    struct table_link *only_bucket;
+    size_t splits; /* One less than the buckets in use. */
+    size_t capacity;
+    size_t count;
+};
+
+void table_insert(struct table *table, struct table_link *link, uint64_t hash);
+void table_remove(struct table *table, struct table_link *link);
+
+/** The first link with this hash, or NULL. */
+struct table_link *table_first(struct table *table, uint64_t hash);
+
+/** The next link with the same hash, or NULL. */
+struct table_link *table_next(const struct table_link *link);
+
+#define TABLE_FOREACH_MATCH(link, table, hash) \
+    for ((link) = table_first(table, hash); link; (link) = table_next(link))
+
+/**
+ * Walk the table a bucket at a time, while it may change between steps. Start with a cursor of 0;
+ * it is 0 again at the end. A link that is there throughout is seen exactly once.
+ * @return The bucket's chain, which may be empty.
+ */
+struct table_link *table_scan(struct table *table, uint64_t *cursor);
+
+/** The link after @p link, or with NULL the first. Nothing may come or go meanwhile. */
+struct table_link *table_walk(struct table *table, const struct table_link *link);
+
+#define TABLE_FOREACH(link, table) \
+    for ((link) = table_walk(table, NULL); link; (link) = table_walk(table, link))

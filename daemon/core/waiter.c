@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: MIT */
+/* What all waits share: their lists, their timeout, and being cancelled. */
+#include "daemon/core/waiter.h"
+
+#include "common/clock.h"
+#include "daemon/core/client.h"
+#include "daemon/core/group.h"
+#include "daemon/core/job.h"
+#include "daemon/core/key_wait.h"
+#include "daemon/core/round.h"
+
+enum {
+    LOOK_AGAIN_MS = 10
+};
+
+/* Not for a pop: its client may give up meanwhile, and an item that it took then would be lost. */
+static bool answer_may_be_queued(const struct waiter *waiter)
+{
+    struct core_host *host = waiter->client->core->host;
+
+    return waiter->op != RDZV_OP_POP_WAIT && host->is_behind &&
+           host->is_behind(host, waiter->client->job, waiter->overdue_ms);
+}
+
+static void on_timeout(struct timer *timer)
+{
+    struct waiter *waiter = container_of(timer, struct waiter, timer);
+    struct core *core = waiter->client->core;
+
+    waiter->overdue_ms = MIN(waiter->overdue_ms, core->now_ms);
+    if (answer_may_be_queued(waiter))
+        timer_set(&core->timers, timer, core->now_ms + LOOK_AGAIN_MS);
+    else
+        command_run(core, waiter->client,
+                    &(struct rdzv_request){.op = COMMAND_TIME_OUT, .number = (int64_t)waiter->id});
+}
+
+static uint64_t hash_of(const struct client *client, uint64_t id)
+{
+    return siphash(&client->core->secret, rdzv_mem(&id, sizeof(id)));
+}
+
+struct waiter *waiter_find(struct client *client, uint64_t id)
+{
+    struct table_link *link;
+
+    if (client->waiters_by_id.count == 0)
+        return NULL;
+    TABLE_FOREACH_MATCH (link, &client->waiters_by_id, hash_of(client, id)) {
+        struct waiter *waiter = container_of(link, struct waiter, by_id);
+
+        if (waiter->id == id)
+            return waiter;
+    }
+    return NULL;
+}
+
+struct waiter *waiter_new(struct call *call)
+{
+    struct client *client = call->client;
+    struct kept_answer *answer =
+        client->is_torch ? NULL : account_alloc(client->account, sizeof(*answer));
+    struct waiter *waiter = account_alloc(client->account, sizeof(*waiter));
+
+    if (!waiter || (!answer && !client->is_torch)) {
+        account_free(answer);
+        account_free(waiter);
+        return NULL;
+    }
+    *waiter = (struct waiter){
+        .client = client,
+        .id = call->request->id,
+        .op = call->request->op,
+        .since_ms = call->core->now_ms,
+        .overdue_ms = RDZV_NEVER,
+        .timer.fire = on_timeout,
+        .answer = answer,
+    };
+    table_insert(&client->waiters_by_id, &waiter->by_id, hash_of(client, waiter->id));
+    TAILQ_INSERT_TAIL(&client->waiters, waiter, in_client);
+    TAILQ_INSERT_TAIL(&client->job->waiters, waiter, in_job);
+    timer_set(&call->core->timers, &waiter->timer,
+              rdzv_after(call->core->now_ms, call->request->timeout_ms));
+    call->core->waiter_count++;
+    call->deferred = true;
+    return waiter;
+}
+
+void waiter_drop(struct waiter *waiter)
+{
+    struct client *client = waiter->client;
+
+    watch_set_leave(waiter);
+    if (waiter->member && waiter_is_for_keys(waiter))
+        LIST_REMOVE(waiter, in_tied);
+    else if (waiter->member)
+        waiter->member->waiter = NULL;
+    timer_stop(&client->core->timers, &waiter->timer);
+    table_remove(&client->waiters_by_id, &waiter->by_id);
+    TAILQ_REMOVE(&client->waiters, waiter, in_client);
+    TAILQ_REMOVE(&client->job->waiters, waiter, in_job);
+    client->core->waiter_count--;
+    account_free(waiter->answer);
+    account_free(waiter);
+}
+
+void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *body)
+{
+    client_answer_and_keep(waiter->client, waiter->answer,
+                           &(struct reply){.status = status, .id = waiter->id, .body = body});
+    waiter->answer = NULL;
+    waiter_drop(waiter);
+}
+
+bool waiter_is_for_keys(const struct waiter *waiter)
+{
+    return waiter->op < RDZV_OP_JOIN || waiter->op > RDZV_OP_SHRINK;
+}
+
+/* Finding nothing is normal: the answer and the cancel have crossed. */
+static enum rdzv_status give_up(struct call *call, enum rdzv_status status)
+{
+    struct waiter *waiter = waiter_find(call->client, (uint64_t)call->request->number);
+
+    call->changed = waiter != NULL;
+    if (waiter && waiter_is_for_keys(waiter))
+        key_wait_give_up(waiter, status);
+    else if (waiter)
+        meeting_give_up(waiter->member, status);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_cancel(struct call *call)
+{
+    return give_up(call, RDZV_ERR_CANCELLED);
+}
+
+enum rdzv_status run_time_out(struct call *call)
+{
+    return give_up(call, RDZV_ERR_TIMEOUT);
+}

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * PyTorch has no all-gather: each of N ranks waits for the same N keys. Sharing their watches keeps
+ * that to N of them, where N * N would fill a job's memory at some ten thousand ranks.
+ */
+#include "daemon/core/watch_set.h"
+
+#include "daemon/core/client.h"
+#include "daemon/core/job.h"
+#include "daemon/core/waiter.h"
+
+/* A wait for a few names may be for a queue, whose item must wake only one of PyTorch's clients. */
+enum {
+    WORTH_SHARING = 16
+};
+
+static enum watch_kind kind_of(const struct waiter *waiter)
+{
+    if (waiter->client->is_torch)
+        return WATCH_TORCH;
+
+    switch (waiter->op) {
+    case RDZV_OP_GET_WAIT:
+        return WATCH_VALUE;
+    case RDZV_OP_POP_WAIT:
+        return WATCH_ITEM;
+    default:
+        return WATCH_PRESENCE;
+    }
+}
+
+static bool lacks_exactly(const struct watch_set *set, struct entry *const *entries, uint32_t count)
+{
+    /* One that is mostly ticked off would cost more to compare than the request is worth. */
+    if (set->unseen != count || set->count / WORTH_SHARING > count)
+        return false;
+    for (const struct watch *watch = set->watches; count > 0; watch++) {
+        if (!watch->entry)
+            continue;
+        if (watch->entry != *entries++)
+            return false;
+        count--;
+    }
+    return true;
+}
+
+/* Not for native clients: their answers are numbered, and must wake in the order of the waits. */
+static struct watch_set *find_twin(enum watch_kind kind, struct entry *const *entries,
+                                   uint32_t count)
+{
+    const struct watch *newest =
+        kind == WATCH_TORCH && count >= WORTH_SHARING ? entry_last_watch(entries[0], kind) : NULL;
+
+    return newest && lacks_exactly(newest->set, entries, count) ? newest->set : NULL;
+}
+
+void watch_set_share(struct watch_set *set, struct waiter *waiter)
+{
+    waiter->watching = set;
+    TAILQ_INSERT_TAIL(&set->waiters, waiter, in_watching);
+}
+
+bool watch_set_enter(struct waiter *waiter, struct entry *const *entries, uint32_t count)
+{
+    struct job *job = waiter->client->job;
+    enum watch_kind kind = kind_of(waiter);
+    struct watch_set *set = find_twin(kind, entries, count);
+
+    if (set) {
+        watch_set_share(set, waiter);
+        return true;
+    }
+    set = account_alloc(job->account, sizeof(*set) + count * sizeof(struct watch));
+    if (!set)
+        return false;
+    *set = (struct watch_set){.kind = kind, .unseen = count};
+    TAILQ_INIT(&set->waiters);
+    watch_set_share(set, waiter);
+    for (; set->count < count; set->count++) {
+        set->watches[set->count].set = set;
+        if (!entry_watch(job->keys, entries[set->count], kind, &set->watches[set->count]))
+            return false;
+    }
+    return true;
+}
+
+void watch_set_leave(struct waiter *waiter)
+{
+    struct watch_set *set = waiter->watching;
+
+    if (!set)
+        return;
+    TAILQ_REMOVE(&set->waiters, waiter, in_watching);
+    if (!TAILQ_EMPTY(&set->waiters))
+        return;
+    for (uint32_t i = 0; set->unseen > 0 && i < set->count; i++) {
+        if (set->watches[i].entry)
+            entry_unwatch(waiter->client->job->keys, set->kind, &set->watches[i]);
+    }
+    account_free(set);
+}
+
+void watch_set_tick_off(struct keyspace *keys, struct watch *watch, struct blob *body)
+{
+    struct watch_set *set = watch->set;
+    struct waiter *next;
+
+    entry_unwatch(keys, set->kind, watch);
+    if (--set->unseen > 0)
+        return;
+    /* The last answer frees the set. */
+    for (struct waiter *waiter = TAILQ_FIRST(&set->waiters); waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, in_watching);
+        waiter_answer(waiter, RDZV_OK, body);
+    }
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* The names that a wait for keys has yet to see. Waits that lack the same names may share one. */
+#pragma once
+
+#include "daemon/core/keyspace.h"
+
+struct watch_set {
+    TAILQ_HEAD(, waiter) waiters; /* Oldest first, and never empty. */
+    enum watch_kind kind;
+    uint32_t unseen;
+    uint32_t count;
+    struct watch watches[];
+};
+
+/**
+ * Make the waiter watch @p count entries, at least one. False if out of memory: the waiter must
+ * then be dropped, and the entries pruned.
+ */
+bool watch_set_enter(struct waiter *waiter, struct entry *const *entries, uint32_t count);
+
+/** Make the waiter, which must be the newest, wait for what @p set has yet to see. */
+void watch_set_share(struct watch_set *set, struct waiter *waiter);
+
+/** Harmless if the waiter watches nothing. */
+void watch_set_leave(struct waiter *waiter);
+
+/** The watch's name has been seen. If it was the last one, answer the waiters with @p body. */
+void watch_set_tick_off(struct keyspace *keys, struct watch *watch, struct blob *body);

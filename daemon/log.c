@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/* Formats and rations log lines. */
+#include "daemon/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    LINE_MAX_BYTES = 1400,
+    BURST_LINES = 20,
+    BURST_MS = 10 * 1000
+};
+
+VPRINTF_LIKE(3)
+static void write_line(const struct logger *logger, enum rdzv_log_level level, const char *format,
+                       va_list arguments)
+{
+    char line[LINE_MAX_BYTES];
+
+    if (!logger->write || level > logger->level)
+        return;
+    vsnprintf(line, sizeof(line), format, arguments);
+    logger->write(logger->context, level, line);
+}
+
+void log_line(const struct logger *logger, enum rdzv_log_level level, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    write_line(logger, level, format, arguments);
+    va_end(arguments);
+}
+
+void log_rationed(struct logger *logger, uint64_t now_ms, const char *format, ...)
+{
+    va_list arguments;
+
+    if (now_ms - logger->burst_started_ms >= BURST_MS) {
+        if (logger->suppressed)
+            log_line(logger, RDZV_LOG_WARNING, "%lu warnings about connections were not logged",
+                     logger->suppressed);
+        logger->burst_started_ms = now_ms;
+        logger->burst_lines = 0;
+        logger->suppressed = 0;
+    }
+    if (logger->burst_lines == BURST_LINES) {
+        logger->suppressed++;
+        return;
+    }
+    logger->burst_lines++;
+    va_start(arguments, format);
+    write_line(logger, RDZV_LOG_WARNING, format, arguments);
+    va_end(arguments);
+}

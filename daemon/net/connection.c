@@ -1,0 +1,448 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A connection queues for one large read, and then for one write of all its replies. This is not a
+ * bufferevent, since those read 4 KiB at a time and ask the poller before every write.
+ */
+#include "daemon/net/connection.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/units.h"
+#include "daemon/core/client.h"
+#include "daemon/core/job.h"
+#include "daemon/core/torch_client.h"
+#include "daemon/net/gate.h"
+#include "daemon/proto/native.h"
+#include "daemon/proto/torch.h"
+
+/* So that a fast reader of large values holds up nobody. */
+enum {
+    WRITE_BUDGET_PER_TURN = 1024 * 1024
+};
+
+struct connection {
+    struct channel channel;
+    struct loop *loop;
+    int fd;
+    struct gate *gate; /* NULL unless it has to speak TLS. */
+    struct event *readable;
+    struct event *writable; /* Exists only while the socket is full. */
+    bool reading;
+    bool has_held_requests; /* They are whole, and no longer held back. */
+    struct timer greeting_timer;
+    LIST_ENTRY(connection) in_loop;
+    struct rota_place in_to_run, in_to_flush;
+    uint64_t queued_ms; /* When it entered to_run. */
+    char peer[CONNECTION_PEER_MAX];
+};
+
+static struct connection *connection_of(struct channel *channel)
+{
+    return container_of(channel, struct connection, channel);
+}
+
+static uint64_t lane_of(const struct connection *connection)
+{
+    const struct client *client = connection->channel.link.client;
+
+    return client && client->job ? client->job->number : 0;
+}
+
+static void run_soon(struct connection *connection)
+{
+    if (!rota_holds(&connection->in_to_run))
+        connection->queued_ms = connection->loop->core->now_ms;
+    rota_add(&connection->loop->to_run, &connection->in_to_run, lane_of(connection));
+}
+
+static void flush_soon(struct channel *channel)
+{
+    struct connection *connection = connection_of(channel);
+
+    rota_add(&connection->loop->to_flush, &connection->in_to_flush, lane_of(connection));
+}
+
+static void complain(struct channel *channel, const char *reason)
+{
+    struct connection *connection = connection_of(channel);
+
+    if (channel->protocol == &torch_protocol)
+        channel->core->counters.torch_connections_dropped++;
+    else
+        channel->core->counters.connections_dropped++;
+    log_rationed(connection->loop->logger, channel->core->now_ms, "dropped %s: %s",
+                 connection->peer, reason);
+}
+
+static bool turn_is_over(struct channel *channel)
+{
+    return rdzv_now_ms() - connection_of(channel)->loop->clock_ms >= LOOP_SLICE_MS;
+}
+
+/* Once its socket is full, the pause is the peer's own doing. */
+static bool is_kept_waiting(struct channel *channel)
+{
+    const struct connection *connection = connection_of(channel);
+
+    return rota_holds(&connection->in_to_run) || (!connection->reading && !connection->writable);
+}
+
+static const struct channel_owner channel_owner = {
+    .wake = flush_soon,
+    .complain = complain,
+    .turn_is_over = turn_is_over,
+    .is_kept_waiting = is_kept_waiting,
+};
+
+static void stop_waiting_to_write(struct connection *connection)
+{
+    if (connection->writable)
+        event_free(connection->writable);
+    connection->writable = NULL;
+}
+
+static void connection_close(struct connection *connection, bool by_peer)
+{
+    struct loop *loop = connection->loop;
+
+    channel_finish(&connection->channel, by_peer);
+    rota_remove(&loop->to_run, &connection->in_to_run);
+    rota_remove(&loop->to_flush, &connection->in_to_flush);
+    LIST_REMOVE(connection, in_loop);
+    timer_stop(&loop->timers, &connection->greeting_timer);
+    stop_waiting_to_write(connection);
+    if (connection->readable)
+        event_free(connection->readable);
+    gate_free(connection->gate);
+    close(connection->fd);
+    loop->core->counters.connections_closed++;
+    free(connection);
+}
+
+/* A reset comes from the peer's kernel. Other errors are the network's, and say nothing of it. */
+static void close_on_error(struct connection *connection)
+{
+    connection_close(connection, errno == ECONNRESET || errno == EPIPE);
+}
+
+static bool should_retry(void)
+{
+    return errno == EAGAIN || errno == EINTR;
+}
+
+static bool set_reading(struct connection *connection, bool reading)
+{
+    if (reading == connection->reading)
+        return true;
+    connection->reading = reading;
+    return (reading ? event_add(connection->readable, NULL) : event_del(connection->readable)) == 0;
+}
+
+/* Otherwise the poller would report its input in every turn, and a long queue cost its square. */
+static bool must_pause(const struct connection *connection)
+{
+    return rota_holds(&connection->in_to_run) || channel_is_backed_up(&connection->channel);
+}
+
+static void on_readable(evutil_socket_t fd, short events, void *context)
+{
+    struct connection *connection = context;
+
+    (void)fd, (void)events;
+    if (must_pause(connection)) {
+        /* It has spoken, and the delay is ours. */
+        core_heard(&connection->channel.link);
+        set_reading(connection, false);
+    } else {
+        run_soon(connection);
+    }
+}
+
+static void run(struct connection *connection)
+{
+    struct channel *channel = &connection->channel;
+    struct loop *loop = connection->loop;
+
+    if (connection->has_held_requests || channel->yielded) {
+        connection->has_held_requests = false;
+        channel_feed(channel, NULL, 0);
+        flush_soon(channel);
+        return;
+    }
+
+    ssize_t size = connection->gate ? gate_receive(connection->gate)
+                                    : recv(connection->fd, loop->scratch, sizeof(loop->scratch), 0);
+    if (size == 0) {
+        connection_close(connection, true);
+        return;
+    }
+    if (size < 0 && !should_retry()) {
+        close_on_error(connection);
+        return;
+    }
+    if (size > 0)
+        channel_feed(channel, loop->scratch, (size_t)size);
+    /* Even with nothing to send, a flush decides how it goes on. */
+    if (channel->yielded || channel_is_backed_up(channel) || !connection->reading)
+        flush_soon(channel);
+}
+
+bool connections_run_one(struct loop *loop)
+{
+    struct rota_place *place = rota_take(&loop->to_run);
+
+    if (place)
+        run(container_of(place, struct connection, in_to_run));
+    return place;
+}
+
+uint64_t connections_queued_since(const struct loop *loop, const struct job *job)
+{
+    struct rota_place *place = rota_first(&loop->to_run, job->number);
+
+    return place ? container_of(place, struct connection, in_to_run)->queued_ms : RDZV_NEVER;
+}
+
+static void on_writable(evutil_socket_t fd, short events, void *context)
+{
+    struct connection *connection = context;
+
+    (void)fd, (void)events;
+    loop_read_clock(connection->loop);
+    /* Its heartbeats may be stuck behind our pause in reading, but it is taking our bytes. */
+    core_heard(&connection->channel.link);
+    stop_waiting_to_write(connection);
+    flush_soon(&connection->channel);
+}
+
+static void on_greeting_timeout(struct timer *timer)
+{
+    struct connection *connection = container_of(timer, struct connection, greeting_timer);
+    struct loop *loop = connection->loop;
+    uint64_t timeout_ms = loop->settings->greeting_timeout_ms;
+
+    if (connection->channel.state >= CHANNEL_OPEN)
+        return;
+    /* Its greeting may be among what we have yet to read. */
+    if (is_kept_waiting(&connection->channel)) {
+        timer_set(&loop->timers, timer, rdzv_after(loop->core->now_ms, timeout_ms));
+        return;
+    }
+    rdzv_set_errmsg("no whole greeting within the limit greeting-timeout of %s",
+                    RDZV_DURATION(timeout_ms));
+    channel_reject(&connection->channel);
+}
+
+static ssize_t transmit(struct connection *connection, struct rdzv_bytes bytes, bool more_follows)
+{
+    const struct output *output = &connection->channel.output;
+    struct spool *spool = &connection->loop->spool;
+
+    if (connection->gate)
+        return gate_send(connection->gate, bytes.data, bytes.size);
+    spool_offer(spool, output->segments[output->first].blob);
+    if (spool_holds(spool, bytes.data))
+        return spool_send(spool, connection->fd, bytes.data, bytes.size);
+    return send(connection->fd, bytes.data, bytes.size,
+                MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0));
+}
+
+/* False on an error, with errno set. */
+static bool write_some(struct connection *connection)
+{
+    struct output *output = &connection->channel.output;
+    struct loop *loop = connection->loop;
+
+    for (size_t budget = WRITE_BUDGET_PER_TURN; output->pending > 0 && budget > 0;) {
+        struct rdzv_bytes bytes = output_peek(output, loop->scratch, sizeof(loop->scratch));
+        size_t offered = MIN(bytes.size, budget);
+        bool more_follows = offered < MIN(output->pending, budget);
+        ssize_t size = transmit(connection, rdzv_mem(bytes.data, offered), more_follows);
+
+        if (size < 0)
+            return should_retry();
+        output_consume(output, (size_t)size);
+        budget = (size_t)size < offered ? 0 : budget - offered;
+    }
+    return true;
+}
+
+static bool wait_to_write(struct connection *connection)
+{
+    if (connection->writable)
+        return true;
+    connection->writable =
+        event_new(connection->loop->base, connection->fd, EV_WRITE, on_writable, connection);
+    return connection->writable && event_add(connection->writable, NULL) == 0;
+}
+
+/* Pausing hides no disconnect: a read or a write is still to come, and it finds out. */
+static bool update_events(struct connection *connection)
+{
+    struct channel *channel = &connection->channel;
+
+    if (channel->output.pending > 0 && !wait_to_write(connection))
+        return false;
+    return set_reading(connection, !must_pause(connection));
+}
+
+/* Not at once: this turn's commit is over, and their replies could leave before the next. */
+static void run_held_requests_next_turn(struct connection *connection)
+{
+    connection->has_held_requests = true;
+    run_soon(connection);
+}
+
+static void flush(struct connection *connection)
+{
+    struct channel *channel = &connection->channel;
+    bool was_backed_up = channel_is_backed_up(channel);
+
+    if (is_kept_waiting(channel))
+        core_heard(&channel->link);
+    if (!connection->writable && !channel->output.failed && !write_some(connection)) {
+        close_on_error(connection);
+        return;
+    }
+    channel_check_backlog(channel);
+    if (channel->state == CHANNEL_CLOSING) {
+        connection_close(connection, false);
+        return;
+    }
+    if (!update_events(connection)) {
+        complain(channel, "the event loop could not watch it");
+        connection_close(connection, false);
+        return;
+    }
+    if ((was_backed_up || channel->yielded) && !channel_is_backed_up(channel))
+        run_held_requests_next_turn(connection);
+}
+
+bool connections_flush_one(struct loop *loop)
+{
+    struct rota_place *place = rota_take(&loop->to_flush);
+
+    if (place)
+        flush(container_of(place, struct connection, in_to_flush));
+    return place;
+}
+
+char *connection_name_peer(char out[CONNECTION_PEER_MAX], const struct rdzv_sockaddr *peer)
+{
+    struct rdzv_address address;
+    char text[RDZV_ADDRESS_TEXT_MAX];
+
+    rdzv_address_from_sockaddr(peer, &address);
+    snprintf(out, CONNECTION_PEER_MAX, "%.*s", CONNECTION_PEER_MAX - 1,
+             address.is_unix ? "a local client" : rdzv_address_format(text, &address));
+    return out;
+}
+
+static struct connection *connection_new(struct loop *loop, int fd, const struct protocol *protocol)
+{
+    struct connection *connection = calloc(1, sizeof(*connection));
+
+    if (!connection)
+        return NULL;
+    loop->core->counters.connections_accepted++;
+    connection->loop = loop;
+    connection->fd = fd;
+    connection->greeting_timer.fire = on_greeting_timeout;
+    channel_init(&connection->channel, loop->core, protocol, &channel_owner);
+    LIST_INSERT_HEAD(&loop->connections, connection, in_loop);
+    timer_set(&loop->timers, &connection->greeting_timer,
+              rdzv_after(loop->core->now_ms, loop->settings->greeting_timeout_ms));
+    return connection;
+}
+
+static bool start_reading(struct connection *connection)
+{
+    connection->readable = event_new(connection->loop->base, connection->fd, EV_READ | EV_PERSIST,
+                                     on_readable, connection);
+    return connection->readable && set_reading(connection, true);
+}
+
+static enum rdzv_status identify(struct connection *connection, const struct rdzv_sockaddr *peer)
+{
+    struct loop *loop = connection->loop;
+    struct identity *identity = &connection->channel.link.identity;
+
+    if (!loop->core->has_credentials) {
+        identity->role = ROLE_ADMIN;
+        return RDZV_OK;
+    }
+    if (peer->any.sa_family == AF_UNIX)
+        return credentials_identify_user(&loop->credentials, connection->fd, identity);
+    connection->gate = gate_new(loop->gates, connection->fd, &connection->channel);
+    return connection->gate ? RDZV_OK : rdzv_fail_nomem("its TLS");
+}
+
+static enum rdzv_status start_serving(struct connection *connection,
+                                      const struct rdzv_sockaddr *peer, struct job *torch_job)
+{
+    struct link *link = &connection->channel.link;
+
+    if (!start_reading(connection))
+        return rdzv_fail_errno("watch its socket");
+    return torch_job ? torch_attach(torch_job, link, connection->peer) : identify(connection, peer);
+}
+
+struct channel *connection_open(struct loop *loop, int fd, const struct rdzv_sockaddr *peer,
+                                struct job *torch_job)
+{
+    struct connection *connection =
+        connection_new(loop, fd, torch_job ? &torch_protocol : &native_protocol);
+
+    if (!connection) {
+        log_rationed(loop->logger, loop->core->now_ms, "dropped a connection: out of memory");
+        close(fd);
+        return NULL;
+    }
+    connection_name_peer(connection->peer, peer);
+    if (start_serving(connection, peer, torch_job) == RDZV_OK)
+        return &connection->channel;
+    complain(&connection->channel, rdzv_errmsg());
+    connection_close(connection, false);
+    return NULL;
+}
+
+enum rdzv_status connection_adopt(struct loop *loop, int fd, struct client *client, bool greeted,
+                                  struct rdzv_bytes input, struct output *output)
+{
+    struct connection *connection = connection_new(loop, fd, &torch_protocol);
+
+    if (!connection)
+        return rdzv_fail_nomem("a connection");
+
+    struct channel *channel = &connection->channel;
+    snprintf(connection->peer, sizeof(connection->peer), "%s", blob_text(client->host));
+    client_set_link(client, &channel->link);
+    channel->state = greeted ? CHANNEL_OPEN : CHANNEL_GREETING;
+    channel->input = blob_copy(client->account, input);
+    channel->output = *output;
+    *output = (struct output){0};
+    if (!channel->input || !start_reading(connection))
+        return rdzv_fail_nomem("a connection");
+    run_held_requests_next_turn(connection);
+    return RDZV_OK;
+}
+
+int connection_descriptor(struct channel *channel)
+{
+    return connection_of(channel)->fd;
+}
+
+void connections_close_all(struct loop *loop)
+{
+    struct connection *next;
+
+    for (struct connection *each = LIST_FIRST(&loop->connections); each; each = next) {
+        next = LIST_NEXT(each, in_loop);
+        connection_close(each, false);
+    }
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* What the daemon judges its peers by: the cluster key, and the kernel's word on Unix sockets. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "common/address.h"
+#include "common/token.h"
+#include "daemon/settings.h"
+
+struct credentials {
+    struct rdzv_token key; /* Of the kind RDZV_TOKEN_NONE if the daemon has none. */
+    bool has_admin_group;
+    gid_t admin_group;
+};
+
+/** Read key-file and look up admin-group. It may block, so call it before the loop runs. */
+enum rdzv_status credentials_load(const struct settings *settings, struct credentials *out);
+
+/** Refuse an address beyond loopback, if there is neither a key nor the setting insecure. */
+enum rdzv_status credentials_check_exposure(const struct settings *settings,
+                                            const struct rdzv_sockaddr *address);
+
+/** Find the mistakes that the two above would find at the start, without listening. */
+enum rdzv_status credentials_check_settings(const struct settings *settings);
+
+/** Who is at the other end of a Unix socket. */
+enum rdzv_status credentials_identify_user(const struct credentials *credentials, int fd,
+                                           struct identity *out);
+
+/** Who the holder of @p token is at present. The caller has seen proof of its secret. */
+struct identity credentials_identify_holder(struct core *core, const struct rdzv_token *token);
+
+/** Add RDZV_TOKEN to a job's variables, if there is a key. False if out of memory. */
+bool credentials_describe(const struct credentials *credentials, const struct job *job,
+                          json_t *variables);

@@ -1,0 +1,308 @@
+/* SPDX-License-Identifier: MIT */
+/* Binds exactly what was asked for, and accepts connections. */
+#include "daemon/net/listener.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "daemon/net/connection.h"
+#include "daemon/net/ports.h"
+
+enum {
+    ACCEPTS_PER_TURN = 128,
+    ACCEPT_PAUSE_MS = 100
+};
+
+static const char *socket_file(const struct rdzv_sockaddr *address)
+{
+    bool has_file = address->any.sa_family == AF_UNIX && address->local.sun_path[0] != '\0';
+
+    return has_file ? address->local.sun_path : NULL;
+}
+
+static bool is_own_user(int fd)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+    socklen_t size = sizeof(peer);
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid())
+        return true;
+    rdzv_set_errmsg("it is user %u, and own-user-only is set", peer.uid);
+    return false;
+}
+
+static bool may_connect(const struct listener *listener, int fd, const struct rdzv_sockaddr *peer)
+{
+    struct loop *loop = listener->loop;
+    bool checks_user = loop->settings->own_user_only && listener->bound.any.sa_family == AF_UNIX;
+    char name[CONNECTION_PEER_MAX];
+
+    if (listener->port ? port_admits(loop, listener->port, fd, peer)
+                       : !checks_user || is_own_user(fd))
+        return true;
+    loop->core->counters.denials++;
+    log_rationed(loop->logger, loop->core->now_ms, "denied %s on %s: %s",
+                 connection_name_peer(name, peer), listener->name, rdzv_errmsg());
+    return false;
+}
+
+/* The connection stays in the queue, so asking again at once would spin. */
+static void pause_accepting(struct listener *listener)
+{
+    struct loop *loop = listener->loop;
+    bool out_of_descriptors = errno == EMFILE || errno == ENFILE;
+
+    rdzv_set_errmsg_errno("accept on %s", listener->name);
+    log_rationed(loop->logger, loop->core->now_ms, "%s; new connections wait%s", rdzv_errmsg(),
+                 out_of_descriptors ? ". Raise the limit on open files (LimitNOFILE, ulimit -n)"
+                                    : "");
+    event_del(listener->acceptable);
+    timer_set(&loop->timers, &listener->resume_timer, loop->core->now_ms + ACCEPT_PAUSE_MS);
+}
+
+static void resume_accepting(struct timer *timer)
+{
+    struct listener *listener = container_of(timer, struct listener, resume_timer);
+
+    if (event_add(listener->acceptable, NULL) != 0)
+        pause_accepting(listener);
+}
+
+static void on_acceptable(evutil_socket_t listening_fd, short events, void *context)
+{
+    struct listener *listener = context;
+
+    (void)events;
+    loop_read_clock(listener->loop);
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        struct rdzv_sockaddr peer = {.size = sizeof(peer.local)};
+        int fd = accept4(listening_fd, &peer.any, &peer.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd < 0) {
+            if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
+                pause_accepting(listener);
+            return;
+        }
+        if (may_connect(listener, fd, &peer))
+            connection_open(listener->loop, fd, &peer, listener->port ? listener->port->job : NULL);
+        else
+            close(fd);
+    }
+}
+
+static bool set_option(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof(value)) == 0;
+}
+
+/* PyTorch's clients send no heartbeats, so the kernel has to find the dead hosts. */
+static bool keep_alive(int fd)
+{
+    enum {
+        IDLE_SECONDS = 60,
+        PROBE_SECONDS = 15,
+        PROBES = 8
+    };
+
+    return set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, IDLE_SECONDS) &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_SECONDS) &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, PROBES);
+}
+
+/* Accepted sockets inherit these, which saves a system call for each. */
+static bool set_inherited_options(const struct listener *listener)
+{
+    if (listener->bound.any.sa_family == AF_UNIX)
+        return true;
+    return set_option(listener->fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
+           (!listener->port || keep_alive(listener->fd));
+}
+
+/* A daemon that was killed leaves its socket's file. Any other file, or a live socket, stays. */
+static void remove_stale_socket(const struct rdzv_sockaddr *address)
+{
+    const char *path = socket_file(address);
+    struct stat file;
+
+    if (!path || lstat(path, &file) != 0 || !S_ISSOCK(file.st_mode))
+        return;
+
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return;
+    if (connect(probe, &address->any, address->size) != 0 && errno == ECONNREFUSED)
+        unlink(path);
+    close(probe);
+}
+
+static void format_sockaddr(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_sockaddr *sockaddr)
+{
+    struct rdzv_address address;
+
+    rdzv_address_from_sockaddr(sockaddr, &address);
+    rdzv_address_format(out, &address);
+}
+
+static enum rdzv_status start_accepting(struct listener *listener)
+{
+    int fd = listener->fd;
+
+    listener->bound.size = sizeof(listener->bound.local);
+    if (getsockname(fd, &listener->bound.any, &listener->bound.size) != 0)
+        return rdzv_fail_errno("use descriptor %d as a listening socket", fd);
+    format_sockaddr(listener->name, &listener->bound);
+    if (credentials_check_exposure(listener->loop->settings, &listener->bound) != RDZV_OK)
+        return RDZV_ERR_INVALID;
+
+    /* The kernel lowers the backlog to its own maximum. */
+    if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 || fcntl(fd, F_SETFL, O_NONBLOCK) != 0 ||
+        !set_inherited_options(listener) || listen(fd, INT_MAX) != 0)
+        return rdzv_fail_errno("listen on %s", listener->name);
+
+    listener->acceptable =
+        event_new(listener->loop->base, fd, EV_READ | EV_PERSIST, on_acceptable, listener);
+    if (!listener->acceptable || event_add(listener->acceptable, NULL) != 0)
+        return rdzv_fail_errno("watch %s", listener->name);
+    return RDZV_OK;
+}
+
+enum rdzv_status listener_adopt(struct loop *loop, int fd, struct port *port, struct listener **out)
+{
+    struct listener *listener = malloc(sizeof(*listener));
+
+    if (!listener) {
+        close(fd);
+        return rdzv_fail_nomem("a listener");
+    }
+    *listener = (struct listener){
+        .port = port, .loop = loop, .fd = fd, .resume_timer.fire = resume_accepting};
+    if (port)
+        LIST_INSERT_HEAD(&port->listeners, listener, in_port);
+    else
+        TAILQ_INSERT_TAIL(&loop->listeners, listener, in_loop);
+
+    enum rdzv_status status = start_accepting(listener);
+    if (status != RDZV_OK) {
+        int error = errno;
+
+        listener_close(listener);
+        errno = error;
+    } else if (out) {
+        *out = listener;
+    }
+    return status;
+}
+
+static bool bind_socket(int fd, const struct rdzv_sockaddr *address)
+{
+    int family = address->any.sa_family;
+
+    remove_stale_socket(address);
+    return (family == AF_UNIX || set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)) &&
+           (family != AF_INET6 || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) &&
+           bind(fd, &address->any, address->size) == 0;
+}
+
+/* With a key, the peer's user ID decides what it may do, so the file need keep nobody out. */
+static bool open_to_users(const struct loop *loop, const struct rdzv_sockaddr *address)
+{
+    return !loop->core->has_credentials || !socket_file(address) ||
+           chmod(socket_file(address), DEFFILEMODE) == 0;
+}
+
+enum rdzv_status listener_open(struct loop *loop, const struct rdzv_sockaddr *address,
+                               struct port *port)
+{
+    char name[RDZV_ADDRESS_TEXT_MAX];
+    struct listener *listener;
+
+    format_sockaddr(name, address);
+
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || !bind_socket(fd, address) || !open_to_users(loop, address)) {
+        int error = errno;
+
+        if (fd >= 0)
+            close(fd);
+        errno = error;
+        return rdzv_fail_errno("listen on %s", name);
+    }
+
+    enum rdzv_status status = listener_adopt(loop, fd, port, &listener);
+    if (status == RDZV_OK)
+        listener->owns_file = true;
+    return status;
+}
+
+enum rdzv_status listeners_open(struct loop *loop, const char *text, struct port *port)
+{
+    struct rdzv_address address;
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    size_t count = 0;
+    size_t opened = 0;
+    enum rdzv_status status = rdzv_address_parse(text, &address);
+
+    if (status == RDZV_OK && port && address.is_unix)
+        status = rdzv_fail(RDZV_ERR_INVALID, "listen on %s: PyTorch speaks only TCP",
+                           RDZV_ESCAPED(rdzv_str(text)));
+    if (status == RDZV_OK)
+        status = rdzv_address_resolve(&address, resolved, &count);
+    for (size_t i = 0; i < count; i++) {
+        status = listener_open(loop, &resolved[i], port);
+        /* A name such as localhost may have an address in a family that this host lacks. */
+        if (status != RDZV_OK && errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT)
+            return status;
+        opened += status == RDZV_OK;
+    }
+    return opened > 0 ? RDZV_OK : status;
+}
+
+void listener_close(struct listener *listener)
+{
+    if (listener->owns_file && socket_file(&listener->bound))
+        unlink(socket_file(&listener->bound));
+    if (listener->acceptable)
+        event_free(listener->acceptable);
+    close(listener->fd);
+    timer_stop(&listener->loop->timers, &listener->resume_timer);
+    if (listener->port)
+        LIST_REMOVE(listener, in_port);
+    else
+        TAILQ_REMOVE(&listener->loop->listeners, listener, in_loop);
+    free(listener);
+}
+
+void listener_advertise(const struct loop *loop, const struct listener *listener,
+                        struct rdzv_address *out)
+{
+    rdzv_address_from_sockaddr(&listener->bound, out);
+    if (out->is_unix)
+        return;
+
+    bool is_wildcard = strcmp(out->host, "0.0.0.0") == 0 || strcmp(out->host, "::") == 0;
+    if (loop->settings->advertise)
+        snprintf(out->host, sizeof(out->host), "%s", loop->settings->advertise);
+    else if (is_wildcard && gethostname(out->host, sizeof(out->host) - 1) != 0)
+        snprintf(out->host, sizeof(out->host), "localhost");
+}
+
+void listeners_choose_endpoint(struct loop *loop)
+{
+    const struct listener *listener;
+    struct rdzv_address address;
+
+    TAILQ_FOREACH (listener, &loop->listeners, in_loop) {
+        if (listener->bound.any.sa_family != AF_UNIX)
+            break;
+    }
+    listener_advertise(loop, listener ? listener : TAILQ_FIRST(&loop->listeners), &address);
+    rdzv_address_format(loop->endpoint, &address);
+}

@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: MIT */
+/* Turns the loop, and keeps the clock that stands still while the daemon is stalled. */
+#include "daemon/net/loop.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/io.h"
+#include "daemon/net/connection.h"
+#include "daemon/net/gate.h"
+#include "daemon/net/listener.h"
+#include "daemon/net/peer.h"
+#include "daemon/net/ports.h"
+
+/*
+ * The loop wakes at least every TICK_MS, so a far longer gap means that it was stopped or starved.
+ * Ranks could not be heard meanwhile, and that must not count against them.
+ */
+enum {
+    TICK_MS = 100,
+    LONGEST_STEP_MS = 2 * TICK_MS
+};
+
+void loop_read_clock(struct loop *loop)
+{
+    uint64_t now = rdzv_now_ms();
+
+    loop->core->now_ms += MIN(now - loop->clock_ms, LONGEST_STEP_MS);
+    loop->clock_ms = now;
+}
+
+static void on_alarm(evutil_socket_t fd, short events, void *context)
+{
+    struct loop *loop = context;
+
+    (void)fd, (void)events;
+    loop->alarm_ms = RDZV_NEVER;
+}
+
+static enum rdzv_status set_alarm(struct loop *loop, uint64_t due_ms)
+{
+    uint64_t now = loop->core->now_ms;
+    uint64_t delay_ms = MIN(MAX(due_ms, now) - now, TICK_MS);
+    struct timeval delay = {.tv_usec = (suseconds_t)delay_ms * 1000};
+
+    if (now + delay_ms >= loop->alarm_ms)
+        return RDZV_OK;
+    loop->alarm_ms = now + delay_ms;
+    return evtimer_add(loop->alarm, &delay) == 0 ? RDZV_OK : rdzv_fail_nomem("a timer");
+}
+
+/*
+ * A slow disk makes the slices longer, or a big job would pay for one commit after another.
+ *
+ * A job's share ends when the clock ticks on one of its connections. So jobs get about equal time,
+ * where equal numbers of connections would give one with costly requests nearly all of it.
+ */
+static void serve_for_a_slice(struct loop *loop, struct rota *rota,
+                              bool (*serve_one)(struct loop *loop))
+{
+    uint64_t end_ms = loop->clock_ms + MAX(LOOP_SLICE_MS, loop->commit_ms);
+
+    while (loop->clock_ms < end_ms) {
+        uint64_t began_ms = loop->clock_ms;
+
+        if (!serve_one(loop))
+            return;
+        loop_read_clock(loop);
+        if (loop->clock_ms > began_ms)
+            rota_end_share(rota);
+    }
+}
+
+static enum rdzv_status commit(struct loop *loop)
+{
+    struct recorder *recorder = loop->core->recorder;
+
+    loop_read_clock(loop);
+    if (!recorder)
+        return RDZV_OK;
+
+    uint64_t began_ms = loop->clock_ms;
+    enum rdzv_status status = recorder->commit(recorder);
+    loop_read_clock(loop);
+    loop->commit_ms = loop->clock_ms - began_ms;
+    return status;
+}
+
+static enum rdzv_status take_turn(struct loop *loop)
+{
+    loop_read_clock(loop);
+    serve_for_a_slice(loop, &loop->to_run, connections_run_one);
+    while (timers_fire_one(&loop->timers, loop->core->now_ms))
+        continue;
+
+    uint64_t due_ms = core_expire(loop->core);
+    enum rdzv_status status = commit(loop);
+    if (status != RDZV_OK)
+        return status;
+    serve_for_a_slice(loop, &loop->to_flush, connections_flush_one);
+    /* An upgrade must find no connection that is only waiting to be closed. */
+    while (loop->stopping && connections_flush_one(loop))
+        continue;
+    spool_tidy(&loop->spool);
+    /* A flush can close a connection, and so start a timer. */
+    due_ms = MIN(due_ms, MIN(timers_next(&loop->core->timers), timers_next(&loop->timers)));
+    return set_alarm(loop, due_ms);
+}
+
+enum rdzv_status loop_run(struct loop *loop)
+{
+    enum rdzv_status status = take_turn(loop);
+
+    while (status == RDZV_OK && !loop->stopping) {
+        bool has_work = !rota_is_empty(&loop->to_run) || !rota_is_empty(&loop->to_flush);
+
+        if (event_base_loop(loop->base, EVLOOP_ONCE | (has_work ? EVLOOP_NONBLOCK : 0)) < 0)
+            return rdzv_fail_errno("wait for events");
+        status = take_turn(loop);
+    }
+    return status;
+}
+
+static struct loop *loop_of(struct core_host *host)
+{
+    return container_of(host, struct loop, host);
+}
+
+static enum rdzv_status open_port(struct core_host *host, struct job *job, uint16_t *number)
+{
+    return port_open(loop_of(host), job, number);
+}
+
+static void close_port(struct core_host *host, struct job *job)
+{
+    port_close(loop_of(host), job);
+}
+
+static size_t count_resting_ports(struct core_host *host, uint32_t user)
+{
+    return ports_count_resting(loop_of(host), user);
+}
+
+static bool describe_job(struct core_host *host, const struct job *job, json_t *variables)
+{
+    const struct loop *loop = loop_of(host);
+
+    return json_object_set_new(variables, "RDZV_ENDPOINT", json_string(loop->endpoint)) == 0 &&
+           credentials_describe(&loop->credentials, job, variables) &&
+           port_describe(loop, job, variables);
+}
+
+static bool is_behind(struct core_host *host, const struct job *job, uint64_t time_ms)
+{
+    return connections_queued_since(loop_of(host), job) <= time_ms;
+}
+
+static enum rdzv_status start(struct loop *loop)
+{
+    struct siphash_key secret;
+
+    if (!rdzv_random_bytes(&secret, sizeof(secret)))
+        return rdzv_fail_errno("get random bytes");
+    loop->base = event_base_new();
+    if (!loop->base)
+        return rdzv_fail_errno("create the event loop");
+    loop->alarm = evtimer_new(loop->base, on_alarm, loop);
+    loop->host =
+        (struct core_host){open_port, close_port, count_resting_ports, describe_job, is_behind};
+    loop->core = core_new(&loop->settings->core, loop->logger, &loop->host, &secret, 0);
+    if (loop->core)
+        loop->fixed_port = port_new(job_find(loop->core, rdzv_str(DEFAULT_JOB)), 0);
+    return loop->alarm && loop->fixed_port ? RDZV_OK : rdzv_fail_nomem("the daemon's state");
+}
+
+static enum rdzv_status load_credentials(struct loop *loop)
+{
+    enum rdzv_status status = credentials_load(loop->settings, &loop->credentials);
+
+    loop->core->has_credentials = loop->credentials.key.kind != RDZV_TOKEN_NONE;
+    return status == RDZV_OK && loop->core->has_credentials ? gates_new(loop, &loop->gates)
+                                                            : status;
+}
+
+enum rdzv_status loop_new(const struct settings *settings, struct logger *logger, struct loop **out)
+{
+    struct loop *loop = calloc(1, sizeof(*loop));
+
+    *out = NULL;
+    if (!loop)
+        return rdzv_fail_nomem("the event loop");
+    loop->settings = settings;
+    loop->logger = logger;
+    loop->alarm_ms = RDZV_NEVER;
+    loop->clock_ms = rdzv_now_ms();
+    loop->diagnostics = peer_open_diagnostics();
+    TAILQ_INIT(&loop->listeners);
+
+    enum rdzv_status status = start(loop);
+    if (status == RDZV_OK)
+        status = load_credentials(loop);
+    if (status == RDZV_OK)
+        *out = loop;
+    else
+        loop_free(loop);
+    return status;
+}
+
+void loop_free(struct loop *loop)
+{
+    if (!loop)
+        return;
+
+    while (!TAILQ_EMPTY(&loop->listeners))
+        listener_close(TAILQ_FIRST(&loop->listeners));
+    port_free(loop->fixed_port);
+    if (loop->diagnostics >= 0)
+        close(loop->diagnostics);
+    connections_close_all(loop);
+    spool_clear(&loop->spool);
+    gates_free(loop->gates);
+    explicit_bzero(&loop->credentials, sizeof(loop->credentials));
+    core_free(loop->core);
+    if (loop->alarm)
+        event_free(loop->alarm);
+    if (loop->base)
+        event_base_free(loop->base);
+    free(loop);
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/* The event loop. Each turn runs requests for a while, expires what is due, and then writes. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "common/address.h"
+#include "daemon/core/core.h"
+#include "daemon/net/credentials.h"
+#include "daemon/net/rota.h"
+#include "daemon/net/spool.h"
+#include "daemon/settings.h"
+
+enum {
+    LOOP_SCRATCH_SIZE = 256 * 1024,
+    LOOP_SLICE_MS = 2, /* How long a turn runs requests, and how long it writes. */
+};
+
+struct loop {
+    const struct settings *settings;
+    struct logger *logger;
+    struct core *core;
+    struct core_host host;
+    struct credentials credentials;
+    struct gates *gates;                  /* NULL without a key. */
+    char endpoint[RDZV_ADDRESS_TEXT_MAX]; /* What jobs are told to connect to. */
+    struct event_base *base;
+    bool stopping;
+
+    struct event *alarm;
+    uint64_t alarm_ms;    /* On the core's clock. */
+    uint64_t clock_ms;    /* The monotonic clock, when the core's was last moved. */
+    uint64_t commit_ms;   /* How long the journal took in the last turn. */
+    struct timers timers; /* Of connections and listeners, on the core's clock. */
+
+    TAILQ_HEAD(, listener) listeners; /* The native ones. A port holds its own. */
+    struct port *fixed_port;          /* Of the job "default". */
+    int diagnostics;                  /* Finds the user of a port's peer. -1 in some sandboxes. */
+    uint16_t last_port;
+    /* Only the pages of torch-ports are ever written. */
+    uint64_t port_free_from_ms[UINT16_MAX + 1];
+    uint32_t port_last_owner[UINT16_MAX + 1]; /* 0 if that was an admin. */
+    LIST_HEAD(, connection) connections;
+    struct rota to_run, to_flush;
+    struct spool spool;
+    /* For one read or one write, so that connections need none. */
+    uint8_t scratch[LOOP_SCRATCH_SIZE];
+};
+
+/** @p settings and @p logger are borrowed for the loop's life. */
+enum rdzv_status loop_new(const struct settings *settings, struct logger *logger,
+                          struct loop **out);
+
+/** Serve until a callback sets stopping. */
+enum rdzv_status loop_run(struct loop *loop);
+
+/** Close every connection and listener, and free the core. Accepts NULL. */
+void loop_free(struct loop *loop);
+
+/** Move the core's clock up to the present. Call this first in any callback that uses the core. */
+void loop_read_clock(struct loop *loop);

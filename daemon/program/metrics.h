@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+/* The daemon's figures, in Prometheus's text format. */
+#pragma once
+
+#include "common/buffer.h"
+#include "daemon/net/loop.h"
+
+#define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
+
+void metrics_write(const struct loop *loop, struct rdzv_buffer *out);

@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: MIT */
+/* Requests run straight from the caller's bytes. Only what cannot run yet is copied. */
+#include "daemon/proto/channel.h"
+
+#include "common/error.h"
+
+enum {
+    /* A client that does not read holds this much, and one more reply. */
+    OUTPUT_HIGH_WATER = 1024 * 1024,
+    /* Small requests include those that free memory, so a lack of it never refuses them. */
+    ALWAYS_HELD = 64 * 1024,
+};
+
+void channel_init(struct channel *channel, struct core *core, const struct protocol *protocol,
+                  const struct channel_owner *owner)
+{
+    *channel = (struct channel){
+        .link.ops = &protocol->link_ops,
+        .protocol = protocol,
+        .owner = owner,
+        .core = core,
+    };
+}
+
+static void drop_input(struct channel *channel)
+{
+    blob_unref(channel->input);
+    channel->input = NULL;
+}
+
+void channel_finish(struct channel *channel, bool closed_by_peer)
+{
+    channel->state = CHANNEL_CLOSING;
+    core_detach(&channel->link, closed_by_peer);
+    drop_input(channel);
+    output_clear(&channel->output);
+}
+
+bool channel_is_backed_up(const struct channel *channel)
+{
+    return channel->output.pending >= OUTPUT_HIGH_WATER;
+}
+
+/* Replies are never refused, so enough connections that do not read would fill the daemon. */
+void channel_check_backlog(struct channel *channel)
+{
+    struct account *payer = channel_payer(channel);
+    size_t held_back = channel_is_backed_up(channel) ? blob_bytes(channel->input).size : 0;
+
+    if (channel->state == CHANNEL_CLOSING || channel->output.allocated + held_back <= ALWAYS_HELD ||
+        !account_is_overdrawn(payer))
+        return;
+    account_admit(payer, channel->output.pending);
+    rdzv_set_errmsg("it does not read its replies, and %s", rdzv_errmsg());
+    channel_reject(channel);
+}
+
+static bool turn_is_over(struct channel *channel)
+{
+    return channel->owner->turn_is_over && channel->owner->turn_is_over(channel);
+}
+
+/* Returns how many bytes it has dealt with. */
+static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t size)
+{
+    size_t done = 0;
+
+    while (done < size && channel->state != CHANNEL_CLOSING) {
+        size_t step = MIN(channel->to_discard, size - done);
+
+        if (step > 0) {
+            channel->to_discard -= step;
+        } else if (size - done < channel->expected || channel_is_backed_up(channel)) {
+            break;
+        } else if (done > 0 && turn_is_over(channel)) {
+            channel->yielded = true;
+            break;
+        } else {
+            channel->expected = 0;
+            step = channel->protocol->run_one(channel, bytes + done, size - done);
+        }
+        done += step;
+    }
+    return done;
+}
+
+/* Makes the held input @p held followed by @p more. */
+static void hold(struct channel *channel, struct rdzv_bytes held, struct rdzv_bytes more)
+{
+    /* A request whose size is not known in advance must not be copied over and over. */
+    size_t size = held.size + more.size;
+    size_t capacity = MAX(channel->expected, size + (more.size > 0 ? held.size / 2 : 0));
+    struct blob *input = blob_new(channel_payer(channel), capacity);
+
+    if (input) {
+        blob_append(input, held.data, held.size);
+        blob_append(input, more.data, more.size);
+    } else {
+        rdzv_set_errmsg("out of memory for a request of %zu bytes", capacity);
+        channel_reject(channel);
+    }
+    drop_input(channel);
+    channel->input = input;
+}
+
+void channel_feed(struct channel *channel, const uint8_t *bytes, size_t size)
+{
+    struct rdzv_bytes all = {bytes, size};
+
+    /* Its heartbeats are not read while it has a backlog. */
+    if (size > 0 || channel->yielded)
+        core_heard(&channel->link);
+    channel->yielded = false;
+    if (channel->input) {
+        if (blob_capacity(channel->input) - channel->input->size >= size)
+            blob_append(channel->input, bytes, size);
+        else
+            hold(channel, blob_bytes(channel->input), all);
+        all = blob_bytes(channel->input);
+    }
+
+    size_t done = run_requests(channel, all.data, all.size);
+    if (done == all.size || channel->state == CHANNEL_CLOSING)
+        drop_input(channel);
+    else if (done > 0 || !channel->input)
+        hold(channel, rdzv_mem((const uint8_t *)all.data + done, all.size - done), rdzv_str(""));
+}
+
+void channel_flush_soon(struct channel *channel)
+{
+    if (channel->output.failed && channel->state != CHANNEL_CLOSING) {
+        rdzv_set_errmsg("out of memory for a reply");
+        channel_reject(channel);
+    }
+    if (channel->output.pending > 0)
+        channel->owner->wake(channel);
+}
+
+enum rdzv_status channel_admit(const struct channel *channel, size_t size)
+{
+    return size > ALWAYS_HELD ? account_admit(channel_payer(channel), size) : RDZV_OK;
+}
+
+enum rdzv_status channel_expect(struct channel *channel, size_t size)
+{
+    size_t held = channel->input ? blob_capacity(channel->input) : 0;
+    enum rdzv_status status = RDZV_OK;
+
+    if (size > MAX(held, ALWAYS_HELD))
+        status = account_admit(channel_payer(channel), size - held);
+    if (status == RDZV_OK)
+        channel->expected = size;
+    return status;
+}
+
+void channel_discard(struct channel *channel, size_t size)
+{
+    channel->to_discard = size;
+}
+
+size_t channel_wait_for(struct channel *channel, size_t size)
+{
+    return channel_expect(channel, size) == RDZV_OK ? 0 : channel_reject(channel);
+}
+
+size_t channel_reject(struct channel *channel)
+{
+    channel->owner->complain(channel, rdzv_errmsg());
+    channel_sever(&channel->link);
+    return 0;
+}
+
+void channel_sever(struct link *link)
+{
+    struct channel *channel = channel_of(link);
+
+    channel->state = CHANNEL_CLOSING;
+    channel->owner->wake(channel);
+}
+
+bool channel_is_kept_waiting(struct link *link)
+{
+    struct channel *channel = channel_of(link);
+
+    return channel->owner->is_kept_waiting && channel->owner->is_kept_waiting(channel);
+}

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One connection's bytes, without its socket. Input is cut into requests for a protocol to run, and
+ * replies queue up in the output.
+ */
+#pragma once
+
+#include "daemon/core/core.h"
+#include "daemon/proto/output.h"
+#include "daemon/proto/torch_decode.h"
+
+struct channel;
+
+enum channel_state {
+    CHANNEL_GREETING, /* Nothing is known of the peer yet. */
+    CHANNEL_HELLO,    /* It speaks the protocol, but has no client. */
+    CHANNEL_OPEN,
+    CHANNEL_CLOSING, /* Input is ignored. Close once the output has had its chance. */
+};
+
+struct protocol {
+    struct link_ops link_ops;
+    /**
+     * Run the first request in @p bytes, and return its size. If it is incomplete, return 0 after
+     * channel_expect(), channel_discard() or channel_reject().
+     */
+    size_t (*run_one)(struct channel *channel, const uint8_t *bytes, size_t size);
+};
+
+struct channel_owner {
+    /** There is output to send, or the state has become CHANNEL_CLOSING. Must not call the core. */
+    void (*wake)(struct channel *channel);
+    /** The peer is being dropped for @p reason. */
+    void (*complain)(struct channel *channel, const char *reason);
+    /** Asked between requests: whether the rest must wait for other connections. May be NULL. */
+    bool (*turn_is_over)(struct channel *channel);
+    /** As in struct link_ops. May be NULL. */
+    bool (*is_kept_waiting)(struct channel *channel);
+};
+
+struct channel {
+    struct link link;
+    const struct protocol *protocol;
+    const struct channel_owner *owner;
+    struct core *core;
+    enum channel_state state;
+
+    struct blob *input; /* Received and not yet run; NULL if there is nothing. */
+    size_t expected;    /* The first request has at least this many bytes. */
+    size_t to_discard;
+    bool yielded; /* Its turn ended before its input did. */
+    struct torch_scan scan;
+    const struct rdzv_request *running; /* For a reply that echoes its request. */
+    struct output output;
+};
+
+void channel_init(struct channel *channel, struct core *core, const struct protocol *protocol,
+                  const struct channel_owner *owner);
+
+/** Detach from the client, and release the buffers. */
+void channel_finish(struct channel *channel, bool closed_by_peer);
+
+/**
+ * Run complete requests, and keep the rest. Call it with no bytes once the output has drained, and
+ * in the turn after it has yielded.
+ */
+void channel_feed(struct channel *channel, const uint8_t *bytes, size_t size);
+
+/** Whether so much output is waiting that no request will run. Reading can pause meanwhile. */
+bool channel_is_backed_up(const struct channel *channel);
+
+/** After a write: drop a peer that leaves replies unread, if its job is far past its memory. */
+void channel_check_backlog(struct channel *channel);
+
+/* For protocols. */
+
+static inline struct channel *channel_of(struct link *link)
+{
+    return container_of(link, struct channel, link);
+}
+
+static inline struct account *channel_payer(const struct channel *channel)
+{
+    return core_payer(channel->core, &channel->link);
+}
+
+/** Call this after queueing output. */
+void channel_flush_soon(struct channel *channel);
+
+/** Check that a reply of @p size bytes may be built. */
+enum rdzv_status channel_admit(const struct channel *channel, size_t size);
+
+/** Check that a request of @p size bytes may be held, and wait for that many. */
+enum rdzv_status channel_expect(struct channel *channel, size_t size);
+
+/** Throw away the first request, of @p size bytes, as it arrives. */
+void channel_discard(struct channel *channel, size_t size);
+
+/** channel_expect(), or else channel_reject(). Returns 0, for run_one() to return. */
+size_t channel_wait_for(struct channel *channel, size_t size);
+
+/** Drop the peer, for the reason in the thread's error detail. Returns 0 too. */
+size_t channel_reject(struct channel *channel);
+
+/** A link's sever(). */
+void channel_sever(struct link *link);
+
+/** A link's is_kept_waiting(). */
+bool channel_is_kept_waiting(struct link *link);

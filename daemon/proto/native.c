@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: MIT */
+/* Turns frames into calls of the core, and its replies into frames. */
+#include "daemon/proto/native.h"
+
+#include "common/error.h"
+#include "common/text.h"
+#include "common/tls.h"
+#include "daemon/core/command.h"
+#include "daemon/proto/torch.h"
+
+static void deliver(struct link *link, const struct reply *reply)
+{
+    struct channel *channel = channel_of(link);
+    struct account *payer = channel_payer(channel);
+    uint8_t header[RDZV_REPLY_HEADER_SIZE];
+    size_t body_size = blob_bytes(reply->body).size;
+
+    for (uint32_t i = 0; i < reply->value_count; i++)
+        body_size += sizeof(uint32_t) + blob_bytes(reply->values[i]).size;
+    rdzv_reply_encode_header(header, &(struct rdzv_reply){
+                                         .kind = reply->kind,
+                                         .status = reply->status,
+                                         .id = reply->id,
+                                         .serial = reply->serial,
+                                         .number = reply->number,
+                                         .body.size = body_size,
+                                     });
+    output_bytes(&channel->output, payer, header, sizeof(header));
+    output_blob(&channel->output, payer, reply->body);
+    for (uint32_t i = 0; i < reply->value_count; i++)
+        output_value(&channel->output, payer, reply->values[i], sizeof(uint32_t));
+    channel_flush_soon(channel);
+}
+
+static void greet(struct channel *channel)
+{
+    uint8_t greeting[RDZV_GREETING_SIZE];
+
+    rdzv_greeting_encode(greeting, RDZV_DAEMON_MAGIC, RDZV_PROTOCOL_VERSION);
+    output_bytes(&channel->output, channel_payer(channel), greeting, sizeof(greeting));
+}
+
+static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t size)
+{
+    if (bytes[0] == RDZV_TLS_FIRST_BYTE && !channel->core->has_credentials) {
+        greet(channel); /* From which the client can tell what is wrong. */
+        rdzv_set_errmsg("it began TLS, as a client with a token does, but key-file is not set");
+        return channel_reject(channel);
+    }
+    if (memcmp(bytes, TORCH_GREETING, MIN(size, TORCH_GREETING_SIZE)) == 0) {
+        if (size < TORCH_GREETING_SIZE)
+            return channel_wait_for(channel, size + 1);
+        rdzv_set_errmsg("it is a PyTorch client, and this port is for rdzv's own: give its job a "
+                        "port with `store-cli job create NAME --torch`, or use `rdzv-run --torch`");
+        return channel_reject(channel);
+    }
+    if (memcmp(bytes, RDZV_CLIENT_MAGIC, MIN(size, RDZV_MAGIC_SIZE)) != 0) {
+        rdzv_set_errmsg("not an rdzv client: it began with \"%s\"",
+                        RDZV_ESCAPED(rdzv_mem(bytes, MIN(size, 16))));
+        return channel_reject(channel);
+    }
+    if (size < RDZV_GREETING_SIZE)
+        return channel_wait_for(channel, size + 1);
+    if (rdzv_load_u16(bytes + RDZV_MAGIC_SIZE) == 0) {
+        rdzv_set_errmsg("it asked for protocol version 0, which does not exist");
+        return channel_reject(channel);
+    }
+
+    greet(channel);
+    channel->state = CHANNEL_HELLO;
+    channel_flush_soon(channel);
+    return RDZV_GREETING_SIZE;
+}
+
+static void run_hello(struct channel *channel, const uint8_t *frame, size_t size)
+{
+    struct rdzv_request request;
+    enum rdzv_status status = rdzv_request_decode(frame, size, &request);
+
+    if (status == RDZV_OK && request.op != RDZV_OP_HELLO)
+        status = rdzv_fail(RDZV_ERR_INVALID, "the first request must be hello, not %s",
+                           rdzv_op_name(request.op));
+    if (status == RDZV_OK) {
+        channel->state = CHANNEL_OPEN;
+        status = core_attach(channel->core, &channel->link, &request);
+    }
+    if (status != RDZV_OK) {
+        core_refuse(channel->core, &channel->link, request.id, status);
+        channel_reject(channel);
+    }
+}
+
+static void run_request(struct channel *channel, const uint8_t *frame, size_t size)
+{
+    struct rdzv_request request;
+    enum rdzv_status status = rdzv_request_decode(frame, size, &request);
+
+    if (status != RDZV_OK) {
+        core_refuse(channel->core, &channel->link, request.id, status);
+    } else if (request.op == RDZV_OP_HELLO) {
+        rdzv_set_errmsg("it said hello twice");
+        channel_reject(channel);
+    } else {
+        core_apply(&channel->link, &request);
+    }
+}
+
+/* Returns whether the whole frame is here. One that may not be held is refused from its header. */
+static bool admit_frame(struct channel *channel, const uint8_t *frame, size_t frame_size,
+                        size_t received)
+{
+    struct rdzv_request header;
+    enum rdzv_status status = check_limit("the request's size", frame_size, "max-message",
+                                          channel->core->settings->max_message);
+
+    if (status == RDZV_OK && received < frame_size)
+        status = channel_expect(channel, frame_size);
+    if (status == RDZV_OK)
+        return received >= frame_size;
+
+    rdzv_request_decode_header(frame, &header);
+    core_refuse(channel->core, &channel->link, header.id, status);
+    channel_discard(channel, frame_size);
+    return false;
+}
+
+static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size)
+{
+    if (channel->state == CHANNEL_GREETING)
+        return run_greeting(channel, bytes, size);
+    if (size < sizeof(uint32_t))
+        return channel_wait_for(channel, sizeof(uint32_t));
+
+    size_t frame_size = rdzv_load_u32(bytes);
+    bool is_hello = channel->state == CHANNEL_HELLO;
+    if (frame_size < RDZV_REQUEST_HEADER_SIZE || (is_hello && frame_size > RDZV_HELLO_MAX)) {
+        rdzv_set_errmsg("it sent a %s of the impossible size %zu", is_hello ? "hello" : "frame",
+                        frame_size);
+        return channel_reject(channel);
+    }
+    if (size < RDZV_REQUEST_HEADER_SIZE)
+        return channel_wait_for(channel, RDZV_REQUEST_HEADER_SIZE);
+    if (!admit_frame(channel, bytes, frame_size, size))
+        return 0;
+
+    if (is_hello)
+        run_hello(channel, bytes, frame_size);
+    else
+        run_request(channel, bytes, frame_size);
+    return frame_size;
+}
+
+const struct protocol native_protocol = {
+    .link_ops = {.deliver = deliver,
+                 .sever = channel_sever,
+                 .is_kept_waiting = channel_is_kept_waiting},
+    .run_one = run_one,
+};

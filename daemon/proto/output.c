@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT */
+/* A queue of segments in one array. */
+#include "daemon/proto/output.h"
+
+#include "common/wire.h"
+
+enum {
+    FIRST_SEGMENTS = 4,
+    FIRST_CHUNK = 200,
+    LARGEST_CHUNK = 16 * 1024,
+    WORTH_REFERENCING = 512, /* Below this, a copy is cheaper than a segment. */
+    WORTH_A_SEND = 64 * 1024 /* From this on, a system call is cheaper than a copy. */
+};
+
+static bool make_room(struct output *output, struct account *payer)
+{
+    uint32_t count = output->end - output->first;
+    uint32_t capacity = MAX(FIRST_SEGMENTS, 2 * count);
+    struct segment *segments = account_alloc(payer, capacity * sizeof(*segments));
+
+    if (!segments)
+        return false;
+    if (count > 0)
+        memcpy(segments, output->segments + output->first, count * sizeof(*segments));
+    account_free(output->segments);
+    output->segments = segments;
+    output->first = 0;
+    output->end = count;
+    output->capacity = capacity;
+    output->allocated += capacity * sizeof(*segments);
+    return true;
+}
+
+static size_t size_of(const struct segment *segment)
+{
+    return segment->length_size + blob_bytes(segment->blob).size;
+}
+
+static void push(struct output *output, struct account *payer, struct segment segment)
+{
+    if (output->failed || (output->end == output->capacity && !make_room(output, payer))) {
+        output->failed = true;
+        return;
+    }
+    blob_ref(segment.blob);
+    output->segments[output->end++] = segment;
+    output->pending += size_of(&segment);
+    output->last_is_ours = false;
+}
+
+void output_bytes(struct output *output, struct account *payer, const void *bytes, size_t size)
+{
+    struct blob *chunk = output->last_is_ours ? output->segments[output->end - 1].blob : NULL;
+
+    if (chunk && blob_capacity(chunk) - chunk->size >= size) {
+        blob_append(chunk, bytes, size);
+        output->pending += size;
+        return;
+    }
+
+    chunk = blob_new(payer,
+                     MAX(size, chunk ? MIN(4 * blob_capacity(chunk), LARGEST_CHUNK) : FIRST_CHUNK));
+    if (!chunk) {
+        output->failed = true;
+        return;
+    }
+    blob_append(chunk, bytes, size);
+    output->allocated += blob_capacity(chunk);
+    push(output, payer, (struct segment){chunk, 0});
+    output->last_is_ours = !output->failed;
+    blob_unref(chunk);
+}
+
+void output_blob(struct output *output, struct account *payer, struct blob *blob)
+{
+    if (blob && blob->size >= WORTH_REFERENCING)
+        push(output, payer, (struct segment){blob, 0});
+    else if (blob && blob->size > 0)
+        output_bytes(output, payer, blob->data, blob->size);
+}
+
+void output_value(struct output *output, struct account *payer, struct blob *blob,
+                  uint8_t length_size)
+{
+    push(output, payer, (struct segment){blob, length_size});
+}
+
+/* Copies what fits of @p bytes, after skipping what has been sent. */
+static void gather(struct rdzv_buffer *into, size_t *skip, struct rdzv_bytes bytes)
+{
+    size_t skipped = MIN(*skip, bytes.size);
+    size_t size = MIN(bytes.size - skipped, into->capacity - into->size);
+
+    memcpy(into->data + into->size, (const uint8_t *)bytes.data + skipped, size);
+    into->size += size;
+    *skip -= skipped;
+}
+
+struct rdzv_bytes output_peek(const struct output *output, uint8_t *scratch, size_t scratch_size)
+{
+    const struct segment *segment = &output->segments[output->first];
+    struct rdzv_buffer into = {.data = scratch, .capacity = scratch_size};
+    size_t skip = output->sent;
+    size_t rest = size_of(segment) - skip;
+
+    if (skip >= segment->length_size && (rest == output->pending || rest >= WORTH_A_SEND))
+        return rdzv_mem(segment->blob->data + skip - segment->length_size, rest);
+
+    for (; segment < &output->segments[output->end] && into.size < into.capacity; segment++) {
+        uint64_t absent = segment->length_size == sizeof(uint32_t) ? RDZV_ABSENT : 0;
+        uint8_t length[8];
+
+        rdzv_store_u64(length, segment->blob ? segment->blob->size : absent);
+        gather(&into, &skip, rdzv_mem(length, segment->length_size));
+        if (blob_bytes(segment->blob).size >= skip + WORTH_A_SEND)
+            break;
+        gather(&into, &skip, blob_bytes(segment->blob));
+    }
+    return rdzv_mem(scratch, into.size);
+}
+
+void output_consume(struct output *output, size_t size)
+{
+    output->pending -= size;
+    if (output->pending == 0) {
+        output_clear(output);
+        return;
+    }
+    for (output->sent += size; output->sent >= size_of(&output->segments[output->first]);) {
+        struct segment *segment = &output->segments[output->first++];
+
+        output->sent -= size_of(segment);
+        blob_unref(segment->blob);
+    }
+}
+
+void output_clear(struct output *output)
+{
+    for (uint32_t i = output->first; i < output->end; i++)
+        blob_unref(output->segments[i].blob);
+    account_free(output->segments);
+    *output = (struct output){.failed = output->failed};
+}

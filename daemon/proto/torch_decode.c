@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: MIT */
+/* One table of layouts serves both the search for a request's end and its decoding. */
+#include "daemon/proto/torch_decode.h"
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "daemon/core/command.h"
+
+/* Strings and lists begin with a u64: their length, or their count. */
+enum field {
+    END,
+    WORD,
+    NUMBER,
+    KEY,
+    VALUE,
+    EXPECTED,
+    KEYS,
+    PAIRS
+};
+
+static const struct layout {
+    uint16_t op;
+    uint8_t fields[4];
+} layouts[TORCH_OPCODES] = {
+    [TORCH_VALIDATE] = {0, {WORD}},
+    [TORCH_SET] = {RDZV_OP_SET, {KEY, VALUE}},
+    [TORCH_COMPARE_SET] = {RDZV_OP_COMPARE_SET, {KEY, EXPECTED, VALUE}},
+    [TORCH_GET] = {RDZV_OP_GET, {KEY}},
+    [TORCH_ADD] = {RDZV_OP_ADD, {KEY, NUMBER}},
+    [TORCH_CHECK] = {RDZV_OP_CHECK, {KEYS}},
+    [TORCH_WAIT] = {RDZV_OP_WAIT, {KEYS}},
+    [TORCH_NUM_KEYS] = {0, {END}},
+    [TORCH_DELETE] = {RDZV_OP_DELETE, {KEY}},
+    [TORCH_APPEND] = {RDZV_OP_APPEND, {KEY, VALUE}},
+    [TORCH_MULTI_GET] = {RDZV_OP_MULTI_GET, {KEYS}},
+    [TORCH_MULTI_SET] = {RDZV_OP_MULTI_SET, {PAIRS}},
+    [TORCH_CANCEL_WAIT] = {0, {END}},
+    [TORCH_PING] = {0, {WORD}},
+    [TORCH_QUEUE_PUSH] = {RDZV_OP_PUSH, {KEY, VALUE}},
+    [TORCH_QUEUE_POP] = {RDZV_OP_POP, {KEY}},
+    [TORCH_QUEUE_LEN] = {RDZV_OP_QUEUE_LENGTH, {KEY}},
+    [TORCH_LIST_KEYS] = {0, {END}},
+    [TORCH_BARRIER] = {COMMAND_TORCH_BARRIER, {KEY, NUMBER}},
+};
+
+static enum field next_field(const struct torch_scan *scan, const struct layout *layout)
+{
+    if (scan->items_left == 0)
+        return layout->fields[scan->fields_done];
+    return layout->fields[0] == PAIRS && scan->items_left % 2 == 1 ? VALUE : KEY;
+}
+
+/* Steps over a field, of which only the first eight bytes need to be there. */
+static enum rdzv_status skip_field(struct torch_scan *scan, const struct core_settings *limits,
+                                   enum field field, const uint8_t *at)
+{
+    uint64_t length = field >= KEY ? rdzv_load_u64(at) : 0;
+    bool is_list = field == KEYS || field == PAIRS;
+    enum rdzv_status status = RDZV_OK;
+
+    if (is_list)
+        status =
+            check_limit("the number of keys", length, "max-request-keys", limits->max_request_keys);
+    else if (field == KEY)
+        status = check_limit("a key's size", length, "max-key", limits->max_key);
+    else if (field > KEY)
+        status = check_limit("a value's size", length, "max-torch-value", limits->max_torch_value);
+    if (status != RDZV_OK)
+        return status;
+
+    uint64_t end = scan->offset + (field == WORD ? 4 : 8) + (is_list ? 0 : length);
+    scan->offset = (uint32_t)end;
+    if (scan->items_left > 0)
+        scan->items_left--;
+    else
+        scan->fields_done++;
+    if (is_list)
+        scan->items_left = (uint32_t)length * (field == PAIRS ? 2 : 1);
+    return check_limit("the request's size", end, "max-message", limits->max_message);
+}
+
+enum rdzv_status torch_measure(struct torch_scan *scan, const struct core_settings *limits,
+                               struct rdzv_bytes bytes, size_t *size)
+{
+    const uint8_t *data = bytes.data;
+    enum rdzv_status status = RDZV_OK;
+    enum field field;
+
+    if (data[0] >= TORCH_OPCODES)
+        return rdzv_fail(
+            RDZV_ERR_UNSUPPORTED,
+            "unknown PyTorch opcode %u: this daemon is rdzvd %s, and may need an upgrade", data[0],
+            PACKAGE_VERSION);
+    scan->offset = MAX(scan->offset, 1);
+    while (status == RDZV_OK && (field = next_field(scan, &layouts[data[0]])) != END) {
+        if (field >= KEY && scan->offset + sizeof(uint64_t) > bytes.size) {
+            *size = scan->offset + sizeof(uint64_t);
+            return RDZV_OK;
+        }
+        status = skip_field(scan, limits, field, field >= KEY ? data + scan->offset : NULL);
+    }
+    *size = scan->offset;
+    return status;
+}
+
+static uint64_t take_u64(const uint8_t **at)
+{
+    *at += sizeof(uint64_t);
+    return rdzv_load_u64(*at - sizeof(uint64_t));
+}
+
+static struct rdzv_bytes take_string(const uint8_t **at)
+{
+    size_t size = take_u64(at);
+
+    *at += size;
+    return rdzv_mem(*at - size, size);
+}
+
+/* Its lengths shrink from 8 bytes to 4, so the list fits in as many bytes as it came in. */
+static struct rdzv_list take_list(const uint8_t *at, size_t size, uint32_t per_entry,
+                                  struct rdzv_buffer *items)
+{
+    uint32_t count = (uint32_t)take_u64(&at) * per_entry;
+
+    if (!rdzv_buffer_reserve(items, size))
+        return (struct rdzv_list){0};
+
+    uint8_t *end = items->data;
+    for (uint32_t i = 0; i < count; i++) {
+        struct rdzv_bytes item = take_string(&at);
+
+        rdzv_store_u32(end, (uint32_t)item.size);
+        end = mempcpy(end + sizeof(uint32_t), item.data, item.size);
+    }
+    items->size = (size_t)(end - items->data);
+    return (struct rdzv_list){count, {items->data, items->size}};
+}
+
+void torch_decode(const uint8_t *bytes, size_t size, struct rdzv_request *out,
+                  struct rdzv_buffer *items)
+{
+    const struct layout *layout = &layouts[bytes[0]];
+    const uint8_t *at = bytes + 1;
+
+    *out = (struct rdzv_request){.op = layout->op, .id = bytes[0], .timeout_ms = RDZV_NEVER};
+    for (const uint8_t *field = layout->fields; *field != END; field++) {
+        if (*field == WORD)
+            out->value = rdzv_mem(at, 4);
+        else if (*field == NUMBER)
+            out->number = (int64_t)take_u64(&at);
+        else if (*field == KEY)
+            out->key = take_string(&at);
+        else if (*field == VALUE)
+            out->value = take_string(&at);
+        else if (*field == EXPECTED)
+            out->expected = take_string(&at);
+        else
+            out->items = take_list(at, size, *field == PAIRS ? 2 : 1, items);
+    }
+}

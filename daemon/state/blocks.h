@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* The container of a journal and of a hand-over: a header, then checksummed blocks. */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+#define JOURNAL_MAGIC "RDZVJRNL"
+#define HANDOVER_MAGIC "RDZVHAND"
+
+enum {
+    JOURNAL_VERSION = 1,
+    HANDOVER_VERSION = 1,
+    FILE_HEADER_SIZE = 16,
+    BLOCK_HEADER_SIZE = 16,
+};
+
+void file_header_encode(uint8_t out[FILE_HEADER_SIZE], const char *magic, uint32_t version);
+
+/** Accepts versions up to @p newest. A later one gives RDZV_ERR_UNSUPPORTED. */
+enum rdzv_status file_header_check(struct rdzv_bytes file, const char *magic, uint32_t newest);
+
+/** Fill in the header of a block of @p size bytes, header included. */
+void block_seal(uint8_t *block, size_t size);
+
+enum block_state {
+    BLOCK_WHOLE,
+    BLOCK_NONE, /* The file ends here. */
+    BLOCK_TORN, /* Bad, with no block after it: what a crash in the middle of a write leaves. */
+    BLOCK_DAMAGED,
+};
+
+/** Examine the block at @p offset, which is at most the file's size. */
+enum block_state block_read(struct rdzv_bytes file, size_t offset, struct rdzv_bytes *payload);

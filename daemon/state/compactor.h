@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* A child process that writes a draft of the journal from its frozen copy of the state. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/core/core.h"
+
+struct compaction_result {
+    uint64_t snapshot_size;
+    uint64_t copied_to; /* The draft has the old journal's commands up to this offset. */
+    int error;
+};
+
+/** All zeroes is one that is not running. */
+struct compactor {
+    pid_t child;
+    int draft;
+    struct compaction_result *shared;
+};
+
+/** The journal holds exactly the core's state, in @p size bytes. Sets errno on failure. */
+bool compactor_start(struct compactor *compactor, struct core *core, int folder, int journal,
+                     uint64_t size);
+
+/** Once the child has ended, return true. The draft is then the caller's, even after an error. */
+bool compactor_poll(struct compactor *compactor, struct compaction_result *out);
+
+/** Kill the child, if there is one, and remove its draft. */
+void compactor_cancel(struct compactor *compactor, int folder);

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* The state folder and its files. A journal is replaced by writing a draft, and renaming that. */
+#pragma once
+
+#include "daemon/core/core.h"
+
+#define JOURNAL_FILE "journal"
+#define DRAFT_FILE "journal.new"
+#define DAMAGED_FILE "journal.damaged"
+
+/** Create the folder if need be, make it private, and lock it for as long as @p out stays open. */
+enum rdzv_status folder_open(const char *path, int *out);
+
+/* These return -1 or false with errno set. */
+
+/** An empty draft, in place of any older one. */
+int draft_create(int folder);
+
+/** Write a header and a snapshot. @p size receives their size. */
+bool draft_write_snapshot(int draft, struct core *core, uint64_t *size);
+
+/** Append what @p journal holds from @p *offset on, and advance that. */
+bool draft_copy_tail(int draft, int journal, uint64_t *offset);
+
+/** Sync the draft and make it the journal. Sync the folder afterwards. */
+bool draft_publish(int folder, int draft);
+
+void draft_discard(int folder, int draft);
+
+/** Make sure that writes cannot fail for lack of space, from @p from up to the offset @p to. */
+bool file_reserve(int fd, uint64_t from, uint64_t to);

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: MIT */
+/* Decides what a missing, torn or damaged journal means. */
+#include "daemon/state/recover.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "daemon/net/ports.h"
+#include "daemon/state/folder.h"
+#include "daemon/state/restore.h"
+
+struct recovery {
+    struct loop *loop;
+    struct settings *settings;
+    const char *folder_name; /* Escaped. */
+    int folder;
+    int fd; /* -1 if there is no journal that can be continued. */
+    uint64_t snapshot_size;
+};
+
+static enum rdzv_status write_anew(struct recovery *recovery)
+{
+    int draft = draft_create(recovery->folder);
+
+    if (draft >= 0 && draft_write_snapshot(draft, recovery->loop->core, &recovery->snapshot_size) &&
+        draft_publish(recovery->folder, draft) && fsync(recovery->folder) == 0) {
+        recovery->fd = draft;
+        return RDZV_OK;
+    }
+    if (draft >= 0)
+        draft_discard(recovery->folder, draft);
+    return rdzv_fail_errno("write %s/" JOURNAL_FILE, recovery->folder_name);
+}
+
+static enum rdzv_status salvage(struct recovery *recovery)
+{
+    struct core *core = recovery->loop->core;
+    /* Numbers that the lost commands gave out must not come again, or old tokens would fit. */
+    const uint64_t more_than_were_lost = UINT64_C(1) << 40;
+
+    log_line(core->logger, RDZV_LOG_WARNING,
+             "%s. Salvaging the keys from before that; every client is forgotten, and the file is "
+             "kept as " DAMAGED_FILE,
+             rdzv_errmsg());
+    if ((unlinkat(recovery->folder, DAMAGED_FILE, 0) != 0 && errno != ENOENT) ||
+        linkat(recovery->folder, JOURNAL_FILE, recovery->folder, DAMAGED_FILE, 0) != 0)
+        return rdzv_fail_errno("keep %s/" DAMAGED_FILE, recovery->folder_name);
+    core->last_number += more_than_were_lost;
+    close(recovery->fd);
+    recovery->fd = -1;
+    return RDZV_OK;
+}
+
+static enum rdzv_status drop_torn_block(const struct recovery *recovery,
+                                        const struct restore *restore)
+{
+    log_line(recovery->loop->logger, RDZV_LOG_WARNING,
+             "%s/" JOURNAL_FILE ": dropped a torn last record, of %zu bytes at offset %zu",
+             recovery->folder_name, restore->file.size - restore->good_size, restore->good_size);
+    if (ftruncate(recovery->fd, (off_t)restore->good_size) != 0 || fdatasync(recovery->fd) != 0)
+        return rdzv_fail_errno("shorten %s/" JOURNAL_FILE, recovery->folder_name);
+    return RDZV_OK;
+}
+
+static enum rdzv_status load(struct recovery *recovery)
+{
+    struct restore restore = {.core = recovery->loop->core, .settings = &recovery->settings->core};
+
+    if (!restore_map(recovery->fd, &restore.file))
+        return rdzv_fail_errno("read %s/" JOURNAL_FILE, recovery->folder_name);
+
+    enum rdzv_status status = restore_journal(&restore);
+    restore_unmap(restore.file);
+    recovery->snapshot_size = restore.snapshot_size;
+    if (status == RDZV_OK)
+        return restore.good_size < restore.file.size ? drop_torn_block(recovery, &restore)
+                                                     : RDZV_OK;
+
+    rdzv_set_errmsg("%s/" JOURNAL_FILE ", %s", recovery->folder_name, rdzv_errmsg());
+    if (status == RDZV_ERR_UNSUPPORTED || status == RDZV_ERR_NOMEM)
+        return status;
+    if (recovery->settings->salvage)
+        return salvage(recovery);
+    return rdzv_fail(status, "%s. The file is untouched; --salvage keeps what precedes the damage",
+                     rdzv_errmsg());
+}
+
+static void reopen_ports(struct loop *loop)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH (link, &loop->core->jobs) {
+        struct job *job = container_of(link, struct job, by_name);
+
+        if (job->torch_port && port_reopen(loop, job) != RDZV_OK)
+            log_line(loop->logger, RDZV_LOG_ERROR, "job %s is without its PyTorch port: %s",
+                     job->name, rdzv_errmsg());
+        /* The journal does not know for how long PyTorch's connections kept the job in use. */
+        if (job->torch_port)
+            job_update_ttl(job);
+        loop->last_port = MAX(loop->last_port, job->torch_port);
+    }
+}
+
+static enum rdzv_status open_journal(struct recovery *recovery)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    unlinkat(recovery->folder, DRAFT_FILE, 0); /* Of a compaction that a crash cut short. */
+    recovery->fd = openat(recovery->folder, JOURNAL_FILE, O_RDWR | O_APPEND | O_CLOEXEC);
+    if (recovery->fd >= 0)
+        status = load(recovery);
+    else if (errno != ENOENT)
+        status = rdzv_fail_errno("open %s/" JOURNAL_FILE, recovery->folder_name);
+    return status == RDZV_OK && recovery->fd < 0 ? write_anew(recovery) : status;
+}
+
+enum rdzv_status recover(struct loop *loop, struct settings *settings, int folder,
+                         struct journal **out)
+{
+    struct recovery recovery = {
+        .loop = loop,
+        .settings = settings,
+        .folder_name = RDZV_ESCAPED(rdzv_str(settings->state_dir)),
+        .folder = folder,
+    };
+    enum rdzv_status status = open_journal(&recovery);
+
+    if (status != RDZV_OK) {
+        if (recovery.fd >= 0)
+            close(recovery.fd);
+        close(recovery.folder);
+        return status;
+    }
+
+    status = journal_start(loop, recovery.folder, recovery.fd, recovery.snapshot_size, out);
+    if (status != RDZV_OK)
+        return status;
+    reopen_ports(loop);
+    restore_await_clients(loop->core);
+    log_line(loop->logger, RDZV_LOG_INFO, "state in %s: jobs %zu, clients %zu",
+             recovery.folder_name, loop->core->jobs.count, loop->core->clients.count);
+    return RDZV_OK;
+}

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: MIT */
+/* A file is a snapshot, and then what happened since. */
+#include "daemon/state/restore.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "common/error.h"
+#include "daemon/core/command.h"
+#include "daemon/state/blocks.h"
+#include "daemon/state/replay.h"
+#include "daemon/state/snapshot.h"
+
+struct reading {
+    struct restore *restore;
+    struct archive archive;
+    struct snapshot_loader snapshot;
+    restore_entry_fn *load_entry;
+    void *context;
+};
+
+static enum rdzv_status read_block(struct reading *reading, struct rdzv_bytes payload)
+{
+    struct archive *archive = &reading->archive;
+    enum rdzv_status status = RDZV_OK;
+
+    for (archive->rest = payload; status == RDZV_OK && archive->rest.size > 0;) {
+        uint64_t type = archive_number(archive, 0, UINT64_MAX);
+
+        if (reading->snapshot.ended)
+            status = reading->load_entry(reading->context, archive, type);
+        else
+            snapshot_load_entry(&reading->snapshot, type);
+        if (status == RDZV_OK && archive->failed)
+            status = rdzv_fail(RDZV_ERR_INVALID,
+                               "an entry of type %u is malformed, or there is no memory for it",
+                               (unsigned)type);
+    }
+    return status;
+}
+
+static enum rdzv_status read_blocks(struct reading *reading)
+{
+    struct restore *restore = reading->restore;
+    struct rdzv_bytes payload;
+    enum block_state state;
+
+    restore->good_size = FILE_HEADER_SIZE;
+    while ((state = block_read(restore->file, restore->good_size, &payload)) == BLOCK_WHOLE) {
+        enum rdzv_status status = read_block(reading, payload);
+
+        if (status != RDZV_OK)
+            return status;
+        restore->good_size += BLOCK_HEADER_SIZE + payload.size;
+        if (reading->snapshot.ended && restore->snapshot_size == 0)
+            restore->snapshot_size = restore->good_size;
+    }
+    /* A snapshot is synced before it gets its name, so no crash can tear one. */
+    if (state == BLOCK_DAMAGED || !reading->snapshot.ended)
+        return rdzv_fail(RDZV_ERR_INVALID, state == BLOCK_NONE ? "it ends within its snapshot"
+                                                               : "the block there is damaged");
+    return RDZV_OK;
+}
+
+/*
+ * What was admitted once must be admitted again, whatever the limits have become. A limit that is
+ * missing here is 0, and so fails the tests instead of some user's journal.
+ */
+static void lift_limits(struct core_settings *settings)
+{
+    *settings = (struct core_settings){
+        .max_key = INT64_MAX,
+        .max_value = INT64_MAX,
+        .max_torch_value = INT64_MAX,
+        .max_message = INT64_MAX,
+        .max_request_keys = INT64_MAX,
+        .max_ranks = GROUP_SIZE_MAX,
+        .max_job_memory = INT64_MAX,
+        .max_job_clients = INT64_MAX,
+        .max_owner_memory = INT64_MAX,
+        .max_owner_clients = INT64_MAX,
+        .max_owner_jobs = INT64_MAX,
+        .max_owner_ports = INT64_MAX,
+        .max_memory = INT64_MAX,
+        .job_ttl_ms = settings->job_ttl_ms,
+        .peer_timeout_ms = settings->peer_timeout_ms,
+        .resume_grace_ms = settings->resume_grace_ms,
+    };
+}
+
+static enum rdzv_status read_file(struct reading *reading, const char *magic, uint32_t version)
+{
+    struct restore *restore = reading->restore;
+    struct core *core = restore->core;
+    const struct core_settings settings = *restore->settings;
+    struct logger *logger = core->logger;
+    struct logger silence = {0};
+
+    reading->archive = (struct archive){.loading = true, .payer = core->lobby};
+    reading->snapshot.archive = &reading->archive;
+    reading->snapshot.core = core;
+    restore->good_size = restore->snapshot_size = 0;
+    lift_limits(restore->settings);
+    core->logger = &silence;
+    core->replaying = true;
+
+    enum rdzv_status status = file_header_check(restore->file, magic, version);
+    if (status == RDZV_OK)
+        status = read_blocks(reading);
+    archive_finish(&reading->archive);
+    if (status != RDZV_OK)
+        snapshot_drop_clients(core);
+
+    core->replaying = false;
+    core->logger = logger;
+    core->started_ms = core->now_ms;
+    core->counters = (struct counters){.connections_accepted = core->counters.connections_accepted,
+                                       .connections_closed = core->counters.connections_closed};
+    *restore->settings = settings;
+    return status == RDZV_OK
+               ? status
+               : rdzv_fail(status, "at offset %zu: %s", restore->good_size, rdzv_errmsg());
+}
+
+static enum rdzv_status load_command(void *core, struct archive *archive, uint64_t type)
+{
+    if (type != ENTRY_COMMAND)
+        return rdzv_fail(RDZV_ERR_INVALID, "an entry of type %u follows the snapshot",
+                         (unsigned)type);
+    return record_replay(archive, core);
+}
+
+enum rdzv_status restore_journal(struct restore *restore)
+{
+    struct reading reading = {
+        .restore = restore, .load_entry = load_command, .context = restore->core};
+
+    return read_file(&reading, JOURNAL_MAGIC, JOURNAL_VERSION);
+}
+
+enum rdzv_status restore_handover(struct restore *restore, restore_entry_fn *load_entry,
+                                  void *context)
+{
+    struct reading reading = {.restore = restore,
+                              .snapshot.with_torch = true,
+                              .load_entry = load_entry,
+                              .context = context};
+
+    return read_file(&reading, HANDOVER_MAGIC, HANDOVER_VERSION);
+}
+
+void restore_await_clients(struct core *core)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH (link, &core->clients) {
+        struct client *client = container_of(link, struct client, by_id);
+
+        client->last_heard_ms = core->now_ms;
+
+        command_run(core, client, &(struct rdzv_request){.op = COMMAND_DETACH});
+    }
+}
+
+bool restore_map(int fd, struct rdzv_bytes *out)
+{
+    struct stat file;
+
+    if (fstat(fd, &file) != 0)
+        return false;
+    *out = rdzv_mem("", (size_t)file.st_size);
+    if (out->size > 0)
+        out->data = mmap(NULL, out->size, PROT_READ, MAP_PRIVATE, fd, 0);
+    return out->data != MAP_FAILED;
+}
+
+void restore_unmap(struct rdzv_bytes file)
+{
+    if (file.size > 0)
+        munmap((void *)file.data, file.size);
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* Rebuilds a core from the bytes of a journal or a hand-over. It touches no file. */
+#pragma once
+
+#include "daemon/core/core.h"
+#include "daemon/state/archive.h"
+
+struct restore {
+    struct core *core;              /* Fresh from core_new(). */
+    struct core_settings *settings; /* The core's. Its limits are lifted meanwhile. */
+    struct rdzv_bytes file;
+
+    /* Results. */
+    size_t snapshot_size; /* With the file's header; 0 if the snapshot is not whole. */
+    size_t good_size;     /* Up to the end of the last good block. */
+};
+
+/**
+ * Load a journal. A torn last block is no failure: it leaves good_size short of the file's size.
+ * After a failure the core is sound: it has the keys from before the damage, and no clients.
+ */
+enum rdzv_status restore_journal(struct restore *restore);
+
+/** Loads one of the entries that follow a hand-over's snapshot. */
+typedef enum rdzv_status restore_entry_fn(void *context, struct archive *archive, uint64_t type);
+
+enum rdzv_status restore_handover(struct restore *restore, restore_entry_fn *load_entry,
+                                  void *context);
+
+/** Give every native client its peer timeout to come back. Set the core's recorder first. */
+void restore_await_clients(struct core *core);
+
+/** Map a whole file for reading. Release it with restore_unmap(). Sets errno on failure. */
+bool restore_map(int fd, struct rdzv_bytes *out);
+
+void restore_unmap(struct rdzv_bytes file);

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* Replaces the running program under the same process ID. */
+#pragma once
+
+#include "daemon/state/journal.h"
+
+struct upgrade {
+    char **argv; /* The program is found as a shell would find argv[0]. */
+    struct loop *loop;
+    struct journal *journal;   /* May be NULL. */
+    void (*still_alive)(void); /* Called every second while the loop cannot run. */
+};
+
+/**
+ * Call it between turns of the loop, with signals blocked. It returns only if it failed, and then
+ * nothing has changed.
+ */
+enum rdzv_status upgrade_in_place(const struct upgrade *upgrade);
+
+/** How the new program learns of its part. */
+struct succession {
+    int handover; /* -1 for an ordinary start. */
+    bool dry_run;
+};
+
+/** Read it from the environment, and remove it from there. */
+enum rdzv_status succession_take(struct succession *out);
+
+/** Tell the running daemon that the dry run has loaded everything. */
+enum rdzv_status succession_confirm(void);
