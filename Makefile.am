@@ -25,5 +25,6 @@ EXTRA_DIST = LICENSE debian docs scripts tests/system
 
 include common/local.mk
 include daemon/local.mk
+include client/local.mk
 
 .PHONY: $(phony_targets)

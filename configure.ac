@@ -45,6 +45,7 @@ AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
 
 AC_CONFIG_FILES([
     Makefile
+    client/rdzv.pc
     daemon/rdzv-server.pc
 ])
 AC_OUTPUT

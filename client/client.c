@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: MIT */
+/* A client's life, from creating and connecting it to freeing it. */
+#include "client/client.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/admin.h"
+#include "client/call.h"
+#include "client/environment.h"
+#include "common/clock.h"
+#include "common/io.h"
+
+const char *rdzv_version(void)
+{
+    return PACKAGE_VERSION;
+}
+
+static void release(struct rdzv_client *client)
+{
+    rdzv_tls_context_free(client->channel.security.context);
+    explicit_bzero(&client->config.token, sizeof(client->config.token));
+    free(client);
+}
+
+static enum rdzv_status new_client(const struct rdzv_client_options *options, bool enters_job,
+                                   struct rdzv_client **out)
+{
+    struct rdzv_client *client = calloc(1, sizeof(*client));
+
+    *out = NULL;
+    if (!client)
+        return rdzv_fail_nomem("a client");
+
+    struct rdzv_channel *channel = &client->channel;
+    enum rdzv_status status = rdzv_configure_client(options, enters_job, &client->config);
+    channel->dialer.endpoint = client->config.address;
+    channel->peer_timeout_ms = RDZV_NEVER;
+    if (status == RDZV_OK && !rdzv_random_bytes(channel->client_id, sizeof(channel->client_id)))
+        status = rdzv_fail_errno("draw the client's random ID");
+    channel->security.token = &client->config.token;
+    if (status == RDZV_OK && client->config.token.kind != RDZV_TOKEN_NONE)
+        status = rdzv_tls_context_new(false, &channel->security.context);
+    if (status == RDZV_OK)
+        status = rdzv_client_start(client);
+    if (status == RDZV_OK)
+        *out = client;
+    else
+        release(client);
+    return status;
+}
+
+enum rdzv_status rdzv_client_new(const struct rdzv_client_options *options,
+                                 struct rdzv_client **out)
+{
+    return out ? new_client(options, true, out) : rdzv_fail_null("out");
+}
+
+enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options, struct rdzv_client **out)
+{
+    return new_client(options, false, out);
+}
+
+void rdzv_client_free(struct rdzv_client *client)
+{
+    /* A child keeps the memory: the fork may have caught another thread halfway through it. */
+    if (!client || rdzv_client_is_inherited(client))
+        return;
+
+    rdzv_client_stop(client);
+    for (struct rdzv_group *group = LIST_FIRST(&client->groups), *next; group; group = next) {
+        next = LIST_NEXT(group, entry);
+        free(group);
+    }
+    release(client);
+}
+
+enum rdzv_status rdzv_client_check(const struct rdzv_client *client)
+{
+    if (!client)
+        return rdzv_fail(RDZV_ERR_INVALID, "the client is NULL");
+    if (rdzv_client_is_inherited(client))
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "this handle was inherited through fork(): the child needs a new client");
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_client_connect(struct rdzv_client *client)
+{
+    struct rdzv_call call = {.request.op = RDZV_OP_HELLO};
+
+    return rdzv_client_call(client, &call);
+}
+
+enum rdzv_status rdzv_client_connect_once(struct rdzv_client *client)
+{
+    struct rdzv_call call = {.request.op = RDZV_OP_HELLO, .single_pass = true};
+
+    return rdzv_client_call(client, &call);
+}
+
+enum rdzv_status rdzv_admin_call(struct rdzv_client *client, const struct rdzv_request *request,
+                                 struct rdzv_value *json)
+{
+    struct rdzv_call call = {.request = *request, .body = json};
+
+    return rdzv_client_call(client, &call);
+}
+
+void rdzv_client_cancel(struct rdzv_client *client)
+{
+    if (!client)
+        return;
+    atomic_store(&client->cancelled, true);
+    rdzv_client_wake(client);
+}
+
+void rdzv_client_clear_cancel(struct rdzv_client *client)
+{
+    if (client)
+        atomic_store(&client->cancelled, false);
+}
+
+bool rdzv_client_is_cancelled(const struct rdzv_client *client)
+{
+    return atomic_load_explicit(&client->cancelled, memory_order_relaxed);
+}
+
+void rdzv_client_report_progress(struct rdzv_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    client->channel.heartbeat_due = true;
+    pthread_mutex_unlock(&client->lock);
+    rdzv_client_wake(client);
+}
+
+void rdzv_client_source(struct rdzv_client *client, struct rdzv_sockaddr *out)
+{
+    pthread_mutex_lock(&client->lock);
+    *out = client->channel.source;
+    pthread_mutex_unlock(&client->lock);
+}
+
+uint64_t rdzv_client_deadline(const struct rdzv_client *client, int64_t timeout_ms)
+{
+    if (timeout_ms == RDZV_FOREVER)
+        return RDZV_NEVER;
+    if (timeout_ms == RDZV_DEFAULT_TIMEOUT)
+        return rdzv_after(rdzv_now_ms(), client->config.timeout_ms);
+    return rdzv_after(rdzv_now_ms(), (uint64_t)MAX(timeout_ms, 0));
+}
+
+void rdzv_client_log(const struct rdzv_client *client, enum rdzv_log_level level,
+                     const char *format, ...)
+{
+    const struct rdzv_client_config *config = &client->config;
+    char line[RDZV_ERRMSG_MAX];
+    va_list arguments;
+
+    if (!config->log || level > config->log_level)
+        return;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    config->log(config->log_context, level, line);
+}

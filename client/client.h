@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The client and its groups, as the files of librdzv see them. From the top:
+ *
+ *   store.c, group.c, rounds.c  turn the public functions into calls
+ *   loop.c                      blocks the callers, and decides which thread polls
+ *   channel.c                   keeps a connection up, and acts on what arrives
+ *   pending.c                   sees that each request is applied once, and answered in time
+ *   dialer.c, link.c            know addresses and frames, and nothing of the client
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "client/dialer.h"
+#include "client/link.h"
+#include "client/private.h"
+#include "common/error.h"
+#include "common/text.h"
+
+struct rdzv_failure {
+    enum rdzv_status status; /* RDZV_OK if there has been none. */
+    char message[RDZV_ERRMSG_MAX];
+};
+
+struct rdzv_group {
+    struct rdzv_client *client;
+    struct rdzv_place place;
+    char name[160];   /* Escaped, for messages. */
+    bool out_of_step; /* We cannot tell whether the daemon counted our last round. */
+    struct rdzv_call_counter counter;
+
+    /* Under the client's lock. */
+    LIST_ENTRY(rdzv_group) entry;
+    struct rdzv_failure failure;
+    rdzv_failure_fn *on_failure;
+    void *failure_context;
+};
+
+/** What the client asks for, from its options and the environment. */
+struct rdzv_client_config {
+    struct rdzv_address address;
+    char endpoint[RDZV_ADDRESS_TEXT_MAX];
+    char job[RDZV_NAME_MAX + 1]; /* Empty for an admin client. */
+    char host[RDZV_LABEL_MAX + 1];
+    struct rdzv_token token;
+    uint64_t timeout_ms;
+    uint64_t peer_timeout_ms; /* 0 takes the job's. */
+    enum rdzv_log_level log_level;
+    rdzv_log_fn *log;
+    void *log_context;
+};
+
+/** The client's standing with the daemon, which outlives any one connection. */
+struct rdzv_channel {
+    struct rdzv_link *link;      /* Welcomed, though perhaps silent since; or NULL. */
+    struct rdzv_link *candidate; /* On its way to becoming the link; or NULL. */
+    uint64_t candidate_due_at;
+    struct rdzv_sockaddr source; /* Our end of the latest link. */
+    struct rdzv_dialer dialer;
+    struct rdzv_security security;
+    char problem[RDZV_ERRMSG_MAX / 2]; /* Why there is no link. */
+
+    uint8_t client_id[RDZV_CLIENT_ID_SIZE];
+    uint64_t attempts;
+    bool known; /* The daemon has welcomed us at least once. */
+    uint64_t instance;
+    uint64_t max_message;
+    uint64_t peer_timeout_ms; /* The shortest of the client's and its joins'. */
+
+    uint64_t ack;
+    size_t unacknowledged_bytes;
+    uint64_t heartbeat_at;
+    bool heartbeat_due;
+};
+
+struct rdzv_client {
+    struct rdzv_client_config config;
+    struct rdzv_descriptor wake; /* An eventfd that interrupts the thread that polls. */
+    atomic_bool cancelled;
+    pthread_t thread;
+
+    pthread_mutex_t lock; /* Guards the rest. Nothing blocks while holding it. */
+    pthread_cond_t thread_needed;
+    bool stopping;
+    bool polling;    /* A thread is in poll(), and no other may open or close a link. */
+    uint64_t due_at; /* When the next timer needs attention. */
+    uint64_t last_answer_at;
+
+    struct rdzv_channel channel;
+    struct rdzv_failure expulsion; /* Final: the daemon has forgotten this client. */
+    uint64_t last_id;
+    TAILQ_HEAD(rdzv_pending_list, rdzv_pending) pending; /* In the order of their IDs. */
+    LIST_HEAD(rdzv_group_list, rdzv_group) groups;
+};
+
+/** Whether this is a forked child, where the lock may be held by a thread that does not exist. */
+static inline bool rdzv_client_is_inherited(const struct rdzv_client *client)
+{
+    return client->wake.fd < 0;
+}
+
+/** Refuse a client that is NULL or inherited. */
+enum rdzv_status rdzv_client_check(const struct rdzv_client *client);
+
+/** Record a group's first failure, and run its callback. The client's lock must be held. */
+void rdzv_group_record_failure(struct rdzv_group *group, const struct rdzv_failure *failure);

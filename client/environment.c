@@ -1,0 +1,289 @@
+/* SPDX-License-Identifier: MIT */
+/* An option beats a variable, and a variable beats the default. An empty variable is unset. */
+#include "client/environment.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/options.h"
+#include "common/units.h"
+
+enum {
+    DEFAULT_TIMEOUT_MS = 5 * 60 * 1000
+};
+
+/* In order of precedence: ours, torchrun's, Open MPI's, MPICH's and Slurm's. */
+static const struct launcher {
+    const char *rank;
+    const char *size;
+} launchers[] = {
+    {"RDZV_RANK", "RDZV_SIZE"},
+    {"RANK", "WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    {"SLURM_PROCID", "SLURM_NTASKS"},
+};
+
+static const char *variable_or(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : fallback;
+}
+
+static const char *variable(const char *name)
+{
+    return variable_or(name, NULL);
+}
+
+static enum rdzv_status blame(const char *variable_name, enum rdzv_status status)
+{
+    return status == RDZV_OK ? status : rdzv_fail(status, "%s: %s", variable_name, rdzv_errmsg());
+}
+
+/* Leaves *out alone for 0. */
+static enum rdzv_status take_duration(const char *field, int64_t given, uint64_t *out)
+{
+    if (given < RDZV_FOREVER)
+        return rdzv_fail(RDZV_ERR_INVALID, "%s is %lld: it must be positive, 0 or RDZV_FOREVER",
+                         field, (long long)given);
+    if (given != 0)
+        *out = (uint64_t)given; /* RDZV_FOREVER converts to RDZV_NEVER. */
+    return RDZV_OK;
+}
+
+static enum rdzv_status choose_duration(const char *field, int64_t given, const char *name,
+                                        uint64_t *out)
+{
+    const char *text = variable(name);
+
+    if (given != 0 || !text)
+        return take_duration(field, given, out);
+
+    enum rdzv_status status = rdzv_parse_duration(text, out);
+    if (status == RDZV_OK && *out == 0)
+        status = rdzv_fail(RDZV_ERR_INVALID, "it must be at least 1ms, or \"never\"");
+    return blame(name, status);
+}
+
+static enum rdzv_status choose_endpoint(const char *given, struct rdzv_client_config *out)
+{
+    const char *text = given ? given : variable("RDZV_ENDPOINT");
+
+    if (!text)
+        return rdzv_fail(RDZV_ERR_INVALID, "no daemon is named: set RDZV_ENDPOINT to its address, "
+                                           "or start the program with rdzv-run");
+
+    enum rdzv_status status = rdzv_address_parse(text, &out->address);
+    if (status == RDZV_OK && !out->address.is_unix && out->address.port == 0)
+        status = rdzv_fail(RDZV_ERR_INVALID,
+                           "bad address \"%s\": give the port that the daemon logged, not 0",
+                           RDZV_ESCAPED(rdzv_str(text)));
+    if (status == RDZV_OK)
+        rdzv_escape(out->endpoint, sizeof(out->endpoint),
+                    rdzv_str(rdzv_address_format((char[RDZV_ADDRESS_TEXT_MAX]){0}, &out->address)));
+    return given ? status : blame("RDZV_ENDPOINT", status);
+}
+
+static enum rdzv_status choose_job(const char *given, struct rdzv_client_config *out)
+{
+    const char *job = given ? given : variable_or("RDZV_JOB", "default");
+    enum rdzv_status status = rdzv_check_job_name(rdzv_str(job));
+
+    snprintf(out->job, sizeof(out->job), "%s", job);
+    return given ? status : blame("RDZV_JOB", status);
+}
+
+static enum rdzv_status choose_token(const struct rdzv_client_options *options,
+                                     struct rdzv_token *out)
+{
+    const char *text = variable("RDZV_TOKEN");
+    const char *path = variable("RDZV_TOKEN_FILE");
+
+    if (options->token)
+        return blame("token", rdzv_token_parse(rdzv_str(options->token), out));
+    if (options->token_file)
+        return rdzv_token_read(options->token_file, out);
+    if (text)
+        return blame("RDZV_TOKEN", rdzv_token_parse(rdzv_str(text), out));
+    return path ? blame("RDZV_TOKEN_FILE", rdzv_token_read(path, out)) : RDZV_OK;
+}
+
+static void log_to_stderr(void *context, enum rdzv_log_level level, const char *line)
+{
+    (void)context;
+    fprintf(stderr, "rdzv[%d]: %s: %s\n", (int)getpid(), rdzv_log_level_name(level), line);
+}
+
+static enum rdzv_status choose_log(const struct rdzv_client_options *options,
+                                   struct rdzv_client_config *out)
+{
+    const char *level = variable("RDZV_LOG");
+
+    out->log = options->log;
+    out->log_context = options->log_context;
+    out->log_level = RDZV_LOG_DEBUG;
+    if (options->log || !level)
+        return RDZV_OK;
+    out->log = log_to_stderr;
+    return blame("RDZV_LOG", rdzv_parse_log_level(level, &out->log_level));
+}
+
+enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, bool enters_job,
+                                       struct rdzv_client_config *out)
+{
+    struct rdzv_client_options options;
+
+    *out = (struct rdzv_client_config){.timeout_ms = DEFAULT_TIMEOUT_MS};
+    if (gethostname(out->host, sizeof(out->host) - 1) < 0)
+        return rdzv_fail_errno("read the host name");
+
+    enum rdzv_status status =
+        rdzv_copy_options(&options, sizeof(options), given, "rdzv_client_options");
+    if (status == RDZV_OK)
+        status = choose_endpoint(options.endpoint, out);
+    if (status == RDZV_OK && enters_job)
+        status = choose_job(options.job, out);
+    if (status == RDZV_OK && !out->address.is_unix)
+        status = choose_token(&options, &out->token);
+    if (status == RDZV_OK)
+        status =
+            choose_duration("timeout_ms", options.timeout_ms, "RDZV_TIMEOUT", &out->timeout_ms);
+    if (status == RDZV_OK)
+        status = choose_duration("peer_timeout_ms", options.peer_timeout_ms, "RDZV_PEER_TIMEOUT",
+                                 &out->peer_timeout_ms);
+    if (status == RDZV_OK)
+        status = choose_log(&options, out);
+    return status;
+}
+
+static enum rdzv_status read_launcher(const struct launcher *launcher, struct rdzv_join *out)
+{
+    const char *rank_text = variable(launcher->rank);
+    const char *size_text = variable(launcher->size);
+    int64_t rank;
+    int64_t size;
+
+    if (!rank_text || !size_text)
+        return rdzv_fail(RDZV_ERR_INVALID, "%s is set but %s is not: set both, or neither",
+                         rank_text ? launcher->rank : launcher->size,
+                         rank_text ? launcher->size : launcher->rank);
+    if (rdzv_parse_int(size_text, 1, INT32_MAX, &size) != RDZV_OK)
+        return blame(launcher->size, RDZV_ERR_INVALID);
+    if (rdzv_parse_int(rank_text, 0, size - 1, &rank) != RDZV_OK)
+        return blame(launcher->rank, RDZV_ERR_INVALID);
+    out->rank = (int32_t)rank;
+    out->size = (uint32_t)size;
+    return RDZV_OK;
+}
+
+/* Batch scripts often export WORLD_SIZE alone, so a size selects no launcher but our own. */
+static enum rdzv_status find_launcher(struct rdzv_join *out)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(launchers); i++) {
+        if (variable(launchers[i].rank) || (i == 0 && variable(launchers[i].size)))
+            return read_launcher(&launchers[i], out);
+    }
+    return rdzv_fail(RDZV_ERR_INVALID, "this process has no rank: set RDZV_RANK and RDZV_SIZE, or "
+                                       "start it with rdzv-run, torchrun, mpirun or srun");
+}
+
+static enum rdzv_status choose_rank(const struct rdzv_group_options *options, struct rdzv_join *out)
+{
+    if (options->group_size == 0 && options->rank != 0)
+        return rdzv_fail(RDZV_ERR_INVALID, "rank is %d but group_size is 0: set both, or neither",
+                         options->rank);
+    if (options->group_size == 0)
+        return find_launcher(out);
+    if (options->group_size < 0 || options->rank < RDZV_ANY_RANK ||
+        options->rank >= options->group_size)
+        return rdzv_fail(RDZV_ERR_INVALID, "there is no rank %d in a group of %d", options->rank,
+                         options->group_size);
+    out->rank = options->rank;
+    out->size = (uint32_t)options->group_size;
+    return RDZV_OK;
+}
+
+static const char *default_attempt(char out[RDZV_LABEL_MAX + 1])
+{
+    const char *step = variable("SLURM_STEP_ID");
+
+    if (!step)
+        return "";
+    snprintf(out, RDZV_LABEL_MAX + 1, "slurm-%s.%s.%s", variable_or("SLURM_JOB_ID", "0"), step,
+             variable_or("SLURM_RESTART_COUNT", "0"));
+    return out;
+}
+
+/*
+ * Ranks of a node pass descriptors over abstract Unix sockets, so they must share a kernel and a
+ * network namespace; cloned machines and containers often share only a name. Without /proc, the
+ * name has to do.
+ */
+static const char *default_node(const char *host, char out[RDZV_LABEL_MAX + 1])
+{
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    char boot_id[37] = "";
+    struct stat network;
+
+    if (file) {
+        if (!fgets(boot_id, sizeof(boot_id), file))
+            boot_id[0] = '\0';
+        fclose(file);
+    }
+    if (stat("/proc/thread-self/ns/net", &network) < 0)
+        network.st_ino = 0;
+    snprintf(out, RDZV_LABEL_MAX + 1, "%.128s/%s/%llu", host, boot_id,
+             (unsigned long long)network.st_ino);
+    return out;
+}
+
+static enum rdzv_status take_label(const char *what, const char *text, struct rdzv_bytes *out)
+{
+    *out = rdzv_str(text);
+    if (out->size > RDZV_LABEL_MAX)
+        return rdzv_fail(RDZV_ERR_INVALID, "the %s \"%s\" is longer than %d bytes", what,
+                         RDZV_ESCAPED(*out), RDZV_LABEL_MAX);
+    return RDZV_OK;
+}
+
+static enum rdzv_status choose_labels(const struct rdzv_group_options *options, const char *host,
+                                      struct rdzv_join_config *out)
+{
+    const char *name = options->name ? options->name : "world";
+    const char *attempt = options->attempt ? options->attempt : variable("RDZV_ATTEMPT");
+    const char *node = options->node ? options->node : variable("RDZV_NODE");
+
+    enum rdzv_status status = take_label("group name", name, &out->join.name);
+    if (status == RDZV_OK)
+        status = take_label("attempt tag", attempt ? attempt : default_attempt(out->attempt),
+                            &out->join.attempt);
+    if (status == RDZV_OK)
+        status =
+            take_label("node name", node ? node : default_node(host, out->node), &out->join.node);
+    return status;
+}
+
+enum rdzv_status rdzv_configure_join(const struct rdzv_group_options *given, const char *host,
+                                     struct rdzv_join_config *out)
+{
+    struct rdzv_group_options options;
+    struct rdzv_join *join = &out->join;
+
+    *join = (struct rdzv_join){0};
+
+    enum rdzv_status status =
+        rdzv_copy_options(&options, sizeof(options), given, "rdzv_group_options");
+    if (status == RDZV_OK)
+        status = choose_rank(&options, join);
+    if (status == RDZV_OK)
+        status = choose_labels(&options, host, out);
+    if (status == RDZV_OK)
+        status = take_duration("peer_timeout_ms", options.peer_timeout_ms, &join->peer_timeout_ms);
+    if (status == RDZV_OK)
+        status = take_duration("resume_grace_ms", options.resume_grace_ms, &join->resume_grace_ms);
+    out->timeout_ms = options.timeout_ms;
+    return status;
+}

@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: MIT */
+/* Membership: joining, shrinking and leaving a group, and learning that it has failed. */
+#include "client/group.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/environment.h"
+
+enum rdzv_status rdzv_group_check(const struct rdzv_group *group)
+{
+    if (!group)
+        return rdzv_fail(RDZV_ERR_INVALID, "the group is NULL");
+    return rdzv_client_check(group->client);
+}
+
+enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_call *call,
+                                  const char *escaped_name, struct rdzv_group **out)
+{
+    struct rdzv_group *group = calloc(1, sizeof(*group));
+
+    if (!group)
+        return rdzv_fail_nomem("a group");
+    snprintf(group->name, sizeof(group->name), "%s", escaped_name);
+    call->new_group = group;
+    call->group_name = escaped_name;
+
+    enum rdzv_status status = rdzv_client_call(client, call);
+    if (status == RDZV_OK)
+        *out = group;
+    else
+        free(group);
+    return status;
+}
+
+enum rdzv_status rdzv_group_join(struct rdzv_client *client,
+                                 const struct rdzv_group_options *options, struct rdzv_group **out)
+{
+    struct rdzv_join_config config;
+
+    if (!out)
+        return rdzv_fail_null("out");
+    *out = NULL;
+
+    enum rdzv_status status = rdzv_client_check(client);
+    if (status == RDZV_OK)
+        status = rdzv_configure_join(options, client->config.host, &config);
+    if (status != RDZV_OK)
+        return status;
+
+    struct rdzv_call call = {
+        .request = {.op = RDZV_OP_JOIN, .join = config.join},
+        .timeout_ms = config.timeout_ms,
+    };
+    return rdzv_group_enter(client, &call, RDZV_ESCAPED(config.join.name), out);
+}
+
+enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,
+                                   struct rdzv_group **out)
+{
+    if (!out)
+        return rdzv_fail_null("out");
+    *out = NULL;
+
+    enum rdzv_status status = rdzv_group_check(group);
+    if (status != RDZV_OK)
+        return status;
+
+    struct rdzv_call call = {
+        .request = {.op = RDZV_OP_SHRINK, .group = group->place.group},
+        .timeout_ms = timeout_ms,
+    };
+    return rdzv_group_enter(group->client, &call, group->name, out);
+}
+
+enum rdzv_status rdzv_group_leave(struct rdzv_group *group)
+{
+    if (!group)
+        return RDZV_OK;
+
+    enum rdzv_status status = rdzv_group_check(group);
+    if (status != RDZV_OK)
+        return status;
+
+    struct rdzv_client *client = group->client;
+    struct rdzv_call call = {
+        .request = {.op = RDZV_OP_LEAVE,
+                    .group = group->place.group,
+                    .number = (int64_t)atomic_load(&group->counter.entered)},
+        .group_name = group->name,
+    };
+    pthread_mutex_lock(&client->lock);
+    LIST_REMOVE(group, entry);
+    pthread_mutex_unlock(&client->lock);
+    status = rdzv_client_call(client, &call);
+    free(group);
+    return status;
+}
+
+enum rdzv_status rdzv_group_abort(struct rdzv_group *group, const char *reason)
+{
+    enum rdzv_status status = rdzv_group_check(group);
+
+    if (status != RDZV_OK)
+        return status;
+
+    /* No message could show more, and a long reason must not get the abort refused. */
+    struct rdzv_bytes shown = rdzv_mem(reason, reason ? strnlen(reason, RDZV_ERRMSG_MAX) : 0);
+    struct rdzv_call call = {
+        .request = {.op = RDZV_OP_GROUP_ABORT, .group = group->place.group, .value = shown},
+        .group_name = group->name,
+    };
+    return rdzv_client_call(group->client, &call);
+}
+
+static void notify(const struct rdzv_group *group)
+{
+    if (group->on_failure && group->failure.status != RDZV_OK)
+        group->on_failure(group->failure_context, group->failure.status, group->failure.message);
+}
+
+void rdzv_group_record_failure(struct rdzv_group *group, const struct rdzv_failure *failure)
+{
+    if (group->failure.status != RDZV_OK)
+        return;
+    group->failure = *failure;
+    rdzv_client_log(group->client, RDZV_LOG_WARNING, "group \"%s\" has failed: %s", group->name,
+                    failure->message);
+    notify(group);
+}
+
+void rdzv_group_on_failure(struct rdzv_group *group, rdzv_failure_fn *callback, void *context)
+{
+    if (rdzv_client_is_inherited(group->client))
+        return;
+    pthread_mutex_lock(&group->client->lock);
+    group->on_failure = callback;
+    group->failure_context = context;
+    notify(group);
+    pthread_mutex_unlock(&group->client->lock);
+}
+
+enum rdzv_status rdzv_group_status(struct rdzv_group *group)
+{
+    enum rdzv_status status = rdzv_group_check(group);
+
+    if (status != RDZV_OK)
+        return status;
+    pthread_mutex_lock(&group->client->lock);
+    if (group->failure.status != RDZV_OK)
+        status = rdzv_fail(group->failure.status, "%s", group->failure.message);
+    pthread_mutex_unlock(&group->client->lock);
+    return status;
+}
+
+int rdzv_group_rank(const struct rdzv_group *group)
+{
+    return (int)group->place.rank;
+}
+
+int rdzv_group_size(const struct rdzv_group *group)
+{
+    return (int)group->place.size;
+}
+
+int rdzv_group_node(const struct rdzv_group *group)
+{
+    return (int)group->place.node;
+}
+
+int rdzv_group_node_count(const struct rdzv_group *group)
+{
+    return (int)group->place.node_count;
+}
+
+int rdzv_group_local_rank(const struct rdzv_group *group)
+{
+    return (int)group->place.local_rank;
+}
+
+int rdzv_group_local_size(const struct rdzv_group *group)
+{
+    return (int)group->place.local_size;
+}
+
+struct rdzv_client *rdzv_group_client(const struct rdzv_group *group)
+{
+    return group->client;
+}
+
+struct rdzv_call_counter *rdzv_group_call_counter(struct rdzv_group *group)
+{
+    return &group->counter;
+}

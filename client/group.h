@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* What the calls on a group share. */
+#pragma once
+
+#include "client/call.h"
+
+/** Refuse a group that is NULL or inherited. */
+enum rdzv_status rdzv_group_check(const struct rdzv_group *group);
+
+/** Send a request that is answered with a place, and make a group of that. */
+enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_call *call,
+                                  const char *escaped_name, struct rdzv_group **out);

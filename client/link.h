@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/* One connection to the daemon: its greeting, and whole frames in both directions. */
+#pragma once
+
+#include "client/transport.h"
+#include "common/wire.h"
+
+enum {
+    RDZV_INBOX_SIZE = RDZV_TLS_READ_MIN + RDZV_REPLY_HEADER_SIZE /* Part of a header may stay. */
+};
+
+struct rdzv_link {
+    struct rdzv_transport transport;
+    bool greeted;  /* The daemon's greeting has arrived. */
+    bool welcomed; /* Set by the owner. Until then, only a short reply is accepted. */
+
+    uint64_t sent_at;
+    uint64_t heard_at;
+    uint64_t asked_at; /* When a heartbeat first fell due after heard_at, or RDZV_NEVER. */
+
+    const struct rdzv_buffer *frame; /* Borrowed, and goes out before the outbox. */
+    size_t frame_sent;
+    struct rdzv_buffer outbox;
+
+    bool in_body;
+    struct rdzv_reply reply;
+    struct rdzv_buffer body;
+    size_t body_missing;
+    size_t inbox_start, inbox_end;
+    uint8_t inbox[RDZV_INBOX_SIZE];
+};
+
+/** Begin to connect, with the greeting and @p hello queued. */
+enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
+                                const struct rdzv_security *security,
+                                const struct rdzv_request *hello, struct rdzv_link **out);
+
+/** Accepts NULL. */
+void rdzv_link_close(struct rdzv_link *link);
+
+/** What to poll for. For NULL, that is nothing. */
+struct pollfd rdzv_link_interest(const struct rdzv_link *link);
+
+/** Queue a copy of a short request. */
+void rdzv_link_post(struct rdzv_link *link, const struct rdzv_request *request);
+
+/** Queue an encoded request without copying it. The last flush must have returned true. */
+void rdzv_link_lend(struct rdzv_link *link, const struct rdzv_buffer *frame);
+
+/** Take back a frame that may have been lent. What is unsent of it is still sent. */
+void rdzv_link_reclaim(struct rdzv_link *link, const struct rdzv_buffer *frame);
+
+/** Write what fits. Returns true if nothing is left. */
+bool rdzv_link_flush(struct rdzv_link *link, uint64_t now);
+
+/** Act on the events that poll() reported. Call rdzv_link_next() afterwards until it is done. */
+enum rdzv_status rdzv_link_read(struct rdzv_link *link, short events, uint64_t now);
+
+/**
+ * Parse the next reply, or fail with RDZV_ERR_PROTOCOL.
+ * @param out Receives the reply, valid until the next call; or NULL if more bytes are needed.
+ */
+enum rdzv_status rdzv_link_next(struct rdzv_link *link, const struct rdzv_reply **out);
+
+/** Take over the last reply's body. It is absent if it was empty. */
+struct rdzv_value rdzv_link_take_body(struct rdzv_link *link);

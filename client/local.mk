@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: MIT
+
+# Our own programs link this statically, for the calls of admin.h that librdzv does not export.
+noinst_LTLIBRARIES += client/libclient.la
+client_libclient_la_SOURCES = \
+	client/admin.h \
+	client/call.h \
+	client/channel.c client/channel.h \
+	client/client.c client/client.h \
+	client/descriptor.c client/descriptor.h \
+	client/dialer.c client/dialer.h \
+	client/environment.c client/environment.h \
+	client/group.c client/group.h \
+	client/link.c client/link.h \
+	client/loop.c \
+	client/pending.c client/pending.h \
+	client/private.h \
+	client/rounds.c \
+	client/store.c \
+	client/transport.c client/transport.h \
+	client/values.c client/values.h
+client_libclient_la_LIBADD = common/libtls.la
+
+# nodelete, because an abandoned name lookup may still be running at dlclose().
+lib_LTLIBRARIES += client/librdzv.la
+client_librdzv_la_SOURCES =
+client_librdzv_la_LIBADD = client/libclient.la common/libcommon.la common/liberror.la
+client_librdzv_la_LDFLAGS = -version-info 0:0:0 -Wl,-z,nodelete \
+	-Wl,--version-script=$(srcdir)/client/librdzv.sym
+EXTRA_client_librdzv_la_DEPENDENCIES = client/librdzv.sym
+EXTRA_DIST += client/librdzv.sym
+
+pkginclude_HEADERS += include/rdzv/rdzv.h
+pkgconfig_DATA += client/rdzv.pc

@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The event loop, which one thread at a time turns.
+ *
+ * Normally that is the client's own thread, so heartbeats and events do not depend on the program
+ * calling in. But passing an answer from one thread to another adds two context switches. So
+ * after an answer the client's thread naps, and a caller that finds nobody polling turns the loop
+ * itself. If its answer is slow, it hands the loop back and sleeps.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "client/channel.h"
+#include "client/pending.h"
+#include "common/clock.h"
+#include "common/thread.h"
+
+/* Also the longest that an event waits to be read. */
+enum {
+    NAP_MS = 10
+};
+
+void rdzv_client_wake(struct rdzv_client *client)
+{
+    const eventfd_t one = 1;
+    int saved_errno = errno;
+
+    /* It fails only if the counter is full, and that wakes the poller as well. */
+    if (write(client->wake.fd, &one, sizeof(one)) < 0)
+        errno = saved_errno;
+}
+
+/* Releases the lock while it polls. Returns the time afterwards. */
+static uint64_t turn(struct rdzv_client *client, uint64_t until)
+{
+    struct pollfd fds[RDZV_CHANNEL_FDS + 1];
+    struct pollfd *wake = &fds[RDZV_CHANNEL_FDS];
+    int timeout = rdzv_poll_timeout(MIN(until, client->due_at));
+    eventfd_t wakes;
+
+    rdzv_channel_interest(client, fds);
+    *wake = (struct pollfd){.fd = client->wake.fd, .events = POLLIN};
+    client->polling = true;
+    pthread_mutex_unlock(&client->lock);
+    int ready = poll(fds, ARRAY_SIZE(fds), timeout);
+    pthread_mutex_lock(&client->lock);
+    client->polling = false;
+
+    uint64_t now = rdzv_now_ms();
+    if (ready > 0) {
+        if (wake->revents)
+            (void)eventfd_read(wake->fd, &wakes);
+        rdzv_channel_receive(client, fds, now);
+    }
+    uint64_t requests_due_at = rdzv_pending_expire(client, now);
+    uint64_t channel_due_at = rdzv_channel_tend(client, now);
+    client->due_at = MIN(requests_due_at, channel_due_at);
+    return now;
+}
+
+static void nap(struct rdzv_client *client, uint64_t until)
+{
+    const struct timespec at = {.tv_sec = (time_t)(until / 1000),
+                                .tv_nsec = (long)(until % 1000) * 1000000};
+
+    pthread_cond_clockwait(&client->thread_needed, &client->lock, CLOCK_MONOTONIC, &at);
+}
+
+static void *run_thread(void *argument)
+{
+    struct rdzv_client *client = argument;
+
+    pthread_mutex_lock(&client->lock);
+    while (!client->stopping) {
+        uint64_t now = rdzv_now_ms();
+
+        if (client->polling)
+            nap(client, now + NAP_MS);
+        else if (TAILQ_EMPTY(&client->pending) && now < client->last_answer_at + NAP_MS)
+            nap(client, client->last_answer_at + NAP_MS);
+        else
+            turn(client, RDZV_NEVER);
+    }
+    pthread_mutex_unlock(&client->lock);
+    return NULL;
+}
+
+enum rdzv_status rdzv_client_start(struct rdzv_client *client)
+{
+    client->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    client->thread_needed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    client->due_at = RDZV_NEVER;
+    TAILQ_INIT(&client->pending);
+    LIST_INIT(&client->groups);
+    if (!rdzv_descriptor_open_eventfd(&client->wake))
+        return rdzv_fail_errno("create the client's eventfd");
+
+    enum rdzv_status status = rdzv_thread_start(&client->thread, "rdzv-client", run_thread, client);
+    if (status != RDZV_OK)
+        rdzv_descriptor_close(&client->wake);
+    return status;
+}
+
+void rdzv_client_stop(struct rdzv_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    client->stopping = true;
+    pthread_cond_signal(&client->thread_needed);
+    pthread_mutex_unlock(&client->lock);
+    rdzv_client_wake(client);
+    pthread_join(client->thread, NULL);
+
+    rdzv_channel_close(client);
+    rdzv_descriptor_close(&client->wake);
+    pthread_cond_destroy(&client->thread_needed);
+    pthread_mutex_destroy(&client->lock);
+}
+
+static void submit(struct rdzv_client *client, struct rdzv_call *call, struct rdzv_buffer *frame,
+                   uint64_t now)
+{
+    const struct rdzv_request *request = &call->request;
+    struct rdzv_channel *channel = &client->channel;
+    uint64_t due_at = rdzv_pending_add(client, call, frame, now);
+
+    if (request->op == RDZV_OP_JOIN && request->join.peer_timeout_ms > 0) {
+        channel->peer_timeout_ms = MIN(channel->peer_timeout_ms, request->join.peer_timeout_ms);
+        due_at = now;
+    }
+    if (!rdzv_channel_send(client, now))
+        due_at = now;
+    if (due_at < client->due_at) {
+        client->due_at = due_at;
+        if (client->polling)
+            rdzv_client_wake(client);
+    }
+}
+
+static void run_call(struct rdzv_client *client, struct rdzv_call *call, struct rdzv_buffer *frame)
+{
+    uint64_t now = rdzv_now_ms();
+    uint64_t until = now + NAP_MS;
+
+    submit(client, call, frame, now);
+    while (!client->polling && !call->done && now < until)
+        now = turn(client, until);
+    if (!client->polling && !TAILQ_EMPTY(&client->pending))
+        pthread_cond_signal(&client->thread_needed);
+    while (!call->done)
+        pthread_cond_wait(&call->finished, &client->lock);
+}
+
+static void exchange(struct rdzv_client *client, struct rdzv_call *call)
+{
+    struct rdzv_buffer frame = {0};
+    int cancel_state;
+
+    rdzv_request_encode(&frame, &call->request);
+    call->finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+
+    /* pthread_cancel() would leave the client pointing into a dead stack. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&client->lock);
+    if (client->expulsion.status == RDZV_OK) {
+        run_call(client, call, &frame);
+    } else {
+        call->failure = client->expulsion;
+        call->failed_here = true;
+        rdzv_buffer_free(&frame);
+    }
+    pthread_mutex_unlock(&client->lock);
+    pthread_setcancelstate(cancel_state, &cancel_state);
+    pthread_cond_destroy(&call->finished);
+}
+
+static enum rdzv_status report_failure(const struct rdzv_call *call)
+{
+    const struct rdzv_request *request = &call->request;
+    const struct rdzv_failure *failure = &call->failure;
+    const char *op = request->op == RDZV_OP_HELLO ? "connect" : rdzv_op_name(request->op);
+
+    if (!call->failed_here)
+        return rdzv_fail(failure->status, "%s", failure->message);
+    if (call->group_name)
+        return rdzv_fail(failure->status, "%s of group \"%s\": %s", op, call->group_name,
+                         failure->message);
+    if (request->key.data)
+        return rdzv_fail(failure->status, "%s \"%s\": %s", op, RDZV_ESCAPED(request->key),
+                         failure->message);
+    return rdzv_fail(failure->status, "%s: %s", op, failure->message);
+}
+
+static enum rdzv_status check_call(const struct rdzv_call *call)
+{
+    const struct rdzv_request *request = &call->request;
+    const struct rdzv_bytes fields[] = {request->key, request->value, request->expected,
+                                        request->items.encoded};
+    size_t room = UINT32_MAX - RDZV_HELLO_MAX;
+
+    if (call->timeout_ms < RDZV_FOREVER)
+        return rdzv_fail(RDZV_ERR_INVALID, "%s: the timeout %lld is negative, and not RDZV_FOREVER",
+                         rdzv_op_name(request->op), (long long)call->timeout_ms);
+    for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
+        if (!fields[i].data && fields[i].size > 0)
+            return rdzv_fail(RDZV_ERR_INVALID, "%s: %zu bytes were given at a NULL pointer",
+                             rdzv_op_name(request->op), fields[i].size);
+        if (fields[i].size > room)
+            return rdzv_fail(RDZV_ERR_LIMIT, "%s: %zu bytes are past the protocol's limit of 4G",
+                             rdzv_op_name(request->op), fields[i].size);
+        room -= fields[i].size;
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_client_call(struct rdzv_client *client, struct rdzv_call *call)
+{
+    if (call->body)
+        *call->body = (struct rdzv_value){0};
+
+    enum rdzv_status status = rdzv_client_check(client);
+    if (status == RDZV_OK)
+        status = check_call(call);
+    if (status != RDZV_OK)
+        return status;
+
+    /* RDZV_FOREVER converts to RDZV_NEVER. */
+    call->request.timeout_ms =
+        call->timeout_ms ? (uint64_t)call->timeout_ms : client->config.timeout_ms;
+    exchange(client, call);
+    if (call->failure.status != RDZV_OK)
+        return report_failure(call);
+    if (call->body && !call->body->data && !(call->body->data = calloc(1, 1)))
+        return rdzv_fail_nomem("an empty value");
+    return RDZV_OK;
+}

@@ -1,0 +1,389 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The client's half of "exactly once". A request that the daemon may have seen stays listed until
+ * its fate is known, even after its caller has given up.
+ */
+#include "client/pending.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/units.h"
+
+/* The daemon's own answer to a timeout or a cancel says who was missing, and is worth this wait. */
+enum {
+    ANSWER_SLACK_MS = 1000
+};
+
+struct rdzv_pending {
+    TAILQ_ENTRY(rdzv_pending) entry;
+    struct rdzv_call *call; /* NULL if nobody waits. */
+    uint64_t id;
+    uint16_t op;
+    struct rdzv_buffer frame;
+    bool sent; /* The daemon may have it. */
+    bool cancelled;
+    uint64_t began_at;
+    uint64_t deadline;
+    uint64_t give_up_at;
+};
+
+#define PENDING_FOREACH(each, client)                                            \
+    for (struct rdzv_pending * (each) = TAILQ_FIRST(&(client)->pending), *next_; \
+         (each) && (next_ = TAILQ_NEXT(each, entry), true); (each) = next_)
+
+/* A join or a shrink has none, because a place that nobody wants is given back. */
+static bool has_lasting_effect(unsigned op)
+{
+    switch (op) {
+    case RDZV_OP_GET:
+    case RDZV_OP_GET_WAIT:
+    case RDZV_OP_WAIT:
+    case RDZV_OP_CHECK:
+    case RDZV_OP_MULTI_GET:
+    case RDZV_OP_LIST_KEYS:
+    case RDZV_OP_QUEUE_LENGTH:
+    case RDZV_OP_JOIN:
+    case RDZV_OP_SHRINK:
+    case RDZV_OP_STATUS:
+    case RDZV_OP_JOB_LIST:
+    case RDZV_OP_JOB_ENV:
+    case RDZV_OP_JOB_SHOW:
+        return false;
+    default:
+        return true;
+    }
+}
+
+/* Other ranks depend on these, so they are delivered even after a cancel or a deadline. */
+static bool must_arrive(unsigned op)
+{
+    return op == RDZV_OP_LEAVE || op == RDZV_OP_GROUP_ABORT;
+}
+
+static bool grants_place(unsigned op)
+{
+    return op == RDZV_OP_JOIN || op == RDZV_OP_SPLIT || op == RDZV_OP_SHRINK;
+}
+
+static struct rdzv_pending *enlist(struct rdzv_client *client, uint16_t op,
+                                   struct rdzv_buffer *frame)
+{
+    struct rdzv_pending *pending = frame->failed ? NULL : malloc(sizeof(*pending));
+
+    if (!pending) {
+        rdzv_buffer_free(frame);
+        return NULL;
+    }
+    *pending = (struct rdzv_pending){.id = ++client->last_id, .op = op, .frame = *frame};
+    rdzv_store_u64(pending->frame.data + 8, pending->id); /* Encoded before the lock was taken. */
+    TAILQ_INSERT_TAIL(&client->pending, pending, entry);
+    return pending;
+}
+
+static void release_frame(struct rdzv_client *client, struct rdzv_pending *pending)
+{
+    if (client->channel.link)
+        rdzv_link_reclaim(client->channel.link, &pending->frame);
+    rdzv_buffer_free(&pending->frame);
+}
+
+static void release_caller(struct rdzv_pending *pending)
+{
+    if (!pending->call)
+        return;
+    pending->call->done = true;
+    pthread_cond_signal(&pending->call->finished);
+    pending->call = NULL;
+}
+
+static void finish(struct rdzv_client *client, struct rdzv_pending *pending)
+{
+    release_caller(pending);
+    release_frame(client, pending);
+    TAILQ_REMOVE(&client->pending, pending, entry);
+    free(pending);
+}
+
+PRINTF_LIKE(3)
+static void fail_call(struct rdzv_call *call, enum rdzv_status status, const char *format, ...)
+{
+    va_list arguments;
+
+    if (!call)
+        return;
+    call->failed_here = true;
+    call->failure.status = status;
+    va_start(arguments, format);
+    vsnprintf(call->failure.message, sizeof(call->failure.message), format, arguments);
+    va_end(arguments);
+}
+
+uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
+                          struct rdzv_buffer *frame, uint64_t now)
+{
+    uint16_t op = call->request.op;
+    struct rdzv_pending *pending = enlist(client, op, frame);
+
+    if (!pending) {
+        fail_call(call, RDZV_ERR_NOMEM, "out of memory for the request");
+        call->done = true;
+        return 0;
+    }
+    pending->call = call;
+    if (atomic_load(&client->cancelled) && !must_arrive(op)) {
+        fail_call(call, RDZV_ERR_CANCELLED, "cancelled");
+        finish(client, pending);
+        return 0;
+    }
+    pending->began_at = now;
+    pending->deadline = rdzv_after(now, call->request.timeout_ms);
+    pending->give_up_at = rdzv_after(pending->deadline, rdzv_op_waits(op) ? ANSWER_SLACK_MS : 0);
+    return atomic_load(&client->cancelled) ? now : pending->deadline;
+}
+
+static void send_request(struct rdzv_client *client, struct rdzv_pending *pending, uint64_t now)
+{
+    struct rdzv_channel *channel = &client->channel;
+    uint64_t deadline = pending->deadline;
+    uint64_t time_left = deadline == RDZV_NEVER ? RDZV_NEVER : deadline - MIN(deadline, now);
+
+    rdzv_request_refresh(pending->frame.data, channel->ack, time_left);
+    rdzv_link_lend(channel->link, &pending->frame);
+    channel->unacknowledged_bytes = 0;
+    pending->sent = true;
+}
+
+bool rdzv_pending_send_next(struct rdzv_client *client, uint64_t now)
+{
+    PENDING_FOREACH (pending, client) {
+        if (pending->sent)
+            continue;
+        if (pending->op == RDZV_OP_HELLO) {
+            finish(client, pending);
+        } else if (pending->frame.size > client->channel.max_message) {
+            fail_call(pending->call, RDZV_ERR_LIMIT,
+                      "a request of %zu bytes is past the daemon's limit of %s: send less, or "
+                      "raise its max-message",
+                      pending->frame.size, RDZV_SIZE(client->channel.max_message));
+            finish(client, pending);
+        } else {
+            send_request(client, pending, now);
+            return true;
+        }
+    }
+    return false;
+}
+
+void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_reply *reply)
+{
+    const uint8_t *text = reply->body.data;
+    size_t length = MIN(reply->body.size, sizeof(failure->message) - 1);
+
+    failure->status = reply->status ? (enum rdzv_status)reply->status : RDZV_ERR_PROTOCOL;
+    for (size_t i = 0; i < length; i++)
+        failure->message[i] = (char)(text[i] >= ' ' && text[i] <= '~' ? text[i] : '?');
+    failure->message[length] = '\0';
+    if (length == 0)
+        snprintf(failure->message, sizeof(failure->message), "%s", rdzv_strerror(failure->status));
+}
+
+static bool is_consistent(const struct rdzv_place *place)
+{
+    return place->size <= INT_MAX && place->rank < place->size && place->node < place->node_count &&
+           place->node_count <= place->size && place->local_rank < place->local_size &&
+           place->local_size <= place->size;
+}
+
+static void leave_unwanted(struct rdzv_client *client, uint64_t group)
+{
+    struct rdzv_buffer frame = {0};
+
+    rdzv_request_encode(&frame, &(struct rdzv_request){.op = RDZV_OP_LEAVE, .group = group});
+    if (!enlist(client, RDZV_OP_LEAVE, &frame))
+        rdzv_client_log(client, RDZV_LOG_ERROR, "out of memory to leave an abandoned group");
+}
+
+static void accept_place(struct rdzv_client *client, struct rdzv_call *call, struct rdzv_bytes body)
+{
+    struct rdzv_place place;
+
+    if (!rdzv_place_decode(body, &place) || !is_consistent(&place)) {
+        if (call && call->new_group)
+            fail_call(call, RDZV_ERR_PROTOCOL, "the daemon's answer is no place in a group");
+    } else if (call && call->new_group) {
+        call->new_group->client = client;
+        call->new_group->place = place;
+        LIST_INSERT_HEAD(&client->groups, call->new_group, entry);
+    } else {
+        leave_unwanted(client, place.group);
+    }
+}
+
+static struct rdzv_pending *find_sent(struct rdzv_client *client, uint64_t id)
+{
+    PENDING_FOREACH (pending, client) {
+        if (pending->id == id && pending->sent)
+            return pending;
+    }
+    return NULL;
+}
+
+void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_reply *reply)
+{
+    struct rdzv_pending *pending = find_sent(client, reply->id);
+
+    /* A kept answer comes twice if the connection broke before our acknowledgement. */
+    if (!pending)
+        return;
+
+    struct rdzv_call *call = pending->call;
+    if (reply->status != RDZV_OK) {
+        if (call)
+            rdzv_failure_from_reply(&call->failure, reply);
+    } else if (grants_place(pending->op)) {
+        accept_place(client, call, reply->body);
+    } else if (call) {
+        call->number = reply->number;
+        if (call->body)
+            *call->body = rdzv_link_take_body(client->channel.link);
+    }
+    finish(client, pending);
+}
+
+static void send_cancel(struct rdzv_client *client, const struct rdzv_pending *pending)
+{
+    const struct rdzv_request cancel = {
+        .op = RDZV_OP_CANCEL, .ack = client->channel.ack, .number = (int64_t)pending->id};
+
+    if (client->channel.link && rdzv_op_waits(pending->op))
+        rdzv_link_post(client->channel.link, &cancel);
+}
+
+static bool is_held(struct rdzv_list held, uint64_t id)
+{
+    struct rdzv_bytes item;
+
+    while (rdzv_item_next(&held.encoded, &item)) {
+        if (item.size == sizeof(id) && rdzv_load_u64(item.data) == id)
+            return true;
+    }
+    return false;
+}
+
+void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held)
+{
+    PENDING_FOREACH (pending, client) {
+        pending->sent = pending->sent && is_held(held, pending->id);
+        if (!pending->cancelled || must_arrive(pending->op))
+            continue;
+        if (pending->sent) {
+            send_cancel(client, pending);
+        } else {
+            fail_call(pending->call, RDZV_ERR_CANCELLED, "cancelled");
+            finish(client, pending);
+        }
+    }
+}
+
+static void give_up(struct rdzv_client *client, struct rdzv_pending *pending,
+                    enum rdzv_status status, const char *reason)
+{
+    if (pending->sent && has_lasting_effect(pending->op))
+        fail_call(pending->call, RDZV_ERR_OUTCOME_UNKNOWN,
+                  "%s; it may or may not have been applied", reason);
+    else
+        fail_call(pending->call, status, "%s", reason);
+    release_caller(pending);
+
+    if (must_arrive(pending->op))
+        return;
+    if (!pending->sent) {
+        finish(client, pending);
+        return;
+    }
+    release_frame(client, pending);
+    pending->cancelled = true;
+    send_cancel(client, pending);
+}
+
+static void time_out(struct rdzv_client *client, struct rdzv_pending *pending)
+{
+    const char *problem = client->channel.link ? "" : client->channel.problem;
+    char reason[RDZV_ERRMSG_MAX];
+
+    if (pending->cancelled) {
+        give_up(client, pending, RDZV_ERR_CANCELLED, "cancelled before the daemon answered");
+        return;
+    }
+    snprintf(reason, sizeof(reason), "no answer from %s within %s%s%s", client->config.endpoint,
+             RDZV_DURATION(pending->deadline - pending->began_at), *problem ? ": " : "", problem);
+    give_up(client, pending, RDZV_ERR_UNREACHABLE, reason);
+}
+
+static void cancel(struct rdzv_client *client, struct rdzv_pending *pending, uint64_t now)
+{
+    bool may_finish = pending->sent || must_arrive(pending->op);
+
+    pending->cancelled = true;
+    pending->give_up_at = MIN(pending->give_up_at, may_finish ? now + ANSWER_SLACK_MS : now);
+    if (pending->sent)
+        send_cancel(client, pending);
+}
+
+uint64_t rdzv_pending_expire(struct rdzv_client *client, uint64_t now)
+{
+    bool cancelled = atomic_load(&client->cancelled);
+    uint64_t next = RDZV_NEVER;
+
+    PENDING_FOREACH (pending, client) {
+        if (!pending->call)
+            continue;
+        if (cancelled && !pending->cancelled)
+            cancel(client, pending, now);
+
+        bool answer_possible = pending->sent || client->channel.link;
+        uint64_t due_at =
+            MIN(pending->give_up_at, answer_possible ? RDZV_NEVER : pending->deadline);
+        if (now >= due_at)
+            time_out(client, pending);
+        else
+            next = MIN(next, due_at);
+    }
+    return next;
+}
+
+static void give_up_on_problem(struct rdzv_client *client, struct rdzv_pending *pending,
+                               enum rdzv_status status)
+{
+    char reason[RDZV_ERRMSG_MAX];
+
+    snprintf(reason, sizeof(reason), "%s: %s", client->config.endpoint, client->channel.problem);
+    give_up(client, pending, status, reason);
+}
+
+void rdzv_pending_end_pass(struct rdzv_client *client)
+{
+    PENDING_FOREACH (pending, client) {
+        if (pending->call && pending->call->single_pass)
+            give_up_on_problem(client, pending, RDZV_ERR_UNREACHABLE);
+    }
+}
+
+void rdzv_pending_give_up_all(struct rdzv_client *client, enum rdzv_status status)
+{
+    PENDING_FOREACH (pending, client) {
+        if (pending->call)
+            give_up_on_problem(client, pending, status);
+    }
+}
+
+void rdzv_pending_drop_all(struct rdzv_client *client, const struct rdzv_failure *failure)
+{
+    PENDING_FOREACH (pending, client) {
+        fail_call(pending->call, failure->status, "%s", failure->message);
+        finish(client, pending);
+    }
+}

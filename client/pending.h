@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* Requests that have no answer yet. Everything here needs the client's lock. */
+#pragma once
+
+#include "client/call.h"
+
+/**
+ * Queue a call's request, and take over its encoding in @p frame.
+ * @return When rdzv_pending_expire() must run for it; 0 if the call has failed already.
+ */
+uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
+                          struct rdzv_buffer *frame, uint64_t now);
+
+/** Hand the oldest unsent request to the link, which must be idle. False if there is none. */
+bool rdzv_pending_send_next(struct rdzv_client *client, uint64_t now);
+
+/** Pass on the reply that the link has just parsed. */
+void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_reply *reply);
+
+/** After a welcome, arrange to send again what the daemon does not hold. */
+void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held);
+
+/** Act on deadlines and on cancellation. Returns when to do that next. */
+uint64_t rdzv_pending_expire(struct rdzv_client *client, uint64_t now);
+
+/** Fail the calls that asked for a single pass over the addresses. */
+void rdzv_pending_end_pass(struct rdzv_client *client);
+
+/** Stop waiting for any answer, because of what the channel's problem says. */
+void rdzv_pending_give_up_all(struct rdzv_client *client, enum rdzv_status status);
+
+/** Fail and forget every request: the daemon will never answer one. */
+void rdzv_pending_drop_all(struct rdzv_client *client, const struct rdzv_failure *failure);
+
+/** Read the status and the message of a reply, whatever bytes that holds. */
+void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_reply *reply);

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What librdzv-coll needs of librdzv beyond the public header. These symbols are in the version
+ * node RDZV_PRIVATE, and may change in any release.
+ */
+#pragma once
+
+#include <rdzv/rdzv.h>
+#include <stdatomic.h>
+
+#include "common/address.h"
+#include "common/util.h"
+
+/** How far a communicator has come. Its thread stores, and heartbeats load; all may be relaxed. */
+struct rdzv_call_counter {
+    _Atomic(const char *) call;     /* The name of the last call entered: a string constant. */
+    _Atomic uint64_t entered_at_ms; /* On CLOCK_MONOTONIC or its coarse twin. */
+    _Atomic uint64_t entered;       /* Calls are numbered from 1. */
+    _Atomic uint64_t finished;
+};
+
+/** Runs on any thread, with the client's lock held: it must not block, nor call librdzv. */
+typedef void rdzv_failure_fn(void *context, enum rdzv_status status, const char *message);
+
+RDZV_API struct rdzv_client *rdzv_group_client(const struct rdzv_group *group);
+
+/** Lives as long as the group. */
+RDZV_API struct rdzv_call_counter *rdzv_group_call_counter(struct rdzv_group *group);
+
+/**
+ * Call @p callback once when the group fails; at once, if it already has. An unreachable daemon is
+ * no failure. After a call with NULL returns, the old callback is not running and never will.
+ */
+RDZV_API void rdzv_group_on_failure(struct rdzv_group *group, rdzv_failure_fn *callback,
+                                    void *context);
+
+/** rdzv_group_split(), with a word that tells people what the new group is for: "comm". */
+RDZV_API enum rdzv_status rdzv_group_split_as(struct rdzv_group *group, const char *label,
+                                              int color, int key, int64_t timeout_ms,
+                                              struct rdzv_group **out);
+
+/** Turn a public timeout into a deadline on the clock of rdzv_now_ms(). */
+RDZV_API uint64_t rdzv_client_deadline(const struct rdzv_client *client, int64_t timeout_ms);
+
+/** Send the call counters to the daemon now, without waiting for it. */
+RDZV_API void rdzv_client_report_progress(struct rdzv_client *client);
+
+/** This end of the latest connection to the daemon. Its family is AF_UNSPEC if it is not known. */
+RDZV_API void rdzv_client_source(struct rdzv_client *client, struct rdzv_sockaddr *out);
+
+RDZV_API bool rdzv_client_is_cancelled(const struct rdzv_client *client);
+
+RDZV_API void rdzv_client_log(const struct rdzv_client *client, enum rdzv_log_level level,
+                              const char *format, ...) PRINTF_LIKE(3);

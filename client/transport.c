@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+/* Non-blocking TCP, TLS and Unix stream sockets. */
+#include "client/transport.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+
+#include "common/error.h"
+
+static enum rdzv_status fail_with(int error)
+{
+    char text[128];
+
+    return rdzv_fail(RDZV_ERR_UNREACHABLE, "%s%s", strerror_r(error, text, sizeof(text)),
+                     error == EMFILE ? " (raise the limit with ulimit -n)" : "");
+}
+
+enum rdzv_status rdzv_transport_open(struct rdzv_transport *transport,
+                                     const struct rdzv_sockaddr *address,
+                                     const struct rdzv_security *security)
+{
+    const int on = 1;
+
+    *transport = (struct rdzv_transport){0};
+    if (!rdzv_descriptor_open_socket(&transport->socket, address->any.sa_family))
+        return fail_with(errno);
+
+    int fd = transport->socket.fd;
+    if (address->any.sa_family != AF_UNIX &&
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0)
+        return fail_with(errno);
+    if (connect(fd, &address->any, address->size) < 0 && errno != EINPROGRESS && errno != EINTR)
+        return fail_with(errno);
+    transport->tls = (struct rdzv_tls){.fd = fd, .own = security->token};
+    return security->context ? rdzv_tls_open(&transport->tls, security->context) : RDZV_OK;
+}
+
+struct pollfd rdzv_transport_interest(const struct rdzv_transport *transport, bool has_output)
+{
+    bool needs_room = transport->established ? has_output : !transport->connected;
+
+    return (struct pollfd){
+        .fd = transport->socket.fd,
+        .events = needs_room ? POLLIN | POLLOUT : POLLIN,
+    };
+}
+
+/* TCP allows it when nobody listens on a local port, and the kernel picks that port for our end. */
+static bool is_connected_to_itself(int fd)
+{
+    struct rdzv_sockaddr ours = {.size = sizeof(ours.local)};
+    struct rdzv_sockaddr theirs = {.size = sizeof(theirs.local)};
+
+    return getsockname(fd, &ours.any, &ours.size) == 0 &&
+           getpeername(fd, &theirs.any, &theirs.size) == 0 && ours.any.sa_family != AF_UNIX &&
+           memcmp(&ours.any, &theirs.any, ours.size) == 0;
+}
+
+static enum rdzv_status finish_connecting(struct rdzv_transport *transport)
+{
+    int error;
+    socklen_t size = sizeof(error);
+
+    if (getsockopt(transport->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size) < 0)
+        return fail_with(errno);
+    /* After a reset there may still be bytes to read, which tell who was there. */
+    if (error && error != ECONNRESET && error != EPIPE)
+        return fail_with(error);
+    if (is_connected_to_itself(transport->socket.fd))
+        return fail_with(ECONNREFUSED);
+    transport->connected = true;
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_transport_establish(struct rdzv_transport *transport)
+{
+    struct rdzv_tls *tls = &transport->tls;
+    enum rdzv_status status = transport->connected ? RDZV_OK : finish_connecting(transport);
+
+    if (status == RDZV_OK && tls->ssl)
+        status = rdzv_tls_shake_hands(tls);
+    transport->established = status == RDZV_OK && (!tls->ssl || tls->is_proven);
+    return status;
+}
+
+void rdzv_transport_source(const struct rdzv_transport *transport, struct rdzv_sockaddr *out)
+{
+    *out = (struct rdzv_sockaddr){.size = sizeof(out->local)};
+    if (getsockname(transport->socket.fd, &out->any, &out->size) != 0)
+        *out = (struct rdzv_sockaddr){0};
+}
+
+enum rdzv_status rdzv_transport_read(struct rdzv_transport *transport, void *into, size_t capacity,
+                                     size_t *received)
+{
+    if (transport->tls.ssl)
+        return rdzv_tls_read(&transport->tls, into, capacity, received);
+
+    ssize_t count = recv(transport->socket.fd, into, capacity, 0);
+    *received = count > 0 ? (size_t)count : 0;
+    if (count == 0)
+        return rdzv_fail(RDZV_ERR_UNREACHABLE, "the other side closed the connection");
+    if (count < 0 && errno != EAGAIN && errno != EINTR)
+        return fail_with(errno);
+    return RDZV_OK;
+}
+
+size_t rdzv_transport_write(struct rdzv_transport *transport, const void *bytes, size_t size)
+{
+    ssize_t count = transport->tls.ssl ? rdzv_tls_write(&transport->tls, bytes, size)
+                                       : send(transport->socket.fd, bytes, size, MSG_NOSIGNAL);
+
+    if (count >= 0)
+        return (size_t)count;
+    if (errno != EAGAIN && errno != EINTR)
+        rdzv_transport_shut_down(transport);
+    return 0;
+}
+
+void rdzv_transport_shut_down(struct rdzv_transport *transport)
+{
+    (void)shutdown(transport->socket.fd, SHUT_RDWR); /* It fails if the stream has ended already. */
+}
+
+void rdzv_transport_close(struct rdzv_transport *transport)
+{
+    rdzv_tls_close(&transport->tls);
+    rdzv_descriptor_close(&transport->socket);
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/* A stream of bytes to one address. Nothing blocks. All failures but TLS's are UNREACHABLE. */
+#pragma once
+
+#include <poll.h>
+
+#include "client/descriptor.h"
+#include "common/address.h"
+#include "common/tls.h"
+
+struct rdzv_security {
+    SSL_CTX *context; /* NULL for plain text. */
+    const struct rdzv_token *token;
+};
+
+struct rdzv_transport {
+    struct rdzv_descriptor socket;
+    struct rdzv_tls tls;
+    bool connected;
+    bool established; /* Connected, and through the handshake if there is one. */
+};
+
+/** Begin to connect. The transport must be closed even if this fails. */
+enum rdzv_status rdzv_transport_open(struct rdzv_transport *transport,
+                                     const struct rdzv_sockaddr *address,
+                                     const struct rdzv_security *security);
+
+/** What to poll for. */
+struct pollfd rdzv_transport_interest(const struct rdzv_transport *transport, bool has_output);
+
+/** Carry on connecting, after poll() has reported an event. */
+enum rdzv_status rdzv_transport_establish(struct rdzv_transport *transport);
+
+/** This end's address, or all zeroes. */
+void rdzv_transport_source(const struct rdzv_transport *transport, struct rdzv_sockaddr *out);
+
+/** Read what has arrived, into at least RDZV_TLS_READ_MIN bytes. A hang-up is a failure. */
+enum rdzv_status rdzv_transport_read(struct rdzv_transport *transport, void *into, size_t capacity,
+                                     size_t *received);
+
+/**
+ * Write what fits, and return how much that was; the next call must go on with the rest. An error
+ * shows as a failed read, after whatever the other side said before it went: often the reason.
+ */
+size_t rdzv_transport_write(struct rdzv_transport *transport, const void *bytes, size_t size);
+
+/** End the stream, so that reading fails, but keep the descriptor: somebody may be polling it. */
+void rdzv_transport_shut_down(struct rdzv_transport *transport);
+
+void rdzv_transport_close(struct rdzv_transport *transport);
