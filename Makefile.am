@@ -26,5 +26,6 @@ EXTRA_DIST = LICENSE debian docs scripts tests/system
 include common/local.mk
 include daemon/local.mk
 include client/local.mk
+include collectives/local.mk
 
 .PHONY: $(phony_targets)

@@ -46,6 +46,7 @@ AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
 AC_CONFIG_FILES([
     Makefile
     client/rdzv.pc
+    collectives/rdzv-coll.pc
     daemon/rdzv-server.pc
 ])
 AC_OUTPUT

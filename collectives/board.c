@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: MIT */
+/* Lays out the board, and holds meetings at it. */
+#include "collectives/board.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "collectives/failure.h"
+#include "collectives/wait.h"
+#include "common/ranges.h"
+
+static size_t seat_size(const struct rdzv_comm *comm)
+{
+    return sizeof(struct rdzv_seat) + 2 * comm->note_size;
+}
+
+void rdzv_board_measure(struct rdzv_comm *comm)
+{
+    size_t peers = (size_t)comm->peer_count;
+    size_t body = MAX(RDZV_NOTE_BODY_MIN, peers * sizeof(struct rdzv_listing));
+
+    comm->note_size = roundup(sizeof(struct rdzv_note) + body, RDZV_LINE);
+    comm->board_size =
+        roundup(sizeof(struct rdzv_board) + peers * seat_size(comm), (size_t)getpagesize());
+}
+
+enum rdzv_status rdzv_board_map(struct rdzv_comm *comm)
+{
+    void *memory =
+        mmap(NULL, comm->board_size, PROT_READ | PROT_WRITE, MAP_SHARED, comm->segment, 0);
+
+    if (memory == MAP_FAILED)
+        return rdzv_fail_errno("cannot map %zu bytes of shared memory", comm->board_size);
+    comm->board = memory;
+    for (int peer = 0; peer < comm->peer_count; peer++)
+        comm->peers[peer].seat =
+            (void *)((char *)(comm->board + 1) + (size_t)peer * seat_size(comm));
+    return RDZV_OK;
+}
+
+void rdzv_board_unmap(struct rdzv_comm *comm)
+{
+    if (comm->board)
+        munmap(comm->board, comm->board_size);
+    comm->board = NULL;
+}
+
+static bool has_come(const struct rdzv_comm *comm, int peer)
+{
+    return atomic_load(&rdzv_note_at(comm, peer, comm->step)->step) == comm->step;
+}
+
+/** The first peer from @p peer on that has not come, or the number of peers. */
+static int first_absent(const struct rdzv_comm *comm, int peer)
+{
+    while (peer < comm->peer_count && has_come(comm, peer))
+        peer++;
+    return peer;
+}
+
+static bool all_have_come(const struct rdzv_comm *comm, void *context)
+{
+    int *absent = context;
+
+    *absent = first_absent(comm, *absent);
+    return *absent == comm->peer_count;
+}
+
+static enum rdzv_status check_departures(struct rdzv_comm *comm, void *context)
+{
+    for (int peer = *(int *)context; peer < comm->peer_count; peer++) {
+        /* In this order: a rank may come to its last meeting and depart in between. */
+        if (atomic_load(&comm->peers[peer].seat->gone) && !has_come(comm, peer))
+            return rdzv_fail(RDZV_ERR_PEER_LOST, "rank %d has freed the communicator",
+                             comm->peers[peer].rank);
+    }
+    return RDZV_OK;
+}
+
+static void name_the_absent(const struct rdzv_comm *comm)
+{
+    struct rdzv_ranges absent = {0};
+
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        if (!has_come(comm, peer))
+            rdzv_ranges_add(&absent, (uint32_t)comm->peers[peer].rank);
+    }
+    rdzv_set_errmsg("%s: missing %s of %d", rdzv_errmsg(), rdzv_ranges_finish(&absent), comm->size);
+}
+
+static enum rdzv_status await_peers(struct rdzv_comm *comm, int absent)
+{
+    struct rdzv_condition everybody = {all_have_come, check_departures, &absent};
+    enum rdzv_status status = rdzv_await(comm, &everybody);
+
+    if (status == RDZV_OK || rdzv_comm_has_failed(comm))
+        return rdzv_comm_health(comm);
+    if (status == RDZV_ERR_TIMEOUT)
+        name_the_absent(comm);
+    return rdzv_comm_fail(comm, status);
+}
+
+enum rdzv_status rdzv_meet(struct rdzv_comm *comm)
+{
+    /* A rank that failed may have skipped work, so its peers must not take it as present. */
+    if (rdzv_comm_has_failed(comm))
+        return rdzv_comm_health(comm);
+
+    struct rdzv_note *note = rdzv_next_note(comm);
+    atomic_store(&note->step, ++comm->step);
+
+    int absent = first_absent(comm, 0);
+    if (absent < comm->peer_count)
+        return await_peers(comm, absent);
+
+    /* Only the last to come wakes the others. Of two that tie, at least one sees both notes. */
+    if (atomic_load(&comm->board->sleepers) > 0)
+        rdzv_wake_all(comm);
+
+    /* A peer that gave up has its buffers back, so what was read from them may be anything. */
+    return rdzv_comm_health(comm);
+}
+
+void rdzv_board_depart(struct rdzv_comm *comm)
+{
+    atomic_store(&comm->peers[comm->me].seat->gone, true);
+    rdzv_wake_all(comm);
+}

@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: MIT */
+/* Loads libcuda.so.1, and wraps what several files need of it. */
+#include "collectives/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "common/error.h"
+
+#define LIBRARY "libcuda.so.1"
+
+/* From here on, stream memory operations need no option of the kernel module. */
+enum {
+    DRIVER_VERSION_MIN = 11070
+};
+
+struct rdzv_cuda_calls rdzv_cuda;
+
+static pthread_once_t load_once = PTHREAD_ONCE_INIT;
+static char load_problem[RDZV_ERRMSG_MAX / 2];
+
+static void load(void)
+{
+#define SYMBOL(call) {RDZV_SYMBOL_NAME(call), &rdzv_cuda.call},
+    static const struct rdzv_symbol symbols[] = {RDZV_CUDA_CALLS(SYMBOL)};
+    void *library = dlopen(LIBRARY, RTLD_NOW);
+
+    if (!library) {
+        snprintf(load_problem, sizeof(load_problem), "cannot load the CUDA driver: %s", dlerror());
+        return;
+    }
+
+    const char *missing = rdzv_load_symbols(library, symbols, ARRAY_SIZE(symbols));
+    if (missing)
+        snprintf(load_problem, sizeof(load_problem),
+                 LIBRARY " has no %s: install a driver for CUDA 11.7 or later", missing);
+}
+
+static const char *error_name(CUresult result)
+{
+    const char *name = NULL;
+
+    /* The toolkit's stub answers this call with the same error. */
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return "CUDA_ERROR_STUB_LIBRARY";
+    return rdzv_cuda.cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown error";
+}
+
+enum rdzv_status rdzv_cuda_check(CUresult result, const char *call)
+{
+    if (result == CUDA_SUCCESS)
+        return RDZV_OK;
+    return rdzv_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? RDZV_ERR_NOMEM : RDZV_ERR_GPU,
+                     "%s failed with %s (%d)", call, error_name(result), (int)result);
+}
+
+enum rdzv_status rdzv_cuda_available(void)
+{
+    int version = 0;
+
+    pthread_once(&load_once, load);
+    if (load_problem[0])
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "%s", load_problem);
+    if (RDZV_CUDA(cuInit, 0) != RDZV_OK || RDZV_CUDA(cuDriverGetVersion, &version) != RDZV_OK)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "no usable GPU: %s", rdzv_errmsg());
+    if (version < DRIVER_VERSION_MIN)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "the driver is for CUDA %d.%d: install one for 11.7 or later",
+                         version / 1000, version % 1000 / 10);
+    return RDZV_OK;
+}
+
+bool rdzv_cuda_in_use(void)
+{
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+
+    if (!library)
+        return false;
+    pthread_once(&load_once, load);
+    dlclose(library);
+    return !load_problem[0];
+}
+
+static CUresult examine(const void *pointer, struct rdzv_pointer_facts *facts)
+{
+    CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    };
+    unsigned type = 0, managed = 0, exportable = 0;
+    int device = 0;
+    void *values[] = {&type, &managed, &exportable, &device};
+    CUresult result = rdzv_cuda.cuPointerGetAttributes(ARRAY_SIZE(names), names, values,
+                                                       rdzv_device_address(pointer));
+
+    *facts = (struct rdzv_pointer_facts){
+        .on_device = type == CU_MEMORYTYPE_DEVICE && !managed,
+        .managed = managed,
+        .exportable = exportable && !managed,
+        .device = device,
+    };
+    return result;
+}
+
+enum rdzv_status rdzv_cuda_examine(const void *pointer, struct rdzv_pointer_facts *facts)
+{
+    return rdzv_cuda_check(examine(pointer, facts), "cuPointerGetAttributes");
+}
+
+bool rdzv_cuda_owns(const void *pointer)
+{
+    struct rdzv_pointer_facts facts;
+
+    /* This fails in a program that has not initialised CUDA, which is not for us to do. */
+    return examine(pointer, &facts) == CUDA_SUCCESS && facts.on_device;
+}
+
+enum rdzv_status rdzv_gpu_acquire(struct rdzv_gpu *gpu)
+{
+    CUcontext current = NULL, primary = NULL;
+    enum rdzv_status status = rdzv_cuda_available();
+
+    gpu->context = NULL;
+    if (status == RDZV_OK)
+        status = RDZV_CUDA(cuCtxGetCurrent, &current);
+    if (status == RDZV_OK && !current)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "this thread has no current GPU: call cudaSetDevice() first");
+    if (status == RDZV_OK)
+        status = RDZV_CUDA(cuCtxGetDevice, &gpu->device);
+    if (status == RDZV_OK)
+        status = RDZV_CUDA(cuDeviceGetUuid, &gpu->uuid, gpu->device);
+    if (status == RDZV_OK)
+        status = RDZV_CUDA(cuDevicePrimaryCtxRetain, &primary, gpu->device);
+    if (status != RDZV_OK)
+        return status;
+
+    gpu->context = primary;
+    if (primary != current)
+        return rdzv_fail(RDZV_ERR_INVALID, "this thread's context is not its GPU's primary one: "
+                                           "call cudaSetDevice() first");
+    return RDZV_OK;
+}
+
+void rdzv_gpu_release(struct rdzv_gpu *gpu)
+{
+    if (gpu->context)
+        rdzv_cuda.cuDevicePrimaryCtxRelease(gpu->device);
+    gpu->context = NULL;
+}
+
+enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu)
+{
+    return RDZV_CUDA(cuCtxPushCurrent, gpu->context);
+}
+
+void rdzv_gpu_pop(void)
+{
+    CUcontext popped;
+
+    rdzv_cuda.cuCtxPopCurrent(&popped);
+}

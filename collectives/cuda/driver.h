@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: MIT */
+/* The CUDA driver, loaded on first use. Its table is valid once rdzv_cuda_available() succeeds. */
+#pragma once
+
+#include <cuda.h>
+
+#include "collectives/backend.h"
+#include "collectives/loader.h"
+
+#define RDZV_CUDA_CALLS(X)       \
+    X(cuInit)                    \
+    X(cuDriverGetVersion)        \
+    X(cuGetErrorName)            \
+    X(cuDeviceGet)               \
+    X(cuDeviceGetCount)          \
+    X(cuDeviceGetAttribute)      \
+    X(cuDeviceGetUuid)           \
+    X(cuDeviceCanAccessPeer)     \
+    X(cuDevicePrimaryCtxRetain)  \
+    X(cuDevicePrimaryCtxRelease) \
+    X(cuCtxGetCurrent)           \
+    X(cuCtxGetDevice)            \
+    X(cuCtxPushCurrent)          \
+    X(cuCtxPopCurrent)           \
+    X(cuCtxEnablePeerAccess)     \
+    X(cuMemAlloc)                \
+    X(cuMemFree)                 \
+    X(cuMemGetAddressRange)      \
+    X(cuMemHostRegister)         \
+    X(cuMemHostUnregister)       \
+    X(cuMemHostGetDevicePointer) \
+    X(cuPointerGetAttributes)    \
+    X(cuIpcGetMemHandle)         \
+    X(cuIpcOpenMemHandle)        \
+    X(cuIpcCloseMemHandle)       \
+    X(cuMemcpyDtoDAsync)         \
+    X(cuStreamCreate)            \
+    X(cuStreamDestroy)           \
+    X(cuStreamGetCtx)            \
+    X(cuStreamQuery)             \
+    X(cuStreamIsCapturing)       \
+    X(cuStreamWaitEvent)         \
+    X(cuStreamWaitValue64)       \
+    X(cuStreamWriteValue64)      \
+    X(cuEventCreate)             \
+    X(cuEventDestroy)            \
+    X(cuEventRecord)             \
+    X(cuEventQuery)
+
+struct rdzv_cuda_calls {
+    RDZV_CUDA_CALLS(RDZV_CALL_MEMBER)
+};
+
+extern struct rdzv_cuda_calls rdzv_cuda;
+
+/** Turn the result of @p call into a status and a detail. */
+enum rdzv_status rdzv_cuda_check(CUresult result, const char *call);
+
+#define RDZV_CUDA(call, ...) rdzv_cuda_check(rdzv_cuda.call(__VA_ARGS__), #call)
+
+static inline CUdeviceptr rdzv_device_address(const void *pointer)
+{
+    return (CUdeviceptr)(uintptr_t)pointer;
+}
+
+static inline void *rdzv_device_pointer(CUdeviceptr address)
+{
+    return (void *)(uintptr_t)address;
+}
+
+/** A device, with a reference to its primary context. */
+struct rdzv_gpu {
+    CUdevice device;
+    CUcontext context; /* NULL if there is no reference. */
+    CUuuid uuid;       /* The same in every process, as the device's number is not. */
+};
+
+/** Take the calling thread's current device. rdzv_gpu_release() follows even if this fails. */
+enum rdzv_status rdzv_gpu_acquire(struct rdzv_gpu *gpu);
+void rdzv_gpu_release(struct rdzv_gpu *gpu);
+
+enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu);
+void rdzv_gpu_pop(void);
+
+struct rdzv_pointer_facts {
+    bool on_device; /* In a GPU's own memory. */
+    bool managed;
+    bool exportable; /* Part of a plain allocation, and so of an IPC handle. */
+    int device;
+};
+
+enum rdzv_status rdzv_cuda_examine(const void *pointer, struct rdzv_pointer_facts *facts);

@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: MIT */
+/* Checks device pointers, and shares device memory: by IPC handle, or as it is between threads. */
+#include <assert.h>
+#include <stdio.h>
+
+#include "collectives/cuda/state.h"
+
+/* Smaller allocations may share a block, and exporting one would expose its neighbours. */
+enum {
+    ALLOCATION_UNIT = 2 << 20
+};
+
+struct device_handle {
+    CUipcMemHandle ipc; /* Of the whole allocation. */
+    uint64_t offset;    /* Of the part within that. */
+    CUuuid uuid;
+    CUcontext context;   /* For a peer in the same process. */
+    CUdeviceptr address; /* Likewise. */
+    bool plain;          /* From cuMemAlloc(), so that peer access covers it. */
+    CUresult export_result;
+};
+
+static_assert(sizeof(struct device_handle) <= sizeof(struct rdzv_handle), "it travels as one");
+
+/** Whether all of a buffer is there, given that its start is. */
+static enum rdzv_status check_extent(const char *buffer, size_t size, bool plain, bool *fits)
+{
+    CUdeviceptr start = rdzv_device_address(buffer), base = 0;
+    size_t allocated = 0;
+    enum rdzv_status status;
+
+    if (plain) {
+        status = RDZV_CUDA(cuMemGetAddressRange, &base, &allocated, start);
+        *fits = size <= base + allocated - start;
+        return status;
+    }
+
+    /* Virtual memory management lets one buffer span several allocations. */
+    struct rdzv_pointer_facts last;
+    status = rdzv_cuda_examine(rdzv_device_pointer(start + size - 1), &last);
+    *fits = size - 1 <= ~start && (last.on_device || last.managed);
+    return status;
+}
+
+enum rdzv_status rdzv_cuda_check_buffer(struct rdzv_comm *comm, const char *name,
+                                        const void *buffer, size_t size)
+{
+    CUdevice device = rdzv_cuda_of(comm)->gpu.device;
+    struct rdzv_pointer_facts facts;
+    bool fits;
+    enum rdzv_status status = rdzv_cuda_examine(buffer, &facts);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!facts.on_device && !facts.managed)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "the %s at %p is not GPU memory, but the communicator is on CUDA", name,
+                         buffer);
+    if (facts.on_device && facts.device != device)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "the %s at %p is on GPU %d, but the communicator is on GPU %d", name,
+                         buffer, facts.device, device);
+
+    status = check_extent(buffer, size, facts.exportable, &fits);
+    if (status == RDZV_OK && !fits)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "the %s of %zu bytes runs past the end of its allocation", name, size);
+    return status;
+}
+
+static enum rdzv_status allocate(struct rdzv_view *view)
+{
+    size_t size = roundup(MAX(view->size, 1), ALLOCATION_UNIT);
+    CUdeviceptr address;
+    enum rdzv_status status = RDZV_CUDA(cuMemAlloc, &address, size);
+
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "cannot allocate %zu bytes on the GPU: %s", size, rdzv_errmsg());
+    view->base = view->mapping = rdzv_device_pointer(address);
+    return RDZV_OK;
+}
+
+/** Memory that cannot be exported is no error here: the peers find that they cannot map it. */
+static enum rdzv_status describe(const struct rdzv_view *view, struct device_handle *handle)
+{
+    struct rdzv_pointer_facts facts;
+    CUdeviceptr base;
+    size_t allocated;
+    enum rdzv_status status = rdzv_cuda_examine(view->base, &facts);
+
+    if (status != RDZV_OK || !facts.exportable)
+        return status;
+    handle->plain = true;
+    handle->address = rdzv_device_address(view->base);
+    status = RDZV_CUDA(cuMemGetAddressRange, &base, &allocated, handle->address);
+    if (status == RDZV_OK) {
+        handle->offset = handle->address - base;
+        handle->export_result = rdzv_cuda.cuIpcGetMemHandle(&handle->ipc, base);
+    }
+    return status;
+}
+
+enum rdzv_status rdzv_cuda_share(struct rdzv_comm *comm, struct rdzv_window *window,
+                                 struct rdzv_handle *handle)
+{
+    const struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
+    struct rdzv_view *view = &window->views[comm->me];
+    struct device_handle mine = {.uuid = cuda->gpu.uuid, .context = cuda->gpu.context};
+    enum rdzv_status status = window->registered ? RDZV_OK : allocate(view);
+
+    if (status == RDZV_OK && view->size > 0)
+        status = describe(view, &mine);
+    memcpy(handle, &mine, sizeof(mine));
+    return status;
+}
+
+/** A GPU that is hidden from this process passes, and is left to the attempt to map its memory. */
+static enum rdzv_status check_peer_access(const struct rdzv_gpu *gpu, const CUuuid *other)
+{
+    int count = 0, possible = 1;
+    enum rdzv_status status = RDZV_CUDA(cuDeviceGetCount, &count);
+
+    for (int ordinal = 0; ordinal < count && status == RDZV_OK; ordinal++) {
+        CUdevice device;
+        CUuuid uuid;
+
+        status = RDZV_CUDA(cuDeviceGet, &device, ordinal);
+        if (status == RDZV_OK)
+            status = RDZV_CUDA(cuDeviceGetUuid, &uuid, device);
+        if (status == RDZV_OK && device != gpu->device && memcmp(&uuid, other, sizeof(uuid)) == 0)
+            status = RDZV_CUDA(cuDeviceCanAccessPeer, &possible, gpu->device, device);
+    }
+    if (status == RDZV_OK && !possible)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "their GPUs have no peer access");
+    return status;
+}
+
+/* A process cannot open its own handle. Peer access stays on, as the program may rely on it too. */
+static enum rdzv_status map_from_thread(const struct rdzv_gpu *gpu, struct rdzv_view *view,
+                                        const struct device_handle *handle)
+{
+    if (handle->context != gpu->context) {
+        CUresult result = rdzv_cuda.cuCtxEnablePeerAccess(handle->context, 0);
+
+        if (result != CUDA_SUCCESS && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+            return rdzv_cuda_check(result, "cuCtxEnablePeerAccess");
+    }
+    view->base = rdzv_device_pointer(handle->address);
+    return RDZV_OK;
+}
+
+static enum rdzv_status map_from_process(struct rdzv_view *view, const struct device_handle *handle)
+{
+    CUdeviceptr base;
+    enum rdzv_status status = rdzv_cuda_check(handle->export_result, "cuIpcGetMemHandle");
+
+    if (status == RDZV_OK)
+        status =
+            RDZV_CUDA(cuIpcOpenMemHandle, &base, handle->ipc, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (status == RDZV_OK) {
+        view->mapping = rdzv_device_pointer(base);
+        view->base = rdzv_device_pointer(base + handle->offset);
+    }
+    return status;
+}
+
+enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
+                               const struct rdzv_handle *handle)
+{
+    const struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
+    struct rdzv_view *view = &window->views[peer];
+    struct device_handle theirs;
+    enum rdzv_status status;
+
+    if (view->size == 0)
+        return RDZV_OK;
+    memcpy(&theirs, handle, sizeof(theirs));
+    if (!theirs.plain)
+        status = rdzv_fail(RDZV_ERR_UNSUPPORTED, "managed, pooled and cuMemCreate() memory cannot "
+                                                 "be shared: use cudaMalloc()");
+    else
+        status = check_peer_access(&cuda->gpu, &theirs.uuid);
+
+    if (status == RDZV_OK)
+        status = comm->peers[peer].process == comm->process
+                     ? map_from_thread(&cuda->gpu, view, &theirs)
+                     : map_from_process(view, &theirs);
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "rank %d cannot map the memory of rank %d: %s", comm->rank,
+                         comm->peers[peer].rank, rdzv_errmsg());
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        struct rdzv_view *view = &window->views[peer];
+
+        if (peer == comm->me)
+            continue;
+        if (view->mapping &&
+            RDZV_CUDA(cuIpcCloseMemHandle, rdzv_device_address(view->mapping)) != RDZV_OK)
+            return RDZV_ERR_GPU;
+        view->base = view->mapping = NULL;
+    }
+    return RDZV_OK;
+}
+
+/* Freeing fails only in a context that is dead, and that gives nothing back until it ends. */
+void rdzv_cuda_release(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    void *allocation = window->views[comm->me].mapping;
+
+    if (allocation)
+        rdzv_cuda.cuMemFree(rdzv_device_address(allocation));
+}

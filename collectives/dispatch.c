@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: MIT */
+/* Chooses how a call runs. Every choice rests only on what all the ranks concerned know. */
+#include "collectives/agree.h"
+#include "collectives/backend.h"
+#include "collectives/failure.h"
+#include "collectives/schedule.h"
+
+enum {
+    /* Below this, a copy and two flags for each peer are expected to lose to one NCCL kernel. */
+    MEMCPY_PART_MIN = 1 << 20,
+
+    /* Up to this, it is cheaper for each rank to reduce everything than to meet twice. */
+    WHOLE_REDUCTION_MAX = 8 << 10,
+};
+
+/** Across nodes, only these split into a part for memcpy and a part for the network. */
+static bool is_pairwise(const struct rdzv_call *call)
+{
+    return call->pattern->listed || call->signature.op == RDZV_OP_ALL_TO_ALL;
+}
+
+static enum rdzv_status check_memcpy(const struct rdzv_comm *comm, const struct rdzv_survey *survey)
+{
+    if (comm->no_memcpy[0])
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "the memcpy transport cannot be used: %s",
+                         comm->no_memcpy);
+
+    /* A replay would wait for step numbers that were reached long ago. */
+    if (survey->any_capturing)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "the memcpy transport cannot be captured in a graph: choose auto or nccl");
+    return RDZV_OK;
+}
+
+static bool memcpy_is_better(const struct rdzv_comm *comm, const struct rdzv_survey *survey)
+{
+    return survey->largest_staged == 0 &&
+           (survey->largest == 0 || survey->largest >= MEMCPY_PART_MIN) && !comm->no_memcpy[0] &&
+           !survey->any_capturing;
+}
+
+/** Decide whether the parts that stay on this node are copied, and connect if they are not. */
+static enum rdzv_status choose(struct rdzv_comm *comm, const struct rdzv_call *call,
+                               const struct rdzv_survey *survey, bool *copy)
+{
+    enum rdzv_transport wanted = comm->options.transport;
+    bool has_memcpy_path = rdzv_comm_spans_nodes(comm)
+                               ? is_pairwise(call)
+                               : !call->pattern->reduces || comm->backend->reduce;
+
+    *copy = !comm->network || (has_memcpy_path &&
+                               (wanted == RDZV_TRANSPORT_MEMCPY ||
+                                (wanted == RDZV_TRANSPORT_AUTO && memcpy_is_better(comm, survey))));
+    if (*copy)
+        return check_memcpy(comm, survey);
+
+    enum rdzv_status status = comm->network->connect(comm);
+    if (status == RDZV_OK || rdzv_comm_has_failed(comm))
+        return status;
+
+    /* The network is not to be had, as with two ranks on one GPU. Copies are slower, but right. */
+    *copy = has_memcpy_path && wanted == RDZV_TRANSPORT_AUTO && !comm->no_memcpy[0] &&
+            !survey->any_capturing;
+    return *copy ? RDZV_OK : status;
+}
+
+static enum rdzv_status run_routes(struct rdzv_comm *comm, const struct rdzv_call *call,
+                                   const struct rdzv_survey *survey, bool copy)
+{
+    const struct rdzv_queue *queue = comm->backend->queue;
+    enum rdzv_status status = RDZV_OK;
+
+    if (queue)
+        queue->begin(comm, call);
+    if (copy)
+        status = rdzv_schedule_run(comm, call, survey);
+    if (status == RDZV_OK && (!copy || rdzv_comm_spans_nodes(comm)))
+        status = comm->network->run(comm, call, copy);
+    comm->last_transport = copy ? RDZV_TRANSPORT_MEMCPY : comm->network->transport;
+    if (!queue)
+        return status;
+
+    queue->end(comm, call);
+    return rdzv_comm_health(comm);
+}
+
+static enum rdzv_status run_phase(struct rdzv_comm *comm, const struct rdzv_call *call,
+                                  enum rdzv_status status)
+{
+    struct rdzv_survey survey;
+    bool copy;
+
+    status = rdzv_schedule_propose(comm, call, status, &survey);
+    if (status == RDZV_OK)
+        status = choose(comm, call, &survey, &copy);
+    return status == RDZV_OK ? run_routes(comm, call, &survey, copy) : status;
+}
+
+/** Each rank reduces one share and then gathers the rest, so the work does not grow with them. */
+static enum rdzv_status all_reduce_in_shares(struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    struct rdzv_call phase = *call;
+
+    phase.share = roundup(howmany(call->limit, (size_t)comm->size), RDZV_LINE);
+    struct rdzv_part own = rdzv_call_share(&phase, comm->rank);
+
+    phase.pattern = &rdzv_patterns[RDZV_OP_REDUCE_SCATTER];
+    phase.recv = call->recv + own.offset;
+    enum rdzv_status status = run_phase(comm, &phase, RDZV_OK);
+    if (status != RDZV_OK)
+        return status;
+
+    phase.pattern = &rdzv_patterns[RDZV_OP_ALL_GATHER];
+    phase.send = phase.recv;
+    phase.recv = call->recv;
+    phase.window = rdzv_window_holding(comm, phase.send, own.size);
+    return run_phase(comm, &phase, RDZV_OK);
+}
+
+static enum rdzv_status run_on_carrier(struct rdzv_comm *comm, const struct rdzv_call *call,
+                                       enum rdzv_status status)
+{
+    status = rdzv_agree_everywhere(comm, &call->signature, call, status);
+    if (status != RDZV_OK)
+        return status;
+    comm->last_transport = comm->network->transport;
+    return comm->network->run(comm, call, false);
+}
+
+enum rdzv_status rdzv_call_run(struct rdzv_comm *comm, struct rdzv_call *call,
+                               enum rdzv_status status)
+{
+    call->signature.transport = (uint8_t)comm->options.transport;
+    if (rdzv_carrier_of(comm))
+        return run_on_carrier(comm, call, status);
+    if (status == RDZV_OK && call->signature.op == RDZV_OP_ALL_REDUCE && comm->backend->reduce &&
+        comm->size > 2 && call->limit > WHOLE_REDUCTION_MAX)
+        return all_reduce_in_shares(comm, call);
+    return run_phase(comm, call, status);
+}

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+/* Records, reports and spreads the failure of a communicator. */
+#include "collectives/failure.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "collectives/wait.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+enum rdzv_status rdzv_comm_failure(const struct rdzv_comm *comm)
+{
+    const struct rdzv_seat *seat = comm->peers[atomic_load(&comm->board->failed) - 1].seat;
+
+    rdzv_set_errmsg("%.*s", RDZV_ERRMSG_MAX - 1, seat->message);
+    return seat->failure;
+}
+
+void rdzv_comm_record_failure(void *context, enum rdzv_status status, const char *message)
+{
+    struct rdzv_comm *comm = context;
+    struct rdzv_seat *seat = comm->peers[comm->me].seat;
+    uint32_t healthy = 0;
+
+    /* Each rank writes to its own seat first, so one that dies midway blocks nobody. */
+    if (!atomic_flag_test_and_set(&comm->failing)) {
+        snprintf(seat->message, sizeof(seat->message), "%s", message);
+        seat->failure = status;
+        atomic_compare_exchange_strong(&comm->board->failed, &healthy, (uint32_t)comm->me + 1);
+        rdzv_wake_all(comm);
+        rdzv_sound_alarm(comm);
+    }
+
+    /* Another thread of this rank may be between those lines. */
+    for (unsigned turn = 0; !rdzv_comm_has_failed(comm);)
+        rdzv_back_off(&turn);
+}
+
+enum rdzv_status rdzv_spread_failure(struct rdzv_group *group, enum rdzv_status status)
+{
+    char reason[RDZV_ERRMSG_MAX];
+
+    snprintf(reason, sizeof(reason), "%s", rdzv_errmsg());
+    if (rdzv_group_status(group) == RDZV_OK)
+        rdzv_group_abort(group, reason);
+    return rdzv_fail(status, "%s", reason);
+}
+
+enum rdzv_status rdzv_leave_after(struct rdzv_group *group, enum rdzv_status status)
+{
+    char detail[RDZV_ERRMSG_MAX];
+
+    snprintf(detail, sizeof(detail), "%s", rdzv_errmsg());
+    rdzv_group_leave(group);
+    return rdzv_fail(status, "%s", detail);
+}
+
+enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    if (rdzv_comm_has_failed(comm))
+        return rdzv_comm_failure(comm);
+
+    if (status != RDZV_ERR_PEER_LOST && status != RDZV_ERR_ABORTED) {
+        if (comm->in_call)
+            rdzv_set_errmsg("%s (rank %d, in %s #%" PRIu64 ")", rdzv_errmsg(), comm->rank,
+                            comm->activity, comm->call_number);
+        else
+            rdzv_set_errmsg("%s (rank %d, in %s)", rdzv_errmsg(), comm->rank, comm->activity);
+    }
+    rdzv_comm_record_failure(comm, status, rdzv_errmsg());
+
+    /* One node needs no daemon for this, and so cannot be held up by an unreachable one. */
+    if (rdzv_comm_spans_nodes(comm))
+        rdzv_spread_failure(comm->group, status);
+    return rdzv_comm_failure(comm);
+}
+
+enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, enum rdzv_status status)
+{
+    uint64_t until = rdzv_now_ms() + RDZV_LOSS_NOTICE_MS;
+    char detail[RDZV_ERRMSG_MAX];
+
+    snprintf(detail, sizeof(detail), "%s", rdzv_errmsg());
+    for (unsigned turn = 0; rdzv_now_ms() < until; rdzv_back_off(&turn)) {
+        enum rdzv_status announced = rdzv_group_status(group);
+
+        if (announced != RDZV_OK)
+            return announced;
+    }
+    return rdzv_fail(status, "%s", detail);
+}
+
+enum rdzv_status rdzv_comm_abort(struct rdzv_comm *comm, const char *reason)
+{
+    char message[RDZV_ERRMSG_MAX], escaped[RDZV_ERRMSG_MAX / 2];
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!reason)
+        reason = "no reason given";
+    snprintf(message, sizeof(message), "rank %d aborted the communicator: %s", comm->rank,
+             rdzv_escape(escaped, sizeof(escaped), rdzv_str(reason)));
+    rdzv_comm_record_failure(comm, RDZV_ERR_ABORTED, message);
+    return rdzv_group_status(comm->group) == RDZV_OK ? rdzv_group_abort(comm->group, reason)
+                                                     : RDZV_OK;
+}
+
+enum rdzv_status rdzv_comm_status(struct rdzv_comm *comm)
+{
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    return status == RDZV_OK ? rdzv_comm_health(comm) : status;
+}

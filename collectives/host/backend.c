@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: MIT */
+/* Host memory: a window is a range of the node's segment, and work is done as it is asked for. */
+#include "collectives/backend.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "collectives/host/copy.h"
+#include "collectives/host/messages.h"
+#include "collectives/host/reduce.h"
+#include "collectives/segment.h"
+#include "common/error.h"
+
+struct host {
+    const struct rdzv_kernels *kernels;
+    bool may_see_gpu_pointers;
+};
+
+static enum rdzv_status host_open(struct rdzv_comm *comm)
+{
+    struct host *host = malloc(sizeof(*host));
+
+    if (!host)
+        return rdzv_fail_nomem("a communicator");
+    *host = (struct host){rdzv_best_kernels(), rdzv_cuda_in_use()};
+    comm->backend_state = host;
+    return RDZV_OK;
+}
+
+/* The peers keep their mappings, and so the pages, for as long as they like: nobody has to wait. */
+static enum rdzv_status host_close(struct rdzv_comm *comm, bool *in_use)
+{
+    *in_use = false;
+    if (rdzv_carrier_of(comm))
+        rdzv_carrier_of(comm)->close(comm);
+    rdzv_messages_close(comm);
+    rdzv_windows_release(comm);
+    free(comm->backend_state);
+    return RDZV_OK;
+}
+
+static enum rdzv_status check_stream(struct rdzv_comm *comm, struct CUstream_st *stream,
+                                     bool *capturing)
+{
+    (void)comm;
+    *capturing = false;
+    if (stream)
+        return rdzv_fail(RDZV_ERR_INVALID, "a communicator on host memory takes no stream: pass "
+                                           "NULL, or create it with RDZV_MEMORY_CUDA");
+    return RDZV_OK;
+}
+
+static enum rdzv_status check_buffer(struct rdzv_comm *comm, const char *name, const void *buffer,
+                                     size_t size)
+{
+    const struct host *host = comm->backend_state;
+
+    (void)size;
+    if (host->may_see_gpu_pointers && rdzv_cuda_owns(buffer))
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "the %s at %p is GPU memory, but the communicator is on host memory: "
+                         "create it with RDZV_MEMORY_CUDA",
+                         name, buffer);
+    return RDZV_OK;
+}
+
+/** Where a peer's part starts within its window. Even an empty part has an address of its own. */
+static size_t part_offset(const struct rdzv_window *window, int peer)
+{
+    size_t page = (size_t)getpagesize(), offset = 0;
+
+    for (int i = 0; i < peer; i++)
+        offset += roundup(MAX(window->views[i].size, 1), page);
+    return offset;
+}
+
+/** The end of all other windows, which is the same on every rank. */
+static uint64_t end_of_segment(const struct rdzv_comm *comm)
+{
+    uint64_t end = comm->board_size;
+
+    for (const struct rdzv_window *other = comm->windows; other; other = other->next)
+        end = MAX(end, other->segment_offset + other->segment_size);
+    return end;
+}
+
+/** Reserving more than there is would not fail, but bring on the out-of-memory killer. */
+static enum rdzv_status check_fits_machine(size_t size)
+{
+    struct sysinfo machine;
+
+    if (sysinfo(&machine) != 0)
+        return RDZV_OK;
+
+    uint64_t total = ((uint64_t)machine.totalram + machine.totalswap) * machine.mem_unit;
+    if (size > total)
+        return rdzv_fail(RDZV_ERR_NOMEM,
+                         "the window needs %zu bytes of shared memory, but the node has %" PRIu64,
+                         size, total);
+    return RDZV_OK;
+}
+
+static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window,
+                              struct rdzv_handle *handle)
+{
+    struct rdzv_view *view = &window->views[comm->me];
+    size_t size = part_offset(window, comm->peer_count), own = part_offset(window, comm->me);
+    enum rdzv_status status = check_fits_machine(size);
+
+    (void)handle;
+    if (status != RDZV_OK)
+        return status;
+    window->segment_offset = end_of_segment(comm);
+    window->segment_size = size;
+
+    /* Each rank reserves its own part, which puts the pages near its processor. */
+    status = rdzv_segment_reserve(comm->segment, window->segment_offset + own,
+                                  part_offset(window, comm->me + 1) - own);
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "the window needs %zu bytes: %s", size, rdzv_errmsg());
+
+    char *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, comm->segment,
+                         (off_t)window->segment_offset);
+    if (mapping == MAP_FAILED) {
+        rdzv_set_errmsg_errno("cannot map %zu bytes of shared memory", size);
+        return RDZV_ERR_NOMEM;
+    }
+    view->mapping = mapping;
+    view->base = mapping + own;
+    return RDZV_OK;
+}
+
+static enum rdzv_status map(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
+                            const struct rdzv_handle *handle)
+{
+    (void)handle;
+    window->views[peer].base = (char *)window->views[comm->me].mapping + part_offset(window, peer);
+    return RDZV_OK;
+}
+
+static void release(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    if (window->views[comm->me].mapping)
+        munmap(window->views[comm->me].mapping, window->segment_size);
+}
+
+static void copy(struct rdzv_comm *comm, void *to, const void *from, size_t size)
+{
+    (void)comm;
+    rdzv_copy(to, from, size);
+}
+
+static void reduce(struct rdzv_comm *comm, const struct rdzv_signature *signature, void *to,
+                   const void *const *inputs, int input_count, size_t size)
+{
+    const struct host *host = comm->backend_state;
+
+    host->kernels->of[signature->type][signature->reduction](to, inputs, input_count, size);
+}
+
+const struct rdzv_backend rdzv_host_backend = {
+    .default_staging_size = 512 << 10, /* Small enough to stay in a core's cache. */
+    .eager_size = 1 << 10,
+    .open = host_open,
+    .close = host_close,
+    .check_stream = check_stream,
+    .check_buffer = check_buffer,
+    .share = share,
+    .map = map,
+    .release = release,
+    .copy = copy,
+    .reduce = reduce,
+};

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/* Finds a library's calls at run time, so that one build runs with and without a GPU. */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+/* Expands the name first, as cuda.h renames calls by macro to select their current ABI. */
+#define RDZV_SYMBOL_NAME(call) RDZV_SYMBOL_NAME_(call)
+#define RDZV_SYMBOL_NAME_(call) #call
+
+/** A member of a table of calls, named and typed as the header declares the call. */
+#define RDZV_CALL_MEMBER(call) __typeof__(call) *(call);
+
+struct rdzv_symbol {
+    const char *name;
+    void *member; /* Of the table. */
+};
+
+/** Fill in the members. Returns the name of the first that is missing, or NULL. */
+const char *rdzv_load_symbols(void *library, const struct rdzv_symbol *symbols, size_t count);

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/* The public calls for programs that use NCCL themselves. */
+#include "collectives/nccl/bootstrap.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+#include "collectives/failure.h"
+#include "common/options.h"
+
+static_assert(sizeof(ncclUniqueId) == RDZV_NCCL_ID_SIZE, "the header promises this size");
+
+/** Rank 0's ID, or why it has none, so that the others do not wait for it. */
+struct announcement {
+    int32_t status;
+    ncclUniqueId id;
+    char message[380];
+};
+
+static void announce(struct announcement *out)
+{
+    enum rdzv_status status = rdzv_nccl_load();
+
+    if (status == RDZV_OK)
+        status = rdzv_nccl_check(rdzv_nccl.ncclGetUniqueId(&out->id), "ncclGetUniqueId");
+    if (status != RDZV_OK)
+        snprintf(out->message, sizeof(out->message), "%s", rdzv_errmsg());
+    out->status = status;
+}
+
+enum rdzv_status rdzv_nccl_unique_id(struct rdzv_group *group, int64_t timeout_ms, void *id)
+{
+    struct announcement announcement = {0};
+
+    if (!group || !id)
+        return rdzv_fail(RDZV_ERR_INVALID, "share an NCCL ID: %s is NULL",
+                         group ? "id" : "the group");
+    if (rdzv_group_rank(group) == 0)
+        announce(&announcement);
+
+    enum rdzv_status status =
+        rdzv_group_broadcast(group, &announcement, sizeof(announcement), 0, timeout_ms);
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "share an NCCL ID: %s", rdzv_errmsg());
+    if (announcement.status != RDZV_OK)
+        return rdzv_fail(announcement.status, "share an NCCL ID: rank 0: %.*s",
+                         (int)sizeof(announcement.message), announcement.message);
+    memcpy(id, &announcement.id, sizeof(announcement.id));
+    return RDZV_OK;
+}
+
+static enum rdzv_status read_options(struct rdzv_nccl_options *copy,
+                                     const struct rdzv_nccl_options *options)
+{
+    enum rdzv_status status = rdzv_copy_options(copy, sizeof(*copy), options, "rdzv_nccl_options");
+
+    return status == RDZV_OK ? rdzv_check_timeout(copy->timeout_ms) : status;
+}
+
+static enum rdzv_status init_in(struct rdzv_group *private, const struct rdzv_nccl_options *options,
+                                uint64_t deadline_ms, struct ncclComm **out)
+{
+    ncclConfig_t blocking = NCCL_CONFIG_INITIALIZER;
+    struct rdzv_nccl_options copy;
+    struct rdzv_gpu gpu = {0};
+    bool unanimous;
+    enum rdzv_status status = read_options(&copy, options);
+
+    blocking.blocking = 1;
+    if (status == RDZV_OK)
+        status = rdzv_gpu_acquire(&gpu);
+    status = rdzv_nccl_survey(private, &gpu, status, deadline_ms, &unanimous);
+    if (status == RDZV_OK) {
+        struct rdzv_nccl_plan plan = {&gpu, copy.config ? copy.config : &blocking,
+                                      copy.ranks_per_id, deadline_ms};
+
+        status = rdzv_nccl_init(private, &plan, out);
+    }
+    rdzv_gpu_release(&gpu);
+    return status;
+}
+
+enum rdzv_status rdzv_nccl_comm_init(struct rdzv_group *group,
+                                     const struct rdzv_nccl_options *options, struct ncclComm **out)
+{
+    struct rdzv_nccl_options copy;
+    struct rdzv_group *private = NULL;
+
+    if (!group || !out)
+        return rdzv_fail(RDZV_ERR_INVALID, "create an NCCL communicator: %s is NULL",
+                         group ? "out" : "the group");
+    *out = NULL;
+
+    /* Even with bad options this rank takes part, so that the others hear of it at once. */
+    int64_t timeout_ms = read_options(&copy, options) == RDZV_OK ? copy.timeout_ms : 0;
+    uint64_t deadline = rdzv_client_deadline(rdzv_group_client(group), timeout_ms);
+
+    /* A group of its own, which a failure can abort without harming the caller's. */
+    enum rdzv_status status =
+        rdzv_group_split_as(group, "nccl", 0, rdzv_group_rank(group), timeout_ms, &private);
+    if (status == RDZV_OK)
+        status = init_in(private, options, deadline, out);
+
+    if (rdzv_leave_after(private, status) != RDZV_OK)
+        return rdzv_fail(status, "create an NCCL communicator: %s", rdzv_errmsg());
+    return RDZV_OK;
+}

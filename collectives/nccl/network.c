@@ -1,0 +1,280 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The life of a communicator's NCCL communicator. It is non-blocking, so no thread stays long
+ * inside it, and an abort only has to wait for the lock to be sure that none is.
+ */
+#include "collectives/nccl/network.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "collectives/failure.h"
+#include "collectives/nccl/bootstrap.h"
+#include "collectives/nccl/errand.h"
+#include "collectives/nccl/operations.h"
+#include "collectives/wait.h"
+#include "common/clock.h"
+
+enum {
+    ABORT_GRACE_MS = 5000,
+    GRAPH_GRACE_MS = 5000,
+};
+
+struct ending {
+    struct rdzv_errand errand;
+    ncclComm_t nccl;
+    atomic_bool abort; /* Otherwise finalize and destroy. */
+};
+
+struct network {
+    const struct rdzv_gpu *gpu;
+    bool connected;
+    bool captured; /* A graph holds some of its calls, or did. */
+
+    CUstream relay; /* Stands in for the per-thread stream. Made on first need, with: */
+    CUevent baton;
+
+    pthread_mutex_t lock;  /* Held around every call on the communicator, and for these: */
+    ncclComm_t nccl;       /* NULL before it is needed, and once it is being ended. */
+    struct ending *ending; /* Made with it, so that ending it needs no memory. */
+    bool is_ending;
+
+    enum rdzv_status refusal; /* Why the ranks cannot have one. */
+    char reason[RDZV_ERRMSG_MAX / 2];
+};
+
+enum rdzv_status rdzv_nccl_network_open(struct rdzv_comm *comm, const struct rdzv_gpu *gpu)
+{
+    struct network *network = malloc(sizeof(*network));
+    struct ending *ending = calloc(1, sizeof(*ending));
+
+    if (!network || !ending) {
+        free(network);
+        free(ending);
+        return rdzv_fail_nomem("a communicator");
+    }
+    *network = (struct network){.gpu = gpu, .lock = PTHREAD_MUTEX_INITIALIZER, .ending = ending};
+    comm->network_state = network;
+    return RDZV_OK;
+}
+
+static enum rdzv_status create(struct rdzv_comm *comm, struct network *network)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    struct rdzv_nccl_plan plan = {network->gpu, &config, 0, rdzv_comm_deadline(comm)};
+    ncclComm_t nccl;
+    bool unanimous;
+    enum rdzv_status status =
+        rdzv_nccl_survey(comm->group, network->gpu, RDZV_OK, plan.deadline_ms, &unanimous);
+
+    if (status != RDZV_OK && unanimous) {
+        snprintf(network->reason, sizeof(network->reason), "%s", rdzv_errmsg());
+        return network->refusal = status;
+    }
+    config.blocking = 0;
+    if (status == RDZV_OK)
+        status = rdzv_nccl_init(comm->group, &plan, &nccl);
+    if (status != RDZV_OK)
+        return rdzv_comm_fail(comm, rdzv_spread_failure(comm->group, status));
+
+    pthread_mutex_lock(&network->lock);
+    network->nccl = nccl;
+    pthread_mutex_unlock(&network->lock);
+    network->connected = true;
+    return RDZV_OK;
+}
+
+/** Init allocates and synchronises, which would spoil a capture. All peers read the same notes. */
+static enum rdzv_status check_captures(const struct rdzv_comm *comm)
+{
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        if (rdzv_note_of(comm, peer)->capturing)
+            return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                             "NCCL cannot start while rank %d captures a graph: first make one "
+                             "call with the nccl transport",
+                             comm->peers[peer].rank);
+    }
+    return RDZV_OK;
+}
+
+static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
+{
+    struct network *network = comm->network_state;
+
+    if (network->refusal != RDZV_OK)
+        return rdzv_fail(network->refusal, "%s", network->reason);
+    if (network->connected)
+        return RDZV_OK;
+
+    enum rdzv_status status = check_captures(comm);
+    return status == RDZV_OK ? create(comm, network) : status;
+}
+
+static ncclResult_t state_of(struct network *network)
+{
+    pthread_mutex_lock(&network->lock);
+    ncclResult_t state = network->nccl ? rdzv_nccl_state(network->nccl) : ncclSuccess;
+    pthread_mutex_unlock(&network->lock);
+    return state;
+}
+
+enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm)
+{
+    struct network *network = comm->network_state;
+
+    return network->connected ? rdzv_nccl_check(state_of(network), "NCCL") : RDZV_OK;
+}
+
+static enum rdzv_status launch(struct rdzv_comm *comm, const struct rdzv_call *call,
+                               bool remote_only)
+{
+    struct network *network = comm->network_state;
+    ncclResult_t result = ncclSuccess;
+
+    pthread_mutex_lock(&network->lock);
+    if (!rdzv_comm_has_failed(comm))
+        result = rdzv_nccl_enqueue(comm, network->nccl, call, remote_only);
+    pthread_mutex_unlock(&network->lock);
+    if (result == ncclSuccess)
+        result = state_of(network);
+
+    /* Until this is over the work is not on the stream, and later work would overtake it. */
+    for (unsigned turn = 0; result == ncclInProgress; result = state_of(network)) {
+        enum rdzv_status status = rdzv_check_patience(comm);
+
+        if (status != RDZV_OK)
+            return rdzv_comm_fail(comm, status);
+        rdzv_back_off(&turn);
+    }
+    return rdzv_nccl_check(result, "NCCL");
+}
+
+static enum rdzv_status pass_baton(const struct network *network, CUstream from, CUstream to)
+{
+    enum rdzv_status status = RDZV_CUDA(cuEventRecord, network->baton, from);
+
+    return status == RDZV_OK ? RDZV_CUDA(cuStreamWaitEvent, to, network->baton, 0) : status;
+}
+
+/** NCCL launches from a thread of its own, where the per-thread stream would be another one. */
+static enum rdzv_status launch_on_relay(struct rdzv_comm *comm, const struct rdzv_call *call,
+                                        bool remote_only)
+{
+    struct network *network = comm->network_state;
+    struct rdzv_call relayed = *call;
+    enum rdzv_status status = RDZV_OK;
+
+    if (!network->relay)
+        status = RDZV_CUDA(cuStreamCreate, &network->relay, CU_STREAM_NON_BLOCKING);
+    if (status == RDZV_OK && !network->baton)
+        status = RDZV_CUDA(cuEventCreate, &network->baton, CU_EVENT_DISABLE_TIMING);
+    if (status == RDZV_OK)
+        status = pass_baton(network, call->stream, network->relay);
+    relayed.stream = network->relay;
+    if (status == RDZV_OK)
+        status = launch(comm, &relayed, remote_only);
+    return status == RDZV_OK ? pass_baton(network, network->relay, call->stream) : status;
+}
+
+static enum rdzv_status run(struct rdzv_comm *comm, const struct rdzv_call *call, bool remote_only)
+{
+    struct network *network = comm->network_state;
+    enum rdzv_status status = call->stream == CU_STREAM_PER_THREAD
+                                  ? launch_on_relay(comm, call, remote_only)
+                                  : launch(comm, call, remote_only);
+
+    network->captured |= call->capturing;
+    if (status != RDZV_OK && !rdzv_comm_has_failed(comm))
+        rdzv_comm_fail(comm, rdzv_prefer_loss(comm->group, status));
+    return rdzv_comm_health(comm);
+}
+
+const struct rdzv_network rdzv_nccl_network = {
+    .transport = RDZV_TRANSPORT_NCCL,
+    .connect = connect_ranks,
+    .run = run,
+};
+
+static void run_ending(struct rdzv_errand *errand)
+{
+    struct ending *ending = container_of(errand, struct ending, errand);
+    ncclResult_t state = ncclInProgress;
+
+    if (!atomic_load(&ending->abort))
+        state = rdzv_nccl.ncclCommFinalize(ending->nccl);
+    if (state == ncclSuccess)
+        state = ncclInProgress;
+    for (unsigned turn = 0; state == ncclInProgress && !atomic_load(&ending->abort);
+         rdzv_back_off(&turn))
+        state = rdzv_nccl_state(ending->nccl);
+
+    if (state == ncclSuccess)
+        rdzv_nccl.ncclCommDestroy(ending->nccl);
+    else
+        rdzv_nccl.ncclCommAbort(ending->nccl);
+}
+
+/** With the lock held, or no other thread left. */
+static void start_ending(struct network *network, bool abort)
+{
+    struct ending *ending = network->ending;
+
+    if (!network->nccl)
+        return;
+    ending->errand = (struct rdzv_errand){.run = run_ending, .gpu = *network->gpu};
+    ending->nccl = network->nccl;
+    atomic_store(&ending->abort, abort);
+    network->is_ending = rdzv_errand_start(&ending->errand) == RDZV_OK;
+    if (network->is_ending)
+        network->nccl = NULL;
+}
+
+void rdzv_nccl_network_abort(struct rdzv_comm *comm)
+{
+    struct network *network = comm->network_state;
+
+    if (pthread_mutex_trylock(&network->lock) == 0) {
+        start_ending(network, true);
+        pthread_mutex_unlock(&network->lock);
+    }
+}
+
+/** Wait for NCCL's end, and turn it into an abort if it takes too long. Returns whether it came. */
+static bool await_ending(struct rdzv_comm *comm, struct network *network)
+{
+    struct ending *ending = network->ending;
+    uint64_t deadline = rdzv_comm_deadline(comm);
+
+    /* NCCL waits for its graphs to be destroyed, which the caller cannot do while it is here. */
+    if (network->captured)
+        deadline = MIN(deadline, rdzv_now_ms() + GRAPH_GRACE_MS);
+    for (unsigned turn = 0; !rdzv_errand_is_done(&ending->errand) && !atomic_load(&ending->abort) &&
+                            !rdzv_comm_has_failed(comm) && rdzv_now_ms() < deadline;)
+        rdzv_back_off(&turn);
+    atomic_store(&ending->abort, true);
+    return rdzv_errand_dismiss(&ending->errand, true, ABORT_GRACE_MS);
+}
+
+enum rdzv_status rdzv_nccl_network_close(struct rdzv_comm *comm, bool together)
+{
+    struct network *network = comm->network_state;
+
+    if (!network)
+        return RDZV_OK;
+    start_ending(network, !together || rdzv_comm_has_failed(comm));
+
+    bool ended = network->is_ending ? await_ending(comm, network) : !network->nccl;
+    const char *advice =
+        network->captured ? ": first destroy the graphs that captured its calls" : "";
+
+    if (!network->is_ending)
+        free(network->ending);
+    if (ended && network->relay)
+        rdzv_cuda.cuStreamDestroy(network->relay);
+    if (network->baton)
+        rdzv_cuda.cuEventDestroy(network->baton);
+    pthread_mutex_destroy(&network->lock);
+    free(network);
+    comm->network_state = NULL;
+    return ended ? RDZV_OK : rdzv_fail(RDZV_ERR_GPU, "NCCL has not let go of it%s", advice);
+}

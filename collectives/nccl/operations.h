@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+/* Says a call in NCCL's terms. */
+#pragma once
+
+#include "collectives/call.h"
+#include "collectives/nccl/library.h"
+
+/** Issue a whole call, or only its parts that go to and from other nodes. */
+ncclResult_t rdzv_nccl_enqueue(struct rdzv_comm *comm, ncclComm_t nccl,
+                               const struct rdzv_call *call, bool remote_only);

@@ -1,0 +1,230 @@
+/* SPDX-License-Identifier: MIT */
+/* The public collectives. Each only describes its call. */
+#include "collectives/call.h"
+#include "common/error.h"
+
+static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_call *call)
+{
+    call->pattern = &rdzv_patterns[call->signature.op];
+    return rdzv_comm_enter(comm, call->pattern->name);
+}
+
+/** @param status What the caller has found wrong so far. */
+static enum rdzv_status run(struct rdzv_comm *comm, struct rdzv_call *call, enum rdzv_status status)
+{
+    if (status == RDZV_OK)
+        status = rdzv_call_check(comm, call);
+    return rdzv_comm_leave(comm, rdzv_call_run(comm, call, status));
+}
+
+static enum rdzv_status move(struct rdzv_comm *comm, enum rdzv_op op, const void *send, void *recv,
+                             size_t size, int root, struct CUstream_st *stream)
+{
+    struct rdzv_call call = {
+        .signature = {.op = op, .count = size, .root = root},
+        .send = send,
+        .recv = recv,
+        .stream = stream,
+    };
+    enum rdzv_status status = enter(comm, &call);
+
+    return status == RDZV_OK ? run(comm, &call, RDZV_OK) : status;
+}
+
+enum rdzv_status rdzv_barrier(struct rdzv_comm *comm, struct CUstream_st *stream)
+{
+    return move(comm, RDZV_OP_BARRIER, NULL, NULL, 0, 0, stream);
+}
+
+enum rdzv_status rdzv_broadcast(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
+                                int root, struct CUstream_st *stream)
+{
+    return move(comm, RDZV_OP_BROADCAST, send, recv, size, root, stream);
+}
+
+enum rdzv_status rdzv_scatter(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
+                              int root, struct CUstream_st *stream)
+{
+    return move(comm, RDZV_OP_SCATTER, send, recv, size, root, stream);
+}
+
+enum rdzv_status rdzv_gather(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
+                             int root, struct CUstream_st *stream)
+{
+    return move(comm, RDZV_OP_GATHER, send, recv, size, root, stream);
+}
+
+enum rdzv_status rdzv_all_gather(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
+                                 struct CUstream_st *stream)
+{
+    return move(comm, RDZV_OP_ALL_GATHER, send, recv, size, 0, stream);
+}
+
+enum rdzv_status rdzv_all_to_all(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
+                                 struct CUstream_st *stream)
+{
+    return move(comm, RDZV_OP_ALL_TO_ALL, send, recv, size, 0, stream);
+}
+
+/** Give the call two tables of empty parts, and return them: those sent, then those received. */
+static struct rdzv_part *empty_tables(struct rdzv_comm *comm, struct rdzv_call *call)
+{
+    memset(comm->parts, 0, 2 * (size_t)comm->size * sizeof(*comm->parts));
+    call->sends = comm->parts;
+    call->recvs = comm->parts + comm->size;
+    return comm->parts;
+}
+
+static enum rdzv_status list_parts(struct rdzv_part *parts, int count, const char *name,
+                                   const size_t *sizes, const size_t *offsets)
+{
+    size_t end = 0;
+
+    if (!sizes)
+        return rdzv_fail(RDZV_ERR_INVALID, "%s_sizes is NULL", name);
+    for (int rank = 0; rank < count; rank++) {
+        if (sizes[rank] == 0)
+            continue;
+        parts[rank] = (struct rdzv_part){offsets ? offsets[rank] : end, sizes[rank]};
+        if (__builtin_add_overflow(parts[rank].offset, sizes[rank], &end))
+            return rdzv_fail(RDZV_ERR_INVALID, "%s_sizes[%d] overflows: %zu bytes at offset %zu",
+                             name, rank, sizes[rank], parts[rank].offset);
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_all_to_allv(struct rdzv_comm *comm, const void *send,
+                                  const size_t *send_sizes, const size_t *send_offsets, void *recv,
+                                  const size_t *recv_sizes, const size_t *recv_offsets,
+                                  struct CUstream_st *stream)
+{
+    struct rdzv_call call = {
+        .signature = {.op = RDZV_OP_ALL_TO_ALLV}, .send = send, .recv = recv, .stream = stream};
+    enum rdzv_status status = enter(comm, &call);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct rdzv_part *sends = empty_tables(comm, &call), *recvs = sends + comm->size;
+    status = list_parts(sends, comm->size, "send", send_sizes, send_offsets);
+    if (status == RDZV_OK)
+        status = list_parts(recvs, comm->size, "recv", recv_sizes, recv_offsets);
+    return run(comm, &call, status);
+}
+
+static enum rdzv_status list_targets(struct rdzv_comm *comm, struct rdzv_call *call,
+                                     const int *targets)
+{
+    struct rdzv_part *sends = empty_tables(comm, call), *recvs = sends + comm->size;
+    struct rdzv_part *taken = recvs + comm->size; /* By target: a size of 1, at the sender. */
+    uint32_t digest = 2166136261U;                /* FNV-1a, a word at a time. */
+
+    if (!targets)
+        return rdzv_fail(RDZV_ERR_INVALID, "targets is NULL");
+    memset(taken, 0, (size_t)comm->size * sizeof(*taken));
+
+    for (int from = 0; from < comm->size; from++) {
+        int to = targets[from];
+
+        digest = (digest ^ (uint32_t)to) * 16777619U;
+        if (to == RDZV_NO_PEER)
+            continue;
+        if (rdzv_comm_check_rank(comm, "a target", to) != RDZV_OK)
+            return RDZV_ERR_INVALID;
+        if (taken[to].size > 0)
+            return rdzv_fail(RDZV_ERR_INVALID, "ranks %zu and %d both have the target %d",
+                             taken[to].offset, from, to);
+        taken[to] = (struct rdzv_part){(size_t)from, 1};
+        if (from == comm->rank)
+            sends[to].size = call->signature.count;
+        if (to == comm->rank)
+            recvs[from].size = call->signature.count;
+    }
+    call->signature.subject = digest;
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_permute(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
+                              const int *targets, struct CUstream_st *stream)
+{
+    struct rdzv_call call = {
+        .signature = {.op = RDZV_OP_PERMUTE, .count = size},
+        .send = send,
+        .recv = recv,
+        .stream = stream,
+    };
+    enum rdzv_status status = enter(comm, &call);
+
+    return status == RDZV_OK ? run(comm, &call, list_targets(comm, &call, targets)) : status;
+}
+
+static enum rdzv_status list_one(const struct rdzv_comm *comm, struct rdzv_part *parts,
+                                 const char *name, int rank, size_t size)
+{
+    if (rank == RDZV_NO_PEER)
+        return RDZV_OK;
+
+    enum rdzv_status status = rdzv_comm_check_rank(comm, name, rank);
+    if (status == RDZV_OK)
+        parts[rank].size = size;
+    return status;
+}
+
+enum rdzv_status rdzv_sendrecv(struct rdzv_comm *comm, const void *send, size_t send_size, int to,
+                               void *recv, size_t recv_size, int from, struct CUstream_st *stream)
+{
+    struct rdzv_call call = {
+        .signature = {.op = RDZV_OP_SENDRECV}, .send = send, .recv = recv, .stream = stream};
+    enum rdzv_status status = enter(comm, &call);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct rdzv_part *sends = empty_tables(comm, &call), *recvs = sends + comm->size;
+    status = list_one(comm, sends, "the rank to send to", to, send_size);
+    if (status == RDZV_OK)
+        status = list_one(comm, recvs, "the rank to receive from", from, recv_size);
+    return run(comm, &call, status);
+}
+
+static enum rdzv_status combine(struct rdzv_comm *comm, enum rdzv_op op, const void *send,
+                                void *recv, size_t count, enum rdzv_type type,
+                                enum rdzv_reduction reduction, int root, struct CUstream_st *stream)
+{
+    struct rdzv_call call = {
+        .signature = {.op = op, .count = count, .root = root, .type = type, .reduction = reduction},
+        .send = send,
+        .recv = recv,
+        .stream = stream,
+    };
+    enum rdzv_status status = enter(comm, &call);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!rdzv_type_name(type))
+        status = rdzv_fail(RDZV_ERR_INVALID, "unknown type %d", (int)type);
+    else if (!rdzv_reduction_name(reduction))
+        status = rdzv_fail(RDZV_ERR_INVALID, "unknown reduction %d", (int)reduction);
+    return run(comm, &call, status);
+}
+
+enum rdzv_status rdzv_all_reduce(struct rdzv_comm *comm, const void *send, void *recv, size_t count,
+                                 enum rdzv_type type, enum rdzv_reduction reduction,
+                                 struct CUstream_st *stream)
+{
+    return combine(comm, RDZV_OP_ALL_REDUCE, send, recv, count, type, reduction, 0, stream);
+}
+
+enum rdzv_status rdzv_reduce(struct rdzv_comm *comm, const void *send, void *recv, size_t count,
+                             enum rdzv_type type, enum rdzv_reduction reduction, int root,
+                             struct CUstream_st *stream)
+{
+    return combine(comm, RDZV_OP_REDUCE, send, recv, count, type, reduction, root, stream);
+}
+
+enum rdzv_status rdzv_reduce_scatter(struct rdzv_comm *comm, const void *send, void *recv,
+                                     size_t count, enum rdzv_type type,
+                                     enum rdzv_reduction reduction, struct CUstream_st *stream)
+{
+    return combine(comm, RDZV_OP_REDUCE_SCATTER, send, recv, count, type, reduction, 0, stream);
+}

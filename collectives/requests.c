@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: MIT */
+/* The public calls for tagged messages: posting requests, and waiting for them. */
+#include <stdlib.h>
+
+#include "collectives/backend.h"
+#include "collectives/failure.h"
+#include "collectives/host/messages.h"
+#include "collectives/wait.h"
+
+static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_recv_buffer *buffer)
+{
+    if (buffer->capacity == 0)
+        return RDZV_OK;
+    if (!buffer->data)
+        return rdzv_fail(RDZV_ERR_INVALID, "the buffer for tag %d is NULL", buffer->tag);
+    if (buffer->capacity > PTRDIFF_MAX)
+        return rdzv_fail(RDZV_ERR_INVALID, "the size for tag %d overflows: %zu bytes", buffer->tag,
+                         buffer->capacity);
+    return comm->backend->check_buffer(comm, "buffer", buffer->data, buffer->capacity);
+}
+
+static enum rdzv_status check_post(struct rdzv_comm *comm, const struct rdzv_recv_buffer *buffers,
+                                   size_t count, int rank)
+{
+    enum rdzv_status status = rdzv_comm_status(comm);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!comm->messages)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "tagged messages are for host memory: on CUDA use "
+                                               "rdzv_sendrecv(), which is ordered on a stream");
+    if (!buffers || count < 1 || count > RDZV_RECV_BUFFERS_MAX)
+        return rdzv_fail(RDZV_ERR_INVALID, "a request takes 1 to %d buffers, not %zu",
+                         RDZV_RECV_BUFFERS_MAX, buffers ? count : 0);
+
+    status = rdzv_comm_check_rank(comm, "the other rank", rank);
+    for (size_t i = 0; i < count && status == RDZV_OK; i++)
+        status = check_buffer(comm, &buffers[i]);
+    return status;
+}
+
+static enum rdzv_status post(struct rdzv_comm *comm, bool sends,
+                             const struct rdzv_recv_buffer *buffers, size_t count, int rank,
+                             struct rdzv_request **out)
+{
+    if (!out)
+        return rdzv_fail(RDZV_ERR_INVALID, "request is NULL");
+    *out = NULL;
+
+    enum rdzv_status status = check_post(comm, buffers, count, rank);
+    if (status != RDZV_OK)
+        return status;
+
+    struct rdzv_request *request = malloc(sizeof(*request) + count * sizeof(struct rdzv_transfer));
+    if (!request)
+        return rdzv_fail_nomem("a request");
+    *request = (struct rdzv_request){
+        .comm = comm,
+        .rank = rank,
+        .peer = rdzv_comm_find_peer(comm, rank),
+        .sends = sends,
+        .count = count,
+    };
+    for (size_t i = 0; i < count; i++)
+        request->transfers[i] = (struct rdzv_transfer){
+            .data = buffers[i].data,
+            .size = sends ? buffers[i].capacity : 0,
+            .capacity = buffers[i].capacity,
+            .tag = buffers[i].tag,
+        };
+
+    bool moved = false;
+    rdzv_comm_set_activity(comm, sends ? "a send" : "a receive", RDZV_DEFAULT_TIMEOUT);
+    rdzv_messages_post(request);
+    status = rdzv_progress(comm, &moved);
+    if (status == RDZV_OK)
+        *out = request;
+    else
+        rdzv_messages_retire(request);
+    return status;
+}
+
+enum rdzv_status rdzv_isend(struct rdzv_comm *comm, const void *data, size_t size, int to, int tag,
+                            struct rdzv_request **request)
+{
+    struct rdzv_recv_buffer message = {(void *)data, size, tag};
+
+    return post(comm, true, &message, 1, to, request);
+}
+
+enum rdzv_status rdzv_irecv(struct rdzv_comm *comm, void *data, size_t capacity, int from, int tag,
+                            struct rdzv_request **request)
+{
+    struct rdzv_recv_buffer buffer = {data, capacity, tag};
+
+    return post(comm, false, &buffer, 1, from, request);
+}
+
+enum rdzv_status rdzv_irecv_grouped(struct rdzv_comm *comm, const struct rdzv_recv_buffer *buffers,
+                                    size_t count, int from, struct rdzv_request **request)
+{
+    return post(comm, false, buffers, count, from, request);
+}
+
+static bool is_finished(const struct rdzv_comm *comm, void *context)
+{
+    const struct rdzv_request *request = context;
+
+    (void)comm;
+    return request->unfinished == 0;
+}
+
+static enum rdzv_status check_departure(struct rdzv_comm *comm, void *context)
+{
+    const struct rdzv_request *request = context;
+
+    if (request->peer < 0) {
+        enum rdzv_status status = rdzv_carrier_of(comm)->check(comm, request->rank);
+
+        return status == RDZV_OK ? status : rdzv_comm_fail(comm, status);
+    }
+
+    /* In this order: what it sent before it left may yet finish the request. */
+    if (!atomic_load(&comm->peers[request->peer].seat->gone) || rdzv_messages_in_transit(comm))
+        return RDZV_OK;
+    rdzv_set_errmsg("rank %d has freed the communicator", request->rank);
+    return rdzv_comm_fail(comm, RDZV_ERR_PEER_LOST);
+}
+
+/** Say which request the calling thread's detail is about. Returns @p status. */
+static enum rdzv_status describe(const struct rdzv_request *request, int tag,
+                                 enum rdzv_status status)
+{
+    return rdzv_fail(status, "%s rank %d with tag %d: %s",
+                     request->sends ? "send to" : "receive from", request->rank, tag,
+                     rdzv_errmsg());
+}
+
+static enum rdzv_status outcome(const struct rdzv_request *request, size_t *sizes)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    for (size_t i = 0; i < request->count; i++) {
+        const struct rdzv_transfer *transfer = &request->transfers[i];
+
+        if (sizes)
+            sizes[i] = transfer->size;
+        if (transfer->size > transfer->capacity && status == RDZV_OK) {
+            rdzv_set_errmsg("the message has %zu bytes, but its buffer holds %zu", transfer->size,
+                            transfer->capacity);
+            status = describe(request, transfer->tag, RDZV_ERR_TOO_LONG);
+        }
+    }
+    return status;
+}
+
+/** Release the request if it is done, well or badly. @param status That of the wait for it. */
+static enum rdzv_status settle(struct rdzv_request **handle, enum rdzv_status status, size_t *sizes)
+{
+    struct rdzv_request *request = *handle;
+    bool failed = rdzv_comm_has_failed(request->comm);
+
+    /* A sender that saw the failure has its window back, so what was read may be anything. */
+    if (failed)
+        status = rdzv_comm_failure(request->comm);
+    if (status != RDZV_OK)
+        status = describe(request, request->transfers[0].tag, status);
+    if (!failed && request->unfinished > 0)
+        return status;
+
+    if (!failed)
+        status = outcome(request, sizes);
+    rdzv_messages_retire(request);
+    *handle = NULL;
+    return status;
+}
+
+static enum rdzv_status check_handle(struct rdzv_request **request)
+{
+    if (!request)
+        return rdzv_fail(RDZV_ERR_INVALID, "request is NULL");
+    return *request ? rdzv_comm_check_handle((*request)->comm) : RDZV_OK;
+}
+
+enum rdzv_status rdzv_request_test(struct rdzv_request **request, size_t *sizes)
+{
+    enum rdzv_status status = check_handle(request);
+    bool moved = false;
+
+    if (status != RDZV_OK || !*request)
+        return status;
+    status = rdzv_progress((*request)->comm, &moved);
+    if (status == RDZV_OK && (*request)->unfinished > 0)
+        status = check_departure((*request)->comm, *request);
+    return settle(request, status, sizes);
+}
+
+enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeout_ms, size_t *sizes)
+{
+    enum rdzv_status status = check_handle(request);
+
+    if (status == RDZV_OK)
+        status = rdzv_check_timeout(timeout_ms);
+    if (status != RDZV_OK || !*request)
+        return status;
+
+    struct rdzv_comm *comm = (*request)->comm;
+    struct rdzv_condition finished = {is_finished, check_departure, *request};
+    rdzv_comm_set_activity(comm, "rdzv_request_wait", timeout_ms);
+    if ((*request)->unfinished > 0)
+        status = rdzv_await(comm, &finished);
+    return settle(request, status, sizes);
+}
