@@ -27,5 +27,6 @@ include common/local.mk
 include daemon/local.mk
 include client/local.mk
 include collectives/local.mk
+include tools/local.mk
 
 .PHONY: $(phony_targets)

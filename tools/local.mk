@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: MIT
+
+include tools/store-cli/local.mk

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: MIT */
+/* What the parts of store-cli share: the commands, and one run of one of them. */
+#pragma once
+
+#include <jansson.h>
+#include <rdzv/rdzv.h>
+
+#include "common/buffer.h"
+
+/* Options that only some commands take. */
+enum cli_option {
+    OPTION_WAIT,
+    OPTION_ABSENT,
+    OPTION_RANK,
+    OPTION_SIZE,
+    OPTION_OWNER,
+    OPTION_TTL,
+    OPTION_PEER_TIMEOUT,
+    OPTION_RESUME_GRACE,
+    OPTION_FORCE,
+    OPTION_TORCH,
+    OPTION_ALLOW,
+    OPTION_NODE,
+    OPTION_COUNT
+};
+#define TAKES(option) (1U << (option))
+
+struct cli;
+
+struct cli_command {
+    const char *name; /* One word, or two. */
+    const char *usage;
+    const char *summary;
+    size_t min_args, max_args;
+    unsigned options;
+    bool reads_value; /* Standard input stands in for a second argument. */
+    bool is_admin;
+    bool is_offline;                              /* It needs no daemon. */
+    enum rdzv_status (*prepare)(struct cli *cli); /* Reads the arguments; may be NULL. */
+    enum rdzv_status (*run)(struct cli *cli);
+};
+
+struct cli {
+    /* From the command line. */
+    const struct cli_command *command;
+    struct rdzv_bytes *args; /* Each ends in a NUL, unless it came from standard input. */
+    size_t arg_count;
+    const char *options[OPTION_COUNT]; /* NULL if not given. */
+    const char **allowed;              /* Every --allow, and then NULL. */
+    const char *endpoint;
+    const char *job;
+    const char *token_file;
+    bool has_timeout;
+    uint64_t timeout_ms;
+    bool json;
+
+    /* From the command's prepare(). */
+    int64_t delta;
+    char owner_id[16];
+    struct rdzv_group_options group;
+
+    struct rdzv_client *client;
+    int64_t wait_ms; /* What connecting left of the timeout. */
+
+    /* The result. It is written once the daemon has been left, and only one form is built. */
+    struct rdzv_buffer text;
+    json_t *document;
+    bool is_false;
+};
+
+/** Ends with a NULL name. */
+extern const struct cli_command cli_commands[];
+
+/** Fill in @p cli. For --help and --version, that is its text and no command. */
+enum rdzv_status cli_parse(struct cli *cli, int argc, char **argv);
+
+/** The long name of an option, without dashes. */
+const char *cli_option_name(enum cli_option option);

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/* The table that dispatch, the checks of arguments and --help all read. */
+#include "tools/store-cli/commands.h"
+
+#define JOB_COMMAND .min_args = 1, .is_admin = true, .prepare = cli_prepare_job
+
+/* clang-format off */
+const struct cli_command cli_commands[] = {
+    {"set", "KEY [VALUE]", "store a value",
+     .min_args = 1, .max_args = 2, .reads_value = true, .run = cli_set},
+    {"get", "KEY [--wait]", "write a value",
+     .min_args = 1, .max_args = 1, .options = TAKES(OPTION_WAIT), .run = cli_get},
+    {"add", "KEY N", "add to a counter, and print the sum",
+     .min_args = 2, .max_args = 2, .prepare = cli_prepare_add, .run = cli_add},
+    {"wait", "KEY...", "wait until every key has been seen",
+     .min_args = 1, .max_args = SIZE_MAX, .run = cli_wait},
+    {"check", "KEY...", "exit 0 if every key is there, or else 1",
+     .min_args = 1, .max_args = SIZE_MAX, .run = cli_check},
+    {"del", "KEY", "remove a key",
+     .min_args = 1, .max_args = 1, .run = cli_del},
+    {"append", "KEY [VALUE]", "extend a value, or create it",
+     .min_args = 1, .max_args = 2, .reads_value = true, .run = cli_append},
+    {"cas", "KEY EXPECTED|--absent NEW", "store NEW if the key is as expected, or else exit 1",
+     .min_args = 2, .max_args = 3, .options = TAKES(OPTION_ABSENT),
+     .prepare = cli_prepare_cas, .run = cli_cas},
+    {"push", "QUEUE [VALUE]", "add an item to a queue",
+     .min_args = 1, .max_args = 2, .reads_value = true, .run = cli_push},
+    {"pop", "QUEUE [--wait]", "take the oldest item, and write it",
+     .min_args = 1, .max_args = 1, .options = TAKES(OPTION_WAIT), .run = cli_pop},
+    {"keys", "[PREFIX]", "list keys",
+     .max_args = 1, .run = cli_keys},
+    {"barrier", "NAME --rank R --size N", "wait until all N ranks have arrived",
+     .min_args = 1, .max_args = 1, .options = TAKES(OPTION_RANK) | TAKES(OPTION_SIZE),
+     .prepare = cli_prepare_barrier, .run = cli_barrier},
+
+    {"status", "", "describe the daemon",
+     .is_admin = true, .run = cli_status},
+    {"jobs", "", "list jobs",
+     .is_admin = true, .run = cli_jobs},
+    {"job create", "NAME [--owner USER] [--torch] [--allow CIDR]... [--ttl D] [--peer-timeout D] "
+                   "[--resume-grace D]",
+     "create a job, and print its variables",
+     JOB_COMMAND, .max_args = 1, .run = cli_job_create,
+     .options = TAKES(OPTION_OWNER) | TAKES(OPTION_TTL) | TAKES(OPTION_PEER_TIMEOUT) |
+                TAKES(OPTION_RESUME_GRACE) | TAKES(OPTION_TORCH) | TAKES(OPTION_ALLOW)},
+    {"job env", "NAME", "print a job's variables, for eval",
+     JOB_COMMAND, .max_args = 1, .run = cli_job_env},
+    {"job show", "NAME", "say why a job is stuck",
+     JOB_COMMAND, .max_args = 1, .run = cli_job_show},
+    {"job abort", "NAME [REASON]", "fail a job's waits, rounds and collectives",
+     JOB_COMMAND, .max_args = 2, .run = cli_job_abort},
+    {"job reset", "NAME [--force]", "empty a job; --force expels its clients",
+     JOB_COMMAND, .max_args = 1, .options = TAKES(OPTION_FORCE), .run = cli_job_reset},
+    {"job destroy", "NAME", "remove a job, and expel its clients",
+     JOB_COMMAND, .max_args = 1, .run = cli_job_destroy},
+    {"keygen", "[--node] FILE", "make a cluster key, or from one a node's credential",
+     .min_args = 1, .max_args = 1, .options = TAKES(OPTION_NODE), .is_offline = true,
+     .run = cli_keygen},
+    {0},
+};
+/* clang-format on */

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* The handlers in the table of commands. */
+#pragma once
+
+#include "tools/store-cli/cli.h"
+
+/* store.c */
+enum rdzv_status cli_set(struct cli *cli);
+enum rdzv_status cli_get(struct cli *cli);
+enum rdzv_status cli_prepare_add(struct cli *cli);
+enum rdzv_status cli_add(struct cli *cli);
+enum rdzv_status cli_wait(struct cli *cli);
+enum rdzv_status cli_check(struct cli *cli);
+enum rdzv_status cli_del(struct cli *cli);
+enum rdzv_status cli_append(struct cli *cli);
+enum rdzv_status cli_prepare_cas(struct cli *cli);
+enum rdzv_status cli_cas(struct cli *cli);
+enum rdzv_status cli_push(struct cli *cli);
+enum rdzv_status cli_pop(struct cli *cli);
+enum rdzv_status cli_keys(struct cli *cli);
+enum rdzv_status cli_prepare_barrier(struct cli *cli);
+enum rdzv_status cli_barrier(struct cli *cli);
+
+/* keygen.c */
+enum rdzv_status cli_keygen(struct cli *cli);
+
+/* jobs.c */
+enum rdzv_status cli_status(struct cli *cli);
+enum rdzv_status cli_jobs(struct cli *cli);
+enum rdzv_status cli_prepare_job(struct cli *cli);
+enum rdzv_status cli_job_create(struct cli *cli);
+enum rdzv_status cli_job_env(struct cli *cli);
+enum rdzv_status cli_job_show(struct cli *cli);
+enum rdzv_status cli_job_abort(struct cli *cli);
+enum rdzv_status cli_job_reset(struct cli *cli);
+enum rdzv_status cli_job_destroy(struct cli *cli);

@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: MIT */
+/* The commands about the daemon and its jobs. The daemon answers each in JSON. */
+#include <poll.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/admin.h"
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "tools/store-cli/commands.h"
+#include "tools/store-cli/render.h"
+
+enum {
+    PROBE_PATIENCE_MS = 1000,
+    PROBE_FIRST_PAUSE_MS = 5,
+};
+
+/* Each is also the name of a duration among a job's settings. */
+static const enum cli_option job_settings[] = {OPTION_TTL, OPTION_PEER_TIMEOUT,
+                                               OPTION_RESUME_GRACE};
+
+/* The answer replaces the document. */
+static enum rdzv_status ask(struct cli *cli, const struct rdzv_request *request)
+{
+    struct rdzv_value answer;
+    enum rdzv_status status = rdzv_admin_call(cli->client, request, &answer);
+
+    if (status != RDZV_OK)
+        return status;
+    json_decref(cli->document);
+    cli->document = answer.size > 0 ? json_loadb(answer.data, answer.size, 0, NULL) : json_object();
+    if (!json_is_object(cli->document))
+        status = rdzv_fail(RDZV_ERR_PROTOCOL, "%s: the daemon's answer is no JSON object: \"%s\"",
+                           cli->command->name, RDZV_ESCAPED(rdzv_mem(answer.data, answer.size)));
+    rdzv_value_free(&answer);
+    return status;
+}
+
+static enum rdzv_status show(struct cli *cli, enum rdzv_status status, render_fn *render)
+{
+    if (status == RDZV_OK && !cli->json)
+        render(&cli->text, cli->document);
+    return status;
+}
+
+enum rdzv_status cli_status(struct cli *cli)
+{
+    return show(cli, ask(cli, &(struct rdzv_request){.op = RDZV_OP_STATUS}), render_status);
+}
+
+static enum rdzv_status collect_jobs(struct cli *cli, json_t *jobs)
+{
+    struct rdzv_request request = {.op = RDZV_OP_JOB_LIST};
+
+    do {
+        enum rdzv_status status = ask(cli, &request);
+
+        if (status != RDZV_OK)
+            return status;
+        if (json_array_extend(jobs, json_object_get(cli->document, "jobs")) < 0)
+            return rdzv_fail_nomem("the list of jobs");
+        request.number = json_integer_value(json_object_get(cli->document, "cursor"));
+    } while (request.number != 0);
+    return RDZV_OK;
+}
+
+static const char *name_of(const json_t *job)
+{
+    const char *name = json_string_value(json_object_get(job, "name"));
+
+    return name ? name : "";
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strverscmp(name_of(*(json_t *const *)left), name_of(*(json_t *const *)right));
+}
+
+/* The daemon lists them in the order of a hash with a random key. */
+static enum rdzv_status sort_jobs(json_t *jobs)
+{
+    size_t count = json_array_size(jobs);
+    json_t **sorted = calloc(count + 1, sizeof(json_t *));
+
+    if (!sorted)
+        return rdzv_fail_nomem("the list of jobs");
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_incref(json_array_get(jobs, i));
+    qsort(sorted, count, sizeof(json_t *), compare_names);
+    for (size_t i = 0; i < count; i++)
+        json_array_set_new(jobs, i, sorted[i]); /* Replacing an item allocates nothing. */
+    free(sorted);
+    return RDZV_OK;
+}
+
+enum rdzv_status cli_jobs(struct cli *cli)
+{
+    json_t *all = json_pack("{s[]}", "jobs");
+    json_t *jobs = json_object_get(all, "jobs");
+    enum rdzv_status status = collect_jobs(cli, jobs);
+
+    if (status == RDZV_OK)
+        status = sort_jobs(jobs);
+    json_decref(cli->document);
+    cli->document = all;
+    return show(cli, status, render_jobs);
+}
+
+/* The daemon knows users by number only, since looking up a name could block it. */
+static enum rdzv_status find_owner(struct cli *cli, const char *name)
+{
+    const struct passwd *user = getpwnam(name);
+    int64_t id = user ? user->pw_uid : 0;
+
+    if (!user && rdzv_parse_int(name, 0, UINT32_MAX - 1, &id) != RDZV_OK)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "--owner: there is no user \"%s\"; give a name or a number",
+                         RDZV_ESCAPED(rdzv_str(name)));
+    snprintf(cli->owner_id, sizeof(cli->owner_id), "%u", (unsigned)id);
+    return RDZV_OK;
+}
+
+enum rdzv_status cli_prepare_job(struct cli *cli)
+{
+    uint64_t ignored;
+
+    for (size_t i = 0; i < ARRAY_SIZE(job_settings); i++) {
+        const char *text = cli->options[job_settings[i]];
+
+        if (text && rdzv_parse_duration(text, &ignored) != RDZV_OK)
+            return rdzv_fail(RDZV_ERR_INVALID, "--%s: %s", cli_option_name(job_settings[i]),
+                             rdzv_errmsg());
+    }
+    if (cli->options[OPTION_OWNER] && find_owner(cli, cli->options[OPTION_OWNER]) != RDZV_OK)
+        return RDZV_ERR_INVALID;
+    return rdzv_check_job_name(cli->args[0]);
+}
+
+/* Does nothing if @p value is NULL. */
+static void add_setting(struct rdzv_buffer *list, uint32_t *count, enum cli_option option,
+                        const char *value)
+{
+    struct rdzv_buffer item = {0};
+
+    if (!value)
+        return;
+    rdzv_buffer_printf(&item, "%s=%s", cli_option_name(option), value);
+    rdzv_item_encode(list, rdzv_mem(item.data, item.size));
+    list->failed |= item.failed;
+    ++*count;
+    rdzv_buffer_free(&item);
+}
+
+enum rdzv_status cli_job_create(struct cli *cli)
+{
+    struct rdzv_request request = {.op = RDZV_OP_JOB_CREATE, .key = cli->args[0]};
+    struct rdzv_buffer settings = {0};
+    uint32_t *count = &request.items.count;
+
+    for (size_t i = 0; i < ARRAY_SIZE(job_settings); i++)
+        add_setting(&settings, count, job_settings[i], cli->options[job_settings[i]]);
+    add_setting(&settings, count, OPTION_OWNER, cli->options[OPTION_OWNER] ? cli->owner_id : NULL);
+    add_setting(&settings, count, OPTION_TORCH, cli->options[OPTION_TORCH] ? "yes" : NULL);
+    for (const char **range = cli->allowed; *range; range++)
+        add_setting(&settings, count, OPTION_ALLOW, *range);
+    request.items.encoded = rdzv_mem(settings.data, settings.size);
+
+    enum rdzv_status status = settings.failed ? rdzv_fail_nomem("the request") : ask(cli, &request);
+    rdzv_buffer_free(&settings);
+    return show(cli, status, render_exports);
+}
+
+enum rdzv_status cli_job_env(struct cli *cli)
+{
+    const struct rdzv_request request = {.op = RDZV_OP_JOB_ENV, .key = cli->args[0]};
+
+    return show(cli, ask(cli, &request), render_exports);
+}
+
+/* The probe makes every rank report where it is now. One that is stopped never will. */
+enum rdzv_status cli_job_show(struct cli *cli)
+{
+    struct rdzv_request request = {
+        .op = RDZV_OP_JOB_SHOW, .flags = RDZV_FLAG_PROBE, .key = cli->args[0]};
+    uint64_t give_up_at = rdzv_now_ms() + PROBE_PATIENCE_MS;
+    enum rdzv_status status = ask(cli, &request);
+
+    request.flags = 0;
+    for (int pause = PROBE_FIRST_PAUSE_MS; status == RDZV_OK; pause *= 2) {
+        int time_left = rdzv_poll_timeout(give_up_at);
+
+        if (!time_left || !json_integer_value(json_object_get(cli->document, "unanswered_probes")))
+            break;
+        poll(NULL, 0, MIN(pause, time_left));
+        status = ask(cli, &request);
+    }
+    return show(cli, status, render_job);
+}
+
+enum rdzv_status cli_job_abort(struct cli *cli)
+{
+    struct rdzv_bytes reason = cli->arg_count > 1 ? cli->args[1] : rdzv_str("");
+
+    return ask(
+        cli, &(struct rdzv_request){.op = RDZV_OP_JOB_ABORT, .key = cli->args[0], .value = reason});
+}
+
+enum rdzv_status cli_job_reset(struct cli *cli)
+{
+    const struct rdzv_request request = {
+        .op = RDZV_OP_JOB_RESET,
+        .flags = cli->options[OPTION_FORCE] ? RDZV_FLAG_FORCE : 0,
+        .key = cli->args[0],
+    };
+
+    return ask(cli, &request);
+}
+
+enum rdzv_status cli_job_destroy(struct cli *cli)
+{
+    return ask(cli, &(struct rdzv_request){.op = RDZV_OP_JOB_DESTROY, .key = cli->args[0]});
+}

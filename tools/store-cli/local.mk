@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: MIT
+
+bin_PROGRAMS += tools/store-cli/store-cli
+tools_store_cli_store_cli_SOURCES = \
+	tools/store-cli/arguments.c \
+	tools/store-cli/cli.h \
+	tools/store-cli/commands.c tools/store-cli/commands.h \
+	tools/store-cli/jobs.c \
+	tools/store-cli/keygen.c \
+	tools/store-cli/main.c \
+	tools/store-cli/render.c tools/store-cli/render.h \
+	tools/store-cli/store.c
+tools_store_cli_store_cli_LDADD = client/libclient.la common/libcommon.la common/liberror.la \
+	$(JANSSON_LIBS)
+
+bashcompletiondir = $(datadir)/bash-completion/completions
+dist_bashcompletion_DATA = tools/store-cli/completion/store-cli

@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: MIT */
+/* store-cli: an rdzv daemon's keys, queues, barriers and jobs, from the shell. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/admin.h"
+#include "common/address.h"
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/io.h"
+#include "tools/store-cli/cli.h"
+
+enum exit_status {
+    EXIT_DONE = 0,
+    EXIT_FALSE = 1,
+    EXIT_USAGE = 2,
+    EXIT_TIMEOUT = 3,
+    EXIT_UNREACHABLE = 4,
+    EXIT_DENIED = 5,
+    EXIT_PEER_LOST = 6,
+    EXIT_REFUSED = 7,
+};
+
+enum {
+    /* With -t 0 nothing is waited for, but an answer still takes time. */
+    NO_WAIT_DEADLINE_MS = 5000,
+    /* A quicker connect is not deducted, so that "-t 30s" times out "after 30s". */
+    NEGLIGIBLE_CONNECT_MS = 250,
+};
+
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+static _Atomic(struct rdzv_client *) client_to_cancel;
+static volatile sig_atomic_t caught_signal;
+
+static enum exit_status exit_status_for(enum rdzv_status status)
+{
+    switch (status) {
+    case RDZV_OK:
+        return EXIT_DONE;
+    case RDZV_ERR_NOT_FOUND:
+        return EXIT_FALSE;
+    case RDZV_ERR_INVALID:
+        return EXIT_USAGE;
+    case RDZV_ERR_TIMEOUT:
+        return EXIT_TIMEOUT;
+    case RDZV_ERR_UNREACHABLE:
+    case RDZV_ERR_PROTOCOL:
+    case RDZV_ERR_OUTCOME_UNKNOWN:
+        return EXIT_UNREACHABLE;
+    case RDZV_ERR_DENIED:
+        return EXIT_DENIED;
+    case RDZV_ERR_PEER_LOST:
+    case RDZV_ERR_ABORTED:
+    case RDZV_ERR_CANCELLED:
+    case RDZV_ERR_EXPIRED:
+        return EXIT_PEER_LOST;
+    default:
+        return EXIT_REFUSED;
+    }
+}
+
+static void cancel_on_signal(int number)
+{
+    caught_signal = number;
+    rdzv_client_cancel(client_to_cancel);
+}
+
+/* A signal that our parent told us to ignore, as nohup does, stays ignored. */
+static void handle_stop_signals(void (*handler)(int))
+{
+    const struct sigaction action = {.sa_handler = handler};
+    struct sigaction old;
+
+    for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
+        if (sigaction(stop_signals[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(stop_signals[i], &action, NULL);
+    }
+}
+
+/* NULL lets the library read RDZV_ENDPOINT, and name it if it is wrong. */
+static const char *choose_endpoint(const struct cli *cli)
+{
+    const char *variable = getenv("RDZV_ENDPOINT");
+
+    if (cli->endpoint || (variable && *variable))
+        return cli->endpoint;
+    return access(RDZV_SYSTEM_SOCKET, F_OK) == 0 ? "unix:" RDZV_SYSTEM_SOCKET
+                                                 : RDZV_DEFAULT_ENDPOINT;
+}
+
+static int64_t public_timeout(uint64_t ms)
+{
+    return ms > INT64_MAX ? RDZV_FOREVER : (int64_t)MAX(ms, 1);
+}
+
+static enum rdzv_status create_client(struct cli *cli)
+{
+    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+
+    options.endpoint = choose_endpoint(cli);
+    options.job = cli->job;
+    options.token_file = cli->token_file;
+    if (cli->has_timeout)
+        options.timeout_ms =
+            cli->timeout_ms ? public_timeout(cli->timeout_ms) : NO_WAIT_DEADLINE_MS;
+    return cli->command->is_admin ? rdzv_admin_new(&options, &cli->client)
+                                  : rdzv_client_new(&options, &cli->client);
+}
+
+static enum rdzv_status connect_client(struct cli *cli)
+{
+    uint64_t began_at = rdzv_now_ms();
+    enum rdzv_status status = cli->timeout_ms > 0 ? rdzv_client_connect(cli->client)
+                                                  : rdzv_client_connect_once(cli->client);
+    uint64_t spent = rdzv_now_ms() - began_at;
+    uint64_t deducted = spent < NEGLIGIBLE_CONNECT_MS ? 0 : MIN(spent, cli->timeout_ms);
+
+    if (cli->has_timeout)
+        cli->wait_ms = public_timeout(cli->timeout_ms - deducted);
+    if (status == RDZV_ERR_UNREACHABLE && !cli->has_timeout)
+        return rdzv_fail(status, "%s; start rdzvd, name another with -e, or wait for it with -t",
+                         rdzv_errmsg());
+    return status;
+}
+
+/* Signals are caught only in here, so that they simply end a blocked read or write elsewhere. */
+static enum rdzv_status talk_to_daemon(struct cli *cli)
+{
+    client_to_cancel = cli->client;
+    handle_stop_signals(cancel_on_signal);
+
+    enum rdzv_status status = connect_client(cli);
+    if (status == RDZV_OK)
+        status = cli->command->run(cli);
+    handle_stop_signals(SIG_DFL);
+    return status;
+}
+
+static enum rdzv_status read_value(struct cli *cli, struct rdzv_buffer *input)
+{
+    if (!cli->command->reads_value || cli->arg_count > 1)
+        return RDZV_OK;
+    if (!rdzv_read_to_end(STDIN_FILENO, UINT32_MAX, input))
+        return rdzv_fail_errno("read the value from standard input");
+    cli->args[cli->arg_count++] = rdzv_mem(input->data, input->size);
+    return RDZV_OK;
+}
+
+static enum rdzv_status run_command(struct cli *cli)
+{
+    struct rdzv_buffer input = {0};
+    enum rdzv_status status = read_value(cli, &input);
+
+    if (status == RDZV_OK)
+        status = create_client(cli);
+    if (status == RDZV_OK)
+        status = talk_to_daemon(cli);
+    rdzv_client_free(cli->client);
+    rdzv_buffer_free(&input);
+    return status;
+}
+
+static int append_json(const char *text, size_t size, void *buffer)
+{
+    rdzv_buffer_append(buffer, text, size);
+    return 0;
+}
+
+static void encode_json(struct cli *cli, enum rdzv_status status)
+{
+    if (status != RDZV_OK) {
+        json_decref(cli->document);
+        cli->document =
+            json_pack("{ssss}", "error", rdzv_strerror(status), "message", rdzv_errmsg());
+    } else if (!cli->document) {
+        cli->document = json_object();
+    }
+    if (json_dump_callback(cli->document, append_json, &cli->text, JSON_ENSURE_ASCII) < 0)
+        cli->text.failed = true;
+    rdzv_buffer_append(&cli->text, "\n", 1);
+}
+
+static enum rdzv_status write_result(const struct cli *cli)
+{
+    if (cli->text.failed)
+        return rdzv_fail_nomem("the output");
+    if (!rdzv_write_all(STDOUT_FILENO, cli->text.data, cli->text.size))
+        return rdzv_fail_errno("write to standard output");
+    return RDZV_OK;
+}
+
+static enum rdzv_status report(enum rdzv_status status)
+{
+    if (status != RDZV_OK)
+        fprintf(stderr, "store-cli: %s\n", rdzv_errmsg());
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    struct cli cli = {0};
+    enum rdzv_status status = report(cli_parse(&cli, argc, argv));
+
+    if (status == RDZV_OK && cli.command)
+        status = report(cli.command->is_offline ? cli.command->run(&cli) : run_command(&cli));
+    if (cli.json && (cli.command || status != RDZV_OK))
+        encode_json(&cli, status);
+
+    enum rdzv_status written = report(write_result(&cli));
+    if (status == RDZV_OK)
+        status = written;
+    json_decref(cli.document);
+    rdzv_buffer_free(&cli.text);
+    free(cli.args);
+    free(cli.allowed);
+
+    /* A shell stops a loop only if its command died of the signal. */
+    if (caught_signal)
+        raise(caught_signal);
+    return status == RDZV_OK && cli.is_false ? EXIT_FALSE : (int)exit_status_for(status);
+}
