@@ -1,3 +1,4 @@
 # SPDX-License-Identifier: MIT
 
+include tools/rdzv-run/local.mk
 include tools/store-cli/local.mk

@@ -1,0 +1,328 @@
+/* SPDX-License-Identifier: MIT */
+/* Decides when the ranks are stopped, and whose failure is reported. */
+#include "tools/rdzv-run/attempt.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/units.h"
+#include "tools/rdzv-run/descendants.h"
+#include "tools/rdzv-run/inherited.h"
+#include "tools/rdzv-run/keeper.h"
+#include "tools/rdzv-run/report.h"
+
+/* A survivor learns of a loss within a second, and then needs time to say so. */
+enum {
+    SETTLE_MS = 2000
+};
+
+/* Each phase after the first has a deadline, at which the next one begins. */
+enum phase {
+    RUNNING,
+    SETTLING, /* A rank has failed, or all have ended. What still runs may end by itself. */
+    STOPPING, /* Everything has been asked to stop. */
+    KILLING,
+};
+
+struct attempt {
+    const struct options *options;
+    struct nodes *nodes;
+    const struct venue *venue;
+    struct keeper keeper;
+    int signals; /* A signalfd. */
+
+    enum phase phase;
+    uint64_t deadline_ms;
+    int running;
+    int stop_signal;
+
+    enum blame blame;
+    bool alarmed; /* Every node knows that the attempt is over. */
+    bool failed;
+    struct keeper_event failure;
+    pid_t casualty; /* A rank that the others lost before the first of them ended, or 0. */
+    char earlier[RDZV_ERRMSG_MAX]; /* What the daemon had seen fail by then, in its words. */
+};
+
+static void enter(struct attempt *attempt, enum phase phase, uint64_t duration_ms)
+{
+    attempt->phase = phase;
+    attempt->deadline_ms = rdzv_after(rdzv_now_ms(), duration_ms);
+}
+
+static void advance(struct attempt *attempt)
+{
+    if (attempt->phase == SETTLING) {
+        keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGTERM);
+        keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGCONT);
+        enter(attempt, STOPPING, attempt->options->grace_ms);
+    } else {
+        report("killing what has not stopped within %s (--grace)",
+               RDZV_DURATION(attempt->options->grace_ms));
+        enter(attempt, KILLING, 0);
+    }
+}
+
+/* Returns the exit status. */
+static int describe_failure(const struct attempt *attempt, char out[RDZV_ERRMSG_MAX])
+{
+    const struct keeper_event *failure = &attempt->failure;
+    int rank = attempt->nodes->first_rank + failure->rank;
+    char text[END_TEXT_MAX];
+
+    if (failure->news == RANK_NOT_STARTED) {
+        snprintf(out, RDZV_ERRMSG_MAX, "cannot start rank %d: %s; see ulimit -a", rank,
+                 strerror(failure->code));
+        return EXIT_LAUNCHER;
+    }
+    if (failure->news == RANK_NOT_RUN) {
+        snprintf(out, RDZV_ERRMSG_MAX, "cannot run \"%s\": %s",
+                 RDZV_ESCAPED(rdzv_str(attempt->options->program[0])), strerror(failure->code));
+        return failure->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    }
+
+    /* A rank that is stopped or stuck has no end to report, and only the daemon can name it. */
+    bool may_be_an_effect = attempt->earlier[0] && attempt->blame != BLAME_CASUALTY;
+    int length = snprintf(out, RDZV_ERRMSG_MAX, "rank %d (pid %d) %s", rank, failure->pid,
+                          describe_end(text, failure->code));
+    if (may_be_an_effect)
+        snprintf(out + length, RDZV_ERRMSG_MAX - (size_t)length, EARLIER_FAILURE "%s",
+                 attempt->earlier);
+    return exit_status_of(failure->code);
+}
+
+static char *describe_stop(const struct attempt *attempt, char out[RDZV_ERRMSG_MAX])
+{
+    snprintf(out, RDZV_ERRMSG_MAX, "stopped by signal %d (%s)", attempt->stop_signal,
+             strsignal(attempt->stop_signal));
+    return out;
+}
+
+/* A rank that fails can be slow to exit, slower than those that fail for having lost it. */
+static void find_casualty(struct attempt *attempt)
+{
+    pid_t named = venue_casualty(
+        venue_last_failure(attempt->venue, attempt->earlier, sizeof(attempt->earlier)));
+    pid_t rank = branch_of(named, attempt->keeper.pid);
+
+    attempt->casualty = rank ? rank : named;
+}
+
+static void raise_alarm(struct attempt *attempt, const char *reason)
+{
+    if (attempt->alarmed)
+        return;
+    attempt->alarmed = true;
+    attempt->blame = BLAME_FIRST;
+    nodes_raise_alarm(attempt->nodes, reason);
+}
+
+static void announce_failure(struct attempt *attempt)
+{
+    char reason[RDZV_ERRMSG_MAX];
+
+    if (attempt->failure.news == RANK_ENDED &&
+        (attempt->running > 0 || attempt->options->nodes > 1))
+        find_casualty(attempt);
+    describe_failure(attempt, reason);
+    raise_alarm(attempt, reason);
+}
+
+static void note_failure(struct attempt *attempt, const struct keeper_event *event)
+{
+    if (!attempt->failed) {
+        attempt->failed = true;
+        attempt->failure = *event;
+        attempt->blame = MAX(attempt->blame, BLAME_FOLLOWER);
+        if (!attempt->alarmed)
+            announce_failure(attempt);
+    }
+    if (attempt->phase <= SETTLING && attempt->casualty > 0 && event->pid == attempt->casualty) {
+        attempt->failure = *event;
+        attempt->blame = BLAME_CASUALTY;
+    }
+}
+
+static void handle_alarm(struct attempt *attempt)
+{
+    attempt->alarmed = true;
+    if (attempt->phase != RUNNING)
+        return;
+    if (!attempt->nodes->watch.gave_up)
+        find_casualty(attempt);
+    enter(attempt, SETTLING, SETTLE_MS);
+}
+
+static void handle_event(struct attempt *attempt, const struct keeper_event *event)
+{
+    bool ended = event->news == RANK_ENDED;
+
+    attempt->running -= ended;
+    if (!ended || event->code != 0)
+        note_failure(attempt, event);
+    if (attempt->phase == RUNNING && (attempt->failed || attempt->running == 0))
+        enter(attempt, SETTLING, SETTLE_MS);
+    /* A forwarded signal went to the ranks alone, and a wrapper script does not pass it on. */
+    else if (attempt->stop_signal && attempt->running == 0)
+        keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGTERM);
+}
+
+static void handle_signal(struct attempt *attempt)
+{
+    struct signalfd_siginfo info;
+
+    if (read(attempt->signals, &info, sizeof(info)) != sizeof(info))
+        return;
+
+    int signal = (int)info.ssi_signo;
+    /* The terminal signals the whole process group, so the ranks have this one already. */
+    bool typed = info.ssi_code == SI_KERNEL && (signal == SIGINT || signal == SIGQUIT);
+    if (!typed)
+        keeper_signal(&attempt->keeper, TO_RANKS, signal);
+    if (signal == SIGUSR1 || signal == SIGUSR2)
+        return;
+
+    if (typed && attempt->stop_signal)
+        enter(attempt, KILLING, 0);
+    else if (attempt->phase < STOPPING)
+        enter(attempt, STOPPING, attempt->options->grace_ms);
+    if (!attempt->stop_signal)
+        attempt->stop_signal = signal;
+    raise_alarm(attempt, describe_stop(attempt, (char[RDZV_ERRMSG_MAX]){0}));
+}
+
+static void supervise(struct attempt *attempt)
+{
+    struct pollfd ready[] = {{.fd = attempt->signals, .events = POLLIN},
+                             {.fd = attempt->nodes->alarm, .events = POLLIN},
+                             {.fd = attempt->keeper.channel, .events = POLLIN}};
+    struct keeper_event event;
+
+    while (attempt->phase != KILLING) {
+        if (attempt->alarmed)
+            ready[1].fd = -1;
+
+        int count = poll(ready, ARRAY_SIZE(ready), rdzv_poll_timeout(attempt->deadline_ms));
+
+        if (count == 0 && rdzv_remaining_ms(attempt->deadline_ms) == 0)
+            advance(attempt);
+        if (count <= 0)
+            continue;
+        if (ready[0].revents)
+            handle_signal(attempt);
+        else if (ready[1].revents)
+            handle_alarm(attempt);
+        else if (keeper_next(&attempt->keeper, &event))
+            handle_event(attempt, &event);
+        else
+            return;
+    }
+}
+
+static enum rdzv_status run_keeper(struct attempt *attempt, const struct keeper_plan *plan)
+{
+    enum rdzv_status status = keeper_start(&attempt->keeper, plan);
+
+    if (status != RDZV_OK)
+        return status;
+    if (plan->labels)
+        status = labels_start(plan->labels);
+    if (status == RDZV_OK)
+        supervise(attempt);
+
+    enum rdzv_status finished = keeper_finish(&attempt->keeper);
+    return status == RDZV_OK ? finished : status;
+}
+
+/* Signals are caught only while there are ranks to give them to. */
+static enum rdzv_status run_catching_signals(struct attempt *attempt,
+                                             const struct keeper_plan *plan)
+{
+    const sigset_t *forwarded = inherited_forwarded_signals();
+    struct signalfd_siginfo late;
+    sigset_t before;
+
+    attempt->signals = signalfd(-1, forwarded, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (attempt->signals < 0)
+        return rdzv_fail_errno("watch for signals");
+    pthread_sigmask(SIG_BLOCK, forwarded, &before);
+
+    enum rdzv_status status = run_keeper(attempt, plan);
+    while (read(attempt->signals, &late, sizeof(late)) > 0) {
+        /* Too late for the ranks, but not for a restart. */
+        if (late.ssi_signo != SIGUSR1 && late.ssi_signo != SIGUSR2 && !attempt->stop_signal)
+            attempt->stop_signal = (int)late.ssi_signo;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    close(attempt->signals);
+    return status;
+}
+
+/* Returns whether the launcher did its part. If not, the thread's error detail says why. */
+static bool run_ranks(struct attempt *attempt)
+{
+    const struct options *options = attempt->options;
+    const struct nodes *nodes = attempt->nodes;
+    struct environment environment;
+    struct keeper_plan plan = {options->ranks, nodes->first_rank, options->program, &environment,
+                               NULL};
+
+    environment_init(&environment);
+    enum rdzv_status status = environment_set_job(&environment, nodes, attempt->venue);
+    if (status == RDZV_OK && options->label)
+        status = labels_new(nodes->first_rank, options->ranks, nodes->world_size, &plan.labels);
+    if (status == RDZV_OK)
+        status = run_catching_signals(attempt, &plan);
+    environment_free(&environment);
+    return labels_finish(plan.labels) == RDZV_OK && status == RDZV_OK;
+}
+
+static struct outcome outcome_of_ranks(const struct attempt *attempt)
+{
+    int stopped = EXIT_SIGNAL_BASE + attempt->stop_signal;
+    struct outcome outcome = {
+        .status = attempt->running > 0 ? stopped : EXIT_SUCCESS,
+        .blame = attempt->blame,
+        .may_restart = !attempt->stop_signal,
+    };
+
+    if (attempt->failed) {
+        outcome.status = describe_failure(attempt, outcome.message);
+        outcome.may_restart &= attempt->failure.news == RANK_ENDED;
+    } else if (attempt->running > 0 && !attempt->stop_signal) {
+        outcome.status = EXIT_SIGNAL_BASE + SIGKILL;
+        outcome.blame = BLAME_FOLLOWER;
+        snprintf(outcome.message, sizeof(outcome.message), "its ranks had to be killed");
+    }
+    /* A rank that ends of the signal that we were sent is no news, except to other nodes. */
+    if (attempt->stop_signal && (!attempt->failed || outcome.status == stopped)) {
+        outcome.message[0] = '\0';
+        if (attempt->options->nodes > 1)
+            describe_stop(attempt, outcome.message);
+    }
+    return outcome;
+}
+
+struct outcome attempt_run(struct nodes *nodes, const struct venue *venue)
+{
+    struct attempt attempt = {.options = nodes->options,
+                              .nodes = nodes,
+                              .venue = venue,
+                              .deadline_ms = RDZV_NEVER,
+                              .running = nodes->options->ranks};
+    bool ran = run_ranks(&attempt);
+    struct outcome outcome =
+        ran || attempt.failed ? outcome_of_ranks(&attempt) : outcome_of_error();
+
+    if (!ran && attempt.failed)
+        report("%s", rdzv_errmsg());
+    outcome.may_restart &= ran;
+    outcome.stop_signal = attempt.stop_signal;
+    return outcome;
+}

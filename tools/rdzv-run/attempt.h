@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: MIT */
+/* One run of this node's ranks, from their start until no process of theirs is left. */
+#pragma once
+
+#include "tools/rdzv-run/nodes.h"
+
+/** Run the ranks. It returns once their output has ended. */
+struct outcome attempt_run(struct nodes *nodes, const struct venue *venue);

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: MIT */
+/* Finds descendants through /proc. */
+#include "tools/rdzv-run/descendants.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    GONE = -1,
+    TRIES = 4,
+    NAP_US = 2000,
+};
+
+/* Returns 0 at the top of the tree. */
+static pid_t parent_of(pid_t pid)
+{
+    char path[32], line[256];
+
+    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return GONE;
+
+    ssize_t length = read(fd, line, sizeof(line) - 1);
+    close(fd);
+    line[length > 0 ? length : 0] = '\0';
+
+    /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
+    const char *rest = strrchr(line, ')');
+    return rest && strlen(rest) > strlen(") S ") ? (pid_t)strtol(rest + 4, NULL, 10) : GONE;
+}
+
+pid_t branch_of(pid_t pid, pid_t ancestor)
+{
+    for (int tries = 0; tries < TRIES; tries++) {
+        pid_t branch = pid, parent;
+
+        while ((parent = parent_of(branch)) > 0 && parent != ancestor)
+            branch = parent;
+        if (parent == ancestor)
+            return branch;
+        /* Otherwise a process on the way up has just died, and its children have a new parent. */
+        if (parent != GONE || branch == pid)
+            break;
+    }
+    return 0;
+}
+
+int descendants_signal(int signal)
+{
+    alignas(struct dirent64) char entries[16384];
+    int folder = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    pid_t self = getpid();
+    int reached = 0;
+    ssize_t size;
+
+    if (folder < 0)
+        return 0;
+    while ((size = getdents64(folder, entries, sizeof(entries))) > 0) {
+        for (ssize_t offset = 0; offset < size;) {
+            const struct dirent64 *entry = (const void *)(entries + offset);
+            pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+            if (pid > 0 && branch_of(pid, self) && kill(pid, signal) == 0)
+                reached++;
+            offset += entry->d_reclen;
+        }
+    }
+    close(folder);
+    return reached;
+}
+
+static bool children_remain(void)
+{
+    pid_t reaped;
+
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) > 0)
+        continue;
+    return reaped == 0;
+}
+
+void descendants_kill(void)
+{
+    /* In rounds, since a process may fork while the list is being read. */
+    while (children_remain() && descendants_signal(SIGKILL) > 0)
+        usleep(NAP_US);
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Reaches every process below this one, whatever group or session it has moved to. The caller must
+ * be a subreaper, so that orphans stay below it. Nothing here allocates, so it may follow a fork.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+/** The child of @p ancestor that @p pid is, or descends from. 0 if there is none. */
+pid_t branch_of(pid_t pid, pid_t ancestor);
+
+/** Returns how many processes took the signal. */
+int descendants_signal(int signal);
+
+/** Kill and reap them all, except those that we may not signal. */
+void descendants_kill(void);

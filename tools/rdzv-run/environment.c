@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: MIT */
+/* Builds an environment apart from our own, which other threads may be reading. */
+#include "tools/rdzv-run/environment.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/error.h"
+
+/* The list begins with the variables of environment_set_rank(), which live in the struct. */
+enum {
+    RANK_VARIABLES = 3
+};
+
+/* Returns the count if the name is new. */
+static size_t find(const struct environment *environment, const char *variable)
+{
+    size_t length = strcspn(variable, "=") + 1;
+    size_t index = 0;
+
+    while (index < environment->count &&
+           strncmp(environment->variables[index], variable, length) != 0)
+        index++;
+    return index;
+}
+
+static bool grow(struct environment *environment)
+{
+    char **variables = reallocarray(environment->variables, environment->count + 2, sizeof(char *));
+
+    if (!variables)
+        return false;
+    variables[environment->count++] = NULL;
+    variables[environment->count] = NULL;
+    environment->variables = variables;
+    return true;
+}
+
+static void adopt(struct environment *environment, char *variable)
+{
+    size_t index = find(environment, variable);
+
+    if (index < RANK_VARIABLES) {
+        free(variable);
+    } else if (index < environment->count || grow(environment)) {
+        free(environment->variables[index]);
+        environment->variables[index] = variable;
+    } else {
+        environment->failed = true;
+        free(variable);
+    }
+}
+
+/* @p format gives "NAME=value". */
+PRINTF_LIKE(2) static void set(struct environment *environment, const char *format, ...)
+{
+    va_list arguments;
+    char *variable;
+
+    va_start(arguments, format);
+    if (environment->failed || vasprintf(&variable, format, arguments) < 0)
+        environment->failed = true;
+    else
+        adopt(environment, variable);
+    va_end(arguments);
+}
+
+static void set_for_torch(struct environment *environment, const struct options *options,
+                          const struct venue *venue)
+{
+    set(environment, "MASTER_ADDR=%s", venue->torch_host);
+    set(environment, "MASTER_PORT=%d", venue->torch_port);
+    set(environment, "TORCHELASTIC_USE_AGENT_STORE=True");
+    set(environment, "TORCHELASTIC_RESTART_COUNT=%d", venue->restarts);
+    set(environment, "GROUP_RANK=%d", options->node_rank);
+    set(environment, "GROUP_WORLD_SIZE=%d", options->nodes);
+    /* As torchrun does, or each rank would start a thread for every core. */
+    if (options->ranks > 1 && !getenv("OMP_NUM_THREADS"))
+        set(environment, "OMP_NUM_THREADS=1");
+}
+
+enum rdzv_status environment_set_job(struct environment *environment, const struct nodes *nodes,
+                                     const struct venue *venue)
+{
+    const struct options *options = nodes->options;
+
+    set(environment, "RDZV_ENDPOINT=%s", venue->job->endpoint);
+    set(environment, "RDZV_JOB=%s", venue->name);
+    set(environment, "RDZV_ATTEMPT=%s", venue->tag);
+    set(environment, "RDZV_RESTART_COUNT=%d", venue->restarts);
+    set(environment, "RDZV_SIZE=%d", nodes->world_size);
+    set(environment, "WORLD_SIZE=%d", nodes->world_size);
+    set(environment, "LOCAL_WORLD_SIZE=%d", options->ranks);
+    if (options->torch)
+        set_for_torch(environment, options, venue);
+    /* Into a pipe, Python holds its output back, and loses it when the rank is stopped. */
+    if (options->label && !getenv("PYTHONUNBUFFERED"))
+        set(environment, "PYTHONUNBUFFERED=1");
+    return environment->failed ? rdzv_fail_nomem("the ranks' environment") : RDZV_OK;
+}
+
+void environment_set_rank(struct environment *environment, int rank, int local_rank)
+{
+    snprintf(environment->rank, sizeof(environment->rank), "RDZV_RANK=%d", rank);
+    snprintf(environment->torch_rank, sizeof(environment->torch_rank), "RANK=%d", rank);
+    snprintf(environment->local_rank, sizeof(environment->local_rank), "LOCAL_RANK=%d", local_rank);
+}
+
+void environment_init(struct environment *environment)
+{
+    char **variables = calloc(RANK_VARIABLES + 1, sizeof(char *));
+
+    *environment = (struct environment){.variables = variables, .failed = !variables};
+    if (!variables)
+        return;
+    variables[environment->count++] = environment->rank;
+    variables[environment->count++] = environment->torch_rank;
+    variables[environment->count++] = environment->local_rank;
+    environment_set_rank(environment, 0, 0);
+    for (char **variable = environ; *variable; variable++)
+        set(environment, "%s", *variable);
+}
+
+void environment_free(struct environment *environment)
+{
+    for (size_t i = RANK_VARIABLES; i < environment->count; i++)
+        free(environment->variables[i]);
+    free(environment->variables);
+}

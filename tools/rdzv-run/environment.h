@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* The ranks' environment: the launcher's own, with some variables replaced. */
+#pragma once
+
+#include "tools/rdzv-run/nodes.h"
+
+struct environment {
+    char **variables; /* Ends in NULL, as exec wants it. */
+    size_t count;
+    bool failed; /* Memory ran out. It sticks, so that a run of changes is checked once. */
+    char rank[32], torch_rank[32], local_rank[32];
+};
+
+/** Copy the launcher's. @p environment must not move afterwards. */
+void environment_init(struct environment *environment);
+
+/** Set the variables that all of this node's ranks share in one attempt. */
+enum rdzv_status environment_set_job(struct environment *environment, const struct nodes *nodes,
+                                     const struct venue *venue);
+
+/** Set the variables that differ between ranks. It allocates nothing, so it may follow a fork. */
+void environment_set_rank(struct environment *environment, int rank, int local_rank);
+
+void environment_free(struct environment *environment);

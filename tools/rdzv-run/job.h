@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* The daemon and the job that the user named, or the private daemon that stands in for them. */
+#pragma once
+
+#include <jansson.h>
+#include <rdzv/server.h>
+
+#include "common/wire.h"
+#include "tools/rdzv-run/options.h"
+
+enum {
+    LAUNCH_ID_SIZE = 17
+};
+
+struct job {
+    const char *endpoint;
+    const char *name;               /* NULL if none was named. */
+    char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. Node 0's counts. */
+    struct rdzv_server *server;     /* NULL unless the daemon runs in this process. */
+};
+
+/** Call job_close() whatever the result. */
+enum rdzv_status job_open(struct job *job, const struct options *options);
+
+/**
+ * Send one admin request. With RDZV_DEFAULT_TIMEOUT it waits for a daemon that has yet to start.
+ * @param answer May be NULL. Receives NULL on failure; release it with json_decref().
+ */
+enum rdzv_status job_ask(const struct job *job, const struct rdzv_request *request,
+                         int64_t timeout_ms, json_t **answer);
+
+/** Stop our daemon, if we have one. */
+void job_close(struct job *job);

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The keeper is the process between the launcher and its ranks. It is their parent, inherits their
+ * orphans, and kills them all when its channel to the launcher closes, which not even SIGKILL can
+ * prevent. It has a session of its own, out of reach of signals to the launcher's process group.
+ * The ranks stay in that group, so the terminal treats them as part of the shell's job.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "tools/rdzv-run/environment.h"
+#include "tools/rdzv-run/labels.h"
+
+struct keeper_plan {
+    int ranks;
+    int first_rank; /* In the whole job. The keeper itself counts from 0. */
+    char **program;
+    struct environment *environment;
+    struct labels *labels; /* NULL if the ranks write straight to our own streams. */
+};
+
+enum keeper_news {
+    RANK_ENDED, /* The code is a wait status. Ends come in the order in which they happened. */
+    RANK_NOT_STARTED, /* The code is errno, of a step before exec. */
+    RANK_NOT_RUN,     /* The code is errno, of exec. */
+};
+
+struct keeper_event {
+    enum keeper_news news;
+    int rank;
+    pid_t pid;
+    int code;
+};
+
+enum keeper_target {
+    TO_RANKS,
+    TO_DESCENDANTS,
+};
+
+struct keeper {
+    pid_t pid;
+    int channel; /* Readable when keeper_next() would not block. */
+};
+
+/** Start the keeper, which starts every rank or none. */
+enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_plan *plan);
+
+/** Returns false once the keeper has gone, which it does when no process is left to it. */
+bool keeper_next(struct keeper *keeper, struct keeper_event *event);
+
+/** Signal the ranks that still run, or everything below the keeper. */
+void keeper_signal(struct keeper *keeper, enum keeper_target target, int signal);
+
+/** Kill whatever still runs, and wait until it is gone. Fails if the keeper itself was killed. */
+enum rdzv_status keeper_finish(struct keeper *keeper);

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Copies the ranks' output to ours in whole lines, each behind its rank. A thread does it, so that
+ * a slow reader holds up the ranks' writes, but never a signal or the stopping of a job.
+ */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+struct labels;
+
+/** Make two pipes for each of this node's ranks. */
+enum rdzv_status labels_new(int first_rank, int ranks, int world_size, struct labels **out);
+
+/** In a rank, before exec: send standard output and error into its pipes. */
+bool labels_redirect(const struct labels *labels, int rank);
+
+/** In the keeper, once the ranks have their copies: close every pipe. */
+void labels_close_pipes(struct labels *labels);
+
+/** In the launcher, once the keeper has its copies: start copying. */
+enum rdzv_status labels_start(struct labels *labels);
+
+/** Copy what is left, and release everything. Fails if output was lost. Accepts NULL. */
+enum rdzv_status labels_finish(struct labels *labels);

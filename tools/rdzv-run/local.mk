@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT
+
+bin_PROGRAMS += tools/rdzv-run/rdzv-run
+tools_rdzv_run_rdzv_run_SOURCES = \
+	tools/rdzv-run/attempt.c tools/rdzv-run/attempt.h \
+	tools/rdzv-run/descendants.c tools/rdzv-run/descendants.h \
+	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
+	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
+	tools/rdzv-run/job.c tools/rdzv-run/job.h \
+	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
+	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
+	tools/rdzv-run/main.c \
+	tools/rdzv-run/meeting.c \
+	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
+	tools/rdzv-run/options.c tools/rdzv-run/options.h \
+	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
+	tools/rdzv-run/report.c tools/rdzv-run/report.h \
+	tools/rdzv-run/route.c tools/rdzv-run/route.h \
+	tools/rdzv-run/server.c tools/rdzv-run/server.h \
+	tools/rdzv-run/venue.c tools/rdzv-run/venue.h \
+	tools/rdzv-run/watch.c tools/rdzv-run/watch.h
+tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libcommon.la \
+	common/liberror.la $(JANSSON_LIBS)

@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The launchers begin and end each attempt together. Their waits for each other need no deadline:
+ * the daemon ends them if a launcher is lost, and the watch if the daemon is.
+ */
+#include "tools/rdzv-run/nodes.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "client/private.h"
+#include "common/ranges.h"
+#include "tools/rdzv-run/report.h"
+
+/* Whoever asks a launcher to stop does not want it to wait minutes for an absent daemon. */
+enum {
+    PATIENCE_WHEN_STOPPED_MS = 2000
+};
+
+static enum rdzv_status parse_all(const struct rdzv_value *values, int count, json_t **out)
+{
+    *out = json_array();
+    for (int i = 0; i < count; i++) {
+        if (json_array_append_new(*out, json_loadb(values[i].data, values[i].size, 0, NULL)) != 0)
+            return rdzv_fail(RDZV_ERR_PROTOCOL, "cannot read what another launcher sent: \"%s\"",
+                             RDZV_ESCAPED(rdzv_mem(values[i].data, values[i].size)));
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status nodes_gather(struct nodes *nodes, json_t *mine, int64_t timeout_ms, json_t **all)
+{
+    char *text = json_dumps(mine, JSON_COMPACT);
+    struct rdzv_value *values = NULL;
+    enum rdzv_status status =
+        text ? rdzv_group_all_gatherv(nodes->group, rdzv_str(text), timeout_ms, &values)
+             : rdzv_fail_nomem("a message to the other nodes");
+
+    *all = NULL;
+    if (status == RDZV_OK)
+        status = parse_all(values, rdzv_group_size(nodes->group), all);
+    rdzv_values_free(values);
+    free(text);
+    json_decref(mine);
+    return status;
+}
+
+static const char *host_of(const struct nodes *nodes, int node)
+{
+    const json_t *introduction = json_array_get(nodes->introductions, (size_t)node);
+
+    return json_string_value(json_object_get(introduction, "host"));
+}
+
+/* Puts the failure of a call to the daemon into the launcher's terms. */
+static enum rdzv_status explain(const struct nodes *nodes, enum rdzv_status status)
+{
+    if (status == RDZV_ERR_ABORTED)
+        return status;
+    if (!nodes->watch.gave_up)
+        return rdzv_fail(status, "lost touch with the other nodes: %s", rdzv_errmsg());
+    if (nodes->watch.is_served)
+        return rdzv_fail(status, "lost node 0 (%s), which served the daemon: %s", host_of(nodes, 0),
+                         nodes->watch.reason);
+    return rdzv_fail(status, "lost the daemon, and with it the other nodes: %s",
+                     nodes->watch.reason);
+}
+
+static void ring(void *context, enum rdzv_status status, const char *message)
+{
+    (void)status, (void)message;
+    eventfd_write(((struct nodes *)context)->alarm, 1);
+}
+
+enum rdzv_status nodes_open_venue(struct nodes *nodes, struct venue *venue)
+{
+    struct {
+        char port[8];
+        char problem[RDZV_ERRMSG_MAX];
+    } news = {0};
+    enum rdzv_status status = RDZV_OK;
+    eventfd_t old_rings;
+
+    if (nodes_we_lead(nodes))
+        status = venue_open(venue, nodes->options->torch, nodes->sources);
+    if (!nodes->group)
+        return status;
+    snprintf(news.port, sizeof(news.port), "%d", venue->torch_port);
+    if (status != RDZV_OK)
+        snprintf(news.problem, sizeof(news.problem), "%s", rdzv_errmsg());
+
+    eventfd_read(nodes->alarm, &old_rings);
+    rdzv_group_on_failure(nodes->group, ring, nodes);
+    status = rdzv_group_broadcast(nodes->group, &news, sizeof(news), 0, RDZV_FOREVER);
+    if (status != RDZV_OK)
+        return explain(nodes, status);
+    news.port[sizeof(news.port) - 1] = news.problem[sizeof(news.problem) - 1] = '\0';
+    if (news.problem[0])
+        return rdzv_fail(RDZV_ERR_ABORTED, "node 0 (%s): %s", host_of(nodes, 0), news.problem);
+    venue->torch_port = (int)strtol(news.port, NULL, 10);
+    nodes->watch.ranks_run = true;
+    return RDZV_OK;
+}
+
+/* If it does not get through, the shrink that follows aborts the group too. */
+void nodes_raise_alarm(struct nodes *nodes, const char *reason)
+{
+    if (nodes->group && !nodes->watch.gave_up)
+        rdzv_group_abort(nodes->group, reason);
+}
+
+/* Goes round again if yet another launcher is lost meanwhile. */
+static enum rdzv_status gather_from_survivors(struct nodes *nodes, const struct outcome *mine,
+                                              json_t **all)
+{
+    int node = nodes->options->node_rank;
+    enum rdzv_status status = RDZV_ERR_PEER_LOST;
+
+    for (int left = nodes->options->nodes; status == RDZV_ERR_PEER_LOST && left > 0; left--) {
+        struct rdzv_group *survivors;
+
+        status = rdzv_group_shrink(nodes->group, RDZV_FOREVER, &survivors);
+        if (status != RDZV_OK)
+            break;
+        rdzv_group_leave(nodes->group);
+        nodes->group = survivors;
+        status = nodes_gather(nodes, outcome_encode(mine, node, host_of(nodes, node)), RDZV_FOREVER,
+                              all);
+    }
+    return status;
+}
+
+/* The survivors keep their order, so the lost are the gaps. */
+static enum rdzv_status name_the_lost(const struct nodes *nodes, const json_t *outcomes,
+                                      const char *cause)
+{
+    struct rdzv_ranges lost = {0};
+    size_t next = 0;
+
+    for (int node = 0; node < nodes->options->nodes; node++) {
+        const json_t *survivor = json_object_get(json_array_get(outcomes, next), "node");
+
+        if (survivor && json_integer_value(survivor) == node)
+            next++;
+        else
+            rdzv_ranges_add(&lost, (uint32_t)node);
+    }
+
+    const char *list = rdzv_ranges_finish(&lost) + strlen("rank");
+    return rdzv_fail(RDZV_ERR_PEER_LOST, "lost node%s (%s%s): %s", list,
+                     host_of(nodes, (int)lost.lowest), lost.count > 1 ? ", ..." : "", cause);
+}
+
+/* The group remembers only its first failure, which may be an alarm from before the loss. */
+static void find_cause_of_loss(struct rdzv_group *group, char out[RDZV_ERRMSG_MAX])
+{
+    const char *cause =
+        rdzv_group_status(group) == RDZV_ERR_PEER_LOST ? strstr(rdzv_errmsg(), "): ") : NULL;
+
+    snprintf(out, RDZV_ERRMSG_MAX, "%s",
+             cause ? cause + strlen("): ") : "its launcher died or fell silent");
+}
+
+static void agree_on_failure(struct nodes *nodes, struct outcome *outcome)
+{
+    char cause[RDZV_ERRMSG_MAX];
+    json_t *all = NULL;
+
+    find_cause_of_loss(nodes->group, cause);
+
+    enum rdzv_status status = gather_from_survivors(nodes, outcome, &all);
+    if (status != RDZV_OK) {
+        explain(nodes, status);
+    } else {
+        *outcome = outcome_merge(all);
+        if (rdzv_group_size(nodes->group) < nodes->options->nodes)
+            status = name_the_lost(nodes, all, cause);
+    }
+    json_decref(all);
+    if (status == RDZV_OK)
+        return;
+    /* It may be a mere effect of the loss, or the real error; so it is shown, but not last. */
+    if (outcome->blame >= BLAME_FIRST)
+        report("%s", outcome->message);
+    *outcome = outcome_of_error();
+}
+
+void nodes_agree(struct nodes *nodes, struct outcome *outcome)
+{
+    int stop_signal = outcome->stop_signal;
+
+    if (stop_signal && nodes->watch.patience_ms > PATIENCE_WHEN_STOPPED_MS)
+        nodes->watch.patience_ms = PATIENCE_WHEN_STOPPED_MS;
+    nodes->watch.ranks_run = false;
+    if (!nodes->group ||
+        (outcome->blame == BLAME_NONE && rdzv_group_barrier(nodes->group, RDZV_FOREVER) == RDZV_OK))
+        return;
+    agree_on_failure(nodes, outcome);
+    outcome->stop_signal = stop_signal;
+}
+
+bool nodes_we_lead(const struct nodes *nodes)
+{
+    return !nodes->group || (rdzv_group_rank(nodes->group) == 0 && !nodes->watch.gave_up);
+}

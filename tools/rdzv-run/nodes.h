@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The launchers of a job, one on each node. They are the ranks of a group, and write no key. One
+ * whose ranks fail aborts the group, which is every other's alarm. Once their ranks are gone they
+ * shrink it, which shows who is left, and gather their outcomes in the new group.
+ *
+ * A lone launcher has no group, and agrees with itself.
+ */
+#pragma once
+
+#include "tools/rdzv-run/outcome.h"
+#include "tools/rdzv-run/venue.h"
+#include "tools/rdzv-run/watch.h"
+
+struct nodes {
+    const struct options *options;
+    int first_rank; /* Of this node. */
+    int world_size;
+    struct route route;
+    json_t *sources; /* Those of all nodes' routes. */
+    int alarm;       /* Readable once another node needs ours to stop; or -1. */
+
+    struct rdzv_client *client;
+    struct rdzv_group *group;
+    json_t *introductions; /* By node. */
+    struct watch watch;
+};
+
+/** Wait for the others, and take node 0's launch ID. Call nodes_part() whatever the result. */
+enum rdzv_status nodes_meet(struct nodes *nodes, struct job *job, const struct options *options);
+
+/** Leave. The launcher that serves the daemon stays until the others have gone. */
+void nodes_part(struct nodes *nodes);
+
+/** Have node 0 open the venue, and learn its port. Once this fails, it has for all nodes. */
+enum rdzv_status nodes_open_venue(struct nodes *nodes, struct venue *venue);
+
+/** Ring the other nodes' alarms. */
+void nodes_raise_alarm(struct nodes *nodes, const char *reason);
+
+/** Wait until no node has ranks, and replace our own outcome with that of the job. */
+void nodes_agree(struct nodes *nodes, struct outcome *outcome);
+
+/** Whether closing the venue falls to us: to the lowest node that is left. */
+bool nodes_we_lead(const struct nodes *nodes);
+
+/** Gather a JSON value from each launcher into an array. Releases @p mine, which may be NULL. */
+enum rdzv_status nodes_gather(struct nodes *nodes, json_t *mine, int64_t timeout_ms, json_t **all);

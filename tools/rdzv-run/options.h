@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* The command line, merged with the variables that stand in for its flags. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* What --torch adds to a job's name must fit. */
+enum {
+    TORCH_JOB_NAME_MAX = 92
+};
+
+struct options {
+    int ranks; /* On this node. */
+    int nodes;
+    int node_rank;
+    int max_restarts;
+    const char *endpoint; /* NULL for a private daemon. */
+    const char *job;      /* NULL if none was named. */
+    const char *token_file;
+    uint64_t grace_ms;
+    uint64_t timeout_ms;      /* For the daemon and the other launchers to come. */
+    uint64_t peer_timeout_ms; /* Of a daemon that a launcher serves. */
+    bool serve;               /* Set on node 0 alone. */
+    bool torch;
+    bool label;
+    char **program;
+};
+
+/**
+ * Exits after --help, --version or a mistake. The strings are borrowed from @p argv and from the
+ * environment, into which it puts --token-file; so no other thread may run yet.
+ */
+struct options options_parse(int argc, char **argv);

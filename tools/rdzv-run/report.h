@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* The launcher's own messages and exit statuses. */
+#pragma once
+
+#include "common/util.h"
+
+/* From 125 up they are those of env(1) and the shell, which programs tend to avoid. */
+enum {
+    EXIT_USAGE = 2,
+    EXIT_LAUNCHER = 125,
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNAL_BASE = 128,
+};
+
+/** Print a line to standard error in one write, so that the ranks' output cannot split it. */
+void report(const char *format, ...) PRINTF_LIKE(1);
+
+/** The status that a shell would give to @p wait_status. */
+int exit_status_of(int wait_status);
+
+enum {
+    END_TEXT_MAX = 96
+};
+
+/** "exited with status 3" or "was killed by signal 9 (Killed)". Returns @p out. */
+char *describe_end(char out[END_TEXT_MAX], int wait_status);

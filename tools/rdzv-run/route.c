@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/* Asks the kernel which of our addresses leads to the daemon. */
+#include "tools/rdzv-run/route.h"
+
+#include <stdio.h>
+
+#include "common/error.h"
+
+static bool find_source(const struct rdzv_sockaddr *destination, struct rdzv_address *out)
+{
+    struct rdzv_sockaddr own;
+
+    if (!rdzv_address_source(destination, &own))
+        return false;
+    rdzv_address_from_sockaddr(&own, out);
+    *strchrnul(out->host, '%') = '\0'; /* The interface means nothing to another host. */
+    return true;
+}
+
+/* PyTorch may choose any of a name's addresses. */
+static enum rdzv_status find_sources(const struct rdzv_address *daemon, struct route *out)
+{
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    struct rdzv_address source;
+    size_t count = 0;
+    enum rdzv_status status = rdzv_address_resolve(daemon, resolved, &count);
+
+    snprintf(out->host, sizeof(out->host), "%s", daemon->host);
+    out->sources = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (find_source(&resolved[i], &source) &&
+            json_array_append_new(out->sources, json_string(source.host)) != 0)
+            return rdzv_fail_nomem("this node's addresses");
+    }
+    if (status == RDZV_OK && json_array_size(out->sources) == 0)
+        return rdzv_fail_errno("find this node's address towards %s", daemon->host);
+    return status;
+}
+
+/* Ours is a Unix socket, but the other nodes need a list of sources, so we must be in it too. */
+static enum rdzv_status find_advertised(const struct job *job, struct rdzv_address *out)
+{
+    const struct rdzv_request request = {.op = RDZV_OP_JOB_ENV, .key = rdzv_str(job->name)};
+    const char *endpoint = "";
+    json_t *answer;
+    enum rdzv_status status = job_ask(job, &request, RDZV_DEFAULT_TIMEOUT, &answer);
+
+    json_unpack(answer, "{s{ss}}", "env", "RDZV_ENDPOINT", &endpoint);
+    if (status == RDZV_OK)
+        status = rdzv_address_parse(endpoint, out);
+    json_decref(answer);
+    if (status == RDZV_OK && out->is_unix)
+        return rdzv_address_parse(RDZV_DEFAULT_ENDPOINT, out);
+    return status;
+}
+
+enum rdzv_status route_find(const struct job *job, const struct options *options, struct route *out)
+{
+    struct rdzv_address daemon;
+    enum rdzv_status status = rdzv_address_parse(job->endpoint, &daemon);
+
+    *out = (struct route){0};
+    if (status == RDZV_OK && daemon.is_unix && options->nodes > 1)
+        status = find_advertised(job, &daemon);
+    return status == RDZV_OK && !daemon.is_unix ? find_sources(&daemon, out) : status;
+}

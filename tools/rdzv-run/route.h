@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* How this node's ranks reach a PyTorch port of the daemon, which must admit them by address. */
+#pragma once
+
+#include "common/address.h"
+#include "tools/rdzv-run/job.h"
+
+/** All zeroes if the ranks are on the daemon's host, where it can tell who they are. */
+struct route {
+    char host[RDZV_HOST_MAX];
+    json_t *sources; /* An array of the addresses from which they may come. */
+};
+
+/** Release out->sources with json_decref(), whatever the result. */
+enum rdzv_status route_find(const struct job *job, const struct options *options,
+                            struct route *out);

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: MIT */
+/* Creates, questions and destroys an attempt's job. */
+#include "tools/rdzv-run/venue.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "tools/rdzv-run/report.h"
+
+/* Once ranks have run, an absent daemon must not hold up their stopping, or our exit. */
+enum {
+    SHOW_TIMEOUT_MS = 1000,
+    DESTROY_TIMEOUT_MS = 5000,
+};
+
+struct venue venue_plan(const struct job *job, const struct options *options,
+                        const struct route *route, int restarts)
+{
+    struct venue venue = {
+        .job = job,
+        .restarts = restarts,
+        .is_fresh = options->torch || (!job->name && (options->endpoint || options->max_restarts)),
+        .since_ms = rdzv_now_ms(),
+    };
+
+    snprintf(venue.tag, sizeof(venue.tag), "%s-%d", job->launch_id, restarts);
+    snprintf(venue.torch_host, sizeof(venue.torch_host), "%s", route->host);
+    if (!venue.is_fresh)
+        snprintf(venue.name, sizeof(venue.name), "%s", job->name ? job->name : "default");
+    else if (job->name)
+        snprintf(venue.name, sizeof(venue.name), "run-%s.%.*s", venue.tag, TORCH_JOB_NAME_MAX,
+                 job->name);
+    else
+        snprintf(venue.name, sizeof(venue.name), "run-%s", venue.tag);
+    return venue;
+}
+
+static uint32_t encode_torch_wishes(struct rdzv_buffer *out, const json_t *sources)
+{
+    char wish[RDZV_ADDRESS_TEXT_MAX];
+    size_t count = json_array_size(sources);
+
+    rdzv_item_encode(out, rdzv_str("torch=yes"));
+    for (size_t i = 0; i < count; i++) {
+        const char *source = json_string_value(json_array_get(sources, i));
+
+        snprintf(wish, sizeof(wish), "allow=%s", source ? source : "");
+        rdzv_item_encode(out, rdzv_str(wish));
+    }
+    if (count > 0 || geteuid() == 0)
+        return (uint32_t)count + 1;
+    /* The port then admits root and the job's owner, and an admin's job has none unless it says. */
+    snprintf(wish, sizeof(wish), "owner=%u", geteuid());
+    rdzv_item_encode(out, rdzv_str(wish));
+    return 2;
+}
+
+static enum rdzv_status read_port(struct venue *venue, json_t *answer)
+{
+    const char *host, *port;
+
+    if (json_unpack(answer, "{s{ss ss}}", "env", "MASTER_ADDR", &host, "MASTER_PORT", &port) != 0)
+        return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon named no PyTorch port");
+    if (!venue->torch_host[0])
+        snprintf(venue->torch_host, sizeof(venue->torch_host), "%s", host);
+    venue->torch_port = (int)strtol(port, NULL, 10);
+    return RDZV_OK;
+}
+
+enum rdzv_status venue_open(struct venue *venue, bool torch, const json_t *sources)
+{
+    struct rdzv_request request = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(venue->name)};
+    struct rdzv_buffer wishes = {0};
+    json_t *answer = NULL;
+
+    if (!venue->is_fresh)
+        return RDZV_OK;
+    request.items.count = torch ? encode_torch_wishes(&wishes, sources) : 0;
+    request.items.encoded = rdzv_mem(wishes.data, wishes.size);
+
+    enum rdzv_status status = wishes.failed
+                                  ? rdzv_fail_nomem("the nodes' addresses")
+                                  : job_ask(venue->job, &request, RDZV_DEFAULT_TIMEOUT, &answer);
+    if (status == RDZV_OK && torch)
+        status = read_port(venue, answer);
+    json_decref(answer);
+    rdzv_buffer_free(&wishes);
+    /* Waiting for the daemon a second time, to destroy nothing, would only delay the message. */
+    venue->is_fresh = status == RDZV_OK;
+    if (status == RDZV_ERR_DENIED && torch && venue->job->name)
+        return rdzv_fail(
+            status,
+            "--torch creates a job for each attempt: %s. With a job's token, leave "
+            "--torch out, and give that job a port with `store-cli job create --torch --allow`",
+            rdzv_errmsg());
+    return status == RDZV_OK ? status : rdzv_fail(status, "create a job: %s", rdzv_errmsg());
+}
+
+void venue_close(const struct venue *venue)
+{
+    const struct rdzv_request request = {.op = RDZV_OP_JOB_DESTROY, .key = rdzv_str(venue->name)};
+    enum rdzv_status status = RDZV_OK;
+
+    if (venue->is_fresh)
+        status = job_ask(venue->job, &request, DESTROY_TIMEOUT_MS, NULL);
+    if (status != RDZV_OK && status != RDZV_ERR_NOT_FOUND)
+        report("job %s stays on the daemon until its ttl ends: %s", venue->name, rdzv_errmsg());
+}
+
+/* The daemon escapes the reason for an abort, and so the quotes in its own earlier words. */
+static void restore_quotes(char *text)
+{
+    char *end = text;
+
+    for (const char *next = text; *next; next++) {
+        next += next[0] == '\\' && (next[1] == '"' || next[1] == '\\');
+        *end++ = *next;
+    }
+    *end = '\0';
+}
+
+char *venue_last_failure(const struct venue *venue, char *out, size_t capacity)
+{
+    const struct rdzv_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(venue->name)};
+    const char *message = "";
+    json_int_t age_ms = 0;
+    int regrouped = false;
+    json_t *answer;
+
+    job_ask(venue->job, &request, SHOW_TIMEOUT_MS, &answer);
+    json_unpack(answer, "{s{ss sI s?b}}", "last_failure", "message", &message, "age_ms", &age_ms,
+                "regrouped", &regrouped);
+
+    const char *earlier = strstr(message, EARLIER_FAILURE);
+    if (earlier)
+        message = earlier + strlen(EARLIER_FAILURE);
+    /* The last attempt ended with its launchers' abort, which may be only a moment older. */
+    if (regrouped || (uint64_t)age_ms > rdzv_now_ms() - venue->since_ms ||
+        strstr(message, "group \"" LAUNCHERS_GROUP "\""))
+        message = "";
+    snprintf(out, capacity, "%s", message);
+    if (earlier)
+        restore_quotes(out);
+    json_decref(answer);
+    return out;
+}
+
+/* The daemon writes "rank 3 (host, pid 4711)". Containers repeat pids, so the host matters. */
+pid_t venue_casualty(const char *failure)
+{
+    char host[RDZV_LABEL_MAX + 1] = "";
+    char here[sizeof(host) + 16];
+    const char *named = strstr(failure, " (");
+
+    gethostname(host, sizeof(host) - 1);
+
+    size_t length = (size_t)snprintf(here, sizeof(here), " (%s, pid ", host);
+    return named && strncmp(named, here, length) == 0 ? (pid_t)strtol(named + length, NULL, 10) : 0;
+}
