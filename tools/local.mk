@@ -2,3 +2,4 @@
 
 include tools/rdzv-run/local.mk
 include tools/store-cli/local.mk
+include tools/rdzv-perf/local.mk
