@@ -28,5 +28,6 @@ include daemon/local.mk
 include client/local.mk
 include collectives/local.mk
 include tools/local.mk
+include examples/local.mk
 
 .PHONY: $(phony_targets)
