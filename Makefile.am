@@ -28,6 +28,7 @@ include daemon/local.mk
 include client/local.mk
 include collectives/local.mk
 include tools/local.mk
+include systemd/local.mk
 include examples/local.mk
 
 .PHONY: $(phony_targets)
