@@ -30,6 +30,7 @@ include collectives/local.mk
 include tools/local.mk
 include systemd/local.mk
 include docs/man/local.mk
+include tests/local.mk
 include examples/local.mk
 
 .PHONY: $(phony_targets)

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: MIT
+
+check_PROGRAMS += tests/sim/test_sim
+TESTS += tests/sim/test_sim
+tests_sim_test_sim_SOURCES = \
+	tests/sim/against_model.c \
+	tests/sim/groups.c \
+	tests/sim/jobs.c \
+	tests/sim/journal.c \
+	tests/sim/loss.c \
+	tests/sim/main.c \
+	tests/sim/model.c tests/sim/model.h \
+	tests/sim/peer.c \
+	tests/sim/sim.c tests/sim/sim.h \
+	tests/sim/structures.c \
+	tests/sim/twins.c
+tests_sim_test_sim_LDADD = tests/lib/libsuite.la daemon/libstate.la $(DAEMON_LIBS) $(OPENSSL_LIBS)

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* The daemon's core under simulation. */
+#include "tests/sim/sim.h"
+
+int main(void)
+{
+    Suite *suite = suite_create("sim");
+
+    add_structure_tests(suite);
+    add_model_tests(suite);
+    add_group_tests(suite);
+    add_loss_tests(suite);
+    add_job_tests(suite);
+    add_journal_tests(suite);
+    add_twin_tests(suite);
+    return suite_run(suite);
+}

@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: MIT */
+/* The core's hash, table and timers, and the loop's rota, each against something simpler. */
+#include <openssl/core_names.h>
+#include <openssl/evp.h>
+
+#include "daemon/net/rota.h"
+#include "tests/lib/random.h"
+#include "tests/sim/sim.h"
+
+static uint64_t openssl_siphash(const uint8_t key[16], const uint8_t *bytes, size_t size)
+{
+    const OSSL_PARAM parameters[] = {
+        OSSL_PARAM_construct_size_t(OSSL_MAC_PARAM_SIZE, &(size_t){8}),
+        OSSL_PARAM_construct_uint(OSSL_MAC_PARAM_C_ROUNDS, &(unsigned){1}),
+        OSSL_PARAM_construct_uint(OSSL_MAC_PARAM_D_ROUNDS, &(unsigned){3}),
+        OSSL_PARAM_construct_end(),
+    };
+    uint8_t hash[8];
+
+    ck_assert_ptr_nonnull(EVP_Q_mac(NULL, "SIPHASH", NULL, NULL, parameters, key, 16, bytes, size,
+                                    hash, sizeof(hash), NULL));
+    return rdzv_load_u64(hash);
+}
+
+START_TEST(siphash_agrees_with_openssl)
+{
+    uint64_t random = random_seed();
+    uint8_t key[16];
+    uint8_t bytes[300];
+
+    for (size_t size = 0; size <= sizeof(bytes); size++) {
+        random_fill(&random, key, sizeof(key));
+        random_fill(&random, bytes, size);
+
+        const struct siphash_key ours = {{rdzv_load_u64(key), rdzv_load_u64(key + 8)}};
+        ck_assert_uint_eq(siphash(&ours, rdzv_mem(bytes, size)), openssl_siphash(key, bytes, size));
+    }
+}
+END_TEST
+
+static bool holds(struct table *table, const struct table_link *wanted)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH_MATCH (link, table, wanted->hash) {
+        if (link == wanted)
+            return true;
+    }
+    return false;
+}
+
+START_TEST(the_table_finds_and_walks_exactly_what_it_holds)
+{
+    enum {
+        LINKS = 700
+    };
+    static struct table_link links[LINKS];
+    static bool inside[LINKS];
+    struct table table = {0};
+    struct table_link *link;
+    uint64_t random = random_seed();
+
+    for (int step = 0; step < 5000; step++) {
+        size_t i = random_below(&random, LINKS);
+        size_t walked = 0;
+
+        ck_assert(holds(&table, &links[i]) == inside[i]);
+        if (inside[i])
+            table_remove(&table, &links[i]);
+        else
+            table_insert(&table, &links[i], random_below(&random, 2000)); /* Some are equal. */
+        inside[i] = !inside[i];
+        TABLE_FOREACH (link, &table)
+            walked += inside[link - links] ? 1 : LINKS;
+        ck_assert_uint_eq(walked, table.count);
+    }
+    while ((link = table_walk(&table, NULL)))
+        table_remove(&table, link);
+    ck_assert_ptr_null(table.buckets);
+}
+END_TEST
+
+static const struct timer *last_fired;
+
+static void note_firing(struct timer *timer)
+{
+    last_fired = timer;
+}
+
+START_TEST(the_earliest_timer_fires_first)
+{
+    enum {
+        TIMERS = 200
+    };
+    static struct timer timers[TIMERS];
+    uint64_t deadlines[TIMERS];
+    struct timers heap = {0};
+    uint64_t random = random_seed();
+
+    for (size_t i = 0; i < TIMERS; i++) {
+        timers[i].fire = note_firing;
+        deadlines[i] = RDZV_NEVER;
+    }
+    for (int step = 0; step < 10000; step++) {
+        size_t i = random_below(&random, TIMERS);
+        uint64_t earliest = RDZV_NEVER;
+
+        deadlines[i] = random_below(&random, 5) ? random_below(&random, 1000) : RDZV_NEVER;
+        timer_set(&heap, &timers[i], deadlines[i]);
+        for (size_t each = 0; each < TIMERS; each++)
+            earliest = MIN(earliest, deadlines[each]);
+        ck_assert_uint_eq(timers_next(&heap), earliest);
+        if (timers_fire_one(&heap, 300)) {
+            ck_assert_uint_eq(deadlines[last_fired - timers], earliest);
+            deadlines[last_fired - timers] = RDZV_NEVER;
+        } else {
+            ck_assert_uint_gt(earliest, 300);
+        }
+    }
+}
+END_TEST
+
+START_TEST(the_rota_takes_from_its_lanes_in_turn)
+{
+    static const uint64_t lanes[] = {7, 7, 7 + ROTA_LANES, 8, 9, 8, 7, 10};
+    static const int order[] = {0, 3, 7, 2, 5, 6};
+    static struct rota rota;
+    struct rota_place places[ARRAY_SIZE(lanes)] = {0};
+
+    for (int again = 0; again < 2; again++) {
+        for (size_t i = 0; i < ARRAY_SIZE(lanes); i++)
+            rota_add(&rota, &places[i], lanes[i]);
+        rota_add(&rota, &places[0], 9);
+        rota_remove(&rota, &places[1]);
+        rota_remove(&rota, &places[4]);
+        rota_remove(&rota, &places[4]);
+        for (size_t i = 0; i < ARRAY_SIZE(order); i++)
+            ck_assert_ptr_eq(rota_take(&rota), &places[order[i]]);
+        ck_assert(rota_is_empty(&rota));
+        ck_assert_ptr_null(rota_take(&rota));
+    }
+}
+END_TEST
+
+START_TEST(a_lane_that_has_had_its_share_sits_out_the_round)
+{
+    static const uint64_t lanes[] = {1, 2, 2, 2, 2, 3, 3};
+    static const struct {
+        int place;
+        bool ends_share;
+    } steps[] = {{1, false}, {5, true}, {2, false}, {3, true}, {0, true}, {6, true}, {4, true}};
+    static struct rota rota;
+    struct rota_place places[ARRAY_SIZE(lanes)] = {0};
+
+    for (size_t i = 0; i < ARRAY_SIZE(lanes); i++)
+        rota_add(&rota, &places[i], lanes[i]);
+    /* Leaving and coming back does not get it a second share. */
+    ck_assert_ptr_eq(rota_take(&rota), &places[0]);
+    rota_end_share(&rota);
+    rota_add(&rota, &places[0], lanes[0]);
+
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+        ck_assert_ptr_eq(rota_take(&rota), &places[steps[i].place]);
+        if (steps[i].ends_share)
+            rota_end_share(&rota);
+    }
+    ck_assert(rota_is_empty(&rota));
+    rota_add(&rota, &places[4], lanes[4]);
+    ck_assert_ptr_eq(rota_take(&rota), &places[4]);
+}
+END_TEST
+
+void add_structure_tests(Suite *suite)
+{
+    ADD_TESTS(suite, siphash_agrees_with_openssl, the_table_finds_and_walks_exactly_what_it_holds,
+              the_earliest_timer_fires_first, the_rota_takes_from_its_lanes_in_turn,
+              a_lane_that_has_had_its_share_sits_out_the_round);
+}

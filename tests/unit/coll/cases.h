@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: MIT */
+/* The parts of librdzv-coll that need no communicator. */
+#pragma once
+
+#include "tests/lib/suite.h"
+
+void add_handover_cases(Suite *suite);
+void add_kernel_cases(Suite *suite);

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Runs the unit tests of the collectives. */
+#include "tests/unit/coll/cases.h"
+
+int main(void)
+{
+    Suite *suite = suite_create("collectives' parts");
+
+    add_handover_cases(suite);
+    add_kernel_cases(suite);
+    return suite_run(suite);
+}

@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: MIT
+include tests/unit/common/local.mk
+include tests/unit/coll/local.mk
