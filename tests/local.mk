@@ -9,6 +9,7 @@ AM_TESTS_ENVIRONMENT = export RDZV_TEST_BUILDDIR='$(abs_top_builddir)' \
 include tests/lib/local.mk
 include tests/unit/local.mk
 include tests/sim/local.mk
+include tests/fuzz/local.mk
 else
 check-local:
 	@echo "The tests need Check (Debian: check). Install it and run configure again." >&2

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* The target "journal": the input as a block with valid checksums, and again as what follows it. */
+#include "daemon/state/blocks.h"
+#include "tests/fuzz/rig.h"
+
+enum {
+    DAY_MS = 24 * 60 * 60 * 1000
+};
+
+void fuzz_journal(struct rdzv_bytes input)
+{
+    struct rdzv_buffer file = {0};
+    struct rig rig;
+
+    rdzv_buffer_append(&file, (uint8_t[FILE_HEADER_SIZE + BLOCK_HEADER_SIZE]){0},
+                       FILE_HEADER_SIZE + BLOCK_HEADER_SIZE);
+    rdzv_buffer_append(&file, input.data, input.size);
+    rdzv_buffer_append(&file, input.data, input.size);
+    require(!file.failed);
+    file_header_encode(file.data, JOURNAL_MAGIC, JOURNAL_VERSION);
+    block_seal(file.data + FILE_HEADER_SIZE, BLOCK_HEADER_SIZE + input.size);
+
+    rig_init(&rig);
+    rig_load(&rig, rdzv_mem(file.data, file.size));
+    rdzv_buffer_free(&file);
+
+    /* Whole or salvaged, the state must bear being saved, and every one of its timers. */
+    rig_compact(&rig);
+    rig_advance(&rig, (uint64_t)2 * DAY_MS);
+    rig_finish(&rig);
+}

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: MIT */
+/* Stands in for the machine and the disk. */
+#include "tests/fuzz/rig.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "daemon/core/job.h"
+#include "daemon/state/folder.h"
+#include "daemon/state/replay.h"
+#include "daemon/state/restore.h"
+
+static enum rdzv_status open_port(struct core_host *host, struct job *job, uint16_t *port)
+{
+    (void)host;
+    *port = 21000;
+    return job->name[0] == 'x' ? rdzv_fail(RDZV_ERR_LIMIT, "no port is free") : RDZV_OK;
+}
+
+static bool describe_job(struct core_host *host, const struct job *job, struct json_t *variables)
+{
+    (void)host, (void)job, (void)variables;
+    return true;
+}
+
+static enum rdzv_status reserve(struct recorder *recorder, size_t size)
+{
+    (void)recorder, (void)size;
+    return RDZV_OK;
+}
+
+static void record(struct recorder *recorder, const struct record *command)
+{
+    record_save(&container_of(recorder, struct rig, recorder)->journal, command);
+}
+
+static struct core *new_core(struct rig *rig)
+{
+    struct core *core =
+        core_new(&rig->settings.core, &rig->logger, &rig->host, &(struct siphash_key){{1, 2}}, 0);
+
+    require(core);
+    return core;
+}
+
+/* The root account is kept from closing, so that it can be read afterwards. */
+static void free_core(struct core *core)
+{
+    struct account *memory = core->memory;
+    uint64_t before = memory->used;
+    void *pin = account_alloc(memory, 0);
+    uint64_t cost_of_pin = memory->used - before;
+
+    core->recorder = NULL;
+    core_free(core);
+    require(memory->used == cost_of_pin);
+    account_free(pin);
+}
+
+void rig_init(struct rig *rig)
+{
+    struct core_settings *limits = &rig->settings.core;
+
+    *rig = (struct rig){
+        .host = {.open_port = open_port, .describe_job = describe_job},
+        .recorder = {.reserve = reserve, .record = record},
+        .journal.fd = memfd_create("journal", MFD_CLOEXEC),
+    };
+    settings_init(&rig->settings);
+    limits->max_key = limits->max_request_keys = limits->max_ranks = 64;
+    limits->max_value = limits->max_torch_value = 1024;
+    limits->max_message = limits->max_job_memory = UINT64_C(64) * 1024;
+    rig->core = new_core(rig);
+    rig->core->recorder = &rig->recorder;
+    rig_compact(rig);
+}
+
+void rig_finish(struct rig *rig)
+{
+    free_core(rig->core);
+    close(rig->journal.fd);
+    archive_finish(&rig->journal);
+    settings_free(&rig->settings);
+}
+
+enum rdzv_status rig_load(struct rig *rig, struct rdzv_bytes file)
+{
+    struct restore restore = {.core = new_core(rig), .settings = &rig->settings.core, .file = file};
+    enum rdzv_status status = restore_journal(&restore);
+
+    require(restore.good_size <= file.size);
+    free_core(rig->core);
+    rig->core = restore.core;
+    rig->core->recorder = &rig->recorder;
+    restore_await_clients(rig->core);
+    return status;
+}
+
+void rig_restart(struct rig *rig)
+{
+    const struct core before = *rig->core;
+    struct rdzv_bytes file;
+
+    require(archive_flush(&rig->journal) && restore_map(rig->journal.fd, &file));
+    require(rig_load(rig, file) == RDZV_OK);
+    restore_unmap(file);
+    require(rig->core->last_number == before.last_number);
+    require(rig->core->jobs.count == before.jobs.count);
+    require(rig->core->clients.count == before.clients.count);
+    require(rig->core->members.count == before.members.count);
+}
+
+void rig_compact(struct rig *rig)
+{
+    struct archive *journal = &rig->journal;
+
+    journal->block.size = 0;
+    require(ftruncate(journal->fd, 0) == 0 && lseek(journal->fd, 0, SEEK_SET) == 0);
+    require(draft_write_snapshot(journal->fd, rig->core, &journal->written));
+}
+
+void rig_advance(struct rig *rig, uint64_t ms)
+{
+    struct core *core = rig->core;
+    uint64_t end_ms = core->now_ms + ms;
+
+    for (uint64_t due_ms; (due_ms = core_expire(core)) <= end_ms;)
+        core->now_ms = MAX(core->now_ms, due_ms);
+    core->now_ms = end_ms;
+}

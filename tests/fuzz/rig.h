@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* The daemon's core with small limits, and its journal in memory. */
+#pragma once
+
+#include "daemon/settings.h"
+#include "daemon/state/archive.h"
+#include "tests/fuzz/fuzz.h"
+
+struct rig {
+    struct settings settings;
+    struct logger logger;
+    struct core_host host;
+    struct recorder recorder;
+    struct archive journal;
+    struct core *core;
+};
+
+void rig_init(struct rig *rig);
+
+/** Links must be detached first. Requires that every account is back at zero. */
+void rig_finish(struct rig *rig);
+
+/** Replace the core with one that is loaded from @p file. Links must be detached first. */
+enum rdzv_status rig_load(struct rig *rig, struct rdzv_bytes file);
+
+/** The same from the rig's own journal, which must bring back what there was. */
+void rig_restart(struct rig *rig);
+
+/** Replace the journal with a snapshot. */
+void rig_compact(struct rig *rig);
+
+void rig_advance(struct rig *rig, uint64_t ms);
