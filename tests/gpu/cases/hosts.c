@@ -1,0 +1,179 @@
+/* SPDX-License-Identifier: MIT */
+/* A process starts in its parent's namespace, so the test visits each one to start things there. */
+#include "tests/gpu/cases/hosts.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SUBNET "10.77.0."
+
+enum {
+    VARIABLES_MAX = 8
+};
+
+static bool write_setting(const char *path, const char *text)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    bool written = fd >= 0 && write(fd, text, strlen(text)) == (ssize_t)strlen(text);
+
+    if (fd >= 0)
+        close(fd);
+    return written;
+}
+
+static bool become_root(void)
+{
+    const char *user = formatted("0 %u 1", geteuid()), *group = formatted("0 %u 1", getegid());
+
+    return unshare(CLONE_NEWUSER) == 0 && write_setting("/proc/self/setgroups", "deny") &&
+           write_setting("/proc/self/uid_map", user) && write_setting("/proc/self/gid_map", group);
+}
+
+static bool try_script(const char *script)
+{
+    struct process *shell =
+        process_run(ARGS("sh", "-ec", formatted("PATH=$PATH:/usr/sbin:/sbin; %s", script)), NULL);
+    bool succeeded = shell->status == 0;
+
+    process_free(shell);
+    return succeeded;
+}
+
+static void run_script(const char *script)
+{
+    ck_assert_msg(try_script(script), "this failed: %s", script);
+}
+
+/* Tried in a child first, since the test could not come back from a half-made network. */
+static bool can_isolate(void)
+{
+    const char *unshare = geteuid() == 0 ? "unshare --net" : "unshare --net --map-root-user";
+
+    return !getenv("RDZV_TEST_NO_NAMESPACES") &&
+           try_script(formatted("%s sh -ec 'ip link add name switch type bridge; "
+                                "ip link add name near type veth peer name far'",
+                                unshare)) &&
+           (geteuid() == 0 || become_root());
+}
+
+/** Move to a new namespace. @return What keeps it alive. */
+static int new_namespace(void)
+{
+    ck_assert_int_eq(unshare(CLONE_NEWNET), 0);
+
+    int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    ck_assert_int_ge(fd, 0);
+    return fd;
+}
+
+static void visit(const struct hosts *hosts, int namespace)
+{
+    if (hosts->isolated)
+        ck_assert_int_eq(setns(namespace, CLONE_NEWNET), 0);
+}
+
+/* Each host also has an interface that leads nowhere, which libfabric lists first. */
+static void plug_in(struct hosts *hosts, int host)
+{
+    hosts->namespaces[host] = new_namespace();
+    run_script(formatted("ip link set lo up; "
+                         "ip link add name dead0 type veth peer name dead1; "
+                         "ip address add 10.78.0.1/24 dev dead0; "
+                         "ip link set dead0 up; ip link set dead1 up; "
+                         "ip link add name eth0 type veth peer name port%d netns /proc/%d/fd/%d; "
+                         "ip address add " SUBNET "%d/24 dev eth0; ip link set eth0 up",
+                         host, (int)getpid(), hosts->switch_namespace, host + 1));
+    visit(hosts, hosts->switch_namespace);
+    run_script(formatted("ip link set port%d master switch up", host));
+
+    /* The kernel may take a second to notice the carrier, and until then libfabric skips it. */
+    visit(hosts, hosts->namespaces[host]);
+    run_script("until ip link show eth0 | grep -q 'state UP'; do sleep 0.02; done");
+}
+
+struct hosts hosts_make(void)
+{
+    struct hosts hosts = {.isolated = can_isolate()};
+
+    if (hosts.isolated) {
+        hosts.switch_namespace = new_namespace();
+        run_script("ip link add name switch up type bridge");
+        for (int host = 0; host <= HEAD; host++)
+            plug_in(&hosts, host);
+    } else {
+        fprintf(stderr, "No network namespaces, so the hosts share loopback.\n");
+    }
+
+    hosts.key_file = temp_path("key");
+    hosts.local_endpoint = formatted("unix:%s", temp_path("socket"));
+    struct process *keygen = process_start(ARGS(STORE_CLI, "keygen", hosts.key_file), NULL);
+    assert_exits(keygen, 0);
+    process_free(keygen);
+
+    visit(&hosts, hosts.namespaces[HEAD]);
+    hosts.daemon =
+        daemon_start(ARGS("--key-file", hosts.key_file, "--listen",
+                          hosts.isolated ? formatted(SUBNET "%d:0", HEAD + 1) : "127.0.0.1:0",
+                          "--listen", hosts.local_endpoint));
+    return hosts;
+}
+
+void hosts_start(struct hosts *hosts, const char *placement, body_fn *body,
+                 struct settings settings, const char *const *env)
+{
+    const char *variables[VARIABLES_MAX] = {formatted("RDZV_TOKEN_FILE=%s", hosts->key_file)};
+
+    for (size_t count = 2; env && *env; env++) {
+        ck_assert_uint_lt(count, VARIABLES_MAX - 1);
+        variables[count++] = *env;
+    }
+    hosts->placement = placement;
+    hosts->ranks.size = settings.size = (int)strlen(placement);
+    settings.real_nodes = true;
+
+    for (int rank = 0; rank < settings.size; rank++) {
+        int host = placement[rank] - '0';
+        struct daemon daemon = hosts->daemon;
+
+        if (host == HEAD)
+            daemon.endpoint = hosts->local_endpoint;
+        variables[1] = hosts->isolated ? "RDZV_NODE" : formatted("RDZV_NODE=host%d", host);
+        visit(hosts, hosts->namespaces[host]);
+        hosts->ranks.process[rank] = job_start_process(&daemon, body, settings, rank, variables);
+    }
+}
+
+void hosts_cut(struct hosts *hosts, int host, bool cut)
+{
+    int signal = cut ? SIGSTOP : SIGCONT;
+
+    if (hosts->isolated) {
+        visit(hosts, hosts->switch_namespace);
+        run_script(formatted("ip link set port%d %s", host, cut ? "nomaster" : "master switch"));
+        return;
+    }
+    if (host == HEAD)
+        process_signal(hosts->daemon.process, signal);
+    for (int rank = 0; rank < hosts->ranks.size; rank++) {
+        if (hosts->placement[rank] - '0' == host && hosts->ranks.process[rank])
+            process_signal(hosts->ranks.process[rank], signal);
+    }
+}
+
+void hosts_finish(struct hosts *hosts)
+{
+    ranks_finish(&hosts->ranks);
+    daemon_stop(&hosts->daemon);
+}
+
+void hosts_run(const char *placement, body_fn *body, struct settings settings,
+               const char *const *env)
+{
+    struct hosts hosts = hosts_make();
+
+    hosts_start(&hosts, placement, body, settings, env);
+    hosts_finish(&hosts);
+}

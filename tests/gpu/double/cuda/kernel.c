@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: MIT */
+/* Runs the caller's code in stream order: host functions, and the NCCL double's kernels. */
+#include "tests/gpu/double/cuda/driver.h"
+
+#include <string.h>
+
+static void run_function(const struct work *work, CUcontext context)
+{
+    (void)context;
+    driver_unlock();
+    work->function(work->data);
+    driver_lock();
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void *userData)
+{
+    CALL_STATUS status = enter_stream(__func__, &stream);
+    if (status != CUDA_SUCCESS)
+        return status;
+
+    struct work *work = work_new(run_function, 0);
+    work->function = fn;
+    work->data = userData;
+    stream_submit(stream, work);
+    return CUDA_SUCCESS;
+}
+
+bool double_bind(const char *call, struct binding *out)
+{
+    driver_lock();
+    this_call = call;
+    bool has_gpu = driver_init() == CUDA_SUCCESS;
+    if (has_gpu) {
+        CUcontext current = context_current();
+        CUdevice device = current ? current->device : 0;
+        /* Like the runtime, keep the primary context for good. */
+        CUcontext primary = context_primary(device);
+
+        *out =
+            (struct binding){current ? current : primary, device, settings.gpu_of_device[device]};
+    }
+    driver_unlock();
+    return has_gpu;
+}
+
+struct span double_resolve(const char *call, CUcontext context, const void *pointer, size_t size)
+{
+    driver_lock();
+    this_call = call;
+    struct span span = span_resolve(context, (uintptr_t)pointer, size);
+    driver_unlock();
+    return span;
+}
+
+CUresult double_launch(CUcontext context, CUstream handle, const struct kernel *kernel,
+                       struct mark *last)
+{
+    driver_lock();
+    this_call = kernel->call;
+    CUstream stream = stream_resolve(handle, context);
+    if (stream->object.context != context)
+        double_fatal(this_call, "the stream and the communicator belong to different contexts");
+
+    struct work *work = work_new(run_function, kernel->span_count);
+    work->function = kernel->run;
+    work->data = kernel->data;
+    work->owns_data = true;
+    memcpy(work->spans, kernel->spans, kernel->span_count * sizeof(struct span));
+
+    if (stream->capture) {
+        work->graphs = kernel->graphs;
+        ++*work->graphs;
+    } else {
+        stream_submit_wait(stream, *last);
+    }
+    stream_submit(stream, work);
+    if (!stream->capture)
+        *last = stream_mark(stream);
+
+    CUresult status = context->error;
+    driver_unlock();
+    return status;
+}
+
+void double_await(struct mark mark)
+{
+    driver_lock();
+    mark_await(mark);
+    driver_unlock();
+}
+
+bool double_is_reached(struct mark mark)
+{
+    driver_lock();
+    bool is_reached = mark_is_reached(mark);
+    driver_unlock();
+    return is_reached;
+}
+
+void *double_object_new(const char *call, size_t size)
+{
+    driver_lock();
+    this_call = call;
+    void *object = object_new(size, NULL);
+    driver_unlock();
+    return object;
+}
+
+void double_object_destroy(struct object *object)
+{
+    driver_lock();
+    object->dead = true;
+    driver_unlock();
+}
