@@ -10,6 +10,7 @@ include tests/lib/local.mk
 include tests/unit/local.mk
 include tests/sim/local.mk
 include tests/fuzz/local.mk
+include tests/integration/local.mk
 include tests/gpu/local.mk
 else
 check-local:

@@ -1,0 +1,262 @@
+/* SPDX-License-Identifier: MIT */
+/* Joining, and every kind of round, among ranks that stay alive. */
+#include <stdlib.h>
+
+#include "tests/integration/client/fixture.h"
+
+static void run_every_round(int rank, int size)
+{
+    static char large[1 << 20];
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, 0, 0);
+    struct rdzv_value *values;
+    int squares[RANKS_MAX];
+    int square = rank * rank;
+
+    ck_assert_int_eq(rdzv_group_rank(world), rank);
+    ck_assert_int_eq(rdzv_group_size(world), size);
+    ck_assert_int_eq(rdzv_group_node_count(world), 1);
+    assert_ok(rdzv_group_barrier(world, RDZV_DEFAULT_TIMEOUT));
+
+    for (int root = 0; root < size; root++) {
+        memset(large, rank, sizeof(large));
+        assert_ok(rdzv_group_broadcast(world, large, sizeof(large), root, RDZV_DEFAULT_TIMEOUT));
+        ck_assert(large[0] == root && memcmp(large, large + 1, sizeof(large) - 1) == 0);
+    }
+    assert_ok(rdzv_group_broadcast(world, NULL, 0, 0, RDZV_DEFAULT_TIMEOUT));
+
+    assert_ok(rdzv_group_all_gather(world, &square, squares, sizeof(square), RDZV_DEFAULT_TIMEOUT));
+    assert_ok(
+        rdzv_group_all_gatherv(world, rdzv_mem("abcdef", (size_t)rank), RDZV_FOREVER, &values));
+    for (int peer = 0; peer < size; peer++) {
+        ck_assert_int_eq(squares[peer], (intmax_t)peer * peer);
+        ck_assert_pstr_eq(values[peer].data, formatted("%.*s", peer, "abcdef"));
+    }
+    rdzv_values_free(values);
+    assert_ok(rdzv_group_status(world));
+    assert_ok(rdzv_group_leave(world));
+    rdzv_client_free(client);
+}
+
+START_TEST(rounds_move_the_right_bytes)
+{
+    ranks_run(run_every_round, 4, the_daemon.endpoint, NULL);
+    ranks_run(run_every_round, 1, the_daemon.endpoint, NULL);
+}
+END_TEST
+
+static void join_on_two_nodes(int rank, int size)
+{
+    struct rdzv_group_options options = RDZV_GROUP_OPTIONS_INIT;
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *group;
+
+    setenv("RDZV_NODE", rank % 2 ? "odd" : "even", 1);
+    group = join(client, "given", rank, size);
+    ck_assert_int_eq(rdzv_group_node(group), rank % 2);
+    ck_assert_int_eq(rdzv_group_node_count(group), 2);
+    ck_assert_int_eq(rdzv_group_local_rank(group), rank / 2);
+    ck_assert_int_eq(rdzv_group_local_size(group), rank % 2 ? 2 : 3);
+    assert_ok(rdzv_group_leave(group));
+
+    options.rank = RDZV_ANY_RANK;
+    options.group_size = size;
+    options.node = rank < 2 ? "small" : "large";
+    assert_ok(rdzv_group_join(client, &options, &group));
+
+    int first_of_node = rdzv_group_node(group) == 0 ? 0 : size - rdzv_group_local_size(group);
+    ck_assert_int_eq(rdzv_group_local_size(group), rank < 2 ? 2 : 3);
+    ck_assert_int_eq(rdzv_group_rank(group), first_of_node + rdzv_group_local_rank(group));
+    assert_ok(rdzv_group_leave(group));
+    rdzv_client_free(client);
+}
+
+START_TEST(ranks_learn_their_place_on_their_node)
+{
+    ranks_run(join_on_two_nodes, 5, the_daemon.endpoint, NULL);
+}
+END_TEST
+
+static void split_by_parity(int rank, int size)
+{
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, rank, size);
+    struct rdzv_group *half;
+    int members[2];
+
+    assert_ok(rdzv_group_split(world, rank == 4 ? RDZV_NO_COLOR : rank % 2, -rank, 0, &half));
+    assert_ok(rdzv_group_leave(world));
+    ck_assert((half == NULL) == (rank == 4));
+    if (half) {
+        ck_assert_int_eq(rdzv_group_size(half), 2);
+        assert_ok(rdzv_group_all_gather(half, &rank, members, sizeof(rank), 0));
+        ck_assert_int_eq(members[0], rank % 2 + 2);
+        ck_assert_int_eq(members[1], rank % 2);
+    }
+    assert_ok(rdzv_group_leave(half));
+    rdzv_client_free(client);
+}
+
+START_TEST(split_orders_by_key_and_outlives_its_parent)
+{
+    ranks_run(split_by_parity, 5, the_daemon.endpoint, NULL);
+}
+END_TEST
+
+static void assert_missing_2_and_5(enum rdzv_status status)
+{
+    assert_fails(status, RDZV_ERR_TIMEOUT, "missing ranks 2,5 of 8");
+    assert_contains(rdzv_errmsg(), "group \"world\"");
+}
+
+/* Rank 0 starts the clock only when the other five are known to be in the round. */
+static void time_out_without_2_and_5(int rank, int size)
+{
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, rank, size);
+    struct rdzv_bytes cue = rdzv_str(rank == 0 ? "go" : "timed-out");
+
+    if (rank == 0 || rank == 2 || rank == 5)
+        assert_ok(rdzv_wait(client, &cue, 1, world, RDZV_FOREVER));
+    assert_missing_2_and_5(rdzv_group_barrier(world, rank == 0 ? SHORT_MS : RDZV_FOREVER));
+    assert_ok(rdzv_set(client, rdzv_str("timed-out"), rdzv_str("")));
+    assert_ok(rdzv_group_barrier(world, RDZV_FOREVER));
+    assert_ok(rdzv_group_leave(world));
+    rdzv_client_free(client);
+}
+
+START_TEST(a_barrier_of_8_names_ranks_2_and_5_to_all_and_the_group_lives_on)
+{
+    struct ranks ranks = ranks_start(time_out_without_2_and_5, 8, the_daemon.endpoint, NULL);
+    struct rdzv_client *client = connected_client();
+
+    await_report("default", "ranks 1,3-4,6-7 in barrier #1");
+    assert_ok(rdzv_set(client, rdzv_str("go"), rdzv_str("")));
+    ranks_finish(&ranks);
+    rdzv_client_free(client);
+}
+END_TEST
+
+static void disagree(int rank, int size)
+{
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, rank, size);
+    char bytes[8] = "";
+    char all[16];
+
+    assert_fails(rank ? rdzv_group_barrier(world, 0) : rdzv_group_broadcast(world, bytes, 1, 0, 0),
+                 RDZV_ERR_CONFLICT, "barrier");
+    assert_contains(rdzv_errmsg(), "broadcast");
+    assert_fails(rdzv_group_broadcast(world, bytes, 1, rank, 0), RDZV_ERR_CONFLICT, "root");
+    assert_status(rdzv_group_broadcast(world, bytes, 1 + (size_t)rank, 0, 0), RDZV_ERR_CONFLICT);
+    assert_status(rdzv_group_all_gather(world, bytes, all, 1 + (size_t)rank, 0), RDZV_ERR_CONFLICT);
+    if (rank == 0)
+        assert_status(rdzv_group_broadcast(world, bytes, 1, size, 0), RDZV_ERR_INVALID);
+    assert_ok(rdzv_group_barrier(world, 0));
+    assert_ok(rdzv_group_leave(world));
+    rdzv_client_free(client);
+}
+
+START_TEST(ranks_that_disagree_all_get_an_error)
+{
+    ranks_run(disagree, 2, the_daemon.endpoint, NULL);
+}
+END_TEST
+
+static enum rdzv_status try_join(struct rdzv_client *client, int rank, int size, int64_t timeout_ms)
+{
+    struct rdzv_group_options options = RDZV_GROUP_OPTIONS_INIT;
+    struct rdzv_group *group;
+
+    options.rank = rank;
+    options.group_size = size;
+    options.timeout_ms = timeout_ms;
+
+    enum rdzv_status status = rdzv_group_join(client, &options, &group);
+    ck_assert((group != NULL) == (status == RDZV_OK));
+    return group ? rdzv_group_leave(group) : status;
+}
+
+static enum rdzv_status join_as_0_of_2(void *client)
+{
+    return try_join(client, 0, 2, RDZV_FOREVER);
+}
+
+START_TEST(a_refused_join_leaves_the_forming_group_alone)
+{
+    struct rdzv_client *first = connected_client();
+    struct rdzv_client *second = connected_client();
+    struct background *joining = background_start(join_as_0_of_2, first);
+
+    await_report("default", "forming");
+    assert_fails(try_join(second, 0, 2, 0), RDZV_ERR_CONFLICT, "rank 0");
+    assert_fails(try_join(second, 1, 3, 0), RDZV_ERR_CONFLICT, "3");
+    assert_fails(try_join(second, 2, 2, 0), RDZV_ERR_INVALID, "no rank 2 in a group of 2");
+    assert_fails(try_join(second, 1, 0, 0), RDZV_ERR_INVALID, "rank is 1 but group_size is 0");
+
+    setenv("RDZV_ATTEMPT", "another", 1);
+    assert_fails(try_join(second, 1, 2, SHORT_MS), RDZV_ERR_TIMEOUT, "missing rank 0 of 2");
+    unsetenv("RDZV_ATTEMPT");
+    setenv("SLURM_STEP_ID", "3", 1);
+    assert_status(try_join(second, 1, 2, SHORT_MS), RDZV_ERR_TIMEOUT);
+    unsetenv("SLURM_STEP_ID");
+
+    assert_ok(try_join(second, 1, 2, 0));
+    assert_ok(background_finish(joining));
+    rdzv_client_free(first);
+    rdzv_client_free(second);
+}
+END_TEST
+
+START_TEST(the_first_launcher_with_a_rank_decides)
+{
+    static const char *const pairs[][2] = {
+        {"SLURM_PROCID", "SLURM_NTASKS"},
+        {"PMI_RANK", "PMI_SIZE"},
+        {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+        {"RANK", "WORLD_SIZE"},
+        {"RDZV_RANK", "RDZV_SIZE"},
+    };
+    struct rdzv_client *client = connected_client();
+
+    assert_fails(try_join(client, 0, 0, 0), RDZV_ERR_INVALID, "set RDZV_RANK and RDZV_SIZE");
+    for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
+        setenv(pairs[i][0], "0", 1);
+        assert_fails(try_join(client, 0, 0, 0), RDZV_ERR_INVALID,
+                     formatted("%s is set but %s is not", pairs[i][0], pairs[i][1]));
+        setenv(pairs[i][1], "1", 1);
+        assert_ok(try_join(client, 0, 0, 0));
+        setenv(pairs[i][0], "1", 1);
+        assert_fails(try_join(client, 0, 0, 0), RDZV_ERR_INVALID, formatted("%s: ", pairs[i][0]));
+    }
+    unsetenv("RDZV_RANK");
+    assert_fails(try_join(client, 0, 0, 0), RDZV_ERR_INVALID, "RDZV_SIZE is set but RDZV_RANK");
+    rdzv_client_free(client);
+}
+END_TEST
+
+START_TEST(a_wait_is_tied_only_to_a_group_of_its_own_client)
+{
+    struct rdzv_client *owner = connected_client();
+    struct rdzv_client *other = connected_client();
+    struct rdzv_group *group = join(owner, "solo", 0, 1);
+    struct rdzv_value value;
+
+    assert_fails(rdzv_get_wait(other, rdzv_str("a"), group, 0, &value), RDZV_ERR_INVALID,
+                 "\"solo\" belongs to another client");
+    rdzv_client_free(owner);
+    rdzv_client_free(other);
+}
+END_TEST
+
+void add_group_tests(Suite *suite)
+{
+    add_daemon_case(suite, "groups",
+                    TESTS(rounds_move_the_right_bytes, ranks_learn_their_place_on_their_node,
+                          split_orders_by_key_and_outlives_its_parent,
+                          a_barrier_of_8_names_ranks_2_and_5_to_all_and_the_group_lives_on,
+                          ranks_that_disagree_all_get_an_error,
+                          a_refused_join_leaves_the_forming_group_alone,
+                          the_first_launcher_with_a_rank_decides,
+                          a_wait_is_tied_only_to_a_group_of_its_own_client));
+}

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* Work for several ranks, in steps, that shows any write which was lost or applied twice. */
+#pragma once
+
+#include "tests/integration/client/fixture.h"
+
+/** Add to the key "sum", append to a log, pass an item round a ring of queues, and meet. */
+void tally_step(struct rdzv_client *client, struct rdzv_group *world, int step);
+
+/** Require that no item is left for this rank, and release both handles. */
+void tally_finish(struct rdzv_client *client, struct rdzv_group *world);
+
+/** Require exactly what @p ranks leave behind after @p total steps between them. */
+void assert_tally(struct rdzv_client *client, int ranks, int64_t total);

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* The collectives on host memory, through a real daemon. */
+#include "tests/integration/coll/host.h"
+
+int main(void)
+{
+    Suite *suite = suite_create("host collectives");
+
+    add_result_cases(suite);
+    add_bad_input_cases(suite);
+    add_failure_cases(suite);
+    add_message_cases(suite);
+    add_node_cases(suite);
+    add_fabric_cases(suite);
+    return suite_run(suite);
+}

@@ -1,0 +1,257 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The files in format-1/ were written by release 0.1.0, and every later one must open them. They
+ * are what the tests here that write such files leave in the folder RDZV_TEST_KEEP.
+ */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/integration/durability/host.h"
+
+/* The IDs of requests, which are never acknowledged, so their answers are kept. */
+enum {
+    JOIN_ID = 1,
+    ADD_ID,
+    FAILED_ROUND_ID,
+    OPEN_ROUND_ID,
+    WAIT_ID,
+    OTHER_ID
+};
+
+static int enter(const char *job, char name, uint64_t connection)
+{
+    const char id[RDZV_CLIENT_ID_SIZE] = {job[0], name};
+
+    return raw_client_with(the_daemon.endpoint, &(struct rdzv_hello){.client_id = {id, sizeof(id)},
+                                                                     .connection = connection,
+                                                                     .peer_timeout_ms = RDZV_NEVER,
+                                                                     .job = rdzv_str(job),
+                                                                     .host = rdzv_str("host")});
+}
+
+static struct rdzv_reply answer_to(int fd, uint64_t id, enum rdzv_status status)
+{
+    struct rdzv_reply reply;
+
+    do
+        reply = raw_read_answer(fd);
+    while (reply.id != id);
+    ck_assert_msg(reply.status == status, "status %d: %s", reply.status,
+                  (const char *)reply.body.data);
+    return reply;
+}
+
+static void send_join(int fd, const char *name, int rank)
+{
+    const struct rdzv_join join = {
+        .name = rdzv_str(name), .node = rdzv_str("node"), .rank = rank, .size = 2};
+
+    raw_send_request(fd, REQUEST(JOIN, .id = JOIN_ID, .timeout_ms = RDZV_NEVER, .join = join));
+}
+
+static uint64_t await_handle(int fd)
+{
+    struct rdzv_place place;
+
+    ck_assert(rdzv_place_decode(answer_to(fd, JOIN_ID, RDZV_OK).body, &place));
+    return place.group;
+}
+
+static void send_part(int fd, uint64_t handle, const char *part)
+{
+    raw_send_request(fd, REQUEST(ALL_GATHER, .id = OPEN_ROUND_ID, .timeout_ms = RDZV_NEVER,
+                                 .group = handle, .value = rdzv_str(part)));
+}
+
+static void close_when_served(int fd)
+{
+    raw_send_request(fd, REQUEST(CHECK, .id = OTHER_ID));
+    answer_to(fd, OTHER_ID, RDZV_OK);
+    close(fd);
+}
+
+/* Rank 1 has missed a barrier, and has yet to come to an all-gather. */
+static void build_rounds(const char *job)
+{
+    int ranks[] = {enter(job, '0', 1), enter(job, '1', 1)};
+
+    send_join(ranks[0], "world", 0);
+    send_join(ranks[1], "world", 1);
+
+    uint64_t handle = await_handle(ranks[0]);
+    raw_send_request(ranks[0], REQUEST(ADD, .id = ADD_ID, .key = rdzv_str("n"), .number = 5));
+    raw_send_request(ranks[0],
+                     REQUEST(BARRIER, .id = FAILED_ROUND_ID, .timeout_ms = 1, .group = handle));
+    answer_to(ranks[0], FAILED_ROUND_ID, RDZV_ERR_TIMEOUT);
+    send_part(ranks[0], handle, "a");
+    close_when_served(ranks[0]);
+    close_when_served(ranks[1]);
+}
+
+static void verify_rounds(const char *job)
+{
+    int ranks[] = {enter(job, '0', 2), enter(job, '1', 2)};
+    uint64_t handle = await_handle(ranks[1]);
+
+    ck_assert_int_eq(answer_to(ranks[0], ADD_ID, RDZV_OK).number, 5);
+    raw_send_request(ranks[1], REQUEST(BARRIER, .id = FAILED_ROUND_ID, .timeout_ms = RDZV_NEVER,
+                                       .group = handle));
+    assert_contains(answer_to(ranks[1], FAILED_ROUND_ID, RDZV_ERR_TIMEOUT).body.data,
+                    "missing rank 1");
+    send_part(ranks[1], handle, "b");
+    ck_assert_str_eq(answer_to(ranks[0], OPEN_ROUND_ID, RDZV_OK).body.data, "ab");
+}
+
+static void build_waits(const char *job)
+{
+    int fd = enter(job, 'w', 1);
+
+    send_join(fd, "forming", 0);
+    raw_send_request(
+        fd, REQUEST(GET_WAIT, .id = WAIT_ID, .timeout_ms = RDZV_NEVER, .key = rdzv_str("late")));
+    raw_send_request(
+        fd, REQUEST(POP_WAIT, .id = WAIT_ID + 10, .timeout_ms = RDZV_NEVER, .key = rdzv_str("e")));
+    close_when_served(fd);
+}
+
+static void verify_waits(const char *job)
+{
+    int fd = enter(job, 'w', 2);
+
+    send_join(enter(job, 'x', 1), "forming", 1);
+    await_handle(fd);
+    CLI(0, "-j", job, "set", "late", "at last");
+    ck_assert_str_eq(answer_to(fd, WAIT_ID, RDZV_OK).body.data, "at last");
+}
+
+/* Returns the job's PyTorch port. */
+static int build(const char *job)
+{
+    const char *aborted = formatted("%s-aborted", job);
+    const char *expired = formatted("%s-expired", job);
+    int port = port_in(CLI(0, "job", "create", job, "--torch", "--allow", "127.0.0.0/8"));
+    int torch = greet(port);
+
+    SAY(torch, "bssbsn", TORCH_SET, "bare", "1", TORCH_BARRIER, "/barrier", 1);
+    EXPECT(torch, "b", 0);
+    close(torch);
+    CLI(0, "-j", job, "push", "queue", "first");
+    CLI(0, "-j", job, "push", "queue", "second");
+    CLI(0, "job", "create", aborted);
+    CLI(0, "job", "abort", aborted, "a reason");
+    CLI(0, "job", "create", expired, "--torch", "--ttl", "1ms");
+    process_wait_line(the_daemon.process, formatted("job %s: ended", expired));
+    build_rounds(job);
+    build_waits(job);
+    return port;
+}
+
+static void verify(const char *job)
+{
+    ck_assert_int_gt(port_in(CLI(0, "job", "env", job)), 0);
+    ck_assert_str_eq(CLI(0, "-j", job, "get", "barrier"), "1");
+    ck_assert_str_eq(CLI(0, "-j", job, "get", "n"), "5");
+    ck_assert_str_eq(CLI(0, "-j", job, "pop", "queue"), "first");
+    ck_assert_str_eq(CLI(0, "-j", job, "pop", "queue"), "second");
+    assert_contains(CLI(6, "-j", formatted("%s-aborted", job), "wait", "key"), "a reason");
+    CLI(1, "job", "env", formatted("%s-expired", job));
+    verify_rounds(job);
+    verify_waits(job);
+}
+
+/* One job lies in the snapshot, and its twin in the commands that follow. */
+START_TEST(a_journal_with_every_kind_of_entry_opens)
+{
+    const char *config = temp_path("config");
+
+    write_file(config, "compact-after = 1K\n", strlen("compact-after = 1K\n"));
+    boot(ARGS("--config", config));
+    build("snapshot");
+    await_compaction();
+    write_file(config, "", 0);
+    ck_assert(upgrade());
+    build("commands");
+    keep_as(host.journal, "journal");
+
+    crash_and_restart();
+    verify("snapshot");
+    verify("commands");
+}
+END_TEST
+
+START_TEST(the_journal_of_format_1_opens)
+{
+    install_journal(FORMAT_1 "/journal");
+    boot(NULL);
+    verify("snapshot");
+    verify("commands");
+}
+END_TEST
+
+/* The connection has a wait, and half of a request that ends it. */
+static void verify_hand_over(int torch)
+{
+    SAY(torch, "s", "value");
+    EXPECT(torch, "b", 0);
+    ck_assert_str_eq(CLI(0, "-j", "job", "get", "key"), "value");
+    verify("job");
+}
+
+START_TEST(a_hand_over_with_every_kind_of_state_loads)
+{
+    const char *copy = temp_path("hand-over");
+
+    host.folder = NULL;
+    boot(NULL);
+
+    int torch = greet(build("job"));
+    SAY(torch, "bnsbs", TORCH_WAIT, 1, "/key", TORCH_SET, "/key");
+    await_report("job", "key\"");
+    install_script(
+        formatted("cat /proc/self/fd/$RDZV_HANDOVER >'%s'\nexec '%s' \"$@\"", copy, RDZVD));
+    ck_assert(upgrade());
+    keep_as(copy, "hand-over");
+    verify_hand_over(torch);
+}
+END_TEST
+
+/* The descriptors that format-1/hand-over names, and the test's stand-ins for them. */
+static struct {
+    int number, stand_in;
+} descriptors[] = {{.number = 7}, {.number = 9}, {.number = 8}};
+
+static void pass_descriptors(void)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(descriptors); i++)
+        descriptors[i].stand_in = fcntl(descriptors[i].stand_in, F_DUPFD_CLOEXEC, 100);
+    for (size_t i = 0; i < ARRAY_SIZE(descriptors); i++)
+        dup2(descriptors[i].stand_in, descriptors[i].number);
+}
+
+START_TEST(the_hand_over_of_format_1_loads)
+{
+    struct listener port = raw_listen();
+    int torch = raw_connect(port.endpoint);
+    struct process_options options = {.env = ARGS("RDZV_HANDOVER=0"), .prepare = pass_descriptors};
+    char *bytes = read_file(source_path(FORMAT_1 "/hand-over"), &options.input_size);
+
+    descriptors[0].stand_in = raw_listen().fd;
+    descriptors[1].stand_in = port.fd;
+    descriptors[2].stand_in = raw_accept(&port);
+    ck_assert_int_eq(fcntl(descriptors[2].stand_in, F_SETFL, O_NONBLOCK), 0);
+    options.input = bytes;
+    host.folder = NULL;
+    adopt(launch(&options));
+    free(bytes);
+    verify_hand_over(torch);
+}
+END_TEST
+
+void add_format_tests(Suite *suite)
+{
+    add_test(suite, a_journal_with_every_kind_of_entry_opens, 1);
+    add_test(suite, the_journal_of_format_1_opens, 1);
+    add_test(suite, a_hand_over_with_every_kind_of_state_loads, 1);
+    add_test(suite, the_hand_over_of_format_1_loads, 1);
+}

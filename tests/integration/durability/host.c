@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: MIT */
+/* The test program of restarts, crashes and upgrades. */
+#include "tests/integration/durability/host.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct host host;
+
+static void set_up(void)
+{
+    char *rdzvd = realpath(RDZVD, NULL);
+
+    host.program = temp_path("rdzvd");
+    host.listen = formatted("unix:%s", temp_path("socket"));
+    host.folder = temp_path("state");
+    host.journal = formatted("%s/journal", host.folder);
+    ck_assert(rdzvd && symlink(rdzvd, host.program) == 0);
+    free(rdzvd);
+}
+
+static void tear_down(void)
+{
+    if (the_daemon.process)
+        daemon_stop(&the_daemon);
+}
+
+struct process *launch(const struct process_options *options)
+{
+    const char *argv[16] = {host.program, "--torch-ports=any"};
+    size_t count = 2;
+
+    if (host.listen)
+        argv[count++] = formatted("--listen=%s", host.listen);
+    if (host.folder)
+        argv[count++] = formatted("--state-dir=%s", host.folder);
+    for (const char *const *flag = host.flags; flag && *flag; flag++) {
+        ck_assert_uint_lt(count, ARRAY_SIZE(argv) - 1);
+        argv[count++] = *flag;
+    }
+    return process_start(argv, options);
+}
+
+void adopt(struct process *rdzvd)
+{
+    the_daemon = (struct daemon){rdzvd, process_wait_line(rdzvd, "listening on "), NULL};
+    process_wait_line(rdzvd, "ready");
+    ck_assert_int_eq(setenv("RDZV_ENDPOINT", the_daemon.endpoint, 1), 0);
+}
+
+void boot(const char *const *flags)
+{
+    host.flags = flags;
+    adopt(launch(NULL));
+}
+
+void crash_and_restart(void)
+{
+    ck_assert_msg(process_running(the_daemon.process), "it had died:\n%.1500s", daemon_log());
+    daemon_kill(&the_daemon);
+    adopt(launch(NULL));
+}
+
+const char *daemon_log(void)
+{
+    process_running(the_daemon.process);
+    return the_daemon.process->err;
+}
+
+bool upgrade(void)
+{
+    uint64_t deadline = rdzv_now_ms() + PROCESS_WAIT_MS;
+    size_t before = strlen(daemon_log());
+
+    process_signal(the_daemon.process, SIGUSR2);
+    for (;; usleep(1000)) {
+        bool running = process_running(the_daemon.process);
+        const char *news = the_daemon.process->err + before;
+
+        ck_assert_msg(running && rdzv_now_ms() < deadline, "the upgrade never ended:\n%.1500s",
+                      news);
+        if (strstr(news, "\nready\n") || strstr(news, "not upgraded, and nothing has changed"))
+            return strstr(news, "\nready\n") != NULL;
+    }
+}
+
+void install_script(const char *commands)
+{
+    const char *script = formatted("#!/bin/sh\n%s\n", commands);
+
+    unlink(host.program);
+    write_file(host.program, script, strlen(script));
+    ck_assert_int_eq(chmod(host.program, S_IRWXU), 0);
+}
+
+const char *run_cli(int status, const char *const *argv)
+{
+    struct process *cli = process_run(argv, NULL);
+
+    assert_exits(cli, status);
+
+    const char *text = formatted("%s", status == 0 ? cli->out : cli->err);
+    process_free(cli);
+    return text;
+}
+
+const char *variable_in(const char *lines, const char *name)
+{
+    const char *prefix = formatted("export %s='", name);
+
+    assert_contains(lines, prefix);
+
+    const char *value = strstr(lines, prefix) + strlen(prefix);
+    return formatted("%.*s", (int)strcspn(value, "'"), value);
+}
+
+int port_in(const char *lines)
+{
+    return (int)strtol(variable_in(lines, "MASTER_PORT"), NULL, 10);
+}
+
+static struct stat examine(const char *path)
+{
+    struct stat file;
+
+    ck_assert_msg(stat(path, &file) == 0, "there is no %s", path);
+    return file;
+}
+
+size_t file_size(const char *path)
+{
+    return (size_t)examine(path).st_size;
+}
+
+/* The first new journal may come from a snapshot that was begun before this call. */
+void await_compaction(void)
+{
+    static const char filler[256];
+    struct rdzv_client *client = connected_client();
+
+    for (int i = 0; i < 2; i++) {
+        for (ino_t old = examine(host.journal).st_ino; examine(host.journal).st_ino == old;)
+            assert_ok(rdzv_set(client, rdzv_str("filler"), rdzv_mem(filler, sizeof(filler))));
+    }
+    rdzv_client_free(client);
+}
+
+void keep_as(const char *path, const char *name)
+{
+    const char *folder = getenv("RDZV_TEST_KEEP");
+
+    if (folder)
+        run_cli(0, ARGS("cp", path, formatted("%s/%s", folder, name)));
+}
+
+void install_journal(const char *path)
+{
+    size_t size;
+    char *bytes = read_file(source_path(path), &size);
+
+    ck_assert_int_eq(mkdir(host.folder, S_IRWXU), 0);
+    write_file(host.journal, bytes, size);
+    free(bytes);
+}
+
+void add_test(Suite *suite, const TTest *test, int runs)
+{
+    TCase *tcase = suite_add_case(suite, test->name);
+
+    tcase_add_checked_fixture(tcase, set_up, tear_down);
+    tcase_add_loop_test(tcase, test, 0, runs);
+}
+
+int main(void)
+{
+    Suite *suite = suite_create("durability");
+
+    add_crash_tests(suite);
+    add_restart_tests(suite);
+    add_disk_tests(suite);
+    add_upgrade_tests(suite);
+    add_format_tests(suite);
+    add_replay_tests(suite);
+    add_churn_tests(suite);
+    return suite_run(suite);
+}

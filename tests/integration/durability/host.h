@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/* A machine on which the_daemon is installed, started, killed and upgraded. */
+#pragma once
+
+#include "tests/integration/client/fixture.h"
+#include "tests/integration/client/raw.h"
+#include "tests/integration/torch/wire.h"
+
+struct host {
+    const char *program; /* A link to rdzvd, which a test may replace. */
+    const char *listen;  /* A Unix socket, which nobody can take while the daemon is down. */
+    const char *folder;  /* Set it to NULL for a daemon without state-dir. */
+    const char *journal;
+    const char *const *flags;
+};
+
+extern struct host host;
+
+/** Start rdzvd as the host says, without waiting for it. */
+struct process *launch(const struct process_options *options);
+
+/** Wait until @p rdzvd is ready, and make it the_daemon and RDZV_ENDPOINT. */
+void adopt(struct process *rdzvd);
+
+/** Start the daemon, now and from now on with @p flags, which may be NULL. */
+void boot(const char *const *flags);
+
+/** SIGKILL, and a new start. */
+void crash_and_restart(void);
+
+/** Send SIGUSR2, and tell whether the upgrade succeeded. */
+bool upgrade(void);
+
+/** Make a shell script the host's program. */
+void install_script(const char *commands);
+
+/** Run store-cli, require @p status, and return its output, or after a failure its message. */
+#define CLI(status, ...) run_cli(status, ARGS(STORE_CLI, __VA_ARGS__))
+const char *run_cli(int status, const char *const *argv);
+
+/** A value from the lines of `job create` or `job env`. */
+const char *variable_in(const char *lines, const char *name);
+int port_in(const char *lines);
+
+/** The daemon's log so far. */
+const char *daemon_log(void);
+
+size_t file_size(const char *path);
+
+/** Write until a compaction has replaced the journal. The daemon needs a low compact-after. */
+void await_compaction(void);
+
+#define FORMAT_1 "tests/integration/durability/format-1"
+
+/** Copy a file into the folder RDZV_TEST_KEEP, if that is set. */
+void keep_as(const char *path, const char *name);
+
+/** Make a file of the source tree the host's journal. */
+void install_journal(const char *path);
+
+#define REQUEST(operation, ...) (&(struct rdzv_request){.op = RDZV_OP_##operation, __VA_ARGS__})
+
+/** A case for each test, so that CK_RUN_CASE selects one. Its _i runs from 0 to below @p runs. */
+void add_test(Suite *suite, const TTest *test, int runs);
+
+void add_crash_tests(Suite *suite);
+void add_restart_tests(Suite *suite);
+void add_disk_tests(Suite *suite);
+void add_upgrade_tests(Suite *suite);
+void add_format_tests(Suite *suite);
+void add_replay_tests(Suite *suite);
+void add_churn_tests(Suite *suite);

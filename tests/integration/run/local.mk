@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: MIT
+
+check_PROGRAMS += tests/integration/test_run
+TESTS += tests/integration/test_run
+tests_integration_test_run_SOURCES = \
+	tests/integration/run/jobs.c \
+	tests/integration/run/launch.c tests/integration/run/launch.h \
+	tests/integration/run/main.c \
+	tests/integration/run/output.c \
+	tests/integration/run/rank.c tests/integration/run/rank.h \
+	tests/integration/run/restarts.c \
+	tests/integration/run/starting.c \
+	tests/integration/run/stopping.c
+tests_integration_test_run_LDADD = tests/lib/libsuite.la client/libclient.la \
+	common/libcommon.la common/liberror.la
+
+# A program of their own, because they mostly wait, and programs run side by side.
+check_PROGRAMS += tests/integration/test_run_nodes
+TESTS += tests/integration/test_run_nodes
+tests_integration_test_run_nodes_SOURCES = \
+	tests/integration/run/cluster.c tests/integration/run/cluster.h \
+	tests/integration/run/launch.c tests/integration/run/launch.h \
+	tests/integration/run/nodes.c \
+	tests/integration/run/rank.c tests/integration/run/rank.h \
+	tests/integration/run/serving.c
+tests_integration_test_run_nodes_LDADD = $(tests_integration_test_run_LDADD)

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* The test program of rdzv-run on one node. */
+#include "tests/integration/run/launch.h"
+
+int main(void)
+{
+    Suite *suite = suite_create("rdzv-run");
+
+    add_starting_tests(suite);
+    add_output_tests(suite);
+    add_stopping_tests(suite);
+    add_job_tests(suite);
+    add_restart_tests(suite);
+    return suite_run(suite);
+}

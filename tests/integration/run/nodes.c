@@ -1,0 +1,281 @@
+/* SPDX-License-Identifier: MIT */
+/* Jobs of several nodes, on a shared daemon. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "tests/integration/run/cluster.h"
+#include "tests/integration/run/rank.h"
+#include "tests/lib/daemon.h"
+
+static struct daemon rdzvd;
+static struct cluster cluster;
+
+static void start_daemon(void)
+{
+    rdzvd = daemon_start(ARGS("--torch-ports", "any"));
+    cluster = (struct cluster){.size = 3, .endpoint = rdzvd.endpoint};
+}
+
+static void stop_daemon(void)
+{
+    if (rdzvd.process)
+        daemon_stop(&rdzvd);
+}
+
+static void start(const char *script)
+{
+    cluster.script = script;
+    cluster_start(&cluster);
+}
+
+static void start_function(rank_fn *function)
+{
+    cluster.variable = rank_variable(function);
+    start(formatted("exec '%s'", rank_program()));
+}
+
+static const char *cli_output(const char *first, const char *second, const char *third)
+{
+    struct process *cli =
+        process_run(ARGS(STORE_CLI, "-e", rdzvd.endpoint, "-jtrain", first, second, third), NULL);
+    const char *output = formatted("%s", cli->out);
+
+    assert_exits(cli, 0);
+    process_free(cli);
+    return output;
+}
+
+static void print_place(int rank, int size)
+{
+    join();
+    printf("%d of %d on node %d of %d, %d of %d there\n", rank, size, rdzv_group_node(world),
+           rdzv_group_node_count(world), rdzv_group_local_rank(world),
+           rdzv_group_local_size(world));
+    leave();
+}
+
+START_TEST(uneven_nodes_make_one_group_and_leave_no_trace)
+{
+    start_function(print_place);
+    process_wait_line(cluster.node[0], "1 of 6 on node 0 of 3, 1 of 2 there");
+    process_wait_line(cluster.node[1], "2 of 6 on node 1 of 3, 0 of 1 there");
+    process_wait_line(cluster.node[2], "4 of 6 on node 2 of 3, 1 of 3 there");
+    ck_assert_str_eq(cluster_finish(&cluster, 0), "");
+    ck_assert_str_eq(cli_output("keys", NULL, NULL), "");
+    assert_contains(cli_output("job", "show", "train"), "job train: idle");
+    process_running(rdzvd.process);
+    ck_assert_ptr_null(strstr(rdzvd.process->err, "rdzv-run"));
+}
+END_TEST
+
+START_TEST(variables_labels_and_input_go_by_the_rank_in_the_job)
+{
+    cluster.flags = ARGS("--label");
+    start("echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE \"<$(cat)>\"");
+    process_wait_line(cluster.node[0], "[0] 0/6 0/2 <input>");
+    process_wait_line(cluster.node[1], "[2] 2/6 0/1 <>");
+    process_wait_line(cluster.node[2], "[5] 5/6 2/3 <>");
+    cluster_finish(&cluster, 0);
+}
+END_TEST
+
+/* Node 0 has finished by then, and node 1 answers SIGTERM with a failure of its own. */
+START_TEST(a_failure_stops_every_node_with_one_report)
+{
+    start("case $RANK in 0|1) ;; 2) trap 'exit 1' TERM; $CLI set armed 1; " IDLE ";;"
+          "*) $CLI wait armed; [ $RANK != 4 ] || exit 42;; esac");
+
+    const char *report = cluster_finish(&cluster, 42);
+    assert_contains(report, "rdzv-run: node 2 (");
+    assert_contains(report, "): rank 4 (pid ");
+}
+END_TEST
+
+START_TEST(the_casualty_is_reported_even_if_other_nodes_fail_first)
+{
+    start_function(rank_2_fails_slowly);
+    assert_contains(cluster_finish(&cluster, 7), "): rank 2 (pid ");
+}
+END_TEST
+
+static void rank_2_is_stopped(int rank, int size)
+{
+    struct rdzv_group_options options = RDZV_GROUP_OPTIONS_INIT;
+
+    (void)size;
+    options.peer_timeout_ms = rank == 2 ? 1000 : 0;
+    assert_ok(rdzv_client_new(NULL, &client));
+    /* The ranks meet first, so that rank 2 is not silent merely for being starved. */
+    assert_ok(rdzv_group_join(client, NULL, &world));
+    assert_ok(rdzv_group_leave(world));
+    assert_ok(rdzv_group_join(client, &options, &world));
+    signal(SIGTERM, SIG_DFL); /* Check's handler would pass it on to the test. */
+    if (rank == 2)
+        raise(SIGSTOP);
+    wait_and_complain();
+}
+
+START_TEST(a_stopped_rank_is_named_though_it_never_fails)
+{
+    start_function(rank_2_is_stopped);
+
+    const char *report = cluster_finish(&cluster, 1);
+    assert_contains(report, "exited with status 1; before that, group \"world\" lost rank 2 (");
+    assert_contains(report, "it was silent for 1s");
+}
+END_TEST
+
+START_TEST(a_killed_launcher_is_named_by_all_and_nothing_restarts)
+{
+    cluster.flags = ARGS("--max-restarts=3", "--torch");
+    start("echo ready; " IDLE);
+    cluster_wait_ready(&cluster);
+    cluster_kill(&cluster, 0);
+
+    const char *report = cluster_finish(&cluster, 125);
+    assert_contains(report, "rdzv-run: lost node 0 (");
+    assert_contains(report, "its connection closed");
+    ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "run-"));
+}
+END_TEST
+
+START_TEST(a_silent_launcher_is_lost_and_stops_its_ranks_when_it_wakes)
+{
+    cluster.variable = "RDZV_PEER_TIMEOUT=2s";
+    start("echo ready $$; " IDLE);
+    cluster_wait_ready(&cluster);
+
+    struct process *sleeper = cluster.node[1];
+    pid_t rank = wait_for_pid(sleeper, "ready");
+    cluster.node[1] = NULL;
+    process_signal(sleeper, SIGSTOP);
+    process_wait_line(rdzvd.process, "lost rank 1");
+    process_signal(sleeper, SIGCONT);
+
+    const char *report = cluster_finish(&cluster, 125);
+    assert_contains(report, "rdzv-run: lost node 1 (");
+    assert_contains(report, "silent");
+    assert_exits(sleeper, 125);
+    ck_assert(!process_exists(rank));
+    process_free(sleeper);
+}
+END_TEST
+
+/* Its own rank takes the signal well, which must not pass for the job's success. */
+START_TEST(a_signal_to_one_launcher_stops_all_for_good)
+{
+    cluster.flags = ARGS("--max-restarts=3");
+    start("[ $RANK != 2 ] || trap 'exit 0' TERM; echo ready; " IDLE);
+    cluster_wait_ready(&cluster);
+    process_signal(cluster.node[1], SIGTERM);
+
+    const char *report = cluster_finish(&cluster, 128 + SIGTERM);
+    assert_contains(report, "rdzv-run: node 1 (");
+    assert_contains(report, "stopped by signal 15");
+}
+END_TEST
+
+START_TEST(aborting_the_job_ends_it_on_every_node)
+{
+    cluster.flags = ARGS("--max-restarts=3");
+    start("echo ready; " IDLE);
+    cluster_wait_ready(&cluster);
+    cli_output("job", "abort", "train");
+    assert_contains(cluster_finish(&cluster, 125), "job train was aborted");
+}
+END_TEST
+
+START_TEST(all_nodes_restart_together_on_one_fresh_port)
+{
+    cluster.flags = ARGS("--torch", "--max-restarts=2");
+    start(
+        "n=$RDZV_RESTART_COUNT; echo \"venue$n $RDZV_JOB $RDZV_ATTEMPT $MASTER_ADDR:$MASTER_PORT\";"
+        "$CLI add visits 1 >/dev/null; $CLI barrier all; echo visits$n $($CLI get visits);"
+        "[ $n = 2 ] || [ $RANK != $((n + 2)) ]");
+
+    const char *last = "";
+    for (int attempt = 0; attempt < 3; attempt++) {
+        const char *label = formatted("venue%d ", attempt);
+        const char *venue = process_wait_line(cluster.node[0], label);
+
+        for (int node = 0; node < 3; node++) {
+            ck_assert_str_eq(process_wait_line(cluster.node[node], label), venue);
+            process_wait_line(cluster.node[node], formatted("visits%d 6", attempt));
+        }
+        ck_assert_pstr_ne(strrchr(venue, ':'), strrchr(last, ':'));
+        last = venue;
+    }
+    assert_contains(cluster_finish(&cluster, 0), "restarting all ranks (2 of 2)");
+    ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "run-"));
+}
+END_TEST
+
+START_TEST(a_node_that_never_comes_is_named)
+{
+    cluster.script = "true";
+    cluster.variable = "RDZV_TIMEOUT=200ms";
+    cluster.size = 2;
+    cluster_start_node(&cluster, 0, NULL);
+    assert_contains(cluster_finish(&cluster, 125), "missing rank 1 of 2");
+}
+END_TEST
+
+START_TEST(nodes_that_disagree_start_nothing)
+{
+    cluster.script = "$CLI set started 1";
+    cluster_start_node(&cluster, 0, NULL);
+    cluster_start_node(&cluster, 1, NULL);
+    cluster_start_node(&cluster, 2, "--torch");
+    assert_contains(cluster_finish(&cluster, 125), "differs from node 0 in --torch");
+    ck_assert_str_eq(cli_output("keys", NULL, NULL), "");
+}
+END_TEST
+
+START_TEST(ranks_outlive_a_shared_daemon_but_launchers_do_not_wait_for_ever)
+{
+    const char *gate = temp_path("gate");
+
+    cluster.variable = "RDZV_TIMEOUT=2s";
+    cluster.size = 2;
+    start(formatted("echo ready; until [ -e %s ]; do sleep 0.05; done; sleep 3; echo done", gate));
+    cluster_wait_ready(&cluster);
+    daemon_kill(&rdzvd);
+    write_file(gate, "", 0);
+    process_wait_line(cluster.node[1], "done");
+    assert_contains(cluster_finish(&cluster, 125), "lost the daemon");
+}
+END_TEST
+
+START_TEST(a_launcher_that_is_told_to_stop_does_not_wait_for_an_absent_daemon)
+{
+    cluster.variable = "RDZV_TIMEOUT=never";
+    cluster.size = 2;
+    start("echo ready; " IDLE);
+    cluster_wait_ready(&cluster);
+    daemon_kill(&rdzvd);
+    for (int node = 0; node < cluster.size; node++)
+        process_signal(cluster.node[node], SIGTERM);
+    assert_contains(cluster_finish(&cluster, 125), "lost the daemon");
+}
+END_TEST
+
+void add_node_tests(Suite *suite)
+{
+    TCase *tcase = suite_add_case(suite, "nodes");
+
+    tcase_add_checked_fixture(tcase, start_daemon, stop_daemon);
+    tcase_add_test(tcase, uneven_nodes_make_one_group_and_leave_no_trace);
+    tcase_add_test(tcase, variables_labels_and_input_go_by_the_rank_in_the_job);
+    tcase_add_test(tcase, a_failure_stops_every_node_with_one_report);
+    tcase_add_test(tcase, the_casualty_is_reported_even_if_other_nodes_fail_first);
+    tcase_add_test(tcase, a_stopped_rank_is_named_though_it_never_fails);
+    tcase_add_test(tcase, a_killed_launcher_is_named_by_all_and_nothing_restarts);
+    tcase_add_test(tcase, a_silent_launcher_is_lost_and_stops_its_ranks_when_it_wakes);
+    tcase_add_test(tcase, a_signal_to_one_launcher_stops_all_for_good);
+    tcase_add_test(tcase, aborting_the_job_ends_it_on_every_node);
+    tcase_add_test(tcase, all_nodes_restart_together_on_one_fresh_port);
+    tcase_add_test(tcase, a_node_that_never_comes_is_named);
+    tcase_add_test(tcase, nodes_that_disagree_start_nothing);
+    tcase_add_test(tcase, ranks_outlive_a_shared_daemon_but_launchers_do_not_wait_for_ever);
+    tcase_add_test(tcase, a_launcher_that_is_told_to_stop_does_not_wait_for_an_absent_daemon);
+}

@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: MIT */
+/* --serve and --token-file: a daemon in node 0's launcher, and daemons with a key. */
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/integration/run/cluster.h"
+#include "tests/lib/daemon.h"
+
+static const char *new_key(void)
+{
+    const char *path = temp_path("key");
+    struct process *keygen = process_run(ARGS(STORE_CLI, "keygen", path), NULL);
+
+    assert_exits(keygen, 0);
+    process_free(keygen);
+    return path;
+}
+
+static void serve(struct cluster *cluster)
+{
+    cluster->endpoint = "127.0.0.1:0";
+    cluster->endpoint = process_wait_line(cluster_start_node(cluster, 0, NULL), "serving on ");
+    for (int node = 1; node < cluster->size; node++)
+        cluster_start_node(cluster, node, NULL);
+}
+
+START_TEST(node_0_serves_until_the_last_node_has_finished)
+{
+    struct cluster cluster = {
+        .size = 3,
+        .flags = ARGS("--serve", "--token-file", new_key()),
+        .script = "cd / && $CLI barrier all && if [ $RANK = 5 ]; then sleep 0.3; $CLI set a 1; fi",
+    };
+
+    serve(&cluster);
+    cluster_finish(&cluster, 0);
+}
+END_TEST
+
+START_TEST(the_served_daemon_admits_only_its_key)
+{
+    struct cluster cluster = {
+        .size = 2, .flags = ARGS("--serve", "--token-file", new_key()), .script = "true"};
+
+    cluster.endpoint = "127.0.0.1:0";
+    cluster.endpoint = process_wait_line(cluster_start_node(&cluster, 0, NULL), "serving on ");
+
+    struct process *stranger = process_run(ARGS(STORE_CLI, "-e", cluster.endpoint, "jobs"), NULL);
+    struct process *wrong =
+        cluster_start_node(&cluster, 1, formatted("--token-file=%s", new_key()));
+    assert_exits(stranger, 5);
+    assert_exits(wrong, 125);
+    assert_contains(wrong->err, "denied");
+    process_free(stranger);
+    process_free(wrong);
+
+    cluster_start_node(&cluster, 1, NULL);
+    cluster_finish(&cluster, 0);
+}
+END_TEST
+
+START_TEST(other_nodes_may_start_before_node_0)
+{
+    struct cluster cluster = {.size = 2,
+                              .endpoint = formatted("unix:%s", temp_path("socket")),
+                              .flags = ARGS("--serve", "--torch"),
+                              .script = "echo $MASTER_ADDR; $CLI barrier all"};
+
+    process_wait_line(cluster_start_node(&cluster, 1, NULL), "waiting for the daemon");
+    cluster_start_node(&cluster, 0, NULL);
+    process_wait_line(cluster.node[1], "127.0.0.1");
+    cluster_finish(&cluster, 0);
+}
+END_TEST
+
+START_TEST(a_failure_on_node_0_reaches_the_others_before_its_daemon_ends)
+{
+    struct cluster cluster = {.size = 3,
+                              .flags =
+                                  ARGS("--serve", "--token-file", new_key(), "--max-restarts=1"),
+                              .script = "[ $RANK != 1 ] || exit $((RDZV_RESTART_COUNT + 8))"};
+
+    serve(&cluster);
+    assert_contains(cluster_finish(&cluster, 9), "): rank 1 (pid ");
+}
+END_TEST
+
+START_TEST(the_loss_of_node_0_and_its_daemon_stops_the_others)
+{
+    bool silent = _i;
+    struct cluster cluster = {.size = 3,
+                              .flags = ARGS("--serve", "--token-file", new_key()),
+                              .variable = silent ? "RDZV_PEER_TIMEOUT=2s" : "RDZV_PEER_TIMEOUT=1h",
+                              .script = "echo ready; " IDLE};
+
+    serve(&cluster);
+    cluster_wait_ready(&cluster);
+
+    struct process *server = cluster.node[0];
+    cluster.node[0] = NULL;
+    process_signal(server, silent ? SIGSTOP : SIGKILL);
+
+    const char *report = cluster_finish(&cluster, 125);
+    assert_contains(report, "rdzv-run: lost node 0 (");
+    assert_contains(report, silent ? "out of reach for 2s" : "it has ended");
+    process_free(server);
+}
+END_TEST
+
+static bool port_answers(const char *source, const char *port)
+{
+    static const char greeting_and_ping[] = "\x00\xce\xf7\x85\x3c\x0dping";
+    struct sockaddr_in from = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(source)};
+    struct sockaddr_in to = {.sin_family = AF_INET,
+                             .sin_port = htons((uint16_t)strtol(port, NULL, 10)),
+                             .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    char echo[4];
+
+    ck_assert_int_eq(bind(fd, (struct sockaddr *)&from, sizeof(from)), 0);
+    ck_assert_int_eq(connect(fd, (struct sockaddr *)&to, sizeof(to)), 0);
+    send(fd, greeting_and_ping, sizeof(greeting_and_ping) - 1, MSG_NOSIGNAL);
+
+    bool answered = recv(fd, echo, sizeof(echo), MSG_WAITALL) == sizeof(echo);
+    close(fd);
+    return answered;
+}
+
+START_TEST(the_torch_port_admits_the_launchers_addresses_alone)
+{
+    const char *gate = temp_path("gate");
+    struct cluster cluster = {
+        .size = 2,
+        .flags = ARGS("--serve", "--token-file", new_key(), "--torch"),
+        .script = formatted("echo port $MASTER_PORT; until [ -e %s ]; do sleep 0.05; done", gate),
+    };
+
+    serve(&cluster);
+
+    const char *port = process_wait_line(cluster.node[1], "port ");
+    ck_assert(port_answers("127.0.0.1", port));
+    ck_assert(!port_answers("127.0.0.2", port));
+    write_file(gate, "", 0);
+    cluster_finish(&cluster, 0);
+}
+END_TEST
+
+/* As the owner of a job on the service hands its token to the nodes. */
+static const char *token_file_of_new_job(const struct daemon *daemon, const char *key)
+{
+    const char *path = temp_path("token");
+    const char *script = "eval \"$(\"$0\" --token-file \"$1\" job create train)\"; umask 077;"
+                         "printf %s \"$RDZV_TOKEN\" >\"$2\"";
+    struct process *create = process_run(ARGS("sh", "-c", script, STORE_CLI, key, path),
+                                         &(struct process_options){.env = ARGS(daemon->variable)});
+
+    assert_exits(create, 0);
+    process_free(create);
+    return path;
+}
+
+START_TEST(a_jobs_token_serves_its_nodes_and_beats_the_variable)
+{
+    const char *key = new_key();
+    struct daemon daemon = daemon_start(ARGS("--key-file", key, "--torch-ports", "any"));
+    struct cluster cluster = {
+        .size = 2,
+        .endpoint = daemon.endpoint,
+        .flags = ARGS("--token-file", token_file_of_new_job(&daemon, key), "--max-restarts=1"),
+        .variable = "RDZV_TOKEN=stale",
+        .script = "$CLI barrier all && [ $RDZV_RESTART_COUNT = 1 ]",
+    };
+
+    cluster_start(&cluster);
+    cluster_finish(&cluster, 0);
+
+    cluster_start_node(&cluster, 0, "--torch");
+    cluster_start_node(&cluster, 1, "--torch");
+    assert_contains(cluster_finish(&cluster, 125), "store-cli job create --torch");
+    daemon_stop(&daemon);
+}
+END_TEST
+
+void add_serving_tests(Suite *suite)
+{
+    TCase *tcase = suite_add_case(suite, "serving");
+
+    tcase_add_test(tcase, node_0_serves_until_the_last_node_has_finished);
+    tcase_add_test(tcase, the_served_daemon_admits_only_its_key);
+    tcase_add_test(tcase, other_nodes_may_start_before_node_0);
+    tcase_add_test(tcase, a_failure_on_node_0_reaches_the_others_before_its_daemon_ends);
+    tcase_add_loop_test(tcase, the_loss_of_node_0_and_its_daemon_stops_the_others, 0, 2);
+    tcase_add_test(tcase, the_torch_port_admits_the_launchers_addresses_alone);
+    tcase_add_test(tcase, a_jobs_token_serves_its_nodes_and_beats_the_variable);
+}

@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: MIT */
+/* Local users: their rights on the Unix socket, their quotas, and their PyTorch ports. */
+#include <sys/fsuid.h>
+#include <unistd.h>
+
+#include "daemon/proto/torch.h"
+#include "tests/integration/security/site.h"
+
+#define assert_denied(program) assert_complains(program, 5, "denied")
+
+START_TEST(another_user_on_the_socket_is_refused)
+{
+    site_start(NULL);
+
+    const char *exports = output_of(user_cli(ALICE, "job", "create", "a"));
+    assert_prints(user_cli(ALICE, "-j", "a", "set", "secret", "kept"), 0, "");
+
+    assert_complains(user_cli(BOB, "-j", "a", "get", "secret"), 5, "user 61002 may not enter");
+    assert_denied(user_cli(BOB, "-j", "a", "set", "secret", "x"));
+    assert_denied(user_cli(BOB, "set", "in-default", "x"));
+    for (const char *const *verb = ARGS("create", "env", "show", "abort", "reset", "destroy");
+         *verb; verb++) {
+        assert_denied(user_cli(BOB, "job", *verb, "a"));
+        assert_denied(user_cli(BOB, "job", *verb, "default"));
+    }
+
+    ck_assert_str_eq(output_of(user_cli(ALICE, "job", "create", "a")), exports);
+    assert_prints(token_cli(exported(exports, "RDZV_TOKEN"), "-j", "a", "get", "secret"), 0,
+                  "kept");
+    assert_prints(user_cli(ALICE, "job", "destroy", "a"), 0, "");
+}
+END_TEST
+
+START_TEST(a_user_sees_and_makes_only_jobs_of_their_own)
+{
+    site_start(NULL);
+    output_of(user_cli(ALICE, "job", "create", "of-alice"));
+    output_of(user_cli(BOB, "job", "create", "of-bob"));
+
+    const char *seen = output_of(user_cli(BOB, "jobs"));
+    assert_contains(seen, "of-bob");
+    ck_assert(!strstr(seen, "of-alice") && !strstr(seen, "default"));
+    assert_contains(output_of(admin_cli("jobs")), "of-alice");
+
+    assert_denied(user_cli(BOB, "job", "create", "gift", "--owner", "61001"));
+    assert_complains(user_cli(BOB, "-j", "typo", "set", "k", "v"), 1, "there is no job");
+    assert_complains(admin_cli("job", "create", "of-bob", "--owner", "61001"), 7, "not its owner");
+    assert_complains(admin_cli("job", "create", "of-bob"), 7, "belongs to user 61002");
+    output_of(admin_cli("job", "create", "of-bob", "--owner", "61002"));
+}
+END_TEST
+
+START_TEST(only_admins_make_and_remove_slurms_jobs)
+{
+    site_start(NULL);
+    assert_denied(user_cli(ALICE, "job", "create", "slurm-1"));
+    output_of(admin_cli("job", "create", "slurm-1", "--owner", "61001"));
+    assert_prints(user_cli(ALICE, "-j", "slurm-1", "add", "n", "1"), 0, "1\n");
+    assert_denied(user_cli(ALICE, "job", "destroy", "slurm-1"));
+}
+END_TEST
+
+START_TEST(the_admin_group_counts_as_primary_and_as_supplementary)
+{
+    site_start(ARGS("--admin-group", "61100"));
+
+    const char *const *add = ARGS(the_site_cli(), "-e", the_site.socket, "add", "n", "1");
+    assert_prints(start_as(BOB, OPERATORS, BOB, add, NULL), 0, "1\n");
+    assert_prints(start_as(BOB, BOB, OPERATORS, add, NULL), 0, "2\n");
+    assert_denied(start_as(BOB, BOB, ALICE, add, NULL));
+    assert_denied(start_as(BOB, 0, 0, add, NULL));
+}
+END_TEST
+
+START_TEST(root_may_lend_the_key_to_a_group)
+{
+    site_start(NULL);
+
+    const char *lent = formatted("%s/lent.key", the_site.folder);
+    const char *const *add =
+        ARGS(the_site_cli(), "-e", the_daemon.endpoint, "--token-file", lent, "add", "n", "1");
+    output_of(
+        process_start(ARGS("install", "-m", "0440", "-g", "61100", the_site.key_file, lent), NULL));
+    assert_prints(start_as(BOB, BOB, OPERATORS, add, NULL), 0, "1\n");
+    ck_assert_int_eq(chown(lent, ALICE, OPERATORS), 0);
+    assert_complains(start_as(BOB, BOB, OPERATORS, add, NULL), 2, "chmod 600");
+}
+END_TEST
+
+START_TEST(a_users_jobs_and_ports_are_counted_and_others_are_not_hurt)
+{
+    site_start(ARGS("--max-owner-jobs", "2", "--max-owner-ports", "1"));
+    output_of(user_cli(ALICE, "job", "create", "a1", "--torch"));
+    assert_complains(user_cli(ALICE, "job", "create", "a2", "--torch"), 7, "max-owner-ports");
+    assert_complains(user_cli(ALICE, "job", "env", "a2"), 1, "there is no job");
+    output_of(user_cli(ALICE, "job", "create", "a2"));
+    assert_complains(user_cli(ALICE, "job", "create", "a3"), 7, "max-owner-jobs");
+    output_of(user_cli(ALICE, "job", "create", "a1", "--torch"));
+
+    output_of(user_cli(BOB, "job", "create", "b1", "--torch"));
+    output_of(admin_cli("job", "create", "slurm-1", "--owner", "61001"));
+    output_of(admin_cli("job", "destroy", "slurm-1"));
+    output_of(user_cli(ALICE, "job", "destroy", "a1"));
+    assert_complains(user_cli(ALICE, "job", "create", "a3", "--torch"), 7, "open or resting");
+    output_of(user_cli(ALICE, "job", "create", "a3"));
+}
+END_TEST
+
+START_TEST(a_port_that_has_rested_no_longer_counts)
+{
+    site_start(ARGS("--max-owner-ports", "1", "--torch-port-rest", "0"));
+    for (int i = 0; i < 2; i++) {
+        output_of(user_cli(ALICE, "job", "create", "a", "--torch"));
+        output_of(user_cli(ALICE, "job", "destroy", "a"));
+    }
+}
+END_TEST
+
+/* A socket belongs to whoever made it. Returns whether the daemon answered a ping. */
+static bool torch_port_admits(const char *exports, uid_t user)
+{
+    static const char ping[] = TORCH_GREETING "\x0d"
+                                              "ping";
+    const char *endpoint =
+        formatted("%s:%s", exported(exports, "MASTER_ADDR"), exported(exports, "MASTER_PORT"));
+    char answer[4];
+
+    setfsuid(user);
+
+    int fd = raw_connect(endpoint);
+    setfsuid(0);
+
+    bool answered = raw_write(fd, ping, sizeof(ping) - 1) &&
+                    recv(fd, answer, sizeof(answer), MSG_WAITALL) == sizeof(answer);
+    close(fd);
+    return answered;
+}
+
+START_TEST(a_pytorch_port_admits_its_owner_or_else_the_listed_addresses)
+{
+    site_start(NULL);
+
+    const char *own = output_of(user_cli(ALICE, "job", "create", "own", "--torch"));
+    ck_assert(torch_port_admits(own, ALICE));
+    ck_assert(torch_port_admits(own, 0));
+    ck_assert(!torch_port_admits(own, BOB));
+    process_wait_line(the_daemon.process, "it is user 61002, who does not own the job");
+
+    ck_assert(torch_port_admits(
+        output_of(user_cli(ALICE, "job", "create", "near", "--torch", "--allow", "127.0.0.0/8")),
+        BOB));
+    ck_assert(!torch_port_admits(
+        output_of(user_cli(ALICE, "job", "create", "far", "--torch", "--allow", "192.0.2.0/24")),
+        ALICE));
+}
+END_TEST
+
+START_TEST(a_member_of_the_admin_group_gets_into_the_port_that_they_opened)
+{
+    site_start(ARGS("--admin-group", "61100"));
+
+    const char *const *create =
+        ARGS(the_site_cli(), "-e", the_site.socket, "job", "create", "a", "--torch");
+    const char *exports = output_of(start_as(BOB, BOB, OPERATORS, create, NULL));
+    ck_assert(torch_port_admits(exports, BOB));
+    ck_assert(!torch_port_admits(exports, ALICE));
+    ck_assert_str_eq(output_of(start_as(BOB, BOB, OPERATORS, create, NULL)), exports);
+}
+END_TEST
+
+void add_user_tests(Suite *suite)
+{
+    add_root_case(suite, "users",
+                  TESTS(another_user_on_the_socket_is_refused,
+                        a_user_sees_and_makes_only_jobs_of_their_own,
+                        only_admins_make_and_remove_slurms_jobs,
+                        the_admin_group_counts_as_primary_and_as_supplementary,
+                        root_may_lend_the_key_to_a_group,
+                        a_users_jobs_and_ports_are_counted_and_others_are_not_hurt,
+                        a_port_that_has_rested_no_longer_counts,
+                        a_pytorch_port_admits_its_owner_or_else_the_listed_addresses,
+                        a_member_of_the_admin_group_gets_into_the_port_that_they_opened));
+}

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* What the tests of rdzvd as a service share. */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+#include "tests/lib/daemon.h"
+#include "tests/lib/files.h"
+#include "tests/lib/status.h"
+
+void add_address_tests(TCase *tcase);
+void add_completion_tests(TCase *tcase);
+void add_config_file_tests(TCase *tcase);
+void add_metrics_tests(TCase *tcase);
+void add_reload_tests(TCase *tcase);
+void add_systemd_tests(TCase *tcase);
+
+/** The path of a new file that holds @p text. */
+const char *config_with(const char *text);
+
+/** A connected client of the job "default". */
+struct rdzv_client *client_of(const char *endpoint);
+
+/** Make reads of @p fd fail after PROCESS_WAIT_MS. */
+void limit_reads(int fd);

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+/* The test program of the PyTorch protocol. */
+#include "tests/integration/torch/fixture.h"
+
+#include <stdlib.h>
+
+#include "client/admin.h"
+
+struct daemon rdzvd;
+int job_port;
+
+static struct rdzv_client *admin;
+static struct process *last_cli;
+
+static void append_arguments(const char **argv, size_t capacity, const char *const *more)
+{
+    size_t count = 0;
+
+    while (argv[count])
+        count++;
+    for (; more && *more; more++) {
+        ck_assert_uint_lt(count, capacity - 1);
+        argv[count++] = *more;
+    }
+}
+
+void start(const char *const *flags)
+{
+    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+    const char *argv[16] = {"--torch-ports", "any"};
+
+    append_arguments(argv, ARRAY_SIZE(argv), flags);
+    rdzvd = daemon_start(argv);
+    options.endpoint = rdzvd.endpoint;
+    ck_assert_int_eq(rdzv_admin_new(&options, &admin), RDZV_OK);
+    ck_assert_int_eq(rdzv_client_connect(admin), RDZV_OK);
+    job_port = create_job("job");
+}
+
+void stop(void)
+{
+    process_free(last_cli);
+    last_cli = NULL;
+    rdzv_client_free(admin);
+    daemon_stop(&rdzvd);
+}
+
+const struct process *run_cli(int status, const char *const *arguments)
+{
+    const char *argv[16] = {STORE_CLI, "-e", rdzvd.endpoint, "-j", "job"};
+
+    append_arguments(argv, ARRAY_SIZE(argv), arguments);
+    process_free(last_cli);
+    last_cli = process_run(argv, NULL);
+    assert_exits(last_cli, status);
+    return last_cli;
+}
+
+static int number_after(const char *text, const char *prefix)
+{
+    const char *found = strstr(text, prefix);
+
+    ck_assert_msg(found, "no %s in %s", prefix, text);
+    return (int)strtol(found + strlen(prefix), NULL, 10);
+}
+
+int port_in(const struct process *cli)
+{
+    return number_after(cli->out, "MASTER_PORT='");
+}
+
+static struct rdzv_value ask(const struct rdzv_request *request)
+{
+    struct rdzv_value answer;
+
+    ck_assert_msg(rdzv_admin_call(admin, request, &answer) == RDZV_OK, "%s", rdzv_errmsg());
+    return answer;
+}
+
+int create_job(const char *name)
+{
+    struct rdzv_buffer wish = {0};
+
+    rdzv_item_encode(&wish, rdzv_str("torch=yes"));
+
+    struct rdzv_value answer = ask(&(struct rdzv_request){
+        .op = RDZV_OP_JOB_CREATE, .key = rdzv_str(name), .items = {1, {wish.data, wish.size}}});
+    int port = number_after(answer.data, "\"MASTER_PORT\":\"");
+    rdzv_value_free(&answer);
+    rdzv_buffer_free(&wish);
+    return port;
+}
+
+/* The first answer may be written early in the turn of the loop that reads the earlier bytes. */
+void settle(void)
+{
+    for (int i = 0; i < 2; i++) {
+        struct rdzv_value answer = ask(&(struct rdzv_request){.op = RDZV_OP_STATUS});
+
+        rdzv_value_free(&answer);
+    }
+}
+
+int main(void)
+{
+    Suite *suite = suite_create("PyTorch's protocol");
+
+    add_recorded_tests(suite_add_case(suite, "recorded"));
+    add_quirk_tests(suite_add_case(suite, "quirks"));
+    add_bad_input_tests(suite_add_case(suite, "bad_input"));
+    add_job_tests(suite_add_case(suite, "jobs"));
+    add_crowd_tests(suite_add_case(suite, "crowds"));
+    add_backlog_tests(suite_add_case(suite, "backlog"));
+    add_port_tests(suite_add_case(suite, "ports"));
+    return suite_run(suite);
+}

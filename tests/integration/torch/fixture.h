@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* A daemon, and PyTorch's side of the protocol by hand, so that no test here needs PyTorch. */
+#pragma once
+
+#include <jansson.h>
+
+#include "tests/integration/torch/wire.h"
+#include "tests/lib/daemon.h"
+#include "tests/lib/files.h"
+#include "tests/lib/suite.h"
+
+/* The running test's daemon, and the port of its job "job". */
+extern struct daemon rdzvd;
+extern int job_port;
+
+/** Start the daemon and the job. @p flags may be NULL, and may override --torch-ports any. */
+void start(const char *const *flags);
+void stop(void);
+
+/** Run store-cli on the job "job", and require @p status. The result lasts until the next call. */
+#define CLI(status, ...) run_cli(status, ARGS(__VA_ARGS__))
+const struct process *run_cli(int status, const char *const *arguments);
+
+/** The port among the lines that `job create` or `job env` printed. */
+int port_in(const struct process *cli);
+
+/** Create a job with a port, and return that. */
+int create_job(const char *name);
+
+/** Return once the daemon has read and answered what was sent before, on any connection. */
+void settle(void);
+
+void add_recorded_tests(TCase *tcase);
+void add_quirk_tests(TCase *tcase);
+void add_bad_input_tests(TCase *tcase);
+void add_job_tests(TCase *tcase);
+void add_crowd_tests(TCase *tcase);
+void add_backlog_tests(TCase *tcase);
+void add_port_tests(TCase *tcase);
