@@ -31,6 +31,7 @@ include tools/local.mk
 include systemd/local.mk
 include docs/man/local.mk
 include tests/local.mk
+include bench/local.mk
 include examples/local.mk
 
 .PHONY: $(phony_targets)

@@ -1,0 +1,187 @@
+# SPDX-License-Identifier: MIT
+"""Runs rdzv's collectives and launcher in turn with Open MPI's, and prints the times as tables."""
+
+import argparse
+import contextlib
+import os
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from launchers import CORES, Command, Launchers, Nodes, two_nodes
+
+PEER = "Open MPI"
+FLOOR = "memcpy"
+MPI_PROGRAM = "bench/collectives/measure-mpi"
+RDZV_PROGRAM = "bench/collectives/measure-rdzv"
+LAUNCH_TITLE = "launching 4 ranks of true"
+LAUNCHES_PER_RUN = 4
+
+Samples = dict[int, list[float]]  # Microseconds in each run, by size.
+
+
+@dataclass(frozen=True)
+class Work:
+    operation: str
+    setting: str
+    buffers: tuple[str, ...]  # rdzv's entrants. Open MPI has plain ones.
+    ranks: int = 2
+    data: str = "unchanged"
+    spans_nodes: bool = False
+    is_headline: bool = False  # It is plotted, and compared with memcpy if it only copies.
+
+    @property
+    def title(self) -> str:
+        return f"{self.operation}, {self.ranks} ranks {self.setting}"
+
+
+def all_work() -> list[Work]:
+    both = ("window", "plain")
+    return [
+        work
+        for operation in ("all-to-all", "all-reduce")
+        for work in (
+            Work(operation, "on one node", ("window", "mixed", "plain"), is_headline=True),
+            Work(operation, "that rewrite their data", both, data="rewritten"),
+            Work(operation, f"on {CORES} cores", both, ranks=8),
+            Work(operation, "in two namespaces", ("plain",), spans_nodes=True),
+        )
+    ]
+
+
+def entrants_of(launchers: Launchers, work: Work, nodes: Nodes | None) -> dict[str, list[Command]]:
+    def ours(operation: str, buffers: str) -> list[Command]:
+        program = [launchers.built(RDZV_PROGRAM), operation, buffers, work.data]
+        return launchers.rdzv(work.ranks, program, nodes)
+
+    entrants = {buffers: ours(work.operation, buffers) for buffers in work.buffers}
+    theirs = [launchers.built(MPI_PROGRAM), work.operation, "plain", work.data]
+    entrants[PEER] = launchers.mpi(work.ranks, theirs, nodes)
+    if work.is_headline and work.operation == "all-to-all":
+        entrants[FLOOR] = ours("memcpy", "window")
+    return entrants
+
+
+def measure(launchers: Launchers, work: Work, nodes: Nodes | None, runs: int) -> dict[str, Samples]:
+    entrants = entrants_of(launchers, work, nodes)
+    results: dict[str, Samples] = {name: {} for name in entrants}
+
+    # In turn, so that a change in the machine's speed touches all of them alike.
+    for _ in range(runs):
+        for name, commands in entrants.items():
+            for size, microseconds in map(str.split, launchers.run(commands).splitlines()):
+                results[name].setdefault(int(size), []).append(float(microseconds))
+    return results
+
+
+def medians(samples: Samples) -> dict[int, float]:
+    return {size: statistics.median(times) for size, times in samples.items()}
+
+
+def size_name(size: int) -> str:
+    return f"{size >> 20} MiB" if size >= 1 << 20 else f"{size >> 10} KiB"
+
+
+def rounded(number: float) -> str:
+    return f"{number:,.{2 if number < 10 else 1 if number < 100 else 0}f}"
+
+
+def with_spread(times: list[float]) -> str:
+    return f"{rounded(statistics.median(times))} ({rounded(min(times))}–{rounded(max(times))})"
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for cells in (header, ["--:"] * len(header), *rows):
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+def ratio(times: list[float], others: list[float]) -> float:
+    """Run by run, since two medians may come from times when the machine's speed differed."""
+    return statistics.median(a / b for a, b in zip(times, others, strict=True))
+
+
+def report(work: Work, results: dict[str, Samples]) -> None:
+    sizes = list(results[PEER])
+    pairs = [(PEER, buffers) for buffers in work.buffers]
+    pairs += [("window", FLOOR)] if FLOOR in results else []
+    ratios = [{size: ratio(results[a][size], results[b][size]) for size in sizes} for a, b in pairs]
+    rows = [
+        [size_name(size)]
+        + [with_spread(samples[size]) for samples in results.values()]
+        + [rounded(column[size]) for column in ratios]
+        for size in sizes
+    ]
+
+    columns = [*map(medians, results.values()), *ratios]
+    means = [statistics.geometric_mean(column.values()) for column in columns]
+    rows.append(["Geometric mean", *map(rounded, means)])
+    print_table(["Size", *results, *(f"{a} ÷ {b}" for a, b in pairs)], rows)
+
+
+def compare(launchers: Launchers, work: Work, runs: int) -> dict[str, Samples]:
+    print(f"\n{work.title}: microseconds a call, median (least–most)\n")
+    store_cli = launchers.built("tools/store-cli/store-cli")
+    with contextlib.ExitStack() as stack:
+        try:
+            nodes = stack.enter_context(two_nodes(store_cli)) if work.spans_nodes else None
+        except OSError as error:
+            print(f"Skipped: {error}.")
+            return {}
+        results = measure(launchers, work, nodes, runs)
+    report(work, results)
+    return results
+
+
+def compare_launchers(launchers: Launchers, runs: int) -> None:
+    entrants = {"rdzv-run": launchers.rdzv(4, ["true"]), "mpirun": launchers.mpi(4, ["true"])}
+    times: dict[str, list[float]] = {name: [] for name in entrants}
+
+    for _ in range(runs * LAUNCHES_PER_RUN):
+        for name, commands in entrants.items():
+            started = time.perf_counter()
+            launchers.run(commands)
+            times[name].append(1e3 * (time.perf_counter() - started))
+
+    speed_up = ratio(times["mpirun"], times["rdzv-run"])
+    print(f"\n{LAUNCH_TITLE}: milliseconds, median (least–most)\n")
+    print_table(
+        [*times, "mpirun ÷ rdzv-run"], [[*map(with_spread, times.values()), f"{speed_up:.1f}"]]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument("--runs", type=int, default=5, help="of each measurement (5)")
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="the tables with this in their title"
+    )
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="write bandwidth.svg there")
+    arguments = parser.parse_args()
+    if arguments.runs < 1:
+        parser.error(f"--runs is {arguments.runs}: give 1 or more")
+    if not (arguments.build / MPI_PROGRAM).exists():
+        sys.exit(f"{arguments.build} has no {MPI_PROGRAM}: install libopenmpi-dev, and configure")
+
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    launchers = Launchers(arguments.build.resolve())
+    panels = {}
+    for work in all_work():
+        if arguments.only in work.title:
+            results = compare(launchers, work, arguments.runs)
+            if work.is_headline:
+                panels[work.title] = {name: medians(each) for name, each in results.items()}
+    if arguments.only in LAUNCH_TITLE:
+        compare_launchers(launchers, arguments.runs)
+
+    if arguments.plots and panels:
+        from plot import draw_bandwidth  # Only this needs matplotlib.
+
+        arguments.plots.mkdir(parents=True, exist_ok=True)
+        draw_bandwidth(panels, size_name, arguments.plots / "bandwidth.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* What measure.c needs from the library that it measures. A failure ends the program. */
+#pragma once
+
+#include <stddef.h>
+
+struct job {
+    int rank, size;
+};
+
+struct job library_start(void);
+void library_stop(void);
+
+/** Collective: the memory that the library moves best. It lasts until library_stop(). */
+void *library_window(size_t size);
+
+void library_all_to_all(const float *send, float *recv, size_t count_per_rank);
+void library_sum(const float *send, float *recv, size_t count);
+
+/** The largest of the ranks' values. Also a barrier. */
+double library_max(double value);

@@ -1,0 +1,143 @@
+# SPDX-License-Identifier: MIT
+"""Runs rdzvd and its peers in turn on the same work, and prints medians, spread and ratios."""
+
+import argparse
+import os
+import resource
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import median
+
+from measure import Cost, measure, small_job_waits
+from servers import Stores
+from work import START_UP, Entrant, Work, comparisons, growth_checks
+
+GROWTH_TITLE = "growth"
+SIMULATION_TITLE = f"{START_UP}, on the core alone"
+
+
+def print_header(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    print_row(*columns)
+    print_row("---", *["--:"] * (len(columns) - 1))
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def with_spread(samples: Iterable[float]) -> str:
+    ordered = sorted(samples)
+    digits = 2 if ordered[0] < 10 else 1 if ordered[0] < 100 else 0
+    middle, least, most = (f"{x:,.{digits}f}" for x in (median(ordered), ordered[0], ordered[-1]))
+    return f"{middle} ({least}–{most})"
+
+
+def in_turn(stores: Stores, pairs: list[tuple[Work, Entrant]], runs: int) -> list[list[Cost]]:
+    """Each pair's costs. They take turns, so a change in the machine's speed touches all alike."""
+    rounds = [[measure(stores, *pair) for pair in pairs] for _ in range(runs)]
+    return [list(costs) for costs in zip(*rounds, strict=True)]
+
+
+def cpu_ratio(costs: list[Cost], others: list[Cost]) -> float:
+    """Run by run, since two medians may come from times when the machine's speed differed."""
+    return float(median(a.cpu_us / b.cpu_us for a, b in zip(costs, others, strict=True)))
+
+
+def describe_latency(stores: Stores, work: Work, entrant: Entrant) -> str:
+    if not entrant.name.startswith("rdzvd"):
+        return ""
+    times: list[float] = []
+    while len(times) < 300:  # Fewer would make the percentile the worst case.
+        times += small_job_waits(stores, work, entrant)
+    return f"{sorted(times)[len(times) * 99 // 100]:.1f}, {max(times):.1f}"
+
+
+def compare(stores: Stores, work: Work, runs: int) -> dict[str, float]:
+    """Returns each entrant's elapsed milliseconds."""
+    results = in_turn(stores, [(work, entrant) for entrant in work.entrants], runs)
+    elapsed = {}
+
+    columns = ("CPU, µs", "Ratio", "Bytes a client", "Elapsed, ms", "Other job, ms: p99, worst")
+    print_header(work.title, "Server", *columns)
+    for entrant, costs in zip(work.entrants, results, strict=True):
+        elapsed[entrant.name] = float(median(cost.elapsed_ms for cost in costs))
+        print_row(
+            entrant.name,
+            with_spread(cost.cpu_us for cost in costs),
+            f"{cpu_ratio(costs, results[0]):.2f}",
+            f"{median(cost.memory for cost in costs):,.0f}",
+            f"{elapsed[entrant.name]:,.0f}",
+            describe_latency(stores, work, entrant),
+        )
+    return elapsed
+
+
+def check_growth(stores: Stores, runs: int) -> None:
+    print_header(GROWTH_TITLE, "Of", "From", "CPU, ms", "For ten times as many", "Ratio")
+    for works in growth_checks(stores):
+        results = in_turn(stores, [(work, work.entrants[0]) for work in works], runs)
+        small, large = (
+            [cost.cpu_us * work.units / 1000 for cost in costs]
+            for work, costs in zip(works, results, strict=True)
+        )
+        growth = cpu_ratio(results[1], results[0]) * works[1].units / works[0].units
+        cells = with_spread(small), with_spread(large), f"{growth:.1f}"
+        print_row(works[0].name, f"{works[0].units:,}", *cells)
+
+
+def simulate(stores: Stores, runs: int) -> None:
+    print_header(SIMULATION_TITLE, "Simulated ranks", "CPU a rank, µs", "Bytes a rank")
+    for ranks in (131072, 1048576):
+        command = [os.fspath(stores.build / "bench/store/core"), str(ranks)]
+        samples = [subprocess.check_output(command).split() for _ in range(runs)]
+        times = with_spread(float(nanoseconds) / 1000 for nanoseconds, _ in samples)
+        print_row(f"{ranks:,}", times, samples[0][1].decode())
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument("peers", type=Path, help="the folder of the peers' programs")
+    parser.add_argument("--runs", type=int, default=5, help="of each measurement (5)")
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="the tables with this in their title"
+    )
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="write start-up.svg there")
+    arguments = parser.parse_args()
+    if arguments.runs < 1:
+        parser.error(f"--runs is {arguments.runs}: give 1 or more")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    stores = Stores(arguments.build.resolve(), arguments.peers.resolve())
+    start_up_times = {}
+
+    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+    for work in comparisons(stores):
+        if arguments.only not in work.title:
+            continue
+        if work.clients + 100 > most_descriptors:
+            print(f"\n{work.title}\n\nSkipped: raise ulimit -Hn, which is {most_descriptors}.")
+        elif work.name == START_UP:
+            start_up_times[work.clients] = compare(stores, work, arguments.runs)
+        else:
+            compare(stores, work, arguments.runs)
+    if arguments.only in SIMULATION_TITLE:
+        simulate(stores, arguments.runs)
+    if arguments.only in GROWTH_TITLE:
+        check_growth(stores, arguments.runs)
+
+    if arguments.plots and start_up_times:
+        from plot import draw_start_up  # Only this needs matplotlib.
+
+        arguments.plots.mkdir(parents=True, exist_ok=True)
+        draw_start_up(start_up_times, arguments.plots / "start-up.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: MIT
+"""Starts each store on loopback, and reads what it has used of the processor and of memory."""
+
+import contextlib
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PATIENCE_SECONDS = 120
+
+# Left to itself, the kernel moves a server and its load onto one core and apart again.
+SERVER_CORE = min(os.sched_getaffinity(0))
+LOAD_CORE = max(os.sched_getaffinity(0))
+
+# Given a bound socket, it neither listens on every interface nor asks the resolver about IPv6.
+PYTORCH_SERVER = """
+import signal, socket, sys
+from torch.distributed import TCPStore
+listener = socket.create_server(("127.0.0.1", 0), backlog=65535)
+port = listener.getsockname()[1]
+store = TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.fileno())
+print(f"listening on 127.0.0.1:{port}\\nready", file=sys.stderr, flush=True)
+signal.pause()
+"""
+
+
+@dataclass
+class Server:
+    pid: int
+    port: int
+    env: dict[str, str] = field(default_factory=dict)
+    """What its clients need."""
+    native_port: int = 0
+
+    def cpu_seconds(self) -> float:
+        threads = Path(f"/proc/{self.pid}/task").iterdir()
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+    def memory(self, name: str) -> int:
+        """A line of the process's status, in bytes."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return 1024 * int(status.partition(f"{name}:")[2].split()[0])
+
+    def forget_peak_memory(self) -> None:
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
+
+def on_core(core: int) -> list[str]:
+    return ["taskset", "--cpu-list", str(core)]
+
+
+@contextlib.contextmanager
+def running(argv: Sequence[str | Path], ready: str = r"^ready$") -> Iterator[tuple[int, list[int]]]:
+    """Run a server until the block ends. Gives its pid, and the ports that it has announced."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen([*on_core(SERVER_CORE), *argv], stdout=log, stderr=log) as process,
+    ):
+        try:
+            while not re.search(ready, output := Path(log.name).read_text(), re.MULTILINE):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{argv[0]} did not start:\n{output}")
+                time.sleep(0.02)
+            yield process.pid, [int(port) for port in re.findall(r"listening on \S+:(\d+)", output)]
+        finally:
+            process.kill()
+
+
+@dataclass
+class Stores:
+    build: Path
+    peers: Path
+    """The folder of the peers' programs."""
+
+    @contextlib.contextmanager
+    def rdzvd(self, *flags: str | Path, torch: bool = False) -> Iterator[Server]:
+        listen = "--listen=127.0.0.1:0 --torch-listen=127.0.0.1:0 --torch-ports=any"
+        with running([self.build / "daemon/rdzvd", *listen.split(), *flags]) as (pid, ports):
+            yield Server(pid, ports[1] if torch else ports[0], native_port=ports[0])
+
+    def rdzvd_for_pytorch(self) -> contextlib.AbstractContextManager[Server]:
+        return self.rdzvd(torch=True)
+
+    @contextlib.contextmanager
+    def rdzvd_with_journal(self) -> Iterator[Server]:
+        with (
+            tempfile.TemporaryDirectory(dir=self.build) as folder,
+            self.rdzvd("--state-dir", folder) as server,
+        ):
+            yield server
+
+    @contextlib.contextmanager
+    def rdzvd_with_tls(self) -> Iterator[Server]:
+        with tempfile.TemporaryDirectory() as folder:
+            key = Path(folder, "key")
+            subprocess.run([self.store_cli, "keygen", key], check=True, stdout=subprocess.DEVNULL)
+            with self.rdzvd("--key-file", key) as server:
+                server.env["RDZV_TOKEN"] = key.read_text()
+                yield server
+
+    @contextlib.contextmanager
+    def echo(self, clients_in_a_round: int = 0) -> Iterator[Server]:
+        with running([self.build / "bench/store/echo", str(clients_in_a_round)]) as (pid, ports):
+            yield Server(pid, ports[0])
+
+    @contextlib.contextmanager
+    def pytorch(self) -> Iterator[Server]:
+        with running([self.peers / "python", "-c", PYTORCH_SERVER]) as (pid, ports):
+            yield Server(pid, ports[0])
+
+    @contextlib.contextmanager
+    def valkey(self) -> Iterator[Server]:
+        # It cannot be told to let the kernel choose.
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        flags = ["--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        flags += ["--dir", os.fspath(self.build)]
+        with running([self.peers / "valkey-server", *flags], "Ready to accept") as (pid, _):
+            yield Server(pid, port)
+
+    @property
+    def store_cli(self) -> Path:
+        return self.build / "tools/store-cli/store-cli"
