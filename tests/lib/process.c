@@ -16,12 +16,7 @@
 
 #include "common/clock.h"
 #include "tests/lib/files.h"
-
-#ifdef __has_feature
-#define THREAD_SANITIZED __has_feature(thread_sanitizer)
-#else
-#define THREAD_SANITIZED 0
-#endif
+#include "tests/lib/sanitizer.h"
 
 enum {
     NAPS_TO_BLOCK = 200,
@@ -230,15 +225,22 @@ int process_wait(struct process *process)
     return process->status;
 }
 
+char process_state(pid_t pid)
+{
+    char *stat = read_file(formatted("/proc/%d/stat", pid), NULL);
+    const char *name_end = strrchr(stat, ')');
+
+    ck_assert_ptr_nonnull(name_end);
+    char state = name_end[2];
+    free(stat);
+    return state;
+}
+
 /* ThreadSanitizer in clang 14 loses a signal that comes just before a thread first blocks. */
 static void let_it_block(const struct process *process)
 {
     for (int naps = 0; THREAD_SANITIZED && naps < NAPS_TO_BLOCK; naps++, usleep(NAP_US)) {
-        char *stat = read_file(formatted("/proc/%d/stat", process->pid), NULL);
-        bool is_busy = strstr(stat, ") R ") || strstr(stat, ") D ");
-
-        free(stat);
-        if (!is_busy)
+        if (!strchr("RD", process_state(process->pid)))
             return;
     }
 }

@@ -55,6 +55,9 @@ const char *process_wait_line(struct process *process, const char *text);
 /** Wait for the program's end, and return its status. */
 int process_wait(struct process *process);
 
+/** The letter that ps shows for any process that has not been reaped. */
+char process_state(pid_t pid);
+
 /** Send a signal, unless the program has ended. */
 void process_signal(struct process *process, int signal);
 

@@ -8,15 +8,8 @@
 #include "tests/lib/daemon.h"
 #include "tests/lib/files.h"
 #include "tests/lib/ranks.h"
+#include "tests/lib/sanitizer.h"
 #include "tests/lib/suite.h"
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED 1
-#elif defined(__has_feature)
-#define SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
-#else
-#define SANITIZED 0
-#endif
 
 enum {
     JOB_SIZE_MAX = 8

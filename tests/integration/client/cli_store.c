@@ -6,6 +6,7 @@
 
 #include "tests/integration/client/cli.h"
 #include "tests/integration/client/raw.h"
+#include "tests/lib/sanitizer.h"
 
 START_TEST(keys_and_queues_from_the_shell)
 {
@@ -205,13 +206,8 @@ START_TEST(a_barrier_of_8_names_ranks_2_and_5_on_every_other_rank)
 }
 END_TEST
 
-#ifndef __has_feature
-#define __has_feature(name) 0
-#endif
-
 /* Under a sanitizer, 2,000 starts of a program take too long. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || \
-    __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#if SANITIZED
 #define LOOPS "25"
 #else
 #define LOOPS "500"

@@ -55,12 +55,9 @@ static void wait_until_zombie(pid_t pid)
 {
     uint64_t deadline = rdzv_now_ms() + PROCESS_WAIT_MS;
 
-    for (bool zombie = false; !zombie; usleep(2000)) {
-        char *stat = read_file(formatted("/proc/%d/stat", pid), NULL);
-
-        zombie = strstr(stat, ") Z ");
-        free(stat);
+    while (process_state(pid) != 'Z') {
         ck_assert_uint_lt(rdzv_now_ms(), deadline);
+        usleep(2000);
     }
 }
 
