@@ -49,11 +49,6 @@ char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes)
     return out;
 }
 
-bool rdzv_bytes_equal(struct rdzv_bytes a, struct rdzv_bytes b)
-{
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
-}
-
 /* Not isalnum(), whose answer depends on the program's locale. */
 static bool is_letter_or_digit(char c)
 {

@@ -19,7 +19,10 @@ char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes);
 /** A short escaped form for a message. It lives until the end of the enclosing block. */
 #define RDZV_ESCAPED(bytes) rdzv_escape((char[160]){0}, 160, bytes)
 
-bool rdzv_bytes_equal(struct rdzv_bytes a, struct rdzv_bytes b);
+static inline bool rdzv_bytes_equal(struct rdzv_bytes a, struct rdzv_bytes b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
 
 /** Accepts 1 to RDZV_NAME_MAX letters, digits and "._-", beginning with a letter or a digit. */
 enum rdzv_status rdzv_check_job_name(struct rdzv_bytes name);

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "common/text.h"
+
 struct keyspace *keyspace_new(struct account *account, const struct siphash_key *secret)
 {
     struct keyspace *keyspace = account_alloc(account, sizeof(*keyspace));
@@ -35,8 +37,7 @@ bool keyspace_clear_some(struct keyspace *keyspace, size_t budget)
 
 static inline bool is_named(const struct entry *entry, struct key key)
 {
-    return entry->bare == key.bare && entry->name_size == key.name.size &&
-           (key.name.size == 0 || memcmp(entry->name, key.name.data, key.name.size) == 0);
+    return entry->bare == key.bare && rdzv_bytes_equal(entry_name(entry), key.name);
 }
 
 static struct entry *find(struct keyspace *keyspace, struct key key, uint64_t hash)
