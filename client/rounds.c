@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Rounds: barrier, broadcast, all-gather and split, which the daemon runs. */
+/* Rounds: barrier, broadcast, the gathers and split, which the daemon runs. */
 #include "client/group.h"
 #include "client/values.h"
 
@@ -88,25 +88,44 @@ enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const void *min
     return run_round_into(group, &request, timeout_ms, all, size * group->place.size);
 }
 
+/* Run a round whose answer has a value from each rank. NULL expects none. */
+static enum rdzv_status gather_values(struct rdzv_group *group, const struct rdzv_request *request,
+                                      int64_t timeout_ms, struct rdzv_value **all)
+{
+    struct rdzv_value body = {0};
+    struct rdzv_call call = {.request = *request, .timeout_ms = timeout_ms, .body = &body};
+    enum rdzv_status status = run_round(group, &call, NULL);
+
+    if (status == RDZV_OK && all)
+        status = rdzv_values_decode(rdzv_mem(body.data, body.size), group->place.size, all);
+    rdzv_value_free(&body);
+    return status;
+}
+
 enum rdzv_status rdzv_group_all_gatherv(struct rdzv_group *group, struct rdzv_bytes mine,
                                         int64_t timeout_ms, struct rdzv_value **all)
 {
-    struct rdzv_value body = {0};
-    struct rdzv_call call = {
-        .request = {.op = RDZV_OP_ALL_GATHERV, .value = mine},
-        .timeout_ms = timeout_ms,
-        .body = &body,
-    };
+    const struct rdzv_request request = {.op = RDZV_OP_ALL_GATHERV, .value = mine};
+
+    if (!all)
+        return rdzv_fail_null("all");
+    *all = NULL;
+    return gather_values(group, &request, timeout_ms, all);
+}
+
+enum rdzv_status rdzv_group_gatherv(struct rdzv_group *group, struct rdzv_bytes mine, int root,
+                                    int64_t timeout_ms, struct rdzv_value **all)
+{
+    const struct rdzv_request request = {.op = RDZV_OP_GATHERV, .number = root, .value = mine};
 
     if (!all)
         return rdzv_fail_null("all");
     *all = NULL;
 
-    enum rdzv_status status = run_round(group, &call, NULL);
-    if (status == RDZV_OK)
-        status = rdzv_values_decode(rdzv_mem(body.data, body.size), group->place.size, all);
-    rdzv_value_free(&body);
-    return status;
+    enum rdzv_status status = rdzv_group_check(group);
+    if (status != RDZV_OK)
+        return status;
+    return gather_values(group, &request, timeout_ms, root == rdzv_group_rank(group) ? all : NULL);
 }
 
 enum rdzv_status rdzv_group_split_as(struct rdzv_group *group, const char *label, int color,

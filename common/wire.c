@@ -72,6 +72,7 @@ static const struct operation operations[RDZV_OP_END] = {
                               {F(timeout_ms), F(group), F(number), F(second_number), F(key)}},
     [RDZV_OP_SHRINK]       = {"shrink", 0, {F(timeout_ms), F(group)}},
     [RDZV_OP_GROUP_ABORT]  = {"abort", 0, {F(group), F(value)}},
+    [RDZV_OP_GATHERV]      = {"gatherv", 0, {F(timeout_ms), F(group), F(number), F(value)}},
 
     [RDZV_OP_STATUS]       = {"status", 0, {{0}}},
     [RDZV_OP_JOB_LIST]     = {"jobs", 0, {F(number)}},

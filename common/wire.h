@@ -60,6 +60,7 @@ enum rdzv_op {
     RDZV_OP_SPLIT = 54,
     RDZV_OP_SHRINK = 55,
     RDZV_OP_GROUP_ABORT = 56,
+    RDZV_OP_GATHERV = 57,
 
     RDZV_OP_STATUS = 80,
     RDZV_OP_JOB_LIST = 81,

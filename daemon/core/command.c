@@ -55,6 +55,7 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_BROADCAST] = {run_round, GROWS},
     [RDZV_OP_ALL_GATHER] = {run_round, GROWS},
     [RDZV_OP_ALL_GATHERV] = {run_round, GROWS},
+    [RDZV_OP_GATHERV] = {run_round, GROWS},
     [RDZV_OP_SPLIT] = {run_round, GROWS},
     [RDZV_OP_SHRINK] = {run_shrink, GROWS},
     [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | REPEATS},

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Barrier, broadcast, all-gather and split. A rank enters a round only once its last one has ended,
- * so only the newest round can be open. An older one that a rank has yet to reach must have failed.
+ * Barrier, broadcast, the gathers and split. A rank enters a round only once its last one has
+ * ended, so only the newest can be open. An older one that a rank has yet to reach has failed.
  */
 #include "daemon/core/round.h"
 
@@ -98,11 +98,11 @@ static struct blob *gather(const struct group *group, bool with_lengths)
     return all;
 }
 
-/* Makes the one answer that all ranks share. A split has answered its ranks by itself. */
+/* Makes the one answer that ranks share. A split has answered its ranks by itself. */
 static enum rdzv_status make_result(struct group *group, uint64_t max_message, struct blob **out)
 {
     const struct open_round *round = &group->round;
-    bool with_lengths = round->op == RDZV_OP_ALL_GATHERV;
+    bool with_lengths = round->op != RDZV_OP_ALL_GATHER;
 
     if (round->op == RDZV_OP_BARRIER)
         return RDZV_OK;
@@ -135,7 +135,11 @@ static void complete(struct group *group, uint64_t max_message)
         return;
     }
     group->rounds_ended++;
-    meeting_end(group, RDZV_OK, result);
+
+    bool is_for_root = group->round.op == RDZV_OP_GATHERV;
+    if (is_for_root)
+        waiter_answer(group->members[group->round.root]->waiter, RDZV_OK, result);
+    meeting_end(group, RDZV_OK, is_for_root ? NULL : result);
     blob_unref(result);
 }
 
@@ -149,6 +153,8 @@ static struct open_round terms_of(const struct member *member, const struct rdzv
         terms.size = (uint64_t)request->second_number;
     } else if (request->op == RDZV_OP_ALL_GATHER) {
         terms.size = request->value.size;
+    } else if (request->op == RDZV_OP_GATHERV) {
+        terms.root = request->number;
     }
     return terms;
 }
@@ -166,6 +172,8 @@ static const char *describe_terms(char out[TERMS_TEXT_MAX], const struct open_ro
                  terms->size, terms->root);
     else if (terms->op == RDZV_OP_ALL_GATHER)
         snprintf(out, TERMS_TEXT_MAX, "%s of %" PRIu64 " bytes", name, terms->size);
+    else if (terms->op == RDZV_OP_GATHERV)
+        snprintf(out, TERMS_TEXT_MAX, "%s to root %" PRId64, name, terms->root);
     else
         snprintf(out, TERMS_TEXT_MAX, "%s", name);
     return out;
@@ -218,10 +226,6 @@ static enum rdzv_status check_broadcast(const struct call *call, const struct me
     const struct rdzv_request *request = call->request;
     uint64_t size = (uint64_t)request->second_number;
 
-    if (request->number < 0 || request->number >= member->group->size)
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "broadcast: group \"%s\" of size %u has no root %" PRId64,
-                         GROUP_NAME(member->group), member->group->size, request->number);
     if (request->value.size != (request->number == member->rank ? size : 0))
         return rdzv_fail(RDZV_ERR_INVALID,
                          "broadcast of %" PRIu64 " bytes: rank %u sent %zu, but the root must send "
@@ -234,12 +238,17 @@ static enum rdzv_status check_broadcast(const struct call *call, const struct me
 static enum rdzv_status check_arguments(const struct call *call, const struct member *member)
 {
     const struct rdzv_request *request = call->request;
+    bool has_root = request->op == RDZV_OP_BROADCAST || request->op == RDZV_OP_GATHERV;
 
     if (member->waiter)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "%s: rank %u of group \"%s\" is still in %s; one thread drives one rank",
                          rdzv_op_name(request->op), member->rank, GROUP_NAME(member->group),
                          MEETING_NAME(member->group));
+    if (has_root && (request->number < 0 || request->number >= member->group->size))
+        return rdzv_fail(RDZV_ERR_INVALID, "%s: group \"%s\" of size %u has no root %" PRId64,
+                         rdzv_op_name(request->op), GROUP_NAME(member->group), member->group->size,
+                         request->number);
     if (request->op == RDZV_OP_SPLIT && request->number < RDZV_NO_COLOR)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "split: the colour %" PRId64 " is negative, and not RDZV_NO_COLOR",

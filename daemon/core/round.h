@@ -9,6 +9,11 @@ enum {
     MISSING_TEXT_MAX = 600
 };
 
+static inline bool op_is_round(unsigned op)
+{
+    return (op >= RDZV_OP_BARRIER && op <= RDZV_OP_SPLIT) || op == RDZV_OP_GATHERV;
+}
+
 /** The member arrives, and waits as @p waiter. */
 void meeting_enter(struct member *member, struct waiter *waiter);
 

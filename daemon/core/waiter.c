@@ -114,7 +114,7 @@ void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *
 
 bool waiter_is_for_keys(const struct waiter *waiter)
 {
-    return waiter->op < RDZV_OP_JOIN || waiter->op > RDZV_OP_SHRINK;
+    return waiter->op != RDZV_OP_JOIN && waiter->op != RDZV_OP_SHRINK && !op_is_round(waiter->op);
 }
 
 /* Finding nothing is normal: the answer and the cancel have crossed. */

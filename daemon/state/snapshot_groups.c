@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/key_wait.h"
+#include "daemon/core/round.h"
 #include "daemon/state/snapshot.h"
 
 static void archive_group_origin(struct archive *archive, struct rdzv_bytes *name,
@@ -323,8 +324,6 @@ static bool member_is_sound(const struct member *member)
 
 static bool meeting_is_sound(const struct group *group)
 {
-    uint16_t op = group->round.op;
-
     if (group->forming)
         return group->arrived > 0 && group->arrived < group->size &&
                group->arrived == group->present && group->failure == RDZV_OK &&
@@ -332,7 +331,7 @@ static bool meeting_is_sound(const struct group *group)
     if (group->arrived == 0)
         return true;
     return group->arrived < group->present &&
-           (group->failure != RDZV_OK || (op >= RDZV_OP_BARRIER && op <= RDZV_OP_SPLIT));
+           (group->failure != RDZV_OK || op_is_round(group->round.op));
 }
 
 bool snapshot_group_is_sound(const struct group *group)

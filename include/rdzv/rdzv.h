@@ -335,6 +335,13 @@ RDZV_API enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const 
 RDZV_API enum rdzv_status rdzv_group_all_gatherv(struct rdzv_group *group, struct rdzv_bytes mine,
                                                  int64_t timeout_ms, struct rdzv_value **all);
 
+/**
+ * The same, for one rank only. In a large group it costs the daemon far less.
+ * @param all Receives the values on @p root, and NULL on the other ranks.
+ */
+RDZV_API enum rdzv_status rdzv_group_gatherv(struct rdzv_group *group, struct rdzv_bytes mine,
+                                             int root, int64_t timeout_ms, struct rdzv_value **all);
+
 /** As a colour: take part in the split, but join none of the new groups. */
 #define RDZV_NO_COLOR (-1)
 

@@ -100,6 +100,59 @@ START_TEST(ranks_that_disagree_on_the_root_are_both_named)
 }
 END_TEST
 
+static void enter_gather(struct peer *peer, int root, const char *value)
+{
+    peer_send(peer, REQUEST(GATHERV, .timeout_ms = RDZV_NEVER, .group = peer->place.group,
+                            .number = root, .value = rdzv_str(value)));
+}
+
+START_TEST(a_gather_sends_its_values_to_the_root_alone)
+{
+    static const char expected[] = "\1\0\0\0a"
+                                   "\0\0\0\0"
+                                   "\2\0\0\0cc";
+    struct sim *sim = sim_new();
+    struct peer *ranks[3];
+
+    sim_form_group(sim, ranks, 3);
+    enter_gather(ranks[1], 1, "");
+    enter_gather(ranks[2], 1, "cc");
+    sim_compact(sim);
+    sim_restart(sim);
+    for (int rank = 0; rank < 3; rank++)
+        assert_done(peer_connect(ranks[rank]));
+    enter_gather(ranks[0], 1, "a");
+
+    for (int rank = 0; rank < 3; rank++) {
+        struct answer answer = peer_await(ranks[rank]);
+
+        assert_done(answer);
+        ck_assert_uint_eq(answer.size, rank == 1 ? sizeof(expected) - 1 : 0);
+        ck_assert_mem_eq(answer.text, expected, answer.size);
+    }
+    sim_free(sim);
+}
+END_TEST
+
+START_TEST(a_gather_needs_one_root_that_exists)
+{
+    struct sim *sim = sim_new();
+    struct peer *ranks[2];
+
+    sim_form_group(sim, ranks, 2);
+    enter_gather(ranks[0], 2, "");
+    assert_answer(peer_await(ranks[0]), RDZV_ERR_INVALID, "of size 2 has no root 2");
+    enter_gather(ranks[0], -1, "");
+    assert_answer(peer_await(ranks[0]), RDZV_ERR_INVALID, "has no root -1");
+    for (int rank = 0; rank < 2; rank++)
+        enter_gather(ranks[rank], rank, "");
+    for (int rank = 0; rank < 2; rank++)
+        assert_answer(peer_await(ranks[rank]), RDZV_ERR_CONFLICT,
+                      "gatherv to root 0, but rank 1 (host, pid 101) for gatherv to root 1");
+    sim_free(sim);
+}
+END_TEST
+
 START_TEST(an_all_gather_holds_its_answer_once)
 {
     enum {
@@ -201,6 +254,7 @@ void add_group_tests(Suite *suite)
               a_conflicting_join_is_refused_and_harms_nobody,
               the_first_timeout_fails_a_round_for_all_and_for_latecomers,
               ranks_that_disagree_on_the_root_are_both_named, an_all_gather_holds_its_answer_once,
+              a_gather_sends_its_values_to_the_root_alone, a_gather_needs_one_root_that_exists,
               a_split_orders_by_key_and_then_by_rank,
               a_shrink_waits_for_every_survivor_and_renumbers_them,
               a_handle_works_only_for_its_own_client);

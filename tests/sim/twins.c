@@ -92,7 +92,7 @@ static struct rdzv_request pick_request(struct twins *twins, int peer)
         RDZV_OP_JOIN,        RDZV_OP_JOIN,     RDZV_OP_JOIN,   RDZV_OP_BARRIER, RDZV_OP_BARRIER,
         RDZV_OP_ALL_GATHERV, RDZV_OP_SPLIT,    RDZV_OP_SPLIT,  RDZV_OP_SHRINK,  RDZV_OP_LEAVE,
         RDZV_OP_BROADCAST,   RDZV_OP_GET_WAIT, RDZV_OP_WAIT,   RDZV_OP_APPEND,  RDZV_OP_DELETE,
-        RDZV_OP_POP_WAIT,    RDZV_OP_PUSH,     RDZV_OP_CANCEL,
+        RDZV_OP_POP_WAIT,    RDZV_OP_PUSH,     RDZV_OP_CANCEL, RDZV_OP_GATHERV,
     };
     static const char *const names[] = {"a", "b", "c"};
     struct rdzv_request request = {

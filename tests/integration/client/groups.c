@@ -4,6 +4,18 @@
 
 #include "tests/integration/client/fixture.h"
 
+static void gather_to(struct rdzv_group *world, int root)
+{
+    int rank = rdzv_group_rank(world);
+    struct rdzv_value *values;
+
+    assert_ok(rdzv_group_gatherv(world, rdzv_mem("abcdef", (size_t)rank), root, 0, &values));
+    ck_assert_int_eq(values != NULL, rank == root);
+    for (int peer = 0; values && peer < rdzv_group_size(world); peer++)
+        ck_assert_pstr_eq(values[peer].data, formatted("%.*s", peer, "abcdef"));
+    rdzv_values_free(values);
+}
+
 static void run_every_round(int rank, int size)
 {
     static char large[1 << 20];
@@ -33,6 +45,8 @@ static void run_every_round(int rank, int size)
         ck_assert_pstr_eq(values[peer].data, formatted("%.*s", peer, "abcdef"));
     }
     rdzv_values_free(values);
+    for (int root = 0; root < size; root++)
+        gather_to(world, root);
     assert_ok(rdzv_group_status(world));
     assert_ok(rdzv_group_leave(world));
     rdzv_client_free(client);

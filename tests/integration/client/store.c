@@ -283,6 +283,8 @@ START_TEST(a_result_with_nowhere_to_go_is_refused)
     assert_fails(rdzv_queue_length(client, key, NULL), RDZV_ERR_INVALID, "length is NULL");
     assert_fails(rdzv_group_join(client, NULL, NULL), RDZV_ERR_INVALID, "out is NULL");
     assert_fails(rdzv_group_all_gatherv(group, key, 0, NULL), RDZV_ERR_INVALID, "all is NULL");
+    assert_fails(rdzv_group_gatherv(group, key, 0, 0, NULL), RDZV_ERR_INVALID, "all is NULL");
+    assert_fails(rdzv_group_gatherv(NULL, key, 0, 0, &keys), RDZV_ERR_INVALID, "group is NULL");
     assert_fails(rdzv_group_split(group, 0, 0, 0, NULL), RDZV_ERR_INVALID, "out is NULL");
     assert_fails(rdzv_group_shrink(group, 0, NULL), RDZV_ERR_INVALID, "out is NULL");
     assert_ok(rdzv_group_barrier(group, 0));

@@ -45,6 +45,8 @@ static enum rdzv_status go_through_every_round(void *client)
     assert_ok(rdzv_group_broadcast(world, word, sizeof(word), 1, 0));
     assert_ok(rdzv_group_all_gatherv(world, rdzv_str(word), 0, &parts));
     rdzv_values_free(parts);
+    assert_ok(rdzv_group_gatherv(world, rdzv_str(word), 1, 0, &parts));
+    rdzv_values_free(parts);
     assert_ok(rdzv_group_split(world, 0, -rdzv_group_rank(world), 0, &reversed));
     assert_ok(rdzv_group_leave(world));
     if (rdzv_group_rank(reversed) == 1)
