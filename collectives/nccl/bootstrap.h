@@ -5,21 +5,25 @@
 #include "collectives/cuda/driver.h"
 #include "collectives/nccl/library.h"
 
-/**
- * Collective: find out whether NCCL would take these ranks. It would not if one lacks the library,
- * if versions differ, or if two share a GPU.
- * @param status   What this rank has found wrong so far. If nothing, @p gpu is its device.
- * @param unanimous Set if every rank has the same result, as the round itself went through.
- */
-enum rdzv_status rdzv_nccl_survey(struct rdzv_group *group, const struct rdzv_gpu *gpu,
-                                  enum rdzv_status status, uint64_t deadline_ms, bool *unanimous);
+enum {
+    RDZV_NCCL_RANKS_PER_ID = 128, /* By default. One ID's listener serves its ranks one by one. */
+};
 
 struct rdzv_nccl_plan {
     const struct rdzv_gpu *gpu;
     const ncclConfig_t *config;
-    size_t ranks_per_id; /* 0 for the default. */
+    size_t ranks_per_id;
     uint64_t deadline_ms;
 };
+
+/**
+ * Collective: find out whether NCCL would take these ranks. It would not if one lacks the library,
+ * if versions or plans differ, or if two share a GPU.
+ * @param status    What this rank has found wrong so far. If nothing, the plan is complete.
+ * @param unanimous Set if every rank has the same result, as the rounds themselves went through.
+ */
+enum rdzv_status rdzv_nccl_survey(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+                                  enum rdzv_status status, bool *unanimous);
 
 /**
  * Collective, after a survey: exchange IDs and run NCCL's init. A failure on one rank aborts

@@ -9,8 +9,7 @@
 #include "common/clock.h"
 
 enum {
-    DEFAULT_RANKS_PER_ID = 128, /* One ID's listener serves its ranks one by one. */
-    CONFIG_SIZE_MAX = 1024,     /* Far beyond any NCCL's. */
+    CONFIG_SIZE_MAX = 1024, /* Far beyond any NCCL's. */
     ABORT_GRACE_MS = 250,
     END_GRACE_MS = 5000,
 };
@@ -107,41 +106,69 @@ static enum rdzv_status copy_config(struct init *init, const ncclConfig_t *confi
     return RDZV_OK;
 }
 
-/** An ID is the address of a listener in its maker, so the makers are spread over the group. */
-static enum rdzv_status exchange_ids(struct rdzv_group *group, size_t ranks_per_id,
-                                     uint64_t deadline_ms, struct rdzv_value **ids)
+static enum rdzv_status take_ids(struct init *init, size_t ranks_per_id,
+                                 const struct rdzv_value *values)
 {
-    size_t rank = (size_t)rdzv_group_rank(group);
-    bool makes_one = rank == 0 || (rdzv_nccl.init_scalable && rank % ranks_per_id == 0);
-    ncclUniqueId id = {0};
+    for (int i = 0; i < init->id_count; i++) {
+        size_t maker = (size_t)i * ranks_per_id;
 
-    if (makes_one && rdzv_nccl_check(rdzv_nccl.ncclGetUniqueId(&id), "ncclGetUniqueId") != RDZV_OK)
-        return RDZV_ERR_GPU;
-    return rdzv_group_all_gatherv(group, rdzv_mem(&id, makes_one ? sizeof(id) : 0),
-                                  rdzv_timeout_until(deadline_ms), ids);
+        if (values[maker].size != sizeof(ncclUniqueId))
+            return rdzv_fail(RDZV_ERR_CONFLICT, "rank %zu is in another call", maker);
+        memcpy(&init->ids[i], values[maker].data, sizeof(ncclUniqueId));
+    }
+    return RDZV_OK;
 }
 
-static enum rdzv_status prepare(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
-                                const struct rdzv_value *ids, struct init **out)
+/** Bring the makers' IDs to rank 0. Each has its own in the first place. */
+static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+                                   struct init *init, bool makes_one)
+{
+    struct rdzv_bytes mine = rdzv_mem(init->ids, makes_one ? sizeof(ncclUniqueId) : 0);
+    struct rdzv_value *values;
+    enum rdzv_status status =
+        rdzv_group_gatherv(group, mine, 0, rdzv_timeout_until(plan->deadline_ms), &values);
+
+    if (values)
+        status = take_ids(init, plan->ranks_per_id, values);
+    rdzv_values_free(values);
+    return status;
+}
+
+/** An ID is the address of a listener in its maker, so the makers are spread over the group. */
+static enum rdzv_status exchange_ids(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+                                     struct init *init)
+{
+    bool several = init->id_count > 1;
+    bool makes_one = several ? (size_t)init->rank % plan->ranks_per_id == 0 : init->rank == 0;
+    enum rdzv_status status = RDZV_OK;
+
+    if (makes_one)
+        status = rdzv_nccl_check(rdzv_nccl.ncclGetUniqueId(init->ids), "ncclGetUniqueId");
+    if (status == RDZV_OK && several)
+        status = gather_ids(group, plan, init, makes_one);
+    if (status != RDZV_OK)
+        return status;
+    return rdzv_group_broadcast(group, init->ids, (size_t)init->id_count * sizeof(ncclUniqueId), 0,
+                                rdzv_timeout_until(plan->deadline_ms));
+}
+
+static enum rdzv_status start_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+                                   struct init **out)
 {
     int size = rdzv_group_size(group);
-    size_t id_count = 0;
-
-    for (int rank = 0; rank < size; rank++)
-        id_count += ids[rank].size == sizeof(ncclUniqueId);
-
+    size_t id_count = rdzv_nccl.init_scalable ? ((size_t)size - 1) / plan->ranks_per_id + 1 : 1;
     struct init *init = calloc(1, sizeof(*init) + id_count * sizeof(ncclUniqueId));
+
     if (!init)
         return rdzv_fail_nomem("NCCL's IDs");
     init->errand = (struct rdzv_errand){.run = run_init, .undo = undo_init, .gpu = *plan->gpu};
     init->rank = rdzv_group_rank(group);
     init->size = size;
-    for (int rank = 0; rank < size; rank++) {
-        if (ids[rank].size == sizeof(ncclUniqueId))
-            memcpy(&init->ids[init->id_count++], ids[rank].data, sizeof(ncclUniqueId));
-    }
+    init->id_count = (int)id_count;
 
     enum rdzv_status status = copy_config(init, plan->config);
+    if (status == RDZV_OK)
+        status = exchange_ids(group, plan, init);
     if (status == RDZV_OK)
         status = rdzv_errand_start(&init->errand);
     if (status == RDZV_OK)
@@ -176,14 +203,9 @@ static enum rdzv_status await_init(struct rdzv_group *group, const struct init *
 enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
                                 ncclComm_t *out)
 {
-    size_t ranks_per_id = plan->ranks_per_id > 0 ? plan->ranks_per_id : DEFAULT_RANKS_PER_ID;
-    struct rdzv_value *ids = NULL;
     struct init *init = NULL;
-    enum rdzv_status status = exchange_ids(group, ranks_per_id, plan->deadline_ms, &ids);
+    enum rdzv_status status = start_init(group, plan, &init);
 
-    if (status == RDZV_OK)
-        status = prepare(group, plan, ids, &init);
-    rdzv_values_free(ids);
     if (status != RDZV_OK)
         return rdzv_spread_failure(group, status);
 

@@ -61,11 +61,11 @@ enum rdzv_status rdzv_nccl_network_open(struct rdzv_comm *comm, const struct rdz
 static enum rdzv_status create(struct rdzv_comm *comm, struct network *network)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    struct rdzv_nccl_plan plan = {network->gpu, &config, 0, rdzv_comm_deadline(comm)};
+    struct rdzv_nccl_plan plan = {network->gpu, &config, RDZV_NCCL_RANKS_PER_ID,
+                                  rdzv_comm_deadline(comm)};
     ncclComm_t nccl;
     bool unanimous;
-    enum rdzv_status status =
-        rdzv_nccl_survey(comm->group, network->gpu, RDZV_OK, plan.deadline_ms, &unanimous);
+    enum rdzv_status status = rdzv_nccl_survey(comm->group, &plan, RDZV_OK, &unanimous);
 
     if (status != RDZV_OK && unanimous) {
         snprintf(network->reason, sizeof(network->reason), "%s", rdzv_errmsg());

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds what NCCL's init would fail or hang on, while the ranks can still be named. */
+/*
+ * Finds what NCCL's init would fail or hang on, while the ranks can still be named. Rank 0 judges
+ * for all, since sending every rank all reports would grow with the square of the group.
+ */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,8 +19,14 @@ struct identity {
 struct report {
     int32_t status, rank, version;
     int32_t may_share;
+    uint64_t ranks_per_id;
     struct identity identity;
     char message[]; /* If there is a status. */
+};
+
+struct verdict {
+    int32_t status;
+    char message[1020];
 };
 
 static uint64_t digest(const char *text)
@@ -50,6 +60,11 @@ static enum rdzv_status check_reports(struct report *reports, int count)
             return rdzv_fail(RDZV_ERR_CONFLICT,
                              "rank 0 has NCCL version %d, but rank %d has %d: use one version",
                              reports[0].version, rank, reports[rank].version);
+        if (reports[rank].ranks_per_id != reports[0].ranks_per_id)
+            return rdzv_fail(RDZV_ERR_CONFLICT,
+                             "rank 0 has ranks_per_id %" PRIu64 ", but rank %d has %" PRIu64
+                             ": give all the same",
+                             reports[0].ranks_per_id, rank, reports[rank].ranks_per_id);
     }
     qsort(reports, (size_t)count, sizeof(*reports), by_identity);
     for (int i = 1; i < count; i++) {
@@ -79,8 +94,21 @@ static enum rdzv_status read_reports(const struct rdzv_value *values, struct rep
     return check_reports(reports, count);
 }
 
+static void judge(const struct rdzv_value *values, int count, struct verdict *verdict)
+{
+    struct report *reports = calloc((size_t)count, sizeof(*reports));
+    enum rdzv_status status =
+        reports ? read_reports(values, reports, count) : rdzv_fail_nomem("the ranks' GPUs");
+
+    verdict->status = status;
+    if (status != RDZV_OK)
+        snprintf(verdict->message, sizeof(verdict->message), "%s", rdzv_errmsg());
+    free(reports);
+}
+
 /** @return The report's size. */
-static size_t write_report(char *out, int rank, const struct rdzv_gpu *gpu, enum rdzv_status status)
+static size_t write_report(char *out, int rank, const struct rdzv_nccl_plan *plan,
+                           enum rdzv_status status)
 {
     struct report report = {.status = status, .rank = rank};
     size_t length = 0;
@@ -88,7 +116,8 @@ static size_t write_report(char *out, int rank, const struct rdzv_gpu *gpu, enum
     if (status == RDZV_OK) {
         report.version = rdzv_nccl.version;
         report.may_share = sharing_is_enabled();
-        report.identity = (struct identity){gpu->uuid, digest(getenv("NCCL_HOSTID"))};
+        report.ranks_per_id = plan->ranks_per_id;
+        report.identity = (struct identity){plan->gpu->uuid, digest(getenv("NCCL_HOSTID"))};
     } else {
         length = strnlen(rdzv_errmsg(), RDZV_ERRMSG_MAX);
         memcpy(out + sizeof(report), rdzv_errmsg(), length);
@@ -97,28 +126,28 @@ static size_t write_report(char *out, int rank, const struct rdzv_gpu *gpu, enum
     return sizeof(report) + length;
 }
 
-enum rdzv_status rdzv_nccl_survey(struct rdzv_group *group, const struct rdzv_gpu *gpu,
-                                  enum rdzv_status status, uint64_t deadline_ms, bool *unanimous)
+enum rdzv_status rdzv_nccl_survey(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+                                  enum rdzv_status status, bool *unanimous)
 {
-    int count = rdzv_group_size(group);
-    struct report *reports = calloc((size_t)count, sizeof(*reports));
     char mine[sizeof(struct report) + RDZV_ERRMSG_MAX];
+    struct verdict verdict = {0};
     struct rdzv_value *values;
 
-    *unanimous = false;
-    if (!reports)
-        return rdzv_fail_nomem("the ranks' GPUs");
     if (status == RDZV_OK)
         status = rdzv_nccl_load();
 
-    size_t size = write_report(mine, rdzv_group_rank(group), gpu, status);
-    status = rdzv_group_all_gatherv(group, rdzv_mem(mine, size), rdzv_timeout_until(deadline_ms),
-                                    &values);
-    if (status == RDZV_OK) {
-        *unanimous = true;
-        status = read_reports(values, reports, count);
-        rdzv_values_free(values);
-    }
-    free(reports);
-    return status;
+    size_t size = write_report(mine, rdzv_group_rank(group), plan, status);
+    status = rdzv_group_gatherv(group, rdzv_mem(mine, size), 0,
+                                rdzv_timeout_until(plan->deadline_ms), &values);
+    if (values)
+        judge(values, rdzv_group_size(group), &verdict);
+    rdzv_values_free(values);
+    if (status == RDZV_OK)
+        status = rdzv_group_broadcast(group, &verdict, sizeof(verdict), 0,
+                                      rdzv_timeout_until(plan->deadline_ms));
+
+    *unanimous = status == RDZV_OK;
+    if (status != RDZV_OK || verdict.status == RDZV_OK)
+        return status;
+    return rdzv_fail(verdict.status, "%.*s", (int)sizeof(verdict.message), verdict.message);
 }

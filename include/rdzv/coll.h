@@ -312,7 +312,7 @@ struct rdzv_nccl_options {
     size_t size;
     const void *config;  /**< An ncclConfig_t. Without one, the communicator is a blocking one. */
     int64_t timeout_ms;  /**< For the whole of the start-up; the client's by default. */
-    size_t ranks_per_id; /**< A larger group starts NCCL from several IDs; 128 by default. */
+    size_t ranks_per_id; /**< One NCCL ID serves so many; 128 by default. Equal on all ranks. */
 };
 #define RDZV_NCCL_OPTIONS_INIT RDZV_OPTIONS_INIT_(rdzv_nccl_options)
 

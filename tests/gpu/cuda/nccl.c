@@ -234,6 +234,25 @@ START_TEST(one_ranks_trouble_with_nccl_is_told_to_all)
 }
 END_TEST
 
+static void init_with_own_ranks_per_id(struct rank *self)
+{
+    struct rdzv_nccl_options options = RDZV_NCCL_OPTIONS_INIT;
+    ncclComm_t nccl;
+
+    options.ranks_per_id = self->rank;
+    expect_error(rdzv_nccl_comm_init(self->world, &options, &nccl), RDZV_ERR_CONFLICT,
+                 "rank 0 has ranks_per_id 128, but rank 1 has 1");
+    options.ranks_per_id = SIZE_MAX;
+    expect_ok(rdzv_nccl_comm_init(self->world, &options, &nccl));
+    sum_ranks_and_destroy(self, nccl, true);
+}
+
+START_TEST(ranks_that_disagree_on_ranks_per_id_are_named_and_can_try_again)
+{
+    job_run(init_with_own_ranks_per_id, (struct settings){.size = 2, .no_comm = true}, NULL);
+}
+END_TEST
+
 static void init_without_rank_one(struct rank *self)
 {
     struct rdzv_nccl_options options = RDZV_NCCL_OPTIONS_INIT;
@@ -272,6 +291,7 @@ void add_nccl_cases(Suite *suite)
 
     tcase_add_test(tcase, the_bootstrap_gives_a_ready_nccl_communicator);
     tcase_add_test(tcase, the_bootstrap_names_a_rank_that_never_comes);
+    tcase_add_test(tcase, ranks_that_disagree_on_ranks_per_id_are_named_and_can_try_again);
     tcase_add_test(tcase, mixed_calls_are_right_when_auto_changes_transports);
     tcase_add_test(tcase, nccls_work_keeps_its_place_on_the_per_thread_stream);
     if (is_full_run())
