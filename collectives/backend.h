@@ -11,6 +11,7 @@ struct rdzv_transfer;
 /** A kind of memory that the ranks of a node can share. Members marked optional may be NULL. */
 struct rdzv_backend {
     size_t default_staging_size;
+    bool trades_lanes; /* Only if a peer's memory stays mapped, whatever becomes of the peer. */
 
     /* A send buffer up to this size is staged even from a window, which saves a meeting. */
     size_t eager_size;

@@ -11,12 +11,8 @@
 #include "collectives/host/messages.h"
 #include "collectives/node.h"
 #include "collectives/process.h"
+#include "collectives/staging.h"
 #include "common/options.h"
-
-/* Each half of the staging window must hold a few cache lines for every peer. */
-enum {
-    STAGING_PER_PEER_MIN = 4 * RDZV_LINE
-};
 
 static enum rdzv_status check_transport(enum rdzv_memory memory, enum rdzv_transport transport)
 {
@@ -85,7 +81,7 @@ static enum rdzv_status prepare_copies(struct rdzv_comm *comm)
     size_t size = comm->options.staging_size;
 
     size = MAX(size > 0 ? size : backend->default_staging_size,
-               (size_t)comm->peer_count * STAGING_PER_PEER_MIN);
+               (size_t)comm->peer_count * RDZV_STAGING_PER_PEER_MIN);
     enum rdzv_status status = rdzv_window_new(comm, size, &comm->staging);
     if (status != RDZV_OK)
         return status;

@@ -49,7 +49,7 @@ struct rdzv_comm {
     struct rdzv_messages *messages; /* Host memory only. */
 
     struct rdzv_window *windows; /* Newest first. */
-    struct rdzv_window *staging; /* Two halves, which alternate with the meetings. */
+    struct rdzv_window *staging; /* See staging.h. */
     uint32_t last_window_id;
     char no_memcpy[320]; /* Why the node cannot use that transport, or empty. */
 

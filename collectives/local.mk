@@ -32,6 +32,7 @@ collectives_librdzv_coll_la_SOURCES = \
 	collectives/requests.c \
 	collectives/schedule.c collectives/schedule.h \
 	collectives/segment.c collectives/segment.h \
+	collectives/staging.h \
 	collectives/wait.c collectives/wait.h \
 	collectives/window.c collectives/window.h \
 	collectives/host/backend.c \

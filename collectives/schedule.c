@@ -5,6 +5,7 @@
 #include "collectives/agree.h"
 #include "collectives/backend.h"
 #include "collectives/failure.h"
+#include "collectives/staging.h"
 
 enum {
     /* Where ranks share processors, a meeting is a round of context switches, and worth more. */
@@ -19,34 +20,6 @@ struct slice {
 static size_t clip(size_t part_size, struct slice slice)
 {
     return part_size > slice.start ? MIN(part_size - slice.start, slice.size) : 0;
-}
-
-static size_t half_size(const struct rdzv_comm *comm)
-{
-    return (comm->staging->views[comm->me].size - 1) / 2 / RDZV_LINE * RDZV_LINE;
-}
-
-char *rdzv_schedule_scratch(const struct rdzv_comm *comm)
-{
-    return comm->staging->views[comm->me].base + 2 * half_size(comm);
-}
-
-/** A half has a lane for each receiver, or a single one if all get the same bytes. */
-static size_t lane_size(const struct rdzv_comm *comm, const struct rdzv_call *call)
-{
-    if (!call->pattern->send_shares || comm->peer_count <= 2)
-        return half_size(comm);
-    return half_size(comm) / (size_t)(comm->peer_count - 1) / RDZV_LINE * RDZV_LINE;
-}
-
-/** Where peer @p from stages what it sends to peer @p to, for the meeting numbered @p step. */
-static char *lane(const struct rdzv_comm *comm, const struct rdzv_call *call, int from, int to,
-                  uint64_t step)
-{
-    char *half = comm->staging->views[from].base + (step & 1) * half_size(comm);
-    size_t index = (size_t)(to < from ? to : to - 1);
-
-    return call->pattern->send_shares && index > 0 ? half + index * lane_size(comm, call) : half;
 }
 
 static struct rdzv_part sent_to(const struct rdzv_comm *comm, const struct rdzv_call *call,
@@ -64,7 +37,7 @@ static void stage(struct rdzv_comm *comm, const struct rdzv_call *call, struct s
 
         if (peer == comm->me || size == 0)
             continue;
-        comm->backend->copy(comm, lane(comm, call, comm->me, peer, comm->step + 1),
+        comm->backend->copy(comm, rdzv_lane(comm, call, comm->me, peer, comm->step + 1),
                             call->send + part.offset + slice.start, size);
         if (!call->pattern->send_shares)
             return;
@@ -84,7 +57,7 @@ static bool is_eager(const struct rdzv_comm *comm, const struct rdzv_call *call,
                      size_t total)
 {
     return total <= comm->backend->eager_size * (comm->crowded ? CROWDED_EAGER_FACTOR : 1) &&
-           largest <= lane_size(comm, call);
+           largest <= rdzv_lane_size(comm, call);
 }
 
 static void write_note(struct rdzv_comm *comm, const struct rdzv_call *call)
@@ -107,7 +80,7 @@ static void write_note(struct rdzv_comm *comm, const struct rdzv_call *call)
     /* Where work is done at once, the first round rides on the first meeting. */
     bool lends = can_lend(call) && !is_eager(comm, call, largest, total);
     if (!lends && !comm->backend->queue)
-        stage(comm, call, (struct slice){0, lane_size(comm, call)});
+        stage(comm, call, (struct slice){0, rdzv_lane_size(comm, call)});
 
     /* Last, and together: the peers are spinning on this line, and would take it back each time. */
     note->size = largest;
@@ -164,7 +137,7 @@ static const char *source(const struct rdzv_comm *comm, const struct rdzv_call *
         return call->send + sent_to(comm, call, peer).offset + slice.start;
     if (comm->peers[peer].lent)
         return comm->peers[peer].lent + slice.start;
-    return lane(comm, call, peer, comm->me, comm->step);
+    return rdzv_lane(comm, call, peer, comm->me, comm->step);
 }
 
 static void pull_from(struct rdzv_comm *comm, const struct rdzv_call *call, int peer,
@@ -194,7 +167,7 @@ static void pull(struct rdzv_comm *comm, const struct rdzv_call *call, struct sl
     for (int turn = 1; turn <= comm->peer_count; turn++) {
         int peer = comm->me + turn - (comm->me + turn < comm->peer_count ? 0 : comm->peer_count);
 
-        /* Even with nothing to copy: this is also how a rank learns that its other half is free. */
+        /* Even with nothing to copy: this is also how a rank learns that its other area is free. */
         if (queue && peer != comm->me)
             queue->await(comm, peer, comm->step);
         pull_from(comm, call, peer, slice);
@@ -237,7 +210,7 @@ enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_cal
                                    const struct rdzv_survey *survey)
 {
     bool queued = comm->backend->queue != NULL;
-    struct slice slice = {0, survey->largest_staged > 0 ? lane_size(comm, call) : SIZE_MAX};
+    struct slice slice = {0, survey->largest_staged > 0 ? rdzv_lane_size(comm, call) : SIZE_MAX};
 
     do {
         if (queued || slice.start > 0) {

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The memcpy schedule, for every operation and every kind of memory. Receivers pull: a rank only
- * ever writes to its own memory, even after a failure.
+ * The memcpy schedule, for every operation and every kind of memory. Receivers pull: a rank never
+ * writes to another's buffers, nor to another GPU, even after a failure.
  *
  * A sender either lends its buffer, which lies in a window, or stages it, in rounds, through the
- * two halves of its staging window. Each round starts with a meeting. A last meeting tells the
+ * lanes of the staging windows. Each round starts with a meeting. A last meeting tells the
  * lenders that their buffers have been read.
  *
  * Where work is queued, each meeting has a twin on the streams. A rank queues its signal, meets the
@@ -34,6 +34,3 @@ enum rdzv_status rdzv_schedule_propose(struct rdzv_comm *comm, const struct rdzv
 /** Move, or reduce, the parts of an agreed call that stay on this node. */
 enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_call *call,
                                    const struct rdzv_survey *survey);
-
-/** A byte of this rank's staging window that the schedule never uses, even if a graph does. */
-char *rdzv_schedule_scratch(const struct rdzv_comm *comm);

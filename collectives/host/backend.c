@@ -162,7 +162,8 @@ static void reduce(struct rdzv_comm *comm, const struct rdzv_signature *signatur
 }
 
 const struct rdzv_backend rdzv_host_backend = {
-    .default_staging_size = 512 << 10, /* Small enough to stay in a core's cache. */
+    .default_staging_size = 768 << 10, /* What a call uses of it stays in a core's cache. */
+    .trades_lanes = true,
     .eager_size = 1 << 10,
     .open = host_open,
     .close = host_close,

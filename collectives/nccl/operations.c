@@ -4,7 +4,7 @@
 
 #include <assert.h>
 
-#include "collectives/schedule.h"
+#include "collectives/staging.h"
 
 static_assert((int)RDZV_INT8 == ncclInt8 && (int)RDZV_UINT8 == ncclUint8 &&
                   (int)RDZV_INT32 == ncclInt32 && (int)RDZV_UINT32 == ncclUint32 &&
@@ -60,7 +60,7 @@ static ncclResult_t exchange(const struct rdzv_comm *comm, ncclComm_t nccl,
 /** NCCL has no barrier, but no rank finishes a reduction before all have started it. */
 static ncclResult_t barrier(const struct rdzv_comm *comm, ncclComm_t nccl, cudaStream_t stream)
 {
-    char *scratch = rdzv_schedule_scratch(comm);
+    char *scratch = rdzv_staging_scratch(comm);
 
     return rdzv_nccl.ncclAllReduce(scratch, scratch, 1, ncclUint8, ncclMax, nccl, stream);
 }

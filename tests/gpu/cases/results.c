@@ -150,6 +150,15 @@ START_TEST(ten_thousand_mixed_calls_leave_no_wrong_byte)
 }
 END_TEST
 
+/* Between two ranks every lane has one reader, so all patterns share the same memory. */
+START_TEST(mixed_calls_between_two_ranks_leave_no_wrong_byte)
+{
+    struct settings settings = {.size = 2, .transport = RDZV_TRANSPORT_MEMCPY, .argument = 300};
+
+    job_run(mixed_trials, settings, NULL);
+}
+END_TEST
+
 START_TEST(ranks_may_be_threads_or_a_mix)
 {
     struct settings settings = {
@@ -232,6 +241,7 @@ void add_result_cases(Suite *suite)
     tcase_add_loop_test(tcase, every_collective_matches_the_reference, 0,
                         ARRAY_SIZE(job_sizes) * (is_full_run() ? FULL_RUN_JOBS : 1));
     tcase_add_test(tcase, large_calls_are_right_with_the_default_staging);
+    tcase_add_test(tcase, mixed_calls_between_two_ranks_leave_no_wrong_byte);
     tcase_add_loop_test(tcase, ranks_may_be_threads_or_a_mix, 3, 5);
     tcase_add_test(tcase, a_split_is_ordered_by_key_and_outlives_its_parent);
     tcase_add_test(tcase, a_peers_part_of_a_window_can_be_read);
