@@ -12,6 +12,7 @@ bench_store_load_SOURCES = \
 	bench/store/peers.c
 bench_store_load_LDADD = $(DAEMON_LIBS)
 EXTRA_DIST += \
+	bench/driver.py \
 	bench/run \
 	bench/store/compare.py \
 	bench/store/measure.py \

@@ -1,17 +1,17 @@
 # SPDX-License-Identifier: MIT
 """Runs rdzv's collectives and launcher in turn with Open MPI's, and prints the times as tables."""
 
-import argparse
 import contextlib
 import os
 import statistics
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
+from driver import new_parser, print_header, print_row, print_title, ratio, rounded, with_spread
 from launchers import CORES, Command, Launchers, Nodes, two_nodes
 
+PLOT = "bandwidth.svg"
 PEER = "Open MPI"
 FLOOR = "memcpy"
 MPI_PROGRAM = "bench/collectives/measure-mpi"
@@ -84,44 +84,24 @@ def size_name(size: int) -> str:
     return f"{size >> 20} MiB" if size >= 1 << 20 else f"{size >> 10} KiB"
 
 
-def rounded(number: float) -> str:
-    return f"{number:,.{2 if number < 10 else 1 if number < 100 else 0}f}"
-
-
-def with_spread(times: list[float]) -> str:
-    return f"{rounded(statistics.median(times))} ({rounded(min(times))}–{rounded(max(times))})"
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for cells in (header, ["--:"] * len(header), *rows):
-        print("|", " | ".join(cells), "|", flush=True)
-
-
-def ratio(times: list[float], others: list[float]) -> float:
-    """Run by run, since two medians may come from times when the machine's speed differed."""
-    return statistics.median(a / b for a, b in zip(times, others, strict=True))
-
-
 def report(work: Work, results: dict[str, Samples]) -> None:
     sizes = list(results[PEER])
     pairs = [(PEER, buffers) for buffers in work.buffers]
     pairs += [("window", FLOOR)] if FLOOR in results else []
     ratios = [{size: ratio(results[a][size], results[b][size]) for size in sizes} for a, b in pairs]
-    rows = [
-        [size_name(size)]
-        + [with_spread(samples[size]) for samples in results.values()]
-        + [rounded(column[size]) for column in ratios]
-        for size in sizes
-    ]
+
+    print_header("Size", *results, *(f"{a} ÷ {b}" for a, b in pairs))
+    for size in sizes:
+        times = [with_spread(samples[size]) for samples in results.values()]
+        print_row(size_name(size), *times, *(rounded(column[size]) for column in ratios))
 
     columns = [*map(medians, results.values()), *ratios]
     means = [statistics.geometric_mean(column.values()) for column in columns]
-    rows.append(["Geometric mean", *map(rounded, means)])
-    print_table(["Size", *results, *(f"{a} ÷ {b}" for a, b in pairs)], rows)
+    print_row("Geometric mean", *map(rounded, means))
 
 
 def compare(launchers: Launchers, work: Work, runs: int) -> dict[str, Samples]:
-    print(f"\n{work.title}: microseconds a call, median (least–most)\n")
+    print_title(f"{work.title}: microseconds a call, median (least–most)")
     store_cli = launchers.built("tools/store-cli/store-cli")
     with contextlib.ExitStack() as stack:
         try:
@@ -145,23 +125,13 @@ def compare_launchers(launchers: Launchers, runs: int) -> None:
             times[name].append(1e3 * (time.perf_counter() - started))
 
     speed_up = ratio(times["mpirun"], times["rdzv-run"])
-    print(f"\n{LAUNCH_TITLE}: milliseconds, median (least–most)\n")
-    print_table(
-        [*times, "mpirun ÷ rdzv-run"], [[*map(with_spread, times.values()), f"{speed_up:.1f}"]]
-    )
+    print_title(f"{LAUNCH_TITLE}: milliseconds, median (least–most)")
+    print_header(*times, "mpirun ÷ rdzv-run")
+    print_row(*map(with_spread, times.values()), f"{speed_up:.1f}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("--runs", type=int, default=5, help="of each measurement (5)")
-    parser.add_argument(
-        "--only", default="", metavar="TEXT", help="the tables with this in their title"
-    )
-    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="write bandwidth.svg there")
-    arguments = parser.parse_args()
-    if arguments.runs < 1:
-        parser.error(f"--runs is {arguments.runs}: give 1 or more")
+    arguments = new_parser(__doc__, PLOT).parse_args()
     if not (arguments.build / MPI_PROGRAM).exists():
         sys.exit(f"{arguments.build} has no {MPI_PROGRAM}: install libopenmpi-dev, and configure")
 
@@ -180,7 +150,7 @@ def main() -> None:
         from plot import draw_bandwidth  # Only this needs matplotlib.
 
         arguments.plots.mkdir(parents=True, exist_ok=True)
-        draw_bandwidth(panels, size_name, arguments.plots / "bandwidth.svg")
+        draw_bandwidth(panels, size_name, arguments.plots / PLOT)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,20 @@
 # SPDX-License-Identifier: MIT
 """Runs rdzvd and its peers in turn on the same work, and prints medians, spread and ratios."""
 
-import argparse
 import os
 import resource
 import subprocess
-from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 
+from driver import new_parser, print_header, print_row, print_title, ratio, with_spread
 from measure import Cost, measure, small_job_waits
 from servers import Stores
 from work import START_UP, Entrant, Work, comparisons, growth_checks
 
+PLOT = "start-up.svg"
 GROWTH_TITLE = "growth"
 SIMULATION_TITLE = f"{START_UP}, on the core alone"
-
-
-def print_header(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*columns)
-    print_row("---", *["--:"] * (len(columns) - 1))
-
-
-def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def with_spread(samples: Iterable[float]) -> str:
-    ordered = sorted(samples)
-    digits = 2 if ordered[0] < 10 else 1 if ordered[0] < 100 else 0
-    middle, least, most = (f"{x:,.{digits}f}" for x in (median(ordered), ordered[0], ordered[-1]))
-    return f"{middle} ({least}–{most})"
 
 
 def in_turn(stores: Stores, pairs: list[tuple[Work, Entrant]], runs: int) -> list[list[Cost]]:
@@ -41,8 +24,7 @@ def in_turn(stores: Stores, pairs: list[tuple[Work, Entrant]], runs: int) -> lis
 
 
 def cpu_ratio(costs: list[Cost], others: list[Cost]) -> float:
-    """Run by run, since two medians may come from times when the machine's speed differed."""
-    return float(median(a.cpu_us / b.cpu_us for a, b in zip(costs, others, strict=True)))
+    return ratio((cost.cpu_us for cost in costs), (cost.cpu_us for cost in others))
 
 
 def describe_latency(stores: Stores, work: Work, entrant: Entrant) -> str:
@@ -60,7 +42,8 @@ def compare(stores: Stores, work: Work, runs: int) -> dict[str, float]:
     elapsed = {}
 
     columns = ("CPU, µs", "Ratio", "Bytes a client", "Elapsed, ms", "Other job, ms: p99, worst")
-    print_header(work.title, "Server", *columns)
+    print_title(work.title)
+    print_header("Server", *columns)
     for entrant, costs in zip(work.entrants, results, strict=True):
         elapsed[entrant.name] = float(median(cost.elapsed_ms for cost in costs))
         print_row(
@@ -75,7 +58,8 @@ def compare(stores: Stores, work: Work, runs: int) -> dict[str, float]:
 
 
 def check_growth(stores: Stores, runs: int) -> None:
-    print_header(GROWTH_TITLE, "Of", "From", "CPU, ms", "For ten times as many", "Ratio")
+    print_title(GROWTH_TITLE)
+    print_header("Of", "From", "CPU, ms", "For ten times as many", "Ratio")
     for works in growth_checks(stores):
         results = in_turn(stores, [(work, work.entrants[0]) for work in works], runs)
         small, large = (
@@ -88,7 +72,8 @@ def check_growth(stores: Stores, runs: int) -> None:
 
 
 def simulate(stores: Stores, runs: int) -> None:
-    print_header(SIMULATION_TITLE, "Simulated ranks", "CPU a rank, µs", "Bytes a rank")
+    print_title(SIMULATION_TITLE)
+    print_header("Simulated ranks", "CPU a rank, µs", "Bytes a rank")
     for ranks in (131072, 1048576):
         command = [os.fspath(stores.build / "bench/store/core"), str(ranks)]
         samples = [subprocess.check_output(command).split() for _ in range(runs)]
@@ -96,23 +81,10 @@ def simulate(stores: Stores, runs: int) -> None:
         print_row(f"{ranks:,}", times, samples[0][1].decode())
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("peers", type=Path, help="the folder of the peers' programs")
-    parser.add_argument("--runs", type=int, default=5, help="of each measurement (5)")
-    parser.add_argument(
-        "--only", default="", metavar="TEXT", help="the tables with this in their title"
-    )
-    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="write start-up.svg there")
-    arguments = parser.parse_args()
-    if arguments.runs < 1:
-        parser.error(f"--runs is {arguments.runs}: give 1 or more")
-    return arguments
-
-
 def main() -> None:
-    arguments = parse_arguments()
+    parser = new_parser(__doc__, PLOT)
+    parser.add_argument("peers", type=Path, help="the folder of the peers' programs")
+    arguments = parser.parse_args()
     stores = Stores(arguments.build.resolve(), arguments.peers.resolve())
     start_up_times = {}
 
@@ -122,7 +94,8 @@ def main() -> None:
         if arguments.only not in work.title:
             continue
         if work.clients + 100 > most_descriptors:
-            print(f"\n{work.title}\n\nSkipped: raise ulimit -Hn, which is {most_descriptors}.")
+            print_title(work.title)
+            print(f"Skipped: raise ulimit -Hn, which is {most_descriptors}.")
         elif work.name == START_UP:
             start_up_times[work.clients] = compare(stores, work, arguments.runs)
         else:
@@ -136,7 +109,7 @@ def main() -> None:
         from plot import draw_start_up  # Only this needs matplotlib.
 
         arguments.plots.mkdir(parents=True, exist_ok=True)
-        draw_start_up(start_up_times, arguments.plots / "start-up.svg")
+        draw_start_up(start_up_times, arguments.plots / PLOT)
 
 
 if __name__ == "__main__":
