@@ -50,6 +50,7 @@ struct rdzv_comm {
 
     struct rdzv_window *windows; /* Newest first. */
     struct rdzv_window *staging; /* See staging.h. */
+    bool lanes_swapped;
     uint32_t last_window_id;
     char no_memcpy[320]; /* Why the node cannot use that transport, or empty. */
 

@@ -225,6 +225,8 @@ enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_cal
             reduce(comm, call, slice);
         else
             pull(comm, call, slice);
+        if (survey->largest_staged > 0)
+            rdzv_swap_lanes(comm, call);
         slice.start += slice.size;
     } while (slice.start < (call->pattern->reduces ? call->share : survey->largest_staged));
 
