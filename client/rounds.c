@@ -117,15 +117,17 @@ enum rdzv_status rdzv_group_gatherv(struct rdzv_group *group, struct rdzv_bytes 
                                     int64_t timeout_ms, struct rdzv_value **all)
 {
     const struct rdzv_request request = {.op = RDZV_OP_GATHERV, .number = root, .value = mine};
-
-    if (!all)
-        return rdzv_fail_null("all");
-    *all = NULL;
-
     enum rdzv_status status = rdzv_group_check(group);
+
+    if (all)
+        *all = NULL;
     if (status != RDZV_OK)
         return status;
-    return gather_values(group, &request, timeout_ms, root == rdzv_group_rank(group) ? all : NULL);
+
+    bool is_root = root == rdzv_group_rank(group);
+    if (is_root && !all)
+        return rdzv_fail_null("all");
+    return gather_values(group, &request, timeout_ms, is_root ? all : NULL);
 }
 
 enum rdzv_status rdzv_group_split_as(struct rdzv_group *group, const char *label, int color,

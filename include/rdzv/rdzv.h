@@ -336,8 +336,10 @@ RDZV_API enum rdzv_status rdzv_group_all_gatherv(struct rdzv_group *group, struc
                                                  int64_t timeout_ms, struct rdzv_value **all);
 
 /**
- * The same, for one rank only. In a large group it costs the daemon far less.
- * @param all Receives the values on @p root, and NULL on the other ranks.
+ * Collect a value of any size from each rank, on @p root alone. In a large group that costs the
+ * daemon far less than an all-gather.
+ * @param all On the root, receives a value per rank, in rank order. Release with
+ *            rdzv_values_free(). Elsewhere it receives NULL, and may be NULL.
  */
 RDZV_API enum rdzv_status rdzv_group_gatherv(struct rdzv_group *group, struct rdzv_bytes mine,
                                              int root, int64_t timeout_ms, struct rdzv_value **all);

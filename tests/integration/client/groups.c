@@ -14,6 +14,10 @@ static void gather_to(struct rdzv_group *world, int root)
     for (int peer = 0; values && peer < rdzv_group_size(world); peer++)
         ck_assert_pstr_eq(values[peer].data, formatted("%.*s", peer, "abcdef"));
     rdzv_values_free(values);
+
+    values = NULL;
+    assert_ok(rdzv_group_gatherv(world, rdzv_str(""), root, 0, rank == root ? &values : NULL));
+    rdzv_values_free(values);
 }
 
 static void run_every_round(int rank, int size)
