@@ -187,8 +187,10 @@ static void call_on_group(struct rdzv_group *group, unsigned choice)
         rdzv_group_all_gatherv(group, rdzv_str("x"), 0, &values);
     else if (choice == 3)
         rdzv_group_split(group, 0, 0, 0, &other);
-    else
+    else if (choice == 4)
         rdzv_group_shrink(group, 0, &other);
+    else
+        rdzv_group_gatherv(group, rdzv_str("x"), 0, 0, &values);
     check_values(values, values ? (size_t)rdzv_group_size(group) : 0);
     rdzv_values_free(values);
 }
@@ -197,7 +199,7 @@ static void make_calls(struct rdzv_client *client, unsigned first)
 {
     const struct rdzv_group_options options = {.size = sizeof(options), .group_size = 2};
     const unsigned on_keys = 6;
-    const unsigned on_group = 5;
+    const unsigned on_group = 6;
     struct rdzv_group *group = NULL;
 
     for (unsigned i = first; i < first + CALLS; i++) {
