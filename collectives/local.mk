@@ -7,7 +7,6 @@ pkgconfig_DATA += collectives/rdzv-coll.pc
 noinst_LTLIBRARIES += collectives/libparts.la
 collectives_libparts_la_SOURCES = \
 	collectives/handover.c collectives/handover.h \
-	collectives/loader.c collectives/loader.h \
 	collectives/host/copy.c collectives/host/copy.h \
 	collectives/host/kernels.h \
 	collectives/host/reduce.h \

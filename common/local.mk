@@ -6,6 +6,7 @@ common_libcommon_la_SOURCES = \
 	common/buffer.c common/buffer.h \
 	common/clock.h \
 	common/io.c common/io.h \
+	common/loader.h \
 	common/options.c common/options.h \
 	common/ranges.c common/ranges.h \
 	common/text.c common/text.h \

@@ -5,7 +5,7 @@
 #include <cuda.h>
 
 #include "collectives/backend.h"
-#include "collectives/loader.h"
+#include "common/loader.h"
 
 #define RDZV_CUDA_CALLS(X)       \
     X(cuInit)                    \

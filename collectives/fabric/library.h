@@ -5,7 +5,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 
-#include "collectives/loader.h"
+#include "common/loader.h"
 
 #define RDZV_FI_CALLS(X) \
     X(fi_getinfo)        \

@@ -4,7 +4,7 @@
 
 #include <nccl.h>
 
-#include "collectives/loader.h"
+#include "common/loader.h"
 
 #define RDZV_NCCL_CALLS(X)    \
     X(ncclGetVersion)         \

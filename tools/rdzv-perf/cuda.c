@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Buffers and a stream on a GPU. The driver is loaded on demand, so none is needed to start. */
 #include "common/error.h"
+#include "common/loader.h"
 #include "tools/rdzv-perf/device.h"
 
 #ifdef HAVE_CUDA
@@ -17,19 +18,13 @@
     X(cuMemcpyDtoHAsync)
 /* clang-format on */
 
-/* cuda.h renames calls by macro, and the name that results is the symbol with the right ABI. */
-#define TEXT_OF(name) #name
-#define AS_MEMBER(name) __typeof__(name) *(name);
-#define AS_SYMBOL(name) {TEXT_OF(name), &driver.name},
+#define AS_SYMBOL(name) {RDZV_SYMBOL_NAME(name), &driver.name},
 
 static struct {
-    DRIVER_CALLS(AS_MEMBER)
+    DRIVER_CALLS(RDZV_CALL_MEMBER)
 } driver;
 
-static const struct {
-    const char *name;
-    void *slot;
-} symbols[] = {DRIVER_CALLS(AS_SYMBOL)};
+static const struct rdzv_symbol symbols[] = {DRIVER_CALLS(AS_SYMBOL)};
 
 static CUdevice gpu;
 static CUstream stream;
@@ -40,14 +35,10 @@ static enum rdzv_status load_driver(void)
 
     if (!library)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "no CUDA driver (%s): try --memory host", dlerror());
-    for (size_t i = 0; i < ARRAY_SIZE(symbols); i++) {
-        void *function = dlsym(library, symbols[i].name);
 
-        if (!function)
-            return rdzv_fail(RDZV_ERR_UNSUPPORTED, "the CUDA driver lacks %s: update it",
-                             symbols[i].name);
-        memcpy(symbols[i].slot, &function, sizeof(function));
-    }
+    const char *missing = rdzv_load_symbols(library, symbols, ARRAY_SIZE(symbols));
+    if (missing)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "the CUDA driver lacks %s: update it", missing);
     return RDZV_OK;
 }
 

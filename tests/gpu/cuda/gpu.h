@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "collectives/loader.h"
+#include "common/loader.h"
 #include "tests/gpu/cases/cases.h"
 
 #define GPU_CALLS(X)                 \

@@ -2,6 +2,7 @@
 /* Finds a library's calls at run time, so that one build runs with and without a GPU. */
 #pragma once
 
+#include <dlfcn.h>
 #include <rdzv/rdzv.h>
 
 /* Expands the name first, as cuda.h renames calls by macro to select their current ABI. */
@@ -17,4 +18,15 @@ struct rdzv_symbol {
 };
 
 /** Fill in the members. Returns the name of the first that is missing, or NULL. */
-const char *rdzv_load_symbols(void *library, const struct rdzv_symbol *symbols, size_t count);
+static inline const char *rdzv_load_symbols(void *library, const struct rdzv_symbol *symbols,
+                                            size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *address = dlsym(library, symbols[i].name);
+
+        if (!address)
+            return symbols[i].name;
+        memcpy(symbols[i].member, &address, sizeof(address));
+    }
+    return NULL;
+}
