@@ -71,7 +71,7 @@ enum rdzv_status report_start(const struct rig *rig)
     snprintf(place, sizeof(place), "pid %d on %s, %s", getpid(), host, rig->device.name);
 
     enum rdzv_status status =
-        rdzv_group_all_gatherv(rig->group, rdzv_str(place), RDZV_DEFAULT_TIMEOUT, &places);
+        rdzv_group_gatherv(rig->group, rdzv_str(place), 0, RDZV_DEFAULT_TIMEOUT, &places);
     if (status != RDZV_OK)
         return status;
     if (prints_table(&rig->plan))
