@@ -37,8 +37,7 @@ enum rdzv_status syncer_start(struct syncer *syncer)
         return rdzv_fail_errno("make a pipe for the journal's thread");
 
     enum rdzv_status status = rdzv_thread_start(&syncer->thread, "rdzv-sync", work, syncer);
-    syncer->started = status == RDZV_OK;
-    if (!syncer->started) {
+    if (status != RDZV_OK) {
         close(syncer->pipe[0]);
         close(syncer->pipe[1]);
     }
@@ -75,10 +74,7 @@ void syncer_close(struct syncer *syncer, int fd)
 
 void syncer_stop(struct syncer *syncer)
 {
-    if (!syncer->started)
-        return;
     close(syncer->pipe[1]);
     pthread_join(syncer->thread, NULL);
     close(syncer->pipe[0]);
-    syncer->started = false;
 }

@@ -6,9 +6,8 @@
 #include <rdzv/rdzv.h>
 #include <stdatomic.h>
 
-/** All zeroes is one that has not been started. */
+/** Zero it, and start it. */
 struct syncer {
-    bool started;
     pthread_t thread;
     int pipe[2];
     atomic_bool syncing;
