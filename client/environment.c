@@ -28,14 +28,9 @@ static const struct launcher {
 
 static const char *variable_or(const char *name, const char *fallback)
 {
-    const char *value = getenv(name);
+    const char *value = rdzv_getenv(name);
 
-    return value && *value ? value : fallback;
-}
-
-static const char *variable(const char *name)
-{
-    return variable_or(name, NULL);
+    return value ? value : fallback;
 }
 
 static enum rdzv_status blame(const char *variable_name, enum rdzv_status status)
@@ -57,7 +52,7 @@ static enum rdzv_status take_duration(const char *field, int64_t given, uint64_t
 static enum rdzv_status choose_duration(const char *field, int64_t given, const char *name,
                                         uint64_t *out)
 {
-    const char *text = variable(name);
+    const char *text = rdzv_getenv(name);
 
     if (given != 0 || !text)
         return take_duration(field, given, out);
@@ -70,7 +65,7 @@ static enum rdzv_status choose_duration(const char *field, int64_t given, const 
 
 static enum rdzv_status choose_endpoint(const char *given, struct rdzv_client_config *out)
 {
-    const char *text = given ? given : variable("RDZV_ENDPOINT");
+    const char *text = given ? given : rdzv_getenv("RDZV_ENDPOINT");
 
     if (!text)
         return rdzv_fail(RDZV_ERR_INVALID, "no daemon is named: set RDZV_ENDPOINT to its address, "
@@ -99,8 +94,8 @@ static enum rdzv_status choose_job(const char *given, struct rdzv_client_config 
 static enum rdzv_status choose_token(const struct rdzv_client_options *options,
                                      struct rdzv_token *out)
 {
-    const char *text = variable("RDZV_TOKEN");
-    const char *path = variable("RDZV_TOKEN_FILE");
+    const char *text = rdzv_getenv("RDZV_TOKEN");
+    const char *path = rdzv_getenv("RDZV_TOKEN_FILE");
 
     if (options->token)
         return blame("token", rdzv_token_parse(rdzv_str(options->token), out));
@@ -120,7 +115,7 @@ static void log_to_stderr(void *context, enum rdzv_log_level level, const char *
 static enum rdzv_status choose_log(const struct rdzv_client_options *options,
                                    struct rdzv_client_config *out)
 {
-    const char *level = variable("RDZV_LOG");
+    const char *level = rdzv_getenv("RDZV_LOG");
 
     out->log = options->log;
     out->log_context = options->log_context;
@@ -161,8 +156,8 @@ enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, 
 
 static enum rdzv_status read_launcher(const struct launcher *launcher, struct rdzv_join *out)
 {
-    const char *rank_text = variable(launcher->rank);
-    const char *size_text = variable(launcher->size);
+    const char *rank_text = rdzv_getenv(launcher->rank);
+    const char *size_text = rdzv_getenv(launcher->size);
     int64_t rank;
     int64_t size;
 
@@ -183,7 +178,7 @@ static enum rdzv_status read_launcher(const struct launcher *launcher, struct rd
 static enum rdzv_status find_launcher(struct rdzv_join *out)
 {
     for (size_t i = 0; i < ARRAY_SIZE(launchers); i++) {
-        if (variable(launchers[i].rank) || (i == 0 && variable(launchers[i].size)))
+        if (rdzv_getenv(launchers[i].rank) || (i == 0 && rdzv_getenv(launchers[i].size)))
             return read_launcher(&launchers[i], out);
     }
     return rdzv_fail(RDZV_ERR_INVALID, "this process has no rank: set RDZV_RANK and RDZV_SIZE, or "
@@ -208,7 +203,7 @@ static enum rdzv_status choose_rank(const struct rdzv_group_options *options, st
 
 static const char *default_attempt(char out[RDZV_LABEL_MAX + 1])
 {
-    const char *step = variable("SLURM_STEP_ID");
+    const char *step = rdzv_getenv("SLURM_STEP_ID");
 
     if (!step)
         return "";
@@ -253,8 +248,8 @@ static enum rdzv_status choose_labels(const struct rdzv_group_options *options, 
                                       struct rdzv_join_config *out)
 {
     const char *name = options->name ? options->name : "world";
-    const char *attempt = options->attempt ? options->attempt : variable("RDZV_ATTEMPT");
-    const char *node = options->node ? options->node : variable("RDZV_NODE");
+    const char *attempt = options->attempt ? options->attempt : rdzv_getenv("RDZV_ATTEMPT");
+    const char *node = options->node ? options->node : rdzv_getenv("RDZV_NODE");
 
     enum rdzv_status status = take_label("group name", name, &out->join.name);
     if (status == RDZV_OK)

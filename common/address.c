@@ -188,3 +188,11 @@ bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_so
     close(fd);
     return found;
 }
+
+char *rdzv_sockaddr_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_sockaddr *sockaddr)
+{
+    struct rdzv_address address;
+
+    rdzv_address_from_sockaddr(sockaddr, &address);
+    return rdzv_address_format(out, &address);
+}

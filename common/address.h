@@ -50,3 +50,6 @@ bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_so
 
 /** The reverse of resolving, in numbers and with no lookup. */
 void rdzv_address_from_sockaddr(const struct rdzv_sockaddr *sockaddr, struct rdzv_address *out);
+
+/** The same, as text. Returns @p out. */
+char *rdzv_sockaddr_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_sockaddr *sockaddr);

@@ -3,6 +3,7 @@
 #include "common/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "common/error.h"
@@ -68,6 +69,13 @@ enum rdzv_status rdzv_check_job_name(struct rdzv_bytes name)
                      "bad job name \"%s\": use 1 to %d letters, digits, dots, underscores and "
                      "hyphens, beginning with a letter or a digit",
                      RDZV_ESCAPED(name), RDZV_NAME_MAX);
+}
+
+const char *rdzv_getenv(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
 }
 
 enum rdzv_status rdzv_parse_log_level(const char *text, enum rdzv_log_level *out)

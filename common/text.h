@@ -24,8 +24,16 @@ static inline bool rdzv_bytes_equal(struct rdzv_bytes a, struct rdzv_bytes b)
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+static inline bool rdzv_starts_with(struct rdzv_bytes bytes, struct rdzv_bytes prefix)
+{
+    return bytes.size >= prefix.size && rdzv_bytes_equal(rdzv_mem(bytes.data, prefix.size), prefix);
+}
+
 /** Accepts 1 to RDZV_NAME_MAX letters, digits and "._-", beginning with a letter or a digit. */
 enum rdzv_status rdzv_check_job_name(struct rdzv_bytes name);
+
+/** An environment variable's value. An empty one counts as unset, and gives NULL. */
+const char *rdzv_getenv(const char *name);
 
 /** Read "error", "warning", "info" or "debug", in any letter case. */
 enum rdzv_status rdzv_parse_log_level(const char *text, enum rdzv_log_level *out);

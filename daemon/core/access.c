@@ -5,15 +5,14 @@
 #include <stdio.h>
 
 #include "common/error.h"
+#include "common/text.h"
 
 /* The scheduler trusts these names, so users may neither take nor remove them. */
 #define SCHEDULER_PREFIX "slurm-"
 
 static bool is_the_schedulers(struct rdzv_bytes name)
 {
-    size_t length = strlen(SCHEDULER_PREFIX);
-
-    return name.size >= length && memcmp(name.data, SCHEDULER_PREFIX, length) == 0;
+    return rdzv_starts_with(name, rdzv_str(SCHEDULER_PREFIX));
 }
 
 bool access_may_use(const struct identity *who, const struct job *job)

@@ -262,8 +262,7 @@ static void list_chain(struct rdzv_buffer *page, const struct table_link *link,
     for (; link; link = link->next) {
         const struct entry *entry = container_of(link, struct entry, by_name);
 
-        if (entry->value && !entry->bare && entry->name_size >= prefix.size &&
-            rdzv_bytes_equal(rdzv_mem(entry->name, prefix.size), prefix))
+        if (entry->value && !entry->bare && rdzv_starts_with(entry_name(entry), prefix))
             rdzv_item_encode(page, entry_name(entry));
     }
 }

@@ -3,11 +3,21 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/error.h"
 #include "common/ranges.h"
 #include "common/units.h"
 #include "daemon/core/job.h"
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
+
+enum rdzv_status meeting_check_idle(const struct member *member, unsigned op)
+{
+    if (!member->waiter)
+        return RDZV_OK;
+    return rdzv_fail(
+        RDZV_ERR_INVALID, "%s: rank %u of group \"%s\" is still in %s; one thread drives one rank",
+        rdzv_op_name(op), member->rank, GROUP_NAME(member->group), MEETING_NAME(member->group));
+}
 
 void meeting_enter(struct member *member, struct waiter *waiter)
 {

@@ -154,11 +154,9 @@ enum rdzv_status run_shrink(struct call *call)
         return rdzv_fail(RDZV_ERR_PEER_LOST,
                          "shrink of group \"%s\": this rank, %u, was itself declared lost",
                          GROUP_NAME(member->group), member->rank);
-    if (member->waiter)
-        return rdzv_fail(
-            RDZV_ERR_INVALID,
-            "shrink: rank %u of group \"%s\" is still in %s; one thread drives one rank",
-            member->rank, GROUP_NAME(member->group), MEETING_NAME(member->group));
+    status = meeting_check_idle(member, RDZV_OP_SHRINK);
+    if (status != RDZV_OK)
+        return status;
 
     struct waiter *waiter = waiter_new(call);
     if (!waiter)

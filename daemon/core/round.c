@@ -240,11 +240,6 @@ static enum rdzv_status check_arguments(const struct call *call, const struct me
     const struct rdzv_request *request = call->request;
     bool has_root = request->op == RDZV_OP_BROADCAST || request->op == RDZV_OP_GATHERV;
 
-    if (member->waiter)
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "%s: rank %u of group \"%s\" is still in %s; one thread drives one rank",
-                         rdzv_op_name(request->op), member->rank, GROUP_NAME(member->group),
-                         MEETING_NAME(member->group));
     if (has_root && (request->number < 0 || request->number >= member->group->size))
         return rdzv_fail(RDZV_ERR_INVALID, "%s: group \"%s\" of size %u has no root %" PRId64,
                          rdzv_op_name(request->op), GROUP_NAME(member->group), member->group->size,
@@ -265,6 +260,8 @@ enum rdzv_status run_round(struct call *call)
 
     if (status == RDZV_OK)
         status = group_check_health(member->group);
+    if (status == RDZV_OK)
+        status = meeting_check_idle(member, request->op);
     if (status == RDZV_OK)
         status = check_arguments(call, member);
     if (status != RDZV_OK)

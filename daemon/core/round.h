@@ -14,6 +14,9 @@ static inline bool op_is_round(unsigned op)
     return (op >= RDZV_OP_BARRIER && op <= RDZV_OP_SPLIT) || op == RDZV_OP_GATHERV;
 }
 
+/** Refuse @p op for a member that already waits in a meeting. */
+enum rdzv_status meeting_check_idle(const struct member *member, unsigned op);
+
 /** The member arrives, and waits as @p waiter. */
 void meeting_enter(struct member *member, struct waiter *waiter);
 

@@ -334,12 +334,10 @@ bool connections_flush_one(struct loop *loop)
 
 char *connection_name_peer(char out[CONNECTION_PEER_MAX], const struct rdzv_sockaddr *peer)
 {
-    struct rdzv_address address;
     char text[RDZV_ADDRESS_TEXT_MAX];
 
-    rdzv_address_from_sockaddr(peer, &address);
     snprintf(out, CONNECTION_PEER_MAX, "%.*s", CONNECTION_PEER_MAX - 1,
-             address.is_unix ? "a local client" : rdzv_address_format(text, &address));
+             peer->any.sa_family == AF_UNIX ? "a local client" : rdzv_sockaddr_format(text, peer));
     return out;
 }
 

@@ -83,18 +83,16 @@ static bool reaches_only_this_host(const struct rdzv_sockaddr *address)
 enum rdzv_status credentials_check_exposure(const struct settings *settings,
                                             const struct rdzv_sockaddr *address)
 {
-    struct rdzv_address written;
     char name[RDZV_ADDRESS_TEXT_MAX];
 
     if (settings->key_file || settings->insecure || reaches_only_this_host(address))
         return RDZV_OK;
-    rdzv_address_from_sockaddr(address, &written);
     errno = EACCES;
     return rdzv_fail(RDZV_ERR_INVALID,
                      "listen on %s: without a key, anyone who reaches it controls every job. Make "
                      "a key with `store-cli keygen FILE` and give it as --key-file, or accept "
                      "that with --insecure",
-                     rdzv_address_format(name, &written));
+                     rdzv_sockaddr_format(name, address));
 }
 
 /* A name that does not resolve here may do so where the daemon runs. */

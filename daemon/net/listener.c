@@ -143,14 +143,6 @@ static void remove_stale_socket(const struct rdzv_sockaddr *address)
     close(probe);
 }
 
-static void format_sockaddr(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_sockaddr *sockaddr)
-{
-    struct rdzv_address address;
-
-    rdzv_address_from_sockaddr(sockaddr, &address);
-    rdzv_address_format(out, &address);
-}
-
 static enum rdzv_status start_accepting(struct listener *listener)
 {
     int fd = listener->fd;
@@ -158,7 +150,7 @@ static enum rdzv_status start_accepting(struct listener *listener)
     listener->bound.size = sizeof(listener->bound.local);
     if (getsockname(fd, &listener->bound.any, &listener->bound.size) != 0)
         return rdzv_fail_errno("use descriptor %d as a listening socket", fd);
-    format_sockaddr(listener->name, &listener->bound);
+    rdzv_sockaddr_format(listener->name, &listener->bound);
     if (credentials_check_exposure(listener->loop->settings, &listener->bound) != RDZV_OK)
         return RDZV_ERR_INVALID;
 
@@ -224,7 +216,7 @@ enum rdzv_status listener_open(struct loop *loop, const struct rdzv_sockaddr *ad
     char name[RDZV_ADDRESS_TEXT_MAX];
     struct listener *listener;
 
-    format_sockaddr(name, address);
+    rdzv_sockaddr_format(name, address);
 
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || !bind_socket(fd, address) || !open_to_users(loop, address)) {

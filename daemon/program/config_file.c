@@ -32,11 +32,6 @@ struct parser {
     struct choices *choices;
 };
 
-static bool starts_with(struct rdzv_bytes text, const char *prefix)
-{
-    return text.size >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
-}
-
 static void skip(struct rdzv_bytes *text, size_t size)
 {
     *text = rdzv_mem((const char *)text->data + size, text->size - size);
@@ -51,7 +46,7 @@ static struct rdzv_bytes take_line(struct rdzv_bytes *rest)
     while (size < rest->size && start[size] != '\n' && start[size] != '\r')
         size++;
     skip(rest, size);
-    skip(rest, starts_with(*rest, "\r\n") ? 2 : MIN(rest->size, 1));
+    skip(rest, rdzv_starts_with(*rest, rdzv_str("\r\n")) ? 2 : MIN(rest->size, 1));
     return rdzv_mem(start, size);
 }
 
@@ -70,7 +65,7 @@ static char take_char(struct rdzv_bytes *line, bool quoted)
 {
     char c = *(const char *)line->data;
 
-    if (!quoted && starts_with(*line, UTF8_NO_BREAK_SPACE)) {
+    if (!quoted && rdzv_starts_with(*line, rdzv_str(UTF8_NO_BREAK_SPACE))) {
         skip(line, strlen(UTF8_NO_BREAK_SPACE));
         return ' ';
     }
@@ -182,7 +177,7 @@ enum rdzv_status config_file_parse(const char *path, struct rdzv_bytes text, str
 {
     struct parser parser = {.rest = text, .choices = out};
 
-    if (starts_with(text, UTF8_BOM))
+    if (rdzv_starts_with(text, rdzv_str(UTF8_BOM)))
         skip(&parser.rest, strlen(UTF8_BOM));
 #if HAVE_DECL_INI_MAX_LINE
     /* Debian's inih takes its options at run time. Elsewhere they are fixed when it is built. */

@@ -141,21 +141,13 @@ static void on_accept_error(struct evconnlistener *listener, void *context)
     pause_accepting(listener);
 }
 
-static char *name_of(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_sockaddr *sockaddr)
-{
-    struct rdzv_address address;
-
-    rdzv_address_from_sockaddr(sockaddr, &address);
-    return rdzv_address_format(out, &address);
-}
-
 static enum rdzv_status listen_on(struct http *http, struct rdzv_sockaddr *address)
 {
     char name[RDZV_ADDRESS_TEXT_MAX];
     unsigned flags = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE |
                      (address->any.sa_family == AF_INET6 ? LEV_OPT_BIND_IPV6ONLY : 0);
 
-    name_of(name, address);
+    rdzv_sockaddr_format(name, address);
     http->listener = evconnlistener_new_bind(http->loop->base, NULL, NULL, flags, BACKLOG,
                                              &address->any, (int)address->size);
     if (!http->listener)
@@ -168,7 +160,7 @@ static enum rdzv_status listen_on(struct http *http, struct rdzv_sockaddr *addre
     if (getsockname(evconnlistener_get_fd(http->listener), &address->any, &address->size) != 0)
         return rdzv_fail_errno("listen on %s for metrics", name);
     log_line(http->loop->logger, RDZV_LOG_INFO, "listening on %s for metrics",
-             name_of(name, address));
+             rdzv_sockaddr_format(name, address));
     return RDZV_OK;
 }
 

@@ -49,12 +49,10 @@ static void survey_job(struct survey *survey, const struct job *job)
 static struct survey survey_jobs(struct core *core)
 {
     struct survey survey = {0};
-    uint64_t cursor = 0;
+    struct table_link *link;
 
-    do {
-        for (struct table_link *link = table_scan(&core->jobs, &cursor); link; link = link->next)
-            survey_job(&survey, container_of(link, struct job, by_name));
-    } while (cursor != 0);
+    TABLE_FOREACH (link, &core->jobs)
+        survey_job(&survey, container_of(link, struct job, by_name));
     return survey;
 }
 

@@ -130,13 +130,11 @@ static void *serve(void *context)
 static int listen_anywhere(char endpoint[RDZV_ADDRESS_TEXT_MAX])
 {
     struct rdzv_sockaddr bound = {.size = sizeof(bound.local), .local.sun_family = AF_UNIX};
-    struct rdzv_address address;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     require(bind(fd, &bound.any, sizeof(sa_family_t)) == 0 && listen(fd, SOMAXCONN) == 0 &&
             getsockname(fd, &bound.any, &bound.size) == 0);
-    rdzv_address_from_sockaddr(&bound, &address);
-    rdzv_address_format(endpoint, &address);
+    rdzv_sockaddr_format(endpoint, &bound);
     return fd;
 }
 

@@ -182,26 +182,19 @@ static void apply_flag(struct options *options, int flag)
     }
 }
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 static void read_duration(const char *name, uint64_t *out_ms)
 {
-    if (variable(name))
-        require(rdzv_parse_duration(variable(name), out_ms), name);
+    if (rdzv_getenv(name))
+        require(rdzv_parse_duration(rdzv_getenv(name), out_ms), name);
 }
 
 static void apply_variables(struct options *options)
 {
-    if (!options->endpoint && variable("RDZV_ENDPOINT"))
-        set_endpoint(options, variable("RDZV_ENDPOINT"), "RDZV_ENDPOINT");
-    if (!options->job && variable("RDZV_JOB"))
-        set_job(options, variable("RDZV_JOB"), "RDZV_JOB");
-    options->token_file = variable("RDZV_TOKEN_FILE");
+    if (!options->endpoint && rdzv_getenv("RDZV_ENDPOINT"))
+        set_endpoint(options, rdzv_getenv("RDZV_ENDPOINT"), "RDZV_ENDPOINT");
+    if (!options->job && rdzv_getenv("RDZV_JOB"))
+        set_job(options, rdzv_getenv("RDZV_JOB"), "RDZV_JOB");
+    options->token_file = rdzv_getenv("RDZV_TOKEN_FILE");
     read_duration("RDZV_TIMEOUT", &options->timeout_ms);
     read_duration("RDZV_PEER_TIMEOUT", &options->peer_timeout_ms);
 }
@@ -219,7 +212,7 @@ static void check_nodes(struct options *options)
 
     options->node_rank = MAX(options->node_rank, 0);
     options->serve &= options->node_rank == 0;
-    if (options->serve && variable("RDZV_TOKEN"))
+    if (options->serve && rdzv_getenv("RDZV_TOKEN"))
         refuse("--serve: RDZV_TOKEN cannot be the daemon's key: give --token-file, or unset it");
 }
 

@@ -12,13 +12,6 @@
 #include "common/text.h"
 #include "tools/rdzv-run/report.h"
 
-static const char *chosen_log_level(void)
-{
-    const char *level = getenv("RDZV_LOG");
-
-    return level && *level ? level : NULL;
-}
-
 static void log_line(void *context, enum rdzv_log_level level, const char *line)
 {
     (void)context;
@@ -38,7 +31,7 @@ static void log_unless_about_a_job(void *context, enum rdzv_log_level level, con
 static enum rdzv_status configure(struct rdzv_server *server, const struct options *options,
                                   const char *launch_id)
 {
-    const char *level = chosen_log_level();
+    const char *level = rdzv_getenv("RDZV_LOG");
     char private_address[64];
     char peer_timeout[32] = "never";
 
@@ -80,7 +73,7 @@ enum rdzv_status server_start(const struct options *options, const char *launch_
 {
     struct rdzv_server_options server_options = RDZV_SERVER_OPTIONS_INIT;
 
-    server_options.log = chosen_log_level() ? log_line : log_unless_about_a_job;
+    server_options.log = rdzv_getenv("RDZV_LOG") ? log_line : log_unless_about_a_job;
     enum rdzv_status status = rdzv_server_new(&server_options, out);
     if (status == RDZV_OK)
         status = configure(*out, options, launch_id);

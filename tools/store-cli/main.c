@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/io.h"
+#include "common/text.h"
 #include "tools/store-cli/cli.h"
 
 enum exit_status {
@@ -83,9 +84,7 @@ static void handle_stop_signals(void (*handler)(int))
 /* NULL lets the library read RDZV_ENDPOINT, and name it if it is wrong. */
 static const char *choose_endpoint(const struct cli *cli)
 {
-    const char *variable = getenv("RDZV_ENDPOINT");
-
-    if (cli->endpoint || (variable && *variable))
+    if (cli->endpoint || rdzv_getenv("RDZV_ENDPOINT"))
         return cli->endpoint;
     return access(RDZV_SYSTEM_SOCKET, F_OK) == 0 ? "unix:" RDZV_SYSTEM_SOCKET
                                                  : RDZV_DEFAULT_ENDPOINT;
