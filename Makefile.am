@@ -21,7 +21,7 @@ pkgconfig_DATA =
 TESTS =
 CLEANFILES =
 phony_targets =
-EXTRA_DIST = LICENSE debian docs scripts tests/system
+EXTRA_DIST = CHANGELOG.md LICENSE debian docs scripts tests/system
 
 include common/local.mk
 include daemon/local.mk

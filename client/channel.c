@@ -89,7 +89,7 @@ bool rdzv_channel_send(struct rdzv_client *client, uint64_t now)
     while (channel->link && rdzv_link_flush(channel->link, now)) {
         if (channel->heartbeat_due || channel->unacknowledged_bytes >= PROMPT_ACK_BYTES)
             post_heartbeat(client, now);
-        else if (!rdzv_pending_send_next(client, now))
+        else if (!rdzv_pending_send_next(client))
             return true;
     }
     return false;
@@ -276,18 +276,23 @@ static uint64_t dial(struct rdzv_client *client, uint64_t now)
     if (address)
         status = open_candidate(client, address, now);
     if (status != RDZV_OK)
-        fail_attempt(client, RDZV_ERR_UNREACHABLE);
+        fail_attempt(client, status == RDZV_ERR_NETWORK ? status : RDZV_ERR_UNREACHABLE);
     else if (!address && channel->dialer.count == 0 && !channel->problem[0])
         snprintf(channel->problem, sizeof(channel->problem), "the name lookup has not finished");
     return channel->candidate ? channel->candidate_due_at : channel->dialer.due_at;
 }
 
+uint64_t rdzv_channel_heartbeat_ms(const struct rdzv_channel *channel)
+{
+    return MAX(1, MIN(channel->peer_timeout_ms / 6, HEARTBEAT_MAX_MS));
+}
+
 static uint64_t heartbeat_due_at(const struct rdzv_channel *channel)
 {
     const struct rdzv_link *link = channel->link;
-    uint64_t interval = MAX(1, MIN(channel->peer_timeout_ms / 6, HEARTBEAT_MAX_MS));
 
-    return MAX(MIN(link->sent_at, link->heard_at), channel->heartbeat_at) + interval;
+    return MAX(MIN(link->sent_at, link->heard_at), channel->heartbeat_at) +
+           rdzv_channel_heartbeat_ms(channel);
 }
 
 /* Time in which we asked nothing, perhaps because this process was stopped, proves nothing. */

@@ -25,3 +25,6 @@ uint64_t rdzv_channel_tend(struct rdzv_client *client, uint64_t now);
 
 /** Say goodbye, if that can be done without waiting, and release everything. */
 void rdzv_channel_close(struct rdzv_client *client);
+
+/** The time between heartbeats on an idle link. */
+uint64_t rdzv_channel_heartbeat_ms(const struct rdzv_channel *channel);

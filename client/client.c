@@ -8,6 +8,7 @@
 
 #include "client/admin.h"
 #include "client/call.h"
+#include "client/channel.h"
 #include "client/environment.h"
 #include "common/clock.h"
 #include "common/io.h"
@@ -142,13 +143,25 @@ void rdzv_client_source(struct rdzv_client *client, struct rdzv_sockaddr *out)
     pthread_mutex_unlock(&client->lock);
 }
 
-uint64_t rdzv_client_deadline(const struct rdzv_client *client, int64_t timeout_ms)
+uint64_t rdzv_client_heartbeat_ms(struct rdzv_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    uint64_t interval = rdzv_channel_heartbeat_ms(&client->channel);
+    pthread_mutex_unlock(&client->lock);
+    return interval;
+}
+
+uint64_t rdzv_client_now(struct rdzv_client *client)
+{
+    return rdzv_run_clock_read(&client->clock);
+}
+
+uint64_t rdzv_client_timeout(const struct rdzv_client *client, int64_t timeout_ms)
 {
     if (timeout_ms == RDZV_FOREVER)
         return RDZV_NEVER;
-    if (timeout_ms == RDZV_DEFAULT_TIMEOUT)
-        return rdzv_after(rdzv_now_ms(), client->config.timeout_ms);
-    return rdzv_after(rdzv_now_ms(), (uint64_t)MAX(timeout_ms, 0));
+    return timeout_ms == RDZV_DEFAULT_TIMEOUT ? client->config.timeout_ms
+                                              : (uint64_t)MAX(timeout_ms, 0);
 }
 
 void rdzv_client_log(const struct rdzv_client *client, enum rdzv_log_level level,

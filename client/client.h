@@ -15,6 +15,7 @@
 #include "client/dialer.h"
 #include "client/link.h"
 #include "client/private.h"
+#include "client/run_clock.h"
 #include "common/error.h"
 #include "common/text.h"
 
@@ -78,6 +79,7 @@ struct rdzv_client {
     struct rdzv_client_config config;
     struct rdzv_descriptor wake; /* An eventfd that interrupts the thread that polls. */
     atomic_bool cancelled;
+    struct rdzv_run_clock clock;
     pthread_t thread;
 
     pthread_mutex_t lock; /* Guards the rest. Nothing blocks while holding it. */

@@ -6,6 +6,11 @@
 #include <stdlib.h>
 
 #include "client/environment.h"
+#include "client/pending.h"
+
+enum {
+    BRIEF_WAIT_MS = 200
+};
 
 enum rdzv_status rdzv_group_check(const struct rdzv_group *group)
 {
@@ -73,7 +78,16 @@ enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,
     return rdzv_group_enter(group->client, &call, group->name, out);
 }
 
-enum rdzv_status rdzv_group_leave(struct rdzv_group *group)
+/** Waiting is pointless if the daemon is known not to answer. */
+static int64_t brief_timeout(struct rdzv_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    bool answers = client->channel.link && !rdzv_pending_is_overdue(client);
+    pthread_mutex_unlock(&client->lock);
+    return answers ? BRIEF_WAIT_MS : 1;
+}
+
+enum rdzv_status rdzv_group_leave_within(struct rdzv_group *group, int64_t timeout_ms)
 {
     if (!group)
         return RDZV_OK;
@@ -87,6 +101,7 @@ enum rdzv_status rdzv_group_leave(struct rdzv_group *group)
         .request = {.op = RDZV_OP_LEAVE,
                     .group = group->place.group,
                     .number = (int64_t)atomic_load(&group->counter.entered)},
+        .timeout_ms = timeout_ms,
         .group_name = group->name,
     };
     pthread_mutex_lock(&client->lock);
@@ -97,20 +112,60 @@ enum rdzv_status rdzv_group_leave(struct rdzv_group *group)
     return status;
 }
 
+enum rdzv_status rdzv_group_leave(struct rdzv_group *group)
+{
+    return rdzv_group_leave_within(group, RDZV_DEFAULT_TIMEOUT);
+}
+
+void rdzv_group_abandon(struct rdzv_group *group)
+{
+    if (group)
+        rdzv_group_leave_within(group, brief_timeout(group->client));
+}
+
+static enum rdzv_status send_abort(struct rdzv_group *group, uint16_t flags, const char *reason,
+                                   int64_t timeout_ms)
+{
+    /* No message could show more, and a long reason must not get the abort refused. */
+    struct rdzv_bytes shown = rdzv_mem(reason, reason ? strnlen(reason, RDZV_ERRMSG_MAX) : 0);
+    struct rdzv_call call = {
+        .request = {.op = RDZV_OP_GROUP_ABORT,
+                    .flags = flags,
+                    .group = group->place.group,
+                    .value = shown},
+        .timeout_ms = timeout_ms,
+        .group_name = group->name,
+    };
+
+    return rdzv_client_call(group->client, &call);
+}
+
 enum rdzv_status rdzv_group_abort(struct rdzv_group *group, const char *reason)
 {
     enum rdzv_status status = rdzv_group_check(group);
 
-    if (status != RDZV_OK)
-        return status;
+    return status == RDZV_OK ? send_abort(group, 0, reason, RDZV_DEFAULT_TIMEOUT) : status;
+}
 
-    /* No message could show more, and a long reason must not get the abort refused. */
-    struct rdzv_bytes shown = rdzv_mem(reason, reason ? strnlen(reason, RDZV_ERRMSG_MAX) : 0);
+void rdzv_group_fail(struct rdzv_group *group, enum rdzv_status status, const char *reason)
+{
+    send_abort(group, status == RDZV_ERR_NETWORK ? RDZV_FLAG_NETWORK : 0, reason,
+               brief_timeout(group->client));
+}
+
+enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank, int64_t *heard_ms_ago,
+                                  bool *has_left)
+{
     struct rdzv_call call = {
-        .request = {.op = RDZV_OP_GROUP_ABORT, .group = group->place.group, .value = shown},
+        .request = {.op = RDZV_OP_PROBE_RANK, .group = group->place.group, .number = rank},
+        .timeout_ms = brief_timeout(group->client),
         .group_name = group->name,
     };
-    return rdzv_client_call(group->client, &call);
+    enum rdzv_status status = rdzv_client_call(group->client, &call);
+
+    *heard_ms_ago = call.number;
+    *has_left = call.number == RDZV_PROBED_LEFT;
+    return status;
 }
 
 static void notify(const struct rdzv_group *group)

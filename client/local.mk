@@ -7,7 +7,6 @@ client_libclient_la_SOURCES = \
 	client/call.h \
 	client/channel.c client/channel.h \
 	client/client.c client/client.h \
-	client/descriptor.c client/descriptor.h \
 	client/dialer.c client/dialer.h \
 	client/environment.c client/environment.h \
 	client/group.c client/group.h \
@@ -16,6 +15,7 @@ client_libclient_la_SOURCES = \
 	client/pending.c client/pending.h \
 	client/private.h \
 	client/rounds.c \
+	client/run_clock.h \
 	client/store.c \
 	client/transport.c client/transport.h \
 	client/values.c client/values.h

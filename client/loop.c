@@ -54,7 +54,7 @@ static uint64_t turn(struct rdzv_client *client, uint64_t until)
             (void)eventfd_read(wake->fd, &wakes);
         rdzv_channel_receive(client, fds, now);
     }
-    uint64_t requests_due_at = rdzv_pending_expire(client, now);
+    uint64_t requests_due_at = rdzv_pending_expire(client);
     uint64_t channel_due_at = rdzv_channel_tend(client, now);
     client->due_at = MIN(requests_due_at, channel_due_at);
     return now;
@@ -76,12 +76,13 @@ static void *run_thread(void *argument)
     while (!client->stopping) {
         uint64_t now = rdzv_now_ms();
 
+        rdzv_run_clock_read(&client->clock);
         if (client->polling)
             nap(client, now + NAP_MS);
         else if (TAILQ_EMPTY(&client->pending) && now < client->last_answer_at + NAP_MS)
             nap(client, client->last_answer_at + NAP_MS);
         else
-            turn(client, RDZV_NEVER);
+            turn(client, now + RDZV_RUN_CLOCK_TICK_MS);
     }
     pthread_mutex_unlock(&client->lock);
     return NULL;
@@ -92,6 +93,7 @@ enum rdzv_status rdzv_client_start(struct rdzv_client *client)
     client->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     client->thread_needed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     client->due_at = RDZV_NEVER;
+    atomic_init(&client->clock.latest_ms, rdzv_now_ms());
     TAILQ_INIT(&client->pending);
     LIST_INIT(&client->groups);
     if (!rdzv_descriptor_open_eventfd(&client->wake))
@@ -123,7 +125,7 @@ static void submit(struct rdzv_client *client, struct rdzv_call *call, struct rd
 {
     const struct rdzv_request *request = &call->request;
     struct rdzv_channel *channel = &client->channel;
-    uint64_t due_at = rdzv_pending_add(client, call, frame, now);
+    uint64_t due_at = rdzv_pending_add(client, call, frame);
 
     if (request->op == RDZV_OP_JOIN && request->join.peer_timeout_ms > 0) {
         channel->peer_timeout_ms = MIN(channel->peer_timeout_ms, request->join.peer_timeout_ms);

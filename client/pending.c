@@ -14,7 +14,7 @@
 
 /* The daemon's own answer to a timeout or a cancel says who was missing, and is worth this wait. */
 enum {
-    ANSWER_SLACK_MS = 1000
+    ANSWER_SLACK_MS = 750
 };
 
 struct rdzv_pending {
@@ -25,6 +25,8 @@ struct rdzv_pending {
     struct rdzv_buffer frame;
     bool sent; /* The daemon may have it. */
     bool cancelled;
+
+    /* On the client's clock. */
     uint64_t began_at;
     uint64_t deadline;
     uint64_t give_up_at;
@@ -47,6 +49,7 @@ static bool has_lasting_effect(unsigned op)
     case RDZV_OP_QUEUE_LENGTH:
     case RDZV_OP_JOIN:
     case RDZV_OP_SHRINK:
+    case RDZV_OP_PROBE_RANK:
     case RDZV_OP_STATUS:
     case RDZV_OP_JOB_LIST:
     case RDZV_OP_JOB_ENV:
@@ -122,8 +125,9 @@ static void fail_call(struct rdzv_call *call, enum rdzv_status status, const cha
 }
 
 uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
-                          struct rdzv_buffer *frame, uint64_t now)
+                          struct rdzv_buffer *frame)
 {
+    uint64_t now = rdzv_run_clock_read(&client->clock);
     uint16_t op = call->request.op;
     struct rdzv_pending *pending = enlist(client, op, frame);
 
@@ -141,13 +145,14 @@ uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
     pending->began_at = now;
     pending->deadline = rdzv_after(now, call->request.timeout_ms);
     pending->give_up_at = rdzv_after(pending->deadline, rdzv_op_waits(op) ? ANSWER_SLACK_MS : 0);
-    return atomic_load(&client->cancelled) ? now : pending->deadline;
+    return rdzv_run_clock_due(&client->clock,
+                              atomic_load(&client->cancelled) ? now : pending->deadline);
 }
 
-static void send_request(struct rdzv_client *client, struct rdzv_pending *pending, uint64_t now)
+static void send_request(struct rdzv_client *client, struct rdzv_pending *pending)
 {
     struct rdzv_channel *channel = &client->channel;
-    uint64_t deadline = pending->deadline;
+    uint64_t deadline = pending->deadline, now = rdzv_run_clock_read(&client->clock);
     uint64_t time_left = deadline == RDZV_NEVER ? RDZV_NEVER : deadline - MIN(deadline, now);
 
     rdzv_request_refresh(pending->frame.data, channel->ack, time_left);
@@ -156,7 +161,7 @@ static void send_request(struct rdzv_client *client, struct rdzv_pending *pendin
     pending->sent = true;
 }
 
-bool rdzv_pending_send_next(struct rdzv_client *client, uint64_t now)
+bool rdzv_pending_send_next(struct rdzv_client *client)
 {
     PENDING_FOREACH (pending, client) {
         if (pending->sent)
@@ -170,7 +175,7 @@ bool rdzv_pending_send_next(struct rdzv_client *client, uint64_t now)
                       pending->frame.size, RDZV_SIZE(client->channel.max_message));
             finish(client, pending);
         } else {
-            send_request(client, pending, now);
+            send_request(client, pending);
             return true;
         }
     }
@@ -333,8 +338,9 @@ static void cancel(struct rdzv_client *client, struct rdzv_pending *pending, uin
         send_cancel(client, pending);
 }
 
-uint64_t rdzv_pending_expire(struct rdzv_client *client, uint64_t now)
+uint64_t rdzv_pending_expire(struct rdzv_client *client)
 {
+    uint64_t now = rdzv_run_clock_read(&client->clock);
     bool cancelled = atomic_load(&client->cancelled);
     uint64_t next = RDZV_NEVER;
 
@@ -352,7 +358,16 @@ uint64_t rdzv_pending_expire(struct rdzv_client *client, uint64_t now)
         else
             next = MIN(next, due_at);
     }
-    return next;
+    return rdzv_run_clock_due(&client->clock, next);
+}
+
+bool rdzv_pending_is_overdue(const struct rdzv_client *client)
+{
+    PENDING_FOREACH (pending, client) {
+        if (!pending->call)
+            return true;
+    }
+    return false;
 }
 
 static void give_up_on_problem(struct rdzv_client *client, struct rdzv_pending *pending,

@@ -9,10 +9,10 @@
  * @return When rdzv_pending_expire() must run for it; 0 if the call has failed already.
  */
 uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
-                          struct rdzv_buffer *frame, uint64_t now);
+                          struct rdzv_buffer *frame);
 
 /** Hand the oldest unsent request to the link, which must be idle. False if there is none. */
-bool rdzv_pending_send_next(struct rdzv_client *client, uint64_t now);
+bool rdzv_pending_send_next(struct rdzv_client *client);
 
 /** Pass on the reply that the link has just parsed. */
 void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_reply *reply);
@@ -21,7 +21,7 @@ void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_reply *re
 void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held);
 
 /** Act on deadlines and on cancellation. Returns when to do that next. */
-uint64_t rdzv_pending_expire(struct rdzv_client *client, uint64_t now);
+uint64_t rdzv_pending_expire(struct rdzv_client *client);
 
 /** Fail the calls that asked for a single pass over the addresses. */
 void rdzv_pending_end_pass(struct rdzv_client *client);
@@ -34,3 +34,6 @@ void rdzv_pending_drop_all(struct rdzv_client *client, const struct rdzv_failure
 
 /** Read the status and the message of a reply, whatever bytes that holds. */
 void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_reply *reply);
+
+/** Whether a request that its caller gave up on is still unanswered. */
+bool rdzv_pending_is_overdue(const struct rdzv_client *client);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What librdzv-coll needs of librdzv beyond the public header. These symbols are in the version
- * node RDZV_PRIVATE, and may change in any release.
+ * node RDZV_PRIVATE_2, and may change in any release.
  */
 #pragma once
 
@@ -39,8 +39,42 @@ RDZV_API enum rdzv_status rdzv_group_split_as(struct rdzv_group *group, const ch
                                               int color, int key, int64_t timeout_ms,
                                               struct rdzv_group **out);
 
-/** Turn a public timeout into a deadline on the clock of rdzv_now_ms(). */
-RDZV_API uint64_t rdzv_client_deadline(const struct rdzv_client *client, int64_t timeout_ms);
+/** rdzv_group_leave(), with a timeout. */
+RDZV_API enum rdzv_status rdzv_group_leave_within(struct rdzv_group *group, int64_t timeout_ms);
+
+/*
+ * The next two are for cleaning up after a failure, when the caller's deadline may have passed.
+ * Together they wait for under half a second, and the request still goes out when it can.
+ */
+
+/**
+ * rdzv_group_abort().
+ * @param status The group fails with RDZV_ERR_NETWORK if this is that, and else as aborted.
+ */
+RDZV_API void rdzv_group_fail(struct rdzv_group *group, enum rdzv_status status,
+                              const char *reason);
+
+/** rdzv_group_leave(). */
+RDZV_API void rdzv_group_abandon(struct rdzv_group *group);
+
+/**
+ * Ask the daemon about another rank, which makes that rank send a heartbeat. It waits as briefly.
+ * @param heard_ms_ago Receives that, or a negative number if the rank is not connected.
+ */
+RDZV_API enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank,
+                                           int64_t *heard_ms_ago, bool *has_left);
+
+/** How often the client sends heartbeats, which is also how it keeps a firewall's state alive. */
+RDZV_API uint64_t rdzv_client_heartbeat_ms(struct rdzv_client *client);
+
+/**
+ * The clock of deadlines, in milliseconds. It stands still while the process is stopped, so that
+ * a job that was suspended does not wake up to find its time gone. Any thread may call.
+ */
+RDZV_API uint64_t rdzv_client_now(struct rdzv_client *client);
+
+/** Turn a public timeout into milliseconds, or RDZV_NEVER. */
+RDZV_API uint64_t rdzv_client_timeout(const struct rdzv_client *client, int64_t timeout_ms);
 
 /** Send the call counters to the daemon now, without waiting for it. */
 RDZV_API void rdzv_client_report_progress(struct rdzv_client *client);

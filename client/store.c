@@ -199,14 +199,14 @@ enum rdzv_status rdzv_multi_set(struct rdzv_client *client, const struct rdzv_by
 static enum rdzv_status fetch_pages(struct rdzv_client *client, struct rdzv_bytes prefix,
                                     struct rdzv_buffer *pages)
 {
-    uint64_t deadline = rdzv_client_deadline(client, RDZV_DEFAULT_TIMEOUT);
+    uint64_t deadline = rdzv_after(rdzv_client_now(client), client->config.timeout_ms);
     int64_t cursor = 0;
 
     do {
         struct rdzv_value page;
         struct rdzv_call call = {
             .request = {.op = RDZV_OP_LIST_KEYS, .key = prefix, .number = cursor},
-            .timeout_ms = (int64_t)rdzv_remaining_ms(deadline),
+            .timeout_ms = (int64_t)rdzv_remaining_ms(rdzv_run_clock_due(&client->clock, deadline)),
             .body = &page,
         };
 

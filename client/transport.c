@@ -15,6 +15,20 @@ static enum rdzv_status fail_with(int error)
                      error == EMFILE ? " (raise the limit with ulimit -n)" : "");
 }
 
+/* Any other daemon that refuses may yet start, and is worth the wait. */
+static enum rdzv_status fail_to_connect(const struct rdzv_sockaddr *address, int error)
+{
+    static const char launcher[] = "\0" RDZV_LAUNCHER_SOCKET;
+
+    if (error == ECONNREFUSED && address->any.sa_family == AF_UNIX &&
+        memcmp(address->local.sun_path, launcher, sizeof(launcher) - 1) == 0)
+        return rdzv_fail(
+            RDZV_ERR_NETWORK,
+            "rdzv-run has ended, or its abstract socket is in another network "
+            "namespace: for ranks in containers, give it --serve --endpoint unix:PATH");
+    return fail_with(error);
+}
+
 enum rdzv_status rdzv_transport_open(struct rdzv_transport *transport,
                                      const struct rdzv_sockaddr *address,
                                      const struct rdzv_security *security)
@@ -30,7 +44,7 @@ enum rdzv_status rdzv_transport_open(struct rdzv_transport *transport,
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0)
         return fail_with(errno);
     if (connect(fd, &address->any, address->size) < 0 && errno != EINPROGRESS && errno != EINTR)
-        return fail_with(errno);
+        return fail_to_connect(address, errno);
     transport->tls = (struct rdzv_tls){.fd = fd, .own = security->token};
     return security->context ? rdzv_tls_open(&transport->tls, security->context) : RDZV_OK;
 }

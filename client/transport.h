@@ -4,8 +4,8 @@
 
 #include <poll.h>
 
-#include "client/descriptor.h"
 #include "common/address.h"
+#include "common/descriptor.h"
 #include "common/tls.h"
 
 struct rdzv_security {

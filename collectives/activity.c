@@ -33,22 +33,32 @@ void rdzv_comm_set_activity(struct rdzv_comm *comm, const char *activity, int64_
     comm->deadline_ms = 0;
 }
 
+void rdzv_comm_backdate(struct rdzv_comm *comm, uint64_t since_ms)
+{
+    comm->waiting_since_ms = since_ms;
+    comm->reported_after_ms = 0;
+    comm->deadline_ms =
+        rdzv_after(since_ms, rdzv_client_timeout(comm->client, comm->given_timeout_ms));
+}
+
 uint64_t rdzv_comm_deadline(struct rdzv_comm *comm)
 {
     /* A call whose peers are on time never has to read the clock. */
-    if (comm->deadline_ms == 0) {
-        comm->waiting_since_ms = rdzv_now_ms();
-        comm->reported_after_ms = 0;
-        comm->deadline_ms = rdzv_client_deadline(comm->client, comm->given_timeout_ms);
-    }
+    if (comm->deadline_ms == 0)
+        rdzv_comm_backdate(comm, rdzv_client_now(comm->client));
     return comm->deadline_ms;
 }
 
-int64_t rdzv_timeout_until(uint64_t deadline_ms)
+int64_t rdzv_timeout_until(struct rdzv_client *client, uint64_t deadline_ms)
 {
-    uint64_t remaining = rdzv_remaining_ms(deadline_ms);
+    uint64_t remaining = deadline_ms - MIN(deadline_ms, rdzv_client_now(client));
 
     return remaining > INT64_MAX ? RDZV_FOREVER : (int64_t)MAX(remaining, 1);
+}
+
+int64_t rdzv_comm_time_left(struct rdzv_comm *comm)
+{
+    return rdzv_timeout_until(comm->client, rdzv_comm_deadline(comm));
 }
 
 static void count_entry(struct rdzv_comm *comm, const char *name)
@@ -69,12 +79,14 @@ static enum rdzv_status finish(struct rdzv_comm *comm, enum rdzv_status status)
     /* Other nodes cannot know that this one refused the call, and would wait for it. */
     if (status != RDZV_OK && rdzv_comm_spans_nodes(comm))
         status = rdzv_comm_fail(comm, status);
+    status = rdzv_comm_tell(comm, status);
     if (status != RDZV_OK && rdzv_carrier_of(comm))
         rdzv_carrier_of(comm)->halt(comm);
     if (status != RDZV_OK)
         rdzv_set_errmsg("%s #%" PRIu64 ": %s", comm->activity, comm->call_number, rdzv_errmsg());
     comm->in_call = false;
     atomic_store_explicit(&comm->counter->finished, comm->call_number, memory_order_release);
+    rdzv_comm_unlock(comm);
     return status;
 }
 
@@ -84,6 +96,7 @@ enum rdzv_status rdzv_comm_enter(struct rdzv_comm *comm, const char *name)
 
     if (status != RDZV_OK)
         return status;
+    rdzv_comm_lock(comm);
     count_entry(comm, name);
     rdzv_comm_set_activity(comm, name, RDZV_DEFAULT_TIMEOUT);
     comm->in_call = true;
@@ -121,14 +134,14 @@ enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stre
     rdzv_comm_set_activity(comm, "rdzv_comm_wait", timeout_ms);
     status = backend->bind(comm);
     if (status != RDZV_OK)
-        return rdzv_comm_fail(comm, status);
+        return rdzv_comm_tell(comm, rdzv_comm_fail(comm, status));
     status = backend->check_stream(comm, stream, &capturing);
     if (status == RDZV_OK && capturing)
         status = rdzv_fail(RDZV_ERR_INVALID, "cannot wait for a stream that is being captured");
     if (status == RDZV_OK)
         status = backend->queue->drain(comm, &stream);
     backend->unbind(comm);
-    return status;
+    return rdzv_comm_tell(comm, status);
 }
 
 enum rdzv_status rdzv_check_timeout(int64_t timeout_ms)

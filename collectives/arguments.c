@@ -72,6 +72,9 @@ static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_c
     const char *start = buffer + used.offset;
     *window = rdzv_window_holding(comm, start, used.size);
 
+    if (*window && (*window)->registered && comm->backend->check_window)
+        return comm->backend->check_window(comm, name, *window);
+
     /* Memory that a graph allocates is not there yet while the graph is captured. */
     if (*window || call->capturing)
         return RDZV_OK;

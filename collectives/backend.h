@@ -11,6 +11,7 @@ struct rdzv_transfer;
 /** A kind of memory that the ranks of a node can share. Members marked optional may be NULL. */
 struct rdzv_backend {
     size_t default_staging_size;
+    size_t crowded_staging_size; /* Optional: the default where ranks share processors. */
     bool trades_lanes; /* Only if a peer's memory stays mapped, whatever becomes of the peer. */
 
     /* A send buffer up to this size is staged even from a window, which saves a meeting. */
@@ -35,6 +36,10 @@ struct rdzv_backend {
     enum rdzv_status (*check_buffer)(struct rdzv_comm *comm, const char *name, const void *buffer,
                                      size_t size);
 
+    /** Optional: check that a registered window, which holds the buffer, still has its memory. */
+    enum rdzv_status (*check_window)(const struct rdzv_comm *comm, const char *name,
+                                     const struct rdzv_window *window);
+
     /** Optional: get ready for the memcpy schedule. If that fails, the network takes over. */
     enum rdzv_status (*enable_copies)(struct rdzv_comm *comm);
 
@@ -44,10 +49,15 @@ struct rdzv_backend {
     enum rdzv_status (*map)(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
                             const struct rdzv_handle *handle);
     enum rdzv_status (*unmap)(struct rdzv_comm *comm, struct rdzv_window *window); /* Optional. */
+
+    /** If the memory cannot be given back, this ends the communicator. */
     void (*release)(struct rdzv_comm *comm, struct rdzv_window *window);
 
     /* Work has no status: a failure ends the communicator, which the next meeting notices. */
     void (*copy)(struct rdzv_comm *comm, void *to, const void *from, size_t size);
+
+    /** Optional: the same, into a buffer that is too large to stay in the cache. */
+    void (*copy_uncached)(void *to, const void *from, size_t size);
 
     /** Optional: combine the inputs, in order. Without it, reductions go to the network. */
     void (*reduce)(struct rdzv_comm *comm, const struct rdzv_signature *signature, void *to,
@@ -69,6 +79,12 @@ struct rdzv_queue {
 
     /** Wait for the communicator's calls, and for @p stream unless that is NULL. */
     enum rdzv_status (*drain)(struct rdzv_comm *comm, struct CUstream_st *const *stream);
+
+    /** The last drain, before close(). Returns only a failure that the rank has not been told. */
+    enum rdzv_status (*finish)(struct rdzv_comm *comm);
+
+    /** As rdzv_comm_on_failure(). */
+    void (*on_failure)(struct rdzv_comm *comm, rdzv_comm_failure_fn *callback, void *context);
 };
 
 /** An engine that reaches every rank, on whichever node. */
@@ -119,7 +135,8 @@ struct rdzv_carrier {
     /** Once the communicator has failed: let go of the caller's buffers. */
     void (*halt)(struct rdzv_comm *comm);
 
-    void (*close)(struct rdzv_comm *comm);
+    /** Fails only if a rank has not acknowledged its last messages by the deadline. */
+    enum rdzv_status (*close)(struct rdzv_comm *comm);
 };
 
 /** NULL on one node, and on CUDA. */

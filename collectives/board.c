@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "collectives/failure.h"
+#include "collectives/segment.h"
 #include "collectives/wait.h"
 #include "common/ranges.h"
 
@@ -14,35 +15,50 @@ static size_t seat_size(const struct rdzv_comm *comm)
     return sizeof(struct rdzv_seat) + 2 * comm->note_size;
 }
 
+static size_t flags_offset(const struct rdzv_comm *comm)
+{
+    return sizeof(struct rdzv_board) + (size_t)comm->peer_count * seat_size(comm);
+}
+
 void rdzv_board_measure(struct rdzv_comm *comm)
 {
     size_t peers = (size_t)comm->peer_count;
     size_t body = MAX(RDZV_NOTE_BODY_MIN, peers * sizeof(struct rdzv_listing));
+    size_t flags = comm->options.memory == RDZV_MEMORY_CUDA ? peers * peers : 0;
 
     comm->note_size = roundup(sizeof(struct rdzv_note) + body, RDZV_LINE);
     comm->board_size =
-        roundup(sizeof(struct rdzv_board) + peers * seat_size(comm), (size_t)getpagesize());
+        roundup(flags_offset(comm) + flags * sizeof(*comm->flags), (size_t)getpagesize());
 }
 
 enum rdzv_status rdzv_board_map(struct rdzv_comm *comm)
 {
-    void *memory =
-        mmap(NULL, comm->board_size, PROT_READ | PROT_WRITE, MAP_SHARED, comm->segment, 0);
-
-    if (memory == MAP_FAILED)
-        return rdzv_fail_errno("cannot map %zu bytes of shared memory", comm->board_size);
-    comm->board = memory;
+    comm->board = rdzv_segment_map(comm->segment.fd, 0, comm->board_size);
+    if (!comm->board)
+        return RDZV_ERR_SYSTEM;
     for (int peer = 0; peer < comm->peer_count; peer++)
         comm->peers[peer].seat =
             (void *)((char *)(comm->board + 1) + (size_t)peer * seat_size(comm));
+    if (comm->options.memory == RDZV_MEMORY_CUDA)
+        comm->flags = (void *)((char *)comm->board + flags_offset(comm));
     return RDZV_OK;
 }
 
 void rdzv_board_unmap(struct rdzv_comm *comm)
 {
-    if (comm->board)
+    if (comm->board && !comm->board_in_use)
         munmap(comm->board, comm->board_size);
     comm->board = NULL;
+}
+
+void rdzv_board_close_gates(struct rdzv_comm *comm)
+{
+    for (int peer = 0; comm->flags && peer < comm->peer_count; peer++) {
+        uint64_t open = 0;
+
+        /* A stream compares by signed difference. */
+        atomic_compare_exchange_strong(rdzv_gate(comm, peer), &open, (uint64_t)-1);
+    }
 }
 
 static bool has_come(const struct rdzv_comm *comm, int peer)
@@ -105,6 +121,8 @@ enum rdzv_status rdzv_meet(struct rdzv_comm *comm)
     /* A rank that failed may have skipped work, so its peers must not take it as present. */
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_health(comm);
+
+    rdzv_publish_processor(comm);
 
     struct rdzv_note *note = rdzv_next_note(comm);
     atomic_store(&note->step, ++comm->step);

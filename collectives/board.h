@@ -22,8 +22,11 @@ enum {
 struct rdzv_note {
     _Atomic uint64_t step;
     struct rdzv_signature signature;
-    uint64_t size;    /* Of the largest part that goes to another peer, or of a new window. */
-    uint64_t offset;  /* Of the send buffer in its window. */
+    uint64_t size; /* Of the largest part that goes to another peer, or of a new window. */
+    union {
+        uint64_t offset; /* Of the send buffer in its window. */
+        uint64_t rounds; /* That it takes to stage the send buffer. */
+    };
     uint64_t balance; /* A digest of its listed sizes, for comparing them between nodes. */
     uint32_t window;  /* 0 if the send buffer is staged. */
     uint8_t status;   /* Unless it is RDZV_OK, the body is a message. */
@@ -34,16 +37,19 @@ struct rdzv_note {
 /** The body of a note for listed parts has one of these for each peer. */
 struct rdzv_listing {
     struct rdzv_part sent;
+    struct rdzv_part lane; /* In the sender's staging area, if lanes are fitted. */
     size_t received;
 };
 
 /** One rank's place. Its two notes follow it. */
 struct rdzv_seat {
-    alignas(RDZV_LINE) _Atomic uint64_t flag; /* The last step that its stream has reached. */
     alignas(RDZV_LINE) atomic_bool asleep;
-    atomic_bool gone;     /* It is freeing the communicator, and will post nothing more. */
-    pthread_mutex_t hold; /* Robust, and held for as long as it maps its peers' GPU memory. */
-    atomic_bool stuck;    /* Its GPU has failed, so it cannot unmap that memory after all. */
+    atomic_int processor;   /* Where it last waited or met its peers. */
+    atomic_bool gone;       /* It is freeing the communicator, and will post nothing more. */
+    pthread_mutex_t hold;   /* Robust, and held for as long as it maps its peers' GPU memory. */
+    atomic_bool stuck;      /* It could not unmap that memory after all. */
+    pthread_mutex_t ending; /* Robust, and held from the end of the hold to the end of NCCL. */
+    atomic_bool died_ending;
     enum rdzv_status failure;
     char message[RDZV_ERRMSG_MAX];
 };
@@ -71,6 +77,27 @@ static inline struct rdzv_note *rdzv_next_note(const struct rdzv_comm *comm)
 {
     return rdzv_note_at(comm, comm->me, comm->step + 1);
 }
+
+/**
+ * The last step that the stream of peer @p writer has reached, for the streams of peer @p reader.
+ * Each reader has flags of its own, so that it can be released alone.
+ */
+static inline _Atomic uint64_t *rdzv_flag(const struct rdzv_comm *comm, int reader, int writer)
+{
+    return &comm->flags[(size_t)reader * (size_t)comm->peer_count + (size_t)writer];
+}
+
+/**
+ * A released rank goes on to signal steps whose data is wrong. So every call ends with a wait for
+ * the rank's gate, a flag that is 0 in health, and behind 0 from a failure until its own release.
+ */
+static inline _Atomic uint64_t *rdzv_gate(const struct rdzv_comm *comm, int peer)
+{
+    return rdzv_flag(comm, peer, peer);
+}
+
+/** Close the gates of all the node's ranks that have not been released. */
+void rdzv_board_close_gates(struct rdzv_comm *comm);
 
 /** Work out comm->board_size and comm->note_size. */
 void rdzv_board_measure(struct rdzv_comm *comm);

@@ -44,11 +44,6 @@ struct rdzv_signature {
     uint8_t op, type, reduction, transport;
 };
 
-/** A range of a buffer. */
-struct rdzv_part {
-    size_t offset, size;
-};
-
 struct rdzv_call {
     struct rdzv_signature signature;
     const struct rdzv_pattern *pattern; /* The operation's, or that of one of its phases. */

@@ -6,9 +6,6 @@
 #include "collectives/schedule.h"
 
 enum {
-    /* Below this, a copy and two flags for each peer are expected to lose to one NCCL kernel. */
-    MEMCPY_PART_MIN = 1 << 20,
-
     /* Up to this, it is cheaper for each rank to reduce everything than to meet twice. */
     WHOLE_REDUCTION_MAX = 8 << 10,
 };
@@ -32,11 +29,19 @@ static enum rdzv_status check_memcpy(const struct rdzv_comm *comm, const struct 
     return RDZV_OK;
 }
 
-static bool memcpy_is_better(const struct rdzv_comm *comm, const struct rdzv_survey *survey)
+/** Copies would take the root's data over its one link once for each peer. NCCL forwards it. */
+static bool overloads_the_root(const struct rdzv_comm *comm, const struct rdzv_call *call)
 {
-    return survey->largest_staged == 0 &&
-           (survey->largest == 0 || survey->largest >= MEMCPY_PART_MIN) && !comm->no_memcpy[0] &&
-           !survey->any_capturing;
+    return call->signature.op == RDZV_OP_BROADCAST && comm->peer_count > 2;
+}
+
+static bool memcpy_is_better(const struct rdzv_comm *comm, const struct rdzv_call *call,
+                             const struct rdzv_survey *survey)
+{
+    if (comm->no_memcpy[0] || survey->any_capturing || survey->rounds > 0)
+        return false;
+    return survey->largest == 0 ||
+           (survey->largest >= comm->options.memcpy_threshold && !overloads_the_root(comm, call));
 }
 
 /** Decide whether the parts that stay on this node are copied, and connect if they are not. */
@@ -48,9 +53,10 @@ static enum rdzv_status choose(struct rdzv_comm *comm, const struct rdzv_call *c
                                ? is_pairwise(call)
                                : !call->pattern->reduces || comm->backend->reduce;
 
-    *copy = !comm->network || (has_memcpy_path &&
-                               (wanted == RDZV_TRANSPORT_MEMCPY ||
-                                (wanted == RDZV_TRANSPORT_AUTO && memcpy_is_better(comm, survey))));
+    *copy = !comm->network ||
+            (has_memcpy_path &&
+             (wanted == RDZV_TRANSPORT_MEMCPY ||
+              (wanted == RDZV_TRANSPORT_AUTO && memcpy_is_better(comm, call, survey))));
     if (*copy)
         return check_memcpy(comm, survey);
 
@@ -72,10 +78,12 @@ static enum rdzv_status run_routes(struct rdzv_comm *comm, const struct rdzv_cal
 
     if (queue)
         queue->begin(comm, call);
-    if (copy)
-        status = rdzv_schedule_run(comm, call, survey);
-    if (status == RDZV_OK && (!copy || rdzv_comm_spans_nodes(comm)))
+
+    /* The network goes first, so that it does not wait for the copies. */
+    if (!copy || rdzv_comm_spans_nodes(comm))
         status = comm->network->run(comm, call, copy);
+    if (status == RDZV_OK && copy)
+        status = rdzv_schedule_run(comm, call, survey);
     comm->last_transport = copy ? RDZV_TRANSPORT_MEMCPY : comm->network->transport;
     if (!queue)
         return status;

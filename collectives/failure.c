@@ -5,9 +5,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "collectives/backend.h"
 #include "collectives/wait.h"
 #include "common/clock.h"
 #include "common/text.h"
+
+/* A call ends within a second of its deadline, and may have to tell the daemon after a grace. */
+enum {
+    GRACE_OVERRUN_MS = 500
+};
 
 enum rdzv_status rdzv_comm_failure(const struct rdzv_comm *comm)
 {
@@ -27,6 +33,9 @@ void rdzv_comm_record_failure(void *context, enum rdzv_status status, const char
     if (!atomic_flag_test_and_set(&comm->failing)) {
         snprintf(seat->message, sizeof(seat->message), "%s", message);
         seat->failure = status;
+
+        /* First, since any rank that sees the failure may be released. */
+        rdzv_board_close_gates(comm);
         atomic_compare_exchange_strong(&comm->board->failed, &healthy, (uint32_t)comm->me + 1);
         rdzv_wake_all(comm);
         rdzv_sound_alarm(comm);
@@ -37,13 +46,30 @@ void rdzv_comm_record_failure(void *context, enum rdzv_status status, const char
         rdzv_back_off(&turn);
 }
 
+void rdzv_comm_hear_failure(void *context, enum rdzv_status status, const char *message)
+{
+    struct rdzv_comm *comm = context;
+
+    rdzv_comm_record_failure(comm, status, message);
+    atomic_store(&comm->announced, true);
+}
+
+enum rdzv_status rdzv_comm_tell(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    if (!comm->backend->queue || !rdzv_comm_has_failed(comm))
+        return status;
+    if (!atomic_exchange(&comm->told, true))
+        rdzv_sound_alarm(comm);
+    return rdzv_comm_failure(comm);
+}
+
 enum rdzv_status rdzv_spread_failure(struct rdzv_group *group, enum rdzv_status status)
 {
     char reason[RDZV_ERRMSG_MAX];
 
     snprintf(reason, sizeof(reason), "%s", rdzv_errmsg());
     if (rdzv_group_status(group) == RDZV_OK)
-        rdzv_group_abort(group, reason);
+        rdzv_group_fail(group, status, reason);
     return rdzv_fail(status, "%s", reason);
 }
 
@@ -52,7 +78,7 @@ enum rdzv_status rdzv_leave_after(struct rdzv_group *group, enum rdzv_status sta
     char detail[RDZV_ERRMSG_MAX];
 
     snprintf(detail, sizeof(detail), "%s", rdzv_errmsg());
-    rdzv_group_leave(group);
+    rdzv_group_abandon(group);
     return rdzv_fail(status, "%s", detail);
 }
 
@@ -61,7 +87,7 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_failure(comm);
 
-    if (status != RDZV_ERR_PEER_LOST && status != RDZV_ERR_ABORTED) {
+    if (status != RDZV_ERR_PEER_LOST && status != RDZV_ERR_ABORTED && status != RDZV_ERR_NETWORK) {
         if (comm->in_call)
             rdzv_set_errmsg("%s (rank %d, in %s #%" PRIu64 ")", rdzv_errmsg(), comm->rank,
                             comm->activity, comm->call_number);
@@ -76,13 +102,22 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
     return rdzv_comm_failure(comm);
 }
 
-enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, enum rdzv_status status)
+uint64_t rdzv_grace_until(struct rdzv_client *client, uint64_t grace_ms, uint64_t deadline_ms)
 {
-    uint64_t until = rdzv_now_ms() + RDZV_LOSS_NOTICE_MS;
+    uint64_t until = rdzv_client_now(client) + grace_ms;
+
+    return MIN(until, rdzv_after(deadline_ms, GRACE_OVERRUN_MS));
+}
+
+enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, uint64_t deadline_ms,
+                                  enum rdzv_status status)
+{
+    struct rdzv_client *client = rdzv_group_client(group);
+    uint64_t until = rdzv_grace_until(client, RDZV_LOSS_NOTICE_MS, deadline_ms);
     char detail[RDZV_ERRMSG_MAX];
 
     snprintf(detail, sizeof(detail), "%s", rdzv_errmsg());
-    for (unsigned turn = 0; rdzv_now_ms() < until; rdzv_back_off(&turn)) {
+    for (unsigned turn = 0; rdzv_client_now(client) < until; rdzv_back_off(&turn)) {
         enum rdzv_status announced = rdzv_group_status(group);
 
         if (announced != RDZV_OK)
@@ -103,13 +138,30 @@ enum rdzv_status rdzv_comm_abort(struct rdzv_comm *comm, const char *reason)
     snprintf(message, sizeof(message), "rank %d aborted the communicator: %s", comm->rank,
              rdzv_escape(escaped, sizeof(escaped), rdzv_str(reason)));
     rdzv_comm_record_failure(comm, RDZV_ERR_ABORTED, message);
-    return rdzv_group_status(comm->group) == RDZV_OK ? rdzv_group_abort(comm->group, reason)
-                                                     : RDZV_OK;
+    if (rdzv_group_status(comm->group) == RDZV_OK)
+        rdzv_group_fail(comm->group, RDZV_ERR_ABORTED, reason);
+    rdzv_comm_tell(comm, RDZV_OK);
+    return RDZV_OK;
 }
 
 enum rdzv_status rdzv_comm_status(struct rdzv_comm *comm)
 {
     enum rdzv_status status = rdzv_comm_check_handle(comm);
 
-    return status == RDZV_OK ? rdzv_comm_health(comm) : status;
+    return status == RDZV_OK ? rdzv_comm_tell(comm, rdzv_comm_health(comm)) : status;
+}
+
+enum rdzv_status rdzv_comm_on_failure(struct rdzv_comm *comm, rdzv_comm_failure_fn *callback,
+                                      void *context)
+{
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!comm->backend->queue)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "a communicator on host memory has no failure callback: each call returns "
+                         "its own failure, and rdzv_comm_status() tells between calls");
+    comm->backend->queue->on_failure(comm, callback, context);
+    return RDZV_OK;
 }

@@ -25,6 +25,9 @@ static inline enum rdzv_status rdzv_comm_health(const struct rdzv_comm *comm)
 /** Record a failure and wake everybody. @p context is the communicator. Any thread may call. */
 void rdzv_comm_record_failure(void *context, enum rdzv_status status, const char *message);
 
+/** The same, as the callback of the communicator's group. */
+void rdzv_comm_hear_failure(void *context, enum rdzv_status status, const char *message);
+
 /**
  * End the communicator on every node, because of what rdzv_errmsg() says happened to this rank.
  * @return The failure that won.
@@ -32,11 +35,24 @@ void rdzv_comm_record_failure(void *context, enum rdzv_status status, const char
 enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status);
 
 /**
+ * Every public call's result passes through this. Where work is queued, a failure of the
+ * communicator replaces it, and the rank then counts as told, which releases its streams.
+ */
+enum rdzv_status rdzv_comm_tell(struct rdzv_comm *comm, enum rdzv_status status);
+
+/** The end of a grace that starts now, cut short so that a call can still end in time. */
+uint64_t rdzv_grace_until(struct rdzv_client *client, uint64_t grace_ms, uint64_t deadline_ms);
+
+/**
  * For an error that a peer's death would explain: give the daemon a moment to name the peer, as
  * that is the better message.
+ * @param deadline_ms The call's.
  * @return The group's failure, or else @p status with its detail intact.
  */
-enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, enum rdzv_status status);
+enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, uint64_t deadline_ms,
+                                  enum rdzv_status status);
+
+/* These two wait only briefly for the daemon, since the call's deadline may have passed. */
 
 /** Abort @p group with the calling thread's detail, which stays intact. Returns @p status. */
 enum rdzv_status rdzv_spread_failure(struct rdzv_group *group, enum rdzv_status status);

@@ -6,18 +6,12 @@
  */
 #pragma once
 
-#include <rdzv/rdzv.h>
+#include "collectives/patience.h"
 
 struct rdzv_ticket {
     uint64_t address;
     uint8_t taker_secret[16];
     uint8_t giver_secret[16];
-};
-
-/** How long either side goes on. */
-struct rdzv_patience {
-    enum rdzv_status (*check)(void *context); /* Called often; a failure ends the handover. */
-    void *context;
 };
 
 /** Make a fresh ticket, and listen at its address. The caller closes @p listener. */

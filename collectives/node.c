@@ -9,7 +9,6 @@
 #include "collectives/failure.h"
 #include "collectives/handover.h"
 #include "collectives/segment.h"
-#include "common/clock.h"
 
 /** What a rank tells the others of its node. */
 struct introduction {
@@ -25,7 +24,7 @@ static enum rdzv_status check_patience(void *context)
 
     if (rdzv_client_is_cancelled(comm->client))
         return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
-    if (rdzv_comm_deadline(comm) <= rdzv_now_ms())
+    if (rdzv_comm_deadline(comm) <= rdzv_client_now(comm->client))
         return rdzv_fail(RDZV_ERR_TIMEOUT, "timed out sharing memory with the node's other ranks");
     return rdzv_group_status(comm->group);
 }
@@ -34,25 +33,24 @@ static enum rdzv_status check_patience(void *context)
 static enum rdzv_status introduce(struct rdzv_comm *comm, const struct introduction *mine,
                                   struct introduction *all)
 {
-    uint64_t deadline = rdzv_comm_deadline(comm);
     struct rdzv_group *node;
 
     if (!rdzv_comm_spans_nodes(comm))
         return rdzv_group_all_gather(comm->group, mine, all, sizeof(*mine),
-                                     rdzv_timeout_until(deadline));
+                                     rdzv_comm_time_left(comm));
 
     int number = rdzv_group_node(comm->group);
     enum rdzv_status status = rdzv_group_split_as(comm->group, "node", number, comm->rank,
-                                                  rdzv_timeout_until(deadline), &node);
+                                                  rdzv_comm_time_left(comm), &node);
     if (status != RDZV_OK)
         return status;
-    status = rdzv_group_all_gather(node, mine, all, sizeof(*mine), rdzv_timeout_until(deadline));
+    status = rdzv_group_all_gather(node, mine, all, sizeof(*mine), rdzv_comm_time_left(comm));
     if (rdzv_leave_after(node, status) == RDZV_OK)
         return RDZV_OK;
 
     /* The communicator's own group names a lost rank by the number that people know. */
     rdzv_set_errmsg("on node %d, counting its ranks from 0: %s", number, rdzv_errmsg());
-    return rdzv_prefer_loss(comm->group, status);
+    return rdzv_prefer_loss(comm->group, rdzv_comm_deadline(comm), status);
 }
 
 static void read_affinity(struct introduction *mine)
@@ -86,14 +84,17 @@ static void seat_peers(struct rdzv_comm *comm, const struct introduction *all)
 static enum rdzv_status take_segment(struct rdzv_comm *comm, const struct rdzv_ticket *ticket)
 {
     struct rdzv_patience patience = {check_patience, comm};
-    enum rdzv_status status = rdzv_handover_take(ticket, patience, &comm->segment);
+    int fd;
+    enum rdzv_status status = rdzv_handover_take(ticket, patience, &fd);
 
+    if (status == RDZV_OK && !rdzv_descriptor_adopt(&comm->segment, fd))
+        return rdzv_fail_errno("cannot keep the node's shared memory");
     if (status != RDZV_ERR_UNREACHABLE)
         return status;
     rdzv_set_errmsg("rank %d cannot reach rank %d on its node (%s): if they are in different "
                     "network namespaces, give each its own RDZV_NODE",
                     comm->rank, comm->peers[0].rank, rdzv_errmsg());
-    return rdzv_prefer_loss(comm->group, RDZV_ERR_UNSUPPORTED);
+    return rdzv_prefer_loss(comm->group, rdzv_comm_deadline(comm), RDZV_ERR_UNSUPPORTED);
 }
 
 static enum rdzv_status share_segment(struct rdzv_comm *comm, struct introduction *all)
@@ -109,7 +110,7 @@ static enum rdzv_status share_segment(struct rdzv_comm *comm, struct introductio
     read_affinity(&mine);
 
     if (comm->me == 0)
-        status = rdzv_segment_create(comm->board_size, &comm->segment);
+        status = rdzv_segment_create(comm->board_size, patience, &comm->segment);
     if (status == RDZV_OK && comm->me == 0 && comm->peer_count > 1)
         status = rdzv_handover_open(&mine.ticket, &listener);
     if (status == RDZV_OK)
@@ -117,7 +118,7 @@ static enum rdzv_status share_segment(struct rdzv_comm *comm, struct introductio
     if (status == RDZV_OK) {
         seat_peers(comm, all);
         status = comm->me > 0 ? take_segment(comm, &all[0].ticket)
-                              : rdzv_handover_give(&mine.ticket, listener, comm->segment,
+                              : rdzv_handover_give(&mine.ticket, listener, comm->segment.fd,
                                                    comm->peer_count - 1, patience);
     }
     if (listener >= 0)
@@ -141,8 +142,7 @@ enum rdzv_status rdzv_node_join(struct rdzv_comm *comm)
 void rdzv_node_leave(struct rdzv_comm *comm)
 {
     rdzv_board_unmap(comm);
-    if (comm->segment >= 0)
-        close(comm->segment);
+    rdzv_descriptor_close(&comm->segment);
     free(comm->peers);
 }
 

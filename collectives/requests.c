@@ -70,6 +70,7 @@ static enum rdzv_status post(struct rdzv_comm *comm, bool sends,
         };
 
     bool moved = false;
+    rdzv_comm_lock(comm);
     rdzv_comm_set_activity(comm, sends ? "a send" : "a receive", RDZV_DEFAULT_TIMEOUT);
     rdzv_messages_post(request);
     status = rdzv_progress(comm, &moved);
@@ -77,6 +78,7 @@ static enum rdzv_status post(struct rdzv_comm *comm, bool sends,
         *out = request;
     else
         rdzv_messages_retire(request);
+    rdzv_comm_unlock(comm);
     return status;
 }
 
@@ -189,10 +191,15 @@ enum rdzv_status rdzv_request_test(struct rdzv_request **request, size_t *sizes)
 
     if (status != RDZV_OK || !*request)
         return status;
-    status = rdzv_progress((*request)->comm, &moved);
+
+    struct rdzv_comm *comm = (*request)->comm;
+    rdzv_comm_lock(comm);
+    status = rdzv_progress(comm, &moved);
     if (status == RDZV_OK && (*request)->unfinished > 0)
-        status = check_departure((*request)->comm, *request);
-    return settle(request, status, sizes);
+        status = check_departure(comm, *request);
+    status = settle(request, status, sizes);
+    rdzv_comm_unlock(comm);
+    return status;
 }
 
 enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeout_ms, size_t *sizes)
@@ -206,8 +213,11 @@ enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeou
 
     struct rdzv_comm *comm = (*request)->comm;
     struct rdzv_condition finished = {is_finished, check_departure, *request};
+    rdzv_comm_lock(comm);
     rdzv_comm_set_activity(comm, "rdzv_request_wait", timeout_ms);
     if ((*request)->unfinished > 0)
         status = rdzv_await(comm, &finished);
-    return settle(request, status, sizes);
+    status = settle(request, status, sizes);
+    rdzv_comm_unlock(comm);
+    return status;
 }

@@ -10,16 +10,17 @@
 enum {
     /* Where ranks share processors, a meeting is a round of context switches, and worth more. */
     CROWDED_EAGER_FACTOR = 32,
+
+    /* With its source, such a result is more than a core's last-level cache will keep. */
+    UNCACHED_MIN = 16 << 20,
 };
 
-/** The piece of a part that one round moves. */
-struct slice {
-    size_t start, size;
-};
-
-static size_t clip(size_t part_size, struct slice slice)
+/** The piece of a part that round @p round moves, if each moves @p step bytes. */
+static struct rdzv_part piece_of(struct rdzv_part part, size_t round, size_t step)
 {
-    return part_size > slice.start ? MIN(part_size - slice.start, slice.size) : 0;
+    size_t start = MIN(round * step, part.size);
+
+    return (struct rdzv_part){part.offset + start, MIN(part.size - start, step)};
 }
 
 static struct rdzv_part sent_to(const struct rdzv_comm *comm, const struct rdzv_call *call,
@@ -29,16 +30,18 @@ static struct rdzv_part sent_to(const struct rdzv_comm *comm, const struct rdzv_
 }
 
 /** Fill this rank's lanes for the next meeting. */
-static void stage(struct rdzv_comm *comm, const struct rdzv_call *call, struct slice slice)
+static void stage(struct rdzv_comm *comm, const struct rdzv_call *call, size_t round)
 {
     for (int peer = 0; peer < comm->peer_count; peer++) {
         struct rdzv_part part = sent_to(comm, call, peer);
-        size_t size = clip(part.size, slice);
 
-        if (peer == comm->me || size == 0)
+        if (peer == comm->me || part.size == 0)
             continue;
-        comm->backend->copy(comm, rdzv_lane(comm, call, comm->me, peer, comm->step + 1),
-                            call->send + part.offset + slice.start, size);
+
+        struct rdzv_lane lane = rdzv_lane(comm, call, comm->me, peer, comm->step + 1);
+        struct rdzv_part piece = piece_of(part, round, lane.size);
+        if (piece.size > 0)
+            comm->backend->copy(comm, lane.base, call->send + piece.offset, piece.size);
         if (!call->pattern->send_shares)
             return;
     }
@@ -53,41 +56,51 @@ static bool can_lend(const struct rdzv_call *call)
 }
 
 /** Whether staging is one round, whose copies cost less than the meeting that ends a loan. */
-static bool is_eager(const struct rdzv_comm *comm, const struct rdzv_call *call, size_t largest,
-                     size_t total)
+static bool is_eager(const struct rdzv_comm *comm, size_t total, size_t rounds)
 {
     return total <= comm->backend->eager_size * (comm->crowded ? CROWDED_EAGER_FACTOR : 1) &&
-           largest <= rdzv_lane_size(comm, call);
+           rounds <= 1;
+}
+
+static void write_listings(const struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    struct rdzv_listing *listings = (void *)rdzv_next_note(comm)->body;
+
+    for (int peer = 0; peer < comm->peer_count; peer++)
+        listings[peer] = (struct rdzv_listing){sent_to(comm, call, peer), comm->peers[peer].lane_to,
+                                               call->recvs[comm->peers[peer].rank].size};
 }
 
 static void write_note(struct rdzv_comm *comm, const struct rdzv_call *call)
 {
     struct rdzv_note *note = rdzv_next_note(comm);
-    struct rdzv_listing *listings = (void *)note->body;
-    size_t largest = 0, total = 0;
+    size_t largest = 0, total = 0, rounds = 0;
 
     for (int peer = 0; peer < comm->peer_count; peer++) {
-        struct rdzv_part part = sent_to(comm, call, peer);
+        size_t size = peer == comm->me ? 0 : sent_to(comm, call, peer).size;
 
-        if (call->pattern->listed)
-            listings[peer] = (struct rdzv_listing){part, call->recvs[comm->peers[peer].rank].size};
-        if (peer != comm->me) {
-            largest = MAX(largest, part.size);
-            total = call->pattern->send_shares ? total + part.size : largest;
-        }
+        largest = MAX(largest, size);
+        total = call->pattern->send_shares ? total + size : largest;
     }
+    if (total > 0)
+        rounds = rdzv_lanes_are_fitted(comm, call) ? rdzv_fit_lanes(comm, call, total)
+                                                   : howmany(largest, rdzv_lane_size(comm, call));
+    if (call->pattern->listed)
+        write_listings(comm, call);
 
     /* Where work is done at once, the first round rides on the first meeting. */
-    bool lends = can_lend(call) && !is_eager(comm, call, largest, total);
+    bool lends = can_lend(call) && !is_eager(comm, total, rounds);
     if (!lends && !comm->backend->queue)
-        stage(comm, call, (struct slice){0, rdzv_lane_size(comm, call)});
+        stage(comm, call, 0);
 
     /* Last, and together: the peers are spinning on this line, and would take it back each time. */
     note->size = largest;
     note->capturing = call->capturing;
     note->window = lends ? call->window->id : 0;
-    note->offset =
-        lends ? (uintptr_t)call->send - (uintptr_t)call->window->views[comm->me].base : 0;
+    if (lends)
+        note->offset = (uintptr_t)call->send - (uintptr_t)call->window->views[comm->me].base;
+    else
+        note->rounds = rounds;
 }
 
 /** Keep what this rank needs of a peer's note, which lasts only until the next meeting. */
@@ -95,18 +108,26 @@ static void read_note(struct rdzv_comm *comm, const struct rdzv_call *call, int 
                       struct rdzv_survey *survey)
 {
     const struct rdzv_note *note = rdzv_note_of(comm, peer);
-    struct rdzv_part part = call->pattern->listed
-                                ? ((const struct rdzv_listing *)note->body)[comm->me].sent
-                                : rdzv_call_sent(call, comm->peers[peer].rank, comm->rank);
+    struct rdzv_part part;
+
+    if (call->pattern->listed) {
+        const struct rdzv_listing *listing = (const struct rdzv_listing *)note->body + comm->me;
+
+        part = listing->sent;
+        comm->peers[peer].lane_from = listing->lane;
+    } else {
+        part = rdzv_call_sent(call, comm->peers[peer].rank, comm->rank);
+    }
 
     comm->peers[peer].lent = NULL;
     if (note->window != 0 && part.size > 0)
         comm->peers[peer].lent = rdzv_window_numbered(comm, note->window)->views[peer].base +
                                  (note->offset + part.offset);
 
+    survey->received += part.size;
     survey->largest = MAX(survey->largest, note->size);
     if (note->window == 0)
-        survey->largest_staged = MAX(survey->largest_staged, note->size);
+        survey->rounds = MAX(survey->rounds, note->rounds);
     survey->any_lent |= note->window != 0;
     survey->any_capturing |= note->capturing;
 }
@@ -129,40 +150,44 @@ enum rdzv_status rdzv_schedule_propose(struct rdzv_comm *comm, const struct rdzv
     return RDZV_OK;
 }
 
-/** Where this rank reads a slice of what @p peer sends it. */
-static const char *source(const struct rdzv_comm *comm, const struct rdzv_call *call, int peer,
-                          struct slice slice)
+/** Where this rank reads the whole of what @p peer sends it, or NULL if that is staged. */
+static const char *unstaged(const struct rdzv_comm *comm, const struct rdzv_call *call, int peer)
 {
-    if (peer == comm->me)
-        return call->send + sent_to(comm, call, peer).offset + slice.start;
-    if (comm->peers[peer].lent)
-        return comm->peers[peer].lent + slice.start;
-    return rdzv_lane(comm, call, peer, comm->me, comm->step);
+    return peer == comm->me ? call->send + sent_to(comm, call, peer).offset
+                            : comm->peers[peer].lent;
 }
 
-static void pull_from(struct rdzv_comm *comm, const struct rdzv_call *call, int peer,
-                      struct slice slice)
+static void pull_from(struct rdzv_comm *comm, const struct rdzv_call *call, int peer, size_t round,
+                      bool uncached)
 {
     struct rdzv_part part = rdzv_call_received(call, comm->peers[peer].rank, comm->rank);
 
-    /* What is not staged needs no rounds, and goes in one copy. */
-    if (peer == comm->me || comm->peers[peer].lent)
-        slice.size = slice.start == 0 ? SIZE_MAX : 0;
-
-    size_t size = clip(part.size, slice);
-    if (size == 0)
+    if (part.size == 0)
         return;
 
-    char *to = call->recv + part.offset + slice.start;
-    const char *from = source(comm, call, peer, slice);
-    if (to != from)
-        comm->backend->copy(comm, to, from, size);
+    const char *from = unstaged(comm, call, peer);
+    if (!from) {
+        struct rdzv_lane lane = rdzv_lane(comm, call, peer, comm->me, comm->step);
+
+        from = lane.base;
+        part = piece_of(part, round, lane.size);
+    } else if (round > 0) {
+        return; /* What is not staged needs no rounds, and goes in one copy. */
+    }
+    if (part.size == 0 || call->recv + part.offset == from)
+        return;
+    if (uncached)
+        comm->backend->copy_uncached(call->recv + part.offset, from, part.size);
+    else
+        comm->backend->copy(comm, call->recv + part.offset, from, part.size);
 }
 
 /* Each rank starts at a different peer, so that no one peer's link carries everybody's copies. */
-static void pull(struct rdzv_comm *comm, const struct rdzv_call *call, struct slice slice)
+static void pull(struct rdzv_comm *comm, const struct rdzv_call *call,
+                 const struct rdzv_survey *survey, size_t round)
 {
     const struct rdzv_queue *queue = comm->backend->queue;
+    bool uncached = comm->backend->copy_uncached && survey->received >= UNCACHED_MIN;
 
     for (int turn = 1; turn <= comm->peer_count; turn++) {
         int peer = comm->me + turn - (comm->me + turn < comm->peer_count ? 0 : comm->peer_count);
@@ -170,20 +195,26 @@ static void pull(struct rdzv_comm *comm, const struct rdzv_call *call, struct sl
         /* Even with nothing to copy: this is also how a rank learns that its other area is free. */
         if (queue && peer != comm->me)
             queue->await(comm, peer, comm->step);
-        pull_from(comm, call, peer, slice);
+        pull_from(comm, call, peer, round, uncached);
     }
 }
 
-static void reduce(struct rdzv_comm *comm, const struct rdzv_call *call, struct slice slice)
+/** @param step The bytes of each input that a round combines. */
+static void reduce(struct rdzv_comm *comm, const struct rdzv_call *call, size_t round, size_t step)
 {
-    size_t size = clip(rdzv_call_received(call, comm->rank, comm->rank).size, slice);
+    struct rdzv_part whole = {0, rdzv_call_received(call, comm->rank, comm->rank).size};
+    struct rdzv_part piece = piece_of(whole, round, step);
 
-    if (size == 0)
+    if (piece.size == 0)
         return;
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        comm->inputs[peer] = source(comm, call, peer, slice);
-    comm->backend->reduce(comm, &call->signature, call->recv + slice.start, comm->inputs,
-                          comm->peer_count, size);
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        const char *input = unstaged(comm, call, peer);
+
+        comm->inputs[peer] =
+            input ? input + piece.offset : rdzv_lane(comm, call, peer, comm->me, comm->step).base;
+    }
+    comm->backend->reduce(comm, &call->signature, call->recv + piece.offset, comm->inputs,
+                          comm->peer_count, piece.size);
 }
 
 static enum rdzv_status signal_and_meet(struct rdzv_comm *comm)
@@ -209,26 +240,28 @@ static enum rdzv_status conclude(struct rdzv_comm *comm)
 enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_call *call,
                                    const struct rdzv_survey *survey)
 {
-    bool queued = comm->backend->queue != NULL;
-    struct slice slice = {0, survey->largest_staged > 0 ? rdzv_lane_size(comm, call) : SIZE_MAX};
+    bool queued = comm->backend->queue != NULL, staged = survey->rounds > 0;
+    size_t step = staged ? rdzv_lane_size(comm, call) : SIZE_MAX, rounds = MAX(survey->rounds, 1);
 
-    do {
-        if (queued || slice.start > 0) {
+    /* A rank's own input is not staged, and may be longer than any that is. */
+    if (staged && call->pattern->reduces)
+        rounds = howmany(call->share, step);
+
+    for (size_t round = 0; round < rounds; round++) {
+        if (queued || round > 0) {
             if (!survey->lends)
-                stage(comm, call, slice);
+                stage(comm, call, round);
 
             enum rdzv_status status = signal_and_meet(comm);
             if (status != RDZV_OK)
                 return status;
         }
         if (call->pattern->reduces)
-            reduce(comm, call, slice);
+            reduce(comm, call, round, step);
         else
-            pull(comm, call, slice);
-        if (survey->largest_staged > 0)
+            pull(comm, call, survey, round);
+        if (staged)
             rdzv_swap_lanes(comm, call);
-        slice.start += slice.size;
-    } while (slice.start < (call->pattern->reduces ? call->share : survey->largest_staged));
-
+    }
     return queued || survey->any_lent ? conclude(comm) : RDZV_OK;
 }

@@ -17,9 +17,10 @@
 
 /** What the node's ranks have proposed, taken together. */
 struct rdzv_survey {
-    size_t largest;        /* The largest part that goes from one peer to another. */
-    size_t largest_staged; /* The same, among the senders that do not lend. */
-    bool lends;            /* This rank does. */
+    size_t largest;  /* The largest part that goes from one peer to another. */
+    size_t rounds;   /* The most that any sender needs for staging. 0 if none stages anything. */
+    size_t received; /* By this rank, from all its peers and itself. */
+    bool lends;      /* This rank does not stage. */
     bool any_lent;
     bool any_capturing;
 };

@@ -10,21 +10,74 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/memory_room.h"
 
-/* A signal undoes a whole fallocate(), so a long one might never finish under a profiler. */
 enum {
-    RESERVE_STEP = 2 << 20
+    /* A signal undoes a whole fallocate(), so a long one might never finish under a profiler. */
+    RESERVE_STEP = 2 << 20,
+
+    /* For the steps that other ranks are taking at the same time, and for page tables. */
+    SPARE_MEMORY = 16 << 20,
 };
 
-enum rdzv_status rdzv_segment_create(size_t size, int *segment)
+enum rdzv_status rdzv_segment_create(size_t size, struct rdzv_patience patience,
+                                     struct rdzv_descriptor *segment)
 {
-    *segment = memfd_create("rdzv", MFD_CLOEXEC);
-    if (*segment < 0)
+    if (!rdzv_descriptor_adopt(segment, memfd_create("rdzv", MFD_CLOEXEC)))
         return rdzv_fail_errno("cannot create shared memory");
-    return rdzv_segment_reserve(*segment, 0, size);
+    return rdzv_segment_reserve(segment->fd, 0, size, patience);
 }
 
-enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size)
+void *rdzv_segment_map(int segment, uint64_t offset, size_t size)
+{
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, segment, (off_t)offset);
+
+    if (mapping != MAP_FAILED && madvise(mapping, size, MADV_DONTFORK) == 0)
+        return mapping;
+    rdzv_set_errmsg_errno("cannot map %zu bytes of shared memory", size);
+    if (mapping != MAP_FAILED)
+        munmap(mapping, size);
+    return NULL;
+}
+
+/** Taking more than there is would not fail, but bring on the out-of-memory killer. */
+static enum rdzv_status check_room(size_t needed)
+{
+    struct rdzv_memory_room room = rdzv_memory_room();
+
+    if (room.bytes >= needed + MIN(needed, SPARE_MEMORY))
+        return RDZV_OK;
+    return rdzv_fail(RDZV_ERR_NOMEM,
+                     "this rank lacks %zu bytes of shared memory, and %s has only %" PRIu64
+                     " left: use less, or give the job more memory",
+                     needed, room.is_cgroup ? "its memory cgroup" : "the node", room.bytes);
+}
+
+static enum rdzv_status reserve_in_steps(int segment, uint64_t offset, size_t size,
+                                         struct rdzv_patience patience)
+{
+    for (size_t done = 0; done < size;) {
+        size_t step = MIN(size - done, RESERVE_STEP);
+        enum rdzv_status status = done > 0 ? patience.check(patience.context) : RDZV_OK;
+
+        if (status != RDZV_OK)
+            return status;
+
+        /* At every step, since the node's other ranks may be drawing on the same memory. */
+        if (check_room(size - done) != RDZV_OK)
+            return RDZV_ERR_NOMEM;
+        if (fallocate(segment, 0, (off_t)(offset + done), (off_t)step) == 0) {
+            done += step;
+        } else if (errno != EINTR) {
+            rdzv_set_errmsg_errno("cannot reserve %zu bytes of shared memory", size);
+            return RDZV_ERR_NOMEM;
+        }
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
+                                      struct rdzv_patience patience)
 {
     struct rlimit limit;
 
@@ -35,18 +88,10 @@ enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size)
                          "limit is %" PRIu64 ": raise it with ulimit -f",
                          offset + size, (uint64_t)limit.rlim_cur);
 
-    for (size_t done = 0; done < size;) {
-        size_t step = MIN(size - done, RESERVE_STEP);
-
-        if (fallocate(segment, 0, (off_t)(offset + done), (off_t)step) == 0) {
-            done += step;
-        } else if (errno != EINTR) {
-            rdzv_set_errmsg_errno("cannot reserve %zu bytes of shared memory", size);
-            rdzv_segment_discard(segment, offset, size);
-            return RDZV_ERR_NOMEM;
-        }
-    }
-    return RDZV_OK;
+    enum rdzv_status status = reserve_in_steps(segment, offset, size, patience);
+    if (status != RDZV_OK)
+        rdzv_segment_discard(segment, offset, size);
+    return status;
 }
 
 void rdzv_segment_discard(int segment, uint64_t offset, size_t size)

@@ -103,15 +103,14 @@ enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm)
     if (rdzv_client_is_cancelled(comm->client))
         return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
 
-    uint64_t deadline = rdzv_comm_deadline(comm), now = rdzv_now_ms();
+    uint64_t deadline = rdzv_comm_deadline(comm), now = rdzv_client_now(comm->client);
     if (rdzv_comm_spans_nodes(comm))
         report_long_wait(comm, now);
     if (now < deadline)
         return RDZV_OK;
 
-    uint64_t allowed = comm->given_timeout_ms > 0 ? (uint64_t)comm->given_timeout_ms
-                                                  : comm->deadline_ms - comm->waiting_since_ms;
-    return rdzv_fail(RDZV_ERR_TIMEOUT, "timed out after %s", RDZV_DURATION(allowed));
+    return rdzv_fail(RDZV_ERR_TIMEOUT, "timed out after %s",
+                     RDZV_DURATION(deadline - comm->waiting_since_ms));
 }
 
 enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved)
@@ -147,42 +146,82 @@ static enum rdzv_status sleep_once(struct rdzv_comm *comm, const struct rdzv_con
     enum rdzv_status status = poll_once(comm, condition, done, moved);
     if (status == RDZV_OK && !*done)
         status = rdzv_check_patience(comm);
-    if (status == RDZV_OK && !*done)
+    if (status == RDZV_OK && !*done && condition->check)
         status = condition->check(comm, condition->context);
     if (status == RDZV_OK && !*done && !*moved && !(carrier && carrier->doze(comm)))
         futex_sleep(&board->bell, bell, bit_of(comm->me),
-                    MIN(rdzv_now_ms() + SLEEP_MS, comm->deadline_ms));
+                    rdzv_now_ms() + MIN((uint64_t)rdzv_comm_time_left(comm), SLEEP_MS));
 
     atomic_fetch_sub(&board->sleepers, 1);
     atomic_store(&seat->asleep, false);
     return status;
 }
 
+int rdzv_publish_processor(struct rdzv_comm *comm)
+{
+    atomic_int *published = &comm->peers[comm->me].seat->processor;
+    int processor = sched_getcpu();
+
+    /* The peers keep this line in their caches for as long as it is not written. */
+    if (atomic_load_explicit(published, memory_order_relaxed) != processor)
+        atomic_store_explicit(published, processor, memory_order_relaxed);
+    return processor;
+}
+
+/** Spinning gains only if the peers can run meanwhile. */
+static bool may_spin(struct rdzv_comm *comm)
+{
+    /* Beside a trip through the network a yield costs nothing, and the kernel has work to do. */
+    if (comm->crowded || rdzv_carrier_of(comm))
+        return false;
+
+    int processor = rdzv_publish_processor(comm);
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        const struct rdzv_seat *seat = comm->peers[peer].seat;
+
+        if (peer != comm->me &&
+            atomic_load_explicit(&seat->processor, memory_order_relaxed) == processor)
+            return false;
+    }
+    return true;
+}
+
+/** @return false if yields are banned, and the rank should sleep instead. */
+static bool try_to_yield(struct rdzv_comm *comm)
+{
+    uint64_t start = rdzv_now_us();
+
+    if (rdzv_yield_is_banned(&comm->yield_ban, start))
+        return false;
+    sched_yield();
+    rdzv_yield_took(&comm->yield_ban, start, rdzv_now_us());
+    return true;
+}
+
 enum rdzv_status rdzv_await(struct rdzv_comm *comm, const struct rdzv_condition *condition)
 {
     enum rdzv_status status = RDZV_OK;
     bool done = false;
+    int spins = may_spin(comm) ? SPINS : 0, yields = YIELDS;
 
-    /* Beside a trip through the network a yield costs nothing, and the kernel has work to do. */
-    int spins = comm->crowded || rdzv_carrier_of(comm) ? 0 : SPINS;
-
-    for (int turn = 0; status == RDZV_OK && !done; turn = MIN(turn + 1, spins + YIELDS)) {
+    while (status == RDZV_OK && !done) {
         bool moved = false;
 
-        if (turn < spins) {
+        if (spins > 0) {
+            spins--;
             relax();
             status = poll_once(comm, condition, &done, &moved);
-        } else if (turn < spins + YIELDS) {
+        } else if (yields > 0) {
             status = poll_once(comm, condition, &done, &moved);
             if (status == RDZV_OK && !done)
                 status = rdzv_check_patience(comm);
             if (status == RDZV_OK && !done)
-                sched_yield();
+                yields = try_to_yield(comm) ? yields - 1 : 0;
         } else {
             status = sleep_once(comm, condition, &done, &moved);
         }
         if (moved)
-            turn = MIN(turn, spins);
+            yields = YIELDS;
     }
     return status;
 }

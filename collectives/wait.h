@@ -8,7 +8,7 @@ struct rdzv_condition {
     /** Cheap, and called all the time. */
     bool (*holds)(const struct rdzv_comm *comm, void *context);
 
-    /** Called before each sleep: fails if the condition can no longer come true. */
+    /** Optional, and called before each sleep: fails if the condition can no longer come true. */
     enum rdzv_status (*check)(struct rdzv_comm *comm, void *context);
     void *context;
 };
@@ -26,6 +26,9 @@ enum rdzv_status rdzv_await(struct rdzv_comm *comm, const struct rdzv_condition 
  * @param moved Set if anything did.
  */
 enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved);
+
+/** Tell the peers which processor this rank is on, so that none spins on it, and return that. */
+int rdzv_publish_processor(struct rdzv_comm *comm);
 
 /** The reasons to stop waiting that every wait has: a failure, a cancellation, the deadline. */
 enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm);

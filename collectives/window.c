@@ -17,50 +17,34 @@ static_assert(sizeof(struct rdzv_handle) <= RDZV_NOTE_BODY_MIN, "a handle travel
 const struct rdzv_window *rdzv_window_holding(const struct rdzv_comm *comm, const void *start,
                                               size_t size)
 {
-    for (const struct rdzv_window *window = comm->windows; window; window = window->next) {
-        const struct rdzv_view *view = &window->views[comm->me];
-        uintptr_t offset = (uintptr_t)start - (uintptr_t)view->base;
-
-        if (offset <= view->size && size <= view->size - offset)
-            return window;
-    }
-    return NULL;
+    return rdzv_window_index_holding(&comm->windows, start, size);
 }
 
 const struct rdzv_window *rdzv_window_numbered(const struct rdzv_comm *comm, uint32_t id)
 {
-    const struct rdzv_window *window = comm->windows;
-
-    while (window->id != id)
-        window = window->next;
-    return window;
+    return rdzv_window_index_numbered(&comm->windows, id);
 }
 
 static enum rdzv_status find_by_base(const struct rdzv_comm *comm, const void *base,
                                      struct rdzv_window **out)
 {
-    for (*out = comm->windows; *out; *out = (*out)->next) {
-        if ((*out)->views[comm->me].base == base)
-            return RDZV_OK;
-    }
-    return rdzv_fail(RDZV_ERR_INVALID, "no window of this communicator starts at %p", base);
+    *out = rdzv_window_index_starting(&comm->windows, base);
+    if (!*out)
+        return rdzv_fail(RDZV_ERR_INVALID, "no window of this communicator starts at %p", base);
+    return RDZV_OK;
 }
 
 static void release(struct rdzv_comm *comm, struct rdzv_window *window)
 {
-    struct rdzv_window **link = &comm->windows;
-
-    while (*link != window)
-        link = &(*link)->next;
-    *link = window->next;
     comm->backend->release(comm, window);
     free(window);
 }
 
 void rdzv_windows_release(struct rdzv_comm *comm)
 {
-    while (comm->windows)
-        release(comm, comm->windows);
+    for (size_t i = comm->windows.count; i > 0; i--)
+        release(comm, comm->windows.by_id[i - 1]);
+    rdzv_window_index_free(&comm->windows);
 }
 
 /** Release a window that no rank uses any more. Returns @p status. */
@@ -68,7 +52,8 @@ static enum rdzv_status discard(struct rdzv_comm *comm, struct rdzv_window *wind
                                 enum rdzv_status status)
 {
     if (window->segment_size > 0)
-        rdzv_segment_discard(comm->segment, window->segment_offset, window->segment_size);
+        rdzv_segment_discard(comm->segment.fd, window->segment_offset, window->segment_size);
+    rdzv_window_index_remove(&comm->windows, window, window->views[comm->me].base);
     release(comm, window);
     return status;
 }
@@ -103,13 +88,16 @@ static enum rdzv_status share_parts(struct rdzv_comm *comm, struct rdzv_window *
 
     /* Listed at once: if the communicator fails, peers may map it until they free theirs. */
     window->id = ++comm->last_window_id;
-    window->next = comm->windows;
-    comm->windows = window;
+    rdzv_window_index_add(&comm->windows, window);
 
     enum rdzv_status status =
         rdzv_vote(comm, comm->backend->share(comm, window, (void *)rdzv_next_note(comm)->body));
-    if (status == RDZV_OK)
+    if (status == RDZV_OK) {
+        const struct rdzv_view *own = &window->views[comm->me];
+
+        rdzv_window_index_place(&comm->windows, window, own->base, own->size);
         return map_parts(comm, window);
+    }
     if (rdzv_comm_has_failed(comm))
         return status;
     return discard(comm, window, status);
@@ -122,7 +110,7 @@ static enum rdzv_status create(struct rdzv_comm *comm, enum rdzv_op op, void *ba
     struct rdzv_window *window =
         calloc(1, sizeof(*window) + (size_t)comm->peer_count * sizeof(*window->views));
 
-    if (!window)
+    if (!window || !rdzv_window_index_reserve(&comm->windows))
         status = rdzv_fail_nomem("a window");
     else if (status == RDZV_OK && size > PTRDIFF_MAX / 2 / (size_t)comm->peer_count)
         status = rdzv_fail(RDZV_ERR_NOMEM, "no memory holds a window of %zu bytes", size);
@@ -159,9 +147,10 @@ enum rdzv_status rdzv_window_alloc(struct rdzv_comm *comm, size_t size, void **b
     if (!base)
         status = rdzv_fail(RDZV_ERR_INVALID, "base is NULL");
     status = create(comm, RDZV_OP_WINDOW_ALLOC, NULL, size, status, &window);
-    if (base && window)
+    status = rdzv_comm_leave(comm, status);
+    if (status == RDZV_OK && base && window)
         *base = window->views[comm->me].base;
-    return rdzv_comm_leave(comm, status);
+    return status;
 }
 
 enum rdzv_status rdzv_window_register(struct rdzv_comm *comm, void *base, size_t size)

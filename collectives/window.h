@@ -16,12 +16,12 @@ struct rdzv_view {
 };
 
 struct rdzv_window {
-    struct rdzv_window *next;
     uint32_t id;                           /* The same on all ranks, and never used again. */
     bool registered;                       /* This rank's part is the caller's memory. */
     bool shared;                           /* Every peer maps every part. */
     char reason[320];                      /* Why it is not shared. */
     uint64_t segment_offset, segment_size; /* On host memory: the range that holds all parts. */
+    uint64_t buffer_id;                    /* On CUDA: names the allocation of this rank's part. */
     struct rdzv_view views[];              /* By peer. */
 };
 

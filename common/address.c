@@ -189,6 +189,24 @@ bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_so
     return found;
 }
 
+void rdzv_sockaddr_set_port(struct rdzv_sockaddr *sockaddr, uint16_t port)
+{
+    if (sockaddr->any.sa_family == AF_INET)
+        sockaddr->v4.sin_port = htons(port);
+    else
+        sockaddr->v6.sin6_port = htons(port);
+}
+
+bool rdzv_sockaddr_equal(const struct rdzv_sockaddr *a, const struct rdzv_sockaddr *b)
+{
+    if (a->any.sa_family != b->any.sa_family)
+        return false;
+    if (a->any.sa_family == AF_INET)
+        return a->v4.sin_port == b->v4.sin_port && a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
+    return a->any.sa_family == AF_INET6 && a->v6.sin6_port == b->v6.sin6_port &&
+           IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+}
+
 char *rdzv_sockaddr_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_sockaddr *sockaddr)
 {
     struct rdzv_address address;

@@ -10,6 +10,10 @@
 #define RDZV_DEFAULT_ENDPOINT "127.0.0.1:29300"
 #define RDZV_SYSTEM_SOCKET "/run/rdzv/rdzv.sock"
 
+/* How the abstract socket of the daemon inside rdzv-run is named. It listens before any rank runs.
+ */
+#define RDZV_LAUNCHER_SOCKET "rdzv-run-"
+
 enum {
     RDZV_DEFAULT_PORT = 29300,
     RDZV_HOST_MAX = 256,
@@ -47,6 +51,12 @@ enum rdzv_status rdzv_address_resolve(const struct rdzv_address *address,
 
 /** Find which of this machine's addresses leads to @p destination. If none does, errno says why. */
 bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_sockaddr *out);
+
+/** For an IP address. */
+void rdzv_sockaddr_set_port(struct rdzv_sockaddr *sockaddr, uint16_t port);
+
+/** Whether both are IP addresses, with the same host and port. */
+bool rdzv_sockaddr_equal(const struct rdzv_sockaddr *a, const struct rdzv_sockaddr *b);
 
 /** The reverse of resolving, in numbers and with no lookup. */
 void rdzv_address_from_sockaddr(const struct rdzv_sockaddr *sockaddr, struct rdzv_address *out);

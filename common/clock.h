@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Monotonic milliseconds. RDZV_NEVER is both an endless duration and a deadline never reached. */
+/* Monotonic time. RDZV_NEVER is both an endless duration and a deadline never reached. */
 #pragma once
 
 #include <limits.h>
@@ -8,12 +8,17 @@
 
 #define RDZV_NEVER UINT64_MAX
 
-static inline uint64_t rdzv_now_ms(void)
+static inline uint64_t rdzv_now_us(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static inline uint64_t rdzv_now_ms(void)
+{
+    return rdzv_now_us() / 1000;
 }
 
 /** The time @p duration_ms after @p start_ms, saturating at RDZV_NEVER. */

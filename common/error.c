@@ -29,6 +29,7 @@ static const char *const status_texts[] = {
     [RDZV_ERR_SYSTEM] = "system call failed",
     [RDZV_ERR_GPU] = "GPU error",
     [RDZV_ERR_TOO_LONG] = "message too long",
+    [RDZV_ERR_NETWORK] = "network failure between ranks",
 };
 
 const char *rdzv_strerror(enum rdzv_status status)
@@ -49,8 +50,9 @@ VPRINTF_LIKE(2) static void set_detail(bool with_errno, const char *format, va_l
     int length = vsnprintf(text, sizeof(text), format, arguments);
 
     if (with_errno && length >= 0 && (size_t)length < sizeof(text))
-        snprintf(text + length, sizeof(text) - (size_t)length, ": %s",
-                 strerror_r(error, reason, sizeof(reason)));
+        snprintf(text + length, sizeof(text) - (size_t)length, ": %s%s",
+                 strerror_r(error, reason, sizeof(reason)),
+                 error == EMFILE ? " (raise the limit with ulimit -n)" : "");
     memcpy(detail, text, strlen(text) + 1);
     errno = error;
 }

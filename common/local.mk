@@ -5,10 +5,13 @@ common_libcommon_la_SOURCES = \
 	common/address.c common/address.h \
 	common/buffer.c common/buffer.h \
 	common/clock.h \
+	common/descriptor.c common/descriptor.h \
 	common/io.c common/io.h \
 	common/loader.h \
+	common/memory_room.c common/memory_room.h \
 	common/options.c common/options.h \
 	common/ranges.c common/ranges.h \
+	common/table.c common/table.h \
 	common/text.c common/text.h \
 	common/thread.c common/thread.h \
 	common/units.c common/units.h \

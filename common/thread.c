@@ -7,6 +7,28 @@
 
 #include "common/error.h"
 
+/* NCCL's init can overflow the 2 MiB that glibc gives a thread under "ulimit -s unlimited". */
+enum {
+    STACK_SIZE_MIN = 8 << 20
+};
+
+static int create(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    pthread_attr_t attributes;
+    size_t size = 0;
+    int error = pthread_attr_init(&attributes);
+
+    if (error)
+        return error;
+    error = pthread_attr_getstacksize(&attributes, &size);
+    if (!error && size < STACK_SIZE_MIN)
+        error = pthread_attr_setstacksize(&attributes, STACK_SIZE_MIN);
+    if (!error)
+        error = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
 enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                    void *argument)
 {
@@ -16,7 +38,7 @@ enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*
     /* The mask is inherited; blocking from inside the thread would leave a gap. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int error = pthread_create(thread, NULL, run, argument);
+    int error = create(thread, run, argument);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
     if (error) {
         errno = error;

@@ -7,6 +7,7 @@
 
 /**
  * Start a thread with every signal blocked, so that the program's handlers never run on it.
+ * Its stack has at least 8 MiB.
  * @param name At most 15 characters, for debuggers.
  */
 enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),

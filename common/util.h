@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Small macros that C lacks. */
+/* Small things that C lacks. */
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/param.h> /* MIN and MAX */
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
@@ -14,3 +15,11 @@
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define VPRINTF_LIKE(format_index) __attribute__((format(printf, format_index, 0)))
+
+/** SplitMix64's finalizer, which scatters numbers and maps different ones to different ones. */
+static inline uint64_t rdzv_mix(uint64_t x)
+{
+    x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
+    return x ^ x >> 31;
+}

@@ -71,8 +71,9 @@ static const struct operation operations[RDZV_OP_END] = {
     [RDZV_OP_SPLIT]        = {"split", 0,
                               {F(timeout_ms), F(group), F(number), F(second_number), F(key)}},
     [RDZV_OP_SHRINK]       = {"shrink", 0, {F(timeout_ms), F(group)}},
-    [RDZV_OP_GROUP_ABORT]  = {"abort", 0, {F(group), F(value)}},
+    [RDZV_OP_GROUP_ABORT]  = {"abort", RDZV_FLAG_NETWORK, {F(group), F(value)}},
     [RDZV_OP_GATHERV]      = {"gatherv", 0, {F(timeout_ms), F(group), F(number), F(value)}},
+    [RDZV_OP_PROBE_RANK]   = {"probe", 0, {F(group), F(number)}},
 
     [RDZV_OP_STATUS]       = {"status", 0, {{0}}},
     [RDZV_OP_JOB_LIST]     = {"jobs", 0, {F(number)}},

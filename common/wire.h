@@ -61,6 +61,7 @@ enum rdzv_op {
     RDZV_OP_SHRINK = 55,
     RDZV_OP_GROUP_ABORT = 56,
     RDZV_OP_GATHERV = 57,
+    RDZV_OP_PROBE_RANK = 58,
 
     RDZV_OP_STATUS = 80,
     RDZV_OP_JOB_LIST = 81,
@@ -78,6 +79,7 @@ enum rdzv_request_flag {
     RDZV_FLAG_EXPECT_ABSENT = 1 << 0, /* COMPARE_SET */
     RDZV_FLAG_FORCE = 1 << 1,         /* JOB_RESET */
     RDZV_FLAG_PROBE = 1 << 2,         /* JOB_SHOW */
+    RDZV_FLAG_NETWORK = 1 << 3,       /* GROUP_ABORT */
 };
 
 enum rdzv_reply_kind {
@@ -92,6 +94,12 @@ enum rdzv_reply_kind {
 enum {
     RDZV_COMPARE_STORED = 1 << 0,
     RDZV_COMPARE_PRESENT = 1 << 1
+};
+
+/* A PROBE_RANK answer's number, unless it is the milliseconds since the rank was last heard. */
+enum {
+    RDZV_PROBED_DISCONNECTED = -1,
+    RDZV_PROBED_LEFT = -2
 };
 
 /** Items that are already encoded, each as a u32 length and its bytes. */

@@ -32,23 +32,31 @@ void log_line(const struct logger *logger, enum rdzv_log_level level, const char
     va_end(arguments);
 }
 
+bool log_limit_admits(struct log_limit *limit, uint64_t now_ms, unsigned long *suppressed)
+{
+    *suppressed = 0;
+    if (now_ms - limit->burst_started_ms >= BURST_MS) {
+        *suppressed = limit->suppressed;
+        *limit = (struct log_limit){.burst_started_ms = now_ms};
+    }
+    if (limit->burst_lines == BURST_LINES) {
+        limit->suppressed++;
+        return false;
+    }
+    limit->burst_lines++;
+    return true;
+}
+
 void log_rationed(struct logger *logger, uint64_t now_ms, const char *format, ...)
 {
+    unsigned long suppressed;
     va_list arguments;
 
-    if (now_ms - logger->burst_started_ms >= BURST_MS) {
-        if (logger->suppressed)
-            log_line(logger, RDZV_LOG_WARNING, "%lu warnings about connections were not logged",
-                     logger->suppressed);
-        logger->burst_started_ms = now_ms;
-        logger->burst_lines = 0;
-        logger->suppressed = 0;
-    }
-    if (logger->burst_lines == BURST_LINES) {
-        logger->suppressed++;
+    if (!log_limit_admits(&logger->connections, now_ms, &suppressed))
         return;
-    }
-    logger->burst_lines++;
+    if (suppressed > 0)
+        log_line(logger, RDZV_LOG_WARNING, "%lu warnings about connections were not logged",
+                 suppressed);
     va_start(arguments, format);
     write_line(logger, RDZV_LOG_WARNING, format, arguments);
     va_end(arguments);

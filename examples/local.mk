@@ -38,5 +38,14 @@ examples_plain_nccl_SOURCES = examples/plain_nccl.c
 examples_plain_nccl_CPPFLAGS = $(example_cppflags) $(CUDA_CPPFLAGS)
 examples_plain_nccl_LDADD = $(example_libs) tests/gpu/double/libnccl.la tests/gpu/double/libcuda.la
 examples_plain_nccl_LDFLAGS = -no-install
+
+# Behind libtool's back, which would tie the program to the double: the GPU bundle carries it.
+check_PROGRAMS += examples/gpu-all-to-all
+examples_gpu_all_to_all_SOURCES = examples/gpu_all_to_all.c
+examples_gpu_all_to_all_CPPFLAGS = $(example_cppflags) $(CUDA_CPPFLAGS)
+examples_gpu_all_to_all_LDADD = $(example_libs)
+examples_gpu_all_to_all_LDFLAGS = -no-install -Wl,--push-state,--no-as-needed \
+	-Wl,tests/gpu/double/.libs/libcuda.so.1 -Wl,--pop-state
+EXTRA_examples_gpu_all_to_all_DEPENDENCIES = tests/gpu/double/libcuda.la
 endif
 endif

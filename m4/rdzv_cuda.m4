@@ -12,6 +12,21 @@ AC_DEFUN([RDZV_FIND_HEADER], [
     AC_MSG_RESULT([${$1:-no}])
 ])
 
+# RDZV_CHECK_CUDA_VERSION sets have_cuda, or says why not in cuda_summary. Before 12.0, cuda.h
+# selects the first stream memory operations, which the kernel module refuses by default.
+AC_DEFUN([RDZV_CHECK_CUDA_VERSION], [
+    AC_MSG_CHECKING([whether cuda.h is from CUDA 12.0 or later])
+    AC_PREPROC_IFELSE([AC_LANG_SOURCE([[
+#include "$cuda_include/cuda.h"
+#if CUDA_VERSION < 12000
+#error too old
+#endif
+        ]])],
+        [have_cuda=yes],
+        [cuda_summary="no ($cuda_include/cuda.h is older than CUDA 12.0; see --with-cuda)"])
+    AC_MSG_RESULT([$have_cuda])
+])
+
 AC_DEFUN([RDZV_CUDA], [
     AC_ARG_WITH([cuda],
         [AS_HELP_STRING([--with-cuda=DIR], [the CUDA Toolkit @<:@found automatically@:>@])],
@@ -34,8 +49,9 @@ AC_DEFUN([RDZV_CUDA], [
         RDZV_FIND_HEADER([nccl_include], [nccl.h], [$nccl_prefixes])
 
         cuda_summary="no (cuda.h or nccl.h not found; see --with-cuda and --with-nccl)"
-        AS_IF([test -n "$cuda_include" && test -n "$nccl_include"], [have_cuda=yes],
-              [test "$with_cuda$with_nccl" != autoauto], [AC_MSG_ERROR([CUDA: $cuda_summary])])
+        AS_IF([test -n "$cuda_include" && test -n "$nccl_include"], [RDZV_CHECK_CUDA_VERSION])
+        AS_IF([test "$have_cuda" = no && test "$with_cuda$with_nccl" != autoauto],
+              [AC_MSG_ERROR([CUDA: $cuda_summary])])
     ])
 
     AS_IF([test "$have_cuda" = yes], [

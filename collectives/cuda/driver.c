@@ -20,6 +20,20 @@ struct rdzv_cuda_calls rdzv_cuda;
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
 static char load_problem[RDZV_ERRMSG_MAX / 2];
 
+static void load_optional(void *library)
+{
+#if CUDA_VERSION >= RDZV_CUDA_BATCH_VERSION
+    static const struct rdzv_symbol symbol = {"cuMemcpyBatchAsync", &rdzv_cuda.copy_batch};
+    int version = 0;
+
+    if (rdzv_cuda.cuDriverGetVersion(&version) == CUDA_SUCCESS &&
+        version >= RDZV_CUDA_BATCH_VERSION)
+        rdzv_load_symbols(library, &symbol, 1);
+#else
+    (void)library;
+#endif
+}
+
 static void load(void)
 {
 #define SYMBOL(call) {RDZV_SYMBOL_NAME(call), &rdzv_cuda.call},
@@ -35,6 +49,8 @@ static void load(void)
     if (missing)
         snprintf(load_problem, sizeof(load_problem),
                  LIBRARY " has no %s: install a driver for CUDA 11.7 or later", missing);
+    else
+        load_optional(library);
 }
 
 static const char *error_name(CUresult result)
@@ -53,6 +69,32 @@ enum rdzv_status rdzv_cuda_check(CUresult result, const char *call)
         return RDZV_OK;
     return rdzv_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? RDZV_ERR_NOMEM : RDZV_ERR_GPU,
                      "%s failed with %s (%d)", call, error_name(result), (int)result);
+}
+
+bool rdzv_cuda_is_sticky(CUresult result)
+{
+    switch ((int)result) {
+    case CUDA_ERROR_DEINITIALIZED:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case 226: /* CUDA_ERROR_CONTAINED, which older headers lack. */
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case 721: /* CUDA_ERROR_TENSOR_MEMORY_LEAK, likewise. */
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+        return true;
+    default:
+        return false;
+    }
 }
 
 enum rdzv_status rdzv_cuda_available(void)
@@ -89,10 +131,14 @@ static CUresult examine(const void *pointer, struct rdzv_pointer_facts *facts)
         CU_POINTER_ATTRIBUTE_IS_MANAGED,
         CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_BUFFER_ID,
     };
     unsigned type = 0, managed = 0, exportable = 0;
     int device = 0;
-    void *values[] = {&type, &managed, &exportable, &device};
+    CUcontext context = NULL;
+    unsigned long long buffer_id = 0;
+    void *values[] = {&type, &managed, &exportable, &device, &context, &buffer_id};
     CUresult result = rdzv_cuda.cuPointerGetAttributes(ARRAY_SIZE(names), names, values,
                                                        rdzv_device_address(pointer));
 
@@ -101,6 +147,8 @@ static CUresult examine(const void *pointer, struct rdzv_pointer_facts *facts)
         .managed = managed,
         .exportable = exportable && !managed,
         .device = device,
+        .context = context,
+        .buffer_id = buffer_id,
     };
     return result;
 }
@@ -152,14 +200,24 @@ void rdzv_gpu_release(struct rdzv_gpu *gpu)
     gpu->context = NULL;
 }
 
-enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu)
+enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu, CUstreamCaptureMode *mode)
 {
-    return RDZV_CUDA(cuCtxPushCurrent, gpu->context);
+    CUcontext popped;
+    enum rdzv_status status = RDZV_CUDA(cuCtxPushCurrent, gpu->context);
+
+    if (status != RDZV_OK)
+        return status;
+    *mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    status = RDZV_CUDA(cuThreadExchangeStreamCaptureMode, mode);
+    if (status != RDZV_OK)
+        rdzv_cuda.cuCtxPopCurrent(&popped);
+    return status;
 }
 
-void rdzv_gpu_pop(void)
+void rdzv_gpu_pop(CUstreamCaptureMode mode)
 {
     CUcontext popped;
 
+    rdzv_cuda.cuThreadExchangeStreamCaptureMode(&mode);
     rdzv_cuda.cuCtxPopCurrent(&popped);
 }

@@ -3,58 +3,68 @@
 #pragma once
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include "collectives/backend.h"
 #include "common/loader.h"
 
-#define RDZV_CUDA_CALLS(X)       \
-    X(cuInit)                    \
-    X(cuDriverGetVersion)        \
-    X(cuGetErrorName)            \
-    X(cuDeviceGet)               \
-    X(cuDeviceGetCount)          \
-    X(cuDeviceGetAttribute)      \
-    X(cuDeviceGetUuid)           \
-    X(cuDeviceCanAccessPeer)     \
-    X(cuDevicePrimaryCtxRetain)  \
-    X(cuDevicePrimaryCtxRelease) \
-    X(cuCtxGetCurrent)           \
-    X(cuCtxGetDevice)            \
-    X(cuCtxPushCurrent)          \
-    X(cuCtxPopCurrent)           \
-    X(cuCtxEnablePeerAccess)     \
-    X(cuMemAlloc)                \
-    X(cuMemFree)                 \
-    X(cuMemGetAddressRange)      \
-    X(cuMemHostRegister)         \
-    X(cuMemHostUnregister)       \
-    X(cuMemHostGetDevicePointer) \
-    X(cuPointerGetAttributes)    \
-    X(cuIpcGetMemHandle)         \
-    X(cuIpcOpenMemHandle)        \
-    X(cuIpcCloseMemHandle)       \
-    X(cuMemcpyDtoDAsync)         \
-    X(cuStreamCreate)            \
-    X(cuStreamDestroy)           \
-    X(cuStreamGetCtx)            \
-    X(cuStreamQuery)             \
-    X(cuStreamIsCapturing)       \
-    X(cuStreamWaitEvent)         \
-    X(cuStreamWaitValue64)       \
-    X(cuStreamWriteValue64)      \
-    X(cuEventCreate)             \
-    X(cuEventDestroy)            \
-    X(cuEventRecord)             \
+#define RDZV_CUDA_CALLS(X)               \
+    X(cuInit)                            \
+    X(cuDriverGetVersion)                \
+    X(cuGetErrorName)                    \
+    X(cuDeviceGet)                       \
+    X(cuDeviceGetCount)                  \
+    X(cuDeviceGetAttribute)              \
+    X(cuDeviceGetUuid)                   \
+    X(cuDeviceCanAccessPeer)             \
+    X(cuDevicePrimaryCtxRetain)          \
+    X(cuDevicePrimaryCtxRelease)         \
+    X(cuCtxGetCurrent)                   \
+    X(cuCtxGetDevice)                    \
+    X(cuCtxPushCurrent)                  \
+    X(cuCtxPopCurrent)                   \
+    X(cuCtxEnablePeerAccess)             \
+    X(cuMemAlloc)                        \
+    X(cuMemFree)                         \
+    X(cuMemGetAddressRange)              \
+    X(cuMemHostRegister)                 \
+    X(cuMemHostUnregister)               \
+    X(cuMemHostGetDevicePointer)         \
+    X(cuPointerGetAttributes)            \
+    X(cuIpcGetMemHandle)                 \
+    X(cuIpcOpenMemHandle)                \
+    X(cuIpcCloseMemHandle)               \
+    X(cuMemcpyDtoDAsync)                 \
+    X(cuStreamCreate)                    \
+    X(cuStreamDestroy)                   \
+    X(cuStreamGetCtx)                    \
+    X(cuStreamQuery)                     \
+    X(cuStreamIsCapturing)               \
+    X(cuStreamWaitEvent)                 \
+    X(cuStreamBatchMemOp)                \
+    X(cuThreadExchangeStreamCaptureMode) \
+    X(cuEventCreate)                     \
+    X(cuEventDestroy)                    \
+    X(cuEventRecord)                     \
     X(cuEventQuery)
+
+#define RDZV_CUDA_BATCH_VERSION 12080
 
 struct rdzv_cuda_calls {
     RDZV_CUDA_CALLS(RDZV_CALL_MEMBER)
+#if CUDA_VERSION >= RDZV_CUDA_BATCH_VERSION
+    /* In its first form, which later drivers keep. NULL with an earlier driver. */
+    PFN_cuMemcpyBatchAsync_v12080 copy_batch;
+#endif
 };
 
 extern struct rdzv_cuda_calls rdzv_cuda;
 
 /** Turn the result of @p call into a status and a detail. */
 enum rdzv_status rdzv_cuda_check(CUresult result, const char *call);
+
+/** Whether @p result means that the context is dead, so that nothing runs in it any more. */
+bool rdzv_cuda_is_sticky(CUresult result);
 
 #define RDZV_CUDA(call, ...) rdzv_cuda_check(rdzv_cuda.call(__VA_ARGS__), #call)
 
@@ -79,14 +89,21 @@ struct rdzv_gpu {
 enum rdzv_status rdzv_gpu_acquire(struct rdzv_gpu *gpu);
 void rdzv_gpu_release(struct rdzv_gpu *gpu);
 
-enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu);
-void rdzv_gpu_pop(void);
+/**
+ * Make the context current, and relax the thread's capture mode: otherwise a capture of any stream,
+ * on any thread, would make our queries and frees fail, and be spoilt by them.
+ * @param mode Receives the thread's own mode, for rdzv_gpu_pop().
+ */
+enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu, CUstreamCaptureMode *mode);
+void rdzv_gpu_pop(CUstreamCaptureMode mode);
 
 struct rdzv_pointer_facts {
     bool on_device; /* In a GPU's own memory. */
     bool managed;
     bool exportable; /* Part of a plain allocation, and so of an IPC handle. */
     int device;
+    CUcontext context;  /* NULL for memory that belongs to none. */
+    uint64_t buffer_id; /* Never used again, as an address is. 0 if nothing is allocated there. */
 };
 
 enum rdzv_status rdzv_cuda_examine(const void *pointer, struct rdzv_pointer_facts *facts);

@@ -45,7 +45,7 @@ static enum rdzv_status check_extent(const char *buffer, size_t size, bool plain
 enum rdzv_status rdzv_cuda_check_buffer(struct rdzv_comm *comm, const char *name,
                                         const void *buffer, size_t size)
 {
-    CUdevice device = rdzv_cuda_of(comm)->gpu.device;
+    const struct rdzv_gpu *gpu = &rdzv_cuda_of(comm)->gpu;
     struct rdzv_pointer_facts facts;
     bool fits;
     enum rdzv_status status = rdzv_cuda_examine(buffer, &facts);
@@ -56,15 +56,40 @@ enum rdzv_status rdzv_cuda_check_buffer(struct rdzv_comm *comm, const char *name
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s at %p is not GPU memory, but the communicator is on CUDA", name,
                          buffer);
-    if (facts.on_device && facts.device != device)
+    if (facts.on_device && facts.device != gpu->device)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s at %p is on GPU %d, but the communicator is on GPU %d", name,
-                         buffer, facts.device, device);
+                         buffer, facts.device, gpu->device);
+    if (facts.on_device && facts.context && facts.context != gpu->context)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "the %s at %p belongs to another context: allocate it in the GPU's "
+                         "primary one",
+                         name, buffer);
 
     status = check_extent(buffer, size, facts.exportable, &fits);
     if (status == RDZV_OK && !fits)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s of %zu bytes runs past the end of its allocation", name, size);
+    return status;
+}
+
+/* The peers would go on reading the old allocation, whatever lies at its address now. */
+enum rdzv_status rdzv_cuda_check_window(const struct rdzv_comm *comm, const char *name,
+                                        const struct rdzv_window *window)
+{
+    const char *base = window->views[comm->me].base;
+    struct rdzv_pointer_facts facts;
+
+    /* Memory that cannot be exported has no mappings to go stale, and may be remapped. */
+    if (window->buffer_id == 0)
+        return RDZV_OK;
+
+    enum rdzv_status status = rdzv_cuda_examine(base, &facts);
+    if (status == RDZV_OK && facts.buffer_id != window->buffer_id)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "the %s lies in a window whose memory was freed: call rdzv_window_free() "
+                         "on %p, and in future before cudaFree()",
+                         name, (const void *)base);
     return status;
 }
 
@@ -81,7 +106,8 @@ static enum rdzv_status allocate(struct rdzv_view *view)
 }
 
 /** Memory that cannot be exported is no error here: the peers find that they cannot map it. */
-static enum rdzv_status describe(const struct rdzv_view *view, struct device_handle *handle)
+static enum rdzv_status describe(const struct rdzv_view *view, struct device_handle *handle,
+                                 uint64_t *buffer_id)
 {
     struct rdzv_pointer_facts facts;
     CUdeviceptr base;
@@ -90,6 +116,7 @@ static enum rdzv_status describe(const struct rdzv_view *view, struct device_han
 
     if (status != RDZV_OK || !facts.exportable)
         return status;
+    *buffer_id = facts.buffer_id;
     handle->plain = true;
     handle->address = rdzv_device_address(view->base);
     status = RDZV_CUDA(cuMemGetAddressRange, &base, &allocated, handle->address);
@@ -109,7 +136,7 @@ enum rdzv_status rdzv_cuda_share(struct rdzv_comm *comm, struct rdzv_window *win
     enum rdzv_status status = window->registered ? RDZV_OK : allocate(view);
 
     if (status == RDZV_OK && view->size > 0)
-        status = describe(view, &mine);
+        status = describe(view, &mine, &window->buffer_id);
     memcpy(handle, &mine, sizeof(mine));
     return status;
 }
@@ -189,28 +216,4 @@ enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *windo
         return rdzv_fail(status, "rank %d cannot map the memory of rank %d: %s", comm->rank,
                          comm->peers[peer].rank, rdzv_errmsg());
     return RDZV_OK;
-}
-
-enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *window)
-{
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        struct rdzv_view *view = &window->views[peer];
-
-        if (peer == comm->me)
-            continue;
-        if (view->mapping &&
-            RDZV_CUDA(cuIpcCloseMemHandle, rdzv_device_address(view->mapping)) != RDZV_OK)
-            return RDZV_ERR_GPU;
-        view->base = view->mapping = NULL;
-    }
-    return RDZV_OK;
-}
-
-/* Freeing fails only in a context that is dead, and that gives nothing back until it ends. */
-void rdzv_cuda_release(struct rdzv_comm *comm, struct rdzv_window *window)
-{
-    void *allocation = window->views[comm->me].mapping;
-
-    if (allocation)
-        rdzv_cuda.cuMemFree(rdzv_device_address(allocation));
 }

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A stream's wait has no timeout, so once a communicator fails a thread of ours has to end it. The
- * thread makes no CUDA call, since the driver may be what is stuck.
+ * A stream's wait has no timeout, so once a communicator has failed and its rank has been told, a
+ * thread of ours ends it. Until then the thread looks out for NCCL's errors, which nobody reports
+ * unasked. It makes no CUDA call, since the driver may be what is stuck.
  *
  * It also holds its seat's robust mutex. The kernel gives that up if the process dies, so a peer
  * can tell a rank that still maps its memory from one that never will again.
  */
 #include <errno.h>
+#include <stdio.h>
 
 #include "collectives/cuda/state.h"
 #include "collectives/nccl/network.h"
@@ -18,13 +20,104 @@
 #define RELEASED (UINT64_C(1) << 62)
 
 enum {
-    RELEASE_PERIOD_MS = 10
+    POLL_PERIOD_MS = 100,
+    RELEASE_PERIOD_MS = 10,
+
+    /* From the telling: how long the abort waits for the daemon, and the release for the abort. */
+    ANNOUNCE_WAIT_MS = 100,
+    ABORT_WAIT_MS = 250,
 };
 
-static void release_streams(struct rdzv_comm *comm)
+/** A peer's death would explain the error, so the daemon gets a moment to name the peer. */
+static void check_nccl(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
+{
+    enum rdzv_status status = rdzv_nccl_network_peek(comm);
+
+    if (status == RDZV_OK)
+        return;
+
+    uint64_t now = rdzv_client_now(comm->client);
+    if (watchdog->error_seen_ms == 0)
+        watchdog->error_seen_ms = now;
+    rdzv_board_close_gates(comm);
+    if (now < watchdog->error_seen_ms + RDZV_LOSS_NOTICE_MS)
+        return;
+    rdzv_set_errmsg("%s (rank %d)", rdzv_errmsg(), comm->rank);
+    rdzv_comm_record_failure(comm, status, rdzv_errmsg());
+    rdzv_spread_failure(comm->group, status);
+}
+
+static void call_back(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
+{
+    enum rdzv_status status = rdzv_comm_failure(comm);
+    char message[RDZV_ERRMSG_MAX]; /* The callback's own calls may overwrite the detail. */
+
+    snprintf(message, sizeof(message), "%s", rdzv_errmsg());
+    watchdog->callback(watchdog->context, status, message);
+    watchdog->callback = NULL;
+    atomic_store(&comm->told, true);
+}
+
+static void look_out(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    if (!watchdog->muted && !rdzv_comm_has_failed(comm))
+        check_nccl(comm, watchdog);
+    if (!watchdog->muted && rdzv_comm_has_failed(comm) && watchdog->callback)
+        call_back(comm, watchdog);
+    pthread_mutex_unlock(&watchdog->lock);
+}
+
+/*
+ * A rank that is in a call counts as told, or a driver call that waits for its stream would never
+ * let it hear. In this order: a call unbinds, and then looks for a failure to return.
+ */
+static bool is_told(struct rdzv_comm *comm)
+{
+    return rdzv_comm_has_failed(comm) &&
+           (atomic_load(&rdzv_cuda_of(comm)->bound) || atomic_load(&comm->told));
+}
+
+static void release_flags(struct rdzv_comm *comm)
 {
     for (int peer = 0; peer < comm->peer_count; peer++)
-        atomic_store(&comm->peers[peer].seat->flag, RELEASED);
+        atomic_store(rdzv_flag(comm, comm->me, peer), RELEASED);
+}
+
+/*
+ * The gates of other nodes close only when the daemon's word gets there, and wrong data must not
+ * come first. So NCCL is aborted after that, and before the released streams can feed it any.
+ */
+static void release(struct rdzv_comm *comm, uint64_t waited_ms)
+{
+    bool announced = !rdzv_comm_spans_nodes(comm) || atomic_load(&comm->announced) ||
+                     waited_ms >= ANNOUNCE_WAIT_MS;
+
+    if ((announced && rdzv_nccl_network_abort(comm)) || waited_ms >= ABORT_WAIT_MS)
+        release_flags(comm);
+}
+
+static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
+{
+    uint64_t told_ms = 0;
+
+    for (;;) {
+        uint32_t alarm = atomic_load(&comm->board->alarm);
+
+        if (atomic_load(&watchdog->stop))
+            return;
+
+        /* Sampled first, so that a callback which is due runs before the release. */
+        bool told = is_told(comm);
+        look_out(comm, watchdog);
+        if (told_ms == 0 && (told || atomic_load(&comm->told)))
+            told_ms = rdzv_now_ms();
+
+        /* Again and again, as a slow peer's queued signal can overwrite a release. */
+        if (told_ms != 0)
+            release(comm, rdzv_now_ms() - told_ms);
+        rdzv_await_alarm(comm, alarm, told_ms != 0 ? RELEASE_PERIOD_MS : POLL_PERIOD_MS);
+    }
 }
 
 static void *watch(void *argument)
@@ -37,21 +130,10 @@ static void *watch(void *argument)
     sem_post(&watchdog->ready);
     if (error != 0)
         return NULL;
+    keep_watch(comm, watchdog);
 
-    for (;;) {
-        uint32_t alarm = atomic_load(&comm->board->alarm);
-        bool failed = rdzv_comm_has_failed(comm);
-
-        if (atomic_load(&watchdog->stop))
-            break;
-
-        /* Again and again, as a slow peer's queued signal can overwrite a release. */
-        if (failed) {
-            release_streams(comm);
-            rdzv_nccl_network_abort(comm);
-        }
-        rdzv_await_alarm(comm, alarm, failed ? RELEASE_PERIOD_MS : RDZV_NEVER);
-    }
+    /* A graph's replay may still come to the gate, and nobody would open it later. */
+    release_flags(comm);
     pthread_mutex_unlock(hold);
     return NULL;
 }
@@ -76,7 +158,10 @@ enum rdzv_status rdzv_watchdog_start(struct rdzv_comm *comm)
 {
     struct rdzv_watchdog *watchdog = &rdzv_cuda_of(comm)->watchdog;
 
+    watchdog->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     errno = create_hold(&comm->peers[comm->me].seat->hold);
+    if (errno == 0)
+        errno = create_hold(&comm->peers[comm->me].seat->ending);
     if (errno != 0 || sem_init(&watchdog->ready, 0, 0) != 0)
         return rdzv_fail_errno("cannot prepare the watchdog");
 
@@ -90,17 +175,65 @@ enum rdzv_status rdzv_watchdog_start(struct rdzv_comm *comm)
     return errno == 0 ? RDZV_OK : rdzv_fail_errno("cannot lock a mutex in shared memory");
 }
 
+void rdzv_watchdog_on_failure(struct rdzv_comm *comm, rdzv_comm_failure_fn *callback, void *context)
+{
+    struct rdzv_watchdog *watchdog = &rdzv_cuda_of(comm)->watchdog;
+
+    pthread_mutex_lock(&watchdog->lock);
+    watchdog->callback = callback;
+    watchdog->context = context;
+    pthread_mutex_unlock(&watchdog->lock);
+    rdzv_sound_alarm(comm);
+}
+
+void rdzv_watchdog_mute(struct rdzv_comm *comm)
+{
+    struct rdzv_watchdog *watchdog = &rdzv_cuda_of(comm)->watchdog;
+
+    if (!watchdog->running)
+        return;
+    pthread_mutex_lock(&watchdog->lock);
+    watchdog->muted = true;
+    pthread_mutex_unlock(&watchdog->lock);
+}
+
 void rdzv_watchdog_stop(struct rdzv_comm *comm)
 {
     struct rdzv_watchdog *watchdog = &rdzv_cuda_of(comm)->watchdog;
 
     if (!watchdog->running)
         return;
+    watchdog->ending = pthread_mutex_lock(&comm->peers[comm->me].seat->ending) == 0;
     atomic_store(&watchdog->stop, true);
     rdzv_sound_alarm(comm);
     pthread_join(watchdog->thread, NULL);
     sem_destroy(&watchdog->ready);
     watchdog->running = false;
+}
+
+void rdzv_watchdog_depart(struct rdzv_comm *comm)
+{
+    if (rdzv_cuda_of(comm)->watchdog.ending)
+        pthread_mutex_unlock(&comm->peers[comm->me].seat->ending);
+}
+
+/* Such a rank has left the group, so the daemon says nothing of it. */
+bool rdzv_watchdog_sees_late_death(struct rdzv_comm *comm)
+{
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        struct rdzv_seat *seat = comm->peers[peer].seat;
+        int error = peer == comm->me ? EBUSY : pthread_mutex_trylock(&seat->ending);
+
+        if (error == EOWNERDEAD) {
+            atomic_store(&seat->died_ending, true);
+            pthread_mutex_consistent(&seat->ending);
+        }
+        if (error == 0 || error == EOWNERDEAD)
+            pthread_mutex_unlock(&seat->ending);
+        if (atomic_load(&seat->died_ending))
+            return true;
+    }
+    return false;
 }
 
 bool rdzv_watchdog_has_let_go(struct rdzv_comm *comm, int peer)

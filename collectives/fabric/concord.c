@@ -10,17 +10,9 @@
 #include "collectives/failure.h"
 #include "collectives/wait.h"
 
-/** SplitMix64's finalizer, which maps different numbers to different ones. */
-static uint64_t mix(uint64_t x)
-{
-    x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
-    return x ^ x >> 31;
-}
-
 static uint64_t digest(int from, int to, size_t size)
 {
-    return mix(mix((uint64_t)from << 32 | (uint64_t)to) + size);
+    return rdzv_mix(rdzv_mix((uint64_t)from << 32 | (uint64_t)to) + size);
 }
 
 /** Senders add what receivers take away, so the ranks' balances cancel if all pairs agree. */
@@ -45,7 +37,7 @@ static void name_the_silent(const struct rdzv_comm *comm)
     if (!silent)
         return;
     for (int rank = 0; rank < comm->size; rank++)
-        silent[remotes[rank].node] |= remotes[rank].awaited > 0;
+        silent[remotes[rank].node] |= remotes[rank].parts.awaited > 0;
     for (int rank = 0; rank < comm->size; rank++) {
         if (silent[remotes[rank].node]) {
             rdzv_ranges_add(&ranks, (uint32_t)rank);
@@ -80,12 +72,6 @@ static bool never(const struct rdzv_comm *comm, void *context)
     return false;
 }
 
-static enum rdzv_status carry_on(struct rdzv_comm *comm, void *context)
-{
-    (void)comm, (void)context;
-    return RDZV_OK;
-}
-
 /** All ranks know that some pair disagrees. Its receiver finds out, and ends the communicator. */
 static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_call *call)
 {
@@ -113,7 +99,7 @@ static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_
         status = rdzv_compare_sizes(from, coming[from], comm->rank, call->recvs[from].size);
     if (status != RDZV_OK)
         return status;
-    return rdzv_await(comm, &(struct rdzv_condition){never, carry_on, NULL});
+    return rdzv_await(comm, &(struct rdzv_condition){never, NULL, NULL});
 }
 
 static enum rdzv_status take_stance(struct rdzv_comm *comm, const struct rdzv_signature *signature)

@@ -7,14 +7,11 @@
 
 #include "collectives/fabric/state.h"
 #include "collectives/failure.h"
-#include "collectives/wait.h"
-#include "common/clock.h"
 
 enum {
     /* A tag holds the sender, since not every provider can match on addresses. */
     LINE_BITS = 2,
     RANK_BITS = 20,
-    NUMBER_BITS = RDZV_TAG_BITS - LINE_BITS - RANK_BITS,
 
     COMPLETIONS_MAX = 32,
 };
@@ -24,14 +21,15 @@ static bool is_standing(const struct rdzv_delivery *delivery)
     return delivery->line == RDZV_LINE_NOTICE && !delivery->sends;
 }
 
+/* A control message has the ID in its header, so that a stranger's can be read and dropped. */
 static uint64_t tag_of(const struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
 {
     if (delivery->line == RDZV_LINE_NOTICE)
         return RDZV_LINE_NOTICE;
 
     uint64_t sender = (uint64_t)(delivery->sends ? comm->rank : delivery->rank);
-    uint64_t number = delivery->number % (UINT64_C(1) << NUMBER_BITS);
-    return (number << RANK_BITS | sender) << LINE_BITS | delivery->line;
+    uint64_t name = (delivery->number << RANK_BITS | sender) ^ rdzv_fabric_of(comm)->id;
+    return (name << LINE_BITS | delivery->line) % (UINT64_C(1) << RDZV_TAG_BITS);
 }
 
 static size_t next_piece(const struct rdzv_fabric *fabric, const struct rdzv_delivery *delivery)
@@ -56,57 +54,67 @@ static void finish(struct rdzv_comm *comm, struct rdzv_delivery *delivery)
     release(rdzv_fabric_of(comm), delivery);
 }
 
-void rdzv_remote_mark_down(struct rdzv_comm *comm, int rank, int error)
+static void mark_stalled(struct rdzv_link *link)
 {
-    struct rdzv_remote *remote = &rdzv_fabric_of(comm)->remotes[rank];
-
-    /* A goodbye explains any error, whichever is seen first. */
-    if (remote->down_since_ms == 0 || error == 0)
-        remote->error = error;
-    if (remote->down_since_ms == 0)
-        remote->down_since_ms = rdzv_now_ms();
-}
-
-/* The delay also lets a rank's last data catch up with its goodbye. */
-enum rdzv_status rdzv_remote_check(struct rdzv_comm *comm, int rank)
-{
-    const struct rdzv_remote *remote = &rdzv_fabric_of(comm)->remotes[rank];
-
-    if (remote->down_since_ms == 0 || rdzv_now_ms() < remote->down_since_ms + RDZV_LOSS_NOTICE_MS)
-        return RDZV_OK;
-    if (remote->error == 0)
-        return rdzv_fail(RDZV_ERR_PEER_LOST, "rank %d has freed the communicator", rank);
-    return rdzv_fail(RDZV_ERR_PEER_LOST, "rank %d lost its connection to rank %d (%s)", comm->rank,
-                     rank, rdzv_fi.fi_strerror(remote->error));
+    link->stalled = MAX(link->stalled, 1);
 }
 
 static void give_up(struct rdzv_comm *comm, struct rdzv_delivery *delivery, int error)
 {
-    if (!is_standing(delivery))
-        rdzv_remote_mark_down(comm, delivery->rank, error);
+    struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[delivery->rank].link;
+
+    if (delivery->dispensable)
+        mark_stalled(link);
+    else if (!is_standing(delivery) && link->error == 0)
+        link->error = error;
     if (delivery->line == RDZV_LINE_NOTICE)
         finish(comm, delivery);
     else
         release(rdzv_fabric_of(comm), delivery);
 }
 
+static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_delivery *delivery, void *descriptor)
+{
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    struct rdzv_remote *remote = &fabric->remotes[delivery->rank];
+
+    /* The provider would try for ever to connect again. */
+    if (remote->link.error != 0 || (remote->link.gone_ms != 0 && remote->link.stalled > 1))
+        return -FI_ENOTCONN;
+    if (!remote->resolved) {
+        int result = rdzv_endpoint_resolve(&fabric->endpoint, remote->name, &remote->address);
+
+        if (result != 0)
+            return result;
+        remote->resolved = true;
+    }
+
+    ssize_t result = fi_tsend(fabric->endpoint.ep, delivery->data + delivery->moved,
+                              next_piece(fabric, delivery), descriptor, remote->address,
+                              tag_of(comm, delivery), &delivery->context);
+    if (result == 0) {
+        remote->sends_posted++;
+        fabric->sends_posted++;
+        fabric->has_new_sockets |= remote->link.stalled > 0;
+        if (!delivery->dispensable)
+            remote->link.stalled = 0;
+    } else if (remote->sends_posted == 0 &&
+               fabric->sends_posted < fabric->endpoint.info->tx_attr->size) {
+        mark_stalled(&remote->link); /* No queue is full, so the provider is connecting. */
+    }
+    return result;
+}
+
 static ssize_t post(struct rdzv_comm *comm, struct rdzv_delivery *delivery)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     void *descriptor = delivery->region ? fi_mr_desc(delivery->region) : NULL;
-    char *data = delivery->data + delivery->moved;
-    size_t size = next_piece(fabric, delivery);
 
-    if (!delivery->sends)
-        return fi_trecv(fabric->endpoint.ep, data, size, descriptor, FI_ADDR_UNSPEC,
-                        tag_of(comm, delivery), 0, &delivery->context);
-
-    /* The provider would try for ever to connect again. */
-    const struct rdzv_remote *remote = &fabric->remotes[delivery->rank];
-    if (remote->down_since_ms != 0)
-        return -FI_ENOTCONN;
-    return fi_tsend(fabric->endpoint.ep, data, size, descriptor, remote->address,
-                    tag_of(comm, delivery), &delivery->context);
+    if (delivery->sends)
+        return post_send(comm, delivery, descriptor);
+    return fi_trecv(fabric->endpoint.ep, delivery->data + delivery->moved,
+                    next_piece(fabric, delivery), descriptor, FI_ADDR_UNSPEC,
+                    tag_of(comm, delivery), 0, &delivery->context);
 }
 
 static void refused(struct rdzv_comm *comm, struct rdzv_delivery *delivery, ssize_t result)
@@ -189,29 +197,47 @@ void rdzv_delivery_start(struct rdzv_comm *comm, struct rdzv_delivery *delivery)
         rdzv_comm_fail(comm, status);
 }
 
+/** The provider has let go of a delivery, well or badly. */
+static struct rdzv_delivery *take_back(struct rdzv_fabric *fabric, void *context)
+{
+    struct rdzv_delivery *delivery = context;
+
+    fabric->remotes[delivery->rank].sends_posted -= delivery->sends;
+    fabric->sends_posted -= delivery->sends;
+    return delivery;
+}
+
 static void complete(struct rdzv_comm *comm, const struct fi_cq_msg_entry *completion)
 {
-    struct rdzv_delivery *delivery = completion->op_context;
-    size_t expected = next_piece(rdzv_fabric_of(comm), delivery);
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    struct rdzv_delivery *delivery = take_back(fabric, completion->op_context);
+    struct rdzv_link *link = &fabric->remotes[delivery->rank].link;
+    size_t expected = next_piece(fabric, delivery);
     size_t size = delivery->sends ? expected : completion->len;
 
+    if (delivery->sends) {
+        link->connected = true;
+        link->stalled = 0;
+    }
+    if (delivery->line != RDZV_LINE_NOTICE)
+        rdzv_link_count_piece(link, delivery->sends);
     delivery->moved += size;
     if (is_standing(delivery) || delivery->moved == delivery->size)
         finish(comm, delivery);
     else if (size == expected)
         submit(comm, delivery);
     else
-        rdzv_comm_fail(comm, rdzv_fail(RDZV_ERR_PROTOCOL, "rank %d sent %zu bytes instead of %zu",
-                                       delivery->rank, size, expected));
+        rdzv_link_report_loss(comm, delivery->rank); /* The last piece came in another's place. */
 }
 
 static void read_error(struct rdzv_comm *comm)
 {
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     struct fi_cq_err_entry entry = {0};
 
     /* An error without a context is about the provider's own buffers, as a connection ends. */
-    if (fi_cq_readerr(rdzv_fabric_of(comm)->endpoint.cq, &entry, 0) == 1 && entry.op_context)
-        give_up(comm, entry.op_context, entry.err ? abs(entry.err) : FI_EOTHER);
+    if (fi_cq_readerr(fabric->endpoint.cq, &entry, 0) == 1 && entry.op_context)
+        give_up(comm, take_back(fabric, entry.op_context), entry.err ? abs(entry.err) : FI_EOTHER);
 }
 
 enum rdzv_status rdzv_deliveries_progress(struct rdzv_comm *comm, bool *moved)
@@ -227,9 +253,9 @@ enum rdzv_status rdzv_deliveries_progress(struct rdzv_comm *comm, bool *moved)
         read_error(comm);
     else if (count < 0 && count != -FI_EAGAIN)
         return rdzv_comm_fail(comm, rdzv_fi_check(count, "fi_cq_read"));
-    for (ssize_t i = 0; i < count; i++)
+    for (ssize_t i = 0; i < count && !rdzv_comm_has_failed(comm); i++)
         complete(comm, &completions[i]);
-    *moved |= count > 0;
+    *moved |= count > 0 || count == -FI_EAVAIL;
 
     for (struct rdzv_backlog *next, *at = TAILQ_FIRST(&fabric->backlogs); at; at = next) {
         next = TAILQ_NEXT(at, link);
@@ -248,86 +274,4 @@ void rdzv_deliveries_halt(struct rdzv_comm *comm)
         next = LIST_NEXT(at, link);
         release(fabric, at);
     }
-}
-
-void rdzv_part_expect(struct rdzv_comm *comm, int rank)
-{
-    rdzv_fabric_of(comm)->remotes[rank].awaited++;
-    rdzv_fabric_of(comm)->awaited++;
-}
-
-void rdzv_part_settle(struct rdzv_comm *comm, int rank)
-{
-    rdzv_fabric_of(comm)->remotes[rank].awaited--;
-    rdzv_fabric_of(comm)->awaited--;
-}
-
-static void part_done(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
-{
-    rdzv_part_settle(comm, delivery->rank);
-}
-
-static void start_part(struct rdzv_comm *comm, bool sends, int rank, void *data, size_t size)
-{
-    struct rdzv_delivery part = {
-        .sends = sends,
-        .line = RDZV_LINE_COLLECTIVE,
-        .rank = rank,
-        .data = data,
-        .size = size,
-        .done = part_done,
-    };
-
-    rdzv_part_expect(comm, rank);
-    rdzv_delivery_start(comm, rdzv_delivery_new(comm, &part, 0));
-}
-
-void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t size)
-{
-    start_part(comm, true, rank, (void *)data, size);
-}
-
-void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size)
-{
-    start_part(comm, false, rank, data, size);
-}
-
-static bool all_parts_done(const struct rdzv_comm *comm, void *context)
-{
-    (void)context;
-    return rdzv_fabric_of(comm)->awaited == 0;
-}
-
-static enum rdzv_status check_awaited(struct rdzv_comm *comm, void *context)
-{
-    enum rdzv_status status = RDZV_OK;
-
-    (void)context;
-    for (int rank = 0; rank < comm->size && status == RDZV_OK; rank++) {
-        if (rdzv_fabric_of(comm)->remotes[rank].awaited > 0)
-            status = rdzv_remote_check(comm, rank);
-    }
-    return status;
-}
-
-enum rdzv_status rdzv_parts_await(struct rdzv_comm *comm,
-                                  void (*describe)(const struct rdzv_comm *comm))
-{
-    struct rdzv_condition done = {all_parts_done, check_awaited, NULL};
-    enum rdzv_status status = all_parts_done(comm, NULL) ? RDZV_OK : rdzv_await(comm, &done);
-
-    if (rdzv_comm_has_failed(comm))
-        return rdzv_comm_failure(comm);
-    if (status == RDZV_ERR_TIMEOUT)
-        describe(comm);
-    return status;
-}
-
-const char *rdzv_parts_awaited(const struct rdzv_comm *comm, struct rdzv_ranges *ranges)
-{
-    for (int rank = 0; rank < comm->size; rank++) {
-        if (rdzv_fabric_of(comm)->remotes[rank].awaited > 0)
-            rdzv_ranges_add(ranges, (uint32_t)rank);
-    }
-    return rdzv_ranges_finish(ranges);
 }

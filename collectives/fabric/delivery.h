@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A delivery is one end of a message to or from a rank of another node. Messages on one line, from
- * one rank and with one number, fill their receives in the order in which both were started.
+ * A delivery is one end of a message to or from a rank of another node. Data fills only the receive
+ * that has its communicator, line, sender and number. It goes in pieces if the provider needs that,
+ * and then a receive that has lost a piece can never become complete.
  *
  * Starting one has no status: a failure ends the communicator, which the next wait notices. A
- * delivery that the network fails is never done. It marks its rank as down, and a wait that needs
- * that rank gives the daemon a moment to name a death, and then fails.
+ * delivery that the network fails is never done. It marks its link as broken, for diagnosis.c.
  */
 #pragma once
 
@@ -13,13 +13,16 @@
 #include <sys/queue.h>
 
 #include "collectives/comm.h"
-#include "common/ranges.h"
 
 enum rdzv_line {
     RDZV_LINE_COLLECTIVE,
     RDZV_LINE_MESSAGE,
     RDZV_LINE_NOTICE, /* Received from any rank, at any size. These are done even if they fail. */
 };
+
+struct rdzv_delivery;
+
+typedef void rdzv_done_fn(struct rdzv_comm *comm, const struct rdzv_delivery *delivery);
 
 struct rdzv_delivery {
     struct fi_context2 context; /* The provider's. */
@@ -28,6 +31,7 @@ struct rdzv_delivery {
     struct fid_mr *region;
 
     bool sends;
+    bool dispensable; /* A ping or its answer, whose failure loses nothing. */
     enum rdzv_line line;
     int rank;
     uint64_t number;
@@ -35,7 +39,7 @@ struct rdzv_delivery {
     size_t size;  /* Not 0. */
     size_t moved; /* So far. */
 
-    void (*done)(struct rdzv_comm *comm, const struct rdzv_delivery *delivery); /* Optional. */
+    rdzv_done_fn *done; /* Optional. */
     void *subject;
     char copy[];
 };
@@ -56,32 +60,8 @@ struct rdzv_delivery *rdzv_delivery_new(struct rdzv_comm *comm, const struct rdz
 /** Accepts NULL. The delivery is released once it is done. */
 void rdzv_delivery_start(struct rdzv_comm *comm, struct rdzv_delivery *delivery);
 
-/* Start a part of the current collective. */
-void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t size);
-void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size);
-
-/* Count a part that travels in another way, and count it off. */
-void rdzv_part_expect(struct rdzv_comm *comm, int rank);
-void rdzv_part_settle(struct rdzv_comm *comm, int rank);
-
-/**
- * Wait for all such parts. The caller ends the communicator if this fails.
- * @param describe Adds to the detail of a timeout, while the remotes show what is awaited.
- */
-enum rdzv_status rdzv_parts_await(struct rdzv_comm *comm,
-                                  void (*describe)(const struct rdzv_comm *comm));
-
-/** The ranks that parts are awaited with, as "ranks 2,5-7". The text lives in @p ranges. */
-const char *rdzv_parts_awaited(const struct rdzv_comm *comm, struct rdzv_ranges *ranges);
-
 /** Let the provider work, and act on what it has finished. */
 enum rdzv_status rdzv_deliveries_progress(struct rdzv_comm *comm, bool *moved);
 
 /** Stop the endpoint, and release every delivery. */
 void rdzv_deliveries_halt(struct rdzv_comm *comm);
-
-/** @param error libfabric's, or 0 if @p rank said goodbye. */
-void rdzv_remote_mark_down(struct rdzv_comm *comm, int rank, int error);
-
-/** Fail if @p rank has been down for a while. */
-enum rdzv_status rdzv_remote_check(struct rdzv_comm *comm, int rank);

@@ -1,128 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* Chooses a provider and an interface, and opens libfabric's objects on them. */
+/* Opens libfabric's objects, and translates between its addresses and those of sockets. */
 #include "collectives/fabric/endpoint.h"
 
 #include <poll.h>
+#include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "collectives/fabric/cloexec.h"
 #include "common/error.h"
-
-/* The oldest that has the mr_mode bits and FI_CONTEXT2. */
-#define API_VERSION FI_VERSION(1, 5)
-
-#define RXM_OVER_TCP "tcp;ofi_rxm"
-
-/* That of libfabric 1.17, as providers number it. An older net provider has not been tested. */
-#define NET_VERSION_MIN FI_VERSION(117, 0)
-
-enum {
-    /*
-     * Above this, ofi_rxm has the receiver read the message from the sender. Over the tcp
-     * provider of 1.17 it then crashes if the connection ends midway, as it does after a failure.
-     */
-    RXM_OVER_TCP_MAX = 16 << 10,
-};
+#include "common/text.h"
+#include "common/units.h"
 
 struct opening {
     struct rdzv_endpoint *endpoint;
     const struct rdzv_sockaddr *source;
     size_t rank_count;
 };
-
-/* libfabric offers only the providers whose demands are among the mode bits here. */
-static void write_hints(struct fi_info *hints)
-{
-    hints->caps = FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_COMM;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->ep_attr->mem_tag_format = (UINT64_C(1) << RDZV_TAG_BITS) - 1;
-    hints->tx_attr->msg_order = FI_ORDER_SAS;
-    hints->rx_attr->msg_order = FI_ORDER_SAS;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-
-    /* Only the first asks anything of us: our buffers are allocated, and nobody else uses a key. */
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
-}
-
-/** 2 if the offer has the address @p source, 1 if it has another of that family, or else 0. */
-static int closeness(const struct fi_info *offer, const struct rdzv_sockaddr *source)
-{
-    struct rdzv_sockaddr own = {0};
-    uint32_t format = offer->addr_format;
-
-    if (!offer->src_addr ||
-        (format != FI_SOCKADDR && format != FI_SOCKADDR_IN && format != FI_SOCKADDR_IN6))
-        return 0;
-    memcpy(&own.v6, offer->src_addr, MIN(offer->src_addrlen, sizeof(own.v6)));
-    if (own.any.sa_family != source->any.sa_family)
-        return 0;
-    if (own.any.sa_family == AF_INET)
-        return own.v4.sin_addr.s_addr == source->v4.sin_addr.s_addr ? 2 : 1;
-    return IN6_ARE_ADDR_EQUAL(&own.v6.sin6_addr, &source->v6.sin6_addr) ? 2 : 1;
-}
-
-static bool is_from(const struct fi_info *offer, const char *provider)
-{
-    return strcmp(offer->fabric_attr->prov_name, provider) == 0;
-}
-
-/* Only the first provider counts, or one that FI_TCP_IFACE confines would lose to the next. */
-static const struct fi_info *choose(const struct fi_info *offers,
-                                    const struct rdzv_sockaddr *source)
-{
-    const struct fi_info *best = offers;
-
-    for (const struct fi_info *offer = offers; offer; offer = offer->next) {
-        if (is_from(offer, offers->fabric_attr->prov_name) &&
-            closeness(offer, source) > closeness(best, source))
-            best = offer;
-    }
-    return best;
-}
-
-/*
- * The net provider is TCP too, but takes whole messages, and has no layer to slow the short ones.
- * It is asked for the address that was chosen, since by itself it offers only some.
- */
-static void prefer_net(const struct fi_info *hints, struct fi_info **chosen)
-{
-    struct fi_fabric_attr provider = {.prov_name = (char[]){"net"}};
-    struct fi_info wanted = *hints, *offers;
-
-    wanted.fabric_attr = &provider;
-    wanted.addr_format = (*chosen)->addr_format;
-    wanted.src_addr = (*chosen)->src_addr;
-    wanted.src_addrlen = (*chosen)->src_addrlen;
-    if (rdzv_fi.fi_getinfo(API_VERSION, NULL, NULL, 0, &wanted, &offers) != 0)
-        return;
-    if (is_from(offers, "net") && offers->fabric_attr->prov_version >= NET_VERSION_MIN) {
-        rdzv_fi.fi_freeinfo(*chosen);
-        *chosen = rdzv_fi.fi_dupinfo(offers);
-    }
-    rdzv_fi.fi_freeinfo(offers);
-}
-
-static enum rdzv_status find_provider(const struct fi_info *hints,
-                                      const struct rdzv_sockaddr *source, struct fi_info **out)
-{
-    struct fi_info *offers;
-    int result = rdzv_fi.fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &offers);
-
-    if (result == -FI_ENODATA)
-        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
-                         "libfabric has no provider of reliable, ordered, tagged messages: check "
-                         "FI_PROVIDER, and compare with fi_info -t FI_EP_RDM -c FI_TAGGED");
-    if (result != 0)
-        return rdzv_fi_check(result, "fi_getinfo");
-
-    *out = rdzv_fi.fi_dupinfo(choose(offers, source));
-    rdzv_fi.fi_freeinfo(offers);
-    if (*out && is_from(*out, RXM_OVER_TCP))
-        prefer_net(hints, out);
-    return *out ? RDZV_OK : rdzv_fail_nomem("libfabric");
-}
 
 static enum rdzv_status open_queue(struct rdzv_endpoint *endpoint)
 {
@@ -159,38 +55,107 @@ static enum rdzv_status open_domain(struct rdzv_endpoint *endpoint, size_t rank_
     return status == RDZV_OK ? open_queue(endpoint) : status;
 }
 
-static enum rdzv_status enable(struct rdzv_endpoint *endpoint)
+/** @return 0, or a negative error of libfabric's. */
+static int enable(struct rdzv_endpoint *endpoint)
 {
-    enum rdzv_status status = rdzv_fi_check(
-        fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL), "fi_endpoint");
+    int result = fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL);
+
+    if (result != 0) {
+        endpoint->ep = NULL;
+        return result;
+    }
+    result = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
+    if (result == 0)
+        result = fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
+    return result == 0 ? fi_enable(endpoint->ep) : result;
+}
+
+static enum rdzv_status read_port(const char *variable, int64_t min, int64_t *port)
+{
+    const char *text = rdzv_getenv(variable);
+
+    if (!text)
+        return rdzv_fail(RDZV_ERR_INVALID, "a range of ports needs %s too", variable);
+    if (rdzv_parse_int(text, min, UINT16_MAX, port) != RDZV_OK)
+        return rdzv_fail(RDZV_ERR_INVALID, "%s: %s", variable, rdzv_errmsg());
+    return RDZV_OK;
+}
+
+/* The net provider, which we put in the place of tcp, would ignore that provider's variables. */
+static enum rdzv_status enable_in_port_range(struct rdzv_endpoint *endpoint,
+                                             struct rdzv_sockaddr address)
+{
+    struct fi_info *info = endpoint->info;
+    int64_t low, high;
+    enum rdzv_status status = read_port("FI_TCP_PORT_LOW_RANGE", 1, &low);
 
     if (status == RDZV_OK)
-        status = rdzv_fi_check(fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0), "fi_ep_bind");
-    if (status == RDZV_OK)
-        status = rdzv_fi_check(fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV),
-                               "fi_ep_bind");
-    return status == RDZV_OK ? rdzv_fi_check(fi_enable(endpoint->ep), "fi_enable") : status;
+        status = read_port("FI_TCP_PORT_HIGH_RANGE", low, &high);
+    if (status != RDZV_OK)
+        return status;
+
+    for (int64_t port = low; port <= high; port++) {
+        rdzv_sockaddr_set_port(&address, (uint16_t)port);
+        memcpy(info->src_addr, &address.any, MIN(info->src_addrlen, address.size));
+
+        int result = enable(endpoint);
+        if (result != -FI_EADDRINUSE)
+            return rdzv_fi_check(result, "fi_endpoint");
+        rdzv_endpoint_stop(endpoint);
+    }
+    return rdzv_fail(RDZV_ERR_SYSTEM,
+                     "ports %d to %d are all in use, and each rank of a communicator needs one: "
+                     "raise FI_TCP_PORT_HIGH_RANGE",
+                     (int)low, (int)high);
+}
+
+static enum rdzv_status read_name(struct rdzv_endpoint *endpoint)
+{
+    char too_small;
+    size_t size = 0;
+    int result = fi_getname(&endpoint->ep->fid, &too_small, &size);
+
+    if (result != -FI_ETOOSMALL)
+        return rdzv_fi_check(result != 0 ? result : -FI_EADDRNOTAVAIL, "fi_getname");
+    endpoint->name = calloc(1, size);
+    if (!endpoint->name)
+        return rdzv_fail_nomem("libfabric");
+    endpoint->name_size = size;
+    result = fi_getname(&endpoint->ep->fid, endpoint->name, &size);
+    if (result == 0 && rdzv_provider_is_tcp(endpoint->info)) {
+        endpoint->listener.size = (socklen_t)MIN(size, sizeof(endpoint->listener.v6));
+        memcpy(&endpoint->listener.v6, endpoint->name, endpoint->listener.size);
+    }
+    return rdzv_fi_check(result, "fi_getname");
+}
+
+static enum rdzv_status open_objects(void *context)
+{
+    const struct opening *opening = context;
+    struct rdzv_endpoint *endpoint = opening->endpoint;
+    enum rdzv_status status = open_domain(endpoint, opening->rank_count);
+
+    if (status != RDZV_OK)
+        return status;
+    if (rdzv_provider_is_tcp(endpoint->info) &&
+        (rdzv_getenv("FI_TCP_PORT_LOW_RANGE") || rdzv_getenv("FI_TCP_PORT_HIGH_RANGE")))
+        status = enable_in_port_range(endpoint, *opening->source);
+    else
+        status = rdzv_fi_check(enable(endpoint), "fi_endpoint");
+    return status == RDZV_OK ? read_name(endpoint) : status;
 }
 
 static enum rdzv_status open_all(void *context)
 {
     const struct opening *opening = context;
     struct rdzv_endpoint *endpoint = opening->endpoint;
-    struct fi_info *hints = rdzv_fi.fi_dupinfo(NULL);
+    enum rdzv_status status = rdzv_provider_choose(opening->source, &endpoint->info);
 
-    if (!hints)
-        return rdzv_fail_nomem("libfabric");
-    write_hints(hints);
-
-    enum rdzv_status status = find_provider(hints, opening->source, &endpoint->info);
-    rdzv_fi.fi_freeinfo(hints);
     if (status != RDZV_OK)
         return status;
-    status = open_domain(endpoint, opening->rank_count);
-    if (status == RDZV_OK)
-        status = enable(endpoint);
+    status = rdzv_cloexec_during(open_objects, context);
     if (status != RDZV_OK)
-        rdzv_set_errmsg("%s, with the provider %s on %s", rdzv_errmsg(),
+        rdzv_set_errmsg("%s (the provider is %s, on %s)", rdzv_errmsg(),
                         endpoint->info->fabric_attr->prov_name, endpoint->info->domain_attr->name);
     return status;
 }
@@ -202,20 +167,64 @@ enum rdzv_status rdzv_endpoint_open(struct rdzv_endpoint *endpoint,
     return rdzv_fi_start(open_all, &(struct opening){endpoint, source, rank_count});
 }
 
-size_t rdzv_endpoint_message_max(const struct rdzv_endpoint *endpoint)
+const char *rdzv_endpoint_describe(const struct rdzv_endpoint *endpoint, char *text, size_t size)
 {
-    size_t promised = endpoint->info->ep_attr->max_msg_size;
+    char address[RDZV_ADDRESS_TEXT_MAX] = "";
+    size_t address_size = sizeof(address) - 1;
 
-    if (is_from(endpoint->info, RXM_OVER_TCP))
-        return MIN(promised, RXM_OVER_TCP_MAX);
-    return promised;
+    fi_av_straddr(endpoint->av, endpoint->name, address, &address_size);
+    snprintf(text, size, "%s on %s, at %s, of libfabric %u.%u",
+             endpoint->info->fabric_attr->prov_name, endpoint->info->domain_attr->name, address,
+             FI_MAJOR(rdzv_fi.fi_version()), FI_MINOR(rdzv_fi.fi_version()));
+    return text;
+}
+
+bool rdzv_endpoint_locate(const struct rdzv_endpoint *endpoint, struct rdzv_bytes name,
+                          struct rdzv_sockaddr *out)
+{
+    const struct rdzv_sockaddr *own = &endpoint->listener;
+
+    if (own->size == 0 || name.size < own->size)
+        return false;
+    *out = (struct rdzv_sockaddr){.size = own->size};
+    memcpy(&out->v6, name.data, own->size);
+
+    /* A link-local address names its interface by a number, which differs between machines. */
+    if (own->any.sa_family == AF_INET6)
+        out->v6.sin6_scope_id = own->v6.sin6_scope_id;
+    return out->any.sa_family == own->any.sa_family;
+}
+
+int rdzv_endpoint_resolve(struct rdzv_endpoint *endpoint, struct rdzv_bytes name, fi_addr_t *out)
+{
+    void *aligned = calloc(1, MAX(name.size, endpoint->name_size));
+    struct rdzv_sockaddr socket;
+
+    if (!aligned)
+        return -FI_ENOMEM;
+    memcpy(aligned, name.data, name.size);
+    if (rdzv_endpoint_locate(endpoint, name, &socket))
+        memcpy(aligned, &socket.any, socket.size);
+
+    int count = fi_av_insert(endpoint->av, aligned, 1, out, 0, NULL);
+    free(aligned);
+    if (count == 1)
+        return 0;
+    return count < 0 ? count : -FI_EADDRNOTAVAIL;
 }
 
 void rdzv_endpoint_stop(struct rdzv_endpoint *endpoint)
 {
-    if (endpoint->ep)
-        fi_close(&endpoint->ep->fid);
+    if (!endpoint->ep)
+        return;
+
+    int listener = endpoint->listener.size > 0 ? rdzv_copy_listener(&endpoint->listener) : -1;
+    fi_close(&endpoint->ep->fid);
     endpoint->ep = NULL;
+    if (listener >= 0) {
+        shutdown(listener, SHUT_RDWR);
+        close(listener);
+    }
 }
 
 void rdzv_endpoint_close(struct rdzv_endpoint *endpoint)
@@ -231,6 +240,7 @@ void rdzv_endpoint_close(struct rdzv_endpoint *endpoint)
         fi_close(&endpoint->fabric->fid);
     if (endpoint->info)
         rdzv_fi.fi_freeinfo(endpoint->info);
+    free(endpoint->name);
     *endpoint = (struct rdzv_endpoint){0};
 }
 

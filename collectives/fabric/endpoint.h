@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* A reliable, tagged libfabric endpoint that keeps the order of messages, for one thread. */
+/* A reliable, tagged libfabric endpoint that keeps the order of messages, for one thread at a time.
+ */
 #pragma once
 
 #include <rdma/fi_domain.h>
 
-#include "collectives/fabric/library.h"
-#include "common/address.h"
-
-enum {
-    RDZV_TAG_BITS = 48 /* Providers keep some of the 64 for themselves. */
-};
+#include "collectives/fabric/provider.h"
 
 struct rdzv_endpoint {
     struct fi_info *info;
@@ -20,17 +16,25 @@ struct rdzv_endpoint {
     struct fid_ep *ep;
     int wait_fd; /* The queue's, or -1 if the provider can only be polled. */
     uint64_t last_key;
+
+    void *name; /* Its address, in the provider's form. */
+    size_t name_size;
+    struct rdzv_sockaddr listener; /* The same if the provider uses TCP, and otherwise zeroes. */
 };
 
-/**
- * Open one on the provider that libfabric prefers, or on a faster one for TCP, and on the interface
- * that has @p source if the provider offers that. It must be closed even if this fails.
- */
+/** Open one as rdzv_provider_choose() says. It must be closed even if this fails. */
 enum rdzv_status rdzv_endpoint_open(struct rdzv_endpoint *endpoint,
                                     const struct rdzv_sockaddr *source, size_t rank_count);
 
-/** The longest message that is safe to post. */
-size_t rdzv_endpoint_message_max(const struct rdzv_endpoint *endpoint);
+/** As "net on eth0, at fi_sockaddr_in://10.0.0.1:40123". Returns @p text. */
+const char *rdzv_endpoint_describe(const struct rdzv_endpoint *endpoint, char *text, size_t size);
+
+/** If the provider uses TCP, find the socket behind another endpoint's name. */
+bool rdzv_endpoint_locate(const struct rdzv_endpoint *endpoint, struct rdzv_bytes name,
+                          struct rdzv_sockaddr *out);
+
+/** Make another endpoint's name fit to send to. @return 0, or a negative error of libfabric's. */
+int rdzv_endpoint_resolve(struct rdzv_endpoint *endpoint, struct rdzv_bytes name, fi_addr_t *out);
 
 /** Discard all that was posted, so that the provider touches those buffers no more. */
 void rdzv_endpoint_stop(struct rdzv_endpoint *endpoint);

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A letter tells a rank of another node what this node has agreed on. It encloses the call's part
- * for that rank if that is short, which saves the pair a second trip. Letters arrive like notices,
- * in buffers that are always on offer: some providers stop reading a connection at a message that
- * has no buffer, and a rank may need what follows before it can come to the call.
+ * for that rank if that is short, which saves the pair a second trip.
  */
 #include <stdlib.h>
 

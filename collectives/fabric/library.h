@@ -8,6 +8,7 @@
 #include "common/loader.h"
 
 #define RDZV_FI_CALLS(X) \
+    X(fi_version)        \
     X(fi_getinfo)        \
     X(fi_dupinfo)        \
     X(fi_freeinfo)       \

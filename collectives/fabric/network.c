@@ -2,14 +2,95 @@
 /* Opens, drives and closes a communicator's network for host memory. */
 #include <stdlib.h>
 
+#include "collectives/fabric/cloexec.h"
 #include "collectives/fabric/state.h"
 #include "collectives/failure.h"
 #include "collectives/host/messages.h"
+#include "collectives/wait.h"
+#include "common/clock.h"
+#include "common/thread.h"
 
-/* The node's other ranks ring a futex, which no sleep on the provider can hear. */
 enum {
-    DOZE_MS = 1
+    DOZE_MS = 1, /* The node's other ranks ring a futex, which no sleep on the provider can hear. */
+    POLLS_PER_TICK = 1000, /* Bounds how long the progress thread keeps the rank's own waiting. */
+    SWEEP_TICKS = 50,      /* Nothing shows that a provider has accepted a connection anew. */
 };
+
+static bool is_listener(const struct rdzv_sockaddr *end, const void *context)
+{
+    const struct rdzv_comm *comm = context;
+    const struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    struct rdzv_sockaddr theirs;
+
+    if (rdzv_sockaddr_equal(end, &fabric->endpoint.listener))
+        return true;
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (fabric->remotes[rank].resolved &&
+            rdzv_endpoint_locate(&fabric->endpoint, fabric->remotes[rank].name, &theirs) &&
+            rdzv_sockaddr_equal(end, &theirs))
+            return true;
+    }
+    return false;
+}
+
+static void mark_new_sockets(struct rdzv_comm *comm)
+{
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+
+    if (fabric->has_new_sockets && fabric->endpoint.listener.size > 0)
+        rdzv_cloexec_connections(is_listener, comm);
+    fabric->has_new_sockets = false;
+}
+
+/** Read what has come, and only then judge what has not. */
+static enum rdzv_status tick(struct rdzv_comm *comm, bool *moved)
+{
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    bool more = true;
+
+    atomic_store(&fabric->tick_due, false);
+    for (int i = 0; i < POLLS_PER_TICK && more; i++) {
+        more = false;
+        rdzv_deliveries_progress(comm, &more);
+        *moved |= more;
+    }
+    rdzv_links_tick(comm);
+    if (!rdzv_comm_has_failed(comm))
+        rdzv_diagnose(comm);
+    fabric->has_new_sockets |= ++fabric->ticks % SWEEP_TICKS == 0;
+    mark_new_sockets(comm);
+    return rdzv_comm_health(comm);
+}
+
+/*
+ * Providers accept connections and read messages only while they are polled, so between calls this
+ * thread answers for the rank. During a call it leaves the tick to the rank's own thread.
+ */
+static void *run_progress_thread(void *argument)
+{
+    struct rdzv_comm *comm = argument;
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    uint64_t next_ms = rdzv_now_ms() + RDZV_TICK_MS;
+
+    for (;;) {
+        uint32_t alarm = atomic_load(&comm->board->alarm);
+        bool moved = false;
+
+        if (atomic_load(&fabric->stopping) || rdzv_comm_has_failed(comm))
+            return NULL;
+        rdzv_await_alarm(comm, alarm, rdzv_remaining_ms(next_ms));
+        if (rdzv_now_ms() < next_ms)
+            continue;
+
+        atomic_store(&fabric->tick_due, true);
+        if (pthread_mutex_trylock(&comm->lock) == 0) {
+            if (atomic_load(&fabric->tick_due))
+                tick(comm, &moved);
+            pthread_mutex_unlock(&comm->lock);
+        }
+        next_ms = rdzv_now_ms() + RDZV_TICK_MS;
+    }
+}
 
 static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
 {
@@ -20,30 +101,40 @@ static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
         return rdzv_fail_nomem("a communicator");
     comm->network_state = fabric;
     TAILQ_INIT(&fabric->backlogs);
+    fabric->diagnosis.probe.fd = -1;
     fabric->inputs = calloc(ranks, sizeof(*fabric->inputs));
     if (!fabric->inputs)
         return rdzv_fail_nomem("a communicator");
 
-    enum rdzv_status status = rdzv_roster_gather(comm);
+    enum rdzv_status status = rdzv_fabric_connect(comm);
     if (status == RDZV_OK)
-        status = rdzv_notices_open(comm);
-    if (status != RDZV_OK)
-        return status;
-
-    /* So that all ranks get a communicator or none does, whatever the quickest does with it. */
-    return rdzv_group_barrier(comm->group, rdzv_timeout_until(rdzv_comm_deadline(comm)));
+        status = rdzv_thread_start(&fabric->thread, "rdzv-progress", run_progress_thread, comm);
+    comm->has_progress_thread = status == RDZV_OK;
+    return status;
 }
 
 static bool is_busy(const struct rdzv_comm *comm)
 {
     const struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
-    return fabric && (fabric->under_way > 0 || fabric->awaited > 0 || rdzv_messages_pending(comm));
+    return fabric && (fabric->under_way > 0 || fabric->awaited > 0 || fabric->leaving ||
+                      rdzv_messages_pending(comm));
 }
 
 static enum rdzv_status progress(struct rdzv_comm *comm, bool *moved)
 {
-    return is_busy(comm) ? rdzv_deliveries_progress(comm, moved) : RDZV_OK;
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+
+    if (fabric && atomic_load_explicit(&fabric->tick_due, memory_order_relaxed))
+        return tick(comm, moved);
+    if (!is_busy(comm))
+        return RDZV_OK;
+
+    /* Once for all the connections that a call makes, and before it returns. */
+    enum rdzv_status status = rdzv_deliveries_progress(comm, moved);
+    if (fabric->awaited == 0)
+        mark_new_sockets(comm);
+    return status;
 }
 
 static bool doze(struct rdzv_comm *comm)
@@ -55,30 +146,43 @@ static bool doze(struct rdzv_comm *comm)
     return busy;
 }
 
-static void close_network(struct rdzv_comm *comm)
+static enum rdzv_status close_network(struct rdzv_comm *comm)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    enum rdzv_status status = RDZV_OK;
 
     if (!fabric)
-        return;
-    if (!rdzv_comm_has_failed(comm))
-        rdzv_notices_say_goodbye(comm);
+        return RDZV_OK;
+    if (comm->has_progress_thread) {
+        rdzv_comm_lock(comm);
+        if (!rdzv_comm_has_failed(comm))
+            status = rdzv_notices_say_goodbye(comm);
+        atomic_store(&fabric->stopping, true);
+        rdzv_sound_alarm(comm);
+        pthread_join(fabric->thread, NULL);
+        rdzv_comm_unlock(comm);
+    }
+    rdzv_descriptor_close(&fabric->diagnosis.probe);
     rdzv_deliveries_halt(comm);
     rdzv_endpoint_close(&fabric->endpoint);
     rdzv_letters_release(comm);
+    for (int rank = 0; rank < comm->size; rank++)
+        rdzv_parts_release(&fabric->remotes[rank].parts);
+    rdzv_values_free(fabric->addresses);
     free(fabric->mailbox);
     free(fabric->stances);
     free(fabric->inputs);
     free(fabric->scratch);
     free(fabric);
     comm->network_state = NULL;
+    return status;
 }
 
 static const struct rdzv_carrier carrier = {
     .agree = rdzv_fabric_agree,
     .notify = rdzv_fabric_notify,
     .carry = rdzv_fabric_carry,
-    .check = rdzv_remote_check,
+    .check = rdzv_link_check,
     .progress = progress,
     .doze = doze,
     .halt = rdzv_deliveries_halt,

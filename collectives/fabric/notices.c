@@ -1,21 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Carries the notices and the data of tagged messages, letters, and a rank's goodbye. */
+/* Sends and reads control messages, which arrive in a ring of buffers that is always posted. */
 #include <stdlib.h>
 
 #include "collectives/fabric/state.h"
 #include "collectives/failure.h"
 #include "collectives/host/messages.h"
-#include "common/clock.h"
+#include "collectives/wait.h"
 
 enum {
-    SLOTS = 16,
-    GOODBYE_MS = 1000, /* Only a rank that has stopped reading takes any time at all. */
-};
-
-enum content {
-    NOTICE,
-    LETTER,
-    GOODBYE,
+    SLOTS = 16
 };
 
 /** Its enclosure follows. */
@@ -24,8 +17,14 @@ struct envelope {
         struct rdzv_stance stance; /* The larger comes first, so that it is what zeroes fill. */
         struct rdzv_notice notice;
     };
+    uint64_t id;                       /* The communicator's. */
+    struct rdzv_counts sent, received; /* By the sender, before this message. */
     int32_t from;
     int32_t content;
+};
+
+enum {
+    MESSAGE_MAX = sizeof(struct envelope) + RDZV_PACKET_DATA_MAX
 };
 
 struct slot {
@@ -38,7 +37,6 @@ struct slot {
 /* Receives are matched in order but may complete out of it, so the slots are read in turn. */
 struct rdzv_mailbox {
     size_t next;
-    size_t goodbyes; /* That have yet to leave. */
     struct slot slots[SLOTS];
 };
 
@@ -49,7 +47,7 @@ static void offer_slot(struct rdzv_comm *comm, struct slot *slot)
     struct rdzv_delivery receive = {
         .line = RDZV_LINE_NOTICE,
         .data = (char *)slot + offsetof(struct slot, envelope),
-        .size = sizeof(slot->envelope) + sizeof(slot->enclosure),
+        .size = MESSAGE_MAX,
         .done = slot_filled,
         .subject = slot,
     };
@@ -58,35 +56,92 @@ static void offer_slot(struct rdzv_comm *comm, struct slot *slot)
     rdzv_delivery_start(comm, rdzv_delivery_new(comm, &receive, 0));
 }
 
+static bool is_counted(enum rdzv_content content)
+{
+    return content != RDZV_CONTENT_PING && content != RDZV_CONTENT_PONG;
+}
+
 static bool is_well_formed(const struct rdzv_comm *comm, const struct slot *slot)
 {
     const struct envelope *envelope = &slot->envelope;
 
-    if (slot->size < sizeof(*envelope) || envelope->from < 0 || envelope->from >= comm->size ||
-        !rdzv_is_remote(comm, envelope->from))
+    if (envelope->from < 0 || envelope->from >= comm->size || !rdzv_is_remote(comm, envelope->from))
         return false;
-    if (envelope->content == NOTICE)
+    if (envelope->content == RDZV_CONTENT_NOTICE)
         return slot->size - sizeof(*envelope) == rdzv_notice_enclosure_size(&envelope->notice);
-    return envelope->content == LETTER || envelope->content == GOODBYE;
+    return envelope->content >= 0 && envelope->content < RDZV_CONTENT_COUNT;
+}
+
+static void ping_left(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+{
+    rdzv_fabric_of(comm)->remotes[delivery->rank].link.pinging = false;
+}
+
+/* One at a time, so that they do not pile up behind a long transfer or a broken connection. */
+static void send_ping(struct rdzv_comm *comm, int rank, enum rdzv_content content)
+{
+    struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[rank].link;
+
+    if (!link->pinging) {
+        link->pinging = true;
+        rdzv_notices_send(comm, rank, content, rdzv_mem(NULL, 0), ping_left);
+    }
+}
+
+void rdzv_notices_ping(struct rdzv_comm *comm, int rank)
+{
+    send_ping(comm, rank, RDZV_CONTENT_PING);
+}
+
+static void dispatch(struct rdzv_comm *comm, const struct slot *slot)
+{
+    const struct envelope *envelope = &slot->envelope;
+    size_t size = slot->size - sizeof(*envelope);
+    int rank = envelope->from;
+
+    switch (envelope->content) {
+    case RDZV_CONTENT_LETTER:
+        rdzv_letter_keep(comm, rank, &envelope->stance, slot->enclosure, size);
+        break;
+    case RDZV_CONTENT_PART:
+        rdzv_part_hear_data(comm, rank, slot->enclosure, size);
+        break;
+    case RDZV_CONTENT_CLEAR_TO_SEND:
+        rdzv_part_hear_clear_to_send(comm, rank);
+        break;
+    case RDZV_CONTENT_NOTICE:
+        rdzv_messages_hear(comm, rank, &envelope->notice, slot->enclosure);
+        break;
+    case RDZV_CONTENT_GOODBYE:
+        send_ping(comm, rank, RDZV_CONTENT_PONG);
+        rdzv_link_mark_gone(&rdzv_fabric_of(comm)->remotes[rank].link);
+        break;
+    case RDZV_CONTENT_PING:
+        send_ping(comm, rank, RDZV_CONTENT_PONG);
+        break;
+    default: /* An answer has only its numbers. */
+        break;
+    }
 }
 
 static void read_slot(struct rdzv_comm *comm, const struct slot *slot)
 {
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     const struct envelope *envelope = &slot->envelope;
 
-    /* Its sender died midway, which the daemon will say. */
-    if (slot->size == 0)
+    /* A connection ended midway, or a rank of another job took this port for its old peer's. */
+    if (slot->size < sizeof(*envelope) || envelope->id != fabric->id)
         return;
-    if (!is_well_formed(comm, slot))
+    if (!is_well_formed(comm, slot)) {
         rdzv_comm_fail(comm, rdzv_fail(RDZV_ERR_PROTOCOL, "a malformed message of %zu bytes came",
                                        slot->size));
-    else if (envelope->content == GOODBYE)
-        rdzv_remote_mark_down(comm, envelope->from, 0);
-    else if (envelope->content == LETTER)
-        rdzv_letter_keep(comm, envelope->from, &envelope->stance, slot->enclosure,
-                         slot->size - sizeof(*envelope));
-    else
-        rdzv_messages_hear(comm, envelope->from, &envelope->notice, slot->enclosure);
+        return;
+    }
+    fabric->has_new_sockets |=
+        !fabric->remotes[envelope->from].link.connected && envelope->sent.messages == 0;
+    if (rdzv_link_hear(comm, envelope->from, envelope->sent, envelope->received,
+                       is_counted(envelope->content)) == RDZV_OK)
+        dispatch(comm, slot);
 }
 
 static void slot_filled(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
@@ -96,7 +151,7 @@ static void slot_filled(struct rdzv_comm *comm, const struct rdzv_delivery *deli
 
     slot->filled = true;
     slot->size = delivery->moved;
-    while ((slot = &mailbox->slots[mailbox->next])->filled) {
+    while ((slot = &mailbox->slots[mailbox->next])->filled && !rdzv_comm_has_failed(comm)) {
         mailbox->next = (mailbox->next + 1) % SLOTS;
         read_slot(comm, slot);
         offer_slot(comm, slot);
@@ -107,7 +162,7 @@ enum rdzv_status rdzv_notices_open(struct rdzv_comm *comm)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
-    if (fabric->piece_max < sizeof(struct slot))
+    if (fabric->piece_max < MESSAGE_MAX)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED,
                          "libfabric's provider takes only messages of up to %zu bytes: choose "
                          "another with FI_PROVIDER",
@@ -122,9 +177,20 @@ enum rdzv_status rdzv_notices_open(struct rdzv_comm *comm)
 
 /** @param send Has the rank, and what to do afterwards. */
 static void send_envelope(struct rdzv_comm *comm, struct rdzv_delivery *send,
-                          const struct envelope *envelope, const void *enclosure, size_t enclosed)
+                          struct envelope *envelope, const void *enclosure, size_t enclosed)
 {
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    struct rdzv_link *link = &fabric->remotes[send->rank].link;
+
+    envelope->id = fabric->id;
+    envelope->from = comm->rank;
+    envelope->sent = link->sent;
+    envelope->received = link->received;
+    link->sent.messages += is_counted(envelope->content);
+    link->idle = 0;
+
     send->sends = true;
+    send->dispensable = !is_counted(envelope->content);
     send->line = RDZV_LINE_NOTICE;
     send->size = sizeof(*envelope) + enclosed;
 
@@ -137,6 +203,13 @@ static void send_envelope(struct rdzv_comm *comm, struct rdzv_delivery *send,
     rdzv_delivery_start(comm, delivery);
 }
 
+void rdzv_notices_send(struct rdzv_comm *comm, int rank, enum rdzv_content content,
+                       struct rdzv_bytes enclosure, rdzv_done_fn *done)
+{
+    send_envelope(comm, &(struct rdzv_delivery){.rank = rank, .done = done},
+                  &(struct envelope){.content = content}, enclosure.data, enclosure.size);
+}
+
 static void end_transfer(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
 {
     (void)comm;
@@ -147,24 +220,17 @@ void rdzv_fabric_notify(struct rdzv_comm *comm, int rank, const struct rdzv_noti
                         const void *enclosure, struct rdzv_transfer *ends)
 {
     struct rdzv_delivery send = {.rank = rank, .done = ends ? end_transfer : NULL, .subject = ends};
-    struct envelope envelope = {.from = comm->rank, .content = NOTICE};
+    struct envelope envelope = {.content = RDZV_CONTENT_NOTICE};
 
     envelope.notice = *notice;
     send_envelope(comm, &send, &envelope, enclosure, rdzv_notice_enclosure_size(notice));
 }
 
-/* One that failed stays awaited, so that the call fails too, and names the rank. */
-static void letter_left(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
-{
-    if (delivery->moved == delivery->size)
-        rdzv_part_settle(comm, delivery->rank);
-}
-
 void rdzv_notices_send_letter(struct rdzv_comm *comm, int rank, const struct rdzv_stance *stance,
                               const void *part, size_t size)
 {
-    struct rdzv_delivery send = {.rank = rank, .done = letter_left};
-    struct envelope envelope = {.stance = *stance, .from = comm->rank, .content = LETTER};
+    struct rdzv_delivery send = {.rank = rank, .done = rdzv_part_done};
+    struct envelope envelope = {.stance = *stance, .content = RDZV_CONTENT_LETTER};
 
     rdzv_part_expect(comm, rank);
     send_envelope(comm, &send, &envelope, part, size);
@@ -186,32 +252,41 @@ void rdzv_fabric_carry(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
     rdzv_delivery_start(comm, rdzv_delivery_new(comm, &delivery, 0));
 }
 
-static void goodbye_left(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+/** @param context The first rank that may not be done with, which this moves on. */
+static bool all_have_acknowledged(const struct rdzv_comm *comm, void *context)
 {
-    (void)delivery;
-    rdzv_fabric_of(comm)->mailbox->goodbyes--;
+    int *rank = context;
+
+    for (; *rank < comm->size; ++*rank) {
+        const struct rdzv_remote *remote = &rdzv_fabric_of(comm)->remotes[*rank];
+        const struct rdzv_link *link = &remote->link;
+
+        if (remote->sends_posted > 0 || (link->gone_ms == 0 && !rdzv_link_is_acknowledged(link)))
+            return false;
+    }
+    return true;
 }
 
-/* The daemon learns of collectives but not of messages, so it cannot tell who waits for us. */
-void rdzv_notices_say_goodbye(struct rdzv_comm *comm)
+/*
+ * The daemon learns of collectives but not of messages, so it cannot tell who waits for us. And a
+ * send is complete once the kernel has it, which drops it if a ping reaches the closed socket.
+ */
+enum rdzv_status rdzv_notices_say_goodbye(struct rdzv_comm *comm)
 {
-    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
-    struct envelope goodbye = {.from = comm->rank, .content = GOODBYE};
-    uint64_t until = rdzv_now_ms() + GOODBYE_MS;
+    int first = 0;
 
     for (int rank = 0; rank < comm->size; rank++) {
-        if (!rdzv_is_remote(comm, rank))
-            continue;
-        fabric->mailbox->goodbyes++;
-        send_envelope(comm, &(struct rdzv_delivery){.rank = rank, .done = goodbye_left}, &goodbye,
-                      NULL, 0);
-    }
-    while (fabric->mailbox->goodbyes > 0 && rdzv_now_ms() < until) {
-        bool moved = false;
+        const struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[rank].link;
 
-        if (rdzv_deliveries_progress(comm, &moved) != RDZV_OK)
-            return;
-        if (!moved)
-            rdzv_endpoint_sleep(&fabric->endpoint, 1);
+        if ((link->connected || link->received.messages > 0) && link->gone_ms == 0)
+            rdzv_notices_send(comm, rank, RDZV_CONTENT_GOODBYE, rdzv_mem(NULL, 0), NULL);
     }
+    rdzv_fabric_of(comm)->leaving = true;
+
+    enum rdzv_status status =
+        rdzv_await(comm, &(struct rdzv_condition){all_have_acknowledged, NULL, &first});
+    if (status != RDZV_ERR_TIMEOUT || rdzv_comm_has_failed(comm))
+        return RDZV_OK;
+    return rdzv_fail(status, "%s: rank %d has not acknowledged the last messages of rank %d",
+                     rdzv_errmsg(), first, comm->rank);
 }

@@ -2,14 +2,16 @@
 /*
  * Host memory between nodes, over libfabric. From the top:
  *
- *   network.c    the network's life, and its table of calls
+ *   network.c    the network's life, its progress thread, and its table of calls
+ *   connect.c    the exchange of addresses, with interface.c and probe.c
  *   concord.c    the nodes' agreement on each call
  *   letters.c    the messages that carry that agreement, and short parts with it
  *   plans.c      the collectives, as rounds of parts that go straight from rank to rank
- *   notices.c    the mailbox for letters, goodbyes, and the notices that steer tagged messages
- *   roster.c     who is where, and how to reach them
- *   delivery.c   sends and receives, and the waits for them
- *   endpoint.c   libfabric's objects
+ *   parts.c      the eager and the rendezvous protocol for those parts
+ *   notices.c    control messages, among them the notices that steer tagged messages
+ *   link.c       sequence numbers and pings, which show a loss; diagnosis.c finds its cause
+ *   delivery.c   sends and receives
+ *   endpoint.c   libfabric's objects, with provider.c and cloexec.c
  *
  * Both ends of a delivery know its size beforehand, or its largest, so the provider never meets a
  * message that is too long for its buffer, which not all of them survive.
@@ -17,8 +19,26 @@
 #pragma once
 
 #include "collectives/backend.h"
-#include "collectives/fabric/delivery.h"
+#include "collectives/fabric/diagnosis.h"
 #include "collectives/fabric/endpoint.h"
+#include "collectives/fabric/link.h"
+#include "collectives/fabric/parts.h"
+#include "collectives/fabric/probe.h"
+
+#define RDZV_RESET_ADVICE \
+    "check the network and the firewalls between their nodes, and make a new communicator"
+
+/** What a control message is. */
+enum rdzv_content {
+    RDZV_CONTENT_LETTER,
+    RDZV_CONTENT_PART,
+    RDZV_CONTENT_CLEAR_TO_SEND,
+    RDZV_CONTENT_NOTICE,
+    RDZV_CONTENT_GOODBYE,
+    RDZV_CONTENT_PING,
+    RDZV_CONTENT_PONG,
+    RDZV_CONTENT_COUNT
+};
 
 /** What a node has agreed on. */
 struct rdzv_stance {
@@ -29,11 +49,14 @@ struct rdzv_stance {
 /** What this rank knows of another. Only ranks of other nodes have more than a place. */
 struct rdzv_remote {
     int node, local_rank, local_size;
-    fi_addr_t address;
+    struct rdzv_bytes name; /* Of its endpoint. */
+    fi_addr_t address;      /* Once the name is resolved, on first use. */
+    bool resolved;
+
     struct rdzv_backlog sends;
-    unsigned awaited;       /* Deliveries of the current collective. */
-    uint64_t down_since_ms; /* 0 until it says goodbye, or a delivery fails. */
-    int error;              /* libfabric's; 0 if it said goodbye. */
+    size_t sends_posted; /* Those that the provider has. */
+    struct rdzv_link link;
+    struct rdzv_parts parts;
 
     uint64_t heard;                 /* How many letters have come from it. */
     struct rdzv_letter *letters[2]; /* The last two, by the parity of their number. */
@@ -41,13 +64,23 @@ struct rdzv_remote {
 
 struct rdzv_fabric {
     struct rdzv_endpoint endpoint;
+    uint64_t id;      /* Random, so that no other communicator's message is taken for ours. */
     size_t piece_max; /* The longest message that every rank's provider takes. */
+    struct rdzv_value *addresses; /* Hold the remotes' names. */
+
+    pthread_t thread;
+    atomic_bool tick_due, stopping;
+    uint64_t ticks;
+    bool has_new_sockets; /* The provider may have opened some that are not yet close-on-exec. */
+    bool leaving;
+    struct rdzv_diagnosis diagnosis;
 
     LIST_HEAD(, rdzv_delivery) deliveries;
     TAILQ_HEAD(, rdzv_backlog) backlogs; /* Those that are not empty. */
     struct rdzv_backlog receives;
     size_t under_way; /* Deliveries, apart from the standing receives for notices. */
-    size_t awaited;   /* Those of the current collective. */
+    size_t sends_posted;
+    size_t awaited; /* Parts of the current collective. */
 
     struct rdzv_mailbox *mailbox;
     struct rdzv_stance *stances; /* By node. */
@@ -72,14 +105,20 @@ static inline bool rdzv_is_remote(const struct rdzv_comm *comm, int rank)
     return remotes[rank].node != remotes[comm->rank].node;
 }
 
-/** Collective: open the endpoint, fill in the remotes, and connect to each. */
-enum rdzv_status rdzv_roster_gather(struct rdzv_comm *comm);
+/** Collective: open the endpoint, and fill in the remotes. */
+enum rdzv_status rdzv_fabric_connect(struct rdzv_comm *comm);
 
 /** Start to listen for notices. Release the mailbox with free(), once the endpoint is stopped. */
 enum rdzv_status rdzv_notices_open(struct rdzv_comm *comm);
 
-/** Tell the other nodes that this rank is leaving, without waiting long for any. */
-void rdzv_notices_say_goodbye(struct rdzv_comm *comm);
+/** Send a control message. @p enclosure is copied, and @p done may be NULL. */
+void rdzv_notices_send(struct rdzv_comm *comm, int rank, enum rdzv_content content,
+                       struct rdzv_bytes enclosure, rdzv_done_fn *done);
+
+void rdzv_notices_ping(struct rdzv_comm *comm, int rank);
+
+/** Tell the connected ranks that this one is leaving, and wait until they have all that it sent. */
+enum rdzv_status rdzv_notices_say_goodbye(struct rdzv_comm *comm);
 
 /** Have rdzv_letter_keep() called on @p rank. The sending is a part of the current collective. */
 void rdzv_notices_send_letter(struct rdzv_comm *comm, int rank, const struct rdzv_stance *stance,

@@ -2,16 +2,16 @@
 /* Host memory: a window is a range of the node's segment, and work is done as it is asked for. */
 #include "collectives/backend.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "collectives/failure.h"
 #include "collectives/host/copy.h"
 #include "collectives/host/messages.h"
 #include "collectives/host/reduce.h"
 #include "collectives/segment.h"
+#include "collectives/wait.h"
 #include "common/error.h"
 
 struct host {
@@ -33,13 +33,13 @@ static enum rdzv_status host_open(struct rdzv_comm *comm)
 /* The peers keep their mappings, and so the pages, for as long as they like: nobody has to wait. */
 static enum rdzv_status host_close(struct rdzv_comm *comm, bool *in_use)
 {
+    enum rdzv_status status = rdzv_carrier_of(comm) ? rdzv_carrier_of(comm)->close(comm) : RDZV_OK;
+
     *in_use = false;
-    if (rdzv_carrier_of(comm))
-        rdzv_carrier_of(comm)->close(comm);
     rdzv_messages_close(comm);
     rdzv_windows_release(comm);
     free(comm->backend_state);
-    return RDZV_OK;
+    return status;
 }
 
 static enum rdzv_status check_stream(struct rdzv_comm *comm, struct CUstream_st *stream,
@@ -77,30 +77,26 @@ static size_t part_offset(const struct rdzv_window *window, int peer)
     return offset;
 }
 
-/** The end of all other windows, which is the same on every rank. */
+/** Where the newest window goes: after all the others, which is the same place on every rank. */
 static uint64_t end_of_segment(const struct rdzv_comm *comm)
 {
-    uint64_t end = comm->board_size;
+    if (comm->windows.count < 2)
+        return comm->board_size;
 
-    for (const struct rdzv_window *other = comm->windows; other; other = other->next)
-        end = MAX(end, other->segment_offset + other->segment_size);
-    return end;
+    const struct rdzv_window *previous = comm->windows.by_id[comm->windows.count - 2];
+    return previous->segment_offset + previous->segment_size;
 }
 
-/** Reserving more than there is would not fail, but bring on the out-of-memory killer. */
-static enum rdzv_status check_fits_machine(size_t size)
+/* Gigabytes take seconds, in which other nodes expect answers and the deadline may pass. */
+static enum rdzv_status keep_up(void *context)
 {
-    struct sysinfo machine;
+    struct rdzv_comm *comm = context;
+    bool moved = false;
+    enum rdzv_status status = rdzv_progress(comm, &moved);
 
-    if (sysinfo(&machine) != 0)
-        return RDZV_OK;
-
-    uint64_t total = ((uint64_t)machine.totalram + machine.totalswap) * machine.mem_unit;
-    if (size > total)
-        return rdzv_fail(RDZV_ERR_NOMEM,
-                         "the window needs %zu bytes of shared memory, but the node has %" PRIu64,
-                         size, total);
-    return RDZV_OK;
+    if (status == RDZV_OK)
+        status = rdzv_check_patience(comm);
+    return status == RDZV_OK ? RDZV_OK : rdzv_comm_fail(comm, status);
 }
 
 static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window,
@@ -108,28 +104,22 @@ static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window
 {
     struct rdzv_view *view = &window->views[comm->me];
     size_t size = part_offset(window, comm->peer_count), own = part_offset(window, comm->me);
-    enum rdzv_status status = check_fits_machine(size);
 
     (void)handle;
-    if (status != RDZV_OK)
-        return status;
     window->segment_offset = end_of_segment(comm);
     window->segment_size = size;
 
     /* Each rank reserves its own part, which puts the pages near its processor. */
-    status = rdzv_segment_reserve(comm->segment, window->segment_offset + own,
-                                  part_offset(window, comm->me + 1) - own);
-    if (status != RDZV_OK)
-        return rdzv_fail(status, "the window needs %zu bytes: %s", size, rdzv_errmsg());
-
-    char *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, comm->segment,
-                         (off_t)window->segment_offset);
-    if (mapping == MAP_FAILED) {
-        rdzv_set_errmsg_errno("cannot map %zu bytes of shared memory", size);
-        return RDZV_ERR_NOMEM;
-    }
-    view->mapping = mapping;
-    view->base = mapping + own;
+    enum rdzv_status status = rdzv_segment_reserve(comm->segment.fd, window->segment_offset + own,
+                                                   part_offset(window, comm->me + 1) - own,
+                                                   (struct rdzv_patience){keep_up, comm});
+    if (rdzv_comm_has_failed(comm))
+        return rdzv_comm_failure(comm);
+    if (status == RDZV_OK)
+        view->mapping = rdzv_segment_map(comm->segment.fd, window->segment_offset, size);
+    if (!view->mapping)
+        return rdzv_fail(RDZV_ERR_NOMEM, "the window needs %zu bytes: %s", size, rdzv_errmsg());
+    view->base = (char *)view->mapping + own;
     return RDZV_OK;
 }
 
@@ -163,6 +153,7 @@ static void reduce(struct rdzv_comm *comm, const struct rdzv_signature *signatur
 
 const struct rdzv_backend rdzv_host_backend = {
     .default_staging_size = 768 << 10, /* What a call uses of it stays in a core's cache. */
+    .crowded_staging_size = 3 << 20,   /* A round costs more in context switches than in misses. */
     .trades_lanes = true,
     .eager_size = 1 << 10,
     .open = host_open,
@@ -173,5 +164,6 @@ const struct rdzv_backend rdzv_host_backend = {
     .map = map,
     .release = release,
     .copy = copy,
+    .copy_uncached = rdzv_copy_uncached,
     .reduce = reduce,
 };

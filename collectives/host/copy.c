@@ -1,24 +1,28 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * On some AMD processors the string instruction behind memcpy() runs many times slower when the
- * destination lies just past the source, modulo a page. That is exactly a window copied to a large
- * block from malloc(), so that case gets a plain vector loop.
- */
+/* Copies for the cases in which memcpy() is slow. */
 #include "collectives/host/copy.h"
 
 #include <stdint.h>
 #include <string.h>
+
+#include "common/util.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
 enum {
     PAGE = 4096,
+    CACHE_LINE = 64,
     STRIDE = 4 * sizeof(__m256i),
     SLOW_DISTANCE_MAX = 63,
     SLOW_SIZE_MIN = 2048,
 };
 
+/*
+ * On some AMD processors the string instruction behind memcpy() runs many times slower when the
+ * destination lies just past the source, modulo a page. That is exactly a window copied to a large
+ * block from malloc(), so that case gets a plain vector loop.
+ */
 __attribute__((target("avx2"))) static void copy_by_vectors(char *to, const char *from, size_t size)
 {
     size_t done = -(uintptr_t)to % sizeof(__m256i);
@@ -50,4 +54,28 @@ void rdzv_copy(void *to, const void *from, size_t size)
     }
 #endif
     memcpy(to, from, size);
+}
+
+void rdzv_copy_uncached(void *to, const void *from, size_t size)
+{
+    size_t done = 0;
+
+#ifdef __x86_64__
+    done = MIN(-(uintptr_t)to % CACHE_LINE, size);
+    memcpy(to, from, done);
+    for (; size - done >= CACHE_LINE; done += CACHE_LINE) {
+        const __m128i_u *in = (const void *)((const char *)from + done);
+        __m128i *out = (void *)((char *)to + done);
+        __m128i a = in[0], b = in[1], c = in[2], d = in[3];
+
+        _mm_stream_si128(out, a);
+        _mm_stream_si128(out + 1, b);
+        _mm_stream_si128(out + 2, c);
+        _mm_stream_si128(out + 3, d);
+    }
+
+    /* Or a later store, which tells a peer that the data is there, could overtake them. */
+    _mm_sfence();
+#endif
+    memcpy((char *)to + done, (const char *)from + done, size - done);
 }

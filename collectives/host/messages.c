@@ -28,27 +28,41 @@ struct offer {
 
 /** An offer that no buffer has matched yet. */
 struct early_offer {
-    TAILQ_ENTRY(early_offer) link;
+    struct rdzv_match match;
+    LIST_ENTRY(early_offer) link;
     struct offer offer;
     char copy[];
 };
 
-/** All that is under way with one rank. Each queue is oldest first. */
+/** The packets that are under way with one peer. Each queue is oldest first. */
 struct channel {
     struct transfers outgoing;  /* Have a packet to send. */
-    struct transfers offered;   /* Sends that await an answer. */
-    struct transfers posted;    /* Buffers that await an offer. */
-    struct transfers receiving; /* Buffers that await data. */
-    TAILQ_HEAD(, early_offer) early;
+    struct transfers receiving; /* Buffers that await data, which comes in this order. */
 };
 
 struct rdzv_messages {
     struct rdzv_window *inboxes;
     LIST_HEAD(, rdzv_request) requests;
+    LIST_HEAD(, early_offer) early_offers;
+    struct table posted;  /* Buffers that await an offer, by sender and tag. */
+    struct table early;   /* The early offers, likewise. */
+    struct table offered; /* Sends that await an answer, by ID. */
     size_t unfinished, outgoing;
     uint64_t last_id;
-    struct channel channels[]; /* By rank. */
+    struct channel channels[]; /* By peer. */
 };
+
+static uint64_t key_of(int rank, int tag)
+{
+    return (uint64_t)rank << 32 | (uint32_t)tag;
+}
+
+static struct rdzv_transfer *pop_transfer(struct table *table, uint64_t key)
+{
+    struct rdzv_match *match = rdzv_match_pop(table, key);
+
+    return match ? container_of(match, struct rdzv_transfer, match) : NULL;
+}
 
 static struct rdzv_inbox *inbox_of(const struct rdzv_comm *comm, int peer)
 {
@@ -57,24 +71,19 @@ static struct rdzv_inbox *inbox_of(const struct rdzv_comm *comm, int peer)
 
 static struct channel *channel_of(const struct rdzv_transfer *transfer)
 {
-    return &transfer->request->comm->messages->channels[transfer->request->rank];
+    return &transfer->request->comm->messages->channels[transfer->request->peer];
 }
 
 enum rdzv_status rdzv_messages_open(struct rdzv_comm *comm)
 {
     struct rdzv_messages *messages =
-        calloc(1, sizeof(*messages) + (size_t)comm->size * sizeof(struct channel));
+        calloc(1, sizeof(*messages) + (size_t)comm->peer_count * sizeof(struct channel));
 
     if (!messages)
         return rdzv_fail_nomem("a communicator");
-    for (int rank = 0; rank < comm->size; rank++) {
-        struct channel *channel = &messages->channels[rank];
-
-        TAILQ_INIT(&channel->outgoing);
-        TAILQ_INIT(&channel->offered);
-        TAILQ_INIT(&channel->posted);
-        TAILQ_INIT(&channel->receiving);
-        TAILQ_INIT(&channel->early);
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        TAILQ_INIT(&messages->channels[peer].outgoing);
+        TAILQ_INIT(&messages->channels[peer].receiving);
     }
     comm->messages = messages;
     return rdzv_window_new(comm, sizeof(struct rdzv_inbox), &messages->inboxes);
@@ -90,14 +99,13 @@ void rdzv_messages_close(struct rdzv_comm *comm)
         next = LIST_NEXT(at, link);
         free(at);
     }
-    for (int rank = 0; rank < comm->size; rank++) {
-        struct early_offer *next, *at = TAILQ_FIRST(&messages->channels[rank].early);
-
-        for (; at; at = next) {
-            next = TAILQ_NEXT(at, link);
-            free(at);
-        }
+    for (struct early_offer *next, *at = LIST_FIRST(&messages->early_offers); at; at = next) {
+        next = LIST_NEXT(at, link);
+        free(at);
     }
+    rdzv_match_clear(&messages->posted);
+    rdzv_match_clear(&messages->early);
+    rdzv_match_clear(&messages->offered);
     free(messages);
     comm->messages = NULL;
 }
@@ -121,7 +129,7 @@ static void send_to_other_node(struct rdzv_transfer *transfer, enum packet_kind 
                                  transfer->tag, kind};
 
     if (kind == OFFER)
-        TAILQ_INSERT_TAIL(&channel_of(transfer)->offered, transfer, link);
+        rdzv_match_push(&comm->messages->offered, transfer->id, &transfer->match);
     if (kind == PROCEED || kind == DATA)
         carrier->carry(comm, transfer);
     if (kind != DATA)
@@ -153,18 +161,19 @@ static void match(struct rdzv_transfer *buffer, const struct offer *offer)
 
 static void post_buffer(struct rdzv_transfer *buffer)
 {
-    struct channel *channel = channel_of(buffer);
-    struct early_offer *early;
+    struct rdzv_messages *messages = buffer->request->comm->messages;
+    uint64_t key = key_of(buffer->request->rank, buffer->tag);
+    struct rdzv_match *found = rdzv_match_pop(&messages->early, key);
 
-    TAILQ_FOREACH (early, &channel->early, link) {
-        if (early->offer.tag == buffer->tag) {
-            match(buffer, &early->offer);
-            TAILQ_REMOVE(&channel->early, early, link);
-            free(early);
-            return;
-        }
+    if (!found) {
+        rdzv_match_push(&messages->posted, key, &buffer->match);
+        return;
     }
-    TAILQ_INSERT_TAIL(&channel->posted, buffer, link);
+
+    struct early_offer *early = container_of(found, struct early_offer, match);
+    match(buffer, &early->offer);
+    LIST_REMOVE(early, link);
+    free(early);
 }
 
 void rdzv_messages_post(struct rdzv_request *request)
@@ -202,18 +211,15 @@ void rdzv_messages_retire(struct rdzv_request *request)
     free(request);
 }
 
-static enum rdzv_status take_offer(struct rdzv_comm *comm, struct channel *channel,
-                                   struct offer offer)
+static enum rdzv_status take_offer(struct rdzv_comm *comm, int rank, struct offer offer)
 {
+    struct rdzv_messages *messages = comm->messages;
     bool enclosed = offer.size <= RDZV_PACKET_DATA_MAX;
-    struct rdzv_transfer *buffer;
+    struct rdzv_transfer *buffer = pop_transfer(&messages->posted, key_of(rank, offer.tag));
 
-    TAILQ_FOREACH (buffer, &channel->posted, link) {
-        if (buffer->tag == offer.tag) {
-            TAILQ_REMOVE(&channel->posted, buffer, link);
-            match(buffer, &offer);
-            return RDZV_OK;
-        }
+    if (buffer) {
+        match(buffer, &offer);
+        return RDZV_OK;
     }
 
     struct early_offer *early = malloc(sizeof(*early) + (enclosed ? offer.size : 0));
@@ -222,7 +228,8 @@ static enum rdzv_status take_offer(struct rdzv_comm *comm, struct channel *chann
     if (enclosed)
         offer.data = memcpy(early->copy, offer.data, offer.size);
     early->offer = offer;
-    TAILQ_INSERT_TAIL(&channel->early, early, link);
+    LIST_INSERT_HEAD(&messages->early_offers, early, link);
+    rdzv_match_push(&messages->early, key_of(rank, offer.tag), &early->match);
     return RDZV_OK;
 }
 
@@ -238,53 +245,39 @@ static struct offer read_offer(struct rdzv_comm *comm, const struct rdzv_packet 
     return offer;
 }
 
-static struct rdzv_transfer *find(const struct transfers *queue, uint64_t id)
+static enum rdzv_status take_answer(struct rdzv_comm *comm, int rank, uint64_t id,
+                                    enum packet_kind kind, size_t capacity)
 {
-    struct rdzv_transfer *transfer;
+    struct rdzv_transfer *send = pop_transfer(&comm->messages->offered, id);
 
-    TAILQ_FOREACH (transfer, queue, link) {
-        if (transfer->id == id)
-            break;
-    }
-    return transfer;
-}
-
-static void take_answer(struct rdzv_transfer *send, enum packet_kind kind, size_t capacity)
-{
-    assert(send);
-    TAILQ_REMOVE(&channel_of(send)->offered, send, link);
+    if (!send || send->request->rank != rank)
+        return rdzv_comm_fail(
+            comm,
+            rdzv_fail(RDZV_ERR_PROTOCOL, "rank %d answered a message that it was not sent", rank));
     send->capacity = capacity;
     if (kind == PROCEED)
         queue_packet(send, DATA);
     else
         rdzv_messages_finish(send);
+    return RDZV_OK;
 }
 
 void rdzv_messages_hear(struct rdzv_comm *comm, int rank, const struct rdzv_notice *notice,
                         const char *enclosure)
 {
-    struct channel *channel = &comm->messages->channels[rank];
-
-    if (notice->kind == OFFER) {
-        take_offer(comm, channel,
+    if (notice->kind == OFFER)
+        take_offer(comm, rank,
                    (struct offer){notice->id, notice->size, notice->tag,
                                   notice->size <= RDZV_PACKET_DATA_MAX ? enclosure : NULL});
-        return;
-    }
-
-    struct rdzv_transfer *send = find(&channel->offered, notice->id);
-    if (send)
-        take_answer(send, notice->kind, notice->size);
     else
-        rdzv_comm_fail(comm, rdzv_fail(RDZV_ERR_PROTOCOL,
-                                       "rank %d answered a message that it was not sent", rank));
+        take_answer(comm, rank, notice->id, notice->kind, notice->size);
 }
 
 static void take_data(struct channel *channel, const struct rdzv_packet *packet)
 {
-    struct rdzv_transfer *buffer = find(&channel->receiving, packet->id);
+    struct rdzv_transfer *buffer = TAILQ_FIRST(&channel->receiving);
 
-    assert(buffer);
+    assert(buffer && buffer->id == packet->id);
     rdzv_copy(buffer->data + buffer->moved, packet->data, packet->size);
     buffer->moved += packet->size;
     if (buffer->moved == buffer->size) {
@@ -300,14 +293,17 @@ static enum rdzv_status take_packets(struct rdzv_comm *comm, bool *moved)
     const struct rdzv_packet *packet;
 
     for (int i = 0; i < RDZV_INBOX_CELLS && (packet = rdzv_inbox_peek(inbox)); i++) {
-        struct channel *channel = &comm->messages->channels[comm->peers[packet->from].rank];
+        int rank = comm->peers[packet->from].rank;
+        enum rdzv_status status = RDZV_OK;
 
         if (packet->kind == DATA)
-            take_data(channel, packet);
-        else if (packet->kind != OFFER)
-            take_answer(find(&channel->offered, packet->id), packet->kind, packet->size);
-        else if (take_offer(comm, channel, read_offer(comm, packet)) != RDZV_OK)
-            return rdzv_comm_failure(comm);
+            take_data(&comm->messages->channels[packet->from], packet);
+        else if (packet->kind == OFFER)
+            status = take_offer(comm, rank, read_offer(comm, packet));
+        else
+            status = take_answer(comm, rank, packet->id, packet->kind, packet->size);
+        if (status != RDZV_OK)
+            return status;
 
         if (rdzv_inbox_drop(inbox) && atomic_load(&comm->board->sleepers) > 0)
             rdzv_wake_all(comm);
@@ -355,7 +351,7 @@ static void write_packet(struct rdzv_comm *comm, struct rdzv_transfer *transfer,
     TAILQ_REMOVE(&channel->outgoing, transfer, link);
     comm->messages->outgoing--;
     if (kind == OFFER)
-        TAILQ_INSERT_TAIL(&channel->offered, transfer, link);
+        rdzv_match_push(&comm->messages->offered, transfer->id, &transfer->match);
     else if (kind == PROCEED)
         TAILQ_INSERT_TAIL(&channel->receiving, transfer, link);
     else
@@ -364,7 +360,7 @@ static void write_packet(struct rdzv_comm *comm, struct rdzv_transfer *transfer,
 
 static void send_packets(struct rdzv_comm *comm, int peer, bool *moved)
 {
-    struct transfers *outgoing = &comm->messages->channels[comm->peers[peer].rank].outgoing;
+    struct transfers *outgoing = &comm->messages->channels[peer].outgoing;
 
     for (int i = 0; i < RDZV_INBOX_CELLS && !TAILQ_EMPTY(outgoing); i++) {
         struct rdzv_packet *packet = rdzv_inbox_claim(inbox_of(comm, peer));

@@ -12,6 +12,7 @@
 #include <sys/queue.h>
 
 #include "collectives/host/inbox.h"
+#include "collectives/host/match_table.h"
 #include "collectives/window.h"
 
 /** A packet for another node. */
@@ -22,7 +23,10 @@ struct rdzv_notice {
 
 /** One message, at one of its ends. */
 struct rdzv_transfer {
-    TAILQ_ENTRY(rdzv_transfer) link;
+    union {
+        TAILQ_ENTRY(rdzv_transfer) link;
+        struct rdzv_match match;
+    };
     struct rdzv_request *request;
     char *data;
     size_t size, capacity; /* Of the message, and of the buffer for it, once each is known. */

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "collectives/failure.h"
+#include "common/clock.h"
 #include "common/options.h"
 
 static_assert(sizeof(ncclUniqueId) == RDZV_NCCL_ID_SIZE, "the header promises this size");
@@ -94,7 +95,9 @@ enum rdzv_status rdzv_nccl_comm_init(struct rdzv_group *group,
 
     /* Even with bad options this rank takes part, so that the others hear of it at once. */
     int64_t timeout_ms = read_options(&copy, options) == RDZV_OK ? copy.timeout_ms : 0;
-    uint64_t deadline = rdzv_client_deadline(rdzv_group_client(group), timeout_ms);
+    struct rdzv_client *client = rdzv_group_client(group);
+    uint64_t deadline =
+        rdzv_after(rdzv_client_now(client), rdzv_client_timeout(client, timeout_ms));
 
     /* A group of its own, which a failure can abort without harming the caller's. */
     enum rdzv_status status =

@@ -2,11 +2,10 @@
 /* Exchanges NCCL's IDs, and runs its init under a deadline. */
 #include <stdlib.h>
 
+#include "collectives/cuda/errand.h"
 #include "collectives/failure.h"
 #include "collectives/nccl/bootstrap.h"
-#include "collectives/nccl/errand.h"
 #include "collectives/wait.h"
-#include "common/clock.h"
 
 enum {
     CONFIG_SIZE_MAX = 1024, /* Far beyond any NCCL's. */
@@ -125,8 +124,8 @@ static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_n
 {
     struct rdzv_bytes mine = rdzv_mem(init->ids, makes_one ? sizeof(ncclUniqueId) : 0);
     struct rdzv_value *values;
-    enum rdzv_status status =
-        rdzv_group_gatherv(group, mine, 0, rdzv_timeout_until(plan->deadline_ms), &values);
+    enum rdzv_status status = rdzv_group_gatherv(
+        group, mine, 0, rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms), &values);
 
     if (values)
         status = take_ids(init, plan->ranks_per_id, values);
@@ -149,7 +148,7 @@ static enum rdzv_status exchange_ids(struct rdzv_group *group, const struct rdzv
     if (status != RDZV_OK)
         return status;
     return rdzv_group_broadcast(group, init->ids, (size_t)init->id_count * sizeof(ncclUniqueId), 0,
-                                rdzv_timeout_until(plan->deadline_ms));
+                                rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms));
 }
 
 static enum rdzv_status start_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
@@ -188,16 +187,16 @@ static enum rdzv_status await_init(struct rdzv_group *group, const struct init *
             return status;
         if (rdzv_client_is_cancelled(rdzv_group_client(group)))
             return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
-        if (rdzv_now_ms() >= deadline_ms)
+        if (rdzv_client_now(rdzv_group_client(group)) >= deadline_ms)
             return rdzv_fail(RDZV_ERR_TIMEOUT,
                              "every rank has the ID, but NCCL's init timed out: check "
                              "NCCL_SOCKET_IFNAME, and run with NCCL_DEBUG=INFO");
     }
     if (rdzv_nccl_check(init->result, "NCCL's init") != RDZV_OK)
-        return rdzv_prefer_loss(group, RDZV_ERR_GPU);
+        return rdzv_prefer_loss(group, deadline_ms, RDZV_ERR_GPU);
 
     /* So that either all ranks have a communicator, or none. */
-    return rdzv_group_barrier(group, rdzv_timeout_until(deadline_ms));
+    return rdzv_group_barrier(group, rdzv_timeout_until(rdzv_group_client(group), deadline_ms));
 }
 
 enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
@@ -214,7 +213,10 @@ enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl
         *out = init->comm;
     else
         rdzv_spread_failure(group, status);
-    rdzv_errand_dismiss(&init->errand, status == RDZV_OK,
-                        status == RDZV_OK ? END_GRACE_MS : ABORT_GRACE_MS);
+
+    struct rdzv_client *client = rdzv_group_client(group);
+    uint64_t grace_ms = status == RDZV_OK ? END_GRACE_MS : ABORT_GRACE_MS;
+    rdzv_errand_dismiss(&init->errand, status == RDZV_OK, client,
+                        rdzv_grace_until(client, grace_ms, plan->deadline_ms));
     return status;
 }

@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The life of a communicator's NCCL communicator. It is non-blocking, so no thread stays long
- * inside it, and an abort only has to wait for the lock to be sure that none is.
+ * The life of a communicator's NCCL communicator. It is non-blocking, so no thread stays inside it
+ * after a failure, and an abort only has to wait for the lock to be sure that none is.
  */
 #include "collectives/nccl/network.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "collectives/failure.h"
+#include "collectives/cuda/errand.h"
+#include "collectives/cuda/state.h"
 #include "collectives/nccl/bootstrap.h"
-#include "collectives/nccl/errand.h"
 #include "collectives/nccl/operations.h"
 #include "collectives/wait.h"
 #include "common/clock.h"
@@ -18,21 +18,22 @@
 enum {
     ABORT_GRACE_MS = 5000,
     GRAPH_GRACE_MS = 5000,
+
+    /* An abort stops NCCL's kernels at once, but returns only when the streams have run them. */
+    ABORT_ONSET_MS = 20,
 };
 
 struct ending {
     struct rdzv_errand errand;
     ncclComm_t nccl;
-    atomic_bool abort; /* Otherwise finalize and destroy. */
+    atomic_bool abort;           /* Otherwise finalize and destroy. */
+    _Atomic uint64_t aborted_ms; /* When the call was made, or 0. */
 };
 
 struct network {
     const struct rdzv_gpu *gpu;
     bool connected;
     bool captured; /* A graph holds some of its calls, or did. */
-
-    CUstream relay; /* Stands in for the per-thread stream. Made on first need, with: */
-    CUevent baton;
 
     pthread_mutex_t lock;  /* Held around every call on the communicator, and for these: */
     ncclComm_t nccl;       /* NULL before it is needed, and once it is being ended. */
@@ -110,36 +111,41 @@ static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
     return status == RDZV_OK ? create(comm, network) : status;
 }
 
-static ncclResult_t state_of(struct network *network)
+/** Takes the lock over. */
+static enum rdzv_status check_and_unlock(struct network *network)
 {
-    pthread_mutex_lock(&network->lock);
     ncclResult_t state = network->nccl ? rdzv_nccl_state(network->nccl) : ncclSuccess;
+
     pthread_mutex_unlock(&network->lock);
-    return state;
+    return rdzv_nccl_check(state, "NCCL");
 }
 
 enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm)
 {
     struct network *network = comm->network_state;
 
-    return network->connected ? rdzv_nccl_check(state_of(network), "NCCL") : RDZV_OK;
+    pthread_mutex_lock(&network->lock);
+    return check_and_unlock(network);
 }
 
-static enum rdzv_status launch(struct rdzv_comm *comm, const struct rdzv_call *call,
-                               bool remote_only)
+enum rdzv_status rdzv_nccl_network_peek(struct rdzv_comm *comm)
 {
     struct network *network = comm->network_state;
-    ncclResult_t result = ncclSuccess;
 
-    pthread_mutex_lock(&network->lock);
-    if (!rdzv_comm_has_failed(comm))
-        result = rdzv_nccl_enqueue(comm, network->nccl, call, remote_only);
-    pthread_mutex_unlock(&network->lock);
+    return pthread_mutex_trylock(&network->lock) == 0 ? check_and_unlock(network) : RDZV_OK;
+}
+
+/** With the lock held throughout, since only the thread that made a call may poll for its end. */
+static enum rdzv_status launch(struct rdzv_comm *comm, ncclComm_t nccl,
+                               const struct rdzv_call *call, bool remote_only)
+{
+    ncclResult_t result = rdzv_nccl_enqueue(comm, nccl, call, remote_only);
+
     if (result == ncclSuccess)
-        result = state_of(network);
+        result = rdzv_nccl_state(nccl);
 
     /* Until this is over the work is not on the stream, and later work would overtake it. */
-    for (unsigned turn = 0; result == ncclInProgress; result = state_of(network)) {
+    for (unsigned turn = 0; result == ncclInProgress; result = rdzv_nccl_state(nccl)) {
         enum rdzv_status status = rdzv_check_patience(comm);
 
         if (status != RDZV_OK)
@@ -149,44 +155,26 @@ static enum rdzv_status launch(struct rdzv_comm *comm, const struct rdzv_call *c
     return rdzv_nccl_check(result, "NCCL");
 }
 
-static enum rdzv_status pass_baton(const struct network *network, CUstream from, CUstream to)
-{
-    enum rdzv_status status = RDZV_CUDA(cuEventRecord, network->baton, from);
-
-    return status == RDZV_OK ? RDZV_CUDA(cuStreamWaitEvent, to, network->baton, 0) : status;
-}
-
-/** NCCL launches from a thread of its own, where the per-thread stream would be another one. */
-static enum rdzv_status launch_on_relay(struct rdzv_comm *comm, const struct rdzv_call *call,
-                                        bool remote_only)
-{
-    struct network *network = comm->network_state;
-    struct rdzv_call relayed = *call;
-    enum rdzv_status status = RDZV_OK;
-
-    if (!network->relay)
-        status = RDZV_CUDA(cuStreamCreate, &network->relay, CU_STREAM_NON_BLOCKING);
-    if (status == RDZV_OK && !network->baton)
-        status = RDZV_CUDA(cuEventCreate, &network->baton, CU_EVENT_DISABLE_TIMING);
-    if (status == RDZV_OK)
-        status = pass_baton(network, call->stream, network->relay);
-    relayed.stream = network->relay;
-    if (status == RDZV_OK)
-        status = launch(comm, &relayed, remote_only);
-    return status == RDZV_OK ? pass_baton(network, network->relay, call->stream) : status;
-}
-
 static enum rdzv_status run(struct rdzv_comm *comm, const struct rdzv_call *call, bool remote_only)
 {
     struct network *network = comm->network_state;
-    enum rdzv_status status = call->stream == CU_STREAM_PER_THREAD
-                                  ? launch_on_relay(comm, call, remote_only)
-                                  : launch(comm, call, remote_only);
+    struct rdzv_call placed = *call;
+    enum rdzv_status status = RDZV_OK;
+
+    /*
+     * The parts for other nodes run beside the copies. And NCCL launches from a thread of its own,
+     * where the per-thread stream would be another one.
+     */
+    if (remote_only || call->stream == CU_STREAM_PER_THREAD)
+        status = rdzv_cuda_fork(comm, &placed.stream);
+
+    pthread_mutex_lock(&network->lock);
+    if (status == RDZV_OK && !rdzv_comm_has_failed(comm))
+        status = launch(comm, network->nccl, &placed, remote_only);
+    pthread_mutex_unlock(&network->lock);
 
     network->captured |= call->capturing;
-    if (status != RDZV_OK && !rdzv_comm_has_failed(comm))
-        rdzv_comm_fail(comm, rdzv_prefer_loss(comm->group, status));
-    return rdzv_comm_health(comm);
+    return status == RDZV_OK ? rdzv_comm_health(comm) : rdzv_cuda_fail(comm, status);
 }
 
 const struct rdzv_network rdzv_nccl_network = {
@@ -208,10 +196,12 @@ static void run_ending(struct rdzv_errand *errand)
          rdzv_back_off(&turn))
         state = rdzv_nccl_state(ending->nccl);
 
-    if (state == ncclSuccess)
+    if (state == ncclSuccess) {
         rdzv_nccl.ncclCommDestroy(ending->nccl);
-    else
-        rdzv_nccl.ncclCommAbort(ending->nccl);
+        return;
+    }
+    atomic_store(&ending->aborted_ms, rdzv_now_ms());
+    rdzv_nccl.ncclCommAbort(ending->nccl);
 }
 
 /** With the lock held, or no other thread left. */
@@ -229,30 +219,43 @@ static void start_ending(struct network *network, bool abort)
         network->nccl = NULL;
 }
 
-void rdzv_nccl_network_abort(struct rdzv_comm *comm)
+bool rdzv_nccl_network_abort(struct rdzv_comm *comm)
 {
     struct network *network = comm->network_state;
 
-    if (pthread_mutex_trylock(&network->lock) == 0) {
-        start_ending(network, true);
-        pthread_mutex_unlock(&network->lock);
-    }
+    if (pthread_mutex_trylock(&network->lock) != 0)
+        return false;
+    start_ending(network, true);
+
+    uint64_t aborted_ms = atomic_load(&network->ending->aborted_ms);
+    bool stopped = network->is_ending
+                       ? aborted_ms != 0 && rdzv_now_ms() >= aborted_ms + ABORT_ONSET_MS
+                       : !network->nccl;
+    pthread_mutex_unlock(&network->lock);
+    return stopped;
 }
 
 /** Wait for NCCL's end, and turn it into an abort if it takes too long. Returns whether it came. */
 static bool await_ending(struct rdzv_comm *comm, struct network *network)
 {
     struct ending *ending = network->ending;
-    uint64_t deadline = rdzv_comm_deadline(comm);
+    uint64_t now = rdzv_client_now(comm->client), deadline = MAX(rdzv_comm_deadline(comm), now);
+
+    /* The abort has to fit into the deadline too. */
+    uint64_t until = deadline - MIN((deadline - now) / 2, ABORT_GRACE_MS);
 
     /* NCCL waits for its graphs to be destroyed, which the caller cannot do while it is here. */
     if (network->captured)
-        deadline = MIN(deadline, rdzv_now_ms() + GRAPH_GRACE_MS);
-    for (unsigned turn = 0; !rdzv_errand_is_done(&ending->errand) && !atomic_load(&ending->abort) &&
-                            !rdzv_comm_has_failed(comm) && rdzv_now_ms() < deadline;)
+        until = MIN(until, now + GRAPH_GRACE_MS);
+    for (unsigned turn = 0;
+         !rdzv_errand_is_done(&ending->errand) && !atomic_load(&ending->abort) &&
+         !rdzv_comm_has_failed(comm) && !rdzv_watchdog_sees_late_death(comm) && now < until;
+         now = rdzv_client_now(comm->client))
         rdzv_back_off(&turn);
     atomic_store(&ending->abort, true);
-    return rdzv_errand_dismiss(&ending->errand, true, ABORT_GRACE_MS);
+    until = rdzv_cuda_limit(comm, now);
+    return rdzv_errand_dismiss(&ending->errand, true, comm->client,
+                               MIN(until, now + ABORT_GRACE_MS));
 }
 
 enum rdzv_status rdzv_nccl_network_close(struct rdzv_comm *comm, bool together)
@@ -269,10 +272,6 @@ enum rdzv_status rdzv_nccl_network_close(struct rdzv_comm *comm, bool together)
 
     if (!network->is_ending)
         free(network->ending);
-    if (ended && network->relay)
-        rdzv_cuda.cuStreamDestroy(network->relay);
-    if (network->baton)
-        rdzv_cuda.cuEventDestroy(network->baton);
     pthread_mutex_destroy(&network->lock);
     free(network);
     comm->network_state = NULL;

@@ -10,8 +10,14 @@ enum rdzv_status rdzv_nccl_network_open(struct rdzv_comm *comm, const struct rdz
 /** NCCL's asynchronous error, if it has one. */
 enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm);
 
-/** For the watchdog, as often as it likes: have NCCL aborted. Never blocks. */
-void rdzv_nccl_network_abort(struct rdzv_comm *comm);
+/** The same, for the watchdog. It never blocks: a rank that is inside NCCL looks for itself. */
+enum rdzv_status rdzv_nccl_network_peek(struct rdzv_comm *comm);
+
+/**
+ * For the watchdog, as often as it likes: have NCCL aborted. Never blocks.
+ * @return Whether NCCL has stopped moving data.
+ */
+bool rdzv_nccl_network_abort(struct rdzv_comm *comm);
 
 /**
  * Once the watchdog has stopped: end NCCL, and release the state.

@@ -138,13 +138,15 @@ enum rdzv_status rdzv_nccl_survey(struct rdzv_group *group, const struct rdzv_nc
 
     size_t size = write_report(mine, rdzv_group_rank(group), plan, status);
     status = rdzv_group_gatherv(group, rdzv_mem(mine, size), 0,
-                                rdzv_timeout_until(plan->deadline_ms), &values);
+                                rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms),
+                                &values);
     if (values)
         judge(values, rdzv_group_size(group), &verdict);
     rdzv_values_free(values);
     if (status == RDZV_OK)
-        status = rdzv_group_broadcast(group, &verdict, sizeof(verdict), 0,
-                                      rdzv_timeout_until(plan->deadline_ms));
+        status =
+            rdzv_group_broadcast(group, &verdict, sizeof(verdict), 0,
+                                 rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms));
 
     *unanimous = status == RDZV_OK;
     if (status != RDZV_OK || verdict.status == RDZV_OK)

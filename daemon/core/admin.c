@@ -65,10 +65,8 @@ static void probe_members(struct job *job)
     struct client *client;
 
     LIST_FOREACH (client, &job->clients, in_job) {
-        if (client->link && !LIST_EMPTY(&client->members) && !client->owes_probe_answer) {
-            client->owes_probe_answer = true;
-            client_send(client, &(struct reply){.kind = RDZV_REPLY_PROBE});
-        }
+        if (!LIST_EMPTY(&client->members))
+            client_probe(client);
     }
 }
 

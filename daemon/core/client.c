@@ -185,6 +185,14 @@ static void send_kept(struct client *client, const struct kept_answer *kept)
                         });
 }
 
+void client_probe(struct client *client)
+{
+    if (!client->link || client->owes_probe_answer)
+        return;
+    client->owes_probe_answer = true;
+    client_send(client, &(struct reply){.kind = RDZV_REPLY_PROBE});
+}
+
 void client_answer_and_keep(struct client *client, struct kept_answer *kept,
                             const struct reply *reply)
 {

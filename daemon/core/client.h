@@ -67,6 +67,9 @@ void client_set_link(struct client *client, struct link *link);
 /** Deliver @p reply if the client is connected. */
 void client_send(struct client *client, const struct reply *reply);
 
+/** Ask a connected client for a heartbeat now, unless it already owes one. */
+void client_probe(struct client *client);
+
 /** Deliver an answer, and keep it until it is acknowledged. Takes over @p kept, if there is one. */
 void client_answer_and_keep(struct client *client, struct kept_answer *kept,
                             const struct reply *reply);

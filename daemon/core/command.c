@@ -59,6 +59,7 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_SPLIT] = {run_round, GROWS},
     [RDZV_OP_SHRINK] = {run_shrink, GROWS},
     [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | REPEATS},
+    [RDZV_OP_PROBE_RANK] = {run_probe_rank, 0},
 
     [RDZV_OP_STATUS] = {run_status, ADMIN},
     [RDZV_OP_JOB_LIST] = {run_job_list, ADMIN},

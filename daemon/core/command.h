@@ -72,7 +72,7 @@ typedef enum rdzv_status command_fn(struct call *call);
 /* attach.c */
 command_fn run_detach, run_bye;
 /* liveness.c */
-command_fn run_heartbeat, run_lose_member, run_expire_client;
+command_fn run_heartbeat, run_probe_rank, run_lose_member, run_expire_client;
 /* waiter.c */
 command_fn run_cancel, run_time_out;
 /* keys.c */

@@ -7,10 +7,10 @@
 
 #include <sys/queue.h>
 
+#include "common/table.h"
 #include "common/wire.h"
 #include "daemon/core/blob.h"
 #include "daemon/core/siphash.h"
-#include "daemon/core/table.h"
 #include "daemon/core/timers.h"
 #include "daemon/log.h"
 

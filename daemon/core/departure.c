@@ -179,6 +179,7 @@ enum rdzv_status run_leave(struct call *call)
 
 enum rdzv_status run_group_abort(struct call *call)
 {
+    bool network = call->request->flags & RDZV_FLAG_NETWORK;
     char reason[640];
     struct member *member;
     enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
@@ -186,10 +187,11 @@ enum rdzv_status run_group_abort(struct call *call)
     if (status != RDZV_OK)
         return status;
 
-    struct blob *message = blob_printf(call->job->account, "%s aborted group \"%s\": %s",
-                                       MEMBER_NAME(member), GROUP_NAME(member->group),
-                                       rdzv_escape(reason, sizeof(reason), call->request->value));
-    group_fail(member->group, RDZV_ERR_ABORTED, message);
+    struct blob *message =
+        blob_printf(call->job->account, "%s %s group \"%s\": %s", MEMBER_NAME(member),
+                    network ? "found a network failure in" : "aborted", GROUP_NAME(member->group),
+                    rdzv_escape(reason, sizeof(reason), call->request->value));
+    group_fail(member->group, network ? RDZV_ERR_NETWORK : RDZV_ERR_ABORTED, message);
     blob_unref(message);
     return RDZV_OK;
 }

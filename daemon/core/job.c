@@ -207,12 +207,20 @@ enum rdzv_status job_reset(struct job *job)
     return RDZV_OK;
 }
 
+static void log_suppressed_failures(const struct job *job, unsigned long count)
+{
+    if (count > 0)
+        log_line(job->core->logger, RDZV_LOG_WARNING, "job %s: %lu more failures were not logged",
+                 job->name, count);
+}
+
 void job_free(struct job *job, const char *cause)
 {
     struct core *core = job->core;
     struct account *account = job->account;
     struct owner *owner = job->owner;
 
+    log_suppressed_failures(job, job->failure_log.suppressed);
     log_line(core->logger, RDZV_LOG_INFO, "job %s: ended: %s", job->name, cause);
     job_set_port(job, 0, NULL);
     empty(job, cause);
@@ -229,11 +237,16 @@ void job_free(struct job *job, const char *cause)
 
 void job_note_failure(struct job *job, struct blob *message)
 {
+    unsigned long suppressed;
+
     blob_unref(job->last_failure);
     job->last_failure = blob_ref(message);
     job->last_failure_ms = job->core->now_ms;
     job->has_regrouped = false;
     job->core->counters.failures++;
+    if (!log_limit_admits(&job->failure_log, job->core->now_ms, &suppressed))
+        return;
+    log_suppressed_failures(job, suppressed);
     log_line(job->core->logger, RDZV_LOG_WARNING, "job %s: %s", job->name, blob_text(message));
 }
 

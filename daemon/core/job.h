@@ -50,6 +50,7 @@ struct job {
     struct blob *last_failure;
     uint64_t last_failure_ms;
     bool has_regrouped; /* Since that failure. A hint for reports, which snapshots leave out. */
+    struct log_limit failure_log;
 };
 
 /** @p name is valid and free, and @p number the core's. Returns NULL if out of memory. */
@@ -81,7 +82,7 @@ enum rdzv_status job_reset(struct job *job);
 /** Expel the clients, telling them @p cause, and free the job. */
 void job_free(struct job *job, const char *cause);
 
-/** Log a failure, and keep it for the report. */
+/** Keep a failure for the report, and log it within the job's rate limit. */
 void job_note_failure(struct job *job, struct blob *message);
 
 /** Call this whenever a client comes or goes. */

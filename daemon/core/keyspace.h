@@ -4,10 +4,10 @@
 
 #include <sys/queue.h>
 
+#include "common/table.h"
 #include "common/wire.h"
 #include "daemon/core/blob.h"
 #include "daemon/core/siphash.h"
-#include "daemon/core/table.h"
 
 struct watch_set;
 

@@ -2,10 +2,12 @@
 /* A sign of life only stores the time. The timer fires at the old deadline, and looks again. */
 #include "daemon/core/liveness.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/text.h"
 #include "common/units.h"
 #include "daemon/core/command.h"
 #include "daemon/core/group.h"
@@ -163,6 +165,31 @@ void core_heard(struct link *link)
 {
     if (link->client)
         link->client->last_heard_ms = link->client->core->now_ms;
+}
+
+/* A rank that cannot reach another asks this, to tell a broken network from a dead peer. */
+enum rdzv_status run_probe_rank(struct call *call)
+{
+    int64_t rank = call->request->number;
+    struct member *asker;
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &asker);
+
+    if (status != RDZV_OK)
+        return status;
+    if (rank < 0 || rank >= asker->group->size)
+        return rdzv_fail(RDZV_ERR_INVALID, "probe: group \"%s\" has no rank %" PRId64,
+                         GROUP_NAME(asker->group), rank);
+
+    const struct member *member = asker->group->members[rank];
+    if (member->state == MEMBER_LEFT) {
+        call->reply.number = RDZV_PROBED_LEFT;
+    } else if (member->state == MEMBER_LOST || !member->client || !member->client->link) {
+        call->reply.number = RDZV_PROBED_DISCONNECTED;
+    } else {
+        call->reply.number = (int64_t)(call->core->now_ms - member->client->last_heard_ms);
+        client_probe(member->client);
+    }
+    return RDZV_OK;
 }
 
 enum rdzv_status run_heartbeat(struct call *call)

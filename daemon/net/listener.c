@@ -58,9 +58,10 @@ static void pause_accepting(struct listener *listener)
 {
     struct loop *loop = listener->loop;
     bool out_of_descriptors = errno == EMFILE || errno == ENFILE;
+    char reason[128];
 
-    rdzv_set_errmsg_errno("accept on %s", listener->name);
-    log_rationed(loop->logger, loop->core->now_ms, "%s; new connections wait%s", rdzv_errmsg(),
+    log_rationed(loop->logger, loop->core->now_ms, "accept on %s: %s; new connections wait%s",
+                 listener->name, strerror_r(errno, reason, sizeof(reason)),
                  out_of_descriptors ? ". Raise the limit on open files (LimitNOFILE, ulimit -n)"
                                     : "");
     event_del(listener->acceptable);

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "common/buffer.h"
+#include "common/table.h"
 #include "daemon/core/blob.h"
-#include "daemon/core/table.h"
 
 /** An entry's first number. These are permanent. */
 enum entry_type {

@@ -20,7 +20,13 @@
  * Errors. A bad argument, or a disagreement between the ranks of a node, fails that call on all of
  * them; nothing is written, and the communicator stays usable. A lost rank, a timeout, a
  * cancellation or a GPU error fails the communicator for good: free it, and make another. So does
- * any error of a collective on a communicator that spans nodes.
+ * any error of a collective on a communicator that spans nodes. There, host calls return
+ * RDZV_ERR_NETWORK if ranks that are alive cannot reach each other, or if a message was lost.
+ *
+ * Streams after a failure. A rank's unfinished calls block their streams until that rank has been
+ * told: by a call that returns the failure, by its own rdzv_comm_abort() or rdzv_comm_free(), or by
+ * the callback of rdzv_comm_on_failure(). So a rank that waits in CUDA itself, as by
+ * cudaStreamSynchronize(), needs that callback.
  */
 #ifndef RDZV_COLL_H
 #define RDZV_COLL_H
@@ -86,6 +92,12 @@ struct rdzv_comm_options {
     enum rdzv_transport transport;
     int64_t timeout_ms;  /**< The deadline of each call; the client's by default. */
     size_t staging_size; /**< Bytes a rank sets aside for send buffers outside windows. */
+
+    /**
+     * On CUDA, the auto transport copies only if a part has this many bytes. The default is
+     * RDZV_MEMCPY_THRESHOLD, or else 1 MiB.
+     */
+    size_t memcpy_threshold;
 };
 #define RDZV_COMM_OPTIONS_INIT RDZV_OPTIONS_INIT_(rdzv_comm_options)
 
@@ -111,6 +123,9 @@ RDZV_API enum rdzv_status rdzv_comm_split(struct rdzv_comm *comm, int color, int
  * Release the communicator, its windows and its requests, whatever the result. Ranks that still
  * need this one fail, naming it. On CUDA it first waits for this rank's queued calls, and for the
  * node's other ranks to let go of its memory. Accepts NULL.
+ * @return On CUDA, a failure that this rank has not been told of, even of another communicator
+ * whose streams this one had to release. Also an error if, at the deadline, memory stays allocated
+ *         or another node has not acknowledged its messages.
  */
 RDZV_API enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm);
 
@@ -127,7 +142,7 @@ RDZV_API enum rdzv_transport rdzv_comm_last_transport(const struct rdzv_comm *co
 
 /**
  * Wait until the communicator's calls, and all else on @p stream, have finished. Their results
- * count only if this succeeds: after a failure a stream runs on, over unfinished data.
+ * count only if this succeeds: once it has failed, the streams run on over unfinished data.
  */
 RDZV_API enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stream,
                                          int64_t timeout_ms);
@@ -141,9 +156,26 @@ RDZV_API enum rdzv_status rdzv_comm_abort(struct rdzv_comm *comm, const char *re
 /** RDZV_OK, or the failure that ended the communicator. Never blocks; any thread may call. */
 RDZV_API enum rdzv_status rdzv_comm_status(struct rdzv_comm *comm);
 
+/**
+ * Runs on a thread of the library's, and must not block, wait for the GPU, or make any call on the
+ * communicator but rdzv_comm_status() and rdzv_comm_abort().
+ * @param message Borrowed until the callback returns.
+ */
+typedef void rdzv_comm_failure_fn(void *context, enum rdzv_status status, const char *message);
+
+/**
+ * Have @p callback called once if the communicator fails, or has failed. Unless the rank is told in
+ * another way first, its streams are released only after the callback has returned. CUDA only.
+ * @param callback Replaces any earlier one, which no longer runs once this returns. May be NULL.
+ *                 It is not called once rdzv_comm_free() has begun.
+ */
+RDZV_API enum rdzv_status rdzv_comm_on_failure(struct rdzv_comm *comm,
+                                               rdzv_comm_failure_fn *callback, void *context);
+
 /*
  * A window is memory that the ranks of a node can read from each other. Making and freeing one are
- * collectives. Its size may differ from rank to rank, and may be 0.
+ * collectives. Its size may differ from rank to rank, and may be 0. A forked child does not inherit
+ * windows of host memory.
  */
 
 /**
@@ -154,7 +186,7 @@ RDZV_API enum rdzv_status rdzv_window_alloc(struct rdzv_comm *comm, size_t size,
 
 /**
  * Make a window of the caller's memory, which must outlive it: any range of one cudaMalloc()
- * allocation. CUDA only.
+ * allocation. CUDA only. If the memory is freed first, calls that use the window are refused.
  */
 RDZV_API enum rdzv_status rdzv_window_register(struct rdzv_comm *comm, void *base, size_t size);
 

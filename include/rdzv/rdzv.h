@@ -56,6 +56,7 @@ enum rdzv_status {
     RDZV_ERR_SYSTEM = 17,          /**< A system call failed. */
     RDZV_ERR_GPU = 18,             /**< CUDA or NCCL reported an error. */
     RDZV_ERR_TOO_LONG = 19,        /**< A message is longer than the buffer posted for it. */
+    RDZV_ERR_NETWORK = 20,         /**< Ranks are alive, but the network between them failed. */
 };
 
 /** Fixed text for @p status. Never NULL. */

@@ -231,6 +231,95 @@ START_TEST(a_new_connection_fences_the_old_one)
 }
 END_TEST
 
+static int64_t probe(struct peer *asker, int64_t rank)
+{
+    struct answer answer =
+        peer_call(asker, REQUEST(PROBE_RANK, .group = asker->place.group, .number = rank));
+
+    assert_done(answer);
+    return answer.number;
+}
+
+START_TEST(a_probe_tells_a_live_rank_from_one_that_is_silent_cut_off_or_gone)
+{
+    struct sim *sim = sim_new();
+    struct peer *ranks[4];
+    struct answer event;
+
+    sim_form_group(sim, ranks, 4);
+    sim_advance(sim, 300);
+    peer_cut(ranks[2], true);
+    assert_done(peer_call(ranks[3], REQUEST(LEAVE, .group = ranks[3]->place.group)));
+    ck_assert_int_eq(probe(ranks[0], 1), 300);
+    ck_assert_int_eq(probe(ranks[0], 2), RDZV_PROBED_DISCONNECTED);
+    ck_assert_int_eq(probe(ranks[0], 3), RDZV_PROBED_LEFT);
+
+    ck_assert(peer_poll(ranks[1], &event) && event.header.kind == RDZV_REPLY_PROBE);
+    report_progress(ranks[1], 0, 0, 0);
+    ck_assert_int_eq(probe(ranks[0], 1), 0);
+    assert_answer(
+        peer_call(ranks[0], REQUEST(PROBE_RANK, .group = ranks[0]->place.group, .number = 4)),
+        RDZV_ERR_INVALID, "has no rank 4");
+    sim_free(sim);
+}
+END_TEST
+
+START_TEST(a_network_failure_has_its_own_status_through_a_restart)
+{
+    struct sim *sim = sim_new();
+    struct peer *ranks[2];
+
+    sim_form_group(sim, ranks, 2);
+    assert_done(peer_call(ranks[0],
+                          REQUEST(GROUP_ABORT, .flags = RDZV_FLAG_NETWORK,
+                                  .group = ranks[0]->place.group, .value = rdzv_str("no route"))));
+    sim_restart(sim);
+    assert_done(peer_connect(ranks[1]));
+    peer_enter_barrier(ranks[1], RDZV_NEVER);
+    assert_answer(peer_await(ranks[1]), RDZV_ERR_NETWORK,
+                  "network failure in group \"world\": no route");
+    sim_free(sim);
+}
+END_TEST
+
+static void append_line(void *log, enum rdzv_log_level level, const char *line)
+{
+    (void)level;
+    rdzv_buffer_append(log, line, strlen(line));
+    rdzv_buffer_append(log, "\n", 1);
+}
+
+static void fail_a_group(struct peer *peer)
+{
+    peer_join(peer, (struct rdzv_join){.size = 1});
+    assert_done(peer_call(peer, REQUEST(GROUP_ABORT, .group = peer_await_place(peer).group)));
+}
+
+START_TEST(a_job_that_fails_in_a_loop_floods_no_log_and_silences_no_other_job)
+{
+    struct sim *sim = sim_new();
+    struct peer *looping = peer_in(sim, "looping"), *other = peer_in(sim, "other");
+    struct rdzv_buffer log = {0};
+    int lines = 0;
+
+    sim->logger = (struct logger){.write = append_line, .context = &log, .level = RDZV_LOG_WARNING};
+    for (int i = 0; i < 500; i++)
+        fail_a_group(looping);
+    fail_a_group(other);
+    sim_advance(sim, 10000);
+    fail_a_group(looping);
+    rdzv_buffer_append(&log, "", 1);
+
+    for (size_t i = 0; i < log.size; i++)
+        lines += log.data[i] == '\n';
+    ck_assert_int_eq(lines, 20 + 1 + 2);
+    assert_contains((char *)log.data, "job other: rank 0");
+    assert_contains((char *)log.data, "job looping: 480 more failures were not logged");
+    sim_free(sim);
+    rdzv_buffer_free(&log);
+}
+END_TEST
+
 void add_loss_tests(Suite *suite)
 {
     ADD_TESTS(suite, a_close_loses_the_rank_after_the_grace_and_only_for_its_group,
@@ -241,5 +330,8 @@ void add_loss_tests(Suite *suite)
               a_clean_leave_harms_only_what_needs_the_rank,
               the_verdict_names_the_rank_outside_a_collective,
               the_verdict_names_a_stopped_rank_whatever_it_said_last,
-              a_new_connection_fences_the_old_one);
+              a_new_connection_fences_the_old_one,
+              a_probe_tells_a_live_rank_from_one_that_is_silent_cut_off_or_gone,
+              a_network_failure_has_its_own_status_through_a_restart,
+              a_job_that_fails_in_a_loop_floods_no_log_and_silences_no_other_job);
 }

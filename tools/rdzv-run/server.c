@@ -35,7 +35,8 @@ static enum rdzv_status configure(struct rdzv_server *server, const struct optio
     char private_address[64];
     char peer_timeout[32] = "never";
 
-    snprintf(private_address, sizeof(private_address), "unix:@rdzv-run-%s", launch_id);
+    snprintf(private_address, sizeof(private_address), "unix:@" RDZV_LAUNCHER_SOCKET "%s",
+             launch_id);
     if (options->peer_timeout_ms != RDZV_NEVER)
         snprintf(peer_timeout, sizeof(peer_timeout), "%" PRIu64 "ms", options->peer_timeout_ms);
 

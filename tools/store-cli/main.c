@@ -48,6 +48,7 @@ static enum exit_status exit_status_for(enum rdzv_status status)
     case RDZV_ERR_TIMEOUT:
         return EXIT_TIMEOUT;
     case RDZV_ERR_UNREACHABLE:
+    case RDZV_ERR_NETWORK:
     case RDZV_ERR_PROTOCOL:
     case RDZV_ERR_OUTCOME_UNKNOWN:
         return EXIT_UNREACHABLE;

@@ -39,5 +39,5 @@ void batch_flush(struct batch *batch);
 /** Flushes first. */
 void batch_close(struct batch *batch);
 
-/** Run and check @p count invented trials. */
+/** Run and check @p count invented trials, or fewer where memory is not quick. */
 void run_mixed_trials(struct rank *self, int count);

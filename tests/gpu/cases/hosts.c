@@ -4,14 +4,17 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#define SUBNET "10.77.0."
+#define MAKE_LINKS \
+    "ip link add name switch type bridge; ip link add name near type veth peer name far"
 
 enum {
-    VARIABLES_MAX = 8
+    VARIABLES_MAX = 10
 };
 
 static bool write_setting(const char *path, const char *text)
@@ -32,31 +35,41 @@ static bool become_root(void)
            write_setting("/proc/self/uid_map", user) && write_setting("/proc/self/gid_map", group);
 }
 
-static bool try_script(const char *script)
+static void run_script(const char *script)
 {
     struct process *shell =
         process_run(ARGS("sh", "-ec", formatted("PATH=$PATH:/usr/sbin:/sbin; %s", script)), NULL);
-    bool succeeded = shell->status == 0;
 
+    ck_assert_msg(shell->status == 0, "this failed: %s\n%s", script, shell->err);
     process_free(shell);
-    return succeeded;
-}
-
-static void run_script(const char *script)
-{
-    ck_assert_msg(try_script(script), "this failed: %s", script);
 }
 
 /* Tried in a child first, since the test could not come back from a half-made network. */
+static bool works_in_a_namespace(const char *script)
+{
+    char command[512];
+    int status;
+    pid_t child;
+
+    snprintf(command, sizeof(command),
+             "PATH=$PATH:/usr/sbin:/sbin; unshare --net %s sh -ec '%s' 2>/dev/null",
+             geteuid() == 0 ? "" : "--map-root-user", script);
+    return !getenv("RDZV_TEST_NO_NAMESPACES") &&
+           posix_spawnp(&child, "sh", NULL, NULL, (char *const *)ARGS("sh", "-c", command),
+                        environ) == 0 &&
+           waitpid(child, &status, 0) == child && status == 0;
+}
+
 static bool can_isolate(void)
 {
-    const char *unshare = geteuid() == 0 ? "unshare --net" : "unshare --net --map-root-user";
+    return works_in_a_namespace(MAKE_LINKS) && (geteuid() == 0 || become_root());
+}
 
-    return !getenv("RDZV_TEST_NO_NAMESPACES") &&
-           try_script(formatted("%s sh -ec 'ip link add name switch type bridge; "
-                                "ip link add name near type veth peer name far'",
-                                unshare)) &&
-           (geteuid() == 0 || become_root());
+bool hosts_can_filter(void)
+{
+    return !rank_is_this_process() &&
+           works_in_a_namespace(MAKE_LINKS "; nft add table ip t; nft add chain ip t c; "
+                                           "nft add rule ip t c reject with tcp reset");
 }
 
 /** Move to a new namespace. @return What keeps it alive. */
@@ -84,7 +97,7 @@ static void plug_in(struct hosts *hosts, int host)
                          "ip address add 10.78.0.1/24 dev dead0; "
                          "ip link set dead0 up; ip link set dead1 up; "
                          "ip link add name eth0 type veth peer name port%d netns /proc/%d/fd/%d; "
-                         "ip address add " SUBNET "%d/24 dev eth0; ip link set eth0 up",
+                         "ip address add " HOSTS_SUBNET "%d/24 dev eth0; ip link set eth0 up",
                          host, (int)getpid(), hosts->switch_namespace, host + 1));
     visit(hosts, hosts->switch_namespace);
     run_script(formatted("ip link set port%d master switch up", host));
@@ -116,7 +129,7 @@ struct hosts hosts_make(void)
     visit(&hosts, hosts.namespaces[HEAD]);
     hosts.daemon =
         daemon_start(ARGS("--key-file", hosts.key_file, "--listen",
-                          hosts.isolated ? formatted(SUBNET "%d:0", HEAD + 1) : "127.0.0.1:0",
+                          hosts.isolated ? formatted(HOSTS_SUBNET "%d:0", HEAD + 1) : "127.0.0.1:0",
                           "--listen", hosts.local_endpoint));
     return hosts;
 }
@@ -144,6 +157,13 @@ void hosts_start(struct hosts *hosts, const char *placement, body_fn *body,
         visit(hosts, hosts->namespaces[host]);
         hosts->ranks.process[rank] = job_start_process(&daemon, body, settings, rank, variables);
     }
+}
+
+void hosts_script(struct hosts *hosts, int host, const char *script)
+{
+    ck_assert(hosts->isolated);
+    visit(hosts, hosts->namespaces[host]);
+    run_script(script);
 }
 
 void hosts_cut(struct hosts *hosts, int host, bool cut)

@@ -9,6 +9,9 @@
 
 #include "tests/gpu/cases/job.h"
 
+/* A host's address is this, and its number plus one. */
+#define HOSTS_SUBNET "10.77.0."
+
 enum {
     HOST_COUNT = 3,
     HEAD = HOST_COUNT, /* As a host: the daemon's. */
@@ -24,6 +27,9 @@ struct hosts {
     struct ranks ranks;
 };
 
+/** Whether the hosts will be isolated, and can have firewalls. For choosing the cases to run. */
+bool hosts_can_filter(void);
+
 /** Must be the first thing that a test does, as it may move it to a user namespace. */
 struct hosts hosts_make(void);
 
@@ -34,6 +40,9 @@ struct hosts hosts_make(void);
  */
 void hosts_start(struct hosts *hosts, const char *placement, body_fn *body,
                  struct settings settings, const char *const *env);
+
+/** Run shell commands on a host, and require success. Only where the hosts are isolated. */
+void hosts_script(struct hosts *hosts, int host, const char *script);
 
 /** Drop all packets to and from a host without a word, or pass them again. */
 void hosts_cut(struct hosts *hosts, int host, bool cut);

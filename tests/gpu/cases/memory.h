@@ -6,8 +6,11 @@
 
 extern const enum rdzv_memory memory_kind;
 
-/** Whether work is quick here. It is not where processes take turns on one real GPU. */
-bool memory_is_quick(int ranks);
+/**
+ * Whether so many processes work quickly here. They do not where they take turns on a real GPU, as
+ * each call then waits for time slices. There the cases make do with a sample.
+ */
+bool memory_is_quick(int processes);
 
 /** Before a process's ranks start. */
 void memory_start_process(int process, const struct settings *settings);

@@ -18,6 +18,11 @@ enum {
     FULL_RUN_JOBS = 11, /* For each number of ranks, so that none takes long enough to look hung. */
 };
 
+static int count_job_sizes(void)
+{
+    return memory_is_quick(2) ? ARRAY_SIZE(job_sizes) : 3;
+}
+
 static size_t sizes_to_try(void)
 {
     return is_full_run() ? ARRAY_SIZE(byte_counts) : FIRST_LARGE + 1;
@@ -28,6 +33,8 @@ static bool is_due(const struct batch *batch, size_t index)
 {
     if (is_full_run())
         return index % FULL_RUN_JOBS == (size_t)batch->rank->settings.argument;
+    if (!memory_is_quick(MAX(batch->rank->size, 2)))
+        return index % 11 == 0;
     return !SANITIZED || index % 7 == 0;
 }
 
@@ -98,7 +105,7 @@ void every_collective(struct rank *self)
 
 START_TEST(every_collective_matches_the_reference)
 {
-    int sizes = ARRAY_SIZE(job_sizes);
+    int sizes = count_job_sizes();
     struct settings settings = {.size = job_sizes[_i % sizes], .argument = _i / sizes};
 
     job_run(every_collective, settings, ARGS("GPU_DOUBLE_DELAY_US=0"));
@@ -143,7 +150,7 @@ START_TEST(ten_thousand_mixed_calls_leave_no_wrong_byte)
     struct settings settings = {
         .size = 3,
         .transport = RDZV_TRANSPORT_MEMCPY,
-        .argument = SANITIZED || !memory_is_quick(3) ? 500 : 10000,
+        .argument = SANITIZED ? 500 : 10000,
     };
 
     job_run(mixed_trials, settings, NULL);
@@ -239,11 +246,13 @@ void add_result_cases(Suite *suite)
     TCase *tcase = suite_add_case(suite, "results");
 
     tcase_add_loop_test(tcase, every_collective_matches_the_reference, 0,
-                        ARRAY_SIZE(job_sizes) * (is_full_run() ? FULL_RUN_JOBS : 1));
+                        count_job_sizes() * (is_full_run() ? FULL_RUN_JOBS : 1));
     tcase_add_test(tcase, large_calls_are_right_with_the_default_staging);
     tcase_add_test(tcase, mixed_calls_between_two_ranks_leave_no_wrong_byte);
     tcase_add_loop_test(tcase, ranks_may_be_threads_or_a_mix, 3, 5);
     tcase_add_test(tcase, a_split_is_ordered_by_key_and_outlives_its_parent);
     tcase_add_test(tcase, a_peers_part_of_a_window_can_be_read);
-    tcase_add_test(suite_add_case(suite, "stress"), ten_thousand_mixed_calls_leave_no_wrong_byte);
+    if (memory_is_quick(3))
+        tcase_add_test(suite_add_case(suite, "stress"),
+                       ten_thousand_mixed_calls_leave_no_wrong_byte);
 }

@@ -10,6 +10,7 @@
 
 #include "common/clock.h"
 #include "tests/gpu/cases/memory.h"
+#include "tests/gpu/cases/trial.h"
 
 enum {
     DRAIN_MS = 10000
@@ -31,6 +32,7 @@ bool gpu_load(void)
         return false;
     CUDA(cuDeviceGetName, name, sizeof(name), 0);
     gpu.is_double = strcmp(name, "GPU test double") == 0;
+    gpu.can_steer = gpu.is_double && !getenv("RDZV_TEST_NO_STEERING");
     return true;
 }
 
@@ -40,9 +42,9 @@ void gpu_check(const char *file, int line, const char *call, CUresult result)
         rank_fail(file, line, "%s failed with %d", call, (int)result);
 }
 
-bool memory_is_quick(int ranks)
+bool memory_is_quick(int processes)
 {
-    return gpu.is_double || gpu.count >= ranks;
+    return gpu.can_steer || gpu.count >= processes;
 }
 
 static int gpus_of(const struct settings *settings)
@@ -153,4 +155,33 @@ void expect_drained(CUstream stream)
             rank_fail(__FILE__, __LINE__, "the stream is stuck");
         usleep(1000);
     }
+}
+
+int *numbers_window(struct rank *self)
+{
+    int *numbers;
+
+    expect_ok(rdzv_window_alloc(self->comm, 3 * sizeof(int), (void **)&numbers));
+    memory_copy(self, &numbers[0], &numbers[1], sizeof(int));
+    expect_ok(rdzv_broadcast(self->comm, &numbers[0], &numbers[1], sizeof(int), 0, self->stream));
+    expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
+    memory_upload(self, numbers, (int[]){0, 1, 2}, 3 * sizeof(int));
+    return numbers;
+}
+
+enum rdzv_transport all_to_all_in(struct rank *self, void *image, size_t count)
+{
+    struct trial trial = {.operation = ALL_TO_ALL, .count = count, .seed = count};
+    size_t size = trial_image_size(&trial, self->size);
+    char *host = malloc(size);
+
+    expect(host);
+    trial_fill(&trial, self->rank, self->size, host);
+    memory_upload(self, image, host, size);
+    expect_ok(trial_call(&trial, self->comm, image, self->stream));
+    expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
+    memory_download(self, host, image, size);
+    trial_check(&trial, self->rank, self->size, host);
+    free(host);
+    return rdzv_comm_last_transport(self->comm);
 }

@@ -7,49 +7,57 @@
 #include "common/loader.h"
 #include "tests/gpu/cases/cases.h"
 
-#define GPU_CALLS(X)                 \
-    X(cuInit)                        \
-    X(cuDeviceGetCount)              \
-    X(cuDeviceGetName)               \
-    X(cuDevicePrimaryCtxRetain)      \
-    X(cuDevicePrimaryCtxRelease)     \
-    X(cuCtxGetCurrent)               \
-    X(cuCtxSetCurrent)               \
-    X(cuMemAlloc)                    \
-    X(cuMemAllocManaged)             \
-    X(cuMemAllocAsync)               \
-    X(cuMemFree)                     \
-    X(cuMemFreeAsync)                \
-    X(cuMemGetAllocationGranularity) \
-    X(cuMemAddressReserve)           \
-    X(cuMemAddressFree)              \
-    X(cuMemCreate)                   \
-    X(cuMemRelease)                  \
-    X(cuMemMap)                      \
-    X(cuMemUnmap)                    \
-    X(cuMemSetAccess)                \
-    X(cuMemHostAlloc)                \
-    X(cuMemFreeHost)                 \
-    X(cuMemHostGetDevicePointer)     \
-    X(cuMemcpyDtoDAsync)             \
-    X(cuMemcpyHtoDAsync)             \
-    X(cuMemcpyDtoHAsync)             \
-    X(cuStreamCreate)                \
-    X(cuStreamDestroy)               \
-    X(cuStreamQuery)                 \
-    X(cuStreamSynchronize)           \
-    X(cuStreamWaitValue32)           \
-    X(cuStreamBeginCapture)          \
-    X(cuStreamEndCapture)            \
-    X(cuGraphInstantiate)            \
-    X(cuGraphLaunch)                 \
-    X(cuGraphDestroy)                \
+#define GPU_CALLS(X)                     \
+    X(cuInit)                            \
+    X(cuDeviceGetCount)                  \
+    X(cuDeviceGetName)                   \
+    X(cuDevicePrimaryCtxRetain)          \
+    X(cuDevicePrimaryCtxRelease)         \
+    X(cuCtxCreate)                       \
+    X(cuCtxDestroy)                      \
+    X(cuCtxGetCurrent)                   \
+    X(cuCtxSetCurrent)                   \
+    X(cuMemAlloc)                        \
+    X(cuMemAllocManaged)                 \
+    X(cuMemAllocAsync)                   \
+    X(cuMemFree)                         \
+    X(cuMemFreeAsync)                    \
+    X(cuMemGetAllocationGranularity)     \
+    X(cuMemAddressReserve)               \
+    X(cuMemAddressFree)                  \
+    X(cuMemCreate)                       \
+    X(cuMemRelease)                      \
+    X(cuMemMap)                          \
+    X(cuMemUnmap)                        \
+    X(cuMemSetAccess)                    \
+    X(cuMemHostAlloc)                    \
+    X(cuMemFreeHost)                     \
+    X(cuMemHostGetDevicePointer)         \
+    X(cuMemcpyDtoDAsync)                 \
+    X(cuMemcpyHtoDAsync)                 \
+    X(cuMemcpyDtoHAsync)                 \
+    X(cuModuleLoadData)                  \
+    X(cuModuleGetFunction)               \
+    X(cuModuleUnload)                    \
+    X(cuLaunchKernel)                    \
+    X(cuStreamCreate)                    \
+    X(cuStreamDestroy)                   \
+    X(cuStreamQuery)                     \
+    X(cuStreamSynchronize)               \
+    X(cuStreamWaitValue32)               \
+    X(cuStreamBeginCapture)              \
+    X(cuStreamEndCapture)                \
+    X(cuThreadExchangeStreamCaptureMode) \
+    X(cuGraphInstantiate)                \
+    X(cuGraphLaunch)                     \
+    X(cuGraphDestroy)                    \
     X(cuGraphExecDestroy)
 
 struct gpu {
     GPU_CALLS(RDZV_CALL_MEMBER)
     int count;
     bool is_double;
+    bool can_steer; /* It is the double, and is not standing in for a real GPU in the bundle. */
 };
 
 extern struct gpu gpu;
@@ -79,8 +87,25 @@ void gate_free(struct gate gate);
 /** Require that the stream runs dry soon. */
 void expect_drained(CUstream stream);
 
-/* Cases that need the double's knobs are added only when it is there. */
+/* Ample for a stream that is wrongly free to run. Too short a time could only hide a fault. */
+enum {
+    HEAD_START_US = 100000
+};
+
+/**
+ * A window of three numbers: a zero, then 1 and 2 for streams to copy over it. It is used once
+ * already, since a first copy or a first NCCL call may wait for the streams, and so for a gate.
+ */
+int *numbers_window(struct rank *self);
+
+/** Run and check an all-to-all in @p image. @return The transport that it took. */
+enum rdzv_transport all_to_all_in(struct rank *self, void *image, size_t count);
+
+/* Cases that need the double's knobs are added only if gpu.can_steer. */
 void add_routing_cases(Suite *suite);
 void add_stream_cases(Suite *suite);
+void add_submission_cases(Suite *suite);
+void add_release_cases(Suite *suite);
+void add_cleanup_cases(Suite *suite);
 void add_nccl_cases(Suite *suite);
 void add_host_cases(Suite *suite);

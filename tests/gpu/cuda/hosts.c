@@ -35,7 +35,7 @@ END_TEST
 
 void add_host_cases(Suite *suite)
 {
-    if (gpu.is_double)
+    if (gpu.can_steer)
         tcase_add_test(
             suite_add_case(suite, "hosts"),
             an_all_to_all_on_three_uneven_hosts_copies_within_each_and_uses_nccl_between);

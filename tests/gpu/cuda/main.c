@@ -25,6 +25,9 @@ int main(void)
     add_failure_cases(suite);
     add_routing_cases(suite);
     add_stream_cases(suite);
+    add_submission_cases(suite);
+    add_release_cases(suite);
+    add_cleanup_cases(suite);
     add_nccl_cases(suite);
     add_host_cases(suite);
     return suite_run(suite);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/thread.h"
 #include "tests/gpu/cases/batch.h"
 #include "tests/gpu/cases/memory.h"
 #include "tests/gpu/cuda/gpu.h"
@@ -285,22 +286,56 @@ START_TEST(mixed_calls_are_right_when_auto_changes_transports)
 }
 END_TEST
 
+static void *measure_stack(void *size)
+{
+    pthread_attr_t attributes;
+
+    expect(pthread_getattr_np(pthread_self(), &attributes) == 0);
+    expect(pthread_attr_getstacksize(&attributes, size) == 0);
+    pthread_attr_destroy(&attributes);
+    return NULL;
+}
+
+/* Under "ulimit -s unlimited" glibc's default is 2 MiB, which NCCL's init can overflow. */
+START_TEST(the_thread_that_starts_nccl_has_a_large_stack_whatever_the_default)
+{
+    size_t by_default = _i == 0 ? 2 << 20 : 16 << 20, size = 0;
+    pthread_attr_t attributes;
+    pthread_t thread;
+
+    ck_assert_int_eq(pthread_attr_init(&attributes), 0);
+    ck_assert_int_eq(pthread_attr_setstacksize(&attributes, by_default), 0);
+    ck_assert_int_eq(pthread_setattr_default_np(&attributes), 0);
+    pthread_attr_destroy(&attributes);
+
+    ck_assert_int_eq(rdzv_thread_start(&thread, "measure", measure_stack, &size), RDZV_OK);
+    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+    ck_assert_uint_ge(size, MAX(by_default, 8 << 20));
+}
+END_TEST
+
 void add_nccl_cases(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "nccl");
 
     tcase_add_test(tcase, the_bootstrap_gives_a_ready_nccl_communicator);
-    tcase_add_test(tcase, the_bootstrap_names_a_rank_that_never_comes);
-    tcase_add_test(tcase, ranks_that_disagree_on_ranks_per_id_are_named_and_can_try_again);
     tcase_add_test(tcase, mixed_calls_are_right_when_auto_changes_transports);
     tcase_add_test(tcase, nccls_work_keeps_its_place_on_the_per_thread_stream);
+
+    /* A GPU adds nothing to these. */
+    if (memory_is_quick(3)) {
+        tcase_add_test(tcase, the_bootstrap_names_a_rank_that_never_comes);
+        tcase_add_test(tcase, ranks_that_disagree_on_ranks_per_id_are_named_and_can_try_again);
+        tcase_add_loop_test(
+            tcase, the_thread_that_starts_nccl_has_a_large_stack_whatever_the_default, 0, 2);
+    }
     if (is_full_run())
         tcase_add_test(tcase, a_graph_that_keeps_nccl_alive_is_named);
 
     /* Reductions take NCCL under the shared cases already. */
     tcase_add_loop_test(tcase, a_rank_killed_in_any_nccl_collective_is_named_within_two_seconds,
-                        SANITIZED ? SENDRECV : 0, FIRST_REDUCTION);
-    if (gpu.is_double) {
+                        SANITIZED || !memory_is_quick(3) ? SENDRECV : 0, FIRST_REDUCTION);
+    if (gpu.can_steer) {
         tcase_add_test(tcase, an_older_nccl_is_asked_only_for_what_it_has);
         tcase_add_test(tcase, no_job_of_nccls_is_left_in_the_memory_of_another_thread);
         tcase_add_loop_test(tcase, a_rank_killed_in_nccls_init_is_named_within_two_seconds, 0, 3);

@@ -12,24 +12,6 @@ enum {
     IMAGE_MAX = 5 << 20, /* Holds an all-to-all of LARGE between two ranks. */
 };
 
-/** Run and check an all-to-all in @p image. @return The transport that it took. */
-static enum rdzv_transport all_to_all_in(struct rank *self, void *image, size_t count)
-{
-    struct trial trial = {.operation = ALL_TO_ALL, .count = count, .seed = count};
-    size_t size = trial_image_size(&trial, self->size);
-    char *host = malloc(size);
-
-    expect(host);
-    trial_fill(&trial, self->rank, self->size, host);
-    memory_upload(self, image, host, size);
-    expect_ok(trial_call(&trial, self->comm, image, self->stream));
-    expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
-    memory_download(self, host, image, size);
-    trial_check(&trial, self->rank, self->size, host);
-    free(host);
-    return rdzv_comm_last_transport(self->comm);
-}
-
 static void choose(struct rank *self)
 {
     void *window, *plain = memory_alloc(IMAGE_MAX);
@@ -52,6 +34,55 @@ static void choose(struct rank *self)
 START_TEST(auto_copies_large_parts_from_windows_and_all_ranks_choose_alike)
 {
     job_run(choose, (struct settings){.size = 2}, NULL);
+}
+END_TEST
+
+static void choose_by_threshold(struct rank *self)
+{
+    struct rdzv_comm_options options = comm_options(self);
+    struct rdzv_comm *none;
+    void *window;
+
+    setenv("RDZV_MEMCPY_THRESHOLD", "lots", 1);
+    expect(rdzv_comm_new(self->world, &options, &none) != RDZV_OK);
+    expect(strstr(rdzv_errmsg(), "RDZV_MEMCPY_THRESHOLD: ") && strstr(rdzv_errmsg(), "lots"));
+    setenv("RDZV_MEMCPY_THRESHOLD", self->rank ? "1K" : "2K", 1);
+    expect(rdzv_comm_new(self->world, &options, &none) != RDZV_OK);
+    expect(strstr(rdzv_errmsg(), "memcpy_threshold 1024"));
+
+    /* The option comes before the variable. */
+    setenv("RDZV_MEMCPY_THRESHOLD", self->settings.argument ? "1T" : "2K", 1);
+    options.memcpy_threshold = self->settings.argument ? 2048 : 0;
+    expect_ok(rdzv_comm_new(self->world, &options, &self->comm));
+    expect_ok(rdzv_window_alloc(self->comm, IMAGE_MAX, &window));
+    expect(all_to_all_in(self, window, 2048) == RDZV_TRANSPORT_MEMCPY);
+    expect(all_to_all_in(self, window, 2047) == RDZV_TRANSPORT_NCCL);
+}
+
+START_TEST(the_threshold_is_an_option_and_a_variable)
+{
+    job_run(choose_by_threshold, (struct settings){.size = 2, .no_comm = true, .argument = _i},
+            NULL);
+}
+END_TEST
+
+static void choose_by_operation(struct rank *self)
+{
+    char *window;
+
+    expect_ok(rdzv_window_alloc(self->comm, IMAGE_MAX, (void **)&window));
+    expect_ok(rdzv_broadcast(self->comm, window, window, LARGE, 0, self->stream));
+    expect(rdzv_comm_last_transport(self->comm) ==
+           (self->size > 2 ? RDZV_TRANSPORT_NCCL : RDZV_TRANSPORT_MEMCPY));
+
+    /* Whatever the transport, each of these bytes crosses the root's link once. */
+    expect_ok(rdzv_scatter(self->comm, window + LARGE, window, LARGE, 0, self->stream));
+    expect(rdzv_comm_last_transport(self->comm) == RDZV_TRANSPORT_MEMCPY);
+}
+
+START_TEST(auto_leaves_a_broadcast_to_several_ranks_to_nccl)
+{
+    job_run(choose_by_operation, (struct settings){.size = _i}, NULL);
 }
 END_TEST
 
@@ -88,6 +119,37 @@ static void register_own_memory(struct rank *self)
 START_TEST(any_range_of_an_allocation_can_be_a_window)
 {
     job_run(register_own_memory, (struct settings){.size = 2, .threads = _i}, NULL);
+}
+END_TEST
+
+static void reallocate_a_window(struct rank *self)
+{
+    char *memory = memory_alloc(2 << 20), *other = memory_alloc(64), *again = memory;
+
+    expect_ok(rdzv_window_register(self->comm, memory, 64));
+    if (self->rank == 1) {
+        memory_free(memory);
+        again = memory_alloc(2 << 20);
+        expect(again == memory || !gpu.is_double);
+    }
+    expect_error(rdzv_all_to_all(self->comm, memory, other, 8, self->stream), RDZV_ERR_INVALID,
+                 "rank 1: the send buffer lies in a window whose memory was freed");
+    expect_error(rdzv_all_to_all(self->comm, other, memory, 8, self->stream), RDZV_ERR_INVALID,
+                 "rank 1: the receive buffer lies in a window whose memory was freed");
+
+    expect_ok(rdzv_window_free(self->comm, memory));
+    expect_ok(rdzv_window_register(self->comm, again, 2 << 20));
+    expect(all_to_all_in(self, again, SMALL) == RDZV_TRANSPORT_MEMCPY);
+    expect_ok(rdzv_window_free(self->comm, again));
+    memory_free(again);
+    memory_free(other);
+}
+
+/* With threads, since freeing what another process has open is undefined in itself. */
+START_TEST(a_registered_window_whose_memory_was_freed_is_refused)
+{
+    job_run(reallocate_a_window,
+            (struct settings){.size = 2, .threads = 2, .transport = RDZV_TRANSPORT_MEMCPY}, NULL);
 }
 END_TEST
 
@@ -259,6 +321,40 @@ static void pass_another_gpus_stream(struct rank *self)
     CUDA(cuDevicePrimaryCtxRelease, 0);
 }
 
+#if CUDA_VERSION >= 13000
+static void use_another_context(struct rank *self)
+{
+    char *own = memory_alloc(8);
+    CUcontext primary, other;
+    CUstream stream;
+
+    CUDA(cuCtxGetCurrent, &primary);
+    CUDA(cuCtxCreate, &other, NULL, 0, self->device);
+    CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    char *foreign = memory_alloc(8);
+
+    expect_error(rdzv_barrier(self->comm, self->rank ? stream : self->stream), RDZV_ERR_INVALID,
+                 "rank 1: the stream belongs to another context");
+    expect_error(rdzv_broadcast(self->comm, own, self->rank ? foreign : own, 8, 0, self->stream),
+                 RDZV_ERR_INVALID, "belongs to another context");
+    expect_ok(rdzv_broadcast(self->comm, own, own, 8, 0, self->stream));
+    expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
+
+    memory_free(foreign);
+    CUDA(cuStreamDestroy, stream);
+    CUDA(cuCtxDestroy, other);
+    CUDA(cuCtxSetCurrent, primary);
+    memory_free(own);
+}
+
+START_TEST(a_stream_or_a_buffer_of_another_context_is_refused_and_harms_nobody)
+{
+    job_run(use_another_context, (struct settings){.size = 2, .transport = RDZV_TRANSPORT_MEMCPY},
+            NULL);
+}
+END_TEST
+#endif
+
 static void pass_wrong_pointers(struct rank *self)
 {
     char host[64], *device = memory_alloc(2 << 20);
@@ -295,24 +391,6 @@ static void pass_wrong_pointers(struct rank *self)
 START_TEST(a_wrong_kind_of_pointer_is_named)
 {
     job_run(pass_wrong_pointers, (struct settings){.size = 2}, NULL);
-}
-END_TEST
-
-static void leave_from_another_node(struct rank *self)
-{
-    if (self->rank == 1)
-        return;
-
-    /* Less time than lies between two ordinary heartbeats. */
-    enum rdzv_status status = rdzv_barrier(self->comm, self->stream);
-    if (status == RDZV_OK)
-        status = rdzv_comm_wait(self->comm, self->stream, 9000);
-    expect_error(status, RDZV_ERR_PEER_LOST, "rank 1 ");
-}
-
-START_TEST(a_rank_that_frees_its_communicator_on_another_node_is_named)
-{
-    job_run(leave_from_another_node, (struct settings){.size = 3, .nodes = 2}, NULL);
 }
 END_TEST
 
@@ -377,14 +455,21 @@ void add_routing_cases(Suite *suite)
     TCase *tcase = suite_add_case(suite, "routing");
 
     tcase_add_test(tcase, auto_copies_large_parts_from_windows_and_all_ranks_choose_alike);
+    tcase_add_loop_test(tcase, the_threshold_is_an_option_and_a_variable, 0,
+                        memory_is_quick(2) ? 2 : 0);
+    tcase_add_loop_test(tcase, auto_leaves_a_broadcast_to_several_ranks_to_nccl, 2,
+                        memory_is_quick(3) ? 4 : 2);
     tcase_add_loop_test(tcase, any_range_of_an_allocation_can_be_a_window, 1, 3);
     tcase_add_test(tcase, memory_that_cannot_be_exported_gives_the_right_result);
     tcase_add_test(tcase, a_captured_call_goes_to_nccl_and_can_be_replayed);
     tcase_add_test(tcase, ranks_on_one_gpu_copy_and_are_named_before_nccl_fails_on_them);
     tcase_add_test(tcase, a_wrong_kind_of_pointer_is_named);
     tcase_add_test(tcase, across_nodes_pairs_on_a_node_copy_and_the_rest_use_nccl);
-    tcase_add_test(tcase, a_rank_that_frees_its_communicator_on_another_node_is_named);
-    if (gpu.is_double)
+    tcase_add_test(tcase, a_registered_window_whose_memory_was_freed_is_refused);
+#if CUDA_VERSION >= 13000
+    tcase_add_test(tcase, a_stream_or_a_buffer_of_another_context_is_refused_and_harms_nobody);
+#endif
+    if (gpu.can_steer)
         tcase_add_loop_test(tcase, where_copies_cannot_work_auto_does_and_memcpy_says_why, 0,
                             ARRAY_SIZE(hindrances));
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The order of work on streams, and their release after a failure. Gates play the slow kernels. */
+/* The order of work on streams, and errors of the driver. Gates play the slow kernels. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -8,21 +8,6 @@
 #include "tests/gpu/cases/batch.h"
 #include "tests/gpu/cases/memory.h"
 #include "tests/gpu/cuda/gpu.h"
-
-/* Ample for a stream that is wrongly free to run. Too short a time could only hide a fault. */
-enum {
-    HEAD_START_US = 100000
-};
-
-/** A window of three numbers: a zero, then 1 and 2 for streams to copy over it. */
-static int *numbers_window(struct rank *self)
-{
-    void *window;
-
-    expect_ok(rdzv_window_alloc(self->comm, 3 * sizeof(int), &window));
-    memory_upload(self, window, (int[]){0, 1, 2}, 3 * sizeof(int));
-    return window;
-}
 
 /** Rank 0 writes its number only after a delay. */
 static void broadcast_late_data(struct rank *self)
@@ -106,110 +91,6 @@ START_TEST(calls_keep_their_order_across_streams)
 }
 END_TEST
 
-/** Rank 0's stream is stuck, rank 1 loses patience, and rank 2 would wait for ever. */
-static void give_up_on_a_stuck_stream(struct rank *self)
-{
-    int *numbers = numbers_window(self);
-    struct gate gate = gate_new();
-
-    /* NCCL connects on first use, which may wait for the streams. */
-    expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 0, self->stream));
-    expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
-    if (self->rank == 0)
-        gate_block(gate, self->stream);
-    expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 0, self->stream));
-    meet_outside(self);
-
-    if (self->rank == 1)
-        expect_error(rdzv_comm_wait(self->comm, self->stream, 50), RDZV_ERR_TIMEOUT, "the GPU");
-    if (self->rank > 0)
-        expect_drained(self->stream);
-    meet_outside(self);
-
-    /* The streams have ended like any others, and only this says that the data is no good. */
-    gate_open(gate);
-    expect_drained(self->stream);
-    expect_error(rdzv_comm_wait(self->comm, self->stream, RDZV_FOREVER), RDZV_ERR_TIMEOUT,
-                 "waiting for the GPU (rank 1, in rdzv_comm_wait)");
-    gate_free(gate);
-}
-
-START_TEST(one_ranks_timeout_releases_all_streams_and_voids_all_results)
-{
-    job_run(give_up_on_a_stuck_stream, (struct settings){.size = 3, .transport = _i}, NULL);
-}
-END_TEST
-
-/** After the release, rank 1 signals its first call and sticks before its second. */
-static void signal_after_the_release(struct rank *self)
-{
-    struct gate first = gate_new(), second = gate_new();
-
-    gate_block(first, self->stream);
-    expect_ok(rdzv_barrier(self->comm, self->stream));
-    if (self->rank == 1)
-        gate_block(second, self->stream);
-    expect_ok(rdzv_barrier(self->comm, self->stream));
-    meet_outside(self);
-    expect_ok(rdzv_comm_abort(self->comm, "enough"));
-
-    usleep(HEAD_START_US);
-    if (self->rank == 1) {
-        gate_open(first);
-        usleep(HEAD_START_US);
-    }
-    meet_outside(self);
-    if (self->rank == 0) {
-        gate_open(first);
-        expect_drained(self->stream);
-    }
-    meet_outside(self);
-
-    gate_open(second);
-    expect_drained(self->stream);
-    gate_free(first);
-    gate_free(second);
-}
-
-START_TEST(a_late_signal_cannot_undo_the_release)
-{
-    job_run(signal_after_the_release,
-            (struct settings){.size = 2, .transport = RDZV_TRANSPORT_MEMCPY}, NULL);
-}
-END_TEST
-
-/** Rank 1 dies with its stream held up, while the others have copies from it still to make. */
-static void outlive_the_exporter(struct rank *self)
-{
-    int *numbers = numbers_window(self);
-
-    if (self->rank == 1)
-        gate_block(gate_new(), self->stream);
-    expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 1, self->stream));
-    printf("running\n");
-    report_failure(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
-    expect_drained(self->stream);
-    free_after_fault(self);
-}
-
-START_TEST(a_stream_that_waits_for_a_dead_rank_is_released)
-{
-    struct daemon daemon = daemon_start(NULL);
-    struct settings settings = {
-        .size = 3, .transport = RDZV_TRANSPORT_MEMCPY, .resume_grace_ms = 100};
-    struct ranks ranks =
-        job_start(&daemon, outlive_the_exporter, settings,
-                  _i ? ARGS("GPU_DOUBLE_DEAD_EXPORTER=fault", "GPU_DOUBLE_LEAKS=ignore") : NULL);
-
-    job_await(&ranks, "running");
-    uint64_t killed_at = rdzv_now_ms();
-    ranks_kill(&ranks, 1);
-    require_reports(&ranks, "lost rank 1 (", killed_at, 2000);
-    ranks_finish(&ranks);
-    daemon_stop(&daemon);
-}
-END_TEST
-
 START_TEST(threads_whose_streams_share_a_queue_do_not_deadlock)
 {
     struct settings settings = {
@@ -252,8 +133,8 @@ static const struct {
 } driver_errors[] = {
     {"cuEventCreate:1", "cuEventCreate failed"},
     {"cuMemAlloc:2", "rank 1: cannot allocate 2097152 bytes"},
-    {"cuStreamWriteValue64:3", "cuStreamWriteValue64 failed"},
-    {"cuMemcpyDtoDAsync:3:sticky", "cuMemcpyDtoDAsync failed"},
+    {"cuStreamBatchMemOp:3", "cuStreamBatchMemOp failed"},
+    {"cuMemcpyBatchAsync:2:sticky", "cuMemcpyBatchAsync failed"},
     {"ncclAllReduce:2", "NCCL failed"},
 };
 
@@ -314,14 +195,9 @@ void add_stream_cases(Suite *suite)
     tcase_add_test(tcase, a_receiver_waits_until_the_senders_data_is_ready);
     tcase_add_test(tcase, a_sender_waits_until_its_data_has_been_read);
     tcase_add_test(tcase, calls_keep_their_order_across_streams);
-    tcase_add_loop_test(tcase, one_ranks_timeout_releases_all_streams_and_voids_all_results,
-                        RDZV_TRANSPORT_MEMCPY, RDZV_TRANSPORT_NCCL + 1);
-    tcase_add_test(tcase, a_late_signal_cannot_undo_the_release);
-    tcase_add_loop_test(tcase, a_stream_that_waits_for_a_dead_rank_is_released, 0,
-                        gpu.is_double ? 2 : 1);
     tcase_add_loop_test(tcase, threads_whose_streams_share_a_queue_do_not_deadlock, 0,
-                        gpu.is_double ? 2 : 1);
-    if (gpu.is_double) {
+                        gpu.can_steer ? 2 : 1);
+    if (gpu.can_steer) {
         tcase_add_loop_test(tcase, one_ranks_driver_error_reaches_all, 0,
                             ARRAY_SIZE(driver_errors));
         tcase_add_test(tcase, a_fault_that_shows_when_the_stream_is_checked_ends_the_communicator);

@@ -40,6 +40,7 @@ tests_gpu_double_libnccl_la_SOURCES = \
 	tests/gpu/double/nccl/init.c \
 	tests/gpu/double/nccl/reduce.c \
 	tests/gpu/double/nccl/transfer.c \
+	tests/gpu/double/nccl/window.c \
 	tests/lib/random.c
 tests_gpu_double_libnccl_la_CFLAGS = $(double_cflags)
 tests_gpu_double_libnccl_la_LIBADD = tests/gpu/double/libcuda.la -lm

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* Host memory across nodes. Loading libfabric is slow, so each job tries several things. */
-#include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +11,6 @@
 #include "tests/integration/coll/host.h"
 
 #ifdef HAVE_LIBFABRIC
-#include <rdma/fabric.h>
 
 #define UNEVEN "01201" /* Two, two and one, dealt in turn. */
 
@@ -22,22 +20,7 @@ enum {
     ENCLOSURE_MAX = 16320, /* The longest part that travels with the nodes' agreement. */
 };
 
-/* The provider that the library chooses, and the one that libfabric would. */
-static const char *const providers[] = {"FI_PROVIDER=^none", "FI_PROVIDER=tcp"};
-
-/*
- * The net provider loses some 600 bytes for each endpoint and each accepted connection. Only the
- * library can be named, so jobs on the other provider are what shows that we free its objects.
- */
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void)
-{
-    const char *provider = getenv("FI_PROVIDER");
-
-    return provider && strcmp(provider, "tcp") == 0 ? "" : "leak:libfabric.so";
-}
-
-static void renew(struct rank *self)
+void renew(struct rank *self)
 {
     struct rdzv_comm_options options = comm_options(self);
 
@@ -150,49 +133,7 @@ static void short_parts(struct rank *self)
 START_TEST(short_parts_travel_with_the_agreement_and_hold_up_no_message)
 {
     job_run(short_parts, (struct settings){.size = 3, .threads = 3, .nodes = 2},
-            ARGS(providers[_i]));
-}
-END_TEST
-
-static size_t count_descriptors(void)
-{
-    glob_t found;
-
-    expect(glob("/proc/self/fd/*", 0, NULL, &found) == 0);
-
-    size_t count = found.gl_pathc;
-    globfree(&found);
-    return count;
-}
-
-static void leave_no_descriptor(struct rank *self)
-{
-    struct rdzv_comm_options options = comm_options(self);
-    size_t counts[2];
-
-    for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
-        struct rdzv_comm *comm;
-
-        expect_ok(rdzv_comm_new(self->world, &options, &comm));
-        expect_ok(rdzv_barrier(comm, NULL));
-        expect_ok(rdzv_comm_free(comm));
-        counts[i] = count_descriptors();
-    }
-    expect(counts[0] == counts[1]);
-}
-
-START_TEST(the_faster_tcp_provider_is_the_default_and_each_is_closed_in_full)
-{
-    static const char *const chosen[] = {"with net on lo", "with tcp;ofi_rxm on lo"};
-    bool has_both = strcmp(formatted("%d.%d", FI_MAJOR_VERSION, FI_MINOR_VERSION), "1.17") == 0;
-    struct daemon daemon = daemon_start(NULL);
-    struct ranks ranks = job_start(&daemon, leave_no_descriptor,
-                                   (struct settings){.size = 2, .nodes = 2, .no_comm = true},
-                                   ARGS(providers[_i], "RDZV_LOG=info"));
-
-    job_await(&ranks, has_both ? chosen[_i] : " on lo");
-    ranks_finish(&ranks);
-    daemon_stop(&daemon);
+            ARGS(provider_variables[_i]));
 }
 END_TEST
 
@@ -234,30 +175,13 @@ START_TEST(messages_cross_nodes_and_signal_handlers_stay)
 }
 END_TEST
 
-static void some_of_everything(struct rank *self)
+void some_of_everything(struct rank *self)
 {
     run_in_shares(self);
     run_mixed_trials(self, 50);
     message_ring(self);
     message_flood(self);
 }
-
-START_TEST(a_provider_that_demands_registration_and_short_messages_is_obeyed)
-{
-    const char *path = getenv("LD_LIBRARY_PATH");
-    const char *variable =
-        formatted("LD_LIBRARY_PATH=%s%s%s", built_path("tests/integration/coll/strict/.libs"),
-                  path ? ":" : "", path ? path : "");
-    struct daemon daemon = daemon_start(NULL);
-    struct ranks ranks =
-        job_start(&daemon, some_of_everything, (struct settings){.size = 3, .nodes = 2},
-                  ARGS(variable, "FI_PROVIDER=tcp"));
-
-    job_await(&ranks, "strict fabric: 0 regions are left");
-    ranks_finish(&ranks);
-    daemon_stop(&daemon);
-}
-END_TEST
 
 /** Another node may find out first, and abort the communicator with its reason. */
 static void expect_refusal(struct rank *self, enum rdzv_status status, const char *text)
@@ -402,7 +326,7 @@ static void abort_midway(struct rank *self)
 START_TEST(an_abort_amid_large_messages_does_not_crash_the_provider)
 {
     job_run(abort_midway, (struct settings){.size = 3, .threads = 3, .nodes = 3, .no_comm = true},
-            ARGS(providers[_i]));
+            ARGS(provider_variables[_i]));
 }
 END_TEST
 
@@ -496,15 +420,12 @@ void add_fabric_cases(Suite *suite)
     tcase_add_test(tcase, every_collective_matches_the_reference_on_three_uneven_hosts);
     tcase_add_test(tcase, large_calls_are_right_and_the_daemons_own_node_finds_its_interface);
     tcase_add_loop_test(tcase, short_parts_travel_with_the_agreement_and_hold_up_no_message, 0,
-                        ARRAY_SIZE(providers));
-    tcase_add_loop_test(tcase, the_faster_tcp_provider_is_the_default_and_each_is_closed_in_full, 0,
-                        ARRAY_SIZE(providers));
+                        ARRAY_SIZE(provider_variables));
     tcase_add_test(tcase, messages_cross_nodes_and_signal_handlers_stay);
-    tcase_add_test(tcase, a_provider_that_demands_registration_and_short_messages_is_obeyed);
     tcase_add_test(tcase, nodes_that_disagree_all_fail_with_the_reason_and_write_nothing);
     tcase_add_test(tcase, a_rank_of_another_node_that_cancels_is_late_or_leaves_is_named);
     tcase_add_loop_test(tcase, an_abort_amid_large_messages_does_not_crash_the_provider, 0,
-                        ARRAY_SIZE(providers));
+                        ARRAY_SIZE(provider_variables));
     tcase_add_test(tcase, a_rank_killed_on_another_host_is_named_within_two_seconds);
     tcase_add_test(tcase,
                    a_short_cut_from_the_daemon_harms_nobody_and_a_host_that_is_cut_off_is_named);

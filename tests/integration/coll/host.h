@@ -6,7 +6,39 @@
 
 void add_message_cases(Suite *suite);
 void add_node_cases(Suite *suite);
+void add_shared_memory_cases(Suite *suite);
+void add_deadline_cases(Suite *suite);
 void add_fabric_cases(Suite *suite);
+void add_provider_cases(Suite *suite);
+void add_network_cases(Suite *suite);
+void add_reset_cases(Suite *suite);
+
+/* For the provider that the library chooses, and for the one that libfabric would. */
+extern const char *const provider_variables[2];
+
+/** Free the rank's communicator, and make another. */
+void renew(struct rank *self);
+
+/** A body: every operation and tagged messages, at sizes large and small. */
+void some_of_everything(struct rank *self);
+
+enum {
+    CONNECTIONS_MAX = 16
+};
+
+struct connection {
+    int fd;
+    int port, peer_port;
+};
+
+/** This process's IPv4 connections, except those to the daemon. @return How many there are. */
+int list_connections(struct connection list[CONNECTIONS_MAX]);
+
+/* A test gives its ranks the variable, and later the cue, which they wait for. */
+const char *cue_variable(const char *path);
+void give_cue(const char *path);
+bool has_cue(void);
+void await_cue(void);
 
 /* Bodies that check tagged messages. The last two are for two ranks. */
 void message_ring(struct rank *self);

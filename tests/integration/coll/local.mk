@@ -3,12 +3,19 @@
 check_PROGRAMS += tests/integration/coll/test_host
 TESTS += tests/integration/coll/test_host
 tests_integration_coll_test_host_SOURCES = \
+	tests/integration/coll/connections.c \
+	tests/integration/coll/cue.c \
+	tests/integration/coll/deadlines.c \
 	tests/integration/coll/fabric.c \
 	tests/integration/coll/host.h \
 	tests/integration/coll/main.c \
 	tests/integration/coll/memory.c \
 	tests/integration/coll/messages.c \
-	tests/integration/coll/node.c
+	tests/integration/coll/networks.c \
+	tests/integration/coll/node.c \
+	tests/integration/coll/providers.c \
+	tests/integration/coll/resets.c \
+	tests/integration/coll/shared_memory.c
 tests_integration_coll_test_host_LDADD = $(collective_cases_libs)
 AM_TESTS_ENVIRONMENT += export RDZV_TEST_NCCL_PREFIX='$(NCCL_PREFIX)';
 

@@ -11,6 +11,13 @@ int main(void)
     add_failure_cases(suite);
     add_message_cases(suite);
     add_node_cases(suite);
+    add_shared_memory_cases(suite);
+    add_deadline_cases(suite);
     add_fabric_cases(suite);
+#ifdef HAVE_LIBFABRIC
+    add_provider_cases(suite);
+    add_network_cases(suite);
+    add_reset_cases(suite);
+#endif
     return suite_run(suite);
 }

@@ -258,6 +258,39 @@ START_TEST(a_sender_that_leaves_or_dies_is_named)
 }
 END_TEST
 
+/** Were matching a search through a list, this would outlast the test's time limit. */
+static void match_in_reverse(struct rank *self)
+{
+    int count = SANITIZED ? 3000 : 300000;
+    bool receives_first = self->settings.argument;
+    struct rdzv_request **requests = memory_alloc((size_t)count * sizeof(void *));
+    int *values = memory_alloc((size_t)count * sizeof(*values));
+
+    if (self->rank != receives_first)
+        expect_ok(rdzv_barrier(self->comm, NULL));
+    for (int i = 0; i < count; i++) {
+        values[i] = self->rank == 0 ? i : -1;
+        expect_ok(
+            self->rank == 0
+                ? rdzv_isend(self->comm, &values[i], sizeof(int), 1, i, &requests[i])
+                : rdzv_irecv(self->comm, &values[i], sizeof(int), 0, count - 1 - i, &requests[i]));
+    }
+    if (self->rank == receives_first)
+        expect_ok(rdzv_barrier(self->comm, NULL));
+    for (int i = 0; i < count; i++) {
+        expect_ok(rdzv_request_wait(&requests[i], RDZV_DEFAULT_TIMEOUT, NULL));
+        expect(values[i] == (self->rank == 0 ? i : count - 1 - i));
+    }
+    free(values);
+    free(requests);
+}
+
+START_TEST(very_many_messages_match_against_the_order_of_their_buffers)
+{
+    job_run(match_in_reverse, (struct settings){.size = 2, .argument = _i}, NULL);
+}
+END_TEST
+
 void add_message_cases(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "messages");
@@ -266,6 +299,7 @@ void add_message_cases(Suite *suite)
     tcase_add_test(tcase, a_grouped_receive_completes_once_with_each_size);
     tcase_add_test(tcase, a_message_that_is_too_long_fails_both_ends_and_stalls_nothing);
     tcase_add_test(tcase, messages_keep_their_order_and_move_during_collectives);
+    tcase_add_loop_test(tcase, very_many_messages_match_against_the_order_of_their_buffers, 0, 2);
     tcase_add_test(tcase, a_request_survives_bad_input_a_timeout_and_a_cancellation);
     tcase_add_loop_test(tcase, a_sender_that_leaves_or_dies_is_named, 0, 2);
 }

@@ -1,124 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* What a communicator asks of its machine, what it leaves there, and what the daemon sees of it. */
+/* What a communicator asks of its machine, and what the daemon sees of it. */
 #include <dlfcn.h>
-#include <glob.h>
 #include <linux/capability.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "tests/gpu/cases/batch.h"
 #include "tests/integration/coll/host.h"
-
-/** Describe the process's shared memory. @return How many such files it has open. */
-static int stat_segment(pid_t pid, struct stat *out)
-{
-    char pattern[64], target[64];
-    glob_t found;
-    int count = 0;
-
-    snprintf(pattern, sizeof(pattern), "/proc/%d/fd/*", (int)pid);
-    expect(glob(pattern, 0, NULL, &found) == 0);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        ssize_t length = readlink(found.gl_pathv[i], target, sizeof(target));
-
-        if (length > 11 && strncmp(target, "/memfd:rdzv", 11) == 0)
-            count += stat(found.gl_pathv[i], out) == 0;
-    }
-    globfree(&found);
-    return count;
-}
-
-/* The kernel frees a file with no name along with its last user, however that ends. */
-static void require_only_nameless_shared_memory(pid_t pid)
-{
-    char *maps = read_file(formatted("/proc/%d/maps", (int)pid), NULL), *rest = maps;
-    struct stat segment = {0};
-    int shared = 0;
-
-    for (const char *line; (line = strsep(&rest, "\n"));) {
-        if (strstr(line, " rw-s ")) {
-            assert_contains(line, "/memfd:rdzv (deleted)");
-            shared++;
-        }
-    }
-    free(maps);
-    ck_assert_int_gt(shared, 0);
-    ck_assert_int_eq(stat_segment(pid, &segment), 1);
-    ck_assert_uint_eq(segment.st_nlink, 0);
-}
-
-START_TEST(no_shared_memory_object_outlives_a_killed_job)
-{
-    struct daemon daemon = daemon_start(NULL);
-    struct settings settings = {.size = 3, .argument = ALL_TO_ALL};
-    struct ranks ranks = job_start(&daemon, repeat_until_loss, settings, NULL);
-    struct stat unused;
-
-    job_await(&ranks, "running");
-    for (int rank = 0; rank < ranks.size; rank++)
-        require_only_nameless_shared_memory(ranks.process[rank]->pid);
-    ck_assert_int_eq(stat_segment(daemon.process->pid, &unused), 0);
-    for (int rank = 0; rank < ranks.size; rank++)
-        ranks_kill(&ranks, rank);
-    daemon_stop(&daemon);
-}
-END_TEST
-
-static blkcnt_t segment_blocks(struct rank *self)
-{
-    struct stat segment = {0};
-
-    meet_outside(self);
-    expect(stat_segment(getpid(), &segment) == 1);
-    meet_outside(self);
-    return segment.st_blocks;
-}
-
-static void reserve_and_return(struct rank *self)
-{
-    blkcnt_t before = segment_blocks(self);
-    struct stat unused;
-    void *window;
-
-    expect_ok(rdzv_window_alloc(self->comm, 8 << 20, &window));
-    expect(segment_blocks(self) - before >= 2 * (8 << 20) / 512);
-    expect_ok(rdzv_window_free(self->comm, window));
-    expect(segment_blocks(self) == before);
-
-    expect_ok(rdzv_comm_free(self->comm));
-    self->comm = NULL;
-    expect(stat_segment(getpid(), &unused) == 0);
-}
-
-START_TEST(a_window_is_reserved_at_once_and_given_back_when_freed)
-{
-    job_run(reserve_and_return, (struct settings){.size = 2}, NULL);
-}
-END_TEST
-
-static void run_short(struct rank *self)
-{
-    struct rlimit limit = {16 << 20, 16 << 20};
-    void *window;
-
-    if (self->rank == 1)
-        expect(setrlimit(RLIMIT_FSIZE, &limit) == 0);
-    expect_error(rdzv_window_alloc(self->comm, 10 << 20, &window), RDZV_ERR_NOMEM,
-                 "rank 1: the window needs 20971520 bytes");
-    run_mixed_trials(self, 10);
-}
-
-START_TEST(too_little_shared_memory_is_reported_with_the_bytes_needed)
-{
-    job_run(run_short, (struct settings){.size = 2}, NULL);
-}
-END_TEST
 
 /* Root could look into any process, so its capabilities go too. */
 static void hide_from_the_others(struct rank *self)
@@ -262,17 +158,84 @@ START_TEST(the_real_libnccl_gives_every_rank_the_same_fresh_id)
 END_TEST
 #endif
 
+static void *keep_busy(void *stop)
+{
+    while (!atomic_load((atomic_bool *)stop))
+        continue;
+    return NULL;
+}
+
+static long count_sleeps(void)
+{
+    struct rusage usage;
+
+    expect(getrusage(RUSAGE_THREAD, &usage) == 0);
+    return usage.ru_nvcsw;
+}
+
+/* The ranks come together only after creation, as they do when the scheduler moves them. */
+static void share_a_processor_with_a_busy_thread(struct rank *self)
+{
+    const long calls = 1000;
+    int processor = sched_getcpu();
+    atomic_bool stop = false;
+    pthread_t busy;
+    cpu_set_t one;
+
+    expect_ok(rdzv_broadcast(self->comm, &processor, &processor, sizeof(processor), 0, NULL));
+    CPU_ZERO(&one);
+    CPU_SET(processor, &one);
+    expect(sched_setaffinity(0, sizeof(one), &one) == 0);
+    expect(pthread_create(&busy, NULL, keep_busy, &stop) == 0);
+
+    int64_t sleeps = -count_sleeps();
+    for (long call = 0; call < calls; call++)
+        expect_ok(rdzv_barrier(self->comm, NULL));
+    sleeps += count_sleeps();
+    atomic_store(&stop, true);
+    expect(pthread_join(busy, NULL) == 0);
+
+    /* In each call one of the two waits, and a wait that is not a sleep costs a time slice. */
+    expect_ok(rdzv_all_reduce(self->comm, &sleeps, &sleeps, 1, RDZV_INT64, RDZV_SUM, NULL));
+    expect(sleeps >= calls / 2);
+}
+
+START_TEST(beside_a_busy_thread_ranks_sleep_and_do_not_yield)
+{
+    job_run(share_a_processor_with_a_busy_thread, (struct settings){.size = 2}, NULL);
+}
+END_TEST
+
+/** Large enough for the result to be written past the cache, from a window and from staging. */
+static void exchange_more_than_a_cache_holds(struct rank *self)
+{
+    struct batch batch;
+
+    batch_open(&batch, self, 40 << 20);
+    batch_add(&batch, (struct trial){.operation = ALL_TO_ALL,
+                                     .count = (8 << 20) + 13,
+                                     .type = RDZV_UINT8,
+                                     .windows = 1});
+    batch_close(&batch);
+}
+
+START_TEST(a_result_that_is_larger_than_the_cache_is_right)
+{
+    job_run(exchange_more_than_a_cache_holds, (struct settings){.size = 2, .default_staging = true},
+            NULL);
+}
+END_TEST
+
 void add_node_cases(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "node");
 
-    tcase_add_test(tcase, no_shared_memory_object_outlives_a_killed_job);
-    tcase_add_test(tcase, a_window_is_reserved_at_once_and_given_back_when_freed);
-    tcase_add_test(tcase, too_little_shared_memory_is_reported_with_the_bytes_needed);
     tcase_add_test(tcase, one_node_needs_neither_libfabric_nor_a_look_into_its_peers);
     tcase_add_test(tcase, what_is_only_for_cuda_is_refused);
     tcase_add_test(tcase, job_show_names_the_rank_that_has_not_entered_an_all_to_all);
     tcase_add_test(tcase, a_missing_driver_or_library_is_named_on_every_rank);
+    tcase_add_test(tcase, beside_a_busy_thread_ranks_sleep_and_do_not_yield);
+    tcase_add_test(tcase, a_result_that_is_larger_than_the_cache_is_right);
 #ifdef HAVE_CUDA
     tcase_add_test(tcase, the_real_libnccl_gives_every_rank_the_same_fresh_id);
 #endif

@@ -150,12 +150,34 @@ START_TEST(survivors_of_two_kills_find_every_prime)
 END_TEST
 
 #ifdef HAVE_CUDA
+static struct process *run_on_the_double(const char *example, int gpus)
+{
+    const char *const *env = ARGS(
+        formatted("LD_LIBRARY_PATH=%s", built_path("tests/gpu/double/.libs")),
+        formatted("GPU_DOUBLE_DEVICES=%d", gpus), "GPU_DOUBLE_LEAKS=fail", "CUDA_VISIBLE_DEVICES");
+
+    return process_run(ARGS(RDZV_RUN, "-n", "4", example), &(struct process_options){.env = env});
+}
+
+START_TEST(the_gpu_all_to_all_is_right_on_four_gpus_and_on_one)
+{
+    int gpus = _i == 0 ? 4 : 1;
+    struct process *job = run_on_the_double(EXAMPLE("gpu-all-to-all"), gpus);
+
+    assert_exits(job, 0);
+    const char *id = process_wait_line(job, "NCCL ID ");
+    ck_assert_str_ne(id, "00000000");
+    for (int rank = 0; rank < 4; rank++)
+        assert_contains(job->out,
+                        formatted("rank %d on GPU %d: 0 wrong words by memcpy, NCCL ID %s\n", rank,
+                                  rank % gpus, id));
+    process_free(job);
+}
+END_TEST
+
 START_TEST(plain_nccl_sums_on_the_double)
 {
-    const char *path = formatted("LD_LIBRARY_PATH=%s", built_path("tests/gpu/double/.libs"));
-    struct process *job =
-        process_run(ARGS(RDZV_RUN, "-n", "4", EXAMPLE("plain-nccl")),
-                    &(struct process_options){.env = ARGS(path, "GPU_DOUBLE_LEAKS=fail")});
+    struct process *job = run_on_the_double(EXAMPLE("plain-nccl"), 4);
 
     assert_exits(job, 0);
     for (int rank = 0; rank < 4; rank++)
@@ -177,6 +199,7 @@ int main(void)
     tcase_add_loop_test(tests, controller_drives_processes_and_threads_alike, 0, 2);
     tcase_add_test(tests, survivors_of_two_kills_find_every_prime);
 #ifdef HAVE_CUDA
+    tcase_add_loop_test(tests, the_gpu_all_to_all_is_right_on_four_gpus_and_on_one, 0, 2);
     tcase_add_test(tests, plain_nccl_sums_on_the_double);
 #endif
     return suite_run(suite);

@@ -2,6 +2,7 @@
 /* rdzv-perf, run as its users run it. */
 #include <jansson.h>
 
+#include "tests/gpu/bundle/crossover.h"
 #include "tests/lib/files.h"
 #include "tests/lib/process.h"
 #include "tests/lib/suite.h"
@@ -218,6 +219,21 @@ START_TEST(a_missing_gpu_is_a_failure_and_not_a_fallback)
 }
 END_TEST
 
+START_TEST(the_bundles_crossover_is_where_memcpy_takes_the_lead_for_good)
+{
+    static const struct {
+        double ours, theirs;
+        size_t since;
+    } sizes[] = {{9, 5, 0}, {5, 6, 2}, {8, 7, 0}, {8, 8, 4}, {9, 20, 4}};
+    size_t since = 0;
+
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+        since = crossover(since, i + 1, sizes[i].ours, sizes[i].theirs);
+        ck_assert_uint_eq(since, sizes[i].since);
+    }
+}
+END_TEST
+
 #endif
 
 int main(void)
@@ -239,6 +255,7 @@ int main(void)
 
     tcase_add_loop_test(gpu, the_gpu_path_runs_on_the_double, 0, ARRAY_SIZE(gpu_runs));
     tcase_add_test(gpu, a_missing_gpu_is_a_failure_and_not_a_fallback);
+    tcase_add_test(gpu, the_bundles_crossover_is_where_memcpy_takes_the_lead_for_good);
 #endif
     return suite_run(suite);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The command line, and what a rank finds when it starts. */
+#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -187,6 +188,37 @@ START_TEST(help_and_version_go_to_standard_output)
 }
 END_TEST
 
+#define UNSHARE "unshare --net --map-current-user "
+
+static bool can_unshare(void)
+{
+    struct process *trial = process_run(ARGS("sh", "-c", UNSHARE "true"), NULL);
+    bool can = trial->status == 0;
+
+    process_free(trial);
+    return can;
+}
+
+START_TEST(a_rank_in_a_network_namespace_is_told_at_once_what_would_reach_it)
+{
+    if (!can_unshare()) {
+        fprintf(stderr, "No network namespaces, so no rank can be put in one.\n");
+        return;
+    }
+
+    const char *script = formatted(UNSHARE "'%s' --timeout 1h barrier all", STORE_CLI);
+    struct process *run = process_run(LAUNCH(script, "-n", "2"), NULL);
+    ck_assert_int_ne(run->status, 0);
+    assert_contains(run->err, "another network namespace");
+    process_free(run);
+
+    const char *endpoint = formatted("unix:%s", temp_path("socket"));
+    run = process_run(LAUNCH(script, "-n", "2", "--serve", "--endpoint", endpoint), NULL);
+    assert_exits(run, 0);
+    process_free(run);
+}
+END_TEST
+
 void add_starting_tests(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "starting");
@@ -200,6 +232,7 @@ void add_starting_tests(Suite *suite)
     tcase_add_test(tcase, a_closed_standard_stream_is_not_mistaken_for_one_of_ours);
     tcase_add_test(tcase, a_program_that_cannot_start_is_reported_once);
     tcase_add_loop_test(tcase, a_mistake_is_named, 0, ARRAY_SIZE(mistakes));
+    tcase_add_test(tcase, a_rank_in_a_network_namespace_is_told_at_once_what_would_reach_it);
     tcase_add_test(tcase, a_bad_variable_is_named);
     tcase_add_test(tcase, help_and_version_go_to_standard_output);
 }

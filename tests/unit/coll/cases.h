@@ -7,3 +7,4 @@
 void add_handover_cases(Suite *suite);
 void add_kernel_cases(Suite *suite);
 void add_lane_cases(Suite *suite);
+void add_window_cases(Suite *suite);

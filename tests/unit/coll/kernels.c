@@ -122,11 +122,14 @@ START_TEST(a_copy_is_exact_at_every_distance)
 
     random_fill(&random, from, sizeof(from));
     for (size_t distance = 0; distance < 80; distance++) {
-        size_t start = random_below(&random, 64), size = 2000 + random_below(&random, 1000);
+        size_t start = random_below(&random, 64), size = random_below(&random, 1000);
+
+        size = distance % 4 == 0 ? size % 100 : 2000 + size;
+
         size_t at = ((uintptr_t)from + start + distance - (uintptr_t)to) % 4096;
 
         memcpy(expected + at, from + start, size);
-        rdzv_copy(to + at, from + start, size);
+        (_i == 0 ? rdzv_copy : rdzv_copy_uncached)(to + at, from + start, size);
         ck_assert_mem_eq(to, expected, sizeof(to));
     }
 }
@@ -139,5 +142,5 @@ void add_kernel_cases(Suite *suite)
     tcase_add_test(tcase, every_kernel_matches_the_reference_at_every_length);
     tcase_add_loop_test(tcase, every_half_precision_value_is_read_and_rounded_right, 0, 2);
     tcase_add_test(tcase, ties_overflow_nan_and_integer_averages_are_as_documented);
-    tcase_add_test(tcase, a_copy_is_exact_at_every_distance);
+    tcase_add_loop_test(tcase, a_copy_is_exact_at_every_distance, 0, 2);
 }

@@ -9,5 +9,6 @@ int main(void)
     add_handover_cases(suite);
     add_kernel_cases(suite);
     add_lane_cases(suite);
+    add_window_cases(suite);
     return suite_run(suite);
 }

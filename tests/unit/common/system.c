@@ -140,7 +140,7 @@ START_TEST(every_status_has_a_text_of_its_own)
     const char *unknown = rdzv_strerror((enum rdzv_status)1000);
 
     ck_assert_str_eq(rdzv_strerror((enum rdzv_status)UINT32_MAX), unknown);
-    for (enum rdzv_status status = RDZV_OK; status <= RDZV_ERR_TOO_LONG; status++) {
+    for (enum rdzv_status status = RDZV_OK; status <= RDZV_ERR_NETWORK; status++) {
         ck_assert_str_ne(rdzv_strerror(status), unknown);
         for (enum rdzv_status earlier = RDZV_OK; earlier < status; earlier++)
             ck_assert_str_ne(rdzv_strerror(status), rdzv_strerror(earlier));

@@ -63,6 +63,19 @@ static struct span any_span(CUdeviceptr address, size_t size)
                               : host_span((void *)(uintptr_t)address, size);
 }
 
+/** A copy between device buffers may use a kernel, and loading one may wait for the device. */
+static void load_copy_kernel(CUcontext context)
+{
+    if (settings.lazy_loading && !context->has_copied)
+        context_drain(context);
+    context->has_copied = true;
+}
+
+static bool is_on_device(struct span span)
+{
+    return span.region && !region_is_host(span.region);
+}
+
 static CUresult copy(CUstream stream, struct span to, struct span from)
 {
     if (to.size == 0)
@@ -70,6 +83,8 @@ static CUresult copy(CUstream stream, struct span to, struct span from)
     if ((uintptr_t)to.bytes < (uintptr_t)from.bytes + from.size &&
         (uintptr_t)from.bytes < (uintptr_t)to.bytes + to.size)
         double_fatal(this_call, "the source and the destination overlap");
+    if (is_on_device(to) && is_on_device(from))
+        load_copy_kernel(stream->object.context);
 
     struct work *work = work_new(run_copy, 2);
     work->spans[0] = to;
@@ -85,8 +100,7 @@ static CUresult copy_on_legacy_stream(struct span to, struct span from)
 {
     CUstream stream = context_current()->legacy_stream;
     CUresult status = copy(stream, to, from);
-    bool has_host =
-        !to.region || region_is_host(to.region) || !from.region || region_is_host(from.region);
+    bool has_host = !is_on_device(to) || !is_on_device(from);
 
     return status == CUDA_SUCCESS && has_host ? stream_drain(stream) : status;
 }
@@ -169,11 +183,11 @@ static size_t *shuffled_indices(size_t count)
     return order;
 }
 
-CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
-                            CUmemcpyAttributes *attrs, size_t *attrsIdxs, size_t numAttrs,
-                            CUstream stream)
+static CUresult copy_batch(const char *call, const CUdeviceptr *dsts, const CUdeviceptr *srcs,
+                           const size_t *sizes, size_t count, const CUmemcpyAttributes *attrs,
+                           const size_t *attrsIdxs, size_t numAttrs, CUstream stream)
 {
-    CALL_STATUS status = enter_stream(__func__, &stream);
+    CALL_STATUS status = enter_stream(call, &stream);
     if (status == CUDA_SUCCESS && stream->capture)
         status = capture_forbid(stream);
     if (status != CUDA_SUCCESS)
@@ -194,6 +208,28 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,
     }
     free(order);
     return status;
+}
+
+CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
+                            CUmemcpyAttributes *attrs, size_t *attrsIdxs, size_t numAttrs,
+                            CUstream stream)
+{
+    return copy_batch(__func__, dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs, stream);
+}
+
+/* The form of CUDA 12.8, under the name that cuda.h has since taken for a macro. */
+CUresult copy_batch_12080(const CUdeviceptr *dsts, const CUdeviceptr *srcs, const size_t *sizes,
+                          size_t count, const CUmemcpyAttributes *attrs, const size_t *attrsIdxs,
+                          size_t numAttrs, size_t *failIdx,
+                          CUstream stream) __asm__("cuMemcpyBatchAsync");
+
+CUresult copy_batch_12080(const CUdeviceptr *dsts, const CUdeviceptr *srcs, const size_t *sizes,
+                          size_t count, const CUmemcpyAttributes *attrs, const size_t *attrsIdxs,
+                          size_t numAttrs, size_t *failIdx, CUstream stream)
+{
+    *failIdx = SIZE_MAX;
+    return copy_batch("cuMemcpyBatchAsync", dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs,
+                      stream);
 }
 #endif
 

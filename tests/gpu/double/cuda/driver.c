@@ -4,9 +4,13 @@
 
 #include "tests/lib/random.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 _Thread_local const char *this_call;
 
@@ -79,6 +83,7 @@ bool double_call_fails(const char *call)
     driver_lock();
     if (!initialised)
         settings_load();
+    trace("nccl", call);
     bool fails = planted_failure(call) != CUDA_SUCCESS;
     driver_unlock();
     return fails;
@@ -100,12 +105,25 @@ static CUresult check_need(enum need need)
     return need == NEED_NO_CAPTURE ? capture_forbid(NULL) : CUDA_SUCCESS;
 }
 
+void trace(const char *kind, const char *call)
+{
+    static int fd = -1;
+
+    if (!settings.trace[0])
+        return;
+    if (fd < 0)
+        fd = open(settings.trace, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (fd < 0 || dprintf(fd, "%d %s %.*s\n", getpid(), kind, (int)strcspn(call, "_"), call) < 0)
+        double_fatal("GPU_DOUBLE_TRACE", "cannot write %s: %s", settings.trace, strerror(errno));
+}
+
 CUresult enter(const char *call, enum need need)
 {
     driver_lock();
     this_call = call;
     if (!initialised)
         settings_load();
+    trace(need == NEED_STREAM ? "enqueue" : "other", call);
     if (!symbol_is_available(call))
         double_fatal(call, "this driver (version %d) does not have the call", settings.version);
 

@@ -29,6 +29,7 @@ struct CUctx_st {
     CUdevice device;
     CUresult error; /* sticky: fails every later call and drops the queued work */
     bool peer_enabled[MAX_GPUS];
+    bool has_copied;
     CUstream legacy_stream;
     LIST_HEAD(, CUstream_st) streams;
 };
@@ -91,11 +92,12 @@ struct work {
 
 /* driver.c */
 
-/** What a call needs. Each includes those before it. */
+/** What a call needs. The last two include a context, and that includes the driver's start. */
 enum need {
     NEED_NOTHING,
     NEED_INIT,
     NEED_CONTEXT,
+    NEED_STREAM,
     NEED_NO_CAPTURE
 };
 
@@ -108,6 +110,9 @@ void leave(const CUresult *status);
 
 /** The entry point that this thread is in. */
 extern _Thread_local const char *this_call;
+
+/** Add a line to the file that GPU_DOUBLE_TRACE names, if there is one. */
+void trace(const char *kind, const char *call);
 
 void driver_lock(void);
 void driver_unlock(void);
@@ -178,6 +183,7 @@ void queue_init(struct queue *queue);
 void queue_close(struct queue *queue);
 struct work *work_new(void (*run)(const struct work *, CUcontext), size_t span_count);
 void work_release(struct work *work);
+void run_nothing(const struct work *work, CUcontext context);
 
 /** Queue @p work, or capture it, and take over the caller's reference. */
 void stream_submit(CUstream stream, struct work *work);

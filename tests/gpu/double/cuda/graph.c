@@ -18,8 +18,11 @@ struct CUgraphExec_st {
     struct CUgraph_st graph;
 };
 
-/** The stream that this thread captures in a mode that forbids unsafe calls. */
+/* The streams whose capture forbids unsafe calls: on this thread, and on every thread. */
 static _Thread_local CUstream strict_capture;
+static CUstream global_capture;
+
+static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 static CUgraph graph_new(void)
 {
@@ -50,12 +53,30 @@ static void graph_destroy(CUgraph graph)
 
 CUresult capture_forbid(CUstream stream)
 {
-    CUstream victim = stream && stream->capture ? stream : strict_capture;
+    CUstream victim = stream && stream->capture ? stream : NULL;
 
+    if (!victim && thread_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+        victim = strict_capture;
+    if (!victim && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
+        victim = global_capture;
     if (!victim)
         return CUDA_SUCCESS;
     victim->capture_invalid = true;
     return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    CALL_STATUS status = enter(__func__, NEED_INIT);
+    if (status != CUDA_SUCCESS)
+        return status;
+    if (*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        return CUDA_ERROR_INVALID_VALUE;
+
+    CUstreamCaptureMode previous = thread_mode;
+    thread_mode = *mode;
+    *mode = previous;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
@@ -70,6 +91,8 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
     stream->capture = graph_new();
     if (mode != CU_STREAM_CAPTURE_MODE_RELAXED)
         strict_capture = stream;
+    if (mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
+        global_capture = stream;
     return CUDA_SUCCESS;
 }
 
@@ -88,6 +111,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *phGraph)
     stream->capture_invalid = false;
     if (strict_capture == stream)
         strict_capture = NULL;
+    if (global_capture == stream)
+        global_capture = NULL;
     return status;
 }
 

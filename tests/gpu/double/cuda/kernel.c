@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs the caller's code in stream order: host functions, and the NCCL double's kernels. */
+/* Runs code in stream order: host functions, the NCCL double's kernels, and empty ones for PTX. */
 #include "tests/gpu/double/cuda/driver.h"
 
 #include <string.h>
@@ -22,6 +22,49 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void *userData)
     work->function = fn;
     work->data = userData;
     stream_submit(stream, work);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    CALL_STATUS status = enter(__func__, NEED_NO_CAPTURE);
+    (void)image;
+    if (status == CUDA_SUCCESS)
+        *module = object_new(sizeof(struct object), context_current());
+    return status;
+}
+
+CUresult cuModuleUnload(CUmodule hmod)
+{
+    CALL_STATUS status = enter(__func__, NEED_NO_CAPTURE);
+    if (status == CUDA_SUCCESS) {
+        object_check(hmod, "module");
+        ((struct object *)hmod)->dead = true;
+    }
+    return status;
+}
+
+CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
+{
+    CALL_STATUS status = enter(__func__, NEED_CONTEXT);
+    (void)name;
+    *hfunc = (CUfunction)hmod;
+    return status;
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
+                        void **extra)
+{
+    CALL_STATUS status = enter_stream(__func__, &hStream);
+    (void)sharedMemBytes, (void)kernelParams, (void)extra;
+    if (status != CUDA_SUCCESS)
+        return status;
+    object_check(f, "module");
+    if (!gridDimX || !gridDimY || !gridDimZ || !blockDimX || !blockDimY || !blockDimZ)
+        return CUDA_ERROR_INVALID_VALUE;
+    stream_submit(hStream, work_new(run_nothing, 0));
     return CUDA_SUCCESS;
 }
 
@@ -57,6 +100,7 @@ CUresult double_launch(CUcontext context, CUstream handle, const struct kernel *
 {
     driver_lock();
     this_call = kernel->call;
+    trace("kernel", this_call);
     CUstream stream = stream_resolve(handle, context);
     if (stream->object.context != context)
         double_fatal(this_call, "the stream and the communicator belong to different contexts");

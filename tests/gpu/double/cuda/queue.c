@@ -29,6 +29,12 @@ struct work *work_new(void (*run)(const struct work *, CUcontext), size_t span_c
     return work;
 }
 
+void run_nothing(const struct work *work, CUcontext context)
+{
+    (void)work;
+    (void)context;
+}
+
 void work_release(struct work *work)
 {
     if (--work->references > 0)

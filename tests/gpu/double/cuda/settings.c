@@ -134,7 +134,7 @@ void settings_load(void)
 {
     static const char *const fates[] = {"readable", "fault", NULL};
     static const char *const policies[] = {"list", "ignore", "fail", NULL};
-    const char *hidden = getenv("GPU_DOUBLE_HIDE");
+    const char *hidden = getenv("GPU_DOUBLE_HIDE"), *trace = getenv("GPU_DOUBLE_TRACE");
 
     settings = (struct settings){
         .attributes[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
@@ -150,10 +150,12 @@ void settings_load(void)
         .queue_depth = double_setting("GPU_DOUBLE_QUEUE_DEPTH", 0, INT_MAX),
         .one_queue = double_setting("GPU_DOUBLE_ONE_QUEUE", 0, 1),
         .sync_free = double_setting("GPU_DOUBLE_SYNC_FREE", 0, 1),
+        .lazy_loading = double_setting("GPU_DOUBLE_LAZY_LOADING", 0, 1),
         .dead_exporter_faults = read_choice("GPU_DOUBLE_DEAD_EXPORTER", fates),
         .leaks = read_choice("GPU_DOUBLE_LEAKS", policies),
     };
     snprintf(settings.hidden, sizeof(settings.hidden), "%s", hidden ? hidden : "");
+    snprintf(settings.trace, sizeof(settings.trace), "%s", trace ? trace : "");
     read_devices();
     read_list("GPU_DOUBLE_NO_PEER", parse_no_peer);
     read_list("GPU_DOUBLE_ATTRIBUTES", parse_attribute);

@@ -4,6 +4,7 @@
 
 #include "common/util.h"
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -33,11 +34,13 @@ struct settings {
     int attributes[MAX_ATTRIBUTES];
     int version;
     char hidden[128];
+    char trace[PATH_MAX];
     uint64_t seed;
     uint64_t delay_us;
     uint64_t queue_depth;
     bool one_queue;
     bool sync_free;
+    bool lazy_loading;
     bool dead_exporter_faults;
     char failing_calls[128];
     uint64_t failing_count;

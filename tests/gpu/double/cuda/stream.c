@@ -53,7 +53,7 @@ CUstream stream_resolve(CUstream handle, CUcontext context)
 
 CUresult enter_stream(const char *call, CUstream *stream)
 {
-    CUresult status = enter(call, NEED_CONTEXT);
+    CUresult status = enter(call, NEED_STREAM);
     if (status != CUDA_SUCCESS)
         return status;
 
@@ -175,12 +175,6 @@ CUresult cuEventDestroy(CUevent hEvent)
         hEvent->object.dead = true;
     }
     return status;
-}
-
-static void run_nothing(const struct work *work, CUcontext context)
-{
-    (void)work;
-    (void)context;
 }
 
 CUresult cuEventRecord(CUevent hEvent, CUstream stream)

@@ -14,7 +14,7 @@
     X(cuDeviceGetUuid, 11040) X(cuDevicePrimaryCtxRelease, 11000) X(cuEventDestroy, 4000)          \
     X(cuGetProcAddress, 12000) X(cuGraphInstantiate, 11040) X(cuIpcOpenMemHandle, 11000)           \
     X(cuMemAlloc, 3020) X(cuMemAllocHost, 3020) X(cuMemFree, 3020) X(cuMemGetAddressRange, 3020)   \
-    X(cuMemHostGetDevicePointer, 3020) X(cuMemHostRegister, 6050) X(cuMemcpyBatchAsync, 13000)     \
+    X(cuMemHostGetDevicePointer, 3020) X(cuMemHostRegister, 6050)                                  \
     X(cuMemcpyDtoD, 3020) X(cuMemcpyDtoDAsync, 3020) X(cuMemcpyDtoH, 3020)                         \
     X(cuMemcpyDtoHAsync, 3020) X(cuMemcpyHtoD, 3020) X(cuMemcpyHtoDAsync, 3020)                    \
     X(cuMemsetD32, 3020) X(cuMemsetD8, 3020) X(cuStreamBatchMemOp, 11070)                          \
@@ -35,7 +35,9 @@ static const struct renamed_call {
     const char *name;
     const char *symbol;
     int since;
-} renamed_calls[] = {RENAMED_CALLS(AS_ROW)};
+} renamed_calls[] = {{"cuMemcpyBatchAsync", "cuMemcpyBatchAsync_v2", 13000}, /* Both forms work. */
+                     {"cuMemcpyBatchAsync", "cuMemcpyBatchAsync", 12080},
+                     RENAMED_CALLS(AS_ROW)};
 
 /* Older headers leave some of these names alone, and there they are the real thing. */
 #if CUDA_VERSION >= 13000

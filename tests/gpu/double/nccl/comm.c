@@ -124,6 +124,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
     claim(__func__, comm);
     if (planted_result(__func__) != ncclSuccess)
         comm->state = ncclSystemError;
+    if (comm->stalled)
+        comm->state = ncclRemoteError;
     if (comm->state == ncclInProgress && comm->idle_polls > 0)
         comm->idle_polls--;
     else if (comm->state == ncclInProgress)
@@ -132,9 +134,24 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
     return comm_leave(comm, ncclSuccess);
 }
 
+/** From NCCL 2.32, finalize is a barrier among the ranks of a host. */
+static bool host_is_finalizing(ncclComm_t comm)
+{
+    struct member *members = comm->segment->members, *me = &members[comm->rank];
+
+    me->finalizing = true;
+    for (int rank = 0; me->version >= NCCL_VERSION(2, 32, 0) && rank < comm->size; rank++) {
+        if (members[rank].host_hash == me->host_hash && !members[rank].finalizing)
+            return false;
+    }
+    return true;
+}
+
 static ncclResult_t step_finalize(ncclComm_t comm)
 {
-    return double_is_reached(comm->last_kernel) && comm->graphs == 0 ? ncclSuccess : ncclInProgress;
+    return double_is_reached(comm->last_kernel) && comm->graphs == 0 && host_is_finalizing(comm)
+               ? ncclSuccess
+               : ncclInProgress;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
@@ -169,6 +186,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     if (!comm)
         return ncclSuccess;
     claim(__func__, comm);
+    comm->segment->members[comm->rank].aborted =
+        double_setting("GPU_DOUBLE_NCCL_ABORT_FREES_PEERS", 0, 1);
     comm_close(comm);
     return comm_leave(comm, ncclSuccess);
 }

@@ -85,6 +85,8 @@ struct member {
     int gpu;
     uint64_t host_hash;
     uint64_t ids_hash;
+    atomic_bool finalizing;
+    atomic_bool aborted;
     atomic_uint splits; /* publishes a wish; no rank gets two splits ahead of another */
     struct wish {
         int color;
@@ -112,6 +114,7 @@ struct ncclComm {
 
     atomic_bool in_call;
     atomic_bool closing;
+    atomic_bool stalled;     /* a kernel has met a network error */
     pthread_mutex_t running; /* held by a kernel, and to unmap the segment */
     struct segment *segment;
     struct mark last_kernel;

@@ -2,6 +2,8 @@
 /* The kernel: moves a batch's bytes through the channels, asleep whenever it can do nothing. */
 #include "tests/gpu/double/nccl/comm.h"
 
+#include "common/clock.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -94,7 +96,10 @@ static bool advance_all(ncclComm_t comm, struct transfer *transfers, size_t coun
     for (struct transfer *transfer = transfers; transfer < transfers + count; transfer++) {
         if (transfer->finished || taken[transfer->sends][transfer->peer])
             continue;
-        if (transfer->sends)
+        /* An aborted kernel stops waiting, and may hand its peers whatever it has. */
+        if (comm->segment->members[transfer->peer].aborted)
+            transfer->finished = true;
+        else if (transfer->sends)
             advance_send(comm, transfer);
         else
             advance_receive(comm, transfer);
@@ -106,12 +111,17 @@ static bool advance_all(ncclComm_t comm, struct transfer *transfers, size_t coun
 
 static void exchange(ncclComm_t comm, struct transfer *transfers, size_t count)
 {
+    uint64_t stall_ms = double_setting("GPU_DOUBLE_NCCL_STALL_MS", 0, INT_MAX);
+    uint64_t started_ms = rdzv_now_ms();
+
     while (!comm->closing) {
         atomic_uint *doorbell = &comm->segment->members[comm->rank].doorbell;
         unsigned seen = *doorbell;
 
         if (advance_all(comm, transfers, count))
             return;
+        if (stall_ms > 0 && rdzv_now_ms() - started_ms > stall_ms)
+            comm->stalled = true;
         double_sleep_on(doorbell, seen);
     }
 }

@@ -158,19 +158,20 @@ static void *open_later(void *gate)
     return NULL;
 }
 
-START_TEST(a_full_queue_or_a_free_can_block_the_host)
+START_TEST(a_full_queue_a_free_or_a_first_copy_can_block_the_host)
 {
-    bool frees = _i;
+    static const char *const modes[] = {"GPU_DOUBLE_SYNC_FREE", "GPU_DOUBLE_QUEUE_DEPTH",
+                                        "GPU_DOUBLE_LAZY_LOADING"};
     pthread_t opener;
 
-    setenv(frees ? "GPU_DOUBLE_SYNC_FREE" : "GPU_DOUBLE_QUEUE_DEPTH", "1", true);
+    setenv(modes[_i], "1", true);
     use_device(0);
     CUstream stream = new_stream();
     CUdeviceptr buffer = new_buffer(0);
     struct gate gate = gate_block(stream);
 
     assert_ok(pthread_create(&opener, NULL, open_later, &gate));
-    assert_ok(frees ? cuMemFree(buffer) : cuMemsetD8Async(buffer, 1, 1, stream));
+    assert_ok(_i == 0 ? cuMemFree(buffer) : cuMemcpyDtoDAsync(buffer, buffer + 1, 1, stream));
     ck_assert_uint_eq(*gate.word, 1);
     assert_ok(pthread_join(opener, NULL));
 }
@@ -281,7 +282,7 @@ void add_stream_tests(TCase *tcase)
     tcase_add_test(tcase, batched_copies_run_out_of_order);
 #endif
     tcase_add_test(tcase, on_one_queue_a_wait_blocks_the_write_that_would_release_it);
-    tcase_add_loop_test(tcase, a_full_queue_or_a_free_can_block_the_host, 0, 2);
+    tcase_add_loop_test(tcase, a_full_queue_a_free_or_a_first_copy_can_block_the_host, 0, 3);
     tcase_add_test(tcase, captured_work_runs_at_each_launch_and_not_before);
     tcase_add_loop_test(tcase, waiting_or_allocating_spoils_a_capture, 0, 2);
     tcase_add_loop_test(tcase, stream_breach_aborts, 0, ARRAY_SIZE(breaches));

@@ -1,10 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A libfabric.so.1 that wraps the real one, and makes its provider as demanding as hardware is:
- * buffers must be registered, contexts are written to, messages are short and queues are often
- * full. A broken rule aborts the process. It serves one endpoint.
+ * buffers must be registered, contexts are written to, addresses are long, messages are short and
+ * queues are often full. Its first offer is psm3, which must be passed over. A broken rule aborts
+ * the process. It serves one endpoint.
+ *
+ * With STRICT_FABRIC_ECHOES set it demands registration only if that is offered, as EFA does.
  */
 #include <dlfcn.h>
+#include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
 #include <stdbool.h>
@@ -18,6 +22,8 @@
 enum {
     MESSAGE_MAX = 20000,
     FULL_EVERY = 3,
+    ADDRESS_SIZE = 1024, /* As ucx has. */
+    ADDRESS_END = 0x5a,
 };
 
 struct region {
@@ -31,7 +37,10 @@ struct region {
 static struct fi_ops_fabric real_fabric, fabric_ops;
 static struct fi_ops_domain real_domain, domain_ops;
 static struct fi_ops_tagged real_tagged, tagged_ops;
+static struct fi_ops_cm real_cm, cm_ops;
+static struct fi_ops_av real_av, av_ops;
 static unsigned posts, regions;
+static bool demands_regions, has_registered;
 
 static _Noreturn void broken(const char *rule)
 {
@@ -50,7 +59,7 @@ static void *real(const char *name)
 static void set_demands(struct fi_info *info, bool strict)
 {
     info->mode = strict ? FI_CONTEXT2 : 0;
-    info->domain_attr->mr_mode = strict ? FI_MR_LOCAL : 0;
+    info->domain_attr->mr_mode = strict && demands_regions ? FI_MR_LOCAL : 0;
     info->ep_attr->max_msg_size = MESSAGE_MAX;
 }
 
@@ -73,6 +82,7 @@ static int register_region(struct fid *domain, const void *start, size_t size, u
     *region =
         (struct region){{.fid.ops = &ops, .mem_desc = region, .key = key}, start, size, access};
     regions++;
+    has_registered = true;
     *out = &region->mr;
     return 0;
 }
@@ -81,8 +91,10 @@ static int register_region(struct fid *domain, const void *start, size_t size, u
 static bool admit(const char *buffer, size_t size, const struct region *region, uint64_t access,
                   struct fi_context2 *context)
 {
-    require(region && region->access & access);
-    require(buffer >= region->start && buffer + size <= region->start + region->size);
+    if (demands_regions) {
+        require(region && region->access & access);
+        require(buffer >= region->start && buffer + size <= region->start + region->size);
+    }
     require(size <= MESSAGE_MAX);
     memset(context, 0xff, sizeof(*context));
     return ++posts % FULL_EVERY != 0;
@@ -104,6 +116,36 @@ static ssize_t post_receive(struct fid_ep *ep, void *buffer, size_t size, void *
     return real_tagged.recv(ep, buffer, size, NULL, from, tag, ignore, context);
 }
 
+static int get_address(fid_t fid, void *address, size_t *size)
+{
+    size_t room = *size;
+
+    *size = ADDRESS_SIZE;
+    if (room < ADDRESS_SIZE)
+        return -FI_ETOOSMALL;
+    memset(address, ADDRESS_END, ADDRESS_SIZE);
+    return real_cm.getname(fid, address, &room);
+}
+
+static int insert_address(struct fid_av *av, const void *address, size_t count, fi_addr_t *out,
+                          uint64_t flags, void *context)
+{
+    require(count == 1 && ((const char *)address)[ADDRESS_SIZE - 1] == ADDRESS_END);
+    return real_av.insert(av, address, count, out, flags, context);
+}
+
+static int open_addresses(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **out,
+                          void *context)
+{
+    int result = real_domain.av_open(domain, attr, out, context);
+
+    require(result == 0);
+    av_ops = real_av = *(*out)->ops;
+    av_ops.insert = insert_address;
+    (*out)->ops = &av_ops;
+    return result;
+}
+
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **out,
                          void *context)
 {
@@ -117,6 +159,9 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     tagged_ops.send = post_send;
     tagged_ops.recv = post_receive;
     (*out)->tagged = &tagged_ops;
+    cm_ops = real_cm = *(*out)->cm;
+    cm_ops.getname = get_address;
+    (*out)->cm = &cm_ops;
     return result;
 }
 
@@ -132,6 +177,7 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
     require(result == 0);
     domain_ops = real_domain = *(*out)->ops;
     domain_ops.endpoint = open_endpoint;
+    domain_ops.av_open = open_addresses;
     (*out)->ops = &domain_ops;
     (*out)->mr = &region_ops;
     return result;
@@ -139,8 +185,9 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
 
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-    int result = REAL(fi_fabric)(attr, fabric, context);
+    require(strcmp(attr->prov_name, "psm3") != 0);
 
+    int result = REAL(fi_fabric)(attr, fabric, context);
     require(result == 0);
     fabric_ops = real_fabric = *(*fabric)->ops;
     fabric_ops.domain = open_domain;
@@ -148,14 +195,31 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *con
     return result;
 }
 
+static void offer_psm3_first(struct fi_info **offers)
+{
+    struct fi_info *first = REAL(fi_dupinfo)(*offers);
+
+    require(first);
+    free(first->fabric_attr->prov_name);
+    first->fabric_attr->prov_name = strdup("psm3");
+    require(first->fabric_attr->prov_name);
+    first->next = *offers;
+    *offers = first;
+}
+
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                const struct fi_info *hints, struct fi_info **info)
 {
-    int result = REAL(fi_getinfo)(version, node, service, flags, hints, info);
+    require(hints->mode & FI_CONTEXT2);
+    demands_regions = hints->domain_attr->mr_mode & FI_MR_LOCAL;
+    if (!demands_regions && !getenv("STRICT_FABRIC_ECHOES"))
+        return -FI_ENODATA;
 
-    require(hints->mode & FI_CONTEXT2 && hints->domain_attr->mr_mode & FI_MR_LOCAL);
+    int result = REAL(fi_getinfo)(version, node, service, flags, hints, info);
     for (struct fi_info *offer = result == 0 ? *info : NULL; offer; offer = offer->next)
         set_demands(offer, true);
+    if (result == 0)
+        offer_psm3_first(info);
     return result;
 }
 
@@ -169,6 +233,11 @@ void fi_freeinfo(struct fi_info *info)
     REAL(fi_freeinfo)(info);
 }
 
+uint32_t fi_version(void)
+{
+    return REAL(fi_version)();
+}
+
 const char *fi_strerror(int errnum)
 {
     return REAL(fi_strerror)(errnum);
@@ -176,5 +245,6 @@ const char *fi_strerror(int errnum)
 
 __attribute__((destructor)) static void report(void)
 {
-    printf("strict fabric: %u regions are left\n", regions);
+    printf("strict fabric: it registered %s regions, and %u are left\n",
+           has_registered ? "some" : "no", regions);
 }

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Runs errands. Of the thread and its waiter, the last to let go frees the block. */
-#include "collectives/nccl/errand.h"
+#include "collectives/cuda/errand.h"
 
 #include <stdlib.h>
 
 #include "collectives/wait.h"
-#include "common/clock.h"
 #include "common/thread.h"
 
 enum {
@@ -20,11 +19,12 @@ static void *run_errand(void *argument)
 {
     struct rdzv_errand *errand = argument;
     struct rdzv_gpu *gpu = &errand->gpu;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-    /* Should the context be dead, NCCL's own calls fail and say so. */
+    /* Should the context be dead, the errand's own calls fail and say so. */
     if (rdzv_cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device) != CUDA_SUCCESS)
         gpu->context = NULL;
-    bool pushed = gpu->context && rdzv_gpu_push(gpu) == RDZV_OK;
+    bool pushed = gpu->context && rdzv_gpu_push(gpu, &mode) == RDZV_OK;
 
     errand->run(errand);
     atomic_fetch_or(&errand->state, DONE);
@@ -36,7 +36,7 @@ static void *run_errand(void *argument)
     }
 
     if (pushed)
-        rdzv_gpu_pop();
+        rdzv_gpu_pop(mode);
     rdzv_gpu_release(gpu);
     if (atomic_fetch_or(&errand->state, ENDED) & DETACHED)
         free(errand);
@@ -46,7 +46,7 @@ static void *run_errand(void *argument)
 enum rdzv_status rdzv_errand_start(struct rdzv_errand *errand)
 {
     atomic_init(&errand->state, 0);
-    return rdzv_thread_start(&errand->thread, "rdzv-nccl", run_errand, errand);
+    return rdzv_thread_start(&errand->thread, "rdzv-gpu", run_errand, errand);
 }
 
 bool rdzv_errand_is_done(const struct rdzv_errand *errand)
@@ -59,13 +59,14 @@ bool rdzv_errand_is_abandoned(const struct rdzv_errand *errand)
     return atomic_load(&errand->state) & ABANDONED;
 }
 
-bool rdzv_errand_dismiss(struct rdzv_errand *errand, bool accept, uint64_t grace_ms)
+bool rdzv_errand_dismiss(struct rdzv_errand *errand, bool accept, struct rdzv_client *client,
+                         uint64_t until_ms)
 {
-    uint64_t deadline = rdzv_after(rdzv_now_ms(), grace_ms);
     pthread_t thread = errand->thread;
 
     atomic_fetch_or(&errand->state, accept ? ACCEPTED : ABANDONED);
-    for (unsigned turn = 0; !(atomic_load(&errand->state) & ENDED) && rdzv_now_ms() < deadline;)
+    for (unsigned turn = 0;
+         !(atomic_load(&errand->state) & ENDED) && rdzv_client_now(client) < until_ms;)
         rdzv_back_off(&turn);
 
     if (!(atomic_fetch_or(&errand->state, DETACHED) & ENDED)) {

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Descriptors that no child inherits, whether or not it goes on to exec. A child that held its
- * parent's connection open would hide the parent's death from the daemon.
+ * parent's connection open would hide the parent's death from the daemon, and one that held a
+ * node's shared memory would keep it allocated.
  */
 #pragma once
 
@@ -10,13 +11,16 @@
 
 /** Must not move while it is open. */
 struct rdzv_descriptor {
-    int fd; /* Non-blocking. -1 once closed, and so in a forked child. */
+    int fd; /* -1 once closed, and so in a forked child. */
     LIST_ENTRY(rdzv_descriptor) entry;
 };
 
-/* Both set errno on failure. */
+/* These set errno on failure. The first two are non-blocking. */
 bool rdzv_descriptor_open_socket(struct rdzv_descriptor *descriptor, int family);
 bool rdzv_descriptor_open_eventfd(struct rdzv_descriptor *descriptor);
+
+/** Take over @p fd, which is close-on-exec, whatever the result. Passes on the failure of a -1. */
+bool rdzv_descriptor_adopt(struct rdzv_descriptor *descriptor, int fd);
 
 /** Accepts one that failed to open. */
 void rdzv_descriptor_close(struct rdzv_descriptor *descriptor);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A bucket is named by the low bits of a hash: one more bit once it has been split. */
-#include "daemon/core/table.h"
+#include "common/table.h"
 
 #include <stdbool.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Keeps a list of the open descriptors, for a fork handler that closes them in the child. */
-#include "client/descriptor.h"
+#include "common/descriptor.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -42,34 +42,48 @@ static void install_handlers(void)
     handlers_error = pthread_atfork(lock_list, unlock_list, close_all_in_child);
 }
 
-/* AF_UNSPEC makes an eventfd. */
-static bool open_listed(struct rdzv_descriptor *descriptor, int family)
+/** Lock the list. list_and_unlock() follows, unless this fails. */
+static bool begin_opening(struct rdzv_descriptor *descriptor)
 {
+    descriptor->fd = -1;
     pthread_once(&handlers_once, install_handlers);
     if (handlers_error) {
-        descriptor->fd = -1;
         errno = handlers_error;
         return false;
     }
-
     lock_list();
-    descriptor->fd = family == AF_UNSPEC
-                         ? eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)
-                         : socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (descriptor->fd >= 0)
+    return true;
+}
+
+static bool list_and_unlock(struct rdzv_descriptor *descriptor, int fd)
+{
+    descriptor->fd = fd;
+    if (fd >= 0)
         LIST_INSERT_HEAD(&open_descriptors, descriptor, entry);
     unlock_list();
-    return descriptor->fd >= 0;
+    return fd >= 0;
 }
 
 bool rdzv_descriptor_open_socket(struct rdzv_descriptor *descriptor, int family)
 {
-    return open_listed(descriptor, family);
+    return begin_opening(descriptor) &&
+           list_and_unlock(descriptor,
+                           socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 bool rdzv_descriptor_open_eventfd(struct rdzv_descriptor *descriptor)
 {
-    return open_listed(descriptor, AF_UNSPEC);
+    return begin_opening(descriptor) &&
+           list_and_unlock(descriptor, eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+}
+
+bool rdzv_descriptor_adopt(struct rdzv_descriptor *descriptor, int fd)
+{
+    if (begin_opening(descriptor))
+        return list_and_unlock(descriptor, fd);
+    if (fd >= 0)
+        close(fd);
+    return false;
 }
 
 void rdzv_descriptor_close(struct rdzv_descriptor *descriptor)

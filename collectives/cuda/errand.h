@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * NCCL's init, destroy and abort can each hang on a dead peer. So they run on threads that whoever
- * waits for them can walk away from.
+ * NCCL's init, destroy and abort can each hang on a dead peer, and so can a driver call that waits
+ * for the whole GPU. So they run on threads that whoever waits for them can walk away from.
  */
 #pragma once
 
@@ -34,7 +34,8 @@ bool rdzv_errand_is_abandoned(const struct rdzv_errand *errand);
 /**
  * Let go of the errand, and have its block freed.
  * @param accept   Whether the caller has taken the results of an errand that is done.
- * @param grace_ms How long to wait for the thread's end, before leaving it to itself.
+ * @param until_ms How long to wait for the thread's end, on the clock of @p client.
  * @return Whether the thread has ended.
  */
-bool rdzv_errand_dismiss(struct rdzv_errand *errand, bool accept, uint64_t grace_ms);
+bool rdzv_errand_dismiss(struct rdzv_errand *errand, bool accept, struct rdzv_client *client,
+                         uint64_t until_ms);

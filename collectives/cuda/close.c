@@ -1,0 +1,155 @@
+/* SPDX-License-Identifier: MIT */
+/* Takes down a communicator's share of a GPU. What is not safe to free in time is leaked. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "collectives/cuda/state.h"
+#include "collectives/nccl/network.h"
+#include "common/clock.h"
+
+enum rdzv_status rdzv_cuda_finish(struct rdzv_comm *comm)
+{
+    enum rdzv_status blocker = RDZV_OK;
+
+    rdzv_watchdog_mute(comm);
+
+    enum rdzv_status status = comm->backend->bind(comm);
+    if (status == RDZV_OK) {
+        if (!rdzv_comm_has_failed(comm))
+            status = rdzv_cuda_queue.drain(comm, NULL);
+
+        /* By now this one's work is done or its gates are closed, so wrong data goes no further. */
+        blocker = rdzv_siblings_check(comm, true);
+        comm->backend->unbind(comm);
+    }
+    if (atomic_load(&comm->told) || (status == RDZV_OK && !rdzv_comm_has_failed(comm)))
+        return blocker;
+    return rdzv_comm_fail(comm, status);
+}
+
+/** After a failure, the watchdog is releasing it. */
+static enum rdzv_status await_own_work(struct rdzv_comm *comm)
+{
+    const struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
+    uint64_t since = rdzv_client_now(comm->client);
+    CUresult result;
+
+    for (unsigned turn = 0; (result = rdzv_cuda.cuEventQuery(cuda->done)) != CUDA_SUCCESS;) {
+        if (rdzv_cuda_is_sticky(result))
+            return RDZV_OK;
+        if (rdzv_cuda_linger(comm, since, &turn))
+            continue;
+        if (result != CUDA_ERROR_NOT_READY)
+            return rdzv_cuda_check(result, "cuEventQuery");
+        return rdzv_fail(RDZV_ERR_TIMEOUT, "its work is still queued on a stream");
+    }
+    if (cuda->untracked)
+        return rdzv_fail(RDZV_ERR_GPU, "its work may still be queued on a stream");
+    return RDZV_OK;
+}
+
+/** @param together Cleared if a peer has let go by dying. */
+static enum rdzv_status await_peers(struct rdzv_comm *comm, bool *together)
+{
+    uint64_t since = rdzv_client_now(comm->client);
+
+    /* Without a window, there was nothing to map, and peers may have no watchdog yet. */
+    for (int peer = 0; comm->windows.count > 0 && peer < comm->peer_count; peer++) {
+        struct rdzv_seat *seat = comm->peers[peer].seat;
+        int rank = comm->peers[peer].rank;
+
+        for (unsigned turn = 0; !rdzv_watchdog_has_let_go(comm, peer);) {
+            if (!rdzv_cuda_linger(comm, since, &turn))
+                return rdzv_fail(RDZV_ERR_TIMEOUT, "rank %d has not freed the communicator", rank);
+        }
+        if (peer != comm->me && atomic_load(&seat->stuck))
+            return rdzv_fail(RDZV_ERR_GPU, "rank %d could not unmap it", rank);
+        *together &= atomic_load(&seat->gone);
+    }
+    return RDZV_OK;
+}
+
+/** Unregister the board, or else keep it mapped. A later error does not replace @p status. */
+static enum rdzv_status release_board(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    char detail[RDZV_ERRMSG_MAX];
+
+    snprintf(detail, sizeof(detail), "%s", rdzv_errmsg());
+
+    enum rdzv_status unregistered = rdzv_cuda_unregister_board(comm);
+    comm->board_in_use = unregistered != RDZV_OK;
+    return status == RDZV_OK ? unregistered : rdzv_fail(status, "%s", detail);
+}
+
+/* Freeing memory that a peer still maps is undefined: unmap, see the peers unmap, and then free. */
+static enum rdzv_status wind_down(struct rdzv_comm *comm)
+{
+    struct rdzv_window_index *windows = &comm->windows;
+    enum rdzv_status status = rdzv_cuda_unmap(comm, windows->by_id, windows->count);
+    bool together = true;
+
+    rdzv_watchdog_stop(comm);
+    if (status == RDZV_OK)
+        status = await_peers(comm, &together);
+
+    /* A launch that a failure cut short may follow the event, so only NCCL's end is proof. */
+    enum rdzv_status ended = rdzv_nccl_network_close(comm, together && status == RDZV_OK);
+    rdzv_watchdog_depart(comm);
+    if (ended != RDZV_OK)
+        status = ended;
+    if (status == RDZV_OK)
+        status = rdzv_cuda_free(comm, windows->by_id, windows->count);
+    for (size_t i = 0; i < windows->count; i++)
+        windows->by_id[i]->views[comm->me].mapping = NULL;
+    rdzv_windows_release(comm);
+
+    struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
+    comm->board_in_use = cuda->board_registered;
+    if (ended == RDZV_OK && cuda->board_registered)
+        status = release_board(comm, status);
+    if (ended == RDZV_OK && cuda->side)
+        rdzv_cuda.cuStreamDestroy(cuda->side);
+    if (cuda->link)
+        rdzv_cuda.cuEventDestroy(cuda->link);
+    rdzv_cuda.cuEventDestroy(cuda->done);
+    return status;
+}
+
+static enum rdzv_status close_bound(struct rdzv_comm *comm, bool *in_use)
+{
+    rdzv_watchdog_mute(comm);
+    rdzv_comm_tell(comm, RDZV_OK);
+    rdzv_cuda_of(comm)->give_up_ms = RDZV_NEVER;
+    *in_use = true;
+
+    enum rdzv_status status = comm->backend->bind(comm);
+    if (status != RDZV_OK)
+        return status;
+    status = await_own_work(comm);
+    if (status == RDZV_OK) {
+        *in_use = false;
+        status = wind_down(comm);
+    }
+    comm->backend->unbind(comm);
+    return status;
+}
+
+enum rdzv_status rdzv_cuda_close(struct rdzv_comm *comm, bool *in_use)
+{
+    struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
+
+    *in_use = false;
+    if (!cuda)
+        return RDZV_OK;
+    rdzv_siblings_remove(comm);
+
+    enum rdzv_status status = cuda->done ? close_bound(comm, in_use) : RDZV_OK;
+    if (!*in_use) {
+        rdzv_gpu_release(&cuda->gpu);
+        free(cuda);
+    }
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "the communicator's GPU memory stays allocated: %s",
+                         rdzv_errmsg());
+    return RDZV_OK;
+}

@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Gives memory back under a deadline. Closing, freeing and unregistering may wait for all work on
+ * the GPU, and the program's own may never end, so they run as errands.
+ */
+#include <stdlib.h>
+
+#include "collectives/cuda/errand.h"
+#include "collectives/cuda/state.h"
+#include "collectives/wait.h"
+#include "common/clock.h"
+
+enum {
+    /* How long a failed communicator waits to be safe to free, before it is leaked instead. */
+    FAILED_CLOSE_MS = 5000,
+
+    /* Past the deadline, since work that has timed out is released only then. */
+    OVERRUN_MS = 400,
+
+    /* What a step gets when an earlier one has used up the time, and how far that may go. */
+    STEP_MIN_MS = 250,
+    OVERRUN_MAX_MS = 700,
+};
+
+struct reclaim {
+    struct rdzv_errand errand;
+    CUresult (*call)(CUdeviceptr address);
+    const char *name;
+    CUresult result; /* The first error. */
+    size_t count;
+    CUdeviceptr addresses[];
+};
+
+uint64_t rdzv_cuda_limit(struct rdzv_comm *comm, uint64_t since_ms)
+{
+    struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
+    uint64_t deadline = rdzv_comm_deadline(comm);
+
+    /* A cancelled client may still free its communicator, so there only time ends a wait. */
+    if (comm->in_call && rdzv_client_is_cancelled(comm->client))
+        return since_ms + STEP_MIN_MS;
+    if (rdzv_comm_has_failed(comm) && cuda->give_up_ms == RDZV_NEVER)
+        cuda->give_up_ms = rdzv_client_now(comm->client) + FAILED_CLOSE_MS;
+
+    uint64_t limit = MIN(cuda->give_up_ms, rdzv_after(deadline, OVERRUN_MS));
+    return MIN(MAX(limit, since_ms + STEP_MIN_MS), rdzv_after(deadline, OVERRUN_MAX_MS));
+}
+
+bool rdzv_cuda_linger(struct rdzv_comm *comm, uint64_t since_ms, unsigned *turn)
+{
+    rdzv_back_off(turn);
+    return rdzv_client_now(comm->client) < rdzv_cuda_limit(comm, since_ms);
+}
+
+/* It carries on after its waiter has gone, so the memory comes back if the GPU ever does. */
+static void run_reclaim(struct rdzv_errand *errand)
+{
+    struct reclaim *reclaim = container_of(errand, struct reclaim, errand);
+
+    for (size_t i = 0; i < reclaim->count; i++) {
+        CUresult result = reclaim->call(reclaim->addresses[i]);
+
+        if (reclaim->result == CUDA_SUCCESS)
+            reclaim->result = result;
+    }
+}
+
+static struct reclaim *reclaim_new(const struct rdzv_comm *comm, CUresult (*call)(CUdeviceptr),
+                                   const char *name, size_t capacity)
+{
+    struct reclaim *reclaim = calloc(1, sizeof(*reclaim) + capacity * sizeof(CUdeviceptr));
+
+    if (reclaim) {
+        reclaim->errand = (struct rdzv_errand){.run = run_reclaim, .gpu = rdzv_cuda_of(comm)->gpu};
+        reclaim->call = call;
+        reclaim->name = name;
+    }
+    return reclaim;
+}
+
+/** Move a view's mapping, if it has one, to @p reclaim, which is NULL if there was no memory. */
+static void take(struct reclaim *reclaim, struct rdzv_view *view)
+{
+    if (reclaim && view->mapping)
+        reclaim->addresses[reclaim->count++] = rdzv_device_address(view->mapping);
+    view->mapping = NULL;
+}
+
+static enum rdzv_status await_errand(struct rdzv_comm *comm, struct reclaim *reclaim,
+                                     CUresult *result)
+{
+    uint64_t since = rdzv_client_now(comm->client);
+    const char *name = reclaim->name;
+    bool done;
+
+    for (unsigned turn = 0;
+         !(done = rdzv_errand_is_done(&reclaim->errand)) && rdzv_cuda_linger(comm, since, &turn);)
+        continue;
+    if (done)
+        *result = reclaim->result;
+    rdzv_errand_dismiss(&reclaim->errand, done, comm->client, rdzv_cuda_limit(comm, since));
+    if (done)
+        return RDZV_OK;
+    if (comm->in_call && rdzv_client_is_cancelled(comm->client))
+        return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
+    return rdzv_fail(RDZV_ERR_TIMEOUT,
+                     "%s is waiting for other work on the GPU: end that first, as by aborting "
+                     "the program's own NCCL communicators",
+                     name);
+}
+
+/** Takes @p reclaim over. @param result Receives the driver's, if the calls have returned. */
+static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim, CUresult *result)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    *result = CUDA_SUCCESS;
+    if (!reclaim)
+        return rdzv_fail_nomem("the list of GPU memory to release");
+    if (reclaim->count > 0 && (status = rdzv_errand_start(&reclaim->errand)) == RDZV_OK)
+        return await_errand(comm, reclaim, result);
+    free(reclaim);
+    return status;
+}
+
+enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *const *windows,
+                                 size_t count)
+{
+    struct reclaim *reclaim = reclaim_new(comm, rdzv_cuda.cuIpcCloseMemHandle,
+                                          "cuIpcCloseMemHandle", count * (size_t)comm->peer_count);
+    CUresult result;
+
+    for (size_t i = 0; i < count; i++) {
+        for (int peer = 0; peer < comm->peer_count; peer++) {
+            if (peer == comm->me)
+                continue;
+            take(reclaim, &windows[i]->views[peer]);
+            windows[i]->views[peer].base = NULL;
+        }
+    }
+
+    enum rdzv_status status = perform(comm, reclaim, &result);
+    if (status == RDZV_OK)
+        status = rdzv_cuda_check(result, "cuIpcCloseMemHandle");
+    if (status != RDZV_OK)
+        atomic_store(&comm->peers[comm->me].seat->stuck, true);
+    return status;
+}
+
+/** A dead context gives nothing back until it ends, and that is no news by now. */
+static enum rdzv_status perform_unless_dead(struct rdzv_comm *comm, struct reclaim *reclaim)
+{
+    const char *name = reclaim ? reclaim->name : NULL;
+    CUresult result;
+    enum rdzv_status status = perform(comm, reclaim, &result);
+
+    return status != RDZV_OK || rdzv_cuda_is_sticky(result) ? status
+                                                            : rdzv_cuda_check(result, name);
+}
+
+enum rdzv_status rdzv_cuda_free(struct rdzv_comm *comm, struct rdzv_window *const *windows,
+                                size_t count)
+{
+    size_t first = 0;
+
+    while (first < count && !windows[first]->views[comm->me].mapping)
+        first++;
+    if (first == count)
+        return RDZV_OK;
+
+    struct reclaim *reclaim = reclaim_new(comm, rdzv_cuda.cuMemFree, "cuMemFree", count);
+    for (size_t i = first; i < count; i++)
+        take(reclaim, &windows[i]->views[comm->me]);
+    return perform_unless_dead(comm, reclaim);
+}
+
+static CUresult unregister(CUdeviceptr address)
+{
+    return rdzv_cuda.cuMemHostUnregister(rdzv_device_pointer(address));
+}
+
+enum rdzv_status rdzv_cuda_unregister_board(struct rdzv_comm *comm)
+{
+    struct reclaim *reclaim = reclaim_new(comm, unregister, "cuMemHostUnregister", 1);
+
+    take(reclaim, &(struct rdzv_view){.mapping = comm->board});
+    return perform_unless_dead(comm, reclaim);
+}

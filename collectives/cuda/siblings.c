@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A rank's communicators share its streams and its context. So one that has failed, and holds its
+ * streams until the program is told, can block the work of another, and the freeing of its memory.
+ */
+#include "collectives/cuda/state.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, rdzv_sibling) all = LIST_HEAD_INITIALIZER(all);
+
+void rdzv_siblings_add(struct rdzv_comm *comm)
+{
+    struct rdzv_sibling *self = &rdzv_cuda_of(comm)->sibling;
+
+    pthread_mutex_lock(&lock);
+    *self = (struct rdzv_sibling){.comm = comm, .creator = pthread_self()};
+    LIST_INSERT_HEAD(&all, self, link);
+    pthread_mutex_unlock(&lock);
+}
+
+void rdzv_siblings_remove(struct rdzv_comm *comm)
+{
+    struct rdzv_sibling *self = &rdzv_cuda_of(comm)->sibling;
+
+    pthread_mutex_lock(&lock);
+    if (self->comm)
+        LIST_REMOVE(self, link);
+    self->comm = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Ranks may share a client and a GPU, but never a thread. */
+static bool are_siblings(const struct rdzv_comm *a, const struct rdzv_comm *b)
+{
+    const struct rdzv_cuda_state *first = rdzv_cuda_of(a), *second = rdzv_cuda_of(b);
+
+    return a != b && a->client == b->client && first->gpu.context == second->gpu.context &&
+           pthread_equal(first->sibling.creator, second->sibling.creator);
+}
+
+static bool holds_streams(const struct rdzv_comm *comm)
+{
+    return rdzv_comm_has_failed(comm) && !atomic_load(&comm->told) &&
+           rdzv_cuda.cuEventQuery(rdzv_cuda_of(comm)->done) == CUDA_ERROR_NOT_READY;
+}
+
+enum rdzv_status rdzv_siblings_check(struct rdzv_comm *comm, bool tell)
+{
+    enum rdzv_status status = RDZV_OK;
+    const struct rdzv_sibling *other;
+
+    pthread_mutex_lock(&lock);
+    LIST_FOREACH (other, &all, link) {
+        if (are_siblings(comm, other->comm) && holds_streams(other->comm))
+            status = tell ? rdzv_comm_tell(other->comm, RDZV_OK) : rdzv_comm_failure(other->comm);
+    }
+    pthread_mutex_unlock(&lock);
+    if (status == RDZV_OK)
+        return RDZV_OK;
+    return rdzv_fail(status, "another communicator of this rank has failed%s: %s",
+                     tell ? "" : ", and blocks its streams until you abort or free it",
+                     rdzv_errmsg());
+}

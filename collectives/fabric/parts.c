@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: MIT */
+/* Starts the parts of a collective, and waits for them. */
+#include "collectives/fabric/parts.h"
+
+#include <stdlib.h>
+
+#include "collectives/fabric/state.h"
+#include "collectives/failure.h"
+#include "collectives/host/inbox.h"
+#include "collectives/wait.h"
+
+struct rdzv_early_part {
+    STAILQ_ENTRY(rdzv_early_part) link;
+    size_t size;
+    char data[];
+};
+
+static struct rdzv_parts *parts_with(const struct rdzv_comm *comm, int rank)
+{
+    return &rdzv_fabric_of(comm)->remotes[rank].parts;
+}
+
+void rdzv_part_expect(struct rdzv_comm *comm, int rank)
+{
+    parts_with(comm, rank)->awaited++;
+    rdzv_fabric_of(comm)->awaited++;
+}
+
+void rdzv_part_settle(struct rdzv_comm *comm, int rank)
+{
+    parts_with(comm, rank)->awaited--;
+    rdzv_fabric_of(comm)->awaited--;
+}
+
+void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+{
+    if (delivery->moved == delivery->size)
+        rdzv_part_settle(comm, delivery->rank);
+}
+
+static struct rdzv_delivery *new_long_part(struct rdzv_comm *comm, bool sends, int rank, void *data,
+                                           size_t size)
+{
+    struct rdzv_parts *parts = parts_with(comm, rank);
+    struct rdzv_delivery part = {
+        .sends = sends,
+        .line = RDZV_LINE_COLLECTIVE,
+        .rank = rank,
+        .number = sends ? ++parts->long_sent : ++parts->long_received,
+        .data = data,
+        .size = size,
+        .done = rdzv_part_done,
+    };
+
+    return rdzv_delivery_new(comm, &part, 0);
+}
+
+static void send_if_cleared(struct rdzv_comm *comm, struct rdzv_parts *parts)
+{
+    struct rdzv_delivery *part = parts->held;
+
+    if (part && parts->cleared >= part->number) {
+        parts->held = NULL;
+        rdzv_delivery_start(comm, part);
+    }
+}
+
+void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t size)
+{
+    struct rdzv_parts *parts = parts_with(comm, rank);
+
+    rdzv_part_expect(comm, rank);
+    if (size <= RDZV_PACKET_DATA_MAX) {
+        rdzv_notices_send(comm, rank, RDZV_CONTENT_PART, rdzv_mem(data, size), rdzv_part_done);
+    } else {
+        parts->held = new_long_part(comm, true, rank, (void *)data, size);
+        send_if_cleared(comm, parts);
+    }
+}
+
+void rdzv_part_hear_clear_to_send(struct rdzv_comm *comm, int rank)
+{
+    parts_with(comm, rank)->cleared++;
+    send_if_cleared(comm, parts_with(comm, rank));
+}
+
+static void fill_buffer(struct rdzv_comm *comm, int rank, const char *data, size_t size)
+{
+    struct rdzv_parts *parts = parts_with(comm, rank);
+
+    if (size != parts->buffer_size) {
+        rdzv_comm_fail(comm, rdzv_fail(RDZV_ERR_PROTOCOL, "rank %d sent %zu bytes instead of %zu",
+                                       rank, size, parts->buffer_size));
+        return;
+    }
+    memcpy(parts->buffer, data, size);
+    parts->buffer = NULL;
+    rdzv_part_settle(comm, rank);
+}
+
+void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size)
+{
+    struct rdzv_parts *parts = parts_with(comm, rank);
+    struct rdzv_early_part *early = STAILQ_FIRST(&parts->early);
+
+    rdzv_part_expect(comm, rank);
+    if (size > RDZV_PACKET_DATA_MAX) {
+        rdzv_delivery_start(comm, new_long_part(comm, false, rank, data, size));
+        rdzv_notices_send(comm, rank, RDZV_CONTENT_CLEAR_TO_SEND, rdzv_mem(NULL, 0), NULL);
+        return;
+    }
+    parts->buffer = data;
+    parts->buffer_size = size;
+    if (early) {
+        STAILQ_REMOVE_HEAD(&parts->early, link);
+        fill_buffer(comm, rank, early->data, early->size);
+        free(early);
+    }
+}
+
+void rdzv_part_hear_data(struct rdzv_comm *comm, int rank, const char *data, size_t size)
+{
+    struct rdzv_parts *parts = parts_with(comm, rank);
+
+    if (parts->buffer) {
+        fill_buffer(comm, rank, data, size);
+        return;
+    }
+
+    struct rdzv_early_part *early = malloc(sizeof(*early) + size);
+    if (!early) {
+        rdzv_comm_fail(comm, rdzv_fail_nomem("a part that came before its buffer"));
+        return;
+    }
+    early->size = size;
+    memcpy(early->data, data, size);
+    if (STAILQ_EMPTY(&parts->early))
+        STAILQ_INIT(&parts->early);
+    STAILQ_INSERT_TAIL(&parts->early, early, link);
+}
+
+void rdzv_parts_release(struct rdzv_parts *parts)
+{
+    for (struct rdzv_early_part *next, *at = STAILQ_FIRST(&parts->early); at; at = next) {
+        next = STAILQ_NEXT(at, link);
+        free(at);
+    }
+}
+
+static bool all_parts_done(const struct rdzv_comm *comm, void *context)
+{
+    (void)context;
+    return rdzv_fabric_of(comm)->awaited == 0;
+}
+
+static enum rdzv_status check_awaited(struct rdzv_comm *comm, void *context)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    (void)context;
+    for (int rank = 0; rank < comm->size && status == RDZV_OK; rank++) {
+        if (parts_with(comm, rank)->awaited > 0)
+            status = rdzv_link_check(comm, rank);
+    }
+    return status;
+}
+
+enum rdzv_status rdzv_parts_await(struct rdzv_comm *comm,
+                                  void (*describe)(const struct rdzv_comm *comm))
+{
+    struct rdzv_condition done = {all_parts_done, check_awaited, NULL};
+    enum rdzv_status status = all_parts_done(comm, NULL) ? RDZV_OK : rdzv_await(comm, &done);
+
+    if (rdzv_comm_has_failed(comm))
+        return rdzv_comm_failure(comm);
+    if (status == RDZV_ERR_TIMEOUT)
+        describe(comm);
+    return status;
+}
+
+const char *rdzv_parts_awaited(const struct rdzv_comm *comm, struct rdzv_ranges *ranges)
+{
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (parts_with(comm, rank)->awaited > 0)
+            rdzv_ranges_add(ranges, (uint32_t)rank);
+    }
+    return rdzv_ranges_finish(ranges);
+}

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The parts of a collective that go to and from other nodes. A short part is sent eagerly, in a
+ * control message. A long one waits until its receiver has posted the buffer and said so, as in
+ * MPI's rendezvous protocol. So no message ever lacks a buffer, at which some providers would stop
+ * reading the connection, and so hide the loss of an earlier message.
+ *
+ * A pair of ranks has one part under way in each direction, at most. Starting one has no status: a
+ * failure ends the communicator, which the next wait notices.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "collectives/fabric/delivery.h"
+#include "common/ranges.h"
+
+/** The parts between this rank and one other. */
+struct rdzv_parts {
+    unsigned awaited; /* Of the current collective. */
+
+    uint64_t long_sent, long_received; /* Long parts are numbered. */
+    uint64_t cleared;                  /* How many of them the other rank has posted buffers for. */
+    struct rdzv_delivery *held;        /* A long part that has to wait for that. */
+
+    STAILQ_HEAD(, rdzv_early_part) early; /* Short parts that came before their buffers. */
+    void *buffer;                         /* For the next short part, or NULL. */
+    size_t buffer_size;
+};
+
+void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t size);
+void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size);
+
+/* A control message from @p rank has brought a short part, or leave to send a long one. */
+void rdzv_part_hear_data(struct rdzv_comm *comm, int rank, const char *data, size_t size);
+void rdzv_part_hear_clear_to_send(struct rdzv_comm *comm, int rank);
+
+/* Count a part that travels in another way, and count it off. */
+void rdzv_part_expect(struct rdzv_comm *comm, int rank);
+void rdzv_part_settle(struct rdzv_comm *comm, int rank);
+
+/** Count off the part of a delivery, unless it failed: then the call fails, and names the rank. */
+void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_delivery *delivery);
+
+/**
+ * Wait for all parts. The caller ends the communicator if this fails.
+ * @param describe Adds to the detail of a timeout, while the remotes show what is awaited.
+ */
+enum rdzv_status rdzv_parts_await(struct rdzv_comm *comm,
+                                  void (*describe)(const struct rdzv_comm *comm));
+
+/** The ranks that parts are awaited with, as "ranks 2,5-7". The text lives in @p ranges. */
+const char *rdzv_parts_awaited(const struct rdzv_comm *comm, struct rdzv_ranges *ranges);
+
+void rdzv_parts_release(struct rdzv_parts *parts);

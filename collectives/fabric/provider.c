@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: MIT */
+/* Asks libfabric what it offers, and picks among the offers. */
+#include "collectives/fabric/provider.h"
+
+#include "common/error.h"
+#include "common/text.h"
+
+/* The oldest that has the mr_mode bits and FI_CONTEXT2. */
+#define API_VERSION FI_VERSION(1, 5)
+
+#define RXM_OVER_TCP "tcp;ofi_rxm"
+
+/* That of libfabric 1.17, as providers number it. An older net provider has not been tested. */
+#define NET_VERSION_MIN FI_VERSION(117, 0)
+
+enum {
+    /*
+     * Above this, ofi_rxm has the receiver read the message from the sender. Over the tcp
+     * provider of 1.17 it then crashes if the connection ends midway, as it does after a failure.
+     */
+    RXM_OVER_TCP_MAX = 16 << 10,
+};
+
+/** How good an offer is, given what was chosen so far. 0 rules it out. */
+typedef int score_fn(const struct fi_info *offer, const struct fi_info *chosen,
+                     const struct rdzv_sockaddr *source);
+
+/* libfabric offers only the providers whose demands are among the mode bits here. */
+static void write_hints(struct fi_info *hints)
+{
+    hints->caps = FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_COMM;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->ep_attr->mem_tag_format = (UINT64_C(1) << RDZV_TAG_BITS) - 1;
+    hints->tx_attr->msg_order = FI_ORDER_SAS;
+    hints->rx_attr->msg_order = FI_ORDER_SAS;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+
+    /* Only the first asks anything of us: our buffers are allocated, and nobody else uses a key. */
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+}
+
+static bool is_from(const struct fi_info *offer, const char *provider)
+{
+    return strcmp(offer->fabric_attr->prov_name, provider) == 0;
+}
+
+/* It takes whole messages, and has no layer to slow the short ones. libfabric 2 calls it tcp. */
+static bool is_plain_tcp(const struct fi_info *offer)
+{
+    return is_from(offer, "tcp") ||
+           (is_from(offer, "net") && offer->fabric_attr->prov_version >= NET_VERSION_MIN);
+}
+
+bool rdzv_provider_is_tcp(const struct fi_info *info)
+{
+    return is_plain_tcp(info) || is_from(info, RXM_OVER_TCP) || is_from(info, "net;ofi_rxm");
+}
+
+size_t rdzv_provider_message_max(const struct fi_info *info)
+{
+    size_t promised = info->ep_attr->max_msg_size;
+
+    return is_from(info, RXM_OVER_TCP) ? MIN(promised, RXM_OVER_TCP_MAX) : promised;
+}
+
+/* psm3 aborts the process when a peer is out of reach, so it has to be asked for by name. */
+static int score_safety(const struct fi_info *offer, const struct fi_info *chosen,
+                        const struct rdzv_sockaddr *source)
+{
+    const char *wanted = rdzv_getenv("FI_PROVIDER");
+
+    (void)chosen, (void)source;
+    return !strstr(offer->fabric_attr->prov_name, "psm3") || (wanted && strstr(wanted, "psm3"));
+}
+
+static int score_tcp(const struct fi_info *offer, const struct fi_info *chosen,
+                     const struct rdzv_sockaddr *source)
+{
+    (void)source;
+    return is_plain_tcp(offer) ? 2 : is_from(offer, chosen->fabric_attr->prov_name);
+}
+
+/** The chosen provider's offer that has the address @p source, or else one of its family. */
+static int score_closeness(const struct fi_info *offer, const struct fi_info *chosen,
+                           const struct rdzv_sockaddr *source)
+{
+    struct rdzv_sockaddr own = {0};
+    uint32_t format = offer->addr_format;
+
+    if (!is_from(offer, chosen->fabric_attr->prov_name))
+        return 0;
+    if (offer->src_addr &&
+        (format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6))
+        memcpy(&own.v6, offer->src_addr, MIN(offer->src_addrlen, sizeof(own.v6)));
+    return 1 + (own.any.sa_family == source->any.sa_family) + rdzv_sockaddr_equal(&own, source);
+}
+
+/** Replace @p chosen by the first of the best offers. @return -FI_ENODATA if there is none. */
+static int pick(const struct fi_info *hints, score_fn *score, const struct rdzv_sockaddr *source,
+                struct fi_info **chosen)
+{
+    const struct fi_info *best = NULL;
+    struct fi_info *offers;
+    int best_score = 0, result = rdzv_fi.fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &offers);
+
+    if (result != 0)
+        return result;
+    for (const struct fi_info *offer = offers; offer; offer = offer->next) {
+        int points = score(offer, *chosen, source);
+
+        if (points > best_score) {
+            best = offer;
+            best_score = points;
+        }
+    }
+    if (best) {
+        rdzv_fi.fi_freeinfo(*chosen);
+        *chosen = rdzv_fi.fi_dupinfo(best);
+    }
+    rdzv_fi.fi_freeinfo(offers);
+    if (!best)
+        return -FI_ENODATA;
+    return *chosen ? 0 : -FI_ENOMEM;
+}
+
+/* By itself a TCP provider lists only some addresses, and libfabric 2 may list none. */
+static int pick_tcp(const struct fi_info *hints, const struct rdzv_sockaddr *source,
+                    struct fi_info **chosen)
+{
+    struct rdzv_sockaddr address = *source;
+    struct fi_info wanted = *hints;
+
+    wanted.addr_format = address.any.sa_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+    wanted.src_addr = &address.any;
+    wanted.src_addrlen = address.size;
+    return pick(&wanted, score_tcp, source, chosen);
+}
+
+static int pick_provider(struct fi_info *hints, const struct rdzv_sockaddr *source,
+                         struct fi_info **chosen)
+{
+    int result = pick(hints, score_safety, source, chosen);
+
+    if (result != 0)
+        return result;
+
+    /* EFA demands registration whenever it may, and then turns off its own, cached, kind. */
+    hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
+    for (int tries = 0; tries < 2; tries++) {
+        result = rdzv_provider_is_tcp(*chosen) ? pick_tcp(hints, source, chosen)
+                                               : pick(hints, score_closeness, source, chosen);
+        if (result != -FI_ENODATA)
+            break;
+        hints->domain_attr->mr_mode |= FI_MR_LOCAL;
+    }
+    return result;
+}
+
+enum rdzv_status rdzv_provider_choose(const struct rdzv_sockaddr *source, struct fi_info **out)
+{
+    struct fi_info *hints = rdzv_fi.fi_dupinfo(NULL);
+
+    *out = NULL;
+    if (!hints)
+        return rdzv_fail_nomem("libfabric");
+    write_hints(hints);
+
+    int result = pick_provider(hints, source, out);
+    rdzv_fi.fi_freeinfo(hints);
+    if (result == -FI_ENODATA)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "libfabric has no provider of reliable, ordered, tagged messages: check "
+                         "FI_PROVIDER, and compare with fi_info -t FI_EP_RDM -c FI_TAGGED");
+    return rdzv_fi_check(result, "fi_getinfo");
+}

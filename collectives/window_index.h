@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* A communicator's windows, in two sorted arrays, so that every call finds one by binary search. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct rdzv_window;
+
+/** This rank's part of a window. */
+struct rdzv_window_range {
+    uintptr_t start, end;
+    struct rdzv_window *window;
+    size_t furthest; /* Registered ranges may overlap: of those up to here, this one ends last. */
+};
+
+/** All zeroes is an empty one. */
+struct rdzv_window_index {
+    struct rdzv_window **by_id;
+    struct rdzv_window_range *by_address; /* Those that start together are oldest first. */
+    size_t count, placed, capacity;       /* The lengths of the two, and their room. */
+};
+
+/** Make room for one more window, so that the next two calls cannot fail. */
+bool rdzv_window_index_reserve(struct rdzv_window_index *index);
+
+/** List a window, whose ID is above all the others. */
+void rdzv_window_index_add(struct rdzv_window_index *index, struct rdzv_window *window);
+
+/** Let a listed window be found by address, once it has one. */
+void rdzv_window_index_place(struct rdzv_window_index *index, struct rdzv_window *window,
+                             const void *start, size_t size);
+
+/** @param start What rdzv_window_index_place() was given, if it was called. */
+void rdzv_window_index_remove(struct rdzv_window_index *index, const struct rdzv_window *window,
+                              const void *start);
+
+/** Release the arrays, but not the windows. */
+void rdzv_window_index_free(struct rdzv_window_index *index);
+
+/** The window with this ID, which must be listed. */
+struct rdzv_window *rdzv_window_index_numbered(const struct rdzv_window_index *index, uint32_t id);
+
+/** The newest window that starts at @p start, or NULL. */
+struct rdzv_window *rdzv_window_index_starting(const struct rdzv_window_index *index,
+                                               const void *start);
+
+/** A window that holds all of a range, or NULL. */
+struct rdzv_window *rdzv_window_index_holding(const struct rdzv_window_index *index,
+                                              const void *start, size_t size);

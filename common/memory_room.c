@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: MIT */
+/* Reads /proc/meminfo, and the limits of the process's memory cgroup and of those above it. */
+#include "common/memory_room.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/util.h"
+
+/** The names that one version of cgroups uses. */
+struct hierarchy {
+    const char *controllers; /* As /proc/self/cgroup lists them, between colons. */
+    const char *mount;
+    const char *limit, *usage;
+    const char *active_cache, *inactive_cache; /* In memory.stat. */
+};
+
+static const struct hierarchy hierarchies[] = {
+    {"::", "/sys/fs/cgroup", "memory.max", "memory.current", "active_file ", "inactive_file "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+     "total_active_file ", "total_inactive_file "},
+};
+
+/** The number after @p label at the start of a line, or @p otherwise: "max" is no number. */
+static uint64_t read_number(const char *folder, const char *name, const char *label,
+                            uint64_t otherwise)
+{
+    char path[PATH_MAX], line[256];
+    bool fits = (size_t)snprintf(path, sizeof(path), "%s/%s", folder, name) < sizeof(path);
+    FILE *file = fits ? fopen(path, "re") : NULL;
+    uint64_t result = otherwise;
+
+    if (!file)
+        return otherwise;
+    while (fgets(line, sizeof(line), file)) {
+        if (strncmp(line, label, strlen(label)) == 0) {
+            char *digits = line + strlen(label), *end;
+            uint64_t number = strtoull(digits, &end, 10);
+
+            result = end > digits ? number : otherwise;
+            break;
+        }
+    }
+    fclose(file);
+    return result;
+}
+
+static uint64_t room_on_machine(void)
+{
+    uint64_t available_kib = read_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX);
+
+    if (available_kib == UINT64_MAX)
+        return UINT64_MAX;
+    return (available_kib + read_number("/proc", "meminfo", "SwapFree:", 0)) * 1024;
+}
+
+static void narrow_to_cgroup(struct rdzv_memory_room *room, const struct hierarchy *names,
+                             const char *folder)
+{
+    uint64_t limit = read_number(folder, names->limit, "", UINT64_MAX);
+    uint64_t used = read_number(folder, names->usage, "", 0);
+
+    if (limit - MIN(limit, used) >= room->bytes)
+        return;
+    used -= MIN(used, read_number(folder, "memory.stat", names->active_cache, 0) +
+                          read_number(folder, "memory.stat", names->inactive_cache, 0));
+    if (limit - MIN(limit, used) < room->bytes)
+        *room = (struct rdzv_memory_room){limit - MIN(limit, used), true};
+}
+
+/* A container may have its own cgroup at the mount, under another name. The walk ends there too. */
+static void narrow_to_ancestors(struct rdzv_memory_room *room, const struct hierarchy *names,
+                                const char *cgroup)
+{
+    char folder[PATH_MAX];
+
+    snprintf(folder, sizeof(folder), "%s%.*s", names->mount, (int)strcspn(cgroup, "\n"), cgroup);
+    while (strlen(folder) >= strlen(names->mount)) {
+        narrow_to_cgroup(room, names, folder);
+        *strrchr(folder, '/') = '\0';
+    }
+}
+
+struct rdzv_memory_room rdzv_memory_room(void)
+{
+    struct rdzv_memory_room room = {room_on_machine(), false};
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    char line[PATH_MAX];
+
+    if (!file)
+        return room;
+    while (fgets(line, sizeof(line), file)) {
+        const char *controllers = line + strcspn(line, ":");
+
+        for (size_t i = 0; i < ARRAY_SIZE(hierarchies); i++) {
+            size_t length = strlen(hierarchies[i].controllers);
+
+            if (strncmp(controllers, hierarchies[i].controllers, length) == 0)
+                narrow_to_ancestors(&room, &hierarchies[i], controllers + length);
+        }
+    }
+    fclose(file);
+    return room;
+}
