@@ -6,10 +6,12 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import driver_calls
 from driver import new_parser, print_header, print_row, print_title, ratio, rounded, with_spread
-from launchers import CORES, Command, Launchers, Nodes, two_nodes
+from launchers import CORES, Command, Launchers, Nodes, busy_process, on_cores, two_nodes
 
 PLOT = "bandwidth.svg"
 PEER = "Open MPI"
@@ -18,6 +20,7 @@ MPI_PROGRAM = "bench/collectives/measure-mpi"
 RDZV_PROGRAM = "bench/collectives/measure-rdzv"
 LAUNCH_TITLE = "launching 4 ranks of true"
 LAUNCHES_PER_RUN = 4
+NEIGHBOUR_TITLE = "1 KiB all-reduce, 2 ranks beside a busy process"
 
 Samples = dict[int, list[float]]  # Microseconds in each run, by size.
 
@@ -29,6 +32,7 @@ class Work:
     buffers: tuple[str, ...]  # rdzv's entrants. Open MPI has plain ones.
     ranks: int = 2
     data: str = "unchanged"
+    size: int | None = None  # In place of the whole range.
     spans_nodes: bool = False
     is_headline: bool = False  # It is plotted, and compared with memcpy if it only copies.
 
@@ -48,16 +52,18 @@ def all_work() -> list[Work]:
             Work(operation, f"on {CORES} cores", both, ranks=8),
             Work(operation, "in two namespaces", ("plain",), spans_nodes=True),
         )
-    ]
+    ] + [Work("one-part", "in an all-to-allv", both, ranks=32, size=64 << 20)]
 
 
 def entrants_of(launchers: Launchers, work: Work, nodes: Nodes | None) -> dict[str, list[Command]]:
+    sizes = [str(work.size)] if work.size else []
+
     def ours(operation: str, buffers: str) -> list[Command]:
-        program = [launchers.built(RDZV_PROGRAM), operation, buffers, work.data]
+        program = [launchers.built(RDZV_PROGRAM), operation, buffers, work.data, *sizes]
         return launchers.rdzv(work.ranks, program, nodes)
 
     entrants = {buffers: ours(work.operation, buffers) for buffers in work.buffers}
-    theirs = [launchers.built(MPI_PROGRAM), work.operation, "plain", work.data]
+    theirs = [launchers.built(MPI_PROGRAM), work.operation, "plain", work.data, *sizes]
     entrants[PEER] = launchers.mpi(work.ranks, theirs, nodes)
     if work.is_headline and work.operation == "all-to-all":
         entrants[FLOOR] = ours("memcpy", "window")
@@ -114,6 +120,27 @@ def compare(launchers: Launchers, work: Work, runs: int) -> dict[str, Samples]:
     return results
 
 
+def compare_neighbours(launchers: Launchers, runs: int) -> None:
+    program = [launchers.built(RDZV_PROGRAM), "all-reduce", "plain", "unchanged", "1024"]
+    baseline = "One idle core"
+    settings: dict[str, tuple[int, Callable[[], contextlib.AbstractContextManager[None]]]] = {
+        baseline: (1, contextlib.nullcontext),
+        "Unpinned, with the busy process": (CORES, busy_process),
+        "All three on one core": (1, busy_process),
+    }
+    times: dict[str, list[float]] = {name: [] for name in settings}
+
+    for _ in range(runs):
+        for name, (cores, neighbour) in settings.items():
+            with on_cores(cores), neighbour():
+                times[name].append(float(launchers.run(launchers.rdzv(2, program)).split()[1]))
+
+    print_title(f"{NEIGHBOUR_TITLE}: microseconds a call, median (least–most)")
+    print_header("Setting", "rdzv", f"÷ {baseline.lower()}")
+    for name, samples in times.items():
+        print_row(name, with_spread(samples), rounded(ratio(samples, times[baseline])))
+
+
 def compare_launchers(launchers: Launchers, runs: int) -> None:
     entrants = {"rdzv-run": launchers.rdzv(4, ["true"]), "mpirun": launchers.mpi(4, ["true"])}
     times: dict[str, list[float]] = {name: [] for name in entrants}
@@ -143,8 +170,12 @@ def main() -> None:
             results = compare(launchers, work, arguments.runs)
             if work.is_headline:
                 panels[work.title] = {name: medians(each) for name, each in results.items()}
+    if arguments.only in NEIGHBOUR_TITLE:
+        compare_neighbours(launchers, arguments.runs)
     if arguments.only in LAUNCH_TITLE:
         compare_launchers(launchers, arguments.runs)
+    if arguments.only in driver_calls.TITLE:
+        driver_calls.report(launchers.build)
 
     if arguments.plots and panels:
         from plot import draw_bandwidth  # Only this needs matplotlib.

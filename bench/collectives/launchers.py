@@ -17,6 +17,16 @@ INTERFACE = "wire"
 ADDRESSES = ("192.0.2.1", "192.0.2.2")
 TIMEOUT_SECONDS = 120
 
+# These only keep Open MPI on loopback, and let root run it. Its tuning and binding are its own.
+MPI_ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "PMIX_MCA_ptl_tcp_if_include": "lo",
+}
+
 Command = list[str]
 
 
@@ -72,6 +82,28 @@ def two_nodes(store_cli: str) -> Iterator[Nodes]:
         yield Nodes(enter, key)
 
 
+@contextlib.contextmanager
+def busy_process() -> Iterator[None]:
+    """Competes for the processors that this process may use, as a data loader would."""
+    command = ["timeout", str(TIMEOUT_SECONDS), "sh", "-c", "while :; do :; done"]
+    with subprocess.Popen(command) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Confines this process, and so those that it starts."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 class Launchers:
     """Each method that takes a program gives the commands which, run together, are its job."""
 
@@ -81,7 +113,7 @@ class Launchers:
             name: value for name, value in os.environ.items() if not name.startswith("RDZV_")
         }
         self.env["LD_LIBRARY_PATH"] = ":".join(map(str, sorted(build.glob("*/.libs"))))
-        self.env["PMIX_MCA_ptl_tcp_if_include"] = "lo"
+        self.env |= MPI_ENVIRONMENT
 
     def built(self, name: str) -> str:
         """The program itself, without the script that libtool may have put in its place."""
@@ -101,15 +133,14 @@ class Launchers:
         ]
 
     def mpi(self, ranks: int, program: Command, nodes: Nodes | None = None) -> list[Command]:
-        # The ranks pin themselves, as rdzv's do.
-        options = "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1"
-        options += f" --mca mpi_yield_when_idle {int(ranks > CORES)} --mca oob_tcp_if_include lo"
         if not nodes:
-            return [f"mpirun {options} --mca btl self,vader -n {ranks}".split() + program]
+            # Left to itself, mpirun counts the machine's cores, not those that it may use.
+            crowded = f"--oversubscribe --host localhost:{CORES}".split() if ranks > CORES else []
+            return [["mpirun", *crowded, "-n", str(ranks), *program]]
 
         # One mpirun starts both halves, and the second reaches it over the link.
         reach = f"PMIX_MCA_ptl_tcp_if_include={INTERFACE} PMIX_MCA_ptl_tcp_remote_connections=1"
-        options += f" --mca btl self,tcp --mca btl_tcp_if_include {INTERFACE}"
+        options = f"--mca btl self,tcp --mca btl_tcp_if_include {INTERFACE}"
         half = ["-n", str(ranks // 2)]
         first = [*nodes.enter[0], *f"env {reach} mpirun {options}".split(), *half, *program]
         return [[*first, ":", *half, *nodes.enter[1], *program]]

@@ -14,5 +14,6 @@ endif
 
 EXTRA_DIST += \
 	bench/collectives/compare.py \
+	bench/collectives/driver_calls.py \
 	bench/collectives/launchers.py \
 	bench/collectives/plot.py

@@ -4,7 +4,6 @@
  * is linked once with each library, so that all do the same work under the same clock.
  */
 #include <err.h>
-#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,13 +13,14 @@
 #include "bench/collectives/library.h"
 #include "common/util.h"
 
-#define USAGE "all-to-all|all-reduce|memcpy window|mixed|plain unchanged|rewritten"
+#define USAGE "all-to-all|all-reduce|one-part|memcpy window|mixed|plain unchanged|rewritten [BYTES]"
 
 enum {
     SMALLEST = 1 << 10, /* Bytes in a rank's whole send buffer. */
     LARGEST = 64 << 20,
     GROWTH = 4,
-    BATCH_MIN_US = 4000,
+    BATCH_US = 4000,
+    LONG_BATCH_US = 200000, /* For a single size: many of the scheduler's time slices. */
     FLOATS_PER_LINE = 64 / sizeof(float),
 
     /* A prime, so that data in the wrong place shows; and small, so that every sum is exact. */
@@ -33,6 +33,7 @@ struct trial {
     float *send, *recv;
     size_t count;
     bool rewrites;
+    double batch_us; /* A batch of calls lasts at least this long. */
 };
 
 struct operation {
@@ -71,6 +72,16 @@ static float summed(const struct trial *trial, size_t index)
     return (input(trial, 0, index) + input(trial, ranks - 1, index)) * (float)ranks / 2;
 }
 
+static void run_one_part(const struct trial *trial)
+{
+    library_one_part(trial->send, trial->recv, trial->count);
+}
+
+static float passed_on(const struct trial *trial, size_t index)
+{
+    return trial->job.rank == 1 ? input(trial, 0, index) : 0;
+}
+
 static void run_memcpy(const struct trial *trial)
 {
     memcpy(trial->recv, trial->send, trial->count * sizeof(float));
@@ -84,6 +95,7 @@ static float copied(const struct trial *trial, size_t index)
 static const struct operation operations[] = {
     {"all-to-all", run_all_to_all, exchanged},
     {"all-reduce", run_all_reduce, summed},
+    {"one-part", run_one_part, passed_on},
     {"memcpy", run_memcpy, copied},
 };
 
@@ -136,30 +148,12 @@ static double measure(const struct trial *trial)
         trial->send[i] = input(trial, trial->job.rank, i);
     trial->operation->run(trial);
     memset(trial->recv, 0, trial->count * sizeof(float));
-    while (time_batch(trial, calls) < BATCH_MIN_US)
+    while (time_batch(trial, calls) < trial->batch_us)
         calls *= 2;
 
     double a = time_batch(trial, calls), b = time_batch(trial, calls), c = time_batch(trial, calls);
     verify(trial);
     return MAX(MIN(a, b), MIN(MAX(a, b), c)) / calls;
-}
-
-/** Deal the ranks to the allowed processors in turn. */
-static void pin(int rank)
-{
-    cpu_set_t allowed, own;
-    int processor = -1;
-
-    if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
-        err(EXIT_FAILURE, "sched_getaffinity");
-    for (int left = rank % CPU_COUNT(&allowed); left >= 0;) {
-        processor++;
-        left -= CPU_ISSET(processor, &allowed) != 0;
-    }
-    CPU_ZERO(&own);
-    CPU_SET(processor, &own);
-    if (sched_setaffinity(0, sizeof(own), &own) != 0)
-        err(EXIT_FAILURE, "sched_setaffinity");
 }
 
 static const struct operation *find_operation(const char *name)
@@ -173,7 +167,8 @@ static const struct operation *find_operation(const char *name)
 
 int main(int argc, char **argv)
 {
-    struct trial trial = {.operation = argc == 4 ? find_operation(argv[1]) : NULL};
+    struct trial trial = {.operation = argc == 4 || argc == 5 ? find_operation(argv[1]) : NULL};
+    size_t smallest = SMALLEST, largest = LARGEST;
 
     if (!trial.operation)
         errx(EXIT_FAILURE, "usage: %s " USAGE, argv[0]);
@@ -184,16 +179,21 @@ int main(int argc, char **argv)
         (!trial.rewrites && strcmp(argv[3], "unchanged") != 0))
         errx(EXIT_FAILURE, "usage: %s " USAGE, argv[0]);
 
+    trial.batch_us = argc == 5 ? LONG_BATCH_US : BATCH_US;
+    if (argc == 5)
+        smallest = largest = strtoul(argv[4], NULL, 10);
+
     trial.job = library_start();
-    if (SMALLEST / sizeof(float) % (size_t)trial.job.size != 0)
-        errx(EXIT_FAILURE, "%d ranks cannot share %d bytes evenly", trial.job.size, SMALLEST);
-    pin(trial.job.rank);
-    trial.send = plain ? malloc(LARGEST) : library_window(LARGEST);
-    trial.recv = window ? library_window(LARGEST) : malloc(LARGEST);
+    if (trial.job.size > RANKS_MAX)
+        errx(EXIT_FAILURE, "%d ranks are too many: start at most %d", trial.job.size, RANKS_MAX);
+    if (smallest == 0 || smallest % (sizeof(float) * (size_t)trial.job.size) != 0)
+        errx(EXIT_FAILURE, "%d ranks cannot share %zu bytes evenly", trial.job.size, smallest);
+    trial.send = plain ? malloc(largest) : library_window(largest);
+    trial.recv = window ? library_window(largest) : malloc(largest);
     if (!trial.send || !trial.recv)
         errx(EXIT_FAILURE, "out of memory");
 
-    for (size_t size = SMALLEST; size <= LARGEST; size *= GROWTH) {
+    for (size_t size = smallest; size <= largest; size *= GROWTH) {
         trial.count = size / sizeof(float);
 
         double microseconds = measure(&trial);

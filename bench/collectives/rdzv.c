@@ -50,6 +50,15 @@ void library_sum(const float *send, float *recv, size_t count)
     check(rdzv_all_reduce(comm, send, recv, count, RDZV_FLOAT32, RDZV_SUM, NULL));
 }
 
+void library_one_part(const float *send, float *recv, size_t count)
+{
+    size_t sent[RANKS_MAX] = {0}, received[RANKS_MAX] = {0};
+
+    sent[1] = rdzv_comm_rank(comm) == 0 ? count * sizeof(float) : 0;
+    received[0] = rdzv_comm_rank(comm) == 1 ? count * sizeof(float) : 0;
+    check(rdzv_all_to_allv(comm, send, sent, NULL, recv, received, NULL, NULL));
+}
+
 double library_max(double value)
 {
     check(rdzv_all_reduce(comm, &value, &value, 1, RDZV_FLOAT64, RDZV_MAX, NULL));
