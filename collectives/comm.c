@@ -202,9 +202,12 @@ static enum rdzv_status close_backend(struct rdzv_comm *comm, bool *in_use)
 static enum rdzv_status destroy(struct rdzv_comm *comm)
 {
     bool in_use = false;
-    enum rdzv_status status =
-        leave_group(comm, comm->board ? close_backend(comm, &in_use) : RDZV_OK);
+    enum rdzv_status status = comm->board ? close_backend(comm, &in_use) : RDZV_OK;
 
+    /* Only the group's notice can release its streams, so the group stays until the client goes. */
+    if (in_use && rdzv_comm_awaits_announcement(comm))
+        return status;
+    status = leave_group(comm, status);
     if (!in_use) {
         rdzv_node_leave(comm);
         free(comm->inputs);

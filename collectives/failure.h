@@ -14,6 +14,13 @@ static inline bool rdzv_comm_has_failed(const struct rdzv_comm *comm)
     return atomic_load(&comm->board->failed) != 0;
 }
 
+/** Whether it has failed, and other nodes may not know, since the daemon has yet to say so. */
+static inline bool rdzv_comm_awaits_announcement(const struct rdzv_comm *comm)
+{
+    return rdzv_comm_has_failed(comm) && rdzv_comm_spans_nodes(comm) &&
+           !atomic_load(&comm->announced);
+}
+
 /** Return the recorded failure, and make it the calling thread's detail. */
 enum rdzv_status rdzv_comm_failure(const struct rdzv_comm *comm);
 

@@ -41,6 +41,9 @@ static enum rdzv_status await_own_work(struct rdzv_comm *comm)
             continue;
         if (result != CUDA_ERROR_NOT_READY)
             return rdzv_cuda_check(result, "cuEventQuery");
+        if (rdzv_comm_awaits_announcement(comm))
+            return rdzv_fail(RDZV_ERR_TIMEOUT, "its streams stay blocked until the daemon is back "
+                                               "to tell the other nodes of the failure");
         return rdzv_fail(RDZV_ERR_TIMEOUT, "its work is still queued on a stream");
     }
     if (cuda->untracked)

@@ -112,6 +112,8 @@ static void begin(struct rdzv_comm *comm, const struct rdzv_call *call)
 {
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
 
+    atomic_store(&cuda->submitting, comm->call_number);
+
     /* Even on what looks like the last call's stream: a new stream can get an old one's address. */
     cuda->batch.stream = call->stream;
     if (!call->capturing)
@@ -139,6 +141,7 @@ static void end(struct rdzv_comm *comm, const struct rdzv_call *call)
     ENQUEUE(comm, rdzv_batch_submit(&cuda->batch));
     if (!call->capturing)
         check_tracked(comm, RDZV_CUDA(cuEventRecord, cuda->done, call->stream));
+    atomic_store(&cuda->submitting, 0);
 }
 
 void rdzv_cuda_copy(struct rdzv_comm *comm, void *to, const void *from, size_t size)

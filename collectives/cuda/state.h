@@ -14,7 +14,8 @@ struct rdzv_watchdog {
     int error; /* From taking its hold. */
     bool running, ending;
     atomic_bool stop;
-    uint64_t error_seen_ms; /* When NCCL first showed an error, or 0. */
+    uint64_t error_seen_ms;     /* When NCCL first showed an error, or 0. */
+    uint64_t call, call_due_ms; /* The last call that it saw, and when that is overdue. */
 
     pthread_mutex_t lock; /* Held while it uses the group or runs the callback, and for these: */
     bool muted;
@@ -37,9 +38,10 @@ struct rdzv_cuda_state {
     atomic_bool bound;                /* The rank is in a call, which will return any failure. */
     CUstreamCaptureMode capture_mode; /* Of that call's thread. */
 
-    struct rdzv_batch batch; /* The current call's stream, and work on its way there. */
-    CUevent done;            /* Follows the last call's work. */
-    bool untracked;          /* There is work that it does not follow. */
+    _Atomic uint64_t submitting; /* The number of the call that is queueing work, or 0. */
+    struct rdzv_batch batch;     /* The current call's stream, and work on its way there. */
+    CUevent done;                /* Follows the last call's work. */
+    bool untracked;              /* There is work that it does not follow. */
 
     CUstream side; /* For work beside the caller's stream. Made on first need. */
     CUevent link;  /* Orders the two. */

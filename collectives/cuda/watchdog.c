@@ -2,12 +2,14 @@
 /*
  * A stream's wait has no timeout, so once a communicator has failed and its rank has been told, a
  * thread of ours ends it. Until then the thread looks out for NCCL's errors, which nobody reports
- * unasked. It makes no CUDA call, since the driver may be what is stuck.
+ * unasked, and for a call that the driver blocks. It makes no CUDA call, since the driver may be
+ * what is stuck.
  *
  * It also holds its seat's robust mutex. The kernel gives that up if the process dies, so a peer
  * can tell a rank that still maps its memory from one that never will again.
  */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "collectives/cuda/state.h"
@@ -15,6 +17,7 @@
 #include "collectives/wait.h"
 #include "common/clock.h"
 #include "common/thread.h"
+#include "common/units.h"
 
 /* A wait compares by signed difference, so all ones would count as behind every step. */
 #define RELEASED (UINT64_C(1) << 62)
@@ -23,10 +26,20 @@ enum {
     POLL_PERIOD_MS = 100,
     RELEASE_PERIOD_MS = 10,
 
-    /* From the telling: how long the abort waits for the daemon, and the release for the abort. */
-    ANNOUNCE_WAIT_MS = 100,
-    ABORT_WAIT_MS = 250,
+    /* Past a deadline. A rank that waits for a peer can name it, and so has the first word. */
+    BLOCKED_CALL_GRACE_MS = 400,
+
+    NOTICE_MS = 50,      /* For other ranks to read the notice that this one has read. */
+    RECONNECT_MS = 2000, /* For them to find a daemon that has come back. */
+    ABORT_WAIT_MS = 250, /* How long the release waits for NCCL's abort. */
 };
+
+/** End the communicator on every node, with the thread's detail. */
+static void fail(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    rdzv_comm_record_failure(comm, status, rdzv_errmsg());
+    rdzv_spread_failure(comm->group, status);
+}
 
 /** A peer's death would explain the error, so the daemon gets a moment to name the peer. */
 static void check_nccl(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
@@ -43,8 +56,26 @@ static void check_nccl(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
     if (now < watchdog->error_seen_ms + RDZV_LOSS_NOTICE_MS)
         return;
     rdzv_set_errmsg("%s (rank %d)", rdzv_errmsg(), comm->rank);
-    rdzv_comm_record_failure(comm, status, rdzv_errmsg());
-    rdzv_spread_failure(comm->group, status);
+    fail(comm, status);
+}
+
+/** The driver blocks a thread whose stream's queue is full, and that thread cannot time out. */
+static void check_deadline(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
+{
+    uint64_t call = atomic_load(&comm->counter->entered), now = rdzv_client_now(comm->client);
+    uint64_t timeout_ms = rdzv_client_timeout(comm->client, comm->options.timeout_ms);
+
+    if (call != watchdog->call) {
+        watchdog->call = call;
+        watchdog->call_due_ms = rdzv_after(now + BLOCKED_CALL_GRACE_MS, timeout_ms);
+    }
+    if (atomic_load(&rdzv_cuda_of(comm)->submitting) != call || call == 0 ||
+        now < watchdog->call_due_ms)
+        return;
+    rdzv_set_errmsg("timed out after %s waiting for the GPU to take more work (rank %d, in %s "
+                    "#%" PRIu64 ")",
+                    RDZV_DURATION(timeout_ms), comm->rank, atomic_load(&comm->counter->call), call);
+    fail(comm, RDZV_ERR_TIMEOUT);
 }
 
 static void call_back(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
@@ -63,6 +94,8 @@ static void look_out(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
     pthread_mutex_lock(&watchdog->lock);
     if (!watchdog->muted && !rdzv_comm_has_failed(comm))
         check_nccl(comm, watchdog);
+    if (!watchdog->muted && !rdzv_comm_has_failed(comm))
+        check_deadline(comm, watchdog);
     if (!watchdog->muted && rdzv_comm_has_failed(comm) && watchdog->callback)
         call_back(comm, watchdog);
     pthread_mutex_unlock(&watchdog->lock);
@@ -85,21 +118,29 @@ static void release_flags(struct rdzv_comm *comm)
 }
 
 /*
- * The gates of other nodes close only when the daemon's word gets there, and wrong data must not
- * come first. So NCCL is aborted after that, and before the released streams can feed it any.
+ * An aborted or released rank may feed its peers wrong data, and the gates of other nodes close
+ * only when the daemon's word gets there. So the release waits for the daemon, however long that
+ * is. If it was long, the daemon was away, and the other ranks may still be reconnecting.
  */
+static uint64_t choose_release_time(const struct rdzv_comm *comm, uint64_t told_ms, uint64_t now)
+{
+    if (!rdzv_comm_spans_nodes(comm))
+        return now;
+    if (rdzv_comm_awaits_announcement(comm))
+        return RDZV_NEVER;
+    return now + NOTICE_MS + MIN(now - told_ms, RECONNECT_MS);
+}
+
+/** NCCL is aborted first, before the released streams can feed it wrong data. */
 static void release(struct rdzv_comm *comm, uint64_t waited_ms)
 {
-    bool announced = !rdzv_comm_spans_nodes(comm) || atomic_load(&comm->announced) ||
-                     waited_ms >= ANNOUNCE_WAIT_MS;
-
-    if ((announced && rdzv_nccl_network_abort(comm)) || waited_ms >= ABORT_WAIT_MS)
+    if (rdzv_nccl_network_abort(comm) || waited_ms >= ABORT_WAIT_MS)
         release_flags(comm);
 }
 
 static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
 {
-    uint64_t told_ms = 0;
+    uint64_t told_ms = 0, release_ms = RDZV_NEVER;
 
     for (;;) {
         uint32_t alarm = atomic_load(&comm->board->alarm);
@@ -110,12 +151,16 @@ static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
         /* Sampled first, so that a callback which is due runs before the release. */
         bool told = is_told(comm);
         look_out(comm, watchdog);
+
+        uint64_t now = rdzv_now_ms();
         if (told_ms == 0 && (told || atomic_load(&comm->told)))
-            told_ms = rdzv_now_ms();
+            told_ms = now;
+        if (told_ms != 0 && release_ms == RDZV_NEVER)
+            release_ms = choose_release_time(comm, told_ms, now);
 
         /* Again and again, as a slow peer's queued signal can overwrite a release. */
-        if (told_ms != 0)
-            release(comm, rdzv_now_ms() - told_ms);
+        if (now >= release_ms)
+            release(comm, now - release_ms);
         rdzv_await_alarm(comm, alarm, told_ms != 0 ? RELEASE_PERIOD_MS : POLL_PERIOD_MS);
     }
 }

@@ -26,7 +26,8 @@
  * Streams after a failure. A rank's unfinished calls block their streams until that rank has been
  * told: by a call that returns the failure, by its own rdzv_comm_abort() or rdzv_comm_free(), or by
  * the callback of rdzv_comm_on_failure(). So a rank that waits in CUDA itself, as by
- * cudaStreamSynchronize(), needs that callback.
+ * cudaStreamSynchronize(), needs that callback. Across nodes they also stay blocked until the
+ * daemon has told the other nodes.
  */
 #ifndef RDZV_COLL_H
 #define RDZV_COLL_H

@@ -6,6 +6,7 @@ tests_gpu_cases_libcases_la_SOURCES = \
 	tests/gpu/cases/bad_input.c \
 	tests/gpu/cases/batch.c tests/gpu/cases/batch.h \
 	tests/gpu/cases/cases.h \
+	tests/gpu/cases/cue.c tests/gpu/cases/cue.h \
 	tests/gpu/cases/failures.c \
 	tests/gpu/cases/hosts.c tests/gpu/cases/hosts.h \
 	tests/gpu/cases/job.c tests/gpu/cases/job.h \

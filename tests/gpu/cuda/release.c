@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "tests/gpu/cases/cue.h"
 #include "tests/gpu/cases/memory.h"
 #include "tests/gpu/cuda/gpu.h"
 
@@ -127,6 +128,56 @@ START_TEST(a_released_rank_cannot_make_another_finish_over_wrong_data)
 {
     job_run(echo_too_early, (struct settings){.size = 2, .transport = _i},
             ARGS("GPU_DOUBLE_NCCL_ABORT_FREES_PEERS=1"));
+}
+END_TEST
+
+/** Rank 1 gives up before its number is there, while the daemon cannot pass that on to rank 0. */
+static void give_up_without_the_daemon(struct rank *self)
+{
+    int *numbers = numbers_window(self);
+    struct gate gate = gate_new();
+
+    if (self->rank == 1)
+        gate_block(gate, self->stream);
+    expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 1, self->stream));
+    printf("running\n");
+    await_cue();
+
+    if (self->rank == 0) {
+        expect_error(rdzv_comm_wait(self->comm, self->stream, PROCESS_WAIT_MS), RDZV_ERR_ABORTED,
+                     "enough");
+    } else {
+        expect_ok(rdzv_comm_abort(self->comm, "enough"));
+        expect_blocked(self->stream);
+        if (self->settings.argument) {
+            expect_error(rdzv_comm_free(self->comm), RDZV_ERR_TIMEOUT, "until the daemon");
+            self->comm = NULL;
+        }
+        printf("gave up\n");
+    }
+    meet_outside(self);
+    gate_open(gate);
+    expect_drained(self->stream);
+    gate_free(gate);
+}
+
+/* In the second round rank 1 also frees the communicator, which must not strand its stream. */
+START_TEST(a_rank_is_not_released_before_the_other_nodes_can_hear_of_the_failure)
+{
+    struct daemon daemon = daemon_start(NULL);
+    const char *cue = temp_path("cue");
+    struct settings settings = {.size = 2, .nodes = 2, .timeout_ms = 3000, .argument = _i};
+    struct ranks ranks = job_start(
+        &daemon, give_up_without_the_daemon, settings,
+        ARGS(cue_variable(cue), "GPU_DOUBLE_NCCL_ABORT_FREES_PEERS=1", "GPU_DOUBLE_LEAKS=ignore"));
+
+    job_await(&ranks, "running");
+    daemon_hold(&daemon);
+    give_cue(cue);
+    process_wait_line(ranks.process[1], "gave up");
+    daemon_let_go(&daemon);
+    ranks_finish(&ranks);
+    daemon_stop(&daemon);
 }
 END_TEST
 
@@ -269,6 +320,44 @@ START_TEST(a_call_that_the_driver_blocks_still_returns_the_failure)
 }
 END_TEST
 
+static void open_on_failure(void *gate, enum rdzv_status status, const char *message)
+{
+    (void)status, (void)message;
+    gate_open(*(struct gate *)gate);
+}
+
+/** Both queues fill up behind rank 1's own work, so no rank is left to notice the deadline. */
+static void block_all_in_the_driver(struct rank *self)
+{
+    struct gate gate = gate_new();
+    enum rdzv_status status = RDZV_OK;
+
+    expect_ok(rdzv_comm_on_failure(self->comm, open_on_failure, &gate));
+    if (self->rank == 1)
+        gate_block(gate, self->stream);
+    for (int call = 0; call < 100 && status == RDZV_OK; call++)
+        status = rdzv_barrier(self->comm, self->stream);
+    expect(status == RDZV_ERR_TIMEOUT || status == RDZV_ERR_ABORTED);
+    expect(strstr(rdzv_errmsg(), "timed out after 2s"));
+    expect_drained(self->stream);
+    expect_ok(rdzv_comm_on_failure(self->comm, NULL, NULL));
+    gate_free(gate);
+}
+
+START_TEST(a_call_that_the_driver_blocks_still_has_its_deadline)
+{
+    struct settings settings = {
+        .size = 2,
+        .nodes = _i == 2 ? 2 : 1,
+        .transport = _i == 0 ? RDZV_TRANSPORT_MEMCPY : RDZV_TRANSPORT_NCCL,
+        .timeout_ms = 2000,
+    };
+
+    /* At this depth both ranks stop at the same step of a call, and neither waits for the other. */
+    job_run(block_all_in_the_driver, settings, ARGS("GPU_DOUBLE_QUEUE_DEPTH=10"));
+}
+END_TEST
+
 /** Rank 0's kernel meets the error, while no rank is in a call that asks NCCL anything. */
 static void meet_a_network_error(struct rank *self)
 {
@@ -363,6 +452,9 @@ void add_release_cases(Suite *suite)
     tcase_add_loop_test(tcase, a_failed_communicator_that_blocks_another_is_named, 0,
                         is_quick ? 2 : 0);
     if (gpu.can_steer) {
+        tcase_add_loop_test(
+            tcase, a_rank_is_not_released_before_the_other_nodes_can_hear_of_the_failure, 0, 2);
+        tcase_add_loop_test(tcase, a_call_that_the_driver_blocks_still_has_its_deadline, 0, 3);
         tcase_add_test(tcase, a_call_that_the_driver_blocks_still_returns_the_failure);
         tcase_add_loop_test(tcase, an_error_in_nccls_network_fails_all_ranks_between_their_calls, 1,
                             3);

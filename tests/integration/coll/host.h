@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tests/gpu/cases/cases.h"
+#include "tests/gpu/cases/cue.h"
 
 void add_message_cases(Suite *suite);
 void add_node_cases(Suite *suite);
@@ -34,11 +35,8 @@ struct connection {
 /** This process's IPv4 connections, except those to the daemon. @return How many there are. */
 int list_connections(struct connection list[CONNECTIONS_MAX]);
 
-/* A test gives its ranks the variable, and later the cue, which they wait for. */
-const char *cue_variable(const char *path);
-void give_cue(const char *path);
-bool has_cue(void);
-void await_cue(void);
+/** How many bytes this process's connection to the daemon has received. */
+uint64_t bytes_from_the_daemon(void);
 
 /* Bodies that check tagged messages. The last two are for two ranks. */
 void message_ring(struct rank *self);

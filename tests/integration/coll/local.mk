@@ -4,7 +4,6 @@ check_PROGRAMS += tests/integration/coll/test_host
 TESTS += tests/integration/coll/test_host
 tests_integration_coll_test_host_SOURCES = \
 	tests/integration/coll/connections.c \
-	tests/integration/coll/cue.c \
 	tests/integration/coll/deadlines.c \
 	tests/integration/coll/fabric.c \
 	tests/integration/coll/host.h \

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Lets a test release its ranks without the daemon, by making a file. */
+#include "tests/gpu/cases/cue.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "tests/integration/coll/host.h"
+#include "tests/gpu/cases/job.h"
 
 #define CUE_VARIABLE "RDZV_TEST_CUE"
 
