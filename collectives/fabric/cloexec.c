@@ -88,11 +88,16 @@ void rdzv_cloexec_connections(bool (*is_listener)(const struct rdzv_sockaddr *en
     if (!folder)
         return;
     for (int fd; (fd = next_inheritable(folder, &name)) >= 0;) {
-        struct rdzv_sockaddr near = {.size = sizeof(near.v6)}, far = near;
+        struct rdzv_sockaddr near = {.size = sizeof(near.v6)};
 
-        if (getsockname(fd, &near.any, &near.size) == 0 &&
-            (is_listener(&near, context) ||
-             (getpeername(fd, &far.any, &far.size) == 0 && is_listener(&far, context))))
+        if (getsockname(fd, &near.any, &near.size) != 0 || near.size > sizeof(near.v6))
+            continue;
+
+        /* Unlike getpeername(), this works while the socket is still connecting. */
+        struct rdzv_sockaddr far = {.size = near.size};
+        if (is_listener(&near, context) ||
+            (getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &far.any, &far.size) == 0 &&
+             is_listener(&far, context)))
             fcntl(fd, F_SETFD, FD_CLOEXEC);
     }
     closedir(folder);

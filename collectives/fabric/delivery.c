@@ -100,7 +100,9 @@ static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_delivery *delivery,
             remote->link.stalled = 0;
     } else if (remote->sends_posted == 0 &&
                fabric->sends_posted < fabric->endpoint.info->tx_attr->size) {
-        mark_stalled(&remote->link); /* No queue is full, so the provider is connecting. */
+        /* No queue is full, so the provider is connecting. */
+        fabric->has_new_sockets |= remote->link.stalled == 0;
+        mark_stalled(&remote->link);
     }
     return result;
 }

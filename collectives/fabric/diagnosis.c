@@ -19,7 +19,10 @@ enum {
     NO_DAEMON_MS = 1000, /* Without the daemon's word, the network is blamed after this. */
 };
 
-/* A slow transfer is silent too, so silence counts only when the call would fail anyway. */
+/*
+ * Congestion is silent too, so silence counts only near the deadline, and only if it has lasted for
+ * half the wait. At the deadline itself, the verdict would race with other ranks' timeouts.
+ */
 static bool is_silent(struct rdzv_comm *comm, const struct rdzv_remote *remote, uint64_t now)
 {
     if (remote->parts.awaited == 0 || remote->link.unanswered <= STALLED_TICKS_MIN)

@@ -19,6 +19,9 @@ enum {
      * provider of 1.17 it then crashes if the connection ends midway, as it does after a failure.
      */
     RXM_OVER_TCP_MAX = 16 << 10,
+
+    /* A ping waits behind the data, so only finished pieces tell a slow link from a dead one. */
+    TCP_MAX = 1 << 20,
 };
 
 /** How good an offer is, given what was chosen so far. 0 rules it out. */
@@ -62,7 +65,9 @@ size_t rdzv_provider_message_max(const struct fi_info *info)
 {
     size_t promised = info->ep_attr->max_msg_size;
 
-    return is_from(info, RXM_OVER_TCP) ? MIN(promised, RXM_OVER_TCP_MAX) : promised;
+    if (is_from(info, RXM_OVER_TCP))
+        return MIN(promised, RXM_OVER_TCP_MAX);
+    return rdzv_provider_is_tcp(info) ? MIN(promised, TCP_MAX) : promised;
 }
 
 /* psm3 aborts the process when a peer is out of reach, so it has to be asked for by name. */

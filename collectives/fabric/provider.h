@@ -19,5 +19,5 @@ enum rdzv_status rdzv_provider_choose(const struct rdzv_sockaddr *source, struct
 /** Whether its addresses are those of listening TCP sockets. */
 bool rdzv_provider_is_tcp(const struct fi_info *info);
 
-/** The longest message that is safe to post. */
+/** The longest message to post. Longer data goes in pieces. */
 size_t rdzv_provider_message_max(const struct fi_info *info);

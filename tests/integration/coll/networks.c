@@ -5,6 +5,7 @@
 #ifdef HAVE_LIBFABRIC
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -23,6 +24,7 @@
 
 enum {
     TIMEOUT_MS = 8000,
+    SHORT_TIMEOUT_MS = 4000, /* For calls that have to wait it out. */
     FIREWALL_MEMORY_S = 3,
     FEWEST_DESCRIPTORS = 6, /* No provider makes do with fewer. */
 };
@@ -158,6 +160,56 @@ START_TEST(nodes_that_cannot_reach_each_other_all_get_the_same_distinct_status)
 }
 END_TEST
 
+static void call_again_on_cue(struct rank *self)
+{
+    expect_ok(rdzv_barrier(self->comm, NULL));
+    printf("ready\n");
+    await_cue();
+    expect_error(rdzv_barrier(self->comm, NULL), RDZV_ERR_NETWORK, "has had no answer");
+    meet_outside(self);
+}
+
+START_TEST(a_link_that_goes_silent_is_blamed_and_not_the_rank_behind_it)
+{
+    struct hosts hosts = hosts_make();
+    const char *cue = temp_path("cue");
+
+    hosts_start(&hosts, "01", call_again_on_cue, (struct settings){.timeout_ms = SHORT_TIMEOUT_MS},
+                ARGS(cue_variable(cue)));
+    job_await(&hosts.ranks, "ready");
+    for (int host = 0; host < 2; host++)
+        hosts_script(&hosts, host, FIREWALL(RULE("drop")));
+    give_cue(cue);
+    hosts_finish(&hosts);
+}
+END_TEST
+
+static void broadcast_more_than_time_allows(struct rank *self)
+{
+    const size_t size = 64 << 20;
+    char *bytes = calloc(1, size);
+
+    expect(bytes);
+
+    enum rdzv_status status = rdzv_broadcast(self->comm, bytes, bytes, size, 0, NULL);
+    if ((status != RDZV_ERR_TIMEOUT && status != RDZV_ERR_ABORTED) ||
+        !strstr(rdzv_errmsg(), "timed out"))
+        rank_fail(__FILE__, __LINE__, "it is not a timeout: %s", rdzv_errmsg());
+    meet_outside(self);
+    free(bytes);
+}
+
+START_TEST(a_slow_link_is_not_taken_for_a_broken_one)
+{
+    struct hosts hosts = hosts_make();
+
+    hosts_script(&hosts, 0, "tc qdisc add dev eth0 root tbf rate 80mbit burst 32k latency 20ms");
+    hosts_start(&hosts, "01", broadcast_more_than_time_allows,
+                (struct settings){.timeout_ms = SHORT_TIMEOUT_MS}, NULL);
+    hosts_finish(&hosts);
+}
+END_TEST
+
 static void pause_between_calls(struct rank *self)
 {
     run_mixed_trials(self, 5);
@@ -247,6 +299,8 @@ void add_network_cases(Suite *suite)
         return;
     tcase_add_loop_test(tcase, a_network_works_or_its_fault_is_named, 0, ARRAY_SIZE(sites));
     tcase_add_test(tcase, nodes_that_cannot_reach_each_other_all_get_the_same_distinct_status);
+    tcase_add_test(tcase, a_link_that_goes_silent_is_blamed_and_not_the_rank_behind_it);
+    tcase_add_test(tcase, a_slow_link_is_not_taken_for_a_broken_one);
     tcase_add_test(tcase, idle_connections_outlive_a_firewall_that_forgets_them);
     tcase_add_test(tcase, a_message_for_a_dead_rank_does_not_harm_the_job_that_has_its_port);
 }

@@ -4,6 +4,7 @@
 
 #ifdef HAVE_LIBFABRIC
 #include <glob.h>
+#include <inttypes.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -145,20 +146,29 @@ static void await_no_connections(void)
     }
 }
 
+/** @param meanwhile NULL, or what the sender does between posting and waiting. */
+static void pass_a_byte(struct rank *self, int from, int to, void (*meanwhile)(void))
+{
+    struct rdzv_request *request = NULL;
+    char byte = 0;
+
+    if (self->rank == from)
+        expect_ok(rdzv_isend(self->comm, &byte, 1, to, 0, &request));
+    if (self->rank == from && meanwhile)
+        meanwhile();
+    if (self->rank == to)
+        expect_ok(rdzv_irecv(self->comm, &byte, 1, from, 0, &request));
+    if (request)
+        expect_ok(rdzv_request_wait(&request, RDZV_DEFAULT_TIMEOUT, NULL));
+}
+
 static void talk_to_one_rank(struct rank *self)
 {
     struct connection connections[CONNECTIONS_MAX];
-    struct rdzv_request *request;
-    char byte = 0;
 
     await_no_connections();
     meet_outside(self);
-    if (self->rank == 0)
-        expect_ok(rdzv_isend(self->comm, &byte, 1, 1, 0, &request));
-    if (self->rank == 1)
-        expect_ok(rdzv_irecv(self->comm, &byte, 1, 0, 0, &request));
-    if (self->rank < 2)
-        expect_ok(rdzv_request_wait(&request, RDZV_DEFAULT_TIMEOUT, NULL));
+    pass_a_byte(self, 0, 1, NULL);
     meet_outside(self);
     if (self->rank < 2)
         expect(list_connections(connections) > 0);
@@ -177,19 +187,66 @@ START_TEST(ranks_connect_only_when_they_first_talk)
 }
 END_TEST
 
-static void execute_a_child(struct rank *self)
+static uint64_t bytes_to_create(struct rank *self, struct rdzv_group *group)
 {
-    struct connection connections[CONNECTIONS_MAX];
+    struct rdzv_comm_options options = comm_options(self);
+    struct rdzv_comm *comm;
+    uint64_t before = bytes_from_the_daemon();
 
-    expect_ok(rdzv_barrier(self->comm, NULL));
-    expect(list_connections(connections) > 0);
+    expect_ok(rdzv_comm_new(group, &options, &comm));
 
+    uint64_t bytes = bytes_from_the_daemon() - before;
+    expect_ok(rdzv_barrier(comm, NULL));
+    expect_ok(rdzv_comm_free(comm));
+    return bytes;
+}
+
+static void create_a_small_and_a_large_one(struct rank *self)
+{
+    /* A node's number, an IPv4 address and their length make 24, and heartbeats may add to that. */
+    const uint64_t per_rank_max = 48;
+    struct rdzv_group *pair;
+
+    expect_ok(rdzv_group_split(self->world, self->rank / 2, 0, RDZV_DEFAULT_TIMEOUT, &pair));
+
+    uint64_t small = bytes_to_create(self, pair), large = bytes_to_create(self, self->world);
+    if (self->rank > 0 && large > small + per_rank_max * (uint64_t)(self->size - 2))
+        rank_fail(__FILE__, __LINE__, "%" PRIu64 " bytes for 2 ranks, and %" PRIu64 " for %d",
+                  small, large, self->size);
+    expect_ok(rdzv_group_leave(pair));
+}
+
+START_TEST(the_daemon_sends_a_rank_only_an_address_for_each_other_rank)
+{
+    job_run(create_a_small_and_a_large_one,
+            (struct settings){.size = 6, .nodes = 6, .no_comm = true}, NULL);
+}
+END_TEST
+
+static void check_what_a_child_inherits(void)
+{
     struct process *child = process_run(ARGS("ls", "-l", "/proc/self/fd/"), NULL);
+
     expect(strstr(child->out, " 2 -> "));
     if (strstr(child->out, "socket:") || strstr(child->out, "anon_inode:") ||
         strstr(child->out, "memfd:"))
         rank_fail(__FILE__, __LINE__, "the child has these:\n%s", child->out);
     process_free(child);
+}
+
+/** First while a connection is being made, and then with all of them. */
+static void execute_a_child(struct rank *self)
+{
+    struct connection connections[CONNECTIONS_MAX];
+
+    /* This queues behind the probe from rank 2, so rank 0 then has nothing more to accept. */
+    pass_a_byte(self, 2, 0, NULL);
+    pass_a_byte(self, 0, 1, check_what_a_child_inherits);
+    meet_outside(self);
+
+    expect_ok(rdzv_barrier(self->comm, NULL));
+    expect(list_connections(connections) > 0);
+    check_what_a_child_inherits();
     meet_outside(self);
 }
 
@@ -282,6 +339,7 @@ void add_provider_cases(Suite *suite)
     tcase_add_loop_test(tcase, nodes_with_different_versions_work_together_or_are_told_why_not, 0,
                         each);
     tcase_add_loop_test(tcase, ranks_connect_only_when_they_first_talk, 0, each);
+    tcase_add_test(tcase, the_daemon_sends_a_rank_only_an_address_for_each_other_rank);
     tcase_add_loop_test(tcase, an_executed_child_inherits_nothing_of_a_communicator, 0, each);
     tcase_add_loop_test(tcase, freeing_gives_the_port_back_whoever_else_has_the_socket, 0, each);
     tcase_add_test(tcase, data_that_waits_for_room_in_the_receive_queue_is_not_lost);
