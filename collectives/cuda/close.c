@@ -147,7 +147,9 @@ enum rdzv_status rdzv_cuda_close(struct rdzv_comm *comm, bool *in_use)
     rdzv_siblings_remove(comm);
 
     enum rdzv_status status = cuda->done ? close_bound(comm, in_use) : RDZV_OK;
-    if (!*in_use) {
+    if (*in_use) {
+        rdzv_nccl_network_abandon(comm);
+    } else {
         rdzv_gpu_release(&cuda->gpu);
         free(cuda);
     }

@@ -39,6 +39,7 @@ struct network {
     ncclComm_t nccl;       /* NULL before it is needed, and once it is being ended. */
     struct ending *ending; /* Made with it, so that ending it needs no memory. */
     bool is_ending;
+    bool abandoned; /* It will never be closed, so nobody joins the thread that ends it. */
 
     enum rdzv_status refusal; /* Why the ranks cannot have one. */
     char reason[RDZV_ERRMSG_MAX / 2];
@@ -217,6 +218,21 @@ static void start_ending(struct network *network, bool abort)
     network->is_ending = rdzv_errand_start(&ending->errand) == RDZV_OK;
     if (network->is_ending)
         network->nccl = NULL;
+    if (network->is_ending && network->abandoned)
+        pthread_detach(ending->errand.thread);
+}
+
+void rdzv_nccl_network_abandon(struct rdzv_comm *comm)
+{
+    struct network *network = comm->network_state;
+
+    if (!network)
+        return;
+    pthread_mutex_lock(&network->lock);
+    network->abandoned = true;
+    if (network->is_ending)
+        pthread_detach(network->ending->errand.thread);
+    pthread_mutex_unlock(&network->lock);
 }
 
 bool rdzv_nccl_network_abort(struct rdzv_comm *comm)

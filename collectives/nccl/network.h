@@ -19,6 +19,9 @@ enum rdzv_status rdzv_nccl_network_peek(struct rdzv_comm *comm);
  */
 bool rdzv_nccl_network_abort(struct rdzv_comm *comm);
 
+/** In place of closing, for a communicator that is leaked. The watchdog can still abort NCCL. */
+void rdzv_nccl_network_abandon(struct rdzv_comm *comm);
+
 /**
  * Once the watchdog has stopped: end NCCL, and release the state.
  * @param together Whether the node's other ranks are doing the same.
