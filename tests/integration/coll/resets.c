@@ -6,6 +6,7 @@
 #include "tests/integration/coll/host.h"
 
 #ifdef HAVE_LIBFABRIC
+#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -132,13 +133,18 @@ static enum rdzv_status call_until_past(struct rank *self, struct trial *trial, 
     return status;
 }
 
+/** With a descriptor of its own, since libfabric uses and closes the original meanwhile. */
 static struct connection pick_a_connection(uint64_t choice)
 {
     struct connection connections[CONNECTIONS_MAX];
     int count = list_connections(connections);
 
     expect(count > 0);
-    return connections[choice % (uint64_t)count];
+
+    struct connection picked = connections[choice % (uint64_t)count];
+    picked.fd = fcntl(picked.fd, F_DUPFD_CLOEXEC, 0);
+    expect(picked.fd >= 0);
+    return picked;
 }
 
 /** A failure has to blame the network, and name both ends. */
@@ -182,7 +188,8 @@ static void suffer_a_reset(struct rank *self, int operation, uint64_t *random)
     uint64_t ended_at = rdzv_now_ms();
     if (status != RDZV_OK)
         check_verdict(status);
-    expect(self->rank != victim || pthread_join(thread, NULL) == 0);
+    if (self->rank == victim)
+        expect(pthread_join(thread, NULL) == 0 && close(reset.connection.fd) == 0);
 
     uint64_t reset_at = atomic_load(&reset.done_at_ms);
     expect_ok(rdzv_group_broadcast(self->world, &reset_at, sizeof(reset_at), victim, 0));
