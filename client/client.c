@@ -8,9 +8,9 @@
 #include <stdlib.h>
 
 #include "client/admin.h"
-#include "client/call.h"
-#include "client/channel.h"
 #include "client/environment.h"
+#include "client/rpc.h"
+#include "client/session.h"
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/path.h"

@@ -2,7 +2,7 @@
 /* What the calls on a group share. */
 #pragma once
 
-#include "client/call.h"
+#include "client/rpc.h"
 
 /** Refuse a group that is NULL or inherited. */
 enum rdzv_status rdzv_group_check(const struct rdzv_group *group);

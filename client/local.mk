@@ -6,8 +6,6 @@ client_libclient_la_SOURCES = \
 	client/admin.h \
 	client/ancestry.c client/ancestry.h \
 	client/attempt.c client/attempt.h \
-	client/call.h \
-	client/channel.c client/channel.h \
 	client/client.c client/client.h \
 	client/dialer.c client/dialer.h \
 	client/environment.c client/environment.h \
@@ -18,7 +16,9 @@ client_libclient_la_SOURCES = \
 	client/pending.c client/pending.h \
 	client/private.h \
 	client/rounds.c \
+	client/rpc.h \
 	client/run_clock.h \
+	client/session.c client/session.h \
 	client/store.c \
 	client/transport.c client/transport.h \
 	client/values.c client/values.h

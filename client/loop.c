@@ -12,8 +12,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "client/channel.h"
 #include "client/pending.h"
+#include "client/session.h"
 #include "common/clock.h"
 #include "common/thread.h"
 

@@ -2,7 +2,7 @@
 /* Requests that have no answer yet. Everything here needs the client's lock. */
 #pragma once
 
-#include "client/call.h"
+#include "client/rpc.h"
 
 /**
  * Queue a call's request, and take over its encoding in @p frame.

@@ -2,7 +2,7 @@
 /* Keys and queues. */
 #include <stdlib.h>
 
-#include "client/call.h"
+#include "client/rpc.h"
 #include "client/values.h"
 #include "common/clock.h"
 

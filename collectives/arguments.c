@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "collectives/backend.h"
+#include "collectives/core/backend.h"
 #include "common/error.h"
 
 static enum rdzv_status measure_shares(const struct rdzv_comm *comm, struct rdzv_call *call)

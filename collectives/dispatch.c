@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Chooses how a call runs. Every choice rests only on what all the ranks concerned know. */
-#include "collectives/agree.h"
-#include "collectives/backend.h"
-#include "collectives/failure.h"
-#include "collectives/schedule.h"
+#include "collectives/core/backend.h"
+#include "collectives/core/failure.h"
+#include "collectives/node/agree.h"
+#include "collectives/node/schedule.h"
 
 enum {
     /* Up to this, it is cheaper for each rank to reduce everything than to meet twice. */

@@ -6,82 +6,83 @@ pkgconfig_DATA += collectives/rdzv-coll.pc
 # The parts that need no communicator, so that unit tests can link them alone.
 noinst_LTLIBRARIES += collectives/libparts.la
 collectives_libparts_la_SOURCES = \
-	collectives/handover.c collectives/handover.h \
 	collectives/host/copy.c collectives/host/copy.h \
 	collectives/host/kernels.h \
 	collectives/host/reduce.h \
 	collectives/host/reduce_best.c \
 	collectives/host/reduce_portable.c \
-	collectives/patience.h \
-	collectives/segment.c collectives/segment.h \
-	collectives/window_index.c collectives/window_index.h
+	collectives/node/fd_passing.c collectives/node/fd_passing.h \
+	collectives/node/segment.c collectives/node/segment.h \
+	collectives/node/window_index.c collectives/node/window_index.h \
+	collectives/patience.h
 
 lib_LTLIBRARIES += collectives/librdzv-coll.la
 collectives_librdzv_coll_la_SOURCES = \
-	collectives/activity.c \
-	collectives/agree.c collectives/agree.h \
 	collectives/arguments.c \
-	collectives/backend.h \
-	collectives/board.c collectives/board.h \
-	collectives/call.h \
-	collectives/comm.c collectives/comm.h \
+	collectives/core/backend.h \
+	collectives/core/call.h \
+	collectives/core/comm.h \
+	collectives/create.c \
+	collectives/core/enter.c \
+	collectives/core/failure.c collectives/core/failure.h \
+	collectives/core/names.c \
+	collectives/core/process.c collectives/core/process.h \
 	collectives/dispatch.c \
-	collectives/failure.c collectives/failure.h \
-	collectives/names.c \
-	collectives/node.c collectives/node.h \
-	collectives/operations.c \
-	collectives/process.c collectives/process.h \
-	collectives/requests.c \
-	collectives/schedule.c collectives/schedule.h \
-	collectives/staging.h \
-	collectives/wait.c collectives/wait.h \
-	collectives/window.c collectives/window.h \
-	collectives/yield_ban.h \
 	collectives/host/backend.c \
-	collectives/host/inbox.c collectives/host/inbox.h \
-	collectives/host/match_table.c collectives/host/match_table.h \
-	collectives/host/messages.c collectives/host/messages.h
+	collectives/node/agree.c collectives/node/agree.h \
+	collectives/node/control.c collectives/node/control.h \
+	collectives/node/inbox.c collectives/node/inbox.h \
+	collectives/node/match_table.c collectives/node/match_table.h \
+	collectives/node/p2p.c collectives/node/p2p.h \
+	collectives/node/schedule.c collectives/node/schedule.h \
+	collectives/node/setup.c collectives/node/setup.h \
+	collectives/node/staging.h \
+	collectives/node/wait.c collectives/node/wait.h \
+	collectives/node/window.c collectives/node/window.h \
+	collectives/node/yield_ban.h \
+	collectives/operations.c \
+	collectives/requests.c
 
 if HAVE_LIBFABRIC
 collectives_librdzv_coll_la_SOURCES += \
+	collectives/fabric/agree.c \
+	collectives/fabric/algorithms.c \
 	collectives/fabric/cloexec.c collectives/fabric/cloexec.h \
-	collectives/fabric/concord.c \
 	collectives/fabric/connect.c \
-	collectives/fabric/delivery.c collectives/fabric/delivery.h \
+	collectives/fabric/control.c \
 	collectives/fabric/diagnosis.c collectives/fabric/diagnosis.h \
+	collectives/fabric/eager.c \
 	collectives/fabric/endpoint.c collectives/fabric/endpoint.h \
 	collectives/fabric/interface.c collectives/fabric/interface.h \
-	collectives/fabric/letters.c \
 	collectives/fabric/library.c collectives/fabric/library.h \
 	collectives/fabric/link.c collectives/fabric/link.h \
 	collectives/fabric/network.c \
-	collectives/fabric/notices.c \
 	collectives/fabric/parts.c collectives/fabric/parts.h \
-	collectives/fabric/plans.c \
 	collectives/fabric/probe.c collectives/fabric/probe.h \
 	collectives/fabric/provider.c collectives/fabric/provider.h \
-	collectives/fabric/state.h
+	collectives/fabric/state.h \
+	collectives/fabric/transfer.c collectives/fabric/transfer.h
 endif
 
 if HAVE_CUDA
 collectives_librdzv_coll_la_SOURCES += \
 	collectives/cuda/backend.c \
 	collectives/cuda/batch.c collectives/cuda/batch.h \
-	collectives/cuda/close.c \
 	collectives/cuda/driver.c collectives/cuda/driver.h \
-	collectives/cuda/errand.c collectives/cuda/errand.h \
 	collectives/cuda/memory.c \
-	collectives/cuda/queue.c \
 	collectives/cuda/reclaim.c \
 	collectives/cuda/siblings.c \
 	collectives/cuda/state.h \
+	collectives/cuda/stream.c \
+	collectives/cuda/task.c collectives/cuda/task.h \
+	collectives/cuda/teardown.c \
 	collectives/cuda/watchdog.c \
 	collectives/nccl/bootstrap.c collectives/nccl/bootstrap.h \
 	collectives/nccl/init.c \
 	collectives/nccl/library.c collectives/nccl/library.h \
 	collectives/nccl/network.c collectives/nccl/network.h \
 	collectives/nccl/operations.c collectives/nccl/operations.h \
-	collectives/nccl/survey.c
+	collectives/nccl/preflight.c
 else
 collectives_librdzv_coll_la_SOURCES += collectives/cuda/absent.c
 endif

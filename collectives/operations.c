@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The public collectives. Each only describes its call. */
-#include "collectives/call.h"
+#include "collectives/core/call.h"
 #include "common/error.h"
 
 static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_call *call)

@@ -2,10 +2,10 @@
 /* The public calls for tagged messages: posting requests, and waiting for them. */
 #include <stdlib.h>
 
-#include "collectives/backend.h"
-#include "collectives/failure.h"
-#include "collectives/host/messages.h"
-#include "collectives/wait.h"
+#include "collectives/core/backend.h"
+#include "collectives/core/failure.h"
+#include "collectives/node/p2p.h"
+#include "collectives/node/wait.h"
 
 static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_recv_buffer *buffer)
 {

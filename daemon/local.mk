@@ -2,57 +2,57 @@
 
 noinst_LTLIBRARIES += daemon/libdaemon.la
 daemon_libdaemon_la_SOURCES = \
+	daemon/base/account.c daemon/base/account.h \
+	daemon/base/blob.c daemon/base/blob.h \
+	daemon/base/cidr.c daemon/base/cidr.h \
+	daemon/base/heap.c daemon/base/heap.h \
+	daemon/base/log.c daemon/base/log.h \
+	daemon/base/pages.c daemon/base/pages.h \
+	daemon/base/siphash.c daemon/base/siphash.h \
+	daemon/base/timers.c daemon/base/timers.h \
+	daemon/commands/attach.c \
+	daemon/commands/command.c daemon/commands/command.h \
+	daemon/commands/job_create.c \
+	daemon/commands/jobs.c \
+	daemon/commands/join.c \
+	daemon/commands/keys.c \
+	daemon/commands/queues.c \
 	daemon/core/access.c daemon/core/access.h \
-	daemon/core/account.c daemon/core/account.h \
-	daemon/core/admin.c \
-	daemon/core/attach.c \
-	daemon/core/blob.c daemon/core/blob.h \
 	daemon/core/chore.h \
-	daemon/core/cidr.c daemon/core/cidr.h \
 	daemon/core/client.c daemon/core/client.h \
-	daemon/core/command.c daemon/core/command.h \
 	daemon/core/core.c daemon/core/core.h \
 	daemon/core/counter.c daemon/core/counter.h \
 	daemon/core/departure.c \
 	daemon/core/failure.c daemon/core/failure.h \
 	daemon/core/group.c daemon/core/group.h \
-	daemon/core/heap.c daemon/core/heap.h \
 	daemon/core/job.c daemon/core/job.h \
-	daemon/core/job_create.c \
-	daemon/core/join.c \
 	daemon/core/key_wait.c daemon/core/key_wait.h \
-	daemon/core/keys.c \
 	daemon/core/keyspace.c daemon/core/keyspace.h \
 	daemon/core/liveness.c daemon/core/liveness.h \
 	daemon/core/lost_processes.c daemon/core/lost_processes.h \
 	daemon/core/meeting.c \
 	daemon/core/owner.c daemon/core/owner.h \
-	daemon/core/pages.c daemon/core/pages.h \
 	daemon/core/preview.c daemon/core/preview.h \
-	daemon/core/queues.c \
-	daemon/core/regroup.c daemon/core/regroup.h \
-	daemon/core/report.c daemon/core/report.h \
 	daemon/core/round.c daemon/core/round.h \
-	daemon/core/shared_answer.c daemon/core/shared_answer.h \
-	daemon/core/siphash.c daemon/core/siphash.h \
+	daemon/core/split.c daemon/core/split.h \
 	daemon/core/sweep.c daemon/core/sweep.h \
-	daemon/core/timers.c daemon/core/timers.h \
 	daemon/core/torch_client.c daemon/core/torch_client.h \
+	daemon/core/torch_reply_cache.c daemon/core/torch_reply_cache.h \
 	daemon/core/torch_run.c daemon/core/torch_run.h \
-	daemon/core/verdict.c \
 	daemon/core/waiter.c daemon/core/waiter.h \
 	daemon/core/watch_set.c daemon/core/watch_set.h \
+	daemon/embedded.c daemon/embedded.h \
 	daemon/net/connection.c daemon/net/connection.h \
 	daemon/net/credentials.c daemon/net/credentials.h \
-	daemon/net/gate.c daemon/net/gate.h \
+	daemon/net/fair_queue.c daemon/net/fair_queue.h \
 	daemon/net/hold.c daemon/net/hold.h \
 	daemon/net/lag.c daemon/net/lag.h \
 	daemon/net/listener.c daemon/net/listener.h \
 	daemon/net/loop.c daemon/net/loop.h \
 	daemon/net/peer.c daemon/net/peer.h \
-	daemon/net/ports.c daemon/net/ports.h \
-	daemon/net/rota.c daemon/net/rota.h \
-	daemon/net/spool.c daemon/net/spool.h \
+	daemon/net/sendfile_cache.c daemon/net/sendfile_cache.h \
+	daemon/net/tls.c daemon/net/tls.h \
+	daemon/net/torch_ports.c daemon/net/torch_ports.h \
 	daemon/proto/channel.c daemon/proto/channel.h \
 	daemon/proto/look_ahead.c daemon/proto/look_ahead.h \
 	daemon/proto/native.c daemon/proto/native.h \
@@ -60,8 +60,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/proto/torch.c daemon/proto/torch.h \
 	daemon/proto/torch_decode.c daemon/proto/torch_decode.h \
 	daemon/proto/torch_rules.c daemon/proto/torch_rules.h \
-	daemon/log.c daemon/log.h \
-	daemon/server.c daemon/server.h \
+	daemon/report/diagnosis.c \
+	daemon/report/job_report.c daemon/report/job_report.h \
 	daemon/service.c daemon/service.h \
 	daemon/settings.c daemon/settings.h
 daemon_libdaemon_la_LIBADD = common/libtls.la $(LIBEVENT_LIBS) $(JANSSON_LIBS)
@@ -69,43 +69,43 @@ daemon_libdaemon_la_LIBADD = common/libtls.la $(LIBEVENT_LIBS) $(JANSSON_LIBS)
 DAEMON_LIBS = daemon/libdaemon.la common/libcommon.la common/liberror.la
 
 # What rdzvd has and the embedded daemon does not.
-noinst_LTLIBRARIES += daemon/libprogram.la
-daemon_libprogram_la_SOURCES = \
-	daemon/program/choices.c daemon/program/choices.h \
-	daemon/program/config.c daemon/program/config.h \
-	daemon/program/config_file.c daemon/program/config_file.h \
-	daemon/program/flags.c daemon/program/flags.h \
-	daemon/program/http.c daemon/program/http.h \
-	daemon/program/log_output.c daemon/program/log_output.h \
-	daemon/program/metrics.c daemon/program/metrics.h \
-	daemon/program/systemd.c daemon/program/systemd.h
-daemon_libprogram_la_LIBADD = common/libstderr.la $(RDZVD_LIBS)
+noinst_LTLIBRARIES += daemon/libmain.la
+daemon_libmain_la_SOURCES = \
+	daemon/main/config.c daemon/main/config.h \
+	daemon/main/config_file.c daemon/main/config_file.h \
+	daemon/main/flags.c daemon/main/flags.h \
+	daemon/main/http.c daemon/main/http.h \
+	daemon/main/log_output.c daemon/main/log_output.h \
+	daemon/main/metrics.c daemon/main/metrics.h \
+	daemon/main/overrides.c daemon/main/overrides.h \
+	daemon/main/systemd.c daemon/main/systemd.h
+daemon_libmain_la_LIBADD = common/libstderr.la $(RDZVD_LIBS)
 
-noinst_LTLIBRARIES += daemon/libstate.la
-daemon_libstate_la_SOURCES = \
-	daemon/state/archive.c daemon/state/archive.h \
-	daemon/state/blocks.c daemon/state/blocks.h \
-	daemon/state/compactor.c daemon/state/compactor.h \
-	daemon/state/folder.c daemon/state/folder.h \
-	daemon/state/handover.c daemon/state/handover.h \
-	daemon/state/journal.c daemon/state/journal.h \
-	daemon/state/pacer.h \
-	daemon/state/recover.c daemon/state/recover.h \
-	daemon/state/replay.c daemon/state/replay.h \
-	daemon/state/resting.c daemon/state/resting.h \
-	daemon/state/restore.c daemon/state/restore.h \
-	daemon/state/room.c daemon/state/room.h \
-	daemon/state/snapshot.c daemon/state/snapshot.h \
-	daemon/state/snapshot_groups.c \
-	daemon/state/snapshot_torch.c daemon/state/snapshot_torch.h \
-	daemon/state/syncer.c daemon/state/syncer.h \
-	daemon/state/tasks.c daemon/state/tasks.h \
-	daemon/state/upgrade.c daemon/state/upgrade.h
-daemon_libstate_la_LIBADD = $(ZLIB_LIBS)
+noinst_LTLIBRARIES += daemon/libjournal.la
+daemon_libjournal_la_SOURCES = \
+	daemon/journal/archive.c daemon/journal/archive.h \
+	daemon/journal/blocks.c daemon/journal/blocks.h \
+	daemon/journal/compactor.c daemon/journal/compactor.h \
+	daemon/journal/journal.c daemon/journal/journal.h \
+	daemon/journal/pacer.h \
+	daemon/journal/recover.c daemon/journal/recover.h \
+	daemon/journal/replay.c daemon/journal/replay.h \
+	daemon/journal/resting.c daemon/journal/resting.h \
+	daemon/journal/restore.c daemon/journal/restore.h \
+	daemon/journal/room.c daemon/journal/room.h \
+	daemon/journal/snapshot.c daemon/journal/snapshot.h \
+	daemon/journal/snapshot_groups.c \
+	daemon/journal/snapshot_torch.c daemon/journal/snapshot_torch.h \
+	daemon/journal/state_dir.c daemon/journal/state_dir.h \
+	daemon/journal/syncer.c daemon/journal/syncer.h \
+	daemon/journal/tasks.c daemon/journal/tasks.h \
+	daemon/upgrade/handover.c daemon/upgrade/handover.h \
+	daemon/upgrade/upgrade.c daemon/upgrade/upgrade.h
+daemon_libjournal_la_LIBADD = $(ZLIB_LIBS)
 
 sbin_PROGRAMS += daemon/rdzvd
-daemon_rdzvd_SOURCES = daemon/main.c
-daemon_rdzvd_LDADD = daemon/libprogram.la daemon/libstate.la $(DAEMON_LIBS)
+daemon_rdzvd_SOURCES = daemon/main/main.c
+daemon_rdzvd_LDADD = daemon/libmain.la daemon/libjournal.la $(DAEMON_LIBS)
 
 lib_LTLIBRARIES += daemon/librdzv-server.la
 daemon_librdzv_server_la_SOURCES =

@@ -3,7 +3,7 @@
 #include "daemon/service.h"
 
 #include "daemon/net/listener.h"
-#include "daemon/net/ports.h"
+#include "daemon/net/torch_ports.h"
 
 void service_init(struct service *service, rdzv_log_fn *log, void *log_context)
 {

@@ -15,7 +15,7 @@
 #include "common/peer_timeout.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "daemon/core/cidr.h"
+#include "daemon/base/cidr.h"
 
 #define NONE "none"
 

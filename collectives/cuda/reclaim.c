@@ -5,9 +5,9 @@
  */
 #include <stdlib.h>
 
-#include "collectives/cuda/errand.h"
 #include "collectives/cuda/state.h"
-#include "collectives/wait.h"
+#include "collectives/cuda/task.h"
+#include "collectives/node/wait.h"
 #include "common/clock.h"
 
 enum {

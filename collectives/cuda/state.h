@@ -5,8 +5,8 @@
 #include <semaphore.h>
 #include <sys/queue.h>
 
+#include "collectives/core/failure.h"
 #include "collectives/cuda/batch.h"
-#include "collectives/failure.h"
 
 struct rdzv_watchdog {
     pthread_t thread;

@@ -14,7 +14,7 @@
 
 #include "collectives/cuda/state.h"
 #include "collectives/nccl/network.h"
-#include "collectives/wait.h"
+#include "collectives/node/wait.h"
 #include "common/clock.h"
 #include "common/thread.h"
 #include "common/units.h"

@@ -8,10 +8,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "collectives/core/failure.h"
 #include "collectives/fabric/interface.h"
 #include "collectives/fabric/state.h"
-#include "collectives/failure.h"
-#include "collectives/wait.h"
+#include "collectives/node/wait.h"
 #include "common/clock.h"
 #include "common/io.h"
 

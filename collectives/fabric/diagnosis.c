@@ -4,8 +4,8 @@
 
 #include <errno.h>
 
+#include "collectives/core/failure.h"
 #include "collectives/fabric/state.h"
-#include "collectives/failure.h"
 #include "common/clock.h"
 #include "common/units.h"
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "collectives/comm.h"
+#include "collectives/core/comm.h"
 #include "common/descriptor.h"
 
 /** From the mildest to the worst. */

@@ -2,8 +2,8 @@
 /* Keeps the sequence numbers and the timers of each link. */
 #include "collectives/fabric/link.h"
 
+#include "collectives/core/failure.h"
 #include "collectives/fabric/state.h"
-#include "collectives/failure.h"
 #include "common/clock.h"
 
 enum {

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "collectives/comm.h"
+#include "collectives/core/comm.h"
 
 enum {
     RDZV_TICK_MS = 100

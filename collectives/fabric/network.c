@@ -2,11 +2,11 @@
 /* Opens, drives and closes a communicator's network for host memory. */
 #include <stdlib.h>
 
+#include "collectives/core/failure.h"
 #include "collectives/fabric/cloexec.h"
 #include "collectives/fabric/state.h"
-#include "collectives/failure.h"
-#include "collectives/host/messages.h"
-#include "collectives/wait.h"
+#include "collectives/node/p2p.h"
+#include "collectives/node/wait.h"
 #include "common/clock.h"
 #include "common/thread.h"
 

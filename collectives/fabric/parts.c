@@ -4,10 +4,10 @@
 
 #include <stdlib.h>
 
+#include "collectives/core/failure.h"
 #include "collectives/fabric/state.h"
-#include "collectives/failure.h"
-#include "collectives/host/inbox.h"
-#include "collectives/wait.h"
+#include "collectives/node/inbox.h"
+#include "collectives/node/wait.h"
 
 struct rdzv_early_part {
     STAILQ_ENTRY(rdzv_early_part) link;

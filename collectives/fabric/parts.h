@@ -12,7 +12,7 @@
 
 #include <sys/queue.h>
 
-#include "collectives/fabric/delivery.h"
+#include "collectives/fabric/transfer.h"
 #include "common/ranges.h"
 
 /** The parts between this rank and one other. */

@@ -18,7 +18,7 @@
  */
 #pragma once
 
-#include "collectives/backend.h"
+#include "collectives/core/backend.h"
 #include "collectives/fabric/diagnosis.h"
 #include "collectives/fabric/endpoint.h"
 #include "collectives/fabric/link.h"

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /* Host memory: a window is a range of the node's segment, and work is done as it is asked for. */
-#include "collectives/backend.h"
+#include "collectives/core/backend.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "collectives/failure.h"
+#include "collectives/core/failure.h"
 #include "collectives/host/copy.h"
-#include "collectives/host/messages.h"
 #include "collectives/host/reduce.h"
-#include "collectives/segment.h"
-#include "collectives/wait.h"
+#include "collectives/node/p2p.h"
+#include "collectives/node/segment.h"
+#include "collectives/node/wait.h"
 #include "common/error.h"
 
 struct host {

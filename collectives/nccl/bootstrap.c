@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <stdio.h>
 
-#include "collectives/failure.h"
+#include "collectives/core/failure.h"
 #include "common/clock.h"
 #include "common/options.h"
 

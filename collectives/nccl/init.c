@@ -2,10 +2,10 @@
 /* Exchanges NCCL's IDs, and runs its init under a deadline. */
 #include <stdlib.h>
 
-#include "collectives/cuda/errand.h"
-#include "collectives/failure.h"
+#include "collectives/core/failure.h"
+#include "collectives/cuda/task.h"
 #include "collectives/nccl/bootstrap.h"
-#include "collectives/wait.h"
+#include "collectives/node/wait.h"
 
 enum {
     CONFIG_SIZE_MAX = 1024, /* Far beyond any NCCL's. */

@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "collectives/cuda/errand.h"
 #include "collectives/cuda/state.h"
+#include "collectives/cuda/task.h"
 #include "collectives/nccl/bootstrap.h"
 #include "collectives/nccl/operations.h"
-#include "collectives/wait.h"
+#include "collectives/node/wait.h"
 #include "common/clock.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include <assert.h>
 
-#include "collectives/staging.h"
+#include "collectives/node/staging.h"
 
 static_assert((int)RDZV_INT8 == ncclInt8 && (int)RDZV_UINT8 == ncclUint8 &&
                   (int)RDZV_INT32 == ncclInt32 && (int)RDZV_UINT32 == ncclUint32 &&

@@ -2,7 +2,7 @@
 /* Says a call in NCCL's terms. */
 #pragma once
 
-#include "collectives/call.h"
+#include "collectives/core/call.h"
 #include "collectives/nccl/library.h"
 
 /** Issue a whole call, or only its parts that go to and from other nodes. */

@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
+#include "daemon/base/pages.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
-#include "daemon/core/pages.h"
 #include "daemon/core/sweep.h"
 
 /* About a millisecond of work each. */

@@ -9,11 +9,11 @@
 
 #include "common/table.h"
 #include "common/wire.h"
-#include "daemon/core/blob.h"
+#include "daemon/base/blob.h"
+#include "daemon/base/log.h"
+#include "daemon/base/siphash.h"
+#include "daemon/base/timers.h"
 #include "daemon/core/chore.h"
-#include "daemon/core/siphash.h"
-#include "daemon/core/timers.h"
-#include "daemon/log.h"
 
 struct client;
 struct group;

@@ -2,7 +2,7 @@
 /* A counter is a value that holds a 64-bit integer as decimal text. */
 #pragma once
 
-#include "daemon/core/blob.h"
+#include "daemon/base/blob.h"
 
 enum {
     COUNTER_TEXT_MAX = sizeof("-9223372036854775808") - 1

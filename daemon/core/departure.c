@@ -6,8 +6,8 @@
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/lost_processes.h"
-#include "daemon/core/regroup.h"
 #include "daemon/core/round.h"
+#include "daemon/core/split.h"
 #include "daemon/core/waiter.h"
 
 enum rdzv_status group_check_health(const struct group *group)

@@ -4,8 +4,8 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "daemon/commands/command.h"
 #include "daemon/core/client.h"
-#include "daemon/core/command.h"
 #include "daemon/core/lost_processes.h"
 #include "daemon/core/owner.h"
 #include "daemon/core/sweep.h"

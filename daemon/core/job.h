@@ -5,7 +5,7 @@
 #include "common/text.h"
 #include "daemon/core/core.h"
 #include "daemon/core/keyspace.h"
-#include "daemon/core/shared_answer.h"
+#include "daemon/core/torch_reply_cache.h"
 #include "daemon/core/torch_run.h"
 
 #define DEFAULT_JOB "default"

@@ -6,8 +6,8 @@
 
 #include "common/table.h"
 #include "common/wire.h"
-#include "daemon/core/blob.h"
-#include "daemon/core/siphash.h"
+#include "daemon/base/blob.h"
+#include "daemon/base/siphash.h"
 
 struct watch_set;
 

@@ -9,7 +9,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "daemon/core/command.h"
+#include "daemon/commands/command.h"
 #include "daemon/core/group.h"
 #include "daemon/core/sweep.h"
 

@@ -2,8 +2,8 @@
 /* Decides when a rank is lost, and when its client is forgotten. */
 #pragma once
 
+#include "daemon/commands/command.h"
 #include "daemon/core/client.h"
-#include "daemon/core/command.h"
 
 /** Set the client's timer to its next deadline. */
 void liveness_schedule(struct client *client);

@@ -2,7 +2,7 @@
 /* The table of owners. */
 #include "daemon/core/owner.h"
 
-#include "daemon/core/command.h"
+#include "daemon/commands/command.h"
 
 static uint64_t hash_of(const struct core *core, uint64_t key)
 {

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/heap.h"
+#include "daemon/base/heap.h"
 #include "daemon/core/job.h"
 
 enum {

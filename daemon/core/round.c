@@ -11,7 +11,7 @@
 #include "common/error.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
-#include "daemon/core/regroup.h"
+#include "daemon/core/split.h"
 #include "daemon/core/waiter.h"
 
 static void forget_failure(struct group *group, struct failed_round *failed)

@@ -2,7 +2,7 @@
 /* A request that is not answered yet: a wait for keys, or a rank in a join, a round or a shrink. */
 #pragma once
 
-#include "daemon/core/command.h"
+#include "daemon/commands/command.h"
 #include "daemon/core/watch_set.h"
 
 struct waiter {

@@ -17,7 +17,7 @@
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
 #include "daemon/core/torch_client.h"
-#include "daemon/net/gate.h"
+#include "daemon/net/tls.h"
 #include "daemon/proto/native.h"
 #include "daemon/proto/torch.h"
 

@@ -5,8 +5,8 @@
 #include "common/clock.h"
 #include "daemon/core/client.h"
 #include "daemon/net/connection.h"
-#include "daemon/net/gate.h"
 #include "daemon/net/listener.h"
+#include "daemon/net/tls.h"
 
 enum {
     /* A longer gap between two readings of the clock means that we were stopped or starved. */

@@ -16,7 +16,7 @@
 #include "common/path.h"
 #include "daemon/core/access.h"
 #include "daemon/net/connection.h"
-#include "daemon/net/ports.h"
+#include "daemon/net/torch_ports.h"
 
 enum {
     ACCEPT_PAUSE_MS = 100,

@@ -9,10 +9,10 @@
 #include "common/error.h"
 #include "common/io.h"
 #include "daemon/net/connection.h"
-#include "daemon/net/gate.h"
 #include "daemon/net/listener.h"
 #include "daemon/net/peer.h"
-#include "daemon/net/ports.h"
+#include "daemon/net/tls.h"
+#include "daemon/net/torch_ports.h"
 
 void loop_read_clock(struct loop *loop)
 {

@@ -7,11 +7,11 @@
 #include "common/address.h"
 #include "daemon/core/core.h"
 #include "daemon/net/credentials.h"
+#include "daemon/net/fair_queue.h"
 #include "daemon/net/hold.h"
 #include "daemon/net/lag.h"
 #include "daemon/net/peer.h"
-#include "daemon/net/rota.h"
-#include "daemon/net/spool.h"
+#include "daemon/net/sendfile_cache.h"
 #include "daemon/settings.h"
 
 enum {

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "daemon/core/cidr.h"
+#include "daemon/base/cidr.h"
 
 enum rdzv_status peer_finder_open(struct peer_finder *finder)
 {

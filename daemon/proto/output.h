@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/core/blob.h"
+#include "daemon/base/blob.h"
 
 struct segment {
     struct blob *blob;

@@ -6,8 +6,8 @@
 #include "daemon/proto/torch.h"
 
 #include "common/error.h"
+#include "daemon/commands/command.h"
 #include "daemon/core/client.h"
-#include "daemon/core/command.h"
 #include "daemon/core/torch_client.h"
 #include "daemon/proto/torch_rules.h"
 

@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "daemon/core/command.h"
+#include "daemon/commands/command.h"
 
 /* Strings and lists begin with a u64: their length, or their count. */
 enum field {

@@ -20,8 +20,8 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "daemon/commands/command.h"
 #include "daemon/core/client.h"
-#include "daemon/core/command.h"
 #include "daemon/core/job.h"
 
 enum {

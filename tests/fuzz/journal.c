@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The target "journal": the input as a block with valid checksums, and again as what follows it. */
-#include "daemon/state/blocks.h"
+#include "daemon/journal/blocks.h"
 #include "tests/fuzz/rig.h"
 
 enum {

@@ -8,7 +8,7 @@ tests_fuzz_libtargets_la_SOURCES = \
 	tests/fuzz/journal.c \
 	tests/fuzz/parsers.c \
 	tests/fuzz/rig.c tests/fuzz/rig.h
-FUZZ_LIBS = tests/fuzz/libtargets.la client/libclient.la daemon/libprogram.la daemon/libstate.la \
+FUZZ_LIBS = tests/fuzz/libtargets.la client/libclient.la daemon/libmain.la daemon/libjournal.la \
 	$(DAEMON_LIBS)
 
 check_PROGRAMS += tests/fuzz/test_corpus

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "common/address.h"
-#include "daemon/core/cidr.h"
-#include "daemon/program/config_file.h"
+#include "daemon/base/cidr.h"
+#include "daemon/main/config_file.h"
 #include "tests/fuzz/fuzz.h"
 
 static void require_printable_error(void)

@@ -2,8 +2,8 @@
 /* The daemon's core with small limits, and its journal in memory. */
 #pragma once
 
+#include "daemon/journal/archive.h"
 #include "daemon/settings.h"
-#include "daemon/state/archive.h"
 #include "tests/fuzz/fuzz.h"
 
 struct rig {

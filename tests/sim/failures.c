@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The fields of failures, which failure a job keeps, and which ranks count as lost. */
 #include "daemon/core/job.h"
-#include "daemon/core/report.h"
+#include "daemon/report/job_report.h"
 #include "tests/sim/sim.h"
 
 static struct rdzv_failure await_failure(struct peer *peer, enum rdzv_status status)

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "daemon/core/job.h"
-#include "daemon/state/blocks.h"
-#include "daemon/state/restore.h"
+#include "daemon/journal/blocks.h"
+#include "daemon/journal/restore.h"
 #include "tests/sim/sim.h"
 
 enum {

@@ -6,6 +6,7 @@ tests_sim_test_sim_SOURCES = \
 	tests/sim/against_model.c \
 	tests/sim/failures.c \
 	tests/sim/groups.c \
+	tests/sim/identical_sets.c \
 	tests/sim/jobs.c \
 	tests/sim/journal.c \
 	tests/sim/lifetimes.c \
@@ -16,6 +17,5 @@ tests_sim_test_sim_SOURCES = \
 	tests/sim/model.c tests/sim/model.h \
 	tests/sim/peer.c \
 	tests/sim/sim.c tests/sim/sim.h \
-	tests/sim/structures.c \
-	tests/sim/twins.c
-tests_sim_test_sim_LDADD = tests/lib/libsuite.la daemon/libstate.la $(DAEMON_LIBS) $(OPENSSL_LIBS)
+	tests/sim/structures.c
+tests_sim_test_sim_LDADD = tests/lib/libsuite.la daemon/libjournal.la $(DAEMON_LIBS) $(OPENSSL_LIBS)

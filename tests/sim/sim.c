@@ -8,9 +8,9 @@
 
 #include "common/error.h"
 #include "common/io.h"
-#include "daemon/state/folder.h"
-#include "daemon/state/replay.h"
-#include "daemon/state/restore.h"
+#include "daemon/journal/replay.h"
+#include "daemon/journal/restore.h"
+#include "daemon/journal/state_dir.h"
 
 static enum rdzv_status open_port(struct core_host *host, struct job *job, uint16_t *port)
 {

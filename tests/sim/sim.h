@@ -6,9 +6,9 @@
 #pragma once
 
 #include "common/clock.h"
+#include "daemon/journal/archive.h"
 #include "daemon/proto/channel.h"
 #include "daemon/settings.h"
-#include "daemon/state/archive.h"
 #include "tests/lib/suite.h"
 
 enum {

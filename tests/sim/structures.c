@@ -3,8 +3,8 @@
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
 
-#include "daemon/core/heap.h"
-#include "daemon/net/rota.h"
+#include "daemon/base/heap.h"
+#include "daemon/net/fair_queue.h"
 #include "tests/lib/random.h"
 #include "tests/sim/sim.h"
 

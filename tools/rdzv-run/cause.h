@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/error.h"
-#include "tools/rdzv-run/venue.h"
+#include "tools/rdzv-run/attempt_job.h"
 
 struct cause {
     bool

@@ -3,23 +3,23 @@
 bin_PROGRAMS += tools/rdzv-run/rdzv-run
 tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/attempt.c tools/rdzv-run/attempt.h \
+	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
 	tools/rdzv-run/cause.c tools/rdzv-run/cause.h \
 	tools/rdzv-run/contact.c tools/rdzv-run/contact.h \
+	tools/rdzv-run/daemon.c tools/rdzv-run/daemon.h \
+	tools/rdzv-run/daemon_probe.c tools/rdzv-run/daemon_probe.h \
 	tools/rdzv-run/descendants.c tools/rdzv-run/descendants.h \
+	tools/rdzv-run/embedded.c tools/rdzv-run/embedded.h \
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
-	tools/rdzv-run/job.c tools/rdzv-run/job.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
+	tools/rdzv-run/launchers_join.c \
 	tools/rdzv-run/main.c \
-	tools/rdzv-run/meeting.c \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/options.c tools/rdzv-run/options.h \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
-	tools/rdzv-run/route.c tools/rdzv-run/route.h \
-	tools/rdzv-run/server.c tools/rdzv-run/server.h \
-	tools/rdzv-run/venue.c tools/rdzv-run/venue.h \
-	tools/rdzv-run/watch.c tools/rdzv-run/watch.h
+	tools/rdzv-run/route.c tools/rdzv-run/route.h
 tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
 	common/libcommon.la common/liberror.la $(JANSSON_LIBS)

@@ -9,9 +9,9 @@
  */
 #pragma once
 
+#include "tools/rdzv-run/attempt_job.h"
+#include "tools/rdzv-run/daemon_probe.h"
 #include "tools/rdzv-run/outcome.h"
-#include "tools/rdzv-run/venue.h"
-#include "tools/rdzv-run/watch.h"
 
 struct nodes {
     const struct options *options;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/address.h"
-#include "tools/rdzv-run/job.h"
+#include "tools/rdzv-run/daemon.h"
 
 /** All zeroes if the ranks are on the daemon's host, where it can tell who they are. */
 struct route {

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/state/blocks.h"
+#include "daemon/journal/blocks.h"
 #include "tests/integration/durability/host.h"
 
 static void assert_start_fails(const char *const *flags, const char *message)

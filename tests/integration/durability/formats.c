@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/state/blocks.h"
+#include "daemon/journal/blocks.h"
 #include "tests/integration/durability/volume.h"
 
 /* The IDs of requests, which are never acknowledged, so their answers are kept. */

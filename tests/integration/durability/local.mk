@@ -21,7 +21,7 @@ tests_integration_test_durability_SOURCES = \
 	tests/integration/durability/volume.c tests/integration/durability/volume.h \
 	tests/integration/torch/wire.c
 tests_integration_test_durability_LDADD = tests/lib/libsuite.la client/libclient.la \
-	daemon/libstate.la $(DAEMON_LIBS)
+	daemon/libjournal.la $(DAEMON_LIBS)
 EXTRA_tests_integration_test_durability_DEPENDENCIES = tests/integration/faulty_disk.la
 
 # -rpath makes libtool build a shared library; a check_ library is still never installed.

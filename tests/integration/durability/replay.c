@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/state/blocks.h"
+#include "daemon/journal/blocks.h"
 #include "tests/integration/durability/host.h"
 
 #define LONG_KEY formatted("%0300d", 0) /* Past the lowest max-key. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The configuration file as people save it, and as they get it wrong. */
-#include "daemon/program/config_file.h"
+#include "daemon/main/config_file.h"
 
 #include <stdlib.h>
 #include <unistd.h>

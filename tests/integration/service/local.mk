@@ -13,4 +13,4 @@ tests_integration_test_service_SOURCES = \
 	tests/integration/service/stalled_log.c \
 	tests/integration/service/systemd.c
 tests_integration_test_service_LDADD = tests/lib/libsuite.la client/libclient.la \
-	daemon/libprogram.la $(DAEMON_LIBS) -lutil
+	daemon/libmain.la $(DAEMON_LIBS) -lutil

@@ -10,7 +10,7 @@
 #include "common/address.h"
 #include "common/clock.h"
 #include "common/io.h"
-#include "daemon/program/http.h"
+#include "daemon/main/http.h"
 #include "tests/integration/service/fixture.h"
 #include "tests/lib/ranks.h"
 

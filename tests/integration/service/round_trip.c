@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "common/units.h"
-#include "daemon/program/config_file.h"
+#include "daemon/main/config_file.h"
 #include "tests/integration/service/fixture.h"
 #include "tests/lib/random.h"
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "collectives/segment.h"
-#include "collectives/window.h"
+#include "collectives/node/segment.h"
+#include "collectives/node/window.h"
 #include "tests/lib/random.h"
 #include "tests/unit/coll/cases.h"
 

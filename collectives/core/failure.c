@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: MIT */
+/* Records, reports and spreads the failure of a communicator. */
+#include "collectives/core/failure.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "collectives/core/backend.h"
+#include "collectives/node/wait.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+/* A call ends within a second of its deadline, and may have to tell the daemon after a grace. */
+enum {
+    GRACE_OVERRUN_MS = 500
+};
+
+enum rdzv_status rdzv_comm_failure(const struct rdzv_comm *comm)
+{
+    const struct rdzv_seat *seat = comm->peers[atomic_load(&comm->board->failed) - 1].seat;
+
+    return rdzv_set_failure(&seat->failure);
+}
+
+static void record(struct rdzv_comm *comm, enum rdzv_status status,
+                   const struct rdzv_failure *failure)
+{
+    struct rdzv_seat *seat = comm->peers[comm->me].seat;
+    uint32_t healthy = 0;
+
+    /* Each rank writes to its own seat first, so one that dies midway blocks nobody. */
+    if (!atomic_flag_test_and_set(&comm->failing)) {
+        seat->failure = *failure;
+        seat->failure.status = status;
+
+        /* First, since any rank that sees the failure may be released. */
+        rdzv_board_close_gates(comm);
+        atomic_compare_exchange_strong(&comm->board->failed, &healthy, (uint32_t)comm->me + 1);
+        rdzv_wake_all(comm);
+        rdzv_sound_alarm(comm);
+    }
+
+    /* Another thread of this rank may be between those lines. */
+    for (unsigned turn = 0; !rdzv_comm_has_failed(comm);)
+        rdzv_back_off(&turn);
+}
+
+void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    record(comm, status, rdzv_thread_failure());
+}
+
+void rdzv_comm_hear_failure(void *context, const struct rdzv_failure *failure)
+{
+    struct rdzv_comm *comm = context;
+
+    record(comm, failure->status, failure);
+    atomic_store(&comm->announced, true);
+}
+
+enum rdzv_status rdzv_comm_blame(const struct rdzv_comm *comm, enum rdzv_status status, int rank)
+{
+    struct rdzv_ranges ranks = {0};
+
+    rdzv_ranges_add(&ranks, (uint32_t)rank);
+    rdzv_group_blame(comm->group, status, &ranks);
+    return status;
+}
+
+enum rdzv_status rdzv_fail_for_leaver(const struct rdzv_comm *comm, int rank)
+{
+    rdzv_set_errmsg("rank %d has freed the communicator", rank);
+    return rdzv_comm_blame(comm, RDZV_ERR_PEER_LOST, rank);
+}
+
+enum rdzv_status rdzv_comm_tell(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    if (!comm->backend->queue || !rdzv_comm_has_failed(comm))
+        return status;
+    if (!atomic_exchange(&comm->told, true))
+        rdzv_sound_alarm(comm);
+    return rdzv_comm_failure(comm);
+}
+
+enum rdzv_status rdzv_spread_failure(struct rdzv_group *group, enum rdzv_status status)
+{
+    const struct rdzv_failure failure = *rdzv_thread_failure();
+
+    if (rdzv_group_status(group) == RDZV_OK)
+        rdzv_group_fail(group, status, failure.message);
+    rdzv_set_failure(&failure);
+    return status;
+}
+
+enum rdzv_status rdzv_leave_after(struct rdzv_group *group, enum rdzv_status status)
+{
+    const struct rdzv_failure failure = *rdzv_thread_failure();
+
+    rdzv_group_abandon(group);
+    rdzv_set_failure(&failure);
+    return status;
+}
+
+enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    if (rdzv_comm_has_failed(comm))
+        return rdzv_comm_failure(comm);
+
+    if (status != RDZV_ERR_PEER_LOST && status != RDZV_ERR_ABORTED && status != RDZV_ERR_NETWORK) {
+        if (comm->in_call)
+            rdzv_reword("%s (rank %d, in %s #%" PRIu64 ")", rdzv_errmsg(), comm->rank,
+                        comm->activity, comm->call_number);
+        else
+            rdzv_reword("%s (rank %d, in %s)", rdzv_errmsg(), comm->rank, comm->activity);
+    }
+    rdzv_comm_record_failure(comm, status);
+
+    /* One node needs no daemon for this, and so cannot be held up by an unreachable one. */
+    if (rdzv_comm_spans_nodes(comm))
+        rdzv_spread_failure(comm->group, status);
+    return rdzv_comm_failure(comm);
+}
+
+uint64_t rdzv_grace_until(struct rdzv_client *client, uint64_t grace_ms, uint64_t deadline_ms)
+{
+    uint64_t until = rdzv_client_now(client) + grace_ms;
+
+    return MIN(until, rdzv_after(deadline_ms, GRACE_OVERRUN_MS));
+}
+
+enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, uint64_t deadline_ms,
+                                  enum rdzv_status status)
+{
+    struct rdzv_client *client = rdzv_group_client(group);
+    uint64_t until = rdzv_grace_until(client, RDZV_LOSS_NOTICE_MS, deadline_ms);
+    const struct rdzv_failure failure = *rdzv_thread_failure();
+
+    for (unsigned turn = 0; rdzv_client_now(client) < until; rdzv_back_off(&turn)) {
+        enum rdzv_status announced = rdzv_group_status(group);
+
+        if (announced != RDZV_OK)
+            return announced;
+    }
+    rdzv_set_failure(&failure);
+    return status;
+}
+
+enum rdzv_status rdzv_comm_abort(struct rdzv_comm *comm, const char *reason)
+{
+    char escaped[RDZV_ERRMSG_MAX / 2];
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!reason)
+        reason = "no reason given";
+    rdzv_set_errmsg("rank %d aborted the communicator: %s", comm->rank,
+                    rdzv_escape(escaped, sizeof(escaped), rdzv_str(reason)));
+    rdzv_comm_blame(comm, RDZV_ERR_ABORTED, comm->rank);
+
+    struct rdzv_failure failure = *rdzv_thread_failure();
+    rdzv_escape(failure.reason, sizeof(failure.reason), rdzv_str(reason));
+    record(comm, RDZV_ERR_ABORTED, &failure);
+    if (rdzv_group_status(comm->group) == RDZV_OK)
+        rdzv_group_fail(comm->group, RDZV_ERR_ABORTED, reason);
+    rdzv_comm_tell(comm, RDZV_OK);
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_comm_status(struct rdzv_comm *comm)
+{
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    return status == RDZV_OK ? rdzv_comm_tell(comm, rdzv_comm_health(comm)) : status;
+}
+
+enum rdzv_status rdzv_comm_on_failure(struct rdzv_comm *comm, rdzv_comm_failure_fn *callback,
+                                      void *context)
+{
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    if (status != RDZV_OK)
+        return status;
+    if (!comm->backend->queue)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "a communicator on host memory has no failure callback: each call returns "
+                         "its own failure, and rdzv_comm_status() tells between calls");
+    comm->backend->queue->on_failure(comm, callback, context);
+    return RDZV_OK;
+}

@@ -1,0 +1,230 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The collectives across nodes. An element is reduced by one kernel call that sees every rank's
+ * input, so its bits are those that one node would give, however the ranks are spread.
+ */
+#include <stdlib.h>
+
+#include "collectives/core/failure.h"
+#include "collectives/fabric/state.h"
+#include "collectives/node/schedule.h"
+
+enum {
+    /* A rank sends or receives up to this in all, rather than take a second round. */
+    DIRECT_MAX = 128 << 10,
+
+    /* Shorter shares would only multiply the messages, so small buffers go to few ranks. */
+    SHARE_MIN = 4 << 10,
+
+    /* The inputs of one round of a reduction, unless that leaves each less than SHARE_MIN. */
+    INPUTS_MAX = 4 << 20,
+};
+
+void *rdzv_fabric_scratch(struct rdzv_comm *comm, size_t size)
+{
+    struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+
+    if (size > fabric->scratch_size) {
+        free(fabric->scratch);
+        fabric->scratch = malloc(size);
+        fabric->scratch_size = fabric->scratch ? size : 0;
+    }
+    if (!fabric->scratch)
+        rdzv_set_errmsg("out of memory for %zu bytes from other ranks", size);
+    return fabric->scratch;
+}
+
+/* Each rank starts at a different one, so that no one link carries everybody's first part. */
+static void start_remote_parts(struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    for (int turn = 1; turn < comm->size; turn++) {
+        int from = (comm->rank + comm->size - turn) % comm->size;
+        struct rdzv_part part = rdzv_call_received(call, from, comm->rank);
+
+        if (part.size == 0 || !rdzv_is_remote(comm, from))
+            continue;
+        if (rdzv_letter_encloses(comm, from, comm->rank, part.size))
+            rdzv_letter_unpack(comm, from, call->recv + part.offset, part.size);
+        else
+            rdzv_part_receive(comm, from, call->recv + part.offset, part.size);
+    }
+    for (int turn = 1; turn < comm->size; turn++) {
+        int to = (comm->rank + turn) % comm->size;
+        struct rdzv_part part = rdzv_call_sent(call, comm->rank, to);
+
+        if (part.size > 0 && rdzv_is_remote(comm, to) &&
+            !rdzv_letter_encloses(comm, comm->rank, to, part.size))
+            rdzv_part_send(comm, to, call->send + part.offset, part.size);
+    }
+}
+
+static void name_the_slow(const struct rdzv_comm *comm)
+{
+    struct rdzv_ranges ranks = {0};
+
+    rdzv_set_errmsg("%s: still exchanging data with %s of %d", rdzv_errmsg(),
+                    rdzv_parts_awaited(comm, &ranks), comm->size);
+    rdzv_group_blame(comm->group, RDZV_ERR_TIMEOUT, &ranks);
+}
+
+enum rdzv_status rdzv_fabric_move(struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    struct rdzv_survey survey;
+
+    start_remote_parts(comm, call);
+
+    enum rdzv_status status = rdzv_schedule_propose(comm, call, RDZV_OK, &survey);
+    if (status == RDZV_OK)
+        status = rdzv_schedule_run(comm, call, &survey);
+    return status == RDZV_OK ? rdzv_parts_await(comm, name_the_slow) : status;
+}
+
+/** A phase of @p call, whose parts are in the communicator's tables: sends, and then receives. */
+static struct rdzv_call listed_phase(const struct rdzv_comm *comm, const struct rdzv_call *call,
+                                     enum rdzv_op like)
+{
+    struct rdzv_call phase = *call;
+
+    phase.pattern = &rdzv_patterns[like];
+    phase.sends = comm->parts;
+    phase.recvs = comm->parts + comm->size;
+    return phase;
+}
+
+static struct rdzv_part slice_of(struct rdzv_part part, size_t start, size_t size)
+{
+    if (start >= part.size)
+        return (struct rdzv_part){0, 0};
+    return (struct rdzv_part){part.offset + start, MIN(part.size - start, size)};
+}
+
+/** Round by round, collect a slice of every rank's input, and reduce them. */
+static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    const void **inputs = rdzv_fabric_of(comm)->inputs;
+    size_t ranks = (size_t)comm->size;
+    size_t step = roundup(MIN(call->share, MAX(INPUTS_MAX / ranks, SHARE_MIN)), RDZV_LINE);
+    struct rdzv_part own = rdzv_call_sent(call, comm->rank, comm->rank);
+    struct rdzv_call round = listed_phase(comm, call, RDZV_OP_ALL_TO_ALLV);
+    struct rdzv_part *sends = comm->parts, *recvs = sends + ranks;
+
+    round.recv = rdzv_fabric_scratch(comm, ranks * step);
+    if (!round.recv)
+        return RDZV_ERR_NOMEM;
+
+    for (size_t start = 0; start < call->share; start += step) {
+        struct rdzv_part mine = slice_of(own, start, step);
+
+        for (int rank = 0; rank < comm->size; rank++) {
+            sends[rank] = slice_of(rdzv_call_sent(call, comm->rank, rank), start, step);
+            recvs[rank] = (struct rdzv_part){(size_t)rank * step, mine.size};
+            inputs[rank] = round.recv + recvs[rank].offset;
+        }
+        sends[comm->rank].size = recvs[comm->rank].size = 0;
+        inputs[comm->rank] = call->send + mine.offset;
+
+        enum rdzv_status status = rdzv_fabric_move(comm, &round);
+        if (status != RDZV_OK)
+            return status;
+        if (mine.size > 0)
+            comm->backend->reduce(comm, &call->signature, call->recv + start, inputs, comm->size,
+                                  mine.size);
+    }
+    return RDZV_OK;
+}
+
+/** The first phase of a call whose buffer is cut into a share for each rank. */
+static struct rdzv_call in_shares(const struct rdzv_comm *comm, const struct rdzv_call *call,
+                                  enum rdzv_op like)
+{
+    struct rdzv_call phase = *call;
+
+    phase.pattern = &rdzv_patterns[like];
+    phase.share = roundup(MAX(howmany(call->limit, (size_t)comm->size), SHARE_MIN), RDZV_LINE);
+    return phase;
+}
+
+/** Each rank reduces one share into @p own, and then those who want the result gather it. */
+static enum rdzv_status reduce_and_gather(struct rdzv_comm *comm, const struct rdzv_call *call,
+                                          struct rdzv_call phase, char *own)
+{
+    phase.recv = own;
+    enum rdzv_status status = reduce_parts(comm, &phase);
+    if (status != RDZV_OK)
+        return status;
+
+    phase.pattern = &rdzv_patterns[call->pattern->to_root ? RDZV_OP_GATHER : RDZV_OP_ALL_GATHER];
+    phase.send = own;
+    phase.recv = call->recv;
+    phase.window = rdzv_window_holding(comm, own, rdzv_call_share(&phase, comm->rank).size);
+    return rdzv_fabric_move(comm, &phase);
+}
+
+static enum rdzv_status reduce_in_shares(struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    struct rdzv_call phase = in_shares(comm, call, RDZV_OP_REDUCE_SCATTER);
+
+    if (!call->pattern->to_root || comm->rank == call->signature.root)
+        return reduce_and_gather(comm, call, phase,
+                                 call->recv + rdzv_call_share(&phase, comm->rank).offset);
+
+    char *own = malloc(phase.share);
+    if (!own)
+        return rdzv_fail_nomem("a share of the result");
+
+    /* After a failure the provider may still be reading it. */
+    enum rdzv_status status = reduce_and_gather(comm, call, phase, own);
+    if (status != RDZV_OK) {
+        status = rdzv_comm_fail(comm, status);
+        rdzv_deliveries_halt(comm);
+    }
+    free(own);
+    return status;
+}
+
+/** The root scatters the buffer, and each rank passes its share to all but the root. */
+static enum rdzv_status broadcast_in_shares(struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    struct rdzv_call scatter = in_shares(comm, call, RDZV_OP_SCATTER);
+    struct rdzv_part own = rdzv_call_share(&scatter, comm->rank), nothing = {0, 0};
+    int root = call->signature.root;
+
+    scatter.recv = call->recv + own.offset;
+    enum rdzv_status status = rdzv_fabric_move(comm, &scatter);
+    if (status != RDZV_OK)
+        return status;
+    if (comm->rank == root && call->recv != call->send)
+        comm->backend->copy(comm, call->recv, call->send, call->limit);
+
+    struct rdzv_call relay = listed_phase(comm, call, RDZV_OP_PERMUTE);
+    struct rdzv_part *sends = comm->parts, *recvs = sends + comm->size;
+    for (int rank = 0; rank < comm->size; rank++) {
+        sends[rank] = rank == root ? nothing : own;
+        recvs[rank] = comm->rank == root ? nothing : rdzv_call_share(&scatter, rank);
+    }
+    relay.send = call->recv;
+    relay.window = rdzv_window_holding(comm, call->recv, call->limit);
+    return rdzv_fabric_move(comm, &relay);
+}
+
+/* A reduction then takes one round if its parts are short, so a letter's part is used only once. */
+bool rdzv_fabric_goes_direct(const struct rdzv_comm *comm, const struct rdzv_call *call)
+{
+    return comm->size == 2 || call->share <= DIRECT_MAX / (size_t)comm->size;
+}
+
+enum rdzv_status rdzv_fabric_run(struct rdzv_comm *comm, const struct rdzv_call *call,
+                                 bool remote_only)
+{
+    enum rdzv_op op = call->signature.op;
+    bool direct = rdzv_fabric_goes_direct(comm, call);
+
+    (void)remote_only;
+    if (call->share == 0 && !call->pattern->listed)
+        return RDZV_OK;
+    if (!direct && op == RDZV_OP_BROADCAST)
+        return broadcast_in_shares(comm, call);
+    if (!direct && (op == RDZV_OP_ALL_REDUCE || op == RDZV_OP_REDUCE))
+        return reduce_in_shares(comm, call);
+    return call->pattern->reduces ? reduce_parts(comm, call) : rdzv_fabric_move(comm, call);
+}

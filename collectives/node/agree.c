@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: MIT */
+/* Compares the ranks' notes, and puts their differences into words. */
+#include "collectives/node/agree.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "collectives/core/backend.h"
+#include "collectives/node/control.h"
+
+static enum rdzv_status post(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    struct rdzv_note *note = rdzv_next_note(comm);
+
+    note->status = (uint8_t)status;
+    if (status != RDZV_OK)
+        snprintf(note->body, RDZV_NOTE_BODY_MIN, "%s", rdzv_errmsg());
+    return rdzv_meet(comm);
+}
+
+static enum rdzv_status first_complaint(const struct rdzv_comm *comm)
+{
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        const struct rdzv_note *note = rdzv_note_of(comm, peer);
+
+        if (note->status != RDZV_OK)
+            return rdzv_fail(note->status, "rank %d: %.*s", comm->peers[peer].rank,
+                             RDZV_NOTE_BODY_MIN, note->body);
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_vote(struct rdzv_comm *comm, enum rdzv_status status)
+{
+    status = post(comm, status);
+    return status == RDZV_OK ? first_complaint(comm) : status;
+}
+
+static enum rdzv_status differ(const char *what, int a, const char *first, int b,
+                               const char *second)
+{
+    return rdzv_fail(RDZV_ERR_CONFLICT, "ranks disagree on the %s: rank %d has %s, rank %d has %s",
+                     what, a, first, b, second);
+}
+
+static enum rdzv_status numbers_differ(const char *what, int a, uint64_t first, int b,
+                                       uint64_t second)
+{
+    return rdzv_fail(RDZV_ERR_CONFLICT,
+                     "ranks disagree on the %s: rank %d has %" PRIu64 ", rank %d has %" PRIu64,
+                     what, a, first, b, second);
+}
+
+enum rdzv_status rdzv_compare_signatures(int a, const struct rdzv_signature *x, int b,
+                                         const struct rdzv_signature *y)
+{
+    if (x->op != y->op)
+        return differ("operation", a, rdzv_patterns[x->op].name, b, rdzv_patterns[y->op].name);
+    if (x->type != y->type)
+        return differ("type", a, rdzv_type_name(x->type), b, rdzv_type_name(y->type));
+    if (x->reduction != y->reduction)
+        return differ("reduction", a, rdzv_reduction_name(x->reduction), b,
+                      rdzv_reduction_name(y->reduction));
+    if (x->count != y->count)
+        return numbers_differ(rdzv_patterns[x->op].reduces ? "count" : "size", a, x->count, b,
+                              y->count);
+    if (x->root != y->root)
+        return numbers_differ("root", a, (uint64_t)x->root, b, (uint64_t)y->root);
+    if (x->transport != y->transport)
+        return differ("transport", a, rdzv_transport_name(x->transport), b,
+                      rdzv_transport_name(y->transport));
+    if (x->subject != y->subject)
+        return rdzv_fail(RDZV_ERR_CONFLICT, "ranks %d and %d disagree on the %s", a, b,
+                         x->op == RDZV_OP_PERMUTE ? "targets" : "window");
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
+                            enum rdzv_status status)
+{
+    rdzv_next_note(comm)->signature = *signature;
+    status = rdzv_vote(comm, status);
+    for (int peer = 1; peer < comm->peer_count && status == RDZV_OK; peer++)
+        status =
+            rdzv_compare_signatures(comm->peers[0].rank, &rdzv_note_of(comm, 0)->signature,
+                                    comm->peers[peer].rank, &rdzv_note_of(comm, peer)->signature);
+    return status;
+}
+
+enum rdzv_status rdzv_agree_everywhere(struct rdzv_comm *comm,
+                                       const struct rdzv_signature *signature,
+                                       const struct rdzv_call *call, enum rdzv_status status)
+{
+    const struct rdzv_carrier *carrier = rdzv_carrier_of(comm);
+
+    /* The communicator makes its own windows before it has a network. */
+    if (carrier && comm->in_call)
+        return carrier->agree(comm, signature, call, status);
+    return rdzv_agree(comm, signature, status);
+}
+
+enum rdzv_status rdzv_compare_sizes(int from, size_t sent, int to, size_t expected)
+{
+    if (sent == expected)
+        return RDZV_OK;
+    return rdzv_fail(
+        RDZV_ERR_CONFLICT,
+        "ranks disagree on a size: rank %d sends %zu bytes to rank %d, which expects %zu", from,
+        sent, to, expected);
+}
+
+enum rdzv_status rdzv_check_listings(const struct rdzv_comm *comm)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    for (int from = 0; from < comm->peer_count; from++) {
+        const struct rdzv_listing *sender = (const void *)rdzv_note_of(comm, from)->body;
+
+        for (int to = 0; to < comm->peer_count && status == RDZV_OK; to++) {
+            const struct rdzv_listing *receiver = (const void *)rdzv_note_of(comm, to)->body;
+
+            status = rdzv_compare_sizes(comm->peers[from].rank, sender[to].sent.size,
+                                        comm->peers[to].rank, receiver[from].received);
+        }
+    }
+    return status;
+}

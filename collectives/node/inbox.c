@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/* A bounded queue with many writers and one reader, and no lock for a dying rank to hold. */
+#include "collectives/node/inbox.h"
+
+static bool is_full(const struct rdzv_inbox *inbox, uint64_t ticket)
+{
+    /* A stale ticket may be behind; its exchange then fails, and brings a fresh one. */
+    return ticket >= atomic_load(&inbox->taken) + RDZV_INBOX_CELLS;
+}
+
+struct rdzv_packet *rdzv_inbox_claim(struct rdzv_inbox *inbox)
+{
+    uint64_t ticket = atomic_load(&inbox->claimed);
+
+    do {
+        if (is_full(inbox, ticket)) {
+            /* Look again: the reader may have made room just before it could see the flag. */
+            atomic_store(&inbox->crowded, true);
+            if (is_full(inbox, ticket))
+                return NULL;
+        }
+    } while (!atomic_compare_exchange_weak(&inbox->claimed, &ticket, ticket + 1));
+
+    struct rdzv_packet *packet = &inbox->cells[ticket % RDZV_INBOX_CELLS];
+    packet->ticket = ticket;
+    return packet;
+}
+
+void rdzv_inbox_seal(struct rdzv_packet *packet)
+{
+    atomic_store(&packet->sealed, packet->ticket + 1);
+}
+
+const struct rdzv_packet *rdzv_inbox_peek(const struct rdzv_inbox *inbox)
+{
+    uint64_t next = atomic_load_explicit(&inbox->taken, memory_order_relaxed);
+    const struct rdzv_packet *packet = &inbox->cells[next % RDZV_INBOX_CELLS];
+
+    return atomic_load(&packet->sealed) == next + 1 ? packet : NULL;
+}
+
+bool rdzv_inbox_drop(struct rdzv_inbox *inbox)
+{
+    atomic_fetch_add(&inbox->taken, 1);
+    return atomic_load(&inbox->crowded) && atomic_exchange(&inbox->crowded, false);
+}

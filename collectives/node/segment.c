@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+/* Creates the node's shared memory, and grows and shrinks it. */
+#include "collectives/node/segment.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/memory_room.h"
+
+enum {
+    /* A signal undoes a whole fallocate(), so a long one might never finish under a profiler. */
+    RESERVE_STEP = 2 << 20,
+
+    /* For the steps that other ranks are taking at the same time, and for page tables. */
+    SPARE_MEMORY = 16 << 20,
+};
+
+enum rdzv_status rdzv_segment_create(size_t size, struct rdzv_patience patience,
+                                     struct rdzv_descriptor *segment)
+{
+    if (!rdzv_descriptor_adopt(segment, memfd_create("rdzv", MFD_CLOEXEC)))
+        return rdzv_fail_errno("cannot create shared memory");
+    return rdzv_segment_reserve(segment->fd, 0, size, patience);
+}
+
+void *rdzv_segment_map(int segment, uint64_t offset, size_t size)
+{
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, segment, (off_t)offset);
+
+    if (mapping != MAP_FAILED && madvise(mapping, size, MADV_DONTFORK) == 0)
+        return mapping;
+    rdzv_set_errmsg_errno("cannot map %zu bytes of shared memory", size);
+    if (mapping != MAP_FAILED)
+        munmap(mapping, size);
+    return NULL;
+}
+
+/** Taking more than there is would not fail, but bring on the out-of-memory killer. */
+static enum rdzv_status check_room(size_t needed)
+{
+    struct rdzv_memory_room room = rdzv_memory_room();
+
+    if (room.bytes >= needed + MIN(needed, SPARE_MEMORY))
+        return RDZV_OK;
+    return rdzv_fail(RDZV_ERR_NOMEM,
+                     "this rank lacks %zu bytes of shared memory, and %s has only %" PRIu64
+                     " left: use less, or give the job more memory",
+                     needed, room.is_cgroup ? "its memory cgroup" : "the node", room.bytes);
+}
+
+static enum rdzv_status reserve_in_steps(int segment, uint64_t offset, size_t size,
+                                         struct rdzv_patience patience)
+{
+    for (size_t done = 0; done < size;) {
+        size_t step = MIN(size - done, RESERVE_STEP);
+        enum rdzv_status status = done > 0 ? patience.check(patience.context) : RDZV_OK;
+
+        if (status != RDZV_OK)
+            return status;
+
+        /* At every step, since the node's other ranks may be drawing on the same memory. */
+        if (check_room(size - done) != RDZV_OK)
+            return RDZV_ERR_NOMEM;
+        if (fallocate(segment, 0, (off_t)(offset + done), (off_t)step) == 0) {
+            done += step;
+        } else if (errno != EINTR) {
+            rdzv_set_errmsg_errno("cannot reserve %zu bytes of shared memory", size);
+            return RDZV_ERR_NOMEM;
+        }
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
+                                      struct rdzv_patience patience)
+{
+    struct rlimit limit;
+
+    /* Growing past this limit would raise SIGXFSZ. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
+        return rdzv_fail(RDZV_ERR_NOMEM,
+                         "the node needs %" PRIu64 " bytes of shared memory, but the file size "
+                         "limit is %" PRIu64 ": raise it with ulimit -f",
+                         offset + size, (uint64_t)limit.rlim_cur);
+
+    enum rdzv_status status = reserve_in_steps(segment, offset, size, patience);
+    if (status != RDZV_OK)
+        rdzv_segment_discard(segment, offset, size);
+    return status;
+}
+
+void rdzv_segment_discard(int segment, uint64_t offset, size_t size)
+{
+    /* Should this fail, the memory is still freed along with the file. */
+    (void)fallocate(segment, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                    (off_t)size);
+}

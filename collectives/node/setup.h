@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* Brings together the ranks of a communicator that share a node. */
+#pragma once
+
+#include "collectives/core/comm.h"
+
+/** Collective: fill in the communicator's peers, and map the board. */
+enum rdzv_status rdzv_node_join(struct rdzv_comm *comm);
+
+/** Release whatever rdzv_node_join() got, even if it failed. */
+void rdzv_node_leave(struct rdzv_comm *comm);

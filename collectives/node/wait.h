@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* How a rank waits for its peers: it spins, then yields, then sleeps. */
+#pragma once
+
+#include "collectives/core/comm.h"
+
+struct rdzv_condition {
+    /** Cheap, and called all the time. */
+    bool (*holds)(const struct rdzv_comm *comm, void *context);
+
+    /** Optional, and called before each sleep: fails if the condition can no longer come true. */
+    enum rdzv_status (*check)(struct rdzv_comm *comm, void *context);
+    void *context;
+};
+
+/**
+ * Wait until the condition holds or fails, the communicator fails, the client is cancelled or the
+ * activity's deadline passes. It does not itself end the communicator. Tagged messages move
+ * meanwhile.
+ */
+enum rdzv_status rdzv_await(struct rdzv_comm *comm, const struct rdzv_condition *condition);
+
+/**
+ * Move whatever can move of the communicator's messages, and of its traffic with other nodes. A
+ * failure has ended it.
+ * @param moved Set if anything did.
+ */
+enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved);
+
+/** Tell the peers which processor this rank is on, so that none spins on it, and return that. */
+int rdzv_publish_processor(struct rdzv_comm *comm);
+
+/** The reasons to stop waiting that every wait has: a failure, a cancellation, the deadline. */
+enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm);
+
+/** Call these after making a sleeper's condition true, with a sequentially consistent store. */
+void rdzv_wake_peer(struct rdzv_comm *comm, int peer);
+void rdzv_wake_all(struct rdzv_comm *comm);
+
+/** Wake the node's watchdogs. */
+void rdzv_sound_alarm(struct rdzv_comm *comm);
+
+/** Sleep while the board's alarm is still @p seen, for at most @p timeout_ms. */
+void rdzv_await_alarm(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms);
+
+/** For what can only be polled: pause for longer each time. @p turn starts at 0. */
+void rdzv_back_off(unsigned *turn);

@@ -1,0 +1,235 @@
+/* SPDX-License-Identifier: MIT */
+/* Makes, finds and frees windows. */
+#include "collectives/node/window.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "collectives/core/backend.h"
+#include "collectives/core/failure.h"
+#include "collectives/node/agree.h"
+#include "collectives/node/p2p.h"
+#include "collectives/node/segment.h"
+
+static_assert(sizeof(struct rdzv_handle) <= RDZV_NOTE_BODY_MIN, "a handle travels in a note");
+
+const struct rdzv_window *rdzv_window_holding(const struct rdzv_comm *comm, const void *start,
+                                              size_t size)
+{
+    return rdzv_window_index_holding(&comm->windows, start, size);
+}
+
+const struct rdzv_window *rdzv_window_numbered(const struct rdzv_comm *comm, uint32_t id)
+{
+    return rdzv_window_index_numbered(&comm->windows, id);
+}
+
+static enum rdzv_status find_by_base(const struct rdzv_comm *comm, const void *base,
+                                     struct rdzv_window **out)
+{
+    *out = rdzv_window_index_starting(&comm->windows, base);
+    if (!*out)
+        return rdzv_fail(RDZV_ERR_INVALID, "no window of this communicator starts at %p", base);
+    return RDZV_OK;
+}
+
+static void release(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    comm->backend->release(comm, window);
+    free(window);
+}
+
+void rdzv_windows_release(struct rdzv_comm *comm)
+{
+    for (size_t i = comm->windows.count; i > 0; i--)
+        release(comm, comm->windows.by_id[i - 1]);
+    rdzv_window_index_free(&comm->windows);
+}
+
+/** Release a window that no rank uses any more. Returns @p status. */
+static enum rdzv_status discard(struct rdzv_comm *comm, struct rdzv_window *window,
+                                enum rdzv_status status)
+{
+    if (window->segment_size > 0)
+        rdzv_segment_discard(comm->segment.fd, window->segment_offset, window->segment_size);
+    rdzv_window_index_remove(&comm->windows, window, window->views[comm->me].base);
+    release(comm, window);
+    return status;
+}
+
+/** Map as many parts as can be. A window that is not shared still works, through other routes. */
+static enum rdzv_status map_parts(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        const struct rdzv_handle *handle = (const void *)rdzv_note_of(comm, peer)->body;
+
+        if (peer != comm->me && comm->backend->map(comm, window, peer, handle) != RDZV_OK) {
+            snprintf(window->reason, sizeof(window->reason), "%s", rdzv_errmsg());
+            status = RDZV_ERR_UNSUPPORTED;
+        }
+    }
+    if (status != RDZV_OK)
+        rdzv_set_errmsg("%s", window->reason);
+
+    window->shared = rdzv_vote(comm, status) == RDZV_OK;
+    if (!window->shared && status == RDZV_OK)
+        snprintf(window->reason, sizeof(window->reason), "%s", rdzv_errmsg());
+    return rdzv_comm_health(comm);
+}
+
+/** The rest of making a window, once the ranks have posted their sizes. */
+static enum rdzv_status share_parts(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    for (int peer = 0; peer < comm->peer_count; peer++)
+        window->views[peer].size = rdzv_note_of(comm, peer)->size;
+
+    /* Listed at once: if the communicator fails, peers may map it until they free theirs. */
+    window->id = ++comm->last_window_id;
+    rdzv_window_index_add(&comm->windows, window);
+
+    enum rdzv_status status =
+        rdzv_vote(comm, comm->backend->share(comm, window, (void *)rdzv_next_note(comm)->body));
+    if (status == RDZV_OK) {
+        const struct rdzv_view *own = &window->views[comm->me];
+
+        rdzv_window_index_place(&comm->windows, window, own->base, own->size);
+        return map_parts(comm, window);
+    }
+    if (rdzv_comm_has_failed(comm))
+        return status;
+    return discard(comm, window, status);
+}
+
+static enum rdzv_status create(struct rdzv_comm *comm, enum rdzv_op op, void *base, size_t size,
+                               enum rdzv_status status, struct rdzv_window **out)
+{
+    struct rdzv_signature signature = {.op = op};
+    struct rdzv_window *window =
+        calloc(1, sizeof(*window) + (size_t)comm->peer_count * sizeof(*window->views));
+
+    if (!window || !rdzv_window_index_reserve(&comm->windows))
+        status = rdzv_fail_nomem("a window");
+    else if (status == RDZV_OK && size > PTRDIFF_MAX / 2 / (size_t)comm->peer_count)
+        status = rdzv_fail(RDZV_ERR_NOMEM, "no memory holds a window of %zu bytes", size);
+
+    rdzv_next_note(comm)->size = size;
+    status = rdzv_agree_everywhere(comm, &signature, NULL, status);
+    if (status != RDZV_OK) {
+        free(window);
+        return status;
+    }
+    assert(window);
+    window->registered = op == RDZV_OP_WINDOW_REGISTER;
+    window->views[comm->me].base = base;
+    status = share_parts(comm, window);
+    if (status == RDZV_OK)
+        *out = window;
+    return status;
+}
+
+enum rdzv_status rdzv_window_new(struct rdzv_comm *comm, size_t size, struct rdzv_window **out)
+{
+    return create(comm, RDZV_OP_WINDOW_ALLOC, NULL, size, RDZV_OK, out);
+}
+
+enum rdzv_status rdzv_window_alloc(struct rdzv_comm *comm, size_t size, void **base)
+{
+    struct rdzv_window *window = NULL;
+    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_OP_WINDOW_ALLOC].name);
+
+    if (base)
+        *base = NULL;
+    if (status != RDZV_OK)
+        return status;
+    if (!base)
+        status = rdzv_fail(RDZV_ERR_INVALID, "base is NULL");
+    status = create(comm, RDZV_OP_WINDOW_ALLOC, NULL, size, status, &window);
+    status = rdzv_comm_leave(comm, status);
+    if (status == RDZV_OK && base && window)
+        *base = window->views[comm->me].base;
+    return status;
+}
+
+enum rdzv_status rdzv_window_register(struct rdzv_comm *comm, void *base, size_t size)
+{
+    struct rdzv_window *window;
+    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_OP_WINDOW_REGISTER].name);
+
+    if (status != RDZV_OK)
+        return status;
+    if (comm->options.memory == RDZV_MEMORY_HOST)
+        status = rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                           "host memory cannot be shared once it is allocated: use "
+                           "rdzv_window_alloc(), or pass the buffer to collectives as it is");
+    else if (size > 0)
+        status = comm->backend->check_buffer(comm, "window", base, size);
+    return rdzv_comm_leave(comm,
+                           create(comm, RDZV_OP_WINDOW_REGISTER, base, size, status, &window));
+}
+
+/* Freeing GPU memory that a peer still maps is undefined: drain, unmap, meet, and then free. */
+static enum rdzv_status retire(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    const struct rdzv_backend *backend = comm->backend;
+    enum rdzv_status status = backend->queue ? backend->queue->drain(comm, NULL) : RDZV_OK;
+
+    if (status != RDZV_OK)
+        return status;
+    if (backend->unmap) {
+        status = backend->unmap(comm, window);
+        status = status == RDZV_OK ? rdzv_meet(comm) : rdzv_comm_fail(comm, status);
+    }
+    return status == RDZV_OK ? discard(comm, window, RDZV_OK) : status;
+}
+
+enum rdzv_status rdzv_window_free(struct rdzv_comm *comm, void *base)
+{
+    struct rdzv_signature signature = {.op = RDZV_OP_WINDOW_FREE};
+    struct rdzv_window *window;
+    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_OP_WINDOW_FREE].name);
+
+    if (status != RDZV_OK)
+        return status;
+    status = find_by_base(comm, base, &window);
+    if (!window)
+        return rdzv_comm_leave(comm, rdzv_agree(comm, &signature, status));
+
+    signature.subject = window->id;
+    if (rdzv_messages_use(comm, window))
+        status = rdzv_fail(RDZV_ERR_INVALID, "a pending request has a buffer in the window");
+    status = rdzv_agree_everywhere(comm, &signature, NULL, status);
+    return rdzv_comm_leave(comm, status == RDZV_OK ? retire(comm, window) : status);
+}
+
+enum rdzv_status rdzv_window_peer(struct rdzv_comm *comm, const void *base, int rank,
+                                  void **peer_base, size_t *peer_size)
+{
+    struct rdzv_window *window;
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    if (!peer_base)
+        return rdzv_fail(RDZV_ERR_INVALID, "peer_base is NULL");
+    *peer_base = NULL;
+    if (status == RDZV_OK)
+        status = rdzv_comm_check_rank(comm, "rank", rank);
+    if (status == RDZV_OK)
+        status = find_by_base(comm, base, &window);
+    if (status != RDZV_OK)
+        return status;
+
+    int peer = rdzv_comm_find_peer(comm, rank);
+    if (peer < 0)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "rank %d is on another node", rank);
+
+    const struct rdzv_view *view = &window->views[peer];
+    if (!view->base && view->size > 0)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "rank %d's part of the window is not mapped: %s",
+                         rank, window->reason);
+    *peer_base = view->base;
+    if (peer_size)
+        *peer_size = view->size;
+    return RDZV_OK;
+}

@@ -1,0 +1,267 @@
+/* SPDX-License-Identifier: MIT */
+/* Ties connections to clients: the first greeting, resuming after a break, and the break itself. */
+#include <inttypes.h>
+
+#include "common/error.h"
+#include "common/peer_timeout.h"
+#include "daemon/commands/command.h"
+#include "daemon/core/access.h"
+#include "daemon/core/client.h"
+#include "daemon/core/group.h"
+#include "daemon/core/job.h"
+#include "daemon/core/liveness.h"
+#include "daemon/core/owner.h"
+#include "daemon/core/waiter.h"
+
+static uint64_t instance_of(const struct client *client)
+{
+    return client->job ? client->job->instance : client->core->instance;
+}
+
+static enum rdzv_status refuse_forgotten(struct core *core, const struct rdzv_hello *hello)
+{
+    struct job *job = job_find(core, hello->job);
+
+    if (hello->instance == (job ? job->instance : core->instance))
+        return rdzv_fail(
+            RDZV_ERR_EXPIRED,
+            "the daemon has forgotten this client: it was out of touch for longer than "
+            "its peer timeout, or its job was reset; start again with a new client");
+    return rdzv_fail(
+        RDZV_ERR_EXPIRED,
+        "the job \"%s\" that this client knew is gone: it was destroyed, or the daemon "
+        "came back empty; start again with a new client",
+        RDZV_ESCAPED(hello->job));
+}
+
+static enum rdzv_status check_admin_seats(struct core *core, const struct identity *who)
+{
+    const struct owner *owner = who->role == ROLE_ADMIN ? NULL : owner_find(core, who->id);
+
+    if (!owner)
+        return RDZV_OK;
+
+    enum rdzv_status status =
+        check_limit("the number of this peer's admin clients", owner->admin_clients + 1,
+                    "max-job-clients", core->settings->max_job_clients);
+    return status == RDZV_OK ? owner_check_seats(core, owner->parent) : status;
+}
+
+static enum rdzv_status create_on_first_use(struct core *core, const struct rdzv_hello *hello,
+                                            struct job **out)
+{
+    enum rdzv_status status =
+        core->recorder ? core->recorder->reserve(core->recorder, RDZV_HELLO_MAX, false) : RDZV_OK;
+
+    return status == RDZV_OK ? job_create(core, hello->job, &(struct job_options){0}, 0, out)
+                             : status;
+}
+
+enum rdzv_status attach_new_client(struct core *core, const struct identity *who,
+                                   const struct rdzv_hello *hello, struct client **out)
+{
+    struct job *job = job_find(core, hello->job);
+    bool makes_job = !job && hello->job.size > 0;
+    enum rdzv_status status;
+
+    /* Memory is not asked for: a full job must admit the client that comes to delete something. */
+    if (makes_job)
+        status = create_on_first_use(core, hello, &job);
+    else
+        status = job ? job_check_seats(job) : check_admin_seats(core, who);
+    if (status != RDZV_OK)
+        return status;
+
+    *out = client_new(core, job, who, hello);
+    if (!*out && makes_job)
+        job_free(job, "there was no memory for its first client");
+    if (!*out)
+        return rdzv_fail_nomem("a client in the daemon");
+    /* With a full journal it can still read. A job that it made has had room reserved. */
+    (*out)->unrecorded = core->recorder != NULL;
+    if (core->recorder &&
+        (makes_job || core->recorder->reserve(core->recorder, RDZV_HELLO_MAX, false) == RDZV_OK))
+        command_record_hello(*out);
+    return RDZV_OK;
+}
+
+static enum rdzv_status admit_new(struct core *core, const struct identity *who,
+                                  const struct rdzv_hello *hello, struct client **out)
+{
+    uint64_t last_number = core->last_number;
+
+    if (hello->instance != 0)
+        return refuse_forgotten(core, hello);
+
+    enum rdzv_status status = rdzv_check_peer_timeout(hello->peer_timeout_ms);
+    if (status == RDZV_OK && hello->job.size > 0)
+        status = access_check_entry(core, who, hello->job, job_find(core, hello->job));
+    if (status == RDZV_OK)
+        status = attach_new_client(core, who, hello, out);
+    if (status != RDZV_OK)
+        core->last_number = last_number; /* As for a refused command. */
+    return status;
+}
+
+static enum rdzv_status admit_returning(const struct client *client, const struct identity *who,
+                                        const struct rdzv_request *request)
+{
+    const struct rdzv_hello *hello = &request->hello;
+
+    if (who->role != client->identity.role || who->id != client->identity.id ||
+        !rdzv_bytes_equal(hello->job, rdzv_str(client->job ? client->job->name : "")) ||
+        (hello->instance != 0 && hello->instance != instance_of(client)))
+        return rdzv_fail(
+            RDZV_ERR_DENIED,
+            "this client ID belongs to another job or credential: choose a random one");
+    if (client->is_ending)
+        return refuse_forgotten(client->core, hello);
+    if (request->ack > client->last_serial)
+        return rdzv_fail(RDZV_ERR_EXPIRED,
+                         "the daemon has lost writes that it confirmed to this client, as happens "
+                         "after a power cut unless sync is always; start again with a new client");
+    if (hello->connection <= client->connection)
+        return rdzv_fail(RDZV_ERR_CONFLICT,
+                         "connection %" PRIu64 " of this client is stale: %" PRIu64
+                         " has been seen",
+                         hello->connection, client->connection);
+    return RDZV_OK;
+}
+
+static void add_held_id(struct rdzv_buffer *ids, uint32_t *count, uint64_t id)
+{
+    uint8_t bytes[8];
+
+    rdzv_store_u64(bytes, id);
+    rdzv_item_encode(ids, rdzv_mem(bytes, sizeof(bytes)));
+    ++*count;
+}
+
+static struct blob *make_welcome(const struct client *client)
+{
+    struct rdzv_welcome welcome = {
+        .instance = instance_of(client),
+        .peer_timeout_ms = client->peer_timeout_ms,
+        .max_message = client->core->settings->max_message,
+    };
+    struct rdzv_buffer ids = {0};
+    struct rdzv_buffer body = {0};
+    const struct kept_answer *kept;
+    const struct waiter *waiter;
+
+    STAILQ_FOREACH (kept, &client->kept, in_client)
+        add_held_id(&ids, &welcome.held.count, kept->id);
+    TAILQ_FOREACH (waiter, &client->waiters, in_client)
+        add_held_id(&ids, &welcome.held.count, waiter->id);
+    welcome.held.encoded = rdzv_mem(ids.data, ids.size);
+    rdzv_welcome_encode(&body, &welcome);
+
+    struct blob *blob = NULL;
+    if (!ids.failed && !body.failed)
+        blob = blob_copy(client->account, rdzv_mem(body.data, body.size));
+    rdzv_buffer_free(&ids);
+    rdzv_buffer_free(&body);
+    return blob;
+}
+
+static enum rdzv_status resume(struct client *client, struct link *link,
+                               const struct rdzv_request *hello)
+{
+    struct link *old = client->link;
+    struct member *member;
+
+    if (old) {
+        core_detach(old, false);
+        old->ops->sever(old);
+    }
+    client->connection = hello->hello.connection;
+    client_acknowledge(client, hello->ack);
+
+    struct blob *welcome = make_welcome(client);
+    if (!welcome)
+        return rdzv_fail_nomem("a welcome in the daemon");
+    client_set_link(client, link);
+    client->closed_by_peer = false;
+    client->last_heard_ms = client->core->now_ms;
+    liveness_schedule(client);
+
+    client_send(client, &(struct reply){.id = hello->id, .body = welcome});
+    blob_unref(welcome);
+    client_resend_kept(client);
+    TAILQ_FOREACH (member, &client->members, in_client)
+        member_announce_failure(member);
+    /* The answer confirms the connection, so that a death is soon recognised again. */
+    client->is_unconfirmed = !TAILQ_EMPTY(&client->members);
+    if (client->is_unconfirmed)
+        client_probe(client);
+    return RDZV_OK;
+}
+
+enum rdzv_status core_attach(struct core *core, struct link *link,
+                             const struct rdzv_request *request)
+{
+    const struct rdzv_hello *hello = &request->hello;
+
+    /* The job may have ended since the handshake. */
+    if (link->identity.role == ROLE_JOB && !owner_find(core, link->identity.id))
+        link->identity.role = ROLE_ENDED_JOB;
+    /* To a rank that was running, the news is that its job has gone, not that it is denied. */
+    if (link->identity.role == ROLE_ENDED_JOB && hello->instance == link->identity.id)
+        return refuse_forgotten(core, hello);
+    if (access_check_credential(core, &link->identity) != RDZV_OK)
+        return RDZV_ERR_DENIED;
+    if (hello->client_id.size != RDZV_CLIENT_ID_SIZE || hello->host.size > RDZV_LABEL_MAX)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "hello has a client ID of %zu bytes and a host name of %zu: the ID must "
+                         "have %d, and the name at most %d",
+                         hello->client_id.size, hello->host.size, RDZV_CLIENT_ID_SIZE,
+                         RDZV_LABEL_MAX);
+
+    struct client *client = client_find(core, hello->client_id);
+    enum rdzv_status status = client ? admit_returning(client, &link->identity, request)
+                                     : admit_new(core, &link->identity, hello, &client);
+    return status == RDZV_OK ? resume(client, link, request) : status;
+}
+
+void core_detach(struct link *link, bool closed_by_peer)
+{
+    struct client *client = link->client;
+
+    if (!client)
+        return;
+    client_set_link(client, NULL);
+    /* A live client hangs up if we are slow to welcome it, and we may read its hello only then. */
+    closed_by_peer &= !client->is_unconfirmed;
+    if (client->is_torch)
+        client_free(client);
+    else
+        command_run(client->core, client,
+                    &(struct rdzv_request){.op = COMMAND_DETACH, .number = closed_by_peer});
+}
+
+enum rdzv_status run_detach(struct call *call)
+{
+    struct client *client = call->client;
+    struct waiter *next;
+
+    /* A dead client must not take an item. A live one sends its pop again. */
+    for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, in_client);
+        if (waiter->op == RDZV_OP_POP_WAIT) {
+            waiter_drop(waiter);
+            call->changed = true;
+        }
+    }
+    client->owes_probe_answer = false;
+    client->closed_by_peer = call->request->number;
+    if (client->closed_by_peer)
+        client->last_heard_ms = call->core->now_ms;
+    liveness_schedule(client);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_bye(struct call *call)
+{
+    liveness_end_client(call);
+    return RDZV_OK;
+}

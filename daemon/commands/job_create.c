@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: MIT */
+/* The command that creates a job, or gives one a PyTorch port. Repeating it is harmless. */
+#include "common/error.h"
+#include "common/peer_timeout.h"
+#include "common/units.h"
+#include "daemon/base/cidr.h"
+#include "daemon/commands/command.h"
+#include "daemon/core/access.h"
+#include "daemon/core/client.h"
+#include "daemon/core/owner.h"
+#include "daemon/report/job_report.h"
+
+/* The command's choice is the job's salt, with the port below it. */
+enum {
+    PORT_BITS = 16
+};
+
+struct wishes {
+    struct job_options options;
+    bool torch;
+    struct rdzv_buffer sources; /* Of struct cidr. */
+};
+
+static enum rdzv_status parse_positive_duration(const char *text, uint64_t *out_ms)
+{
+    enum rdzv_status status = rdzv_parse_duration(text, out_ms);
+
+    if (status == RDZV_OK && *out_ms == 0)
+        return rdzv_fail(RDZV_ERR_INVALID, "bad duration \"%s\": it must be above 0", text);
+    return status;
+}
+
+static enum rdzv_status parse_owner(const char *text, struct job_options *options)
+{
+    int64_t uid;
+    enum rdzv_status status = rdzv_parse_int(text, 0, UINT32_MAX - 1, &uid);
+
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "the owner must be a user ID: %s", rdzv_errmsg());
+    options->has_owner = true;
+    options->owner = (uint32_t)uid;
+    return RDZV_OK;
+}
+
+static enum rdzv_status parse_source(const char *text, struct rdzv_buffer *sources)
+{
+    struct cidr range;
+    enum rdzv_status status = cidr_parse(text, &range);
+
+    if (status != RDZV_OK)
+        return status;
+    rdzv_buffer_append(sources, &range, sizeof(range));
+    return sources->failed ? rdzv_fail_nomem("the allowed addresses in the daemon") : RDZV_OK;
+}
+
+static enum rdzv_status parse_wish(struct rdzv_bytes item, struct wishes *wishes)
+{
+    char name[128];
+    char *value = strchrnul(rdzv_escape(name, sizeof(name), item), '=');
+
+    if (*value)
+        *value++ = '\0';
+    if (strcmp(name, "ttl") == 0)
+        return parse_positive_duration(value, &wishes->options.ttl_ms);
+    if (strcmp(name, "peer-timeout") == 0)
+        return parse_positive_duration(value, &wishes->options.peer_timeout_ms);
+    if (strcmp(name, "resume-grace") == 0)
+        return parse_positive_duration(value, &wishes->options.resume_grace_ms);
+    if (strcmp(name, "owner") == 0)
+        return parse_owner(value, &wishes->options);
+    if (strcmp(name, "allow") == 0)
+        return parse_source(value, &wishes->sources);
+    if (strcmp(name, "torch") == 0 && strcmp(value, "yes") == 0) {
+        wishes->torch = true;
+        return RDZV_OK;
+    }
+    return rdzv_fail(RDZV_ERR_INVALID, "job create: rdzvd %s does not take the option \"%s\"",
+                     PACKAGE_VERSION, RDZV_ESCAPED(item));
+}
+
+/* Members of admin-group own what they create, or their PyTorch ports would turn them away. */
+static bool means_own_job(const struct call *call)
+{
+    const struct identity *who = &call->client->identity;
+    const struct job *job = job_find(call->core, call->request->key);
+
+    return who->role == ROLE_USER || (who->id != 0 && (!job || job->options.has_owner));
+}
+
+static enum rdzv_status parse_wishes(const struct call *call, struct wishes *wishes)
+{
+    const struct identity *who = &call->client->identity;
+    struct job_options *options = &wishes->options;
+    struct rdzv_bytes rest = call->request->items.encoded;
+    struct rdzv_bytes item;
+    enum rdzv_status status = RDZV_OK;
+
+    while (status == RDZV_OK && rdzv_item_next(&rest, &item))
+        status = parse_wish(item, wishes);
+    if (status == RDZV_OK && !call->core->replaying)
+        status = rdzv_check_peer_timeout(options->peer_timeout_ms);
+    if (status != RDZV_OK)
+        return status;
+    if (wishes->sources.size > 0 && !wishes->torch)
+        return rdzv_fail(RDZV_ERR_INVALID, "job create: --allow is about the port of --torch");
+    if (who->role == ROLE_USER && options->has_owner && options->owner != who->id)
+        return access_deny(call->core, who, "choose the owner of", call->request->key);
+    if (!options->has_owner && means_own_job(call)) {
+        options->has_owner = true;
+        options->owner = (uint32_t)who->id;
+    }
+    return RDZV_OK;
+}
+
+/* A resting port is as lost to other users as an open one. */
+static size_t count_ports(struct core *core, const struct owner *owner)
+{
+    struct core_host *host = core->host;
+
+    return owner->ports +
+           (host->count_resting_ports ? host->count_resting_ports(host, (uint32_t)owner->key) : 0);
+}
+
+/* An admin is not held to them, so that no user can make the scheduler's prolog fail. */
+static enum rdzv_status check_quotas(const struct call *call, bool adds_job, bool adds_port)
+{
+    const struct core_settings *settings = call->core->settings;
+    const struct identity *who = &call->client->identity;
+    const struct owner *owner = who->role == ROLE_USER ? owner_find(call->core, who->id) : NULL;
+    enum rdzv_status status = RDZV_OK;
+
+    if (owner && adds_job)
+        status = check_limit("the number of this user's jobs", owner->jobs + 1, "max-owner-jobs",
+                             settings->max_owner_jobs);
+    if (owner && adds_port && status == RDZV_OK)
+        status = check_limit("the number of this user's PyTorch ports, open or resting",
+                             count_ports(call->core, owner) + 1, "max-owner-ports",
+                             settings->max_owner_ports);
+    if (owner && (adds_job || adds_port) && status == RDZV_OK)
+        status =
+            account_admit(owner->account, sizeof(struct job) + call->request->items.encoded.size);
+    return status;
+}
+
+static enum rdzv_status check_duration(const struct job *job, const char *name, uint64_t wanted_ms,
+                                       uint64_t present_ms)
+{
+    static const char advice[] = "leave the option out, destroy the job, or choose another name";
+
+    if (wanted_ms == 0 || wanted_ms == present_ms)
+        return RDZV_OK;
+    if (present_ms == 0)
+        return rdzv_fail(RDZV_ERR_CONFLICT, "job %s exists, and has no %s: %s", job->name, name,
+                         advice);
+    return rdzv_fail(RDZV_ERR_CONFLICT, "job %s exists, and its %s is %s, not %s: %s", job->name,
+                     name, RDZV_DURATION(present_ms), RDZV_DURATION(wanted_ms), advice);
+}
+
+/* They are not changed instead, or a user could end a scheduler's job by giving it a short ttl. */
+static enum rdzv_status check_durations(const struct job *job, const struct job_options *options)
+{
+    enum rdzv_status status = check_duration(job, "ttl", options->ttl_ms, job_given_ttl_ms(job));
+
+    if (status == RDZV_OK)
+        status =
+            check_duration(job, "peer-timeout", options->peer_timeout_ms, job_peer_timeout_ms(job));
+    if (status == RDZV_OK)
+        status =
+            check_duration(job, "resume-grace", options->resume_grace_ms, job_resume_grace_ms(job));
+    return status;
+}
+
+static enum rdzv_status check_repeat(const struct job *job, const struct wishes *wishes)
+{
+    const struct job_options *options = &wishes->options;
+
+    /* Or a user who guessed an admin's next name would share that job. */
+    if (!options->has_owner && job->options.has_owner)
+        return rdzv_fail(RDZV_ERR_CONFLICT,
+                         "job %s exists, and belongs to user %u: choose another name, or say "
+                         "--owner %u if you mean that job",
+                         job->name, job->options.owner, job->options.owner);
+    if (options->has_owner && (!job->options.has_owner || job->options.owner != options->owner))
+        return rdzv_fail(RDZV_ERR_CONFLICT,
+                         "job %s exists, and user %u is not its owner: choose another name",
+                         job->name, options->owner);
+    if (job->torch_port && wishes->sources.size > 0 &&
+        !rdzv_bytes_equal(blob_bytes(job->torch_sources),
+                          rdzv_mem(wishes->sources.data, wishes->sources.size)))
+        return rdzv_fail(RDZV_ERR_CONFLICT,
+                         "job %s has a PyTorch port that allows other addresses: destroy the job "
+                         "first, or choose another name",
+                         job->name);
+    /* The daemon's settings may have changed since a command was recorded. */
+    return job->core->replaying ? RDZV_OK : check_durations(job, options);
+}
+
+static enum rdzv_status add_port(struct call *call, struct job *job, const struct wishes *wishes)
+{
+    struct core *core = call->core;
+    struct blob *sources =
+        blob_copy(job->account, rdzv_mem(wishes->sources.data, wishes->sources.size));
+    uint16_t port = (uint16_t)call->choice;
+    enum rdzv_status status = sources ? RDZV_OK : rdzv_fail_nomem("a port in the daemon");
+
+    if (status == RDZV_OK && !core->replaying)
+        status = core->host->open_port(core->host, job, &port);
+    if (status == RDZV_OK)
+        job_set_port(job, port, sources);
+    call->choice |= port;
+    blob_unref(sources);
+    return status;
+}
+
+static enum rdzv_status fulfil(struct call *call, const struct wishes *wishes)
+{
+    struct job *job = job_find(call->core, call->request->key);
+    bool adds_job = !job;
+    bool adds_port = wishes->torch && (adds_job || !job->torch_port);
+    enum rdzv_status status = check_quotas(call, adds_job, adds_port);
+
+    if (status == RDZV_OK)
+        status = adds_job ? job_create(call->core, call->request->key, &wishes->options,
+                                       (uint32_t)(call->choice >> PORT_BITS), &job)
+                          : check_repeat(job, wishes);
+    if (status != RDZV_OK)
+        return status;
+
+    if (adds_port)
+        status = add_port(call, job, wishes);
+    if (status == RDZV_OK) {
+        status = report_answer(
+            call, json_pack("{so sb}", "env", report_environment(job), "created", adds_job));
+        if (status != RDZV_OK && adds_port)
+            job_set_port(job, 0, NULL);
+    }
+    if (status != RDZV_OK && adds_job)
+        job_free(job, "its creation could not be completed");
+    return status;
+}
+
+enum rdzv_status run_job_create(struct call *call)
+{
+    struct wishes wishes = {0};
+    enum rdzv_status status = parse_wishes(call, &wishes);
+
+    if (!call->core->replaying)
+        call->choice = (uint64_t)call->core->salt << PORT_BITS;
+    if (status == RDZV_OK)
+        status = fulfil(call, &wishes);
+    rdzv_buffer_free(&wishes.sources);
+    return status;
+}

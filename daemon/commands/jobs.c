@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: MIT */
+/* The commands about the daemon and about jobs. They answer in JSON. */
+#include "common/error.h"
+#include "daemon/commands/command.h"
+#include "daemon/core/access.h"
+#include "daemon/core/client.h"
+#include "daemon/core/job.h"
+#include "daemon/report/job_report.h"
+
+enum {
+    JOB_BUCKETS_PER_PAGE = 256
+};
+
+static enum rdzv_status find_job(const struct call *call, struct job **out)
+{
+    *out = job_find(call->core, call->request->key);
+    if (*out)
+        return RDZV_OK;
+    return rdzv_fail(RDZV_ERR_NOT_FOUND, "there is no job \"%s\": `store-cli jobs` lists them",
+                     RDZV_ESCAPED(call->request->key));
+}
+
+enum rdzv_status run_status(struct call *call)
+{
+    const struct core *core = call->core;
+
+    return report_answer(call, json_pack("{ss sI sI sI sI sI}", "version", PACKAGE_VERSION,
+                                         "uptime_ms", (json_int_t)(core->now_ms - core->started_ms),
+                                         "jobs", (json_int_t)core->jobs.count, "clients",
+                                         (json_int_t)core->connected_clients, "memory",
+                                         (json_int_t)core->memory->used, "memory_limit",
+                                         (json_int_t)core->settings->max_memory));
+}
+
+enum rdzv_status run_job_list(struct call *call)
+{
+    json_t *jobs = json_array();
+    uint64_t cursor = (uint64_t)call->request->number;
+    int buckets = 0;
+
+    do {
+        for (struct table_link *link = table_scan(&call->core->jobs, &cursor); link;
+             link = link->next) {
+            const struct job *job = container_of(link, struct job, by_name);
+
+            if (access_may_use(&call->client->identity, job))
+                report_append(&jobs, report_summary(job));
+        }
+    } while (cursor != 0 && ++buckets < JOB_BUCKETS_PER_PAGE);
+    return report_answer(call, json_pack("{so sI}", "jobs", jobs, "cursor", (json_int_t)cursor));
+}
+
+enum rdzv_status run_job_env(struct call *call)
+{
+    struct job *job;
+    enum rdzv_status status = find_job(call, &job);
+
+    if (status != RDZV_OK)
+        return status;
+    return report_answer(call, json_pack("{so}", "env", report_environment(job)));
+}
+
+static void probe_members(struct job *job)
+{
+    struct client *client;
+
+    LIST_FOREACH (client, &job->clients, in_job) {
+        if (!TAILQ_EMPTY(&client->members))
+            client_probe(client);
+    }
+}
+
+enum rdzv_status run_job_show(struct call *call)
+{
+    struct job *job;
+    enum rdzv_status status = find_job(call, &job);
+
+    if (status != RDZV_OK)
+        return status;
+    if (call->request->flags & RDZV_FLAG_PROBE)
+        probe_members(job);
+    return report_answer(call, report_job(job));
+}
+
+/* The answer is made before the change, since it can fail. */
+static enum rdzv_status find_job_and_answer(struct call *call, struct job **out)
+{
+    enum rdzv_status status = find_job(call, out);
+
+    return status == RDZV_OK ? report_answer(call, json_object()) : status;
+}
+
+enum rdzv_status run_job_abort(struct call *call)
+{
+    struct rdzv_bytes reason = call->request->value;
+    char escaped[512];
+    struct job *job;
+    enum rdzv_status status = find_job_and_answer(call, &job);
+
+    if (status != RDZV_OK || job->aborted)
+        return status;
+
+    struct blob *message =
+        blob_printf(job->account, "job %s was aborted from %s (pid %u)%s%s", job->name,
+                    blob_text(call->client->host), call->client->pid, reason.size ? ": " : "",
+                    rdzv_escape(escaped, sizeof(escaped), reason));
+    job->report_at_abort = report_to_blob(job->account, report_job(job));
+    job_abort(job, message);
+    blob_unref(message);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_job_reset(struct call *call)
+{
+    struct job *job;
+    enum rdzv_status status = find_job_and_answer(call, &job);
+
+    if (status != RDZV_OK)
+        return status;
+    if (job->connected_clients > 0 && !(call->request->flags & RDZV_FLAG_FORCE))
+        return rdzv_fail(RDZV_ERR_CONFLICT,
+                         "job %s still has clients (%zu): stop them, or reset it with --force",
+                         job->name, job->connected_clients);
+    return job_reset(job);
+}
+
+enum rdzv_status run_job_destroy(struct call *call)
+{
+    struct job *job;
+    enum rdzv_status status = find_job_and_answer(call, &job);
+
+    if (status != RDZV_OK)
+        return status;
+    if (job_is_default(job))
+        return rdzv_fail(RDZV_ERR_CONFLICT,
+                         "the job " DEFAULT_JOB " always exists: reset it instead");
+    job_free(job, "it was destroyed");
+    return RDZV_OK;
+}
+
+enum rdzv_status run_expire_job(struct call *call)
+{
+    struct job *job;
+    enum rdzv_status status = find_job(call, &job);
+
+    if (status == RDZV_OK)
+        job_free(job, "it had no client for its ttl");
+    return status;
+}

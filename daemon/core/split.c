@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: MIT */
+/* Split and shrink. Both build their groups whole, and only then move the waiters in and seal. */
+#include "daemon/core/split.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "daemon/core/failure.h"
+#include "daemon/core/job.h"
+#include "daemon/core/round.h"
+#include "daemon/core/waiter.h"
+
+/* A member of the old group, and on the first of each colour, the new group for that colour. */
+struct mover {
+    struct member *from;
+    struct group *to;
+};
+
+static int compare_movers(const void *left, const void *right)
+{
+    const struct member *a = ((const struct mover *)left)->from;
+    const struct member *b = ((const struct mover *)right)->from;
+
+    if (a->color != b->color)
+        return a->color < b->color ? -1 : 1;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    return a->rank < b->rank ? -1 : 1;
+}
+
+/* "world/comm", or "world/split.2" among several. A shrunk group keeps its name. */
+static struct rdzv_bytes name_child(char out[RDZV_LABEL_MAX + 1], const struct group *parent,
+                                    int64_t color, bool only_child)
+{
+    struct rdzv_bytes name = blob_bytes(parent->name);
+    struct rdzv_bytes label =
+        parent->round.label ? blob_bytes(parent->round.label) : rdzv_str("split");
+    char suffix[24] = "";
+
+    if (parent->failure != RDZV_OK)
+        return name;
+    if (!only_child)
+        snprintf(suffix, sizeof(suffix), ".%" PRId64, color);
+    snprintf(out, RDZV_LABEL_MAX + 1, "%.*s/%.*s%s", (int)MIN(name.size, 190),
+             (const char *)name.data, (int)MIN(label.size, 32), (const char *)label.data, suffix);
+    return rdzv_str(out);
+}
+
+static struct group *build_child(const struct mover *movers, uint32_t size, bool only_child)
+{
+    const struct group *parent = movers->from->group;
+    char name[RDZV_LABEL_MAX + 1];
+    struct group *child =
+        group_new(parent->job, name_child(name, parent, movers->from->color, only_child),
+                  blob_bytes(parent->attempt), size);
+
+    for (uint32_t rank = 0; child && rank < size; rank++) {
+        const struct member *from = movers[rank].from;
+        const struct member_origin origin = {
+            .client = from->client,
+            .node = blob_bytes(from->node->name),
+            .world_rank = from->world_rank,
+            .peer_timeout_ms = from->peer_timeout_ms,
+            .resume_grace_ms = from->resume_grace_ms,
+        };
+
+        if (!group_add_member(child, rank, &origin)) {
+            group_free(child);
+            return NULL;
+        }
+    }
+    return child;
+}
+
+static bool build_children(struct mover *movers, uint32_t count)
+{
+    for (uint32_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && movers[end].from->color == movers[first].from->color)
+            end++;
+        movers[first].to = build_child(&movers[first], end - first, end - first == count);
+        if (!movers[first].to)
+            return false;
+    }
+    return true;
+}
+
+static void move_in_and_seal(const struct mover *movers)
+{
+    struct group *child = movers->to;
+
+    for (uint32_t rank = 0; rank < child->size; rank++) {
+        meeting_enter(child->members[rank], movers[rank].from->waiter);
+        movers[rank].from->waiter = NULL;
+    }
+    group_seal(child);
+}
+
+enum rdzv_status regroup_split(struct group *group)
+{
+    struct mover *movers = calloc(group->size, sizeof(*movers));
+    uint32_t count = 0;
+
+    if (!movers)
+        return rdzv_fail_nomem("the new groups in the daemon");
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        if (group->members[rank]->waiter && group->members[rank]->color != RDZV_NO_COLOR)
+            movers[count++].from = group->members[rank];
+    }
+    qsort(movers, count, sizeof(*movers), compare_movers);
+
+    bool built = build_children(movers, count);
+    for (uint32_t i = 0; i < count; i++) {
+        if (movers[i].to && built)
+            move_in_and_seal(&movers[i]);
+        else if (movers[i].to)
+            group_free(movers[i].to);
+    }
+    free(movers);
+    return built ? RDZV_OK : rdzv_fail_nomem("the new groups in the daemon");
+}
+
+/* It is a split in which the survivors have one colour and one key. */
+void shrink_complete_if_ready(struct group *group)
+{
+    if (group->arrived == 0 || group->arrived < group->present)
+        return;
+
+    enum rdzv_status status = regroup_split(group);
+    struct blob *message =
+        status == RDZV_OK ? NULL : blob_printf(group->job->account, "shrink: %s", rdzv_errmsg());
+    if (status == RDZV_OK)
+        failure_note_regrouping(group);
+    meeting_end(group, status, message);
+    blob_unref(message);
+}
+
+static void abort_for_shrink(const struct member *member)
+{
+    struct group *group = member->group;
+    struct blob *message =
+        failure_new(group, (struct blame){.member = member},
+                    "%s began to shrink group \"%s\": shrink it too, or leave it",
+                    MEMBER_NAME(member), GROUP_NAME(group));
+
+    group_fail(group, RDZV_ERR_ABORTED, message);
+    blob_unref(message);
+}
+
+static enum rdzv_status refuse_lost(const struct member *member)
+{
+    struct blob *failure =
+        failure_new(member->group, (struct blame){.member = member},
+                    "shrink of group \"%s\": this rank, %u, was itself declared lost",
+                    GROUP_NAME(member->group), member->rank);
+    enum rdzv_status status = failure_refuse(RDZV_ERR_PEER_LOST, failure);
+
+    blob_unref(failure);
+    return status;
+}
+
+enum rdzv_status run_shrink(struct call *call)
+{
+    struct member *member;
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
+
+    if (status != RDZV_OK)
+        return status;
+    if (member->state == MEMBER_LOST)
+        return refuse_lost(member);
+    status = meeting_check_idle(member, RDZV_OP_SHRINK);
+    if (status != RDZV_OK)
+        return status;
+
+    struct waiter *waiter = waiter_new(call);
+    if (!waiter)
+        return rdzv_fail_nomem("a shrink in the daemon");
+    if (member->group->failure == RDZV_OK)
+        abort_for_shrink(member);
+    member->color = member->key = 0;
+    meeting_enter(member, waiter);
+    shrink_complete_if_ready(member->group);
+    return RDZV_OK;
+}

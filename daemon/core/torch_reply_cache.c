@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: MIT */
+/* The answer is compared with the values each time, so no write has to know of it. */
+#include "daemon/core/torch_reply_cache.h"
+
+#include "daemon/core/job.h"
+
+enum {
+    LENGTH_SIZE = sizeof(uint64_t),
+    SMALLEST_SIZE = 64 * 1024,
+    LARGEST_SIZE = 16 * 1024 * 1024, /* The copy holds up the loop. */
+    LARGEST_MEAN_VALUE = 4096,       /* Larger ones are as cheap to send as to compare. */
+    HEADROOM = 64, /* The copy is a luxury, so a job that is near a limit does without. */
+    KEEP_MS = 1000,
+};
+
+static uint64_t size_of(struct blob *const *values, uint32_t count)
+{
+    uint64_t size = 0;
+
+    for (uint32_t i = 0; i < count; i++)
+        size += LENGTH_SIZE + blob_bytes(values[i]).size;
+    return size;
+}
+
+/* @p answer has the size that the values make. */
+static bool lists(const struct blob *answer, struct blob *const *values, uint32_t count)
+{
+    const uint8_t *at = answer->data;
+
+    for (uint32_t i = 0; i < count; i++) {
+        struct rdzv_bytes value = blob_bytes(values[i]);
+
+        if (rdzv_load_u64(at) != value.size ||
+            memcmp(at + LENGTH_SIZE, value.data, value.size) != 0)
+            return false;
+        at += LENGTH_SIZE + value.size;
+    }
+    return true;
+}
+
+static struct blob *encode(struct job *job, struct blob *const *values, uint32_t count, size_t size)
+{
+    struct blob *answer = account_admit(job->account, (uint64_t)HEADROOM * size) == RDZV_OK
+                              ? blob_new(job->account, size)
+                              : NULL;
+
+    for (uint32_t i = 0; answer && i < count; i++) {
+        struct rdzv_bytes value = blob_bytes(values[i]);
+        uint8_t length[LENGTH_SIZE];
+
+        rdzv_store_u64(length, value.size);
+        blob_append(answer, length, sizeof(length));
+        blob_append(answer, value.data, value.size);
+    }
+    return answer;
+}
+
+/* Until it has been sent there is no other, or slow readers would each hold a copy. */
+static bool is_being_sent(const struct shared_answer *shared)
+{
+    return shared->bytes && shared->bytes->references > 1;
+}
+
+static void keep_for_a_while(struct job *job)
+{
+    timer_set(&job->core->timers, &job->shared_answer.timer, job->core->now_ms + KEEP_MS);
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct job *job = container_of(timer, struct job, shared_answer.timer);
+
+    if (is_being_sent(&job->shared_answer))
+        keep_for_a_while(job);
+    else
+        shared_answer_drop(job);
+}
+
+struct blob *shared_answer_obtain(struct job *job, struct blob *const *values, uint32_t count)
+{
+    struct shared_answer *shared = &job->shared_answer;
+    uint64_t size = size_of(values, count);
+
+    if (size < SMALLEST_SIZE || size > MIN(LARGEST_SIZE, (uint64_t)count * LARGEST_MEAN_VALUE))
+        return NULL;
+    if (blob_bytes(shared->bytes).size != size || !lists(shared->bytes, values, count)) {
+        bool may_be_repeated = size == shared->last_size;
+
+        shared->last_size = size;
+        if (!may_be_repeated || is_being_sent(shared))
+            return NULL;
+        shared_answer_drop(job);
+        shared->bytes = encode(job, values, count, size);
+        shared->timer.fire = on_timer;
+    }
+    keep_for_a_while(job);
+    return blob_ref(shared->bytes);
+}
+
+void shared_answer_drop(struct job *job)
+{
+    timer_stop(&job->core->timers, &job->shared_answer.timer);
+    blob_unref(job->shared_answer.bytes);
+    job->shared_answer.bytes = NULL;
+}

@@ -1,0 +1,476 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * With sync = always, a thread writes and syncs one batch while the next gathers. So only the
+ * file's last block is ever unsynced, and a power cut can tear no other. Otherwise the loop writes.
+ *
+ * A batch that cannot be appended is dropped, which leaves a gap in the file. The core still has
+ * its effects, so the snapshot of the next compaction stores it.
+ */
+#include "daemon/journal/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "daemon/journal/blocks.h"
+#include "daemon/journal/replay.h"
+
+enum {
+    LARGE_BATCH = 1024 * 1024,
+    BATCH_HIGH_WATER = 16 * 1024 * 1024,
+    BUFFER_KEPT = 4 * 1024 * 1024,
+    BUFFER_MARGIN = 64 * 1024, /* For the commands that cannot be refused. */
+
+    SYNC_INTERVAL_MS = 1000,
+    POLL_US = 1000,
+    COMPACTION_RETRY_MS = 10 * 1000,
+    URGENT_RETRY_MS = 1000,
+};
+
+static struct journal *journal_of(struct recorder *recorder)
+{
+    return container_of(recorder, struct journal, recorder);
+}
+
+static bool has_open_batch(const struct journal *journal)
+{
+    return journal->recorder.last_batch > journal->sealed_batch;
+}
+
+static enum rdzv_status reserve(struct recorder *recorder, size_t size, bool frees)
+{
+    struct journal *journal = journal_of(recorder);
+    struct rdzv_buffer *block = &journal->archive.block;
+    bool had_failed = block->failed;
+    enum rdzv_status status = room_admit(&journal->room, size, frees);
+
+    if (status != RDZV_OK || frees)
+        return status;
+    /* Under a quota there can seem to be room, until a sync fails. */
+    if (recorder->is_stuck)
+        return rdzv_fail(RDZV_ERR_LIMIT,
+                         "the daemon refuses writes, since it cannot write its journal; see its "
+                         "log, and destroy a job or free some space on the disk of its state-dir");
+    if (rdzv_buffer_reserve(block, size + BUFFER_MARGIN))
+        return RDZV_OK;
+    block->failed = had_failed;
+    return rdzv_fail_nomem("the request's copy in the daemon's journal");
+}
+
+static void record(struct recorder *recorder, const struct record *command)
+{
+    struct journal *journal = journal_of(recorder);
+    size_t before = journal->archive.block.size;
+
+    record_save(&journal->archive, command);
+    journal->room.commands_size += journal->archive.block.size - before;
+    pacer_count_command(&journal->pacer, command->now_ms);
+    recorder->last_batch = journal->sealed_batch + 1;
+    recorder->is_backed_up = journal->archive.block.size >= BATCH_HIGH_WATER;
+    recorder->wants_commit = true;
+}
+
+static void empty_buffer(struct rdzv_buffer *block)
+{
+    block->size = 0;
+    if (block->failed || block->capacity > BUFFER_KEPT)
+        rdzv_buffer_free(block);
+}
+
+/* The caller has written the open batch, passed it on, or given up on it. */
+static void seal_batch(struct journal *journal)
+{
+    empty_buffer(&journal->archive.block);
+    journal->sealed_batch = journal->recorder.last_batch;
+    journal->recorder.is_backed_up = false;
+}
+
+static void cancel_compaction(struct journal *journal)
+{
+    struct room *room = &journal->room;
+
+    if (!journal->compactor.child)
+        return;
+    compactor_cancel(&journal->compactor, room->folder);
+    room_renew(room->folder, room->journal, room->spare, room_for_snapshot(room));
+    room_measure(room);
+    journal->must_compact = true;
+}
+
+/* After a failed write or sync, with errno set. Only a lack of space is survived. */
+static enum rdzv_status give_up_on_file(struct journal *journal, const char *action)
+{
+    bool is_full = is_lack_of_space(errno);
+    enum rdzv_status status = rdzv_fail_errno("%s the journal", action);
+
+    journal->has_gap = true;
+    journal->has_failed = !is_full;
+    journal->room.had_failed_write = is_full;
+    if (!is_full)
+        return status;
+    log_rationed(journal->loop->logger, journal->loop->core->now_ms, "%s; writing it anew",
+                 rdzv_errmsg());
+    cancel_compaction(journal); /* Its snapshot is from before the gap. */
+    room_measure(&journal->room);
+    return RDZV_OK;
+}
+
+/* The kernel may show the failed block to the next daemon, and yet never write it. */
+static enum rdzv_status give_up_on_append(struct journal *journal)
+{
+    int error = errno;
+
+    if (ftruncate(journal->files.journal, (off_t)journal->stored_size) != 0)
+        log_line(journal->loop->logger, RDZV_LOG_DEBUG, "the journal keeps an unanswered block");
+    errno = error;
+    return give_up_on_file(journal, "write to");
+}
+
+static void begin_task(struct journal *journal, syncer_task_fn *task)
+{
+    syncer_run(&journal->syncer, task, &journal->task);
+}
+
+static void put_off_compaction(struct journal *journal)
+{
+    struct loop *loop = journal->loop;
+
+    journal->room.had_failed_write |= is_lack_of_space(errno);
+    rdzv_set_errmsg_errno("compact the journal");
+    log_rationed(loop->logger, loop->core->now_ms, "%s; %s", rdzv_errmsg(),
+                 journal->has_gap ? "jobs with unstored writes wait: destroy a job, or free some "
+                                    "space on the disk of state-dir"
+                                  : "trying again later");
+    journal->compaction_failed_ms = loop->core->now_ms;
+    journal->must_compact = true;
+    journal->recorder.is_stuck = journal->has_gap;
+}
+
+/* A snapshot is about to be taken. If the open batch is still here, it could not be appended. */
+static void prepare_snapshot(struct journal *journal)
+{
+    journal->has_gap |= has_open_batch(journal);
+    seal_batch(journal);
+    room_prepare_snapshot(&journal->room, journal->has_gap);
+    journal->batch_at_fork = journal->sealed_batch;
+    journal->must_compact = false;
+}
+
+static void adopt_snapshot(struct journal *journal, uint64_t size)
+{
+    struct room *room = &journal->room;
+
+    room_adopt_snapshot(room, size);
+    journal->files.snapshot_size = size;
+    journal->files.version = FORMAT_VERSION;
+    journal->stored_size = size + room->commands_size - journal->archive.block.size;
+    journal->recorder.stored_batch = MAX(journal->recorder.stored_batch, journal->batch_at_fork);
+    journal->has_gap = journal->needs_sync = journal->recorder.is_stuck = false;
+    journal->had_failed_sync = false;
+    journal->compaction_failed_ms = RDZV_NEVER;
+}
+
+static enum rdzv_status finish_task(struct journal *journal)
+{
+    struct task *task = &journal->task;
+    syncer_task_fn *what = journal->syncer.task;
+    int error = syncer_finish(&journal->syncer);
+    size_t size = task->block.size;
+
+    empty_buffer(&task->block);
+    errno = error;
+    if (error && what == task_sync) {
+        /* The kernel may have dropped those pages, and a later sync would not say so. */
+        rdzv_set_errmsg_errno("sync the journal");
+        log_line(journal->loop->logger, RDZV_LOG_ERROR, "%s; writing it anew", rdzv_errmsg());
+        journal->must_compact = journal->had_failed_sync = true;
+    } else if (error) {
+        return what == task_switch ? give_up_on_file(journal, "replace")
+                                   : give_up_on_append(journal);
+    } else if (what == task_append) {
+        journal->recorder.stored_batch = journal->sealed_batch;
+        journal->stored_size += size;
+        pacer_sync_ends(&journal->pacer, journal->loop->core->now_ms);
+    } else if (what == task_switch && task->compaction.error) {
+        errno = task->compaction.error;
+        put_off_compaction(journal);
+        room_measure(&journal->room);
+    } else if (what == task_switch) {
+        adopt_snapshot(journal, task->compaction.snapshot_size);
+    }
+    return RDZV_OK;
+}
+
+static bool can_append(struct journal *journal)
+{
+    return has_open_batch(journal) && !journal->has_gap && !journal->archive.block.failed &&
+           room_fits_commands(&journal->room);
+}
+
+static void append_on_thread(struct journal *journal)
+{
+    struct rdzv_buffer empty = journal->task.block;
+
+    journal->task.block = journal->archive.block;
+    journal->archive.block = empty;
+    seal_batch(journal);
+    pacer_sync_begins(&journal->pacer, journal->loop->core->now_ms);
+    begin_task(journal, task_append);
+}
+
+static enum rdzv_status append_on_loop(struct journal *journal)
+{
+    size_t size = journal->archive.block.size;
+    bool is_written = write_block(journal->files.journal, &journal->archive.block);
+    enum rdzv_status status = is_written ? RDZV_OK : give_up_on_append(journal);
+
+    seal_batch(journal);
+    if (is_written) {
+        journal->recorder.stored_batch = journal->sealed_batch;
+        journal->stored_size += size;
+        journal->needs_sync = true;
+    }
+    return status;
+}
+
+static bool compaction_is_due(const struct journal *journal)
+{
+    bool is_urgent = journal->has_gap || has_open_batch(journal);
+
+    if (journal->compaction_failed_ms != RDZV_NEVER)
+        return journal->loop->core->now_ms - journal->compaction_failed_ms >=
+               (is_urgent || journal->room.refused_size ? URGENT_RETRY_MS : COMPACTION_RETRY_MS);
+    return is_urgent || journal->must_compact ||
+           room_wants_compaction(&journal->room, journal->loop->settings->compact_after);
+}
+
+/* A compaction with no child, during which nothing is served. */
+static enum rdzv_status rewrite(struct journal *journal)
+{
+    struct room *room = &journal->room;
+    uint64_t size;
+
+    prepare_snapshot(journal);
+
+    int fd = folder_write_journal(room->folder, journal->loop, &size);
+    bool is_replaced = fd >= 0 && dup3(fd, room->journal, O_CLOEXEC) >= 0;
+    bool is_full = !is_replaced && is_lack_of_space(errno);
+    enum rdzv_status status = is_replaced ? RDZV_OK : rdzv_fail_errno("write the journal anew");
+
+    room->had_failed_write |= is_full;
+    if (fd >= 0)
+        close(fd);
+    room_renew(room->folder, room->journal, room->spare, room_for_snapshot(room));
+    room_measure(room);
+    if (is_replaced)
+        adopt_snapshot(journal, size);
+    return is_full ? RDZV_ERR_LIMIT : status;
+}
+
+static void start_compaction(struct journal *journal)
+{
+    struct room *room = &journal->room;
+
+    prepare_snapshot(journal);
+    if (compactor_start(&journal->compactor, journal->loop, room->folder, room->journal,
+                        journal->has_gap ? UINT64_MAX : room->snapshot_size + room->commands_size))
+        return;
+
+    int error = errno;
+    room_measure(room);
+    /* A daemon that cannot fork may never be able to, and writes are waiting. */
+    if (journal->has_gap && rewrite(journal) == RDZV_OK)
+        return;
+    errno = error;
+    put_off_compaction(journal);
+}
+
+static void finish_compaction(struct journal *journal)
+{
+    journal->task.draft = journal->compactor.draft;
+    journal->task.spare = journal->room.spare;
+    journal->task.spare_size = room_for_snapshot(&journal->room);
+    begin_task(journal, task_switch);
+}
+
+static void sync_if_due(struct journal *journal)
+{
+    uint64_t now_ms = journal->loop->core->now_ms;
+
+    if (journal->needs_sync && now_ms >= journal->next_sync_ms) {
+        journal->needs_sync = false;
+        journal->next_sync_ms = now_ms + SYNC_INTERVAL_MS;
+        begin_task(journal, task_sync);
+    }
+}
+
+static enum rdzv_status begin_next_work(struct journal *journal)
+{
+    enum sync_policy policy = journal->loop->settings->sync;
+    enum rdzv_status status = RDZV_OK;
+
+    if (journal->syncer.task)
+        return journal->syncer.task == task_sync && policy != SYNC_ALWAYS && can_append(journal)
+                   ? append_on_loop(journal)
+                   : RDZV_OK;
+    if (journal->compactor.child &&
+        compactor_poll(&journal->compactor, &journal->task.compaction)) {
+        finish_compaction(journal);
+        return RDZV_OK;
+    }
+    if (can_append(journal) && policy == SYNC_ALWAYS)
+        append_on_thread(journal);
+    else if (can_append(journal))
+        status = append_on_loop(journal);
+    if (status == RDZV_OK && !journal->compactor.child && compaction_is_due(journal))
+        start_compaction(journal);
+    if (status == RDZV_OK && !journal->syncer.task && policy != SYNC_NEVER)
+        sync_if_due(journal);
+    return status;
+}
+
+static bool keeps_batch_open(const struct journal *journal)
+{
+    const struct loop *loop = journal->loop;
+    bool is_awaited = !TAILQ_EMPTY(&loop->holds.waiting) || !rota_is_empty(&loop->to_flush);
+
+    return loop->settings->sync == SYNC_ALWAYS && !journal->syncer.task &&
+           journal->archive.block.size < LARGE_BATCH &&
+           pacer_waits(&journal->pacer, loop->core->now_ms, is_awaited);
+}
+
+/* If this fails the daemon stops, unanswered: its clients send their requests to the next one. */
+static enum rdzv_status commit(struct recorder *recorder)
+{
+    struct journal *journal = journal_of(recorder);
+    enum rdzv_status status;
+
+    recorder->wants_commit = false;
+    if (journal->loop->stopping) {
+        status = journal_settle(journal);
+        return status == RDZV_ERR_LIMIT ? RDZV_OK : status;
+    }
+    /* The replies go first, so that their clients' next requests can still join the open batch. */
+    if (syncer_is_done(&journal->syncer)) {
+        recorder->wants_commit = true;
+        return finish_task(journal);
+    }
+
+    bool is_pacing = keeps_batch_open(journal);
+    status = is_pacing ? RDZV_OK : begin_next_work(journal);
+    /* If the timer cannot be set, the loop's own tick comes a little later. */
+    if ((is_pacing || journal->compactor.child) && !evtimer_pending(journal->poll_timer, NULL))
+        evtimer_add(journal->poll_timer, &(struct timeval){.tv_usec = POLL_US});
+    return status;
+}
+
+enum rdzv_status journal_settle(struct journal *journal)
+{
+    enum rdzv_status status = journal->syncer.task ? finish_task(journal) : RDZV_OK;
+
+    cancel_compaction(journal);
+    if (status == RDZV_OK && journal->has_failed)
+        return rdzv_fail(RDZV_ERR_SYSTEM, "the journal has failed");
+    if (status == RDZV_OK && can_append(journal)) {
+        if (journal->loop->settings->sync == SYNC_ALWAYS)
+            append_on_thread(journal);
+        status = journal->syncer.task ? finish_task(journal) : append_on_loop(journal);
+    }
+    if (status != RDZV_OK)
+        return status;
+    if (journal->needs_sync && journal->loop->settings->sync != SYNC_NEVER) {
+        journal->needs_sync = false;
+        journal->has_gap |= fdatasync(journal->files.journal) != 0;
+    }
+    journal->has_gap |= journal->had_failed_sync;
+    return journal->has_gap || has_open_batch(journal) ? rewrite(journal) : RDZV_OK;
+}
+
+/* Every turn of the loop has a commit, so waking it is enough. */
+static void on_wake(evutil_socket_t fd, short events, void *context)
+{
+    (void)context;
+    if (events & EV_READ)
+        eventfd_read(fd, &(eventfd_t){0});
+}
+
+static enum rdzv_status watch_syncer(struct journal *journal)
+{
+    struct event_base *base = journal->loop->base;
+
+    journal->poll_timer = evtimer_new(base, on_wake, NULL);
+    journal->task_done =
+        event_new(base, journal->syncer.wake_fd, EV_READ | EV_PERSIST, on_wake, NULL);
+    if (!journal->poll_timer || !journal->task_done || event_add(journal->task_done, NULL) != 0)
+        return rdzv_fail_nomem("the journal's events");
+    return RDZV_OK;
+}
+
+static void journal_free(struct journal *journal)
+{
+    if (journal->task_done)
+        event_free(journal->task_done);
+    if (journal->poll_timer)
+        event_free(journal->poll_timer);
+    syncer_stop(&journal->syncer);
+    room_close(&journal->room);
+    journal_files_close(&journal->files);
+    rdzv_buffer_free(&journal->task.block);
+    archive_finish(&journal->archive);
+    free(journal);
+}
+
+enum rdzv_status journal_start(struct loop *loop, const struct journal_files *files,
+                               struct journal **out)
+{
+    struct journal *journal = calloc(1, sizeof(*journal));
+    off_t size = lseek(files->journal, 0, SEEK_END);
+    enum rdzv_status status = size < 0  ? rdzv_fail_errno("find the end of the journal")
+                              : journal ? syncer_start(&journal->syncer)
+                                        : rdzv_fail_nomem("the journal");
+
+    if (status != RDZV_OK) {
+        free(journal);
+        journal_files_close(files);
+        return status;
+    }
+    journal->recorder = (struct recorder){.reserve = reserve, .record = record, .commit = commit};
+    journal->loop = loop;
+    journal->files = *files;
+    journal->task = (struct task){.folder = files->folder, .journal = files->journal};
+    journal->stored_size = (uint64_t)size;
+    journal->has_gap = files->version < FORMAT_VERSION;
+    journal->needs_sync = true;
+    journal->compaction_failed_ms = RDZV_NEVER;
+    room_open(&journal->room, loop->core, files->folder, files->journal, files->snapshot_size);
+    journal->room.commands_size = (uint64_t)size - files->snapshot_size;
+    status = watch_syncer(journal);
+    if (status != RDZV_OK) {
+        journal_free(journal);
+        return status;
+    }
+    loop->core->recorder = &journal->recorder;
+    *out = journal;
+    return RDZV_OK;
+}
+
+enum rdzv_status journal_check_room(const struct journal *journal)
+{
+    return journal && journal->has_gap ? room_check_snapshot(&journal->room) : RDZV_OK;
+}
+
+void journal_close(struct journal *journal)
+{
+    if (!journal)
+        return;
+
+    bool had_failed = journal->has_failed;
+    if (journal_settle(journal) != RDZV_OK && !had_failed)
+        log_line(journal->loop->logger, RDZV_LOG_ERROR, "%s", rdzv_errmsg());
+    journal->loop->core->recorder = NULL;
+    journal_free(journal);
+}

@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: MIT */
+/* Decides what a missing, torn or damaged journal means. */
+#include "daemon/journal/recover.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "daemon/journal/blocks.h"
+#include "daemon/journal/restore.h"
+#include "daemon/journal/state_dir.h"
+#include "daemon/net/torch_ports.h"
+
+struct recovery {
+    struct loop *loop;
+    struct settings *settings;
+    const char *folder_name;    /* Escaped. */
+    struct journal_files files; /* The journal is -1 if there is none that can be continued. */
+};
+
+static enum rdzv_status write_anew(struct recovery *recovery)
+{
+    recovery->files.version = FORMAT_VERSION;
+    recovery->files.journal = folder_write_journal(recovery->files.folder, recovery->loop,
+                                                   &recovery->files.snapshot_size);
+    return recovery->files.journal >= 0
+               ? RDZV_OK
+               : rdzv_fail_errno("write %s/" JOURNAL_FILE, recovery->folder_name);
+}
+
+static enum rdzv_status salvage(struct recovery *recovery)
+{
+    struct core *core = recovery->loop->core;
+    /* Numbers that the lost commands gave out must not come again, or old tokens would fit. */
+    const uint64_t more_than_were_lost = UINT64_C(1) << 40;
+
+    log_line(core->logger, RDZV_LOG_WARNING,
+             "%s. Salvaging the keys from before that; every client is forgotten, and the file is "
+             "kept as " DAMAGED_FILE,
+             rdzv_errmsg());
+    if ((unlinkat(recovery->files.folder, DAMAGED_FILE, 0) != 0 && errno != ENOENT) ||
+        linkat(recovery->files.folder, JOURNAL_FILE, recovery->files.folder, DAMAGED_FILE, 0) != 0)
+        return rdzv_fail_errno("keep %s/" DAMAGED_FILE, recovery->folder_name);
+    core->last_number += more_than_were_lost;
+    close(recovery->files.journal);
+    recovery->files.journal = -1;
+    return RDZV_OK;
+}
+
+static enum rdzv_status drop_torn_block(const struct recovery *recovery,
+                                        const struct restore *restore)
+{
+    log_line(recovery->loop->logger, RDZV_LOG_WARNING,
+             "%s/" JOURNAL_FILE ": dropped a torn last record, of %zu bytes at offset %zu",
+             recovery->folder_name, restore->file.size - restore->good_size, restore->good_size);
+    if (ftruncate(recovery->files.journal, (off_t)restore->good_size) != 0 ||
+        fdatasync(recovery->files.journal) != 0)
+        return rdzv_fail_errno("shorten %s/" JOURNAL_FILE, recovery->folder_name);
+    return RDZV_OK;
+}
+
+static enum rdzv_status load(struct recovery *recovery)
+{
+    struct restore restore = {.core = recovery->loop->core,
+                              .loop = recovery->loop,
+                              .settings = &recovery->settings->core};
+
+    if (!restore_from(&restore, recovery->files.journal))
+        return rdzv_fail_errno("read %s/" JOURNAL_FILE, recovery->folder_name);
+
+    enum rdzv_status status = restore_journal(&restore);
+    recovery->files.snapshot_size = restore.snapshot_size;
+    recovery->files.version = restore.version;
+    if (status == RDZV_OK)
+        return restore.good_size < restore.file.size ? drop_torn_block(recovery, &restore)
+                                                     : RDZV_OK;
+
+    rdzv_set_errmsg("%s/" JOURNAL_FILE ", %s", recovery->folder_name, rdzv_errmsg());
+    if (status == RDZV_ERR_UNSUPPORTED || status == RDZV_ERR_NOMEM || status == RDZV_ERR_SYSTEM)
+        return status;
+    if (recovery->settings->salvage)
+        return salvage(recovery);
+    return rdzv_fail(status, "%s. The file is untouched; --salvage keeps what precedes the damage",
+                     rdzv_errmsg());
+}
+
+static void reopen_ports(struct loop *loop)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH (link, &loop->core->jobs) {
+        struct job *job = container_of(link, struct job, by_name);
+
+        if (job->torch_port && port_reopen(loop, job) != RDZV_OK)
+            log_line(loop->logger, RDZV_LOG_ERROR, "job %s is without its PyTorch port: %s",
+                     job->name, rdzv_errmsg());
+        /* The journal does not know for how long PyTorch's connections kept the job in use. */
+        if (job->torch_port)
+            job_update_ttl(job);
+        loop->last_port = MAX(loop->last_port, job->torch_port);
+    }
+}
+
+static enum rdzv_status open_journal(struct recovery *recovery)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    unlinkat(recovery->files.folder, DRAFT_FILE, 0); /* Of a compaction that a crash cut short. */
+    recovery->files.journal =
+        openat(recovery->files.folder, JOURNAL_FILE, O_RDWR | O_APPEND | O_CLOEXEC);
+    if (recovery->files.journal >= 0)
+        status = load(recovery);
+    else if (errno != ENOENT)
+        status = rdzv_fail_errno("open %s/" JOURNAL_FILE, recovery->folder_name);
+    return status == RDZV_OK && recovery->files.journal < 0 ? write_anew(recovery) : status;
+}
+
+/*
+ * A killed daemon may have left commands, or a name, that the disk does not have yet, and they are
+ * about to be served. A full disk does not stop the start, since only a running daemon can free it.
+ */
+static enum rdzv_status store_what_was_loaded(const struct recovery *recovery,
+                                              struct journal *journal)
+{
+    const struct logger *logger = recovery->loop->logger;
+
+    if (recovery->files.version < FORMAT_VERSION)
+        log_line(logger, RDZV_LOG_INFO, "rewriting the journal from format %u to format %d",
+                 recovery->files.version, FORMAT_VERSION);
+    if (recovery->settings->sync != SYNC_NEVER && !folder_sync(recovery->files.folder))
+        return rdzv_fail_errno("sync the state folder %s", recovery->folder_name);
+
+    enum rdzv_status status = journal_settle(journal);
+    /* A crash during a compaction has given up the spare's space, and others could take it. */
+    if (status == RDZV_OK)
+        room_secure_spare(&journal->room);
+    if (status != RDZV_ERR_LIMIT)
+        return status;
+    log_line(logger, RDZV_LOG_WARNING, "%s", rdzv_errmsg());
+    return RDZV_OK;
+}
+
+enum rdzv_status recover(struct loop *loop, struct settings *settings, int folder,
+                         struct journal **out)
+{
+    struct recovery recovery = {
+        .loop = loop,
+        .settings = settings,
+        .folder_name = RDZV_ESCAPED(rdzv_str(settings->state_dir)),
+        .files = {.folder = folder, .journal = -1},
+    };
+    enum rdzv_status status = folder_lock(folder, recovery.folder_name, recovery.files.locks);
+
+    if (status == RDZV_OK)
+        status = open_journal(&recovery);
+    if (status != RDZV_OK) {
+        journal_files_close(&recovery.files);
+        return status;
+    }
+
+    status = journal_start(loop, &recovery.files, out);
+    if (status == RDZV_OK)
+        status = store_what_was_loaded(&recovery, *out);
+    if (status != RDZV_OK)
+        return status;
+    reopen_ports(loop);
+    restore_await_clients(loop->core);
+    log_line(loop->logger, RDZV_LOG_INFO, "state in %s: jobs %zu, clients %zu",
+             recovery.folder_name, loop->core->jobs.count, loop->core->clients.count);
+    return RDZV_OK;
+}

@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: MIT */
+/* A client's request is stored as its frame on the wire, so the two cannot drift apart. */
+#include "daemon/journal/replay.h"
+
+#include "common/error.h"
+#include "daemon/commands/command.h"
+#include "daemon/core/client.h"
+#include "daemon/core/job.h"
+
+static void archive_context(struct archive *archive, struct record *record, uint16_t *op)
+{
+    ARCHIVE_UP_TO(archive, record->now_ms, INT64_MAX);
+    ARCHIVE_UP_TO(archive, record->actor, ACTOR_TORCH);
+    archive_bytes(archive, &record->actor_name);
+    ARCHIVE(archive, record->choice);
+    ARCHIVE(archive, *op);
+    if (*op == RDZV_OP_HELLO) {
+        ARCHIVE_UP_TO(archive, record->identity.role, ROLE_NODE);
+        ARCHIVE(archive, record->identity.id);
+    }
+}
+
+static void archive_own_command(struct archive *archive, struct rdzv_request *request)
+{
+    ARCHIVE(archive, request->group);
+    ARCHIVE(archive, request->number);
+    archive_bytes(archive, &request->key);
+}
+
+void record_save(struct archive *archive, const struct record *record)
+{
+    struct record context = *record;
+    uint16_t op = record->request->op;
+
+    archive_begin(archive, ENTRY_COMMAND);
+    archive_context(archive, &context, &op);
+    if (op < COMMAND_DETACH) {
+        rdzv_request_encode(&archive->block, record->request);
+    } else {
+        struct rdzv_request request = *record->request;
+
+        archive_own_command(archive, &request);
+    }
+}
+
+static void load_frame(struct archive *archive, uint16_t op, struct rdzv_request *out)
+{
+    const uint8_t *frame = archive->rest.data;
+    size_t size = archive->rest.size >= sizeof(uint32_t) ? rdzv_load_u32(frame) : 0;
+
+    if (archive_require(archive, size >= RDZV_REQUEST_HEADER_SIZE && size <= archive->rest.size) &&
+        archive_require(archive, rdzv_request_decode(frame, size, out) == RDZV_OK && out->op == op))
+        archive->rest = rdzv_mem(frame + size, archive->rest.size - size);
+}
+
+static enum rdzv_status replay_hello(struct core *core, const struct record *record)
+{
+    const struct rdzv_hello *hello = &record->request->hello;
+    struct client *client;
+
+    if (hello->client_id.size != RDZV_CLIENT_ID_SIZE)
+        return rdzv_fail(RDZV_ERR_INVALID, "a client's ID has the wrong size");
+    /* One that was recorded late may be in the snapshot already. */
+    if (client_find(core, hello->client_id))
+        return RDZV_OK;
+    return attach_new_client(core, &record->identity, hello, &client);
+}
+
+static enum rdzv_status replay_for_torch(struct core *core, const struct record *record)
+{
+    struct job *job = job_find(core, record->actor_name);
+    uint16_t op = record->request->op;
+    bool is_on_keys = (op >= RDZV_OP_SET && op < RDZV_OP_JOIN) || op == COMMAND_TORCH_BARRIER;
+
+    if (!job || !is_on_keys)
+        return rdzv_fail(RDZV_ERR_INVALID, "a PyTorch command has no job, or is not about keys");
+
+    struct client *client = client_new_torch(job, rdzv_str(""));
+    if (!client)
+        return rdzv_fail_nomem("a client");
+
+    enum rdzv_status status = command_run_again(core, client, record);
+    client_free(client);
+    return status;
+}
+
+static enum rdzv_status replay_for_client(struct core *core, const struct record *record)
+{
+    struct client *client = client_find(core, record->actor_name);
+    uint16_t op = record->request->op;
+
+    if (!client || op == COMMAND_EXPIRE_JOB || op == COMMAND_TORCH_BARRIER)
+        return rdzv_fail(RDZV_ERR_INVALID, "a command has no client that could have sent it");
+    client_acknowledge(client, record->request->ack);
+    return command_run_again(core, client, record);
+}
+
+enum rdzv_status record_replay(struct archive *archive, struct core *core)
+{
+    struct rdzv_request request = {0};
+    struct record record = {.request = &request};
+    uint16_t op = 0;
+
+    archive_context(archive, &record, &op);
+    request.op = op;
+    if (op < COMMAND_DETACH)
+        load_frame(archive, op, &request);
+    else
+        archive_own_command(archive, &request);
+    if (archive->failed || record.now_ms < core->now_ms ||
+        (op != RDZV_OP_HELLO && !command_exists(op)))
+        return rdzv_fail(RDZV_ERR_INVALID, "a command is malformed");
+
+    core->now_ms = record.now_ms;
+    if (op == RDZV_OP_HELLO)
+        return replay_hello(core, &record);
+    if (record.actor == ACTOR_TORCH)
+        return replay_for_torch(core, &record);
+    if (record.actor == ACTOR_DAEMON && op == COMMAND_EXPIRE_JOB)
+        return command_run_again(core, NULL, &record);
+    return replay_for_client(core, &record);
+}

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Commands as entries of a journal. */
+#pragma once
+
+#include "daemon/core/core.h"
+#include "daemon/journal/archive.h"
+
+/** Add a whole entry to the archive's present block. */
+void record_save(struct archive *archive, const struct record *record);
+
+/** Load the rest of an ENTRY_COMMAND, and run it. */
+enum rdzv_status record_replay(struct archive *archive, struct core *core);

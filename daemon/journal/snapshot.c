@@ -1,0 +1,360 @@
+/* SPDX-License-Identifier: MIT */
+/* Saves and loads jobs, their keys and their clients. */
+#include "daemon/journal/snapshot.h"
+
+#include "common/clock.h"
+#include "daemon/core/owner.h"
+#include "daemon/core/waiter.h"
+#include "daemon/journal/snapshot_torch.h"
+
+static void archive_core(struct archive *archive, struct core *core)
+{
+    ARCHIVE(archive, core->secret.words[0]);
+    ARCHIVE(archive, core->secret.words[1]);
+    ARCHIVE_UP_TO(archive, core->now_ms, INT64_MAX);
+    ARCHIVE_UP_TO(archive, core->last_number, INT64_MAX);
+}
+
+static void load_core(struct snapshot_loader *loader)
+{
+    struct core *core = loader->core;
+    struct job *job = job_find(core, rdzv_str(DEFAULT_JOB));
+
+    /* All that a fresh core has derived from its secret. */
+    table_remove(&core->jobs, &job->by_name);
+    archive_core(loader->archive, core);
+    table_insert(&core->jobs, &job->by_name, siphash(&core->secret, rdzv_str(job->name)));
+    job->instance = core_instance_of(core, job->number);
+    owner_rekey(core, job->token_holders, job->instance);
+    core->instance = core_instance_of(core, 0);
+    loader->started = true;
+}
+
+static void archive_job_origin(struct archive *archive, struct rdzv_bytes *name, uint64_t *number,
+                               struct job_options *options)
+{
+    archive_bytes(archive, name);
+    ARCHIVE(archive, *number);
+    ARCHIVE(archive, options->has_owner);
+    ARCHIVE(archive, options->owner);
+    ARCHIVE(archive, options->ttl_ms);
+    ARCHIVE(archive, options->peer_timeout_ms);
+    ARCHIVE(archive, options->resume_grace_ms);
+}
+
+/* That format has the job's end instead. A job-ttl that it came from is unknown, so that restarts.
+ */
+static uint64_t idle_since_in_format_1(const struct job *job, uint64_t end_ms)
+{
+    uint64_t ttl_ms = job->options.ttl_ms;
+
+    return ttl_ms && end_ms != RDZV_NEVER && end_ms >= ttl_ms ? end_ms - ttl_ms : RDZV_NEVER;
+}
+
+static void archive_job_state(struct archive *archive, struct job *job)
+{
+    uint64_t idle_since_ms = job->idle_since_ms;
+    uint16_t port = job->torch_port;
+    struct blob *sources = archive->loading ? NULL : job->torch_sources;
+
+    ARCHIVE(archive, job->created_ms);
+    ARCHIVE(archive, idle_since_ms);
+    ARCHIVE(archive, port);
+    archive_blob(archive, &sources);
+    ARCHIVE(archive, job->aborted);
+    archive_blob(archive, &job->abort_message);
+    archive_blob(archive, &job->report_at_abort);
+    archive_blob(archive, &job->last_failure);
+    ARCHIVE(archive, job->last_failure_ms);
+    if (archive->version >= 2) {
+        ARCHIVE_UP_TO(archive, job->last_failure_status, UINT16_MAX);
+        ARCHIVE(archive, job->has_regrouped);
+    }
+    if (!archive->loading)
+        return;
+
+    job_set_port(job, port, sources);
+    blob_unref(sources);
+    if (archive->version == 1)
+        idle_since_ms = idle_since_in_format_1(job, idle_since_ms);
+    /* One whose only clients were PyTorch's starts its ttl now. */
+    job_set_idle_since(job, MIN(idle_since_ms, job->core->now_ms));
+}
+
+static void load_job(struct snapshot_loader *loader)
+{
+    struct archive *archive = loader->archive;
+    struct rdzv_bytes name = {0};
+    struct job_options options = {0};
+    uint64_t number = 0;
+
+    archive_job_origin(archive, &name, &number, &options);
+    if (!archive_require(archive, rdzv_check_job_name(name) == RDZV_OK))
+        return;
+
+    struct job *job = job_find(loader->core, name);
+    if (!archive_require(archive, !job || job_is_default(job)))
+        return;
+    if (!job)
+        job = job_new(loader->core, name, &options, number);
+    if (!archive_require(archive, job))
+        return;
+    loader->job = job;
+    loader->client = NULL;
+    loader->group = NULL;
+    archive->payer = job->account;
+    archive_job_state(archive, job);
+}
+
+void snapshot_archive_key(struct archive *archive, struct key *key)
+{
+    ARCHIVE(archive, key->bare);
+    archive_bytes(archive, &key->name);
+}
+
+static void save_stored(struct archive *archive, enum entry_type type, const struct entry *entry,
+                        struct blob *bytes)
+{
+    archive_next(archive, type);
+    snapshot_archive_key(archive, &(struct key){entry_name(entry), entry->bare});
+    archive_blob(archive, &bytes);
+}
+
+static void save_entry(struct archive *archive, const struct entry *entry)
+{
+    const struct item *item;
+
+    if (entry->value)
+        save_stored(archive, ENTRY_VALUE, entry, entry->value);
+    if (entry->queue) {
+        STAILQ_FOREACH (item, &entry->queue->items, in_queue)
+            save_stored(archive, ENTRY_ITEM, entry, item->bytes);
+    }
+}
+
+static void load_stored(struct snapshot_loader *loader, bool is_item)
+{
+    struct archive *archive = loader->archive;
+    struct keyspace *keys = loader->job->keys;
+    struct key key = {0};
+    struct blob *bytes = NULL;
+
+    snapshot_archive_key(archive, &key);
+    archive_blob(archive, &bytes);
+
+    /* An item under a waiting pop would break the rule that the two never coexist. */
+    bool fits = archive_require(archive, bytes && TAILQ_EMPTY(&loader->job->waiters));
+    /* The running daemon still holds them all, and a second copy might not fit beside it. */
+    if (fits && loader->core->is_dry_run) {
+        account_charge(keys->account, sizeof(struct entry) + key.name.size + bytes->size);
+        blob_unref(bytes);
+        return;
+    }
+
+    struct entry *entry = fits ? keyspace_obtain(keys, key) : NULL;
+    if (entry && !is_item)
+        entry_set_value(keys, entry, blob_ref(bytes));
+    else
+        archive_require(archive, entry && entry_push(keys, entry, bytes));
+    entry_prune(keys, entry);
+    blob_unref(bytes);
+}
+
+static void archive_answer(struct archive *archive, struct kept_answer *kept)
+{
+    ARCHIVE(archive, kept->id);
+    ARCHIVE(archive, kept->serial);
+    ARCHIVE(archive, kept->number);
+    ARCHIVE_UP_TO(archive, kept->status, UINT16_MAX);
+    archive_blob(archive, &kept->body);
+}
+
+static void load_answer(struct snapshot_loader *loader)
+{
+    struct client *client = loader->client;
+    struct kept_answer *kept = client ? account_zalloc(client->account, sizeof(*kept)) : NULL;
+
+    if (!kept) {
+        loader->archive->failed = true;
+        return;
+    }
+    STAILQ_INSERT_TAIL(&client->kept, kept, in_client);
+    archive_answer(loader->archive, kept);
+}
+
+/* A PyTorch client has an empty ID. */
+static void archive_client_origin(struct archive *archive, struct rdzv_hello *hello,
+                                  struct identity *identity)
+{
+    archive_bytes(archive, &hello->client_id);
+    ARCHIVE(archive, hello->pid);
+    ARCHIVE(archive, hello->peer_timeout_ms);
+    ARCHIVE_UP_TO(archive, identity->role, ROLE_NODE);
+    ARCHIVE(archive, identity->id);
+}
+
+static void archive_client_state(struct archive *archive, struct client *client)
+{
+    archive_share(archive, SHARED_CLIENT, client);
+    archive_blob(archive, &client->host);
+    ARCHIVE(archive, client->connection);
+    ARCHIVE(archive, client->last_serial);
+    if (archive->version >= 2)
+        ARCHIVE(archive, client->is_ending);
+}
+
+static void save_client(struct archive *archive, struct client *client)
+{
+    struct rdzv_hello hello = {
+        .client_id = {client->id, client->is_torch ? 0 : sizeof(client->id)},
+        .pid = client->pid,
+        .peer_timeout_ms = client->peer_timeout_ms,
+    };
+    struct kept_answer *kept;
+
+    archive_next(archive, ENTRY_CLIENT);
+    archive_client_origin(archive, &hello, &client->identity);
+    archive_client_state(archive, client);
+    STAILQ_FOREACH (kept, &client->kept, in_client) {
+        archive_next(archive, ENTRY_ANSWER);
+        archive_answer(archive, kept);
+    }
+}
+
+static void load_client(struct snapshot_loader *loader)
+{
+    struct archive *archive = loader->archive;
+    struct rdzv_hello hello = {.host = rdzv_str("")};
+    struct identity identity = {0};
+
+    archive_client_origin(archive, &hello, &identity);
+    loader->client = NULL;
+    if (hello.client_id.size == 0 && loader->with_torch && loader->job)
+        loader->client = client_new_torch(loader->job, rdzv_str(""));
+    else if (hello.client_id.size == RDZV_CLIENT_ID_SIZE &&
+             !client_find(loader->core, hello.client_id))
+        loader->client = client_new(loader->core, loader->job, &identity, &hello);
+    if (archive_require(archive, loader->client))
+        archive_client_state(archive, loader->client);
+}
+
+static void save_job(struct archive *archive, struct job *job, bool with_torch)
+{
+    struct rdzv_bytes name = rdzv_str(job->name);
+    struct table_link *link;
+    struct client *client;
+    struct group *group;
+    struct waiter *waiter;
+
+    archive_next(archive, ENTRY_JOB);
+    archive_job_origin(archive, &name, &job->number, &job->options);
+    archive_job_state(archive, job);
+    TABLE_FOREACH (link, &job->keys->entries)
+        save_entry(archive, container_of(link, struct entry, by_name));
+    LIST_FOREACH (client, &job->clients, in_job) {
+        if (with_torch || !client->is_torch)
+            save_client(archive, client);
+    }
+    TAILQ_FOREACH (group, &job->groups, in_job)
+        snapshot_save_group(archive, group);
+    /* Oldest first, which also restores the order of every list that a waiter is on. */
+    TAILQ_FOREACH (waiter, &job->waiters, in_job) {
+        if (with_torch || !waiter->client->is_torch)
+            snapshot_save_waiter(archive, waiter);
+    }
+    if (with_torch)
+        snapshot_save_torch_runs(archive, job);
+}
+
+void snapshot_save(struct archive *archive, struct core *core, bool with_torch)
+{
+    struct table_link *link;
+    struct client *client;
+
+    archive_next(archive, ENTRY_CORE);
+    archive_core(archive, core);
+    LIST_FOREACH (client, &core->admin_clients, in_job)
+        save_client(archive, client);
+    TABLE_FOREACH (link, &core->jobs)
+        save_job(archive, container_of(link, struct job, by_name), with_torch);
+    archive_next(archive, ENTRY_SNAPSHOT_END);
+}
+
+static void load_end(struct snapshot_loader *loader)
+{
+    struct table_link *link;
+    const struct group *group;
+
+    TABLE_FOREACH (link, &loader->core->jobs) {
+        TAILQ_FOREACH (group, &container_of(link, struct job, by_name)->groups, in_job)
+            archive_require(loader->archive, snapshot_group_is_sound(group));
+    }
+    loader->ended = !loader->archive->failed;
+}
+
+void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
+{
+    bool needs_job = type == ENTRY_VALUE || type == ENTRY_ITEM || type == ENTRY_GROUP;
+
+    if (!archive_require(loader->archive,
+                         loader->started == (type != ENTRY_CORE) && (loader->job || !needs_job)))
+        return;
+    switch (type) {
+    case ENTRY_CORE:
+        load_core(loader);
+        break;
+    case ENTRY_JOB:
+        load_job(loader);
+        break;
+    case ENTRY_VALUE:
+    case ENTRY_ITEM:
+        load_stored(loader, type == ENTRY_ITEM);
+        break;
+    case ENTRY_CLIENT:
+        load_client(loader);
+        break;
+    case ENTRY_ANSWER:
+        load_answer(loader);
+        break;
+    case ENTRY_GROUP:
+        snapshot_load_group(loader);
+        break;
+    case ENTRY_MEMBER:
+        snapshot_load_member(loader);
+        break;
+    case ENTRY_FAILED_ROUND:
+        snapshot_load_failed_round(loader);
+        break;
+    case ENTRY_WAITER:
+        snapshot_load_waiter(loader);
+        break;
+    case ENTRY_TORCH_RUNS:
+        snapshot_load_torch_runs(loader);
+        break;
+    case ENTRY_SNAPSHOT_END:
+        load_end(loader);
+        break;
+    default:
+        loader->archive->failed = true;
+    }
+}
+
+static void drop_clients_of(struct job *job)
+{
+    while (!TAILQ_EMPTY(&job->waiters))
+        waiter_drop(TAILQ_FIRST(&job->waiters));
+    while (!TAILQ_EMPTY(&job->groups))
+        group_free(TAILQ_FIRST(&job->groups));
+    while (!LIST_EMPTY(&job->clients))
+        client_free(LIST_FIRST(&job->clients));
+}
+
+void snapshot_drop_clients(struct core *core)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH (link, &core->jobs)
+        drop_clients_of(container_of(link, struct job, by_name));
+    while (!LIST_EMPTY(&core->admin_clients))
+        client_free(LIST_FIRST(&core->admin_clients));
+}

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/* The core's whole state as entries. Each belongs to the last job, client or group before it. */
+#pragma once
+
+#include "daemon/core/group.h"
+#include "daemon/core/job.h"
+#include "daemon/journal/archive.h"
+
+/** @param with_torch Save PyTorch's clients and their waits too, which only a hand-over needs. */
+void snapshot_save(struct archive *archive, struct core *core, bool with_torch);
+
+struct snapshot_loader {
+    struct archive *archive;
+    struct core *core; /* Fresh from core_new(). */
+    bool with_torch;
+    bool started, ended;
+    struct job *job;
+    struct client *client;
+    struct group *group;
+};
+
+/** Load the rest of an entry. One that does not fit what came before fails the archive. */
+void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type);
+
+/** Free every client, group and wait, even if they were only half loaded. Keys stay. */
+void snapshot_drop_clients(struct core *core);
+
+/* Between snapshot.c and snapshot_groups.c. */
+
+void snapshot_save_group(struct archive *archive, struct group *group);
+void snapshot_save_waiter(struct archive *archive, struct waiter *waiter);
+void snapshot_load_group(struct snapshot_loader *loader);
+void snapshot_load_member(struct snapshot_loader *loader);
+void snapshot_load_failed_round(struct snapshot_loader *loader);
+void snapshot_load_waiter(struct snapshot_loader *loader);
+
+/** Whether a loaded group is one that the core could have made. */
+bool snapshot_group_is_sound(const struct group *group);
+
+void snapshot_archive_key(struct archive *archive, struct key *key);

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/* One entry holds all of a job's runs, each with its members. */
+#include "daemon/journal/snapshot_torch.h"
+
+#include "daemon/core/client.h"
+
+static void archive_counters(struct archive *archive, struct torch_runs *runs)
+{
+    ARCHIVE_UP_TO(archive, runs->last_connection, INT64_MAX);
+    ARCHIVE(archive, runs->unnumbered_ended_at);
+}
+
+static void archive_origin(struct archive *archive, enum torch_run_kind *kind,
+                           struct rdzv_bytes *prefix)
+{
+    ARCHIVE_UP_TO(archive, *kind, TORCH_RUN_DUMP_SIGNAL);
+    archive_bytes(archive, prefix);
+}
+
+/* A run that is being cleared goes through the keys again, since loading rearranges them. */
+static void archive_state(struct archive *archive, struct torch_run *run)
+{
+    ARCHIVE(archive, run->replaces_members);
+    ARCHIVE(archive, run->ended_at);
+    ARCHIVE(archive, run->is_clearing);
+}
+
+static void archive_member(struct archive *archive, struct torch_member *member)
+{
+    member->client = archive_reference(archive, SHARED_CLIENT, member->client);
+    ARCHIVE(archive, member->is_superseded);
+    ARCHIVE(archive, member->address);
+}
+
+static void save_run(struct archive *archive, struct torch_run *run)
+{
+    struct rdzv_bytes prefix = torch_run_prefix(run);
+    struct torch_member *member;
+    uint64_t count = 0;
+
+    archive_origin(archive, &run->kind, &prefix);
+    archive_state(archive, run);
+    LIST_FOREACH (member, &run->members, in_run)
+        count++;
+    ARCHIVE(archive, count);
+    LIST_FOREACH (member, &run->members, in_run)
+        archive_member(archive, member);
+}
+
+void snapshot_save_torch_runs(struct archive *archive, struct job *job)
+{
+    struct torch_runs *runs = &job->torch_runs;
+    struct table_link *link;
+
+    archive_next(archive, ENTRY_TORCH_RUNS);
+    archive_counters(archive, runs);
+    archive_number(archive, runs->by_prefix.count, UINT64_MAX);
+    TABLE_FOREACH (link, &runs->by_prefix)
+        save_run(archive, container_of(link, struct torch_run, by_prefix));
+}
+
+static void load_member(struct archive *archive, const struct job *job, struct torch_run *run)
+{
+    struct torch_member stored = {0};
+
+    archive_member(archive, &stored);
+
+    bool fits = stored.client && stored.client->is_torch && stored.client->job == job;
+    struct torch_member *member = fits ? torch_member_new(run, stored.client) : NULL;
+    if (!member) {
+        archive->failed = true;
+        return;
+    }
+    member->address = stored.address;
+    torch_member_set_superseded(member, stored.is_superseded);
+}
+
+static void load_run(struct archive *archive, struct job *job)
+{
+    enum torch_run_kind kind = TORCH_RUN_NONE;
+    struct rdzv_bytes prefix = {0};
+
+    archive_origin(archive, &kind, &prefix);
+
+    bool fits = archive_require(archive, !torch_run_find(job, kind, prefix));
+    struct torch_run *run = fits ? torch_run_new(job, kind, prefix) : NULL;
+    if (!run) {
+        archive->failed = true;
+        return;
+    }
+    archive_state(archive, run);
+    for (uint64_t left = archive_number(archive, 0, UINT64_MAX); left > 0 && !archive->failed;
+         left--)
+        load_member(archive, job, run);
+}
+
+void snapshot_load_torch_runs(struct snapshot_loader *loader)
+{
+    struct archive *archive = loader->archive;
+
+    if (!archive_require(archive, loader->with_torch && loader->job))
+        return;
+    archive_counters(archive, &loader->job->torch_runs);
+    for (uint64_t left = archive_number(archive, 0, UINT64_MAX); left > 0 && !archive->failed;
+         left--)
+        load_run(archive, loader->job);
+}

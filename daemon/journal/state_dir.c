@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: MIT */
+/* The system calls behind the journal. */
+#include "daemon/journal/state_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/io.h"
+#include "daemon/journal/blocks.h"
+#include "daemon/journal/resting.h"
+#include "daemon/journal/snapshot.h"
+
+/* A daemon that was killed a moment ago, or its child, may not have let go yet. */
+enum {
+    LOCK_ATTEMPTS = 100,
+    LOCK_PAUSE_MS = 10
+};
+
+static bool try_flock(int fd)
+{
+    return flock(fd, LOCK_EX | LOCK_NB) == 0;
+}
+
+/* Like an flock(), this kind stays through an exec, and when a child closes its copy. */
+static bool try_fcntl(int fd)
+{
+    return fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
+}
+
+/* Where a folder cannot be locked, no daemon that relies on that lock can be running. */
+static bool try_folder_lock(int fd)
+{
+    return try_flock(fd) || errno != EWOULDBLOCK;
+}
+
+static enum rdzv_status lock(bool (*try_lock)(int fd), int fd, const char *name)
+{
+    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+        if (try_lock(fd))
+            return RDZV_OK;
+        if (errno != EWOULDBLOCK && errno != EACCES) {
+            rdzv_set_errmsg_errno("lock the state folder %s", name);
+            return rdzv_fail(RDZV_ERR_SYSTEM,
+                             "%s; choose a file system that has locks, or mount it with them",
+                             rdzv_errmsg());
+        }
+        poll(NULL, 0, LOCK_PAUSE_MS);
+    }
+    return rdzv_fail(
+        RDZV_ERR_CONFLICT,
+        "the state folder %s is locked by another rdzvd: stop that, or choose another folder",
+        name);
+}
+
+/*
+ * A network file system takes a lock to its server only for a regular file, and NFS only if that is
+ * open for writing. GPFS shares only fcntl()'s locks, and some FUSE file systems drop those when
+ * the holder forks. Each kind has a file, since NFS and SMB turn one kind into the other.
+ */
+static const struct {
+    const char *file;
+    bool (*try_lock)(int fd);
+} lock_kinds[FOLDER_LOCKS] = {{"lock.flock", try_flock}, {"lock.fcntl", try_fcntl}};
+
+/* A full XFS creates no file, not even an empty one. */
+static enum rdzv_status fail_to_open(const char *file, const char *name)
+{
+    bool is_full = errno == ENOSPC || errno == EDQUOT;
+    enum rdzv_status status = rdzv_fail_errno("open %s in the state folder %s", file, name);
+
+    if (!is_full)
+        return status;
+    return rdzv_fail(status, "%s; free a megabyte there, or move the folder to a larger volume",
+                     rdzv_errmsg());
+}
+
+enum rdzv_status folder_lock(int folder, const char *name, int out[FOLDER_LOCKS])
+{
+    enum rdzv_status status = RDZV_OK;
+
+    for (size_t i = 0; i < FOLDER_LOCKS; i++)
+        out[i] = -1;
+    for (size_t i = 0; i < FOLDER_LOCKS && status == RDZV_OK; i++) {
+        const char *file = lock_kinds[i].file;
+
+        out[i] = openat(folder, file, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+        status =
+            out[i] >= 0 ? lock(lock_kinds[i].try_lock, out[i], name) : fail_to_open(file, name);
+    }
+    return status;
+}
+
+/* It holds every job's data. But /tmp, given by mistake, must not be taken from everybody else. */
+static enum rdzv_status make_private(int folder, const char *name)
+{
+    struct stat state;
+
+    if (fstat(folder, &state) != 0)
+        return rdzv_fail_errno("examine the state folder %s", name);
+    if (state.st_uid != geteuid() || (state.st_mode & S_IWOTH))
+        return rdzv_fail(RDZV_ERR_DENIED,
+                         "the state folder %s belongs to another user, or anybody may write in it: "
+                         "give rdzvd a folder of its own",
+                         name);
+    if ((state.st_mode & (S_IRWXG | S_IRWXO)) && fchmod(folder, S_IRWXU) != 0)
+        return rdzv_fail_errno("make the state folder %s private", name);
+    return RDZV_OK;
+}
+
+enum rdzv_status folder_open(const char *path, int *out)
+{
+    const char *name = RDZV_ESCAPED(rdzv_str(path));
+
+    if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
+        return rdzv_fail_errno("create the state folder %s", name);
+    *out = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*out < 0)
+        return rdzv_fail_errno("open the state folder %s", name);
+
+    enum rdzv_status status = make_private(*out, name);
+    /* Release 0.1.0 takes only this lock, and must not share the folder with us either. */
+    if (status == RDZV_OK)
+        status = lock(try_folder_lock, *out, name);
+    if (status != RDZV_OK) {
+        close(*out);
+        *out = -1;
+    }
+    return status;
+}
+
+void journal_files_close(const struct journal_files *files)
+{
+    if (files->journal >= 0)
+        close(files->journal);
+    for (size_t i = 0; i < FOLDER_LOCKS; i++) {
+        if (files->locks[i] >= 0)
+            close(files->locks[i]);
+    }
+    close(files->folder);
+}
+
+bool folder_sync(int folder)
+{
+    /* A parent that cannot be read was not ours to create the folder in. */
+    int parent = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (parent >= 0) {
+        fsync(parent); /* It fails on a read-only parent, which has nothing to lose. */
+        close(parent);
+    }
+    return fsync(folder) == 0;
+}
+
+int spare_open(int folder)
+{
+    return openat(folder, SPARE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+}
+
+int draft_create(int folder)
+{
+    struct stat spare;
+
+    /* Not O_TRUNC: the child of a killed daemon may still be writing to the old one. */
+    if (unlinkat(folder, DRAFT_FILE, 0) != 0 && errno != ENOENT)
+        return -1;
+    /* A power cut can take a draft back to its old name, with what had been written to it. */
+    if (fstatat(folder, SPARE_FILE, &spare, 0) == 0 &&
+        (spare.st_size == 0 ? renameat(folder, SPARE_FILE, folder, DRAFT_FILE)
+                            : unlinkat(folder, SPARE_FILE, 0)) != 0)
+        return -1;
+
+    int draft =
+        openat(folder, DRAFT_FILE, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (draft < 0)
+        draft_discard(folder, draft);
+    return draft;
+}
+
+bool draft_write_snapshot(int draft, struct core *core, uint64_t *size)
+{
+    struct archive archive = {.fd = draft, .written = FILE_HEADER_SIZE};
+    uint8_t header[FILE_HEADER_SIZE];
+
+    file_header_encode(header, JOURNAL_MAGIC, FORMAT_VERSION);
+    if (!rdzv_write_all(draft, header, sizeof(header)))
+        return false;
+    snapshot_save(&archive, core, false);
+
+    bool saved = archive_flush(&archive);
+    *size = archive.written;
+    archive_finish(&archive);
+    return saved;
+}
+
+bool draft_write_state(int draft, struct loop *loop, uint64_t *size)
+{
+    struct archive archive = {.fd = draft};
+
+    archive.failed = !draft_write_snapshot(draft, loop->core, &archive.written);
+    resting_ports_save(&archive, loop);
+
+    bool saved = archive_flush(&archive);
+    *size = archive.written;
+    archive_finish(&archive);
+    return saved;
+}
+
+bool draft_copy_tail(int draft, int journal, uint64_t *offset)
+{
+    uint8_t bytes[64 * 1024];
+    struct stat file;
+
+    /* Up to its present end only: a busy journal would otherwise never be caught up with. */
+    if (fstat(journal, &file) != 0)
+        return false;
+    while (*offset < (uint64_t)file.st_size) {
+        ssize_t count = pread(journal, bytes, sizeof(bytes), (off_t)*offset);
+
+        if (count == 0)
+            errno = EIO;
+        if (count <= 0 || !rdzv_write_all(draft, bytes, (size_t)count))
+            return false;
+        *offset += (uint64_t)count;
+    }
+    return true;
+}
+
+bool draft_publish(int folder, int draft)
+{
+    return fdatasync(draft) == 0 && renameat(folder, DRAFT_FILE, folder, JOURNAL_FILE) == 0;
+}
+
+void draft_discard(int folder, int draft)
+{
+    int error = errno;
+
+    unlinkat(folder, DRAFT_FILE, 0);
+    if (draft >= 0)
+        close(draft);
+    errno = error;
+}
+
+int folder_write_journal(int folder, struct loop *loop, uint64_t *size)
+{
+    int draft = draft_create(folder);
+
+    if (draft < 0 || (draft_write_state(draft, loop, size) && draft_publish(folder, draft) &&
+                      fsync(folder) == 0))
+        return draft;
+    draft_discard(folder, draft);
+    return -1;
+}

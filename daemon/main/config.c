@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: MIT */
+/* Layers the flags over the file, at the start and on each reload. */
+#include "daemon/main/config.h"
+
+#include <sys/stat.h>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "daemon/main/config_file.h"
+
+static enum rdzv_status load(const struct config *config, struct choices *file,
+                             struct settings *settings)
+{
+    enum rdzv_status status = config->path ? config_file_read(config->path, file) : RDZV_OK;
+
+    if (status == RDZV_OK)
+        status = choices_apply(file, &config->flags, settings);
+    if (status == RDZV_OK)
+        status = choices_apply(&config->flags, NULL, settings);
+    return status;
+}
+
+enum rdzv_status config_load(struct config *config, struct settings *settings)
+{
+    return load(config, &config->file_at_start, settings);
+}
+
+/* A swap, so that whatever the old value owns is freed with the rest of the fresh settings. */
+static void swap_bytes(uint8_t *a, uint8_t *b, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        uint8_t kept = a[i];
+
+        a[i] = b[i];
+        b[i] = kept;
+    }
+}
+
+static void update(const struct config *config, const struct choices *file, struct settings *fresh,
+                   struct settings *running, const struct logger *logger)
+{
+    for (size_t i = 0; i < setting_count; i++) {
+        const struct setting *setting = &setting_table[i];
+        void *wanted = settings_field(fresh, setting);
+        void *current = settings_field(running, setting);
+
+        if (choices_next(&config->flags, setting, NULL) ||
+            memcmp(wanted, current, setting->field.size) == 0)
+            continue;
+        if (setting->field.is_live)
+            swap_bytes(wanted, current, setting->field.size);
+        else if (!choices_agree(file, &config->file_at_start, setting))
+            log_line(logger, RDZV_LOG_WARNING, "%s keeps its value: changing it needs a restart",
+                     setting->name);
+    }
+}
+
+/* A pipe would block the loop, or read as empty and so undo every setting. */
+static enum rdzv_status check_rereadable(const char *path)
+{
+    struct stat file;
+
+    if (!path)
+        return rdzv_fail(RDZV_ERR_INVALID, "there is no file to read: start rdzvd with --config");
+    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode))
+        return rdzv_fail(RDZV_ERR_INVALID, "%s is not a regular file",
+                         RDZV_ESCAPED(rdzv_str(path)));
+    return RDZV_OK;
+}
+
+enum rdzv_status config_reload(const struct config *config, struct settings *settings,
+                               const struct logger *logger)
+{
+    struct choices file = {0};
+    struct settings fresh;
+    enum rdzv_status status = check_rereadable(config->path);
+
+    settings_init(&fresh);
+    if (status == RDZV_OK)
+        status = load(config, &file, &fresh);
+    if (status == RDZV_OK)
+        update(config, &file, &fresh, settings, logger);
+    settings_free(&fresh);
+    choices_free(&file);
+    return status;
+}
+
+void config_free(struct config *config)
+{
+    choices_free(&config->flags);
+    choices_free(&config->file_at_start);
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* The configuration file's syntax. An error reads "FILE:LINE: what is wrong". */
+#pragma once
+
+#include "daemon/main/overrides.h"
+
+/** Append the settings in @p text to @p out. @p path is only for messages. */
+enum rdzv_status config_file_parse(const char *path, struct rdzv_bytes text, struct choices *out);
+
+/** The same, from the file itself. */
+enum rdzv_status config_file_read(const char *path, struct choices *out);

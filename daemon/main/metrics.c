@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Only totals are published. Anybody may read them, so they hold no name of a job or a user, and
+ * their size does not depend on what users do.
+ */
+#include "daemon/main/metrics.h"
+
+#include <inttypes.h>
+#include <sys/resource.h>
+#include <time.h>
+
+#include "common/stderr_writer.h"
+#include "daemon/core/job.h"
+#include "daemon/core/waiter.h"
+
+static void describe(struct rdzv_buffer *out, const char *name, const char *type, const char *help)
+{
+    rdzv_buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void gauge(struct rdzv_buffer *out, const char *name, double value, const char *help)
+{
+    describe(out, name, "gauge", help);
+    rdzv_buffer_printf(out, "%s %.16g\n", name, value);
+}
+
+static void counter(struct rdzv_buffer *out, const char *name, double value, const char *help)
+{
+    describe(out, name, "counter", help);
+    rdzv_buffer_printf(out, "%s %.16g\n", name, value);
+}
+
+struct survey {
+    size_t waiting_jobs;
+    uint64_t longest_wait_ms;
+    uint64_t largest_memory;
+};
+
+static void survey_job(struct survey *survey, const struct job *job)
+{
+    const struct waiter *oldest = waiter_oldest_live(job);
+
+    survey->largest_memory = MAX(survey->largest_memory, job->account->used);
+    if (!oldest)
+        return;
+    survey->waiting_jobs++;
+    survey->longest_wait_ms = MAX(survey->longest_wait_ms, job->core->now_ms - oldest->since_ms);
+}
+
+static struct survey survey_jobs(struct core *core)
+{
+    struct survey survey = {0};
+    struct table_link *link;
+
+    TABLE_FOREACH (link, &core->jobs)
+        survey_job(&survey, container_of(link, struct job, by_name));
+    return survey;
+}
+
+static void write_state(struct core *core, struct rdzv_buffer *out)
+{
+    struct survey survey = survey_jobs(core);
+
+    gauge(out, "rdzv_uptime_seconds", (double)(core->now_ms - core->started_ms) / 1e3,
+          "Time for which the daemon has served.");
+    gauge(out, "rdzv_jobs", (double)core->jobs.count, "Jobs, the default one included.");
+    gauge(out, "rdzv_waiting_jobs", (double)survey.waiting_jobs, "Jobs in which a client waits.");
+    gauge(out, "rdzv_longest_wait_seconds", (double)survey.longest_wait_ms / 1e3,
+          "Age of the oldest wait in any job.");
+    gauge(out, "rdzv_clients", (double)core->connected_clients, "Connected clients.");
+    gauge(out, "rdzv_connections",
+          (double)(core->counters.connections_accepted - core->counters.connections_closed),
+          "Open connections, greeted or not.");
+    gauge(out, "rdzv_waits", (double)core->waiter_count, "Requests that wait for keys or ranks.");
+    gauge(out, "rdzv_memory_bytes", (double)core->memory->used, "Memory held for all jobs.");
+    gauge(out, "rdzv_memory_limit_bytes", (double)core->settings->max_memory,
+          "The setting max-memory.");
+    gauge(out, "rdzv_largest_job_memory_bytes", (double)survey.largest_memory,
+          "Memory of the job that has the most.");
+    gauge(out, "rdzv_job_memory_limit_bytes", (double)core->settings->max_job_memory,
+          "The setting max-job-memory.");
+}
+
+static void write_counters(const struct counters *counters, struct rdzv_buffer *out)
+{
+    counter(out, "rdzv_requests_total", (double)counters->requests, "Requests received.");
+    counter(out, "rdzv_request_errors_total", (double)counters->requests_refused,
+            "Requests refused for a reason other than an absent key.");
+    counter(out, "rdzv_denials_total", (double)counters->denials, "Denials of access.");
+    counter(out, "rdzv_jobs_created_total", (double)counters->jobs_created, "Jobs created.");
+    counter(out, "rdzv_ranks_lost_total", (double)counters->ranks_lost, "Ranks lost.");
+    counter(out, "rdzv_failures_total", (double)counters->failures,
+            "Joins, rounds and groups that failed.");
+    counter(out, "rdzv_connections_accepted_total", (double)counters->connections_accepted,
+            "Connections accepted.");
+    describe(out, "rdzv_connections_dropped_total", "counter",
+             "Connections closed for what they sent or failed to send.");
+    rdzv_buffer_printf(out,
+                       "rdzv_connections_dropped_total{protocol=\"native\"} %" PRIu64 "\n"
+                       "rdzv_connections_dropped_total{protocol=\"torch\"} %" PRIu64 "\n",
+                       counters->connections_dropped, counters->torch_connections_dropped);
+}
+
+static void write_process(struct rdzv_buffer *out)
+{
+    struct timespec cpu;
+    struct rlimit descriptors;
+
+    counter(out, "rdzv_log_lines_dropped_total", (double)stderr_writer_dropped(),
+            "Log lines that standard error did not take.");
+    if (clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu) == 0)
+        counter(out, "process_cpu_seconds_total", (double)cpu.tv_sec + (double)cpu.tv_nsec / 1e9,
+                "User and system CPU time. The daemon serves on one thread.");
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
+        gauge(out, "process_max_fds", (double)descriptors.rlim_cur,
+              "The limit on open files. Each connection takes one.");
+}
+
+void metrics_write(const struct loop *loop, struct rdzv_buffer *out)
+{
+    describe(out, "rdzv_build_info", "gauge", "Always 1. The label is the daemon's version.");
+    rdzv_buffer_printf(out, "rdzv_build_info{version=\"%s\"} 1\n", PACKAGE_VERSION);
+    write_state(loop->core, out);
+    write_counters(&loop->core->counters, out);
+    write_process(out);
+}

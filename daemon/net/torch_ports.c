@@ -1,0 +1,317 @@
+/* SPDX-License-Identifier: MIT */
+/* Chooses, opens, guards and rests PyTorch ports. */
+#include "daemon/net/torch_ports.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/units.h"
+#include "daemon/base/cidr.h"
+#include "daemon/net/peer.h"
+
+enum {
+    KERNEL_CHOICES_MAX = 64
+};
+
+struct port *port_new(struct job *job, uint16_t number)
+{
+    struct port *port = calloc(1, sizeof(*port));
+
+    if (port) {
+        port->job = job;
+        port->number = number;
+    }
+    return port;
+}
+
+void port_free(struct port *port)
+{
+    struct listener *next;
+
+    if (!port)
+        return;
+
+    for (struct listener *each = LIST_FIRST(&port->listeners); each; each = next) {
+        next = LIST_NEXT(each, in_port);
+        listener_close(each);
+    }
+    free(port);
+}
+
+static in_port_t *port_field(struct rdzv_sockaddr *address)
+{
+    return address->any.sa_family == AF_INET ? &address->v4.sin_port : &address->v6.sin6_port;
+}
+
+static bool is_listening_on(const struct port *port, const struct rdzv_sockaddr *address)
+{
+    const struct listener *listener;
+
+    LIST_FOREACH (listener, &port->listeners, in_port) {
+        if (listener->bound.size == address->size &&
+            memcmp(&listener->bound.any, &address->any, address->size) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_wildcard(const struct rdzv_sockaddr *address)
+{
+    return address->any.sa_family == AF_INET ? address->v4.sin_addr.s_addr == htonl(INADDR_ANY)
+                                             : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+}
+
+/* Native listeners may differ in their ports, but on one port a wildcard excludes its family. */
+static bool needs_own_listener(const struct loop *loop, const struct rdzv_sockaddr *address)
+{
+    const struct listener *other;
+
+    if (address->any.sa_family == AF_UNIX)
+        return false;
+    TAILQ_FOREACH (other, &loop->listeners, in_loop) {
+        if (other->bound.any.sa_family == address->any.sa_family && is_wildcard(&other->bound))
+            return is_wildcard(address);
+    }
+    return true;
+}
+
+/* A port whose number is 0 takes the kernel's choice. */
+static enum rdzv_status listen_beside(struct loop *loop, struct port *port,
+                                      struct rdzv_sockaddr address)
+{
+    *port_field(&address) = htons(port->number);
+    if (is_listening_on(port, &address))
+        return RDZV_OK;
+
+    enum rdzv_status status = listener_open(loop, &address, port);
+    if (status == RDZV_OK)
+        port->number = ntohs(*port_field(&LIST_FIRST(&port->listeners)->bound));
+    return status;
+}
+
+/* On the native listeners' addresses; on loopback if those are all Unix sockets. Keeps errno. */
+static enum rdzv_status try_number(struct loop *loop, struct job *job, uint16_t number)
+{
+    const struct rdzv_sockaddr loopback = {
+        .size = sizeof(loopback.v4),
+        .v4 = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)},
+    };
+    struct port *port = port_new(job, number);
+    const struct listener *native;
+    enum rdzv_status status = RDZV_OK;
+
+    if (!port)
+        return rdzv_fail_nomem("a port in the daemon");
+    TAILQ_FOREACH (native, &loop->listeners, in_loop) {
+        if (status == RDZV_OK && needs_own_listener(loop, &native->bound))
+            status = listen_beside(loop, port, native->bound);
+    }
+    if (status == RDZV_OK && LIST_EMPTY(&port->listeners))
+        status = listen_beside(loop, port, loopback);
+    if (status == RDZV_OK) {
+        job->host_port = port;
+    } else {
+        int error = errno;
+
+        port_free(port);
+        errno = error;
+    }
+    return status;
+}
+
+/* A client of the port's last job may still be retrying its connect. */
+static bool is_resting(const struct loop *loop, uint16_t number)
+{
+    return loop->port_free_from_ms[number] > loop->core->now_ms;
+}
+
+static enum rdzv_status open_kernels_choice(struct loop *loop, struct job *job)
+{
+    for (int i = 0; i < KERNEL_CHOICES_MAX; i++) {
+        enum rdzv_status status = try_number(loop, job, 0);
+
+        if (status != RDZV_OK && errno != EADDRINUSE)
+            return status;
+        if (status == RDZV_OK && !is_resting(loop, job->host_port->number))
+            return RDZV_OK;
+        if (status == RDZV_OK)
+            port_close(loop, job);
+    }
+    return rdzv_fail(RDZV_ERR_LIMIT, "the kernel offers no port that is free and has rested");
+}
+
+static enum rdzv_status open_in_range(struct loop *loop, struct job *job, struct port_range range)
+{
+    for (int left = range.last - range.first; left >= 0; left--) {
+        uint16_t number = loop->last_port >= range.first && loop->last_port < range.last
+                              ? loop->last_port + 1
+                              : range.first;
+
+        loop->last_port = number;
+        if (is_resting(loop, number))
+            continue;
+
+        enum rdzv_status status = try_number(loop, job, number);
+        if (status == RDZV_OK || errno != EADDRINUSE)
+            return status;
+    }
+    return rdzv_fail(RDZV_ERR_LIMIT,
+                     "every port of torch-ports, %u-%u, is in use or resting for %s: destroy jobs "
+                     "that have ended, or widen the range",
+                     range.first, range.last, RDZV_DURATION(loop->settings->torch_port_rest_ms));
+}
+
+enum rdzv_status port_open(struct loop *loop, struct job *job, uint16_t *number)
+{
+    struct port_range range = loop->settings->torch_ports;
+    enum rdzv_status status =
+        range.first ? open_in_range(loop, job, range) : open_kernels_choice(loop, job);
+
+    if (status != RDZV_OK)
+        return status;
+    *number = job->host_port->number;
+    log_line(loop->logger, RDZV_LOG_INFO, "job %s: PyTorch port %u", job->name, *number);
+    return RDZV_OK;
+}
+
+enum rdzv_status port_reopen(struct loop *loop, struct job *job)
+{
+    return try_number(loop, job, job->torch_port);
+}
+
+void port_close(struct loop *loop, struct job *job)
+{
+    /* While a journal is replayed, a job has only the number. */
+    uint16_t number = job->host_port ? job->host_port->number : job->torch_port;
+
+    loop->port_free_from_ms[number] =
+        rdzv_after(loop->core->now_ms, loop->settings->torch_port_rest_ms);
+    loop->port_last_owner[number] = job->options.owner;
+    port_free(job->host_port);
+    job->host_port = NULL;
+}
+
+size_t ports_count_resting(const struct loop *loop, uint32_t user)
+{
+    size_t count = 0;
+
+    for (uint32_t number = 1; number <= UINT16_MAX; number++)
+        count += loop->port_last_owner[number] == user && is_resting(loop, (uint16_t)number);
+    return count;
+}
+
+enum rdzv_status ports_open_fixed(struct loop *loop)
+{
+    const struct text_list *addresses = &loop->settings->torch_listen;
+    enum rdzv_status status = RDZV_OK;
+
+    for (size_t i = 0; status == RDZV_OK && i < addresses->count; i++)
+        status = listeners_open(loop, addresses->items[i], loop->fixed_port);
+    return status;
+}
+
+/* Without a list of sources only this host may connect, and a wildcard's way there is loopback. */
+static void choose_address(const struct loop *loop, const struct port *port, bool has_sources,
+                           struct rdzv_address *out)
+{
+    const struct listener *oldest = LIST_FIRST(&port->listeners);
+
+    while (LIST_NEXT(oldest, in_port))
+        oldest = LIST_NEXT(oldest, in_port);
+    if (has_sources) {
+        listener_advertise(loop, oldest, out);
+        return;
+    }
+    rdzv_address_from_sockaddr(&oldest->bound, out);
+    if (strcmp(out->host, "0.0.0.0") == 0)
+        memcpy(out->host, "127.0.0.1", sizeof("127.0.0.1"));
+    else if (strcmp(out->host, "::") == 0)
+        memcpy(out->host, "::1", sizeof("::1"));
+}
+
+/* For a port that is not open: the journal is being replayed, or the number has been taken. */
+static void guess_address(const struct loop *loop, const struct job *job, struct rdzv_address *out)
+{
+    if (blob_bytes(job->torch_sources).size == 0 ||
+        rdzv_address_parse(loop->endpoint, out) != RDZV_OK || out->is_unix)
+        *out = (struct rdzv_address){.host = "127.0.0.1"};
+    out->port = job->torch_port;
+}
+
+bool port_describe(const struct loop *loop, const struct job *job, json_t *variables)
+{
+    struct rdzv_address address;
+
+    if (job->host_port)
+        choose_address(loop, job->host_port, blob_bytes(job->torch_sources).size > 0, &address);
+    else if (job_is_default(job) && !LIST_EMPTY(&loop->fixed_port->listeners))
+        choose_address(loop, loop->fixed_port, loop->settings->torch_allow.count > 0, &address);
+    else if (!job->torch_port)
+        return true;
+    else
+        guess_address(loop, job, &address);
+    return json_object_set_new(variables, "MASTER_ADDR", json_string(address.host)) == 0 &&
+           json_object_set_new(variables, "MASTER_PORT", json_sprintf("%u", address.port)) == 0 &&
+           json_object_set_new(variables, "TORCHELASTIC_USE_AGENT_STORE", json_string("True")) == 0;
+}
+
+static bool is_listed(const struct loop *loop, const struct port *port, const uint8_t address[16])
+{
+    const struct text_list *fixed = &loop->settings->torch_allow;
+    struct rdzv_bytes own = blob_bytes(port->job->torch_sources);
+    struct cidr range;
+
+    for (size_t i = 0; port->number == 0 && i < fixed->count; i++) {
+        if (cidr_parse(fixed->items[i], &range) == RDZV_OK && cidr_contains(&range, address))
+            return true;
+    }
+    for (size_t i = 0; port->number != 0 && i < own.size / sizeof(range); i++) {
+        if (cidr_contains((const struct cidr *)own.data + i, address))
+            return true;
+    }
+    return false;
+}
+
+/* torchrun unpickles what it reads, so whoever can write here can run code as the job's owner. */
+static bool admits_user(const struct loop *loop, const struct job *job, const struct peer *peer)
+{
+    struct identity who = peer_check_user(&loop->peer_finder, loop->settings, peer);
+
+    switch (who.role) {
+    case ROLE_ADMIN:
+        return true;
+    case ROLE_OTHER_USER:
+        if (job->options.has_owner && job->options.owner == who.id)
+            return true;
+        rdzv_set_errmsg("it is user %u, who does not own the job; they need the port of a job "
+                        "made by `store-cli job create NAME --torch --owner USER`",
+                        (unsigned)who.id);
+        return false;
+    case ROLE_HUNG_UP:
+        rdzv_set_errmsg("it hung up before the kernel could say which user it is");
+        return false;
+    default:
+        rdzv_set_errmsg("the kernel cannot say which user it is, as under gVisor. If you trust "
+                        "every user of this machine, give rdzvd --insecure, or set RDZV_INSECURE=1 "
+                        "for rdzv-run");
+        return false;
+    }
+}
+
+bool port_admits(const struct loop *loop, const struct port *port, const struct peer *peer)
+{
+    bool has_sources = port->number ? blob_bytes(port->job->torch_sources).size > 0
+                                    : loop->settings->torch_allow.count > 0;
+    bool is_local = peer_is_local(&loop->peer_finder, peer);
+    uint8_t address[16];
+
+    peer_ip_address(&peer->address, address);
+    if (has_sources ? !is_listed(loop, port, address) : !is_local) {
+        rdzv_set_errmsg("its address is not among those of %s",
+                        port->number ? "job create --allow" : "torch-allow");
+        return false;
+    }
+    return !is_local || admits_user(loop, port->job, peer);
+}

@@ -1,0 +1,215 @@
+/* SPDX-License-Identifier: MIT */
+/* Answers "why is my job stuck" in sentences. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "common/ranges.h"
+#include "common/units.h"
+#include "daemon/core/job.h"
+#include "daemon/core/key_wait.h"
+#include "daemon/core/round.h"
+#include "daemon/report/job_report.h"
+
+/* Ranks report at different instants, so in a younger call they always seem to be apart. */
+enum {
+    STUCK_AFTER_MS = 100
+};
+
+enum {
+    LINES_MAX = 16,
+    CULPRITS_TEXT_MAX = 720
+};
+
+bool is_out_of_touch(const struct member *member)
+{
+    return member->client && (!member->client->link || member->client->owes_probe_answer);
+}
+
+/* The earliest call that any of those ranks is in, as told by whoever has been in it longest. */
+static const struct progress *earliest_call(const struct group *group, bool out_of_touch)
+{
+    const struct progress *stuck = NULL;
+
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        const struct progress *progress = &group->members[rank]->progress;
+
+        if (is_out_of_touch(group->members[rank]) != out_of_touch ||
+            progress->finished >= progress->entered || progress->age_ms < STUCK_AFTER_MS)
+            continue;
+        if (!stuck || progress->entered < stuck->entered ||
+            (progress->entered == stuck->entered && progress->age_ms > stuck->age_ms))
+            stuck = progress;
+    }
+    return stuck;
+}
+
+const struct progress *find_stuck_call(const struct group *group)
+{
+    if (group->forming || group->failure != RDZV_OK)
+        return NULL;
+
+    /* What a stopped rank said last may be many calls old. */
+    const struct progress *stuck = earliest_call(group, false);
+    return stuck ? stuck : earliest_call(group, true);
+}
+
+/* "; it has been silent for 40s", or nothing. */
+static void describe_contact(char *out, size_t size, const struct member *member)
+{
+    const struct client *client = member->client;
+    uint64_t silence_ms = client ? client->core->now_ms - client->last_heard_ms : 0;
+
+    if (!client)
+        snprintf(out, size, "; it has left");
+    else if (!client->link)
+        snprintf(out, size, "; it is disconnected");
+    else if (client->owes_probe_answer)
+        snprintf(out, size, "; it has been silent for %s", RDZV_DURATION(silence_ms));
+    else
+        out[0] = '\0';
+}
+
+/* A rank that was stopped inside a call holds it up as much as one that never came. */
+static const char *describe_all_inside(char out[CULPRITS_TEXT_MAX], const struct group *group)
+{
+    char contact[80];
+
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        if (is_out_of_touch(group->members[rank])) {
+            describe_contact(contact, sizeof(contact), group->members[rank]);
+            snprintf(out, CULPRITS_TEXT_MAX, "every rank has entered it, but %s does not answer%s",
+                     MEMBER_NAME(group->members[rank]), contact);
+            return out;
+        }
+    }
+    return "every rank has entered it";
+}
+
+static const char *describe_culprits(char out[CULPRITS_TEXT_MAX], const struct group *group,
+                                     struct rdzv_ranges *culprits)
+{
+    const struct member *first = group->members[culprits->lowest];
+    char contact[80];
+
+    if (culprits->count == 0)
+        return describe_all_inside(out, group);
+    describe_contact(contact, sizeof(contact), first);
+    if (culprits->count == 1)
+        snprintf(out, CULPRITS_TEXT_MAX, "%s has not entered it%s", MEMBER_NAME(first), contact);
+    else
+        snprintf(out, CULPRITS_TEXT_MAX, "%s have not entered it; the first is %s%s",
+                 rdzv_ranges_finish(culprits), MEMBER_NAME(first), contact);
+    return out;
+}
+
+static json_t *blame(const struct group *group, struct rdzv_ranges *inside, const char *call,
+                     uint64_t age_ms, struct rdzv_ranges *culprits)
+{
+    char text[CULPRITS_TEXT_MAX];
+
+    return json_sprintf("group \"%s\": %s in %s for %s; %s", GROUP_NAME(group),
+                        rdzv_ranges_finish(inside), call, RDZV_DURATION(age_ms),
+                        describe_culprits(text, group, culprits));
+}
+
+static json_t *judge_meeting(const struct group *group)
+{
+    uint64_t age_ms = group->job->core->now_ms - group->meeting_since_ms;
+    struct rdzv_ranges inside = {0};
+    struct rdzv_ranges culprits = {0};
+    char missing[MISSING_TEXT_MAX];
+
+    if (group->forming)
+        return json_sprintf("group \"%s\": forming for %s; %s", GROUP_NAME(group),
+                            RDZV_DURATION(age_ms), meeting_describe_missing(missing, group));
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        if (group->members[rank]->waiter)
+            rdzv_ranges_add(&inside, rank);
+        else if (meeting_lacks(group->members[rank]))
+            rdzv_ranges_add(&culprits, rank);
+    }
+    return blame(group, &inside, MEETING_NAME(group), age_ms, &culprits);
+}
+
+static json_t *judge_collective(const struct group *group, const struct progress *stuck)
+{
+    uint64_t age_ms = rdzv_after(stuck->age_ms, group->job->core->now_ms - stuck->heard_ms);
+    struct rdzv_ranges inside = {0};
+    struct rdzv_ranges culprits = {0};
+    char call[64];
+
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        const struct progress *progress = &group->members[rank]->progress;
+
+        if (progress->entered < stuck->entered)
+            rdzv_ranges_add(&culprits, rank);
+        else if (progress->finished < stuck->entered)
+            rdzv_ranges_add(&inside, rank);
+    }
+    snprintf(call, sizeof(call), "%s #%" PRIu64, stuck->call, stuck->entered);
+    return blame(group, &inside, call, age_ms, &culprits);
+}
+
+static void judge_groups(json_t **lines, const struct job *job)
+{
+    const struct group *group;
+
+    TAILQ_FOREACH (group, &job->groups, in_job) {
+        const struct progress *stuck = find_stuck_call(group);
+
+        if (stuck)
+            report_append(lines, judge_collective(group, stuck));
+        if (group->arrived > 0)
+            report_append(lines, judge_meeting(group));
+        if (json_array_size(*lines) >= LINES_MAX)
+            return;
+    }
+}
+
+static void judge_key_waits(json_t **lines, const struct job *job)
+{
+    const struct waiter *waiter;
+    const struct waiter *oldest = NULL;
+    size_t count = 0;
+    char absent[KEY_WAIT_TEXT_MAX];
+
+    TAILQ_FOREACH (waiter, &job->waiters, in_job) {
+        if (waiter_is_for_keys(waiter) && waiter_is_live(waiter) && count++ == 0)
+            oldest = waiter;
+    }
+    if (oldest)
+        report_append(
+            lines, json_sprintf("%zu %s for keys; the oldest, from %s, has lacked %s for %s", count,
+                                count == 1 ? "wait" : "waits", blob_text(oldest->client->host),
+                                key_wait_describe_absent(absent, oldest),
+                                RDZV_DURATION(job->core->now_ms - oldest->since_ms)));
+}
+
+static void list_failures(json_t **lines, const struct job *job)
+{
+    const struct group *group;
+
+    TAILQ_FOREACH (group, &job->groups, in_job) {
+        if (group->failure != RDZV_OK && group->failure_message != job->abort_message &&
+            json_array_size(*lines) < LINES_MAX)
+            report_append(lines, json_string(blob_text(group->failure_message)));
+    }
+}
+
+json_t *report_verdict(const struct job *job)
+{
+    json_t *lines = json_array();
+
+    if (job->aborted)
+        report_append(&lines, json_string(blob_text(job->abort_message)));
+    judge_groups(&lines, job);
+    judge_key_waits(&lines, job);
+    list_failures(&lines, job);
+    if (json_array_size(lines) == 0)
+        report_append(&lines, json_string(job->connected_clients == 0
+                                              ? "no client is connected"
+                                              : "nothing waits in rdzv, which cannot see inside "
+                                                "plain NCCL or PyTorch collectives"));
+    return lines;
+}

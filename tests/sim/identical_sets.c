@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Two daemons get the same random requests, of every kind. One is restarted from its journal and
+ * its snapshots all the time, and the other only loses its connections. Their replies must be
+ * equal.
+ */
+#include <stdlib.h>
+
+#include "daemon/journal/restore.h"
+#include "tests/lib/random.h"
+#include "tests/sim/sim.h"
+
+enum {
+    RANKS = 5,
+    ADMIN = RANKS,
+    HANDLES = 4,
+    TICK_MS = 1000
+};
+
+struct twins {
+    struct sim *steady, *restarted;
+    uint64_t handles[RANKS][HANDLES]; /* The groups that each peer was last given. */
+    uint64_t random;
+    uint64_t waits;
+    int places, losses;
+};
+
+static int pick(struct twins *twins, int bound)
+{
+    return (int)random_below(&twins->random, (uint64_t)bound);
+}
+
+static void compare(struct twins *twins, int peer, const struct answer *steady,
+                    const struct answer *restarted)
+{
+    struct rdzv_place place;
+
+    ck_assert_msg(steady->status == restarted->status, "\"%s\" and \"%s\" differ", steady->text,
+                  restarted->text);
+    ck_assert_uint_eq(steady->header.id, restarted->header.id);
+    ck_assert_int_eq(steady->number, restarted->number);
+    if (peer == ADMIN) /* Reports hold the uptime, and the last contacts. */
+        return;
+    ck_assert_str_eq(steady->text, restarted->text);
+    ck_assert_uint_eq(steady->size, restarted->size);
+    ck_assert_mem_eq(steady->text, restarted->text, MIN(steady->size, sizeof(steady->text)));
+
+    twins->losses += steady->status == RDZV_ERR_PEER_LOST;
+    if (steady->status == RDZV_OK && steady->size == RDZV_PLACE_SIZE &&
+        rdzv_place_decode(rdzv_mem(steady->text, steady->size), &place)) {
+        memmove(&twins->handles[peer][1], twins->handles[peer], (HANDLES - 1) * sizeof(uint64_t));
+        twins->handles[peer][0] = place.group;
+        twins->places++;
+    }
+}
+
+static void read_replies(struct twins *twins, int peer)
+{
+    struct answer steady;
+    struct answer restarted;
+
+    while (peer_poll(twins->steady->peers[peer], &steady)) {
+        ck_assert_msg(peer_poll(twins->restarted->peers[peer], &restarted), "\"%s\" did not come",
+                      steady.text);
+        compare(twins, peer, &steady, &restarted);
+    }
+    ck_assert_msg(!peer_poll(twins->restarted->peers[peer], &restarted), "\"%s\" came too",
+                  restarted.text);
+}
+
+static void become_a_new_client(struct peer *peer)
+{
+    rdzv_store_u32(peer->id + 4, rdzv_load_u32(peer->id + 4) + 1);
+    peer->instance = peer->ack = 0;
+}
+
+static void connect_both(struct twins *twins, int peer)
+{
+    enum rdzv_status status = peer_connect(twins->steady->peers[peer]).status;
+
+    ck_assert_int_eq(peer_connect(twins->restarted->peers[peer]).status, status);
+    if (status == RDZV_OK)
+        return;
+    ck_assert_int_eq(status, RDZV_ERR_EXPIRED);
+    become_a_new_client(twins->steady->peers[peer]);
+    become_a_new_client(twins->restarted->peers[peer]);
+}
+
+static struct rdzv_request pick_request(struct twins *twins, int peer)
+{
+    static const uint16_t ops[] = {
+        RDZV_OP_JOIN,        RDZV_OP_JOIN,     RDZV_OP_JOIN,   RDZV_OP_BARRIER, RDZV_OP_BARRIER,
+        RDZV_OP_ALL_GATHERV, RDZV_OP_SPLIT,    RDZV_OP_SPLIT,  RDZV_OP_SHRINK,  RDZV_OP_LEAVE,
+        RDZV_OP_BROADCAST,   RDZV_OP_GET_WAIT, RDZV_OP_WAIT,   RDZV_OP_APPEND,  RDZV_OP_DELETE,
+        RDZV_OP_POP_WAIT,    RDZV_OP_PUSH,     RDZV_OP_CANCEL, RDZV_OP_GATHERV,
+    };
+    static const char *const names[] = {"a", "b", "c"};
+    struct rdzv_request request = {
+        .op = pick(twins, 150) ? ops[pick(twins, ARRAY_SIZE(ops))]
+              : pick(twins, 2) ? RDZV_OP_BYE
+                               : RDZV_OP_GROUP_ABORT,
+        /* No two timers are due at once, since nothing promises the order of those. */
+        .timeout_ms = (uint64_t)pick(twins, 30) * TICK_MS + 100 + twins->waits++ % 800,
+        .group = twins->handles[peer][pick(twins, 4) ? 0 : pick(twins, HANDLES)],
+        .number = pick(twins, 3) - 1,
+        .key = rdzv_str(names[pick(twins, 3)]),
+        .value = rdzv_str(pick(twins, 2) ? "x" : ""),
+        .second_number = pick(twins, 2),
+        .items = LIST("a", "b"),
+    };
+
+    if (request.op == RDZV_OP_CANCEL)
+        request.number += (int64_t)twins->steady->peers[peer]->last_id - 1;
+    if (request.op == RDZV_OP_JOIN) {
+        int size = 1 + pick(twins, 3);
+
+        request.join = (struct rdzv_join){
+            .name = rdzv_str(names[size - 1]),
+            .node = rdzv_str(names[peer % 2]),
+            .rank = size == 2 ? RDZV_ANY_RANK : pick(twins, size),
+            .size = (uint32_t)size,
+            .resume_grace_ms = TICK_MS + 50 + (uint64_t)peer,
+        };
+    }
+    return request;
+}
+
+static struct rdzv_request pick_admin_request(struct twins *twins)
+{
+    static const uint16_t rare_ops[] = {RDZV_OP_JOB_ABORT, RDZV_OP_JOB_RESET, RDZV_OP_JOB_RESET,
+                                        RDZV_OP_JOB_DESTROY};
+
+    return (struct rdzv_request){
+        .op = pick(twins, 40) ? RDZV_OP_JOB_SHOW : rare_ops[pick(twins, ARRAY_SIZE(rare_ops))],
+        .key = rdzv_str("job"),
+    };
+}
+
+static void send_both(struct twins *twins, int peer)
+{
+    struct rdzv_request request =
+        peer == ADMIN ? pick_admin_request(twins) : pick_request(twins, peer);
+
+    request.flags = request.op == RDZV_OP_JOB_RESET ? RDZV_FLAG_FORCE : 0;
+    peer_send(twins->steady->peers[peer], &request);
+    peer_send(twins->restarted->peers[peer], &request);
+}
+
+static void restart_one(struct twins *twins)
+{
+    sim_restart(twins->restarted);
+    sim_cut_all(twins->steady);
+    restore_await_clients(twins->steady->core);
+}
+
+static void step(struct twins *twins)
+{
+    int peer = pick(twins, RANKS + 1);
+    int dice = pick(twins, 100);
+    const struct peer *steady = twins->steady->peers[peer];
+
+    if (!steady->connected || steady->channel.state == CHANNEL_CLOSING) {
+        if (dice < 50)
+            connect_both(twins, peer);
+    } else if (dice < 50) {
+        send_both(twins, peer);
+    } else if (dice < 89) {
+        read_replies(twins, peer);
+    } else if (dice < 91) {
+        peer_cut(twins->steady->peers[peer], true);
+        peer_cut(twins->restarted->peers[peer], true);
+    } else if (dice < 96) {
+        sim_advance(twins->steady, TICK_MS);
+        sim_advance(twins->restarted, TICK_MS);
+    } else if (dice < 98) {
+        sim_compact(twins->restarted);
+    } else {
+        restart_one(twins);
+    }
+}
+
+START_TEST(a_restarted_daemon_answers_like_one_that_ran_on)
+{
+    struct twins twins = {.steady = sim_new(), .restarted = sim_new(), .random = random_seed()};
+
+    for (int peer = 0; peer <= RANKS; peer++) {
+        uint64_t peer_timeout_ms = 4 * TICK_MS + 1 + (uint64_t)peer;
+
+        peer_new(twins.steady, peer == ADMIN ? "" : "job")->peer_timeout_ms = peer_timeout_ms;
+        peer_new(twins.restarted, peer == ADMIN ? "" : "job")->peer_timeout_ms = peer_timeout_ms;
+    }
+    for (int i = 0; i < 20000; i++)
+        step(&twins);
+    ck_assert_int_gt(twins.places, 100);
+    ck_assert_int_gt(twins.losses, 10);
+    sim_free(twins.steady);
+    sim_free(twins.restarted);
+}
+END_TEST
+
+void add_twin_tests(Suite *suite)
+{
+    ADD_TESTS(suite, a_restarted_daemon_answers_like_one_that_ran_on);
+}
