@@ -24,5 +24,5 @@ bool rdzv_client_was_refused(struct rdzv_client *client);
  * Send one of RDZV_OP_STATUS to RDZV_OP_JOB_DESTROY. The request's ID and ack are filled in.
  * @param json Receives the answer's body. Release it with rdzv_value_free().
  */
-enum rdzv_status rdzv_admin_call(struct rdzv_client *client, const struct rdzv_request *request,
-                                 struct rdzv_value *json);
+enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
+                                 const struct rdzv_wire_request *request, struct rdzv_value *json);

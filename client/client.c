@@ -121,8 +121,8 @@ bool rdzv_client_was_refused(struct rdzv_client *client)
     return refused;
 }
 
-enum rdzv_status rdzv_admin_call(struct rdzv_client *client, const struct rdzv_request *request,
-                                 struct rdzv_value *json)
+enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
+                                 const struct rdzv_wire_request *request, struct rdzv_value *json)
 {
     struct rdzv_call call = {.request = *request, .body = json};
 

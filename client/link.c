@@ -16,7 +16,7 @@ enum {
 
 enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
                                 const struct rdzv_security *security,
-                                const struct rdzv_request *hello, struct rdzv_link **out)
+                                const struct rdzv_wire_request *hello, struct rdzv_link **out)
 {
     uint8_t greeting[RDZV_GREETING_SIZE];
     struct rdzv_link *link = calloc(1, sizeof(*link));
@@ -53,9 +53,9 @@ struct pollfd rdzv_link_interest(const struct rdzv_link *link)
     return rdzv_transport_interest(&link->transport, link->frame || link->outbox.size > 0);
 }
 
-void rdzv_link_post(struct rdzv_link *link, const struct rdzv_request *request)
+void rdzv_link_post(struct rdzv_link *link, const struct rdzv_wire_request *request)
 {
-    rdzv_request_encode(&link->outbox, request);
+    rdzv_wire_request_encode(&link->outbox, request);
 }
 
 void rdzv_link_lend(struct rdzv_link *link, const struct rdzv_buffer *frame)
@@ -202,7 +202,7 @@ static enum rdzv_status parse_header(struct rdzv_link *link)
     const uint8_t *header = link->inbox + link->inbox_start;
     uint32_t size = rdzv_load_u32(header);
 
-    rdzv_reply_decode(header, RDZV_REPLY_HEADER_SIZE, &link->reply);
+    rdzv_wire_reply_decode(header, RDZV_REPLY_HEADER_SIZE, &link->reply);
 
     bool holds_values =
         link->welcomed && link->reply.kind == RDZV_REPLY_ANSWER && link->reply.status == RDZV_OK;
@@ -234,7 +234,7 @@ static void finish_body(struct rdzv_link *link)
     }
 }
 
-enum rdzv_status rdzv_link_next(struct rdzv_link *link, const struct rdzv_reply **out)
+enum rdzv_status rdzv_link_next(struct rdzv_link *link, const struct rdzv_wire_reply **out)
 {
     enum rdzv_status status = RDZV_OK;
 

@@ -23,7 +23,7 @@ struct rdzv_link {
     struct rdzv_buffer outbox;
 
     bool in_body;
-    struct rdzv_reply reply;
+    struct rdzv_wire_reply reply;
     struct rdzv_buffer body;
     size_t body_missing;
     size_t inbox_start, inbox_end;
@@ -33,7 +33,7 @@ struct rdzv_link {
 /** Begin to connect, with the greeting and @p hello queued. */
 enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
                                 const struct rdzv_security *security,
-                                const struct rdzv_request *hello, struct rdzv_link **out);
+                                const struct rdzv_wire_request *hello, struct rdzv_link **out);
 
 /** Accepts NULL. */
 void rdzv_link_close(struct rdzv_link *link);
@@ -42,7 +42,7 @@ void rdzv_link_close(struct rdzv_link *link);
 struct pollfd rdzv_link_interest(const struct rdzv_link *link);
 
 /** Queue a copy of a short request. */
-void rdzv_link_post(struct rdzv_link *link, const struct rdzv_request *request);
+void rdzv_link_post(struct rdzv_link *link, const struct rdzv_wire_request *request);
 
 /** Queue an encoded request without copying it. The last flush must have returned true. */
 void rdzv_link_lend(struct rdzv_link *link, const struct rdzv_buffer *frame);
@@ -60,7 +60,7 @@ enum rdzv_status rdzv_link_read(struct rdzv_link *link, short events, uint64_t n
  * Parse the next reply, or fail with RDZV_ERR_PROTOCOL.
  * @param out Receives the reply, valid until the next call; or NULL if more bytes are needed.
  */
-enum rdzv_status rdzv_link_next(struct rdzv_link *link, const struct rdzv_reply **out);
+enum rdzv_status rdzv_link_next(struct rdzv_link *link, const struct rdzv_wire_reply **out);
 
 /** Take over the last reply's body. It is absent if it was empty. */
 struct rdzv_value rdzv_link_take_body(struct rdzv_link *link);

@@ -134,7 +134,7 @@ void rdzv_client_stop(struct rdzv_client *client)
 static void submit(struct rdzv_client *client, struct rdzv_call *call, struct rdzv_buffer *frame,
                    uint64_t now)
 {
-    const struct rdzv_request *request = &call->request;
+    const struct rdzv_wire_request *request = &call->request;
     struct rdzv_channel *channel = &client->channel;
     uint64_t due_at = rdzv_pending_add(client, call, frame);
 
@@ -170,7 +170,7 @@ static void exchange(struct rdzv_client *client, struct rdzv_call *call)
     struct rdzv_buffer frame = {0};
     int cancel_state;
 
-    rdzv_request_encode(&frame, &call->request);
+    rdzv_wire_request_encode(&frame, &call->request);
     call->finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 
     /* pthread_cancel() would leave the client pointing into a dead stack. */
@@ -190,7 +190,7 @@ static void exchange(struct rdzv_client *client, struct rdzv_call *call)
 
 static enum rdzv_status report_failure(const struct rdzv_call *call)
 {
-    const struct rdzv_request *request = &call->request;
+    const struct rdzv_wire_request *request = &call->request;
     const struct rdzv_failure *failure = &call->failure;
     const char *op = request->op == RDZV_OP_HELLO ? "connect" : rdzv_op_name(request->op);
 
@@ -207,7 +207,7 @@ static enum rdzv_status report_failure(const struct rdzv_call *call)
 
 static enum rdzv_status check_call(const struct rdzv_call *call)
 {
-    const struct rdzv_request *request = &call->request;
+    const struct rdzv_wire_request *request = &call->request;
     const struct rdzv_bytes fields[] = {request->key, request->value, request->expected,
                                         request->items.encoded};
     size_t room = UINT32_MAX - RDZV_HELLO_MAX;

@@ -155,7 +155,7 @@ static void send_request(struct rdzv_client *client, struct rdzv_pending *pendin
     uint64_t deadline = pending->deadline, now = rdzv_run_clock_read(&client->clock);
     uint64_t time_left = deadline == RDZV_NEVER ? RDZV_NEVER : deadline - MIN(deadline, now);
 
-    rdzv_request_refresh(pending->frame.data, channel->ack, time_left);
+    rdzv_wire_request_refresh(pending->frame.data, channel->ack, time_left);
     rdzv_link_lend(channel->link, &pending->frame);
     channel->unacknowledged_bytes = 0;
     pending->sent = true;
@@ -182,7 +182,7 @@ bool rdzv_pending_send_next(struct rdzv_client *client)
     return false;
 }
 
-void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_reply *reply)
+void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_wire_reply *reply)
 {
     rdzv_failure_decode(reply->status ? (enum rdzv_status)reply->status : RDZV_ERR_PROTOCOL,
                         reply->body, failure);
@@ -201,7 +201,8 @@ static void leave_unwanted(struct rdzv_client *client, uint64_t group)
 {
     struct rdzv_buffer frame = {0};
 
-    rdzv_request_encode(&frame, &(struct rdzv_request){.op = RDZV_OP_LEAVE, .group = group});
+    rdzv_wire_request_encode(&frame,
+                             &(struct rdzv_wire_request){.op = RDZV_OP_LEAVE, .group = group});
     if (!enlist(client, RDZV_OP_LEAVE, &frame))
         rdzv_client_log(client, RDZV_LOG_ERROR, "out of memory to leave an abandoned group");
 }
@@ -231,7 +232,7 @@ static struct rdzv_pending *find_sent(struct rdzv_client *client, uint64_t id)
     return NULL;
 }
 
-void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_reply *reply)
+void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_reply *reply)
 {
     struct rdzv_pending *pending = find_sent(client, reply->id);
 
@@ -255,7 +256,7 @@ void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_reply *re
 
 static void send_cancel(struct rdzv_client *client, const struct rdzv_pending *pending)
 {
-    const struct rdzv_request cancel = {
+    const struct rdzv_wire_request cancel = {
         .op = RDZV_OP_CANCEL, .ack = client->channel.ack, .number = (int64_t)pending->id};
 
     if (client->channel.link && rdzv_op_waits(pending->op))

@@ -15,7 +15,7 @@ uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
 bool rdzv_pending_send_next(struct rdzv_client *client);
 
 /** Pass on the reply that the link has just parsed. */
-void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_reply *reply);
+void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_reply *reply);
 
 /** After a welcome, arrange to send again what the daemon does not hold. */
 void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held);
@@ -33,7 +33,7 @@ void rdzv_pending_give_up_all(struct rdzv_client *client, enum rdzv_status statu
 void rdzv_pending_drop_all(struct rdzv_client *client, const struct rdzv_failure *failure);
 
 /** Read the failure in a reply, whatever bytes that holds. */
-void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_reply *reply);
+void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_wire_reply *reply);
 
 /** Whether a request that its caller gave up on is still unanswered. */
 bool rdzv_pending_is_overdue(const struct rdzv_client *client);

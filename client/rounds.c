@@ -27,8 +27,9 @@ static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_call *ca
 }
 
 /* Run a round whose answer must fill the caller's buffer exactly. NULL takes no copy. */
-static enum rdzv_status run_round_into(struct rdzv_group *group, const struct rdzv_request *request,
-                                       int64_t timeout_ms, void *buffer, size_t size)
+static enum rdzv_status run_round_into(struct rdzv_group *group,
+                                       const struct rdzv_wire_request *request, int64_t timeout_ms,
+                                       void *buffer, size_t size)
 {
     struct rdzv_value body = {0};
     struct rdzv_call call = {.request = *request, .timeout_ms = timeout_ms, .body = &body};
@@ -68,7 +69,7 @@ enum rdzv_status rdzv_group_broadcast(struct rdzv_group *group, void *data, size
         return status;
 
     bool is_root = root == rdzv_group_rank(group);
-    const struct rdzv_request request = {
+    const struct rdzv_wire_request request = {
         .op = RDZV_OP_BROADCAST,
         .number = root,
         .second_number = (int64_t)size,
@@ -80,7 +81,7 @@ enum rdzv_status rdzv_group_broadcast(struct rdzv_group *group, void *data, size
 enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const void *mine, void *all,
                                        size_t size, int64_t timeout_ms)
 {
-    const struct rdzv_request request = {.op = RDZV_OP_ALL_GATHER, .value = {mine, size}};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_ALL_GATHER, .value = {mine, size}};
     enum rdzv_status status = check_buffer(group, RDZV_OP_ALL_GATHER, all, size);
 
     if (status != RDZV_OK)
@@ -89,8 +90,9 @@ enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const void *min
 }
 
 /* Run a round whose answer has a value from each rank. NULL expects none. */
-static enum rdzv_status gather_values(struct rdzv_group *group, const struct rdzv_request *request,
-                                      int64_t timeout_ms, struct rdzv_value **all)
+static enum rdzv_status gather_values(struct rdzv_group *group,
+                                      const struct rdzv_wire_request *request, int64_t timeout_ms,
+                                      struct rdzv_value **all)
 {
     struct rdzv_value body = {0};
     struct rdzv_call call = {.request = *request, .timeout_ms = timeout_ms, .body = &body};
@@ -105,7 +107,7 @@ static enum rdzv_status gather_values(struct rdzv_group *group, const struct rdz
 enum rdzv_status rdzv_group_all_gatherv(struct rdzv_group *group, struct rdzv_bytes mine,
                                         int64_t timeout_ms, struct rdzv_value **all)
 {
-    const struct rdzv_request request = {.op = RDZV_OP_ALL_GATHERV, .value = mine};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_ALL_GATHERV, .value = mine};
 
     if (!all)
         return rdzv_fail_null("all");
@@ -116,7 +118,7 @@ enum rdzv_status rdzv_group_all_gatherv(struct rdzv_group *group, struct rdzv_by
 enum rdzv_status rdzv_group_gatherv(struct rdzv_group *group, struct rdzv_bytes mine, int root,
                                     int64_t timeout_ms, struct rdzv_value **all)
 {
-    const struct rdzv_request request = {.op = RDZV_OP_GATHERV, .number = root, .value = mine};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_GATHERV, .number = root, .value = mine};
     enum rdzv_status status = rdzv_group_check(group);
 
     if (all)

@@ -5,10 +5,10 @@
 #include "client/client.h"
 
 struct rdzv_call {
-    struct rdzv_request request; /* RDZV_OP_HELLO sends nothing, and waits for a connection. */
-    int64_t timeout_ms;          /* As in the public functions. */
-    bool single_pass;            /* Give up once every address has refused. */
-    const char *group_name;      /* For messages; may be NULL. */
+    struct rdzv_wire_request request; /* RDZV_OP_HELLO sends nothing, and waits for a connection. */
+    int64_t timeout_ms;               /* As in the public functions. */
+    bool single_pass;                 /* Give up once every address has refused. */
+    const char *group_name;           /* For messages; may be NULL. */
 
     /* Listed as soon as its place arrives, since the very next reply may announce its failure. */
     struct rdzv_group *new_group;

@@ -64,7 +64,7 @@ static void encode_progress(struct rdzv_buffer *out, struct rdzv_group *group, u
 static void post_heartbeat(struct rdzv_client *client, uint64_t now)
 {
     struct rdzv_channel *channel = &client->channel;
-    struct rdzv_request heartbeat = {.op = RDZV_OP_HEARTBEAT, .ack = channel->ack};
+    struct rdzv_wire_request heartbeat = {.op = RDZV_OP_HEARTBEAT, .ack = channel->ack};
     struct rdzv_buffer progress = {0};
     struct rdzv_group *group;
     uint32_t count = 0;
@@ -96,7 +96,7 @@ bool rdzv_channel_send(struct rdzv_client *client, uint64_t now)
     return false;
 }
 
-static void fail_group(struct rdzv_client *client, const struct rdzv_reply *event)
+static void fail_group(struct rdzv_client *client, const struct rdzv_wire_reply *event)
 {
     struct rdzv_failure failure;
     struct rdzv_group *group;
@@ -108,7 +108,7 @@ static void fail_group(struct rdzv_client *client, const struct rdzv_reply *even
     }
 }
 
-static void dispatch(struct rdzv_client *client, const struct rdzv_reply *reply)
+static void dispatch(struct rdzv_client *client, const struct rdzv_wire_reply *reply)
 {
     struct rdzv_channel *channel = &client->channel;
     struct rdzv_failure failure;
@@ -141,7 +141,7 @@ static void dispatch(struct rdzv_client *client, const struct rdzv_reply *reply)
 static void drain_link(struct rdzv_client *client, enum rdzv_status status)
 {
     struct rdzv_channel *channel = &client->channel;
-    const struct rdzv_reply *reply;
+    const struct rdzv_wire_reply *reply;
 
     while (status == RDZV_OK && (status = rdzv_link_next(channel->link, &reply)) == RDZV_OK) {
         if (reply)
@@ -174,7 +174,7 @@ static void fail_attempt(struct rdzv_client *client, enum rdzv_status status)
         rdzv_pending_end_pass(client);
 }
 
-static void accept_refusal(struct rdzv_client *client, const struct rdzv_reply *reply)
+static void accept_refusal(struct rdzv_client *client, const struct rdzv_wire_reply *reply)
 {
     struct rdzv_failure failure;
 
@@ -218,7 +218,7 @@ static void advance_candidate(struct rdzv_client *client, short events, uint64_t
 {
     struct rdzv_link *candidate = client->channel.candidate;
     bool was_connected = candidate->transport.connected;
-    const struct rdzv_reply *reply = NULL;
+    const struct rdzv_wire_reply *reply = NULL;
     struct rdzv_welcome welcome;
 
     enum rdzv_status status = rdzv_link_read(candidate, events, now);
@@ -268,7 +268,8 @@ static enum rdzv_status open_candidate(struct rdzv_client *client,
         .host = rdzv_str(client->config.host),
         .pid = (uint32_t)getpid(),
     };
-    const struct rdzv_request request = {.op = RDZV_OP_HELLO, .ack = channel->ack, .hello = hello};
+    const struct rdzv_wire_request request = {
+        .op = RDZV_OP_HELLO, .ack = channel->ack, .hello = hello};
 
     channel->candidate_due_at = now + rdzv_dialer_patience_ms(&channel->dialer);
     return rdzv_link_open(address, &channel->security, &request, &channel->candidate);
@@ -361,7 +362,7 @@ void rdzv_channel_close(struct rdzv_client *client)
 
     if (rdzv_channel_send(client, now)) {
         rdzv_link_post(channel->link,
-                       &(struct rdzv_request){.op = RDZV_OP_BYE, .ack = channel->ack});
+                       &(struct rdzv_wire_request){.op = RDZV_OP_BYE, .ack = channel->ack});
         rdzv_link_flush(channel->link, now);
     }
     close_link(&channel->link);

@@ -42,7 +42,7 @@ enum {
              struct rdzv_bytes: FIELD_BYTES,                   \
              struct rdzv_list: FIELD_LIST),                    \
     offsetof(struct message, member)}
-#define F(member) FIELD(rdzv_request, member)
+#define F(member) FIELD(rdzv_wire_request, member)
 
 static const struct operation operations[RDZV_OP_END] = {
     [RDZV_OP_HELLO]        = {"hello", 0,
@@ -119,7 +119,7 @@ static const struct field failure_fields[] = {
 };
 /* clang-format on */
 
-_Static_assert(sizeof(struct rdzv_request) <= UINT8_MAX, "a field's offset is one byte");
+_Static_assert(sizeof(struct rdzv_wire_request) <= UINT8_MAX, "a field's offset is one byte");
 
 const char *rdzv_op_name(unsigned op)
 {
@@ -129,7 +129,7 @@ const char *rdzv_op_name(unsigned op)
 bool rdzv_op_waits(unsigned op)
 {
     return op < RDZV_OP_END &&
-           operations[op].fields[0].offset == offsetof(struct rdzv_request, timeout_ms);
+           operations[op].fields[0].offset == offsetof(struct rdzv_wire_request, timeout_ms);
 }
 
 void rdzv_greeting_encode(uint8_t out[RDZV_GREETING_SIZE], const char *magic, uint16_t version)
@@ -258,7 +258,7 @@ static bool decode_fields(struct rdzv_bytes *rest, const struct field *field, vo
     return whole;
 }
 
-void rdzv_request_encode(struct rdzv_buffer *out, const struct rdzv_request *request)
+void rdzv_wire_request_encode(struct rdzv_buffer *out, const struct rdzv_wire_request *request)
 {
     size_t start = out->size;
     uint8_t header[RDZV_REQUEST_HEADER_SIZE] = {0};
@@ -276,17 +276,17 @@ void rdzv_request_encode(struct rdzv_buffer *out, const struct rdzv_request *req
         rdzv_store_u32(out->data + start, (uint32_t)(out->size - start));
 }
 
-void rdzv_request_refresh(uint8_t *frame, uint64_t ack, uint64_t timeout_ms)
+void rdzv_wire_request_refresh(uint8_t *frame, uint64_t ack, uint64_t timeout_ms)
 {
     rdzv_store_u64(frame + 16, ack);
     if (rdzv_op_waits(rdzv_load_u16(frame + 4)))
         rdzv_store_u64(frame + RDZV_REQUEST_HEADER_SIZE, timeout_ms);
 }
 
-void rdzv_request_decode_header(const uint8_t frame[RDZV_REQUEST_HEADER_SIZE],
-                                struct rdzv_request *out)
+void rdzv_wire_request_decode_header(const uint8_t frame[RDZV_REQUEST_HEADER_SIZE],
+                                     struct rdzv_wire_request *out)
 {
-    *out = (struct rdzv_request){
+    *out = (struct rdzv_wire_request){
         .op = rdzv_load_u16(frame + 4),
         .flags = rdzv_load_u16(frame + 6),
         .id = rdzv_load_u64(frame + 8),
@@ -294,11 +294,12 @@ void rdzv_request_decode_header(const uint8_t frame[RDZV_REQUEST_HEADER_SIZE],
     };
 }
 
-enum rdzv_status rdzv_request_decode(const uint8_t *frame, size_t size, struct rdzv_request *out)
+enum rdzv_status rdzv_wire_request_decode(const uint8_t *frame, size_t size,
+                                          struct rdzv_wire_request *out)
 {
     struct rdzv_bytes rest = {frame + RDZV_REQUEST_HEADER_SIZE, size - RDZV_REQUEST_HEADER_SIZE};
 
-    rdzv_request_decode_header(frame, out);
+    rdzv_wire_request_decode_header(frame, out);
     if (!rdzv_op_name(out->op))
         return rdzv_fail(RDZV_ERR_UNSUPPORTED,
                          "unknown request %u: this daemon is rdzvd %s, and may need an upgrade",
@@ -317,7 +318,8 @@ enum rdzv_status rdzv_request_decode(const uint8_t *frame, size_t size, struct r
     return RDZV_OK;
 }
 
-void rdzv_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE], const struct rdzv_reply *reply)
+void rdzv_wire_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE],
+                                   const struct rdzv_wire_reply *reply)
 {
     rdzv_store_u32(out, (uint32_t)(RDZV_REPLY_HEADER_SIZE + reply->body.size));
     rdzv_store_u16(out + 4, reply->kind);
@@ -327,9 +329,9 @@ void rdzv_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE], const struct 
     rdzv_store_u64(out + 24, (uint64_t)reply->number);
 }
 
-void rdzv_reply_decode(const uint8_t *frame, size_t size, struct rdzv_reply *out)
+void rdzv_wire_reply_decode(const uint8_t *frame, size_t size, struct rdzv_wire_reply *out)
 {
-    *out = (struct rdzv_reply){
+    *out = (struct rdzv_wire_reply){
         .kind = rdzv_load_u16(frame + 4),
         .status = rdzv_load_u16(frame + 6),
         .id = rdzv_load_u64(frame + 8),

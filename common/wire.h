@@ -75,7 +75,7 @@ enum rdzv_op {
     RDZV_OP_END
 };
 
-enum rdzv_request_flag {
+enum rdzv_wire_request_flag {
     RDZV_FLAG_EXPECT_ABSENT = 1 << 0, /* COMPARE_SET */
     RDZV_FLAG_FORCE = 1 << 1,         /* JOB_RESET */
     RDZV_FLAG_PROBE = 1 << 2,         /* JOB_SHOW */
@@ -83,7 +83,7 @@ enum rdzv_request_flag {
     RDZV_FLAG_CONSEQUENCE = 1 << 4,   /* GROUP_ABORT */
 };
 
-enum rdzv_reply_kind {
+enum rdzv_wire_reply_kind {
     RDZV_REPLY_ANSWER = 0, /* To the request of that ID. The other kinds have ID 0. */
     RDZV_REPLY_HEARTBEAT = 1,
     RDZV_REPLY_PROBE = 2,
@@ -130,7 +130,7 @@ struct rdzv_join {
 };
 
 /** Which fields an operation uses is in the table of wire.c. The rest are zero. */
-struct rdzv_request {
+struct rdzv_wire_request {
     uint16_t op;
     uint16_t flags;
     uint64_t id;
@@ -150,7 +150,7 @@ struct rdzv_request {
     };
 };
 
-struct rdzv_reply {
+struct rdzv_wire_reply {
     uint16_t kind;
     uint16_t status;
     uint64_t id;
@@ -236,23 +236,25 @@ static inline bool rdzv_item_next(struct rdzv_bytes *encoded, struct rdzv_bytes 
 }
 
 /** Append a whole frame. One of 4 GiB or more sets the buffer's failed flag. */
-void rdzv_request_encode(struct rdzv_buffer *out, const struct rdzv_request *request);
+void rdzv_wire_request_encode(struct rdzv_buffer *out, const struct rdzv_wire_request *request);
 
 /** Bring an encoded request's ack, and its timeout if it has one, up to date before sending. */
-void rdzv_request_refresh(uint8_t *frame, uint64_t ack, uint64_t timeout_ms);
+void rdzv_wire_request_refresh(uint8_t *frame, uint64_t ack, uint64_t timeout_ms);
 
 /** Decode only the header. */
-void rdzv_request_decode_header(const uint8_t frame[RDZV_REQUEST_HEADER_SIZE],
-                                struct rdzv_request *out);
+void rdzv_wire_request_decode_header(const uint8_t frame[RDZV_REQUEST_HEADER_SIZE],
+                                     struct rdzv_wire_request *out);
 
 /** Decode a whole frame, of at least a header. The header's fields are set even on failure. */
-enum rdzv_status rdzv_request_decode(const uint8_t *frame, size_t size, struct rdzv_request *out);
+enum rdzv_status rdzv_wire_request_decode(const uint8_t *frame, size_t size,
+                                          struct rdzv_wire_request *out);
 
 /** Encode the header, for a body of reply->body.size bytes that the caller sends after it. */
-void rdzv_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE], const struct rdzv_reply *reply);
+void rdzv_wire_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE],
+                                   const struct rdzv_wire_reply *reply);
 
 /** Decode a whole frame, of at least a header. */
-void rdzv_reply_decode(const uint8_t *frame, size_t size, struct rdzv_reply *out);
+void rdzv_wire_reply_decode(const uint8_t *frame, size_t size, struct rdzv_wire_reply *out);
 
 /* These decoders ignore bytes past the fields that they know, which leaves room to grow. */
 void rdzv_welcome_encode(struct rdzv_buffer *out, const struct rdzv_welcome *welcome);

@@ -51,9 +51,9 @@ static void greet_and_join(struct core *core, struct rank *rank, uint32_t number
     const struct rdzv_join join = {
         .name = rdzv_str("world"), .node = rdzv_str(node), .rank = (int32_t)number, .size = size};
     if (core_attach(core, &rank->link,
-                    &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello}) != RDZV_OK)
+                    &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello}) != RDZV_OK)
         errx(1, "%s", rdzv_errmsg());
-    core_apply(&rank->link, &(struct rdzv_request){
+    core_apply(&rank->link, &(struct rdzv_wire_request){
                                 .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = 300000, .join = join});
 }
 
@@ -65,7 +65,7 @@ static uint64_t run_round(struct core *core, struct rank *ranks, uint32_t size, 
 
     for (uint32_t i = 0; i < size; i++) {
         core_apply(&ranks[i].link,
-                   &(struct rdzv_request){
+                   &(struct rdzv_wire_request){
                        .op = op,
                        .id = ranks[i].answers,
                        .ack = ranks[i].answers - 1,

@@ -12,11 +12,11 @@ enum {
     RANKS_PER_NODE = 8
 };
 
-static void request(struct player *player, struct rdzv_request fields, uint64_t ack, int64_t number,
-                    size_t body_size)
+static void request(struct player *player, struct rdzv_wire_request fields, uint64_t ack,
+                    int64_t number, size_t body_size)
 {
     uint8_t header[RDZV_REPLY_HEADER_SIZE];
-    struct rdzv_reply reply = {.number = number, .body.size = body_size};
+    struct rdzv_wire_reply reply = {.number = number, .body.size = body_size};
 
     if (fields.op != RDZV_OP_HELLO)
         fields.id = reply.id = ++player->last_id;
@@ -26,8 +26,8 @@ static void request(struct player *player, struct rdzv_request fields, uint64_t 
     fields.ack = ack;
     fields.timeout_ms = UINT64_C(300) * 1000;
     fields.group = player->group;
-    rdzv_request_encode(&player->request, &fields);
-    rdzv_reply_encode_header(header, &reply);
+    rdzv_wire_request_encode(&player->request, &fields);
+    rdzv_wire_reply_encode_header(header, &reply);
     rdzv_buffer_append(&player->expected, header, sizeof(header));
 }
 
@@ -45,11 +45,11 @@ static void greet_in(struct player *player, const char *job)
     rdzv_store_u32(id + 4, (uint32_t)getpid());
     player->unknown = WELCOME_SIZE;
     request(player,
-            (struct rdzv_request){.op = RDZV_OP_HELLO,
-                                  .hello = {.client_id = {id, sizeof(id)},
-                                            .connection = 1,
-                                            .job = rdzv_str(job),
-                                            .host = rdzv_str("node0001")}},
+            (struct rdzv_wire_request){.op = RDZV_OP_HELLO,
+                                       .hello = {.client_id = {id, sizeof(id)},
+                                                 .connection = 1,
+                                                 .job = rdzv_str(job),
+                                                 .host = rdzv_str("node0001")}},
             0, 0, WELCOME_SIZE);
 }
 
@@ -67,7 +67,8 @@ bool native_add(struct player *player, const struct plan *plan)
         greet(player);
     snprintf(key, sizeof(key), "counter/%u", player->index);
     for (uint32_t i = 1; player->step > 0 && player->step <= plan->rounds && i <= plan->depth; i++)
-        request(player, (struct rdzv_request){.op = RDZV_OP_ADD, .key = rdzv_str(key), .number = 1},
+        request(player,
+                (struct rdzv_wire_request){.op = RDZV_OP_ADD, .key = rdzv_str(key), .number = 1},
                 done, (int64_t)(done + i), 0);
     return player->step <= plan->rounds;
 }
@@ -89,7 +90,7 @@ static bool greet_and_join(struct player *player, const struct plan *plan)
         };
 
         player->unknown = RDZV_PLACE_SIZE;
-        request(player, (struct rdzv_request){.op = RDZV_OP_JOIN, .join = join}, 0, 0,
+        request(player, (struct rdzv_wire_request){.op = RDZV_OP_JOIN, .join = join}, 0, 0,
                 RDZV_PLACE_SIZE);
     } else {
         player->group = rdzv_load_u64(player->learnt);
@@ -108,11 +109,11 @@ bool native_start(struct player *player, const struct plan *plan)
         fill_part(nccl_id, 0);
         player->tail = rdzv_mem(nccl_id, PART_SIZE);
         request(player,
-                (struct rdzv_request){
+                (struct rdzv_wire_request){
                     .op = RDZV_OP_BROADCAST, .second_number = PART_SIZE, .value = value},
                 player->serial, 0, PART_SIZE);
     } else if (player->step == 3) {
-        request(player, (struct rdzv_request){.op = RDZV_OP_BARRIER}, player->serial, 0, 0);
+        request(player, (struct rdzv_wire_request){.op = RDZV_OP_BARRIER}, player->serial, 0, 0);
     }
     return player->step <= 3;
 }
@@ -133,10 +134,10 @@ bool native_all_gather(struct player *player, const struct plan *plan)
             fill_part(parts[rank], rank);
     }
     player->tail = rdzv_mem(parts, (size_t)plan->clients * PART_SIZE);
-    request(
-        player,
-        (struct rdzv_request){.op = RDZV_OP_ALL_GATHER, .value = {parts[player->index], PART_SIZE}},
-        player->serial, 0, player->tail.size);
+    request(player,
+            (struct rdzv_wire_request){.op = RDZV_OP_ALL_GATHER,
+                                       .value = {parts[player->index], PART_SIZE}},
+            player->serial, 0, player->tail.size);
     return true;
 }
 
@@ -155,7 +156,7 @@ bool native_keys(struct player *player, const struct plan *plan)
         greet(player);
     for (uint32_t i = 0; player->step > 0 && player->step <= 2 && i < plan->depth; i++)
         request(player,
-                (struct rdzv_request){
+                (struct rdzv_wire_request){
                     .op = RDZV_OP_ADD, .key = numbered_key(text, i), .number = player->step == 1},
                 done, 1, 0);
     return player->step <= 2;
@@ -174,13 +175,13 @@ bool native_waiters(struct player *player, const struct plan *plan)
     for (uint32_t i = 0; i < plan->depth; i++) {
         struct rdzv_bytes key = numbered_key(text, i);
 
-        request(player, (struct rdzv_request){.op = RDZV_OP_GET_WAIT, .key = key}, 0, 0, 0);
+        request(player, (struct rdzv_wire_request){.op = RDZV_OP_GET_WAIT, .key = key}, 0, 0, 0);
         rdzv_item_encode(&pairs, key);
         rdzv_item_encode(&pairs, rdzv_str(""));
     }
     request(player,
-            (struct rdzv_request){.op = RDZV_OP_MULTI_SET,
-                                  .items = {2 * plan->depth, {pairs.data, pairs.size}}},
+            (struct rdzv_wire_request){.op = RDZV_OP_MULTI_SET,
+                                       .items = {2 * plan->depth, {pairs.data, pairs.size}}},
             0, 0, 0);
     rdzv_buffer_free(&pairs);
     return true;
@@ -202,7 +203,7 @@ bool native_jobs(struct player *player, const struct plan *plan)
 bool native_value(struct player *player, const struct plan *plan)
 {
     static struct rdzv_buffer value;
-    struct rdzv_request fields = {.key = rdzv_str("value")};
+    struct rdzv_wire_request fields = {.key = rdzv_str("value")};
     uint8_t part[PART_SIZE];
 
     for (uint32_t i = 0; value.size < plan->depth && !value.failed; i++) {

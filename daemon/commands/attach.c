@@ -104,7 +104,7 @@ static enum rdzv_status admit_new(struct core *core, const struct identity *who,
 }
 
 static enum rdzv_status admit_returning(const struct client *client, const struct identity *who,
-                                        const struct rdzv_request *request)
+                                        const struct rdzv_wire_request *request)
 {
     const struct rdzv_hello *hello = &request->hello;
 
@@ -165,7 +165,7 @@ static struct blob *make_welcome(const struct client *client)
 }
 
 static enum rdzv_status resume(struct client *client, struct link *link,
-                               const struct rdzv_request *hello)
+                               const struct rdzv_wire_request *hello)
 {
     struct link *old = client->link;
     struct member *member;
@@ -198,7 +198,7 @@ static enum rdzv_status resume(struct client *client, struct link *link,
 }
 
 enum rdzv_status core_attach(struct core *core, struct link *link,
-                             const struct rdzv_request *request)
+                             const struct rdzv_wire_request *request)
 {
     const struct rdzv_hello *hello = &request->hello;
 
@@ -236,7 +236,7 @@ void core_detach(struct link *link, bool closed_by_peer)
         client_free(client);
     else
         command_run(client->core, client,
-                    &(struct rdzv_request){.op = COMMAND_DETACH, .number = closed_by_peer});
+                    &(struct rdzv_wire_request){.op = COMMAND_DETACH, .number = closed_by_peer});
 }
 
 enum rdzv_status run_detach(struct call *call)

@@ -147,7 +147,7 @@ static enum rdzv_status check_id(const struct call *call)
                      rdzv_op_name(call->request->op), call->request->id);
 }
 
-static size_t content_size(const struct rdzv_request *request)
+static size_t content_size(const struct rdzv_wire_request *request)
 {
     return OVERHEAD_PER_REQUEST + request->key.size + request->value.size + request->expected.size +
            request->items.encoded.size;
@@ -173,7 +173,7 @@ static bool hoards_answers(const struct client *client)
 
 static enum rdzv_status admit(const struct call *call, unsigned traits)
 {
-    const struct rdzv_request *request = call->request;
+    const struct rdzv_wire_request *request = call->request;
     const struct core_settings *settings = call->core->settings;
     enum rdzv_status status = check_audience(call, traits);
 
@@ -238,7 +238,7 @@ static enum rdzv_status run(struct call *call)
 }
 
 static struct call new_call(struct core *core, struct client *client,
-                            const struct rdzv_request *request)
+                            const struct rdzv_wire_request *request)
 {
     return (struct call){
         .core = core,
@@ -263,7 +263,7 @@ void command_record_hello(struct client *client)
         return;
 
     struct core *core = client->core;
-    struct rdzv_request hello = {
+    struct rdzv_wire_request hello = {
         .op = RDZV_OP_HELLO,
         .hello.client_id = {client->id, sizeof(client->id)},
         .hello.peer_timeout_ms = client->peer_timeout_ms,
@@ -303,7 +303,7 @@ static void run_and_record(struct call *call)
     record_for(core, call->job ? call->job : job_find(core, call->request->key), &record);
 }
 
-void command_run(struct core *core, struct client *client, const struct rdzv_request *request)
+void command_run(struct core *core, struct client *client, const struct rdzv_wire_request *request)
 {
     struct call call = new_call(core, client, request);
     /* A client that the journal does not know owns nothing, so these can change only itself. */
@@ -344,7 +344,7 @@ struct entry **call_find_all(const struct call *call)
     return preview_find_all(call->client, &call->request->items);
 }
 
-void core_apply(struct link *link, const struct rdzv_request *request)
+void core_apply(struct link *link, const struct rdzv_wire_request *request)
 {
     struct client *client = link->client;
 

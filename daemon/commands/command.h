@@ -22,7 +22,7 @@ struct call {
     struct core *core;
     struct client *client;
     struct job *job; /* The client's. */
-    const struct rdzv_request *request;
+    const struct rdzv_wire_request *request;
 
     struct reply reply; /* The handler fills in the results, and hands over body and values. */
     bool deferred;      /* A waiter has taken over the duty to answer. */
@@ -30,7 +30,7 @@ struct call {
     uint64_t choice;    /* What the handler took from outside the state. A replay gives it back. */
 };
 
-void command_run(struct core *core, struct client *client, const struct rdzv_request *request);
+void command_run(struct core *core, struct client *client, const struct rdzv_wire_request *request);
 
 /** Run a recorded command, which exists, for the client that the record names. */
 enum rdzv_status command_run_again(struct core *core, struct client *client,

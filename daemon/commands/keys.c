@@ -168,7 +168,7 @@ enum rdzv_status run_append(struct call *call)
 
 enum rdzv_status run_compare_set(struct call *call)
 {
-    const struct rdzv_request *request = call->request;
+    const struct rdzv_wire_request *request = call->request;
     struct blob *current = find_value(call, request->key);
     bool expects_absent = request->flags & RDZV_FLAG_EXPECT_ABSENT;
     /* PyTorch has no way to tell absent from empty. */

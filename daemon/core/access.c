@@ -118,7 +118,7 @@ enum rdzv_status access_check_entry(struct core *core, const struct identity *wh
     return access_may_use(who, job) ? RDZV_OK : deny(core, who, "enter the job", name);
 }
 
-static bool may_run(const struct identity *who, const struct rdzv_request *request,
+static bool may_run(const struct identity *who, const struct rdzv_wire_request *request,
                     const struct job *job)
 {
     bool is_user = who->role == ROLE_USER;
@@ -141,7 +141,7 @@ static bool may_run(const struct identity *who, const struct rdzv_request *reque
 }
 
 enum rdzv_status access_check_admin(struct core *core, const struct identity *who,
-                                    const struct rdzv_request *request)
+                                    const struct rdzv_wire_request *request)
 {
     if (who->role == ROLE_ADMIN || may_run(who, request, job_find(core, request->key)))
         return RDZV_OK;

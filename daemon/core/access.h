@@ -16,7 +16,7 @@ enum rdzv_status access_check_entry(struct core *core, const struct identity *wh
 
 /** Check an admin request. */
 enum rdzv_status access_check_admin(struct core *core, const struct identity *who,
-                                    const struct rdzv_request *request);
+                                    const struct rdzv_wire_request *request);
 
 /** Log and count a refusal of @p what, and return RDZV_ERR_DENIED with the same detail. */
 enum rdzv_status access_deny(struct core *core, const struct identity *who, const char *what,

@@ -132,7 +132,7 @@ struct record {
     struct rdzv_bytes actor_name; /* The client's ID, or for PyTorch the job's name. */
     struct identity identity;     /* Of a hello only. */
     uint64_t choice;              /* What the handler took from outside the state. */
-    const struct rdzv_request *request;
+    const struct rdzv_wire_request *request;
 };
 
 /** Commands are stored in batches, which are numbered from 1 and stored in that order. */
@@ -200,7 +200,7 @@ void core_free(struct core *core);
 
 /** Give @p link a new or a returning client, and deliver the welcome. A failure delivers none. */
 enum rdzv_status core_attach(struct core *core, struct link *link,
-                             const struct rdzv_request *request);
+                             const struct rdzv_wire_request *request);
 
 /**
  * The connection is gone. Harmless if the link has no client.
@@ -209,7 +209,7 @@ enum rdzv_status core_attach(struct core *core, struct link *link,
 void core_detach(struct link *link, bool closed_by_peer);
 
 /** Run a request of the link's client. The answer is delivered now or later. */
-void core_apply(struct link *link, const struct rdzv_request *request);
+void core_apply(struct link *link, const struct rdzv_wire_request *request);
 
 /** Answer a request with @p status and the thread's error detail, changing nothing. */
 void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status);

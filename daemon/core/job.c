@@ -34,7 +34,7 @@ static void on_ttl(struct timer *timer)
     }
     memcpy(name, job->name, sizeof(name));
     command_run(job->core, NULL,
-                &(struct rdzv_request){.op = COMMAND_EXPIRE_JOB, .key = rdzv_str(name)});
+                &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_JOB, .key = rdzv_str(name)});
 }
 
 /* They may have clients already, since a snapshot has those before the jobs. */

@@ -25,7 +25,7 @@ static enum rdzv_status find_tie(const struct call *call, struct member **out)
 /* A name that is new to the job needs an entry and its lists of watches too. */
 static enum rdzv_status admit_wait(struct call *call, uint32_t key_count, uint32_t new_names)
 {
-    const struct rdzv_request *request = call->request;
+    const struct rdzv_wire_request *request = call->request;
     enum rdzv_status status = account_admit(
         call->client->account, sizeof(struct waiter) + key_count * sizeof(struct watch) +
                                    new_names * (sizeof(struct entry) + sizeof(struct watchers)) +

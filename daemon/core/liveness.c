@@ -95,9 +95,9 @@ static void lose_overdue_members(struct client *client)
         sweep_count(client->job, is_overdue(member) ? member_departure_cost(member) : 1);
         if (is_overdue(member))
             command_run(client->core, client,
-                        &(struct rdzv_request){.op = COMMAND_LOSE_MEMBER,
-                                               .group = member->handle,
-                                               .number = client->closed_by_peer});
+                        &(struct rdzv_wire_request){.op = COMMAND_LOSE_MEMBER,
+                                                    .group = member->handle,
+                                                    .number = client->closed_by_peer});
     }
     if (client->next_to_judge)
         timer_set(&client->core->timers, &client->liveness_timer, client->core->now_ms + 1);
@@ -141,7 +141,7 @@ void liveness_on_timer(struct timer *timer)
     if (client->next_to_judge)
         lose_overdue_members(client);
     else
-        command_run(client->core, client, &(struct rdzv_request){.op = COMMAND_EXPIRE_CLIENT});
+        command_run(client->core, client, &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_CLIENT});
 }
 
 void liveness_end_client(struct call *call)

@@ -151,7 +151,8 @@ static void complete(struct group *group, uint64_t max_message)
 }
 
 /* What the ranks of a round must agree on. */
-static struct open_round terms_of(const struct member *member, const struct rdzv_request *request)
+static struct open_round terms_of(const struct member *member,
+                                  const struct rdzv_wire_request *request)
 {
     struct open_round terms = {.op = request->op, .first_rank = member->rank};
 
@@ -208,7 +209,7 @@ static void fail_for_disagreement(struct group *group, const struct open_round *
 static void arrive(struct member *member, struct waiter *waiter, const struct call *call,
                    struct blob *value)
 {
-    const struct rdzv_request *request = call->request;
+    const struct rdzv_wire_request *request = call->request;
     struct group *group = member->group;
     struct open_round *round = &group->round;
     struct open_round terms = terms_of(member, request);
@@ -233,7 +234,7 @@ static void arrive(struct member *member, struct waiter *waiter, const struct ca
 
 static enum rdzv_status check_broadcast(const struct call *call, const struct member *member)
 {
-    const struct rdzv_request *request = call->request;
+    const struct rdzv_wire_request *request = call->request;
     uint64_t size = (uint64_t)request->second_number;
 
     if (request->value.size != (request->number == member->rank ? size : 0))
@@ -247,7 +248,7 @@ static enum rdzv_status check_broadcast(const struct call *call, const struct me
 
 static enum rdzv_status check_arguments(const struct call *call, const struct member *member)
 {
-    const struct rdzv_request *request = call->request;
+    const struct rdzv_wire_request *request = call->request;
     bool has_root = request->op == RDZV_OP_BROADCAST || request->op == RDZV_OP_GATHERV;
 
     if (has_root && (request->number < 0 || request->number >= member->group->size))
@@ -263,7 +264,7 @@ static enum rdzv_status check_arguments(const struct call *call, const struct me
 
 enum rdzv_status run_round(struct call *call)
 {
-    const struct rdzv_request *request = call->request;
+    const struct rdzv_wire_request *request = call->request;
     struct rdzv_bytes part = request->op == RDZV_OP_SPLIT ? request->key : request->value;
     struct member *member;
     enum rdzv_status status = member_find_sealed(call->client, request->group, &member);

@@ -78,7 +78,8 @@ static void on_abort_timer(struct timer *timer)
     const struct waiter *waiter = TAILQ_FIRST(&job->waiters);
 
     if (waiter)
-        command_run(job->core, waiter->client, &(struct rdzv_request){.op = COMMAND_ABORT_WAITS});
+        command_run(job->core, waiter->client,
+                    &(struct rdzv_wire_request){.op = COMMAND_ABORT_WAITS});
     else
         abort_groups(job, MEMBERS_PER_STEP);
     if (waiter || job->next_to_abort)

@@ -30,8 +30,9 @@ static void on_timeout(struct timer *timer)
     if (later_ms)
         timer_set(&core->timers, timer, later_ms);
     else
-        command_run(core, waiter->client,
-                    &(struct rdzv_request){.op = COMMAND_TIME_OUT, .number = (int64_t)waiter->id});
+        command_run(
+            core, waiter->client,
+            &(struct rdzv_wire_request){.op = COMMAND_TIME_OUT, .number = (int64_t)waiter->id});
 }
 
 static uint64_t hash_of(const struct client *client, uint64_t id)

@@ -20,7 +20,7 @@ static void archive_context(struct archive *archive, struct record *record, uint
     }
 }
 
-static void archive_own_command(struct archive *archive, struct rdzv_request *request)
+static void archive_own_command(struct archive *archive, struct rdzv_wire_request *request)
 {
     ARCHIVE(archive, request->group);
     ARCHIVE(archive, request->number);
@@ -35,21 +35,22 @@ void record_save(struct archive *archive, const struct record *record)
     archive_begin(archive, ENTRY_COMMAND);
     archive_context(archive, &context, &op);
     if (op < COMMAND_DETACH) {
-        rdzv_request_encode(&archive->block, record->request);
+        rdzv_wire_request_encode(&archive->block, record->request);
     } else {
-        struct rdzv_request request = *record->request;
+        struct rdzv_wire_request request = *record->request;
 
         archive_own_command(archive, &request);
     }
 }
 
-static void load_frame(struct archive *archive, uint16_t op, struct rdzv_request *out)
+static void load_frame(struct archive *archive, uint16_t op, struct rdzv_wire_request *out)
 {
     const uint8_t *frame = archive->rest.data;
     size_t size = archive->rest.size >= sizeof(uint32_t) ? rdzv_load_u32(frame) : 0;
 
     if (archive_require(archive, size >= RDZV_REQUEST_HEADER_SIZE && size <= archive->rest.size) &&
-        archive_require(archive, rdzv_request_decode(frame, size, out) == RDZV_OK && out->op == op))
+        archive_require(archive,
+                        rdzv_wire_request_decode(frame, size, out) == RDZV_OK && out->op == op))
         archive->rest = rdzv_mem(frame + size, archive->rest.size - size);
 }
 
@@ -97,7 +98,7 @@ static enum rdzv_status replay_for_client(struct core *core, const struct record
 
 enum rdzv_status record_replay(struct archive *archive, struct core *core)
 {
-    struct rdzv_request request = {0};
+    struct rdzv_wire_request request = {0};
     struct record record = {.request = &request};
     uint16_t op = 0;
 

@@ -230,7 +230,7 @@ void restore_await_clients(struct core *core)
 
         client->last_heard_ms = core->now_ms;
 
-        command_run(core, client, &(struct rdzv_request){.op = COMMAND_DETACH});
+        command_run(core, client, &(struct rdzv_wire_request){.op = COMMAND_DETACH});
     }
 }
 

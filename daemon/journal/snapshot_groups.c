@@ -208,7 +208,7 @@ void snapshot_save_group(struct archive *archive, struct group *group)
 /* A wait is stored as the request that would make it again, with a deadline for a timeout. */
 struct stored_wait {
     struct client *client;
-    struct rdzv_request request;
+    struct rdzv_wire_request request;
     uint64_t since_ms, deadline_ms;
     uint32_t key_count;
     struct client *twin; /* In place of keys: the client whose wait lacks the same ones. */

@@ -53,7 +53,7 @@ struct channel {
     size_t expected;    /* The first request has at least this many bytes. */
     size_t to_discard;
     struct torch_scan scan;
-    const struct rdzv_request *running; /* For a reply that echoes its request. */
+    const struct rdzv_wire_request *running; /* For a reply that echoes its request. */
     struct output output;
 };
 

@@ -25,10 +25,10 @@ enum {
 
 static const struct list_request *identify(const uint8_t *request, bool is_torch)
 {
-    struct rdzv_request header = {0};
+    struct rdzv_wire_request header = {0};
 
     if (!is_torch)
-        rdzv_request_decode_header(request, &header);
+        rdzv_wire_request_decode_header(request, &header);
     for (size_t i = 0; i < ARRAY_SIZE(list_requests); i++) {
         const struct list_request *kind = &list_requests[i];
 

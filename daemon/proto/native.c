@@ -19,14 +19,14 @@ static void deliver(struct link *link, const struct reply *reply)
 
     for (uint32_t i = 0; i < reply->value_count; i++)
         body_size += sizeof(uint32_t) + blob_bytes(reply->values[i]).size;
-    rdzv_reply_encode_header(header, &(struct rdzv_reply){
-                                         .kind = reply->kind,
-                                         .status = reply->status,
-                                         .id = reply->id,
-                                         .serial = reply->serial,
-                                         .number = reply->number,
-                                         .body.size = body_size,
-                                     });
+    rdzv_wire_reply_encode_header(header, &(struct rdzv_wire_reply){
+                                              .kind = reply->kind,
+                                              .status = reply->status,
+                                              .id = reply->id,
+                                              .serial = reply->serial,
+                                              .number = reply->number,
+                                              .body.size = body_size,
+                                          });
     output_bytes(&channel->output, payer, header, sizeof(header));
     if (omits_fields)
         output_bytes(&channel->output, payer, body.data, body_size);
@@ -80,8 +80,8 @@ static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t
 
 static void run_hello(struct channel *channel, const uint8_t *frame, size_t size)
 {
-    struct rdzv_request request;
-    enum rdzv_status status = rdzv_request_decode(frame, size, &request);
+    struct rdzv_wire_request request;
+    enum rdzv_status status = rdzv_wire_request_decode(frame, size, &request);
 
     if (status == RDZV_OK && request.op != RDZV_OP_HELLO)
         status = rdzv_fail(RDZV_ERR_INVALID, "the first request must be hello, not %s",
@@ -98,8 +98,8 @@ static void run_hello(struct channel *channel, const uint8_t *frame, size_t size
 
 static void run_request(struct channel *channel, const uint8_t *frame, size_t size)
 {
-    struct rdzv_request request;
-    enum rdzv_status status = rdzv_request_decode(frame, size, &request);
+    struct rdzv_wire_request request;
+    enum rdzv_status status = rdzv_wire_request_decode(frame, size, &request);
 
     if (status != RDZV_OK) {
         core_refuse(channel->core, &channel->link, request.id, status);
@@ -115,7 +115,7 @@ static void run_request(struct channel *channel, const uint8_t *frame, size_t si
 static bool admit_frame(struct channel *channel, const uint8_t *frame, size_t frame_size,
                         size_t received)
 {
-    struct rdzv_request header;
+    struct rdzv_wire_request header;
     enum rdzv_status status = check_limit("the request's size", frame_size, "max-message",
                                           channel->core->settings->max_message);
 
@@ -124,7 +124,7 @@ static bool admit_frame(struct channel *channel, const uint8_t *frame, size_t fr
     if (status == RDZV_OK)
         return received >= frame_size;
 
-    rdzv_request_decode_header(frame, &header);
+    rdzv_wire_request_decode_header(frame, &header);
     core_refuse(channel->core, &channel->link, header.id, status);
     channel_discard(channel, frame_size);
     return false;

@@ -56,7 +56,7 @@ static void send_values(struct channel *channel, const struct reply *reply)
 /* The value now held; but for a key that stays absent, what was expected. */
 static void send_compare_set(struct channel *channel, const struct reply *reply)
 {
-    const struct rdzv_request *request = channel->running;
+    const struct rdzv_wire_request *request = channel->running;
     struct rdzv_bytes echo =
         reply->number & RDZV_COMPARE_STORED ? request->value : request->expected;
 
@@ -158,7 +158,7 @@ static void send_key_list(struct channel *channel, struct keyspace *keys)
 }
 
 /* The requests that the core has no command for. */
-static void run_locally(struct channel *channel, const struct rdzv_request *request)
+static void run_locally(struct channel *channel, const struct rdzv_wire_request *request)
 {
     struct client *client = channel->link.client;
 
@@ -190,7 +190,7 @@ static void run_locally(struct channel *channel, const struct rdzv_request *requ
 static void run_request(struct channel *channel, const uint8_t *bytes, size_t size)
 {
     struct rdzv_buffer items = {0};
-    struct rdzv_request request;
+    struct rdzv_wire_request request;
 
     torch_decode(bytes, size, &request, &items);
     if (request.id == TORCH_WAIT || request.id == TORCH_BARRIER)

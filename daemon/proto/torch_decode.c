@@ -137,13 +137,13 @@ static struct rdzv_list take_list(const uint8_t *at, size_t size, uint32_t per_e
     return (struct rdzv_list){count, {items->data, items->size}};
 }
 
-void torch_decode(const uint8_t *bytes, size_t size, struct rdzv_request *out,
+void torch_decode(const uint8_t *bytes, size_t size, struct rdzv_wire_request *out,
                   struct rdzv_buffer *items)
 {
     const struct layout *layout = &layouts[bytes[0]];
     const uint8_t *at = bytes + 1;
 
-    *out = (struct rdzv_request){.op = layout->op, .id = bytes[0], .timeout_ms = RDZV_NEVER};
+    *out = (struct rdzv_wire_request){.op = layout->op, .id = bytes[0], .timeout_ms = RDZV_NEVER};
     for (const uint8_t *field = layout->fields; *field != END; field++) {
         if (*field == WORD)
             out->value = rdzv_mem(at, 4);

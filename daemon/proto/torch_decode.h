@@ -45,5 +45,5 @@ enum rdzv_status torch_measure(struct torch_scan *scan, const struct core_settin
  * Decode a whole, measured request. Its ID is its opcode, and its op is 0 if the core has no part
  * in it. A list is re-encoded into the empty @p items, whose failed flag the caller checks.
  */
-void torch_decode(const uint8_t *bytes, size_t size, struct rdzv_request *out,
+void torch_decode(const uint8_t *bytes, size_t size, struct rdzv_wire_request *out,
                   struct rdzv_buffer *items);

@@ -203,7 +203,7 @@ static bool refuse(const struct client *client)
 /* The request's ID is 0, which gets no reply. If it is refused, the connection closes. */
 static bool delete_one(struct client *client, const struct entry *entry)
 {
-    struct rdzv_request request = {.op = entry->queue ? RDZV_OP_POP : RDZV_OP_DELETE};
+    struct rdzv_wire_request request = {.op = entry->queue ? RDZV_OP_POP : RDZV_OP_DELETE};
     struct rdzv_buffer spelling = {0};
 
     rdzv_buffer_append(&spelling, "/", !entry->bare);
@@ -409,7 +409,7 @@ static bool admit_superseded(struct torch_member *member, struct key key, const 
     return refuse(member->client);
 }
 
-bool torch_rules_admit(struct channel *channel, const struct rdzv_request *request)
+bool torch_rules_admit(struct channel *channel, const struct rdzv_wire_request *request)
 {
     struct client *client = channel->link.client;
     struct rdzv_bytes list = request->items.encoded;

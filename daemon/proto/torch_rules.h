@@ -9,4 +9,4 @@
  * and must ask again in its next turn; or the request, which has no reply, is to be skipped.
  * The job's other connections may be closed.
  */
-bool torch_rules_admit(struct channel *channel, const struct rdzv_request *request);
+bool torch_rules_admit(struct channel *channel, const struct rdzv_wire_request *request);

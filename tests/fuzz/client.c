@@ -31,16 +31,16 @@ struct impostor {
     int connections;
 };
 
-static void add_reply(struct rdzv_buffer *out, struct rdzv_reply reply)
+static void add_reply(struct rdzv_buffer *out, struct rdzv_wire_reply reply)
 {
     uint8_t header[RDZV_REPLY_HEADER_SIZE];
 
-    rdzv_reply_encode_header(header, &reply);
+    rdzv_wire_reply_encode_header(header, &reply);
     rdzv_buffer_append(out, header, sizeof(header));
     rdzv_buffer_append(out, reply.body.data, reply.body.size);
 }
 
-static void add_valid_reply(struct rdzv_buffer *out, const struct rdzv_request *request)
+static void add_valid_reply(struct rdzv_buffer *out, const struct rdzv_wire_request *request)
 {
     const struct rdzv_welcome welcome = {
         .instance = 1, .peer_timeout_ms = 60000, .max_message = 65536};
@@ -51,13 +51,13 @@ static void add_valid_reply(struct rdzv_buffer *out, const struct rdzv_request *
         rdzv_welcome_encode(&body, &welcome);
     else
         rdzv_place_encode(&body, &place);
-    add_reply(out, (struct rdzv_reply){.id = request->id, .body = {body.data, body.size}});
+    add_reply(out, (struct rdzv_wire_reply){.id = request->id, .body = {body.data, body.size}});
     rdzv_buffer_free(&body);
 }
 
 static void add_fuzzed_reply(struct rdzv_buffer *out, uint64_t id, struct rdzv_bytes fields)
 {
-    struct rdzv_reply reply = {.id = id};
+    struct rdzv_wire_reply reply = {.id = id};
 
     reply.kind = take_byte(&fields);
     reply.status = take_byte(&fields);
@@ -68,7 +68,7 @@ static void add_fuzzed_reply(struct rdzv_buffer *out, uint64_t id, struct rdzv_b
 }
 
 /* Returns whether the connection stays open. No call is ever left to wait for its deadline. */
-static bool respond(struct impostor *impostor, const struct rdzv_request *request,
+static bool respond(struct impostor *impostor, const struct rdzv_wire_request *request,
                     struct rdzv_buffer *out)
 {
     struct step step;
@@ -86,7 +86,7 @@ static bool respond(struct impostor *impostor, const struct rdzv_request *reques
         else
             add_fuzzed_reply(out, request->id, step.bytes);
     }
-    add_reply(out, (struct rdzv_reply){.id = impostor->last_id, .status = RDZV_ERR_EXPIRED});
+    add_reply(out, (struct rdzv_wire_reply){.id = impostor->last_id, .status = RDZV_ERR_EXPIRED});
     return true;
 }
 
@@ -105,12 +105,12 @@ static void serve_connection(struct impostor *impostor, int fd)
     while (open && receive(fd, frame, RDZV_REQUEST_HEADER_SIZE)) {
         size_t size = rdzv_load_u32(frame);
         struct rdzv_buffer out = {0};
-        struct rdzv_request request;
+        struct rdzv_wire_request request;
 
         require(size >= RDZV_REQUEST_HEADER_SIZE && size <= sizeof(frame));
         if (!receive(fd, frame + RDZV_REQUEST_HEADER_SIZE, size - RDZV_REQUEST_HEADER_SIZE))
             return;
-        require(rdzv_request_decode(frame, size, &request) == RDZV_OK);
+        require(rdzv_wire_request_decode(frame, size, &request) == RDZV_OK);
         open = respond(impostor, &request, &out);
         open &= send(fd, out.data, out.size, MSG_NOSIGNAL) >= 0;
         rdzv_buffer_free(&out);

@@ -90,7 +90,8 @@ static void introduce(struct peer *peer)
     struct rdzv_buffer bytes = {0};
 
     if (peer->protocol == &native_protocol)
-        rdzv_request_encode(&bytes, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
+        rdzv_wire_request_encode(&bytes,
+                                 &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
     else
         rdzv_buffer_append(&bytes, TORCH_GREETING, TORCH_GREETING_SIZE);
     feed(peer, rdzv_mem(bytes.data, bytes.size));

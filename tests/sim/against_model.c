@@ -22,13 +22,13 @@ static int pick(struct trial *trial, int bound)
     return (int)random_below(&trial->random, (uint64_t)bound);
 }
 
-static struct rdzv_request request_of(const struct trial *trial, const struct model_call *call)
+static struct rdzv_wire_request request_of(const struct trial *trial, const struct model_call *call)
 {
     const char *name = names[call->name];
     const char *other_name = names[call->other_name];
     bool has_one_character = call->op == RDZV_OP_PUSH || call->op == RDZV_OP_ALL_GATHER;
 
-    return (struct rdzv_request){
+    return (struct rdzv_wire_request){
         .op = call->op,
         .flags =
             call->op == RDZV_OP_COMPARE_SET && call->expects_absent ? RDZV_FLAG_EXPECT_ABSENT : 0,
@@ -46,7 +46,7 @@ static struct rdzv_request request_of(const struct trial *trial, const struct mo
 
 static void send_call(struct trial *trial, struct model_call *call)
 {
-    struct rdzv_request request = request_of(trial, call);
+    struct rdzv_wire_request request = request_of(trial, call);
 
     peer_send(trial->peers[call->peer], &request);
     model_apply(&trial->model, call);
@@ -171,10 +171,10 @@ static struct model_call *make_call(struct trial *trial, int peer)
 
 static void send_part_and_cut(struct trial *trial, struct model_call *call)
 {
-    struct rdzv_request request = request_of(trial, call);
+    struct rdzv_wire_request request = request_of(trial, call);
     struct rdzv_buffer frame = {0};
 
-    rdzv_request_encode(&frame, &request);
+    rdzv_wire_request_encode(&frame, &request);
     peer_feed(trial->peers[call->peer], rdzv_mem(frame.data, (size_t)pick(trial, (int)frame.size)));
     rdzv_buffer_free(&frame);
     cut(trial, call->peer);
@@ -278,10 +278,10 @@ START_TEST(pipelined_requests_survive_a_split_at_any_byte)
     struct peer *peer = peer_in(sim, "job");
     struct rdzv_buffer stream = {0};
 
-    rdzv_request_encode(&stream,
-                        REQUEST(SET, .id = 1, .key = rdzv_str("k"), .value = rdzv_str("40")));
-    rdzv_request_encode(&stream, REQUEST(ADD, .id = 2, .key = rdzv_str("k"), .number = 2));
-    rdzv_request_encode(&stream, REQUEST(MULTI_GET, .id = 3, .items = LIST("k", "absent")));
+    rdzv_wire_request_encode(&stream,
+                             REQUEST(SET, .id = 1, .key = rdzv_str("k"), .value = rdzv_str("40")));
+    rdzv_wire_request_encode(&stream, REQUEST(ADD, .id = 2, .key = rdzv_str("k"), .number = 2));
+    rdzv_wire_request_encode(&stream, REQUEST(MULTI_GET, .id = 3, .items = LIST("k", "absent")));
     for (size_t split = 0; split <= stream.size; split++) {
         peer_feed(peer, rdzv_mem(stream.data, split));
         peer_feed(peer, rdzv_mem(stream.data + split, stream.size - split));

@@ -86,7 +86,7 @@ static void connect_both(struct twins *twins, int peer)
     become_a_new_client(twins->restarted->peers[peer]);
 }
 
-static struct rdzv_request pick_request(struct twins *twins, int peer)
+static struct rdzv_wire_request pick_request(struct twins *twins, int peer)
 {
     static const uint16_t ops[] = {
         RDZV_OP_JOIN,        RDZV_OP_JOIN,     RDZV_OP_JOIN,   RDZV_OP_BARRIER, RDZV_OP_BARRIER,
@@ -95,7 +95,7 @@ static struct rdzv_request pick_request(struct twins *twins, int peer)
         RDZV_OP_POP_WAIT,    RDZV_OP_PUSH,     RDZV_OP_CANCEL, RDZV_OP_GATHERV,
     };
     static const char *const names[] = {"a", "b", "c"};
-    struct rdzv_request request = {
+    struct rdzv_wire_request request = {
         .op = pick(twins, 150) ? ops[pick(twins, ARRAY_SIZE(ops))]
               : pick(twins, 2) ? RDZV_OP_BYE
                                : RDZV_OP_GROUP_ABORT,
@@ -125,12 +125,12 @@ static struct rdzv_request pick_request(struct twins *twins, int peer)
     return request;
 }
 
-static struct rdzv_request pick_admin_request(struct twins *twins)
+static struct rdzv_wire_request pick_admin_request(struct twins *twins)
 {
     static const uint16_t rare_ops[] = {RDZV_OP_JOB_ABORT, RDZV_OP_JOB_RESET, RDZV_OP_JOB_RESET,
                                         RDZV_OP_JOB_DESTROY};
 
-    return (struct rdzv_request){
+    return (struct rdzv_wire_request){
         .op = pick(twins, 40) ? RDZV_OP_JOB_SHOW : rare_ops[pick(twins, ARRAY_SIZE(rare_ops))],
         .key = rdzv_str("job"),
     };
@@ -138,7 +138,7 @@ static struct rdzv_request pick_admin_request(struct twins *twins)
 
 static void send_both(struct twins *twins, int peer)
 {
-    struct rdzv_request request =
+    struct rdzv_wire_request request =
         peer == ADMIN ? pick_admin_request(twins) : pick_request(twins, peer);
 
     request.flags = request.op == RDZV_OP_JOB_RESET ? RDZV_FLAG_FORCE : 0;

@@ -167,7 +167,7 @@ START_TEST(a_pipeline_whose_turn_is_over_lets_others_in_and_then_goes_on)
     struct rdzv_buffer frames = {0};
 
     for (uint64_t id = 1; id <= 3; id++)
-        rdzv_request_encode(&frames, REQUEST(ADD, .id = id, .key = key, .number = 1));
+        rdzv_wire_request_encode(&frames, REQUEST(ADD, .id = id, .key = key, .number = 1));
     sim->short_turns = true;
     peer_feed(busy, rdzv_mem(frames.data, frames.size));
     ck_assert(busy->channel.yielded);
@@ -189,7 +189,7 @@ START_TEST(an_oversized_request_is_refused_from_its_header_and_skipped)
     struct rdzv_buffer frame = {0};
 
     sim_set(sim, "max-message", "64K");
-    rdzv_request_encode(
+    rdzv_wire_request_encode(
         &frame, REQUEST(SET, .id = 9, .key = rdzv_str("k"), .value = {large, sizeof(large)}));
     peer_feed(peer, rdzv_mem(frame.data, RDZV_REQUEST_HEADER_SIZE));
     assert_answer(peer_await(peer), RDZV_ERR_LIMIT, "max-message of 64K");
@@ -232,7 +232,7 @@ START_TEST(a_cancel_finds_its_wait_among_many_and_an_id_in_use_is_refused)
 {
     struct sim *sim = sim_new();
     struct peer *peer = peer_in(sim, "job");
-    struct rdzv_request wait = {
+    struct rdzv_wire_request wait = {
         .op = RDZV_OP_GET_WAIT, .timeout_ms = RDZV_NEVER, .key = rdzv_str("k")};
 
     for (wait.id = 1; wait.id <= 100; wait.id++)
@@ -254,7 +254,7 @@ START_TEST(the_daemons_own_commands_cannot_be_sent)
     struct peer *peer = peer_in(sim, "job");
 
     for (unsigned op = RDZV_OP_END; op < 300; op++)
-        assert_answer(peer_call(peer, &(struct rdzv_request){.op = (uint16_t)op}),
+        assert_answer(peer_call(peer, &(struct rdzv_wire_request){.op = (uint16_t)op}),
                       RDZV_ERR_UNSUPPORTED, "unknown request");
     sim_free(sim);
 }

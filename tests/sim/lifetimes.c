@@ -11,7 +11,8 @@ static bool exists(struct sim *sim, const char *job)
     return job_find(sim->core, rdzv_str(job));
 }
 
-static struct answer call_once(struct sim *sim, const char *job, const struct rdzv_request *request)
+static struct answer call_once(struct sim *sim, const char *job,
+                               const struct rdzv_wire_request *request)
 {
     struct peer *peer = peer_in(sim, job);
     struct answer answer = peer_call(peer, request);

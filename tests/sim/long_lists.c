@@ -23,12 +23,13 @@ static struct rdzv_buffer encode_request(struct peer *peer, uint16_t op, const c
         if (value)
             rdzv_item_encode(&items, rdzv_str(value));
     }
-    rdzv_request_encode(&frame, &(struct rdzv_request){
-                                    .op = op,
-                                    .id = ++peer->last_id,
-                                    .timeout_ms = 1000,
-                                    .items = {value ? 2 * KEYS : KEYS, {items.data, items.size}},
-                                });
+    rdzv_wire_request_encode(&frame,
+                             &(struct rdzv_wire_request){
+                                 .op = op,
+                                 .id = ++peer->last_id,
+                                 .timeout_ms = 1000,
+                                 .items = {value ? 2 * KEYS : KEYS, {items.data, items.size}},
+                             });
     rdzv_buffer_free(&items);
     return frame;
 }

@@ -218,9 +218,9 @@ END_TEST
 START_TEST(the_groups_of_an_ended_job_are_out_of_reach_at_once_and_freed_in_steps)
 {
     struct pair pair = form_many_groups();
-    struct rdzv_request end = {.op = _i ? RDZV_OP_JOB_RESET : RDZV_OP_JOB_DESTROY,
-                               .flags = _i ? RDZV_FLAG_FORCE : 0,
-                               .key = rdzv_str("job")};
+    struct rdzv_wire_request end = {.op = _i ? RDZV_OP_JOB_RESET : RDZV_OP_JOB_DESTROY,
+                                    .flags = _i ? RDZV_FLAG_FORCE : 0,
+                                    .key = rdzv_str("job")};
 
     assert_done(peer_call(pair.admin, &end));
     ck_assert_uint_ge(pair.sim->core->members.count, 2 * GROUPS - PER_TURN_MAX);

@@ -71,15 +71,15 @@ void peer_feed(struct peer *peer, struct rdzv_bytes bytes)
     }
 }
 
-uint64_t peer_send(struct peer *peer, const struct rdzv_request *request)
+uint64_t peer_send(struct peer *peer, const struct rdzv_wire_request *request)
 {
-    struct rdzv_request numbered = *request;
+    struct rdzv_wire_request numbered = *request;
     struct rdzv_buffer frame = {0};
 
     if (numbered.id == 0 && numbered.op >= RDZV_OP_SET)
         numbered.id = ++peer->last_id;
     numbered.ack = peer->ack;
-    rdzv_request_encode(&frame, &numbered);
+    rdzv_wire_request_encode(&frame, &numbered);
     peer_feed(peer, rdzv_mem(frame.data, frame.size));
     rdzv_buffer_free(&frame);
     return numbered.id;
@@ -112,7 +112,7 @@ static bool take_reply(struct peer *peer, struct answer *out)
 
     size_t size = rdzv_load_u32(received->data);
     ck_assert(size >= RDZV_REPLY_HEADER_SIZE && size <= received->size);
-    rdzv_reply_decode(received->data, size, &out->header);
+    rdzv_wire_reply_decode(received->data, size, &out->header);
     out->status = out->header.status;
     out->number = out->header.number;
     out->size = out->header.body.size;
@@ -163,7 +163,7 @@ bool peer_is_waiting(struct peer *peer)
     return !poll_answer(peer, &answer);
 }
 
-struct answer peer_call(struct peer *peer, const struct rdzv_request *request)
+struct answer peer_call(struct peer *peer, const struct rdzv_wire_request *request)
 {
     uint64_t id = peer_send(peer, request);
     struct answer answer = peer_await(peer);

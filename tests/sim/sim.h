@@ -34,7 +34,7 @@ struct sim {
 };
 
 struct answer {
-    struct rdzv_reply header; /* Its body is gone; the start of it is in text. */
+    struct rdzv_wire_reply header; /* Its body is gone; the start of it is in text. */
     enum rdzv_status status;
     int64_t number;
     size_t size;
@@ -57,7 +57,8 @@ struct peer {
     struct rdzv_place place; /* Of the last group that peer_await_place() saw. */
 };
 
-#define REQUEST(operation, ...) (&(struct rdzv_request){.op = RDZV_OP_##operation, __VA_ARGS__})
+#define REQUEST(operation, ...) \
+    (&(struct rdzv_wire_request){.op = RDZV_OP_##operation, __VA_ARGS__})
 
 /** Requests go in whole until the test sets piece. */
 struct sim *sim_new(void);
@@ -99,7 +100,7 @@ void peer_cut(struct peer *peer, bool by_peer);
 void peer_feed(struct peer *peer, struct rdzv_bytes bytes);
 
 /** Send a request, and return its ID. One that has none gets the next. */
-uint64_t peer_send(struct peer *peer, const struct rdzv_request *request);
+uint64_t peer_send(struct peer *peer, const struct rdzv_wire_request *request);
 
 /** Take the next answer or event, if there is one, and acknowledge it from now on. */
 bool peer_poll(struct peer *peer, struct answer *out);
@@ -107,7 +108,7 @@ bool peer_poll(struct peer *peer, struct answer *out);
 /** The next answer, which must be there. Events are skipped. */
 struct answer peer_await(struct peer *peer);
 
-struct answer peer_call(struct peer *peer, const struct rdzv_request *request);
+struct answer peer_call(struct peer *peer, const struct rdzv_wire_request *request);
 
 /** Whether no answer has come. Events are skipped. */
 bool peer_is_waiting(struct peer *peer);

@@ -125,7 +125,7 @@ static enum rdzv_status stay_connected(struct venue *venue)
 
 enum rdzv_status venue_open(struct venue *venue, bool torch, const json_t *sources)
 {
-    struct rdzv_request request = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(venue->name)};
+    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(venue->name)};
     struct rdzv_buffer wishes = {0};
     json_t *answer = NULL;
 
@@ -158,7 +158,8 @@ enum rdzv_status venue_open(struct venue *venue, bool torch, const json_t *sourc
 
 void venue_close(const struct venue *venue)
 {
-    const struct rdzv_request request = {.op = RDZV_OP_JOB_DESTROY, .key = rdzv_str(venue->name)};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_DESTROY,
+                                              .key = rdzv_str(venue->name)};
     enum rdzv_status status = RDZV_OK;
 
     rdzv_client_free(venue->presence);

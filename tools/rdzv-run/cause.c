@@ -51,7 +51,7 @@ static void describe(const json_t *failure, char out[RDZV_ERRMSG_MAX])
 
 struct cause cause_find(const struct venue *venue)
 {
-    const struct rdzv_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(venue->name)};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(venue->name)};
     struct cause cause = {0};
     json_t *answer;
 

@@ -29,7 +29,7 @@ static enum rdzv_status connect_admin(const struct job *job, int64_t timeout_ms,
 }
 
 /* A client for each request, so that none has to outlive a long job or a restarted daemon. */
-enum rdzv_status job_ask(const struct job *job, const struct rdzv_request *request,
+enum rdzv_status job_ask(const struct job *job, const struct rdzv_wire_request *request,
                          int64_t timeout_ms, json_t **answer)
 {
     struct rdzv_client *client = NULL;
@@ -56,7 +56,7 @@ static enum rdzv_status serve(struct job *job, const struct options *options)
         return RDZV_OK;
 
     /* A daemon with a key creates no job on first use. */
-    const struct rdzv_request create = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(job->name)};
+    const struct rdzv_wire_request create = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(job->name)};
     return job_ask(job, &create, RDZV_DEFAULT_TIMEOUT, NULL);
 }
 

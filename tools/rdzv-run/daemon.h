@@ -29,7 +29,7 @@ enum rdzv_status job_open(struct job *job, const struct options *options);
  * Send one admin request. With RDZV_DEFAULT_TIMEOUT it waits for a daemon that has yet to start.
  * @param answer May be NULL. Receives NULL on failure; release it with json_decref().
  */
-enum rdzv_status job_ask(const struct job *job, const struct rdzv_request *request,
+enum rdzv_status job_ask(const struct job *job, const struct rdzv_wire_request *request,
                          int64_t timeout_ms, json_t **answer);
 
 /** Stop our daemon, if we have one. */

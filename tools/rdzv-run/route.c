@@ -40,7 +40,7 @@ static enum rdzv_status find_sources(const struct rdzv_address *daemon, struct r
 /* Ours is a Unix socket, but the other nodes need a list of sources, so we must be in it too. */
 static enum rdzv_status find_advertised(const struct job *job, struct rdzv_address *out)
 {
-    const struct rdzv_request request = {.op = RDZV_OP_JOB_ENV, .key = rdzv_str(job->name)};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ENV, .key = rdzv_str(job->name)};
     const char *endpoint = "";
     json_t *answer;
     enum rdzv_status status = job_ask(job, &request, RDZV_DEFAULT_TIMEOUT, &answer);

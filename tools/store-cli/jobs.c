@@ -24,7 +24,7 @@ static const enum cli_option job_settings[] = {OPTION_TTL, OPTION_PEER_TIMEOUT,
                                                OPTION_RESUME_GRACE};
 
 /* The answer replaces the document. */
-static enum rdzv_status ask(struct cli *cli, const struct rdzv_request *request)
+static enum rdzv_status ask(struct cli *cli, const struct rdzv_wire_request *request)
 {
     struct rdzv_value answer;
     enum rdzv_status status = rdzv_admin_call(cli->client, request, &answer);
@@ -54,12 +54,12 @@ static enum rdzv_status show_exports(struct cli *cli, enum rdzv_status status)
 
 enum rdzv_status cli_status(struct cli *cli)
 {
-    return show(cli, ask(cli, &(struct rdzv_request){.op = RDZV_OP_STATUS}), render_status);
+    return show(cli, ask(cli, &(struct rdzv_wire_request){.op = RDZV_OP_STATUS}), render_status);
 }
 
 static enum rdzv_status collect_jobs(struct cli *cli, json_t *jobs)
 {
-    struct rdzv_request request = {.op = RDZV_OP_JOB_LIST};
+    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_LIST};
 
     do {
         enum rdzv_status status = ask(cli, &request);
@@ -162,7 +162,7 @@ static void add_setting(struct rdzv_buffer *list, uint32_t *count, enum cli_opti
 
 enum rdzv_status cli_job_create(struct cli *cli)
 {
-    struct rdzv_request request = {.op = RDZV_OP_JOB_CREATE, .key = cli->args[0]};
+    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_CREATE, .key = cli->args[0]};
     struct rdzv_buffer settings = {0};
     uint32_t *count = &request.items.count;
 
@@ -181,7 +181,7 @@ enum rdzv_status cli_job_create(struct cli *cli)
 
 enum rdzv_status cli_job_env(struct cli *cli)
 {
-    const struct rdzv_request request = {.op = RDZV_OP_JOB_ENV, .key = cli->args[0]};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ENV, .key = cli->args[0]};
 
     return show_exports(cli, ask(cli, &request));
 }
@@ -189,7 +189,7 @@ enum rdzv_status cli_job_env(struct cli *cli)
 /* The probe makes every rank report where it is now. One that is stopped never will. */
 enum rdzv_status cli_job_show(struct cli *cli)
 {
-    struct rdzv_request request = {
+    struct rdzv_wire_request request = {
         .op = RDZV_OP_JOB_SHOW, .flags = RDZV_FLAG_PROBE, .key = cli->args[0]};
     uint64_t give_up_at = rdzv_now_ms() + PROBE_PATIENCE_MS;
     enum rdzv_status status = ask(cli, &request);
@@ -210,13 +210,13 @@ enum rdzv_status cli_job_abort(struct cli *cli)
 {
     struct rdzv_bytes reason = cli->arg_count > 1 ? cli->args[1] : rdzv_str("");
 
-    return ask(
-        cli, &(struct rdzv_request){.op = RDZV_OP_JOB_ABORT, .key = cli->args[0], .value = reason});
+    return ask(cli, &(struct rdzv_wire_request){
+                        .op = RDZV_OP_JOB_ABORT, .key = cli->args[0], .value = reason});
 }
 
 enum rdzv_status cli_job_reset(struct cli *cli)
 {
-    const struct rdzv_request request = {
+    const struct rdzv_wire_request request = {
         .op = RDZV_OP_JOB_RESET,
         .flags = cli->options[OPTION_FORCE] ? RDZV_FLAG_FORCE : 0,
         .key = cli->args[0],
@@ -227,5 +227,5 @@ enum rdzv_status cli_job_reset(struct cli *cli)
 
 enum rdzv_status cli_job_destroy(struct cli *cli)
 {
-    return ask(cli, &(struct rdzv_request){.op = RDZV_OP_JOB_DESTROY, .key = cli->args[0]});
+    return ask(cli, &(struct rdzv_wire_request){.op = RDZV_OP_JOB_DESTROY, .key = cli->args[0]});
 }

@@ -38,12 +38,12 @@ END_TEST
 
 START_TEST(a_half_written_request_applies_nothing_and_delays_nobody)
 {
-    const struct rdzv_request set = {
+    const struct rdzv_wire_request set = {
         .op = RDZV_OP_SET, .id = 1, .key = rdzv_str("half"), .value = rdzv_str("written")};
     struct rdzv_client *client = connected_client();
     struct rdzv_buffer frame = {0};
 
-    rdzv_request_encode(&frame, &set);
+    rdzv_wire_request_encode(&frame, &set);
     for (size_t size = 1; size < frame.size; size++) {
         int fd = raw_client(the_daemon.endpoint);
 
@@ -58,11 +58,12 @@ START_TEST(a_half_written_request_applies_nothing_and_delays_nobody)
 }
 END_TEST
 
-static void assert_answered(int fd, const struct rdzv_request *request, enum rdzv_status status)
+static void assert_answered(int fd, const struct rdzv_wire_request *request,
+                            enum rdzv_status status)
 {
     raw_send_request(fd, request);
 
-    struct rdzv_reply answer = raw_read_answer(fd);
+    struct rdzv_wire_reply answer = raw_read_answer(fd);
     ck_assert_uint_eq(answer.id, request->id);
     ck_assert_msg(answer.status == status, "status %u: %s", answer.status,
                   (const char *)answer.body.data);
@@ -73,14 +74,16 @@ START_TEST(a_bad_request_is_refused_and_its_connection_carries_on)
     const struct rdzv_list short_list = {2, {"\1\0\0\0a", 5}};
     int fd = raw_client(the_daemon.endpoint);
 
-    assert_answered(fd, &(struct rdzv_request){.op = 999, .id = 1}, RDZV_ERR_UNSUPPORTED);
-    assert_answered(fd, &(struct rdzv_request){.op = RDZV_OP_SET, .flags = 64, .id = 2},
+    assert_answered(fd, &(struct rdzv_wire_request){.op = 999, .id = 1}, RDZV_ERR_UNSUPPORTED);
+    assert_answered(fd, &(struct rdzv_wire_request){.op = RDZV_OP_SET, .flags = 64, .id = 2},
                     RDZV_ERR_UNSUPPORTED);
-    assert_answered(fd, &(struct rdzv_request){.op = RDZV_OP_CHECK, .id = 3, .items = short_list},
+    assert_answered(fd,
+                    &(struct rdzv_wire_request){.op = RDZV_OP_CHECK, .id = 3, .items = short_list},
                     RDZV_ERR_INVALID);
-    assert_answered(fd, &(struct rdzv_request){.op = RDZV_OP_BARRIER, .id = 4, .group = 42},
+    assert_answered(fd, &(struct rdzv_wire_request){.op = RDZV_OP_BARRIER, .id = 4, .group = 42},
                     RDZV_ERR_INVALID);
-    assert_answered(fd, &(struct rdzv_request){.op = RDZV_OP_GET, .id = 5}, RDZV_ERR_NOT_FOUND);
+    assert_answered(fd, &(struct rdzv_wire_request){.op = RDZV_OP_GET, .id = 5},
+                    RDZV_ERR_NOT_FOUND);
 
     ck_assert(raw_write(fd, (char[RDZV_REQUEST_HEADER_SIZE]){3}, RDZV_REQUEST_HEADER_SIZE));
     raw_await_close(fd);
@@ -92,7 +95,7 @@ START_TEST(a_client_that_never_reads_delays_nobody)
 {
     static const char large[1 << 20];
     struct rdzv_client *client = connected_client();
-    struct rdzv_request get = {.op = RDZV_OP_GET, .key = rdzv_str("large")};
+    struct rdzv_wire_request get = {.op = RDZV_OP_GET, .key = rdzv_str("large")};
     int fd = raw_client(the_daemon.endpoint);
 
     assert_ok(rdzv_set(client, get.key, rdzv_mem(large, sizeof(large))));
@@ -110,7 +113,7 @@ START_TEST(a_connection_is_read_again_after_a_long_reply)
 {
     static char large[4 << 20];
     struct rdzv_client *client = connected_client();
-    struct rdzv_request get = {.op = RDZV_OP_GET, .key = rdzv_str("large")};
+    struct rdzv_wire_request get = {.op = RDZV_OP_GET, .key = rdzv_str("large")};
     uint8_t header[RDZV_REPLY_HEADER_SIZE];
     int fd = raw_client(the_daemon.endpoint);
 
@@ -136,8 +139,8 @@ START_TEST(costly_requests_in_one_write_do_not_keep_others_out)
     static int numbers[KEYS];
     static struct rdzv_bytes keys[KEYS];
     /* Each searches thousands of keys in vain. The counter shows how far they are. */
-    struct rdzv_request list = {.op = RDZV_OP_LIST_KEYS, .key = rdzv_str("none")};
-    struct rdzv_request add = {.op = RDZV_OP_ADD, .key = rdzv_str("done"), .number = 1};
+    struct rdzv_wire_request list = {.op = RDZV_OP_LIST_KEYS, .key = rdzv_str("none")};
+    struct rdzv_wire_request add = {.op = RDZV_OP_ADD, .key = rdzv_str("done"), .number = 1};
     struct rdzv_client *client = connected_client();
     struct rdzv_buffer frames = {0};
     int busy = raw_client(the_daemon.endpoint);
@@ -151,8 +154,8 @@ START_TEST(costly_requests_in_one_write_do_not_keep_others_out)
     for (uint64_t i = 1; i <= LISTINGS; i++) {
         add.id = 2 * i;
         list.id = 2 * i + 1;
-        rdzv_request_encode(&frames, &add);
-        rdzv_request_encode(&frames, &list);
+        rdzv_wire_request_encode(&frames, &add);
+        rdzv_wire_request_encode(&frames, &list);
     }
     add.number = 0;
     daemon_hold(&the_daemon);
@@ -169,7 +172,7 @@ END_TEST
 
 START_TEST(a_dead_client_takes_no_item)
 {
-    const struct rdzv_request pop = {
+    const struct rdzv_wire_request pop = {
         .op = RDZV_OP_POP_WAIT, .id = 1, .timeout_ms = RDZV_NEVER, .key = rdzv_str("work")};
     struct rdzv_client *client = connected_client();
     struct rdzv_value item;

@@ -42,9 +42,9 @@ static void script_end(const struct script *script)
 }
 
 /* Skips heartbeats, unless they are what is expected. */
-static struct rdzv_request expect(int fd, enum rdzv_op op)
+static struct rdzv_wire_request expect(int fd, enum rdzv_op op)
 {
-    struct rdzv_request request;
+    struct rdzv_wire_request request;
 
     do
         request = raw_read_request(fd);
@@ -84,7 +84,8 @@ static void send_place(int fd, uint64_t id, uint32_t rank)
     struct rdzv_buffer body = {0};
 
     rdzv_place_encode(&body, &place);
-    raw_send_reply(fd, &(struct rdzv_reply){.id = id, .serial = 1, .body = {body.data, body.size}});
+    raw_send_reply(
+        fd, &(struct rdzv_wire_reply){.id = id, .serial = 1, .body = {body.data, body.size}});
     rdzv_buffer_free(&body);
 }
 
@@ -152,12 +153,13 @@ START_TEST(an_answer_may_trickle_in_behind_unknown_events)
 {
     struct script script = script_begin(RDZV_NEVER);
     struct background *getting = background_start(call_get, script.client);
-    const struct rdzv_reply answer = {.id = expect(script.fd, RDZV_OP_GET).id, .body = {"", 5}};
+    const struct rdzv_wire_reply answer = {.id = expect(script.fd, RDZV_OP_GET).id,
+                                           .body = {"", 5}};
     uint8_t frame[RDZV_REPLY_HEADER_SIZE + sizeof("hello")];
 
-    raw_send_reply(script.fd, &(struct rdzv_reply){.kind = 999, .body = rdzv_str("news")});
-    raw_send_reply(script.fd, &(struct rdzv_reply){.id = 12345, .body = rdzv_str("stray")});
-    rdzv_reply_encode_header(frame, &answer);
+    raw_send_reply(script.fd, &(struct rdzv_wire_reply){.kind = 999, .body = rdzv_str("news")});
+    raw_send_reply(script.fd, &(struct rdzv_wire_reply){.id = 12345, .body = rdzv_str("stray")});
+    rdzv_wire_reply_encode_header(frame, &answer);
     memcpy(frame + RDZV_REPLY_HEADER_SIZE, "hello", sizeof("hello"));
     for (size_t i = 0; i < sizeof(frame) - 1; i++) {
         ck_assert(raw_write(script.fd, &frame[i], 1));
@@ -181,17 +183,17 @@ START_TEST(answers_are_not_taken_on_trust)
     struct script script = script_begin(RDZV_NEVER);
     struct background *call = background_start(call_get, script.client);
 
-    raw_send_reply(script.fd, &(struct rdzv_reply){.id = expect(script.fd, RDZV_OP_GET).id,
-                                                   .status = RDZV_ERR_DENIED,
-                                                   .body = BYTES("no\033[2J\a\n\0\033")});
+    raw_send_reply(script.fd, &(struct rdzv_wire_reply){.id = expect(script.fd, RDZV_OP_GET).id,
+                                                        .status = RDZV_ERR_DENIED,
+                                                        .body = BYTES("no\033[2J\a\n\0\033")});
     assert_status(background_finish(call), RDZV_ERR_DENIED);
     ck_assert_str_eq(rdzv_errmsg(), "no?[2J??");
 
     for (size_t i = 0; i < ARRAY_SIZE(bad_lists); i++) {
         call = background_start(call_multi_get, script.client);
         raw_send_reply(script.fd,
-                       &(struct rdzv_reply){.id = expect(script.fd, RDZV_OP_MULTI_GET).id,
-                                            .body = bad_lists[i]});
+                       &(struct rdzv_wire_reply){.id = expect(script.fd, RDZV_OP_MULTI_GET).id,
+                                                 .body = bad_lists[i]});
         assert_status(background_finish(call), RDZV_ERR_PROTOCOL);
     }
 
@@ -224,7 +226,7 @@ START_TEST(a_silent_connection_stays_open_until_its_successor_is_welcomed)
     raw_send_welcome(script.fd, 300, 0);
     raw_await_close(silent);
     ck_assert_uint_eq(expect(script.fd, RDZV_OP_GET).id, id);
-    raw_send_reply(script.fd, &(struct rdzv_reply){.id = id, .body = rdzv_str("hello")});
+    raw_send_reply(script.fd, &(struct rdzv_wire_reply){.id = id, .body = rdzv_str("hello")});
     assert_ok(background_finish(getting));
     script_end(&script);
 }
@@ -239,8 +241,8 @@ START_TEST(a_pop_that_beats_its_cancel_keeps_the_item_and_acknowledges_it)
 
     rdzv_client_cancel(script.client);
     ck_assert_int_eq(expect(script.fd, RDZV_OP_CANCEL).number, id);
-    raw_send_reply(script.fd,
-                   &(struct rdzv_reply){.id = id, .serial = 5, .body = {large, sizeof(large)}});
+    raw_send_reply(script.fd, &(struct rdzv_wire_reply){
+                                  .id = id, .serial = 5, .body = {large, sizeof(large)}});
     assert_ok(background_finish(popping));
 
     /* An idle client's next heartbeat is 10 s away. */
@@ -291,8 +293,8 @@ START_TEST(a_write_that_is_abandoned_halfway_leaves_the_stream_whole)
     for (size_t left = rdzv_load_u32(size) - sizeof(size); left > 0;
          left -= MIN(left, sizeof(rest)))
         raw_read(script.fd, rest, MIN(left, sizeof(rest)));
-    raw_send_reply(script.fd, &(struct rdzv_reply){.id = expect(script.fd, RDZV_OP_GET).id,
-                                                   .body = rdzv_str("hello")});
+    raw_send_reply(script.fd, &(struct rdzv_wire_reply){.id = expect(script.fd, RDZV_OP_GET).id,
+                                                        .body = rdzv_str("hello")});
     assert_ok(background_finish(call));
     script_end(&script);
 }

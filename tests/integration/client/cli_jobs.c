@@ -157,8 +157,8 @@ START_TEST(exports_stay_text_whatever_the_daemon_says)
 
     raw_read_request(fd);
     raw_send_welcome(fd, RDZV_NEVER, 0);
-    raw_send_reply(fd,
-                   &(struct rdzv_reply){.id = raw_read_request(fd).id, .body = rdzv_str(answer)});
+    raw_send_reply(
+        fd, &(struct rdzv_wire_reply){.id = raw_read_request(fd).id, .body = rdzv_str(answer)});
     assert_prints(shell, 0, "a'$(echo b)`");
     close(fd);
 }

@@ -190,8 +190,8 @@ START_TEST(no_daemon_or_a_foreign_one_exits_4_and_a_denial_5)
     fd = raw_accept_client(&listener);
     rdzv_greeting_encode(greeting, RDZV_DAEMON_MAGIC, RDZV_PROTOCOL_VERSION);
     ck_assert(raw_write(fd, greeting, sizeof(greeting)));
-    raw_send_reply(fd,
-                   &(struct rdzv_reply){.status = RDZV_ERR_DENIED, .body = rdzv_str("not you")});
+    raw_send_reply(
+        fd, &(struct rdzv_wire_reply){.status = RDZV_ERR_DENIED, .body = rdzv_str("not you")});
     assert_complains(get, 5, "not you");
     close(fd);
 }

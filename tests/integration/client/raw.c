@@ -114,7 +114,7 @@ int raw_client_with(const char *endpoint, const struct rdzv_hello *hello)
     int fd = raw_connect(endpoint);
 
     send_greeting(fd, RDZV_CLIENT_MAGIC);
-    raw_send_request(fd, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = *hello});
+    raw_send_request(fd, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = *hello});
     read_greeting(fd, RDZV_DAEMON_MAGIC);
     ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
     return fd;
@@ -134,38 +134,38 @@ int raw_client(const char *endpoint)
     return raw_client_with(endpoint, &hello);
 }
 
-void raw_send_request(int fd, const struct rdzv_request *request)
+void raw_send_request(int fd, const struct rdzv_wire_request *request)
 {
     struct rdzv_buffer frame = {0};
 
-    rdzv_request_encode(&frame, request);
+    rdzv_wire_request_encode(&frame, request);
     ck_assert(raw_write(fd, frame.data, frame.size));
     rdzv_buffer_free(&frame);
 }
 
-struct rdzv_reply raw_read_answer(int fd)
+struct rdzv_wire_reply raw_read_answer(int fd)
 {
-    struct rdzv_reply reply;
+    struct rdzv_wire_reply reply;
 
     do
-        rdzv_reply_decode(last_frame, read_frame(fd), &reply);
+        rdzv_wire_reply_decode(last_frame, read_frame(fd), &reply);
     while (reply.kind != RDZV_REPLY_ANSWER);
     return reply;
 }
 
-struct rdzv_request raw_read_request(int fd)
+struct rdzv_wire_request raw_read_request(int fd)
 {
-    struct rdzv_request request;
+    struct rdzv_wire_request request;
 
-    assert_ok(rdzv_request_decode(last_frame, read_frame(fd), &request));
+    assert_ok(rdzv_wire_request_decode(last_frame, read_frame(fd), &request));
     return request;
 }
 
-void raw_send_reply(int fd, const struct rdzv_reply *reply)
+void raw_send_reply(int fd, const struct rdzv_wire_reply *reply)
 {
     uint8_t header[RDZV_REPLY_HEADER_SIZE];
 
-    rdzv_reply_encode_header(header, reply);
+    rdzv_wire_reply_encode_header(header, reply);
     ck_assert(raw_write(fd, header, sizeof(header)));
     ck_assert(reply->body.size == 0 || raw_write(fd, reply->body.data, reply->body.size));
 }
@@ -191,6 +191,6 @@ void raw_send_welcome(int fd, uint64_t peer_timeout_ms, uint64_t held_id)
         welcome.held = (struct rdzv_list){1, {item, sizeof(item)}};
     rdzv_welcome_encode(&body, &welcome);
     send_greeting(fd, RDZV_DAEMON_MAGIC);
-    raw_send_reply(fd, &(struct rdzv_reply){.body = {body.data, body.size}});
+    raw_send_reply(fd, &(struct rdzv_wire_reply){.body = {body.data, body.size}});
     rdzv_buffer_free(&body);
 }

@@ -31,15 +31,15 @@ void raw_await_close(int fd);
 int raw_client(const char *endpoint);
 int raw_client_with(const char *endpoint, const struct rdzv_hello *hello);
 
-void raw_send_request(int fd, const struct rdzv_request *request);
+void raw_send_request(int fd, const struct rdzv_wire_request *request);
 
 /** The next answer. Its body lasts until the next frame is read, and ends in a NUL. */
-struct rdzv_reply raw_read_answer(int fd);
+struct rdzv_wire_reply raw_read_answer(int fd);
 
 /** The next request, which lasts until the next frame is read. */
-struct rdzv_request raw_read_request(int fd);
+struct rdzv_wire_request raw_read_request(int fd);
 
-void raw_send_reply(int fd, const struct rdzv_reply *reply);
+void raw_send_reply(int fd, const struct rdzv_wire_reply *reply);
 
 /** Accept a client, and read its greeting. Its HELLO is the next request. */
 int raw_accept_client(const struct listener *listener);

@@ -36,7 +36,7 @@ static int form_world(uint64_t peer_timeout_ms)
     client = connected_client();
 
     int fd = reconnect();
-    raw_send_request(fd, &(struct rdzv_request){
+    raw_send_request(fd, &(struct rdzv_wire_request){
                              .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = RDZV_NEVER, .join = place});
     world = join(client, "world", 0, 2);
     ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
@@ -56,7 +56,8 @@ static void assert_rank_1_is_lost(const char *cause)
 
 static void ask_for_a_key(int fd)
 {
-    raw_send_request(fd, &(struct rdzv_request){.op = RDZV_OP_GET, .id = 2, .key = rdzv_str("a")});
+    raw_send_request(fd,
+                     &(struct rdzv_wire_request){.op = RDZV_OP_GET, .id = 2, .key = rdzv_str("a")});
     while (raw_read_answer(fd).id != 2)
         continue;
 }
@@ -75,7 +76,7 @@ START_TEST(a_reconnection_that_was_abandoned_during_a_stall_is_no_death)
     hello.connection++;
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     ck_assert(raw_write(abandoned, greeting, sizeof(greeting)));
-    raw_send_request(abandoned, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
+    raw_send_request(abandoned, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
     close(abandoned);
     daemon_let_go(&the_daemon);
     raw_await_close(first);

@@ -15,13 +15,13 @@ START_TEST(a_client_of_version_1_gets_that_version_and_errors_without_fields)
     char greeting[RDZV_GREETING_SIZE];
 
     ck_assert(raw_write(fd, "RDZV?\n\1\0", sizeof(greeting)));
-    raw_send_request(fd, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
+    raw_send_request(fd, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
     raw_read(fd, greeting, sizeof(greeting));
     ck_assert_mem_eq(greeting, "RDZV!\n\1\0", sizeof(greeting));
     ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
 
-    raw_send_request(fd, &(struct rdzv_request){.op = RDZV_OP_JOIN, .id = 1, .join = alone});
-    struct rdzv_reply answer = raw_read_answer(fd);
+    raw_send_request(fd, &(struct rdzv_wire_request){.op = RDZV_OP_JOIN, .id = 1, .join = alone});
+    struct rdzv_wire_reply answer = raw_read_answer(fd);
     ck_assert_int_eq(answer.status, RDZV_ERR_TIMEOUT);
     assert_contains(answer.body.data, "missing rank 1 of 2");
     ck_assert_uint_eq(answer.body.size, strlen(answer.body.data));

@@ -25,7 +25,7 @@ static uint64_t number_after(const char *text, const char *prefix)
 }
 
 /* Returns the number that follows @p prefix in the answer. */
-static uint64_t ask(struct rdzv_client *admin, const struct rdzv_request *request,
+static uint64_t ask(struct rdzv_client *admin, const struct rdzv_wire_request *request,
                     const char *prefix)
 {
     struct rdzv_value json;

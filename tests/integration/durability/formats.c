@@ -31,9 +31,9 @@ static int enter(const char *job, char name, uint64_t connection)
                                                                      .host = rdzv_str("host")});
 }
 
-static struct rdzv_reply answer_to(int fd, uint64_t id, enum rdzv_status status)
+static struct rdzv_wire_reply answer_to(int fd, uint64_t id, enum rdzv_status status)
 {
-    struct rdzv_reply reply;
+    struct rdzv_wire_reply reply;
 
     do
         reply = raw_read_answer(fd);

@@ -65,7 +65,8 @@ int lock_as_another_machine(bool with_flock);
 /** RDZV_TEST_RESTARTS, or a few. */
 int64_t restarts_wanted(void);
 
-#define REQUEST(operation, ...) (&(struct rdzv_request){.op = RDZV_OP_##operation, __VA_ARGS__})
+#define REQUEST(operation, ...) \
+    (&(struct rdzv_wire_request){.op = RDZV_OP_##operation, __VA_ARGS__})
 
 /** A case for each test, so that CK_RUN_CASE selects one. Its _i runs from 0 to below @p runs. */
 void add_test(Suite *suite, const TTest *test, int runs);

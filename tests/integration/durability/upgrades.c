@@ -261,7 +261,7 @@ START_TEST(store_cli_tries_again_if_it_is_dropped_before_the_welcome)
     int fd = raw_accept_client(&listener);
     raw_read_request(fd);
     raw_send_welcome(fd, PROCESS_WAIT_MS, 0);
-    raw_send_reply(fd, &(struct rdzv_reply){.id = raw_read_request(fd).id});
+    raw_send_reply(fd, &(struct rdzv_wire_reply){.id = raw_read_request(fd).id});
     assert_exits(cli, 0);
     process_free(cli);
 }

@@ -54,7 +54,7 @@ static const char *assert_counts(struct process *run, const char *count)
 static bool job_exists(const struct daemon *daemon, const char *name)
 {
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
-    struct rdzv_request show = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(name)};
+    struct rdzv_wire_request show = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(name)};
     struct rdzv_client *admin;
     struct rdzv_value answer = {0};
 

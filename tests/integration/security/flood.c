@@ -87,8 +87,9 @@ struct deaf_client {
 static void prepare_to_ask(struct deaf_client *deaf)
 {
     for (uint64_t id = 1; id <= 100000; id++)
-        rdzv_request_encode(&deaf->requests,
-                            &(struct rdzv_request){.op = RDZV_OP_GET, .id = id, .key = {"k", 1}});
+        rdzv_wire_request_encode(
+            &deaf->requests,
+            &(struct rdzv_wire_request){.op = RDZV_OP_GET, .id = id, .key = {"k", 1}});
     ck_assert_int_ne(fcntl(deaf->fd, F_SETFL, O_NONBLOCK), -1);
 }
 

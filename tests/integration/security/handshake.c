@@ -212,7 +212,7 @@ static void send_heartbeats(int fd)
     struct rdzv_buffer out = {0};
 
     while (out.size < 100000)
-        rdzv_request_encode(&out, &(struct rdzv_request){.op = RDZV_OP_HEARTBEAT});
+        rdzv_wire_request_encode(&out, &(struct rdzv_wire_request){.op = RDZV_OP_HEARTBEAT});
     ck_assert(raw_write(fd, out.data, out.size));
     rdzv_buffer_free(&out);
 }

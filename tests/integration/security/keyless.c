@@ -243,9 +243,10 @@ static int send_a_set_as(uid_t user, const char *key)
 
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     rdzv_buffer_append(&bytes, greeting, sizeof(greeting));
-    rdzv_request_encode(&bytes, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
-    rdzv_request_encode(&bytes,
-                        &(struct rdzv_request){.op = RDZV_OP_SET, .id = 1, .key = rdzv_str(key)});
+    rdzv_wire_request_encode(&bytes,
+                             &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
+    rdzv_wire_request_encode(
+        &bytes, &(struct rdzv_wire_request){.op = RDZV_OP_SET, .id = 1, .key = rdzv_str(key)});
     setfsuid(user);
 
     int fd = raw_connect(the_daemon.endpoint);

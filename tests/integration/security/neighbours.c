@@ -78,7 +78,7 @@ END_TEST
 
 START_TEST(answers_that_are_never_acknowledged_stop_at_the_limit)
 {
-    struct rdzv_request request = {.op = RDZV_OP_JOB_ABORT, .key = {"a", 1}};
+    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ABORT, .key = {"a", 1}};
 
     site_start(ARGS("--max-job-memory", "64K"));
 

@@ -194,11 +194,11 @@ long long status_field(const char *name)
     return value;
 }
 
-void tls_client_send(struct tls_client *client, const struct rdzv_request *request)
+void tls_client_send(struct tls_client *client, const struct rdzv_wire_request *request)
 {
     struct rdzv_buffer frame = {0};
 
-    rdzv_request_encode(&frame, request);
+    rdzv_wire_request_encode(&frame, request);
     ck_assert_int_eq(rdzv_tls_write(&client->tls, frame.data, frame.size), frame.size);
     rdzv_buffer_free(&frame);
 }
@@ -215,7 +215,7 @@ static void say_hello(struct tls_client *client, const char *job)
     ck_assert(rdzv_random_bytes(id, sizeof(id)));
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     ck_assert_int_eq(rdzv_tls_write(&client->tls, greeting, sizeof(greeting)), sizeof(greeting));
-    tls_client_send(client, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
+    tls_client_send(client, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
     for (size_t total = 0; total < RDZV_GREETING_SIZE + RDZV_REPLY_HEADER_SIZE; total += size)
         assert_ok(rdzv_tls_read(&client->tls, answer, sizeof(answer), &size));
 }

@@ -85,7 +85,7 @@ struct tls_client *tls_client_new(const char *token);
 /** The same, as an admin client: it enters no job. */
 struct tls_client *tls_manager_new(const char *token);
 
-void tls_client_send(struct tls_client *client, const struct rdzv_request *request);
+void tls_client_send(struct tls_client *client, const struct rdzv_wire_request *request);
 void tls_client_free(struct tls_client *client);
 
 /* One for each file. */

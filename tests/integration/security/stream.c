@@ -64,7 +64,7 @@ START_TEST(a_slow_reader_gets_every_byte_of_pipelined_replies)
                             &(struct process_options){.input = value, .input_size = VALUE_SIZE}));
     for (uint64_t id = 1; id <= REQUESTS; id++)
         tls_client_send(client,
-                        &(struct rdzv_request){.op = RDZV_OP_GET, .id = id, .key = {"k", 1}});
+                        &(struct rdzv_wire_request){.op = RDZV_OP_GET, .id = id, .key = {"k", 1}});
     for (size_t size; replies.size < (size_t)REQUESTS * REPLY_SIZE; replies.size += size) {
         ck_assert(rdzv_buffer_reserve(&replies, RDZV_TLS_READ_MIN));
         ck_assert_int_ne(fcntl(client->tls.fd, F_SETFL, O_NONBLOCK), -1);
@@ -73,9 +73,9 @@ START_TEST(a_slow_reader_gets_every_byte_of_pipelined_replies)
             rdzv_tls_read(&client->tls, replies.data + replies.size, RDZV_TLS_READ_MIN, &size));
     }
     for (size_t i = 0; i < REQUESTS; i++) {
-        struct rdzv_reply reply;
+        struct rdzv_wire_reply reply;
 
-        rdzv_reply_decode(replies.data + i * REPLY_SIZE, REPLY_SIZE, &reply);
+        rdzv_wire_reply_decode(replies.data + i * REPLY_SIZE, REPLY_SIZE, &reply);
         ck_assert(reply.id == i + 1 && rdzv_bytes_equal(reply.body, rdzv_mem(value, VALUE_SIZE)));
     }
     rdzv_buffer_free(&replies);

@@ -41,15 +41,15 @@ static int start_tricky_rank(void)
 
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     ck_assert(raw_write(fd, greeting, sizeof(greeting)));
-    raw_send_request(fd, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
+    raw_send_request(fd, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
     raw_read(fd, greeting, sizeof(greeting));
     ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
-    raw_send_request(fd, &(struct rdzv_request){
+    raw_send_request(fd, &(struct rdzv_wire_request){
                              .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = RDZV_NEVER, .join = place});
-    raw_send_request(fd, &(struct rdzv_request){.op = RDZV_OP_GET_WAIT,
-                                                .id = 2,
-                                                .timeout_ms = RDZV_NEVER,
-                                                .key = rdzv_str("key" TRICKY)});
+    raw_send_request(fd, &(struct rdzv_wire_request){.op = RDZV_OP_GET_WAIT,
+                                                     .id = 2,
+                                                     .timeout_ms = RDZV_NEVER,
+                                                     .key = rdzv_str("key" TRICKY)});
     return fd;
 }
 
@@ -108,11 +108,11 @@ START_TEST(the_daemon_holds_job_names_to_their_alphabet_and_length)
     assert_ok(rdzv_admin_new(&options, &admin));
     for (; *bad; bad++) {
         for (int op = RDZV_OP_JOB_CREATE; op <= RDZV_OP_JOB_DESTROY; op++) {
-            assert_status(
-                rdzv_admin_call(admin,
-                                &(struct rdzv_request){.op = (uint16_t)op, .key = rdzv_str(*bad)},
-                                &answer),
-                op == RDZV_OP_JOB_CREATE ? RDZV_ERR_INVALID : RDZV_ERR_NOT_FOUND);
+            assert_status(rdzv_admin_call(admin,
+                                          &(struct rdzv_wire_request){.op = (uint16_t)op,
+                                                                      .key = rdzv_str(*bad)},
+                                          &answer),
+                          op == RDZV_OP_JOB_CREATE ? RDZV_ERR_INVALID : RDZV_ERR_NOT_FOUND);
             assert_is_text(rdzv_errmsg());
         }
     }
@@ -131,8 +131,8 @@ START_TEST(a_daemon_sets_none_but_the_jobs_variables_in_the_shell)
 
     raw_read_request(fd);
     raw_send_welcome(fd, PROCESS_WAIT_MS, 0);
-    raw_send_reply(fd,
-                   &(struct rdzv_reply){.id = raw_read_request(fd).id, .body = rdzv_str(answer)});
+    raw_send_reply(
+        fd, &(struct rdzv_wire_reply){.id = raw_read_request(fd).id, .body = rdzv_str(answer)});
     raw_await_close(fd);
     assert_prints(cli, 0, "export RDZV_JOB='a'\\''b'\n");
     close(impostor.fd);

@@ -59,9 +59,10 @@ START_TEST(plain_text_on_a_tls_port_runs_nothing_that_follows_its_hello)
     start_with_victim();
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     rdzv_buffer_append(&bytes, greeting, sizeof(greeting));
-    rdzv_request_encode(&bytes, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
-    rdzv_request_encode(
-        &bytes, &(struct rdzv_request){.op = RDZV_OP_DELETE, .id = 1, .key = rdzv_str("secret")});
+    rdzv_wire_request_encode(&bytes,
+                             &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
+    rdzv_wire_request_encode(&bytes, &(struct rdzv_wire_request){
+                                         .op = RDZV_OP_DELETE, .id = 1, .key = rdzv_str("secret")});
 
     int fd = raw_connect(the_daemon.endpoint);
     ck_assert(raw_write(fd, bytes.data, bytes.size));

@@ -96,8 +96,8 @@ static void create_and_destroy_jobs(int count)
     options.timeout_ms = PROCESS_WAIT_MS / 4;
     assert_ok(rdzv_admin_new(&options, &admin));
     for (int i = 0; i < 2 * count; i++) {
-        struct rdzv_request request = {.op = i % 2 ? RDZV_OP_JOB_DESTROY : RDZV_OP_JOB_CREATE,
-                                       .key = rdzv_str(name)};
+        struct rdzv_wire_request request = {.op = i % 2 ? RDZV_OP_JOB_DESTROY : RDZV_OP_JOB_CREATE,
+                                            .key = rdzv_str(name)};
         struct rdzv_value answer = {0};
 
         assert_ok(rdzv_admin_call(admin, &request, &answer));

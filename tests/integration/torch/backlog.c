@@ -134,9 +134,10 @@ static size_t say_hello_and_heartbeats(int fd)
 
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     rdzv_buffer_append(&out, greeting, sizeof(greeting));
-    rdzv_request_encode(&out, &(struct rdzv_request){.op = RDZV_OP_HELLO, .hello = hello});
+    rdzv_wire_request_encode(&out,
+                             &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
     for (; out.size < LOOP_SCRATCH_SIZE + 1000; count++)
-        rdzv_request_encode(&out, &(struct rdzv_request){.op = RDZV_OP_HEARTBEAT});
+        rdzv_wire_request_encode(&out, &(struct rdzv_wire_request){.op = RDZV_OP_HEARTBEAT});
     send_bytes(fd, out.data, out.size);
     rdzv_buffer_free(&out);
     return count;
@@ -145,14 +146,14 @@ static size_t say_hello_and_heartbeats(int fd)
 static int receive_reply_kind(int fd)
 {
     uint8_t frame[1024];
-    struct rdzv_reply reply;
+    struct rdzv_wire_reply reply;
 
     ck_assert(receive_bytes(fd, frame, RDZV_REPLY_HEADER_SIZE));
 
     size_t size = rdzv_load_u32(frame);
     ck_assert(size >= RDZV_REPLY_HEADER_SIZE && size <= sizeof(frame));
     ck_assert(receive_bytes(fd, frame + RDZV_REPLY_HEADER_SIZE, size - RDZV_REPLY_HEADER_SIZE));
-    rdzv_reply_decode(frame, size, &reply);
+    rdzv_wire_reply_decode(frame, size, &reply);
     return reply.kind;
 }
 
@@ -190,8 +191,8 @@ static void join_impatiently(int fd, int rank, uint32_t size)
     const struct rdzv_join join = {
         .name = rdzv_str("world"), .node = rdzv_str("node"), .rank = rank, .size = size};
 
-    raw_send_request(
-        fd, &(struct rdzv_request){.op = RDZV_OP_JOIN, .id = 1, .timeout_ms = 1, .join = join});
+    raw_send_request(fd, &(struct rdzv_wire_request){
+                             .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = 1, .join = join});
 }
 
 START_TEST(a_timeout_blames_no_rank_that_waits_in_the_queue)
@@ -214,7 +215,7 @@ START_TEST(a_timeout_blames_no_rank_that_waits_in_the_queue)
     join_impatiently(second, 1, size);
     daemon_let_go(&rdzvd);
 
-    struct rdzv_reply reply = raw_read_answer(first);
+    struct rdzv_wire_reply reply = raw_read_answer(first);
     ck_assert_int_eq(reply.status, size == 2 ? RDZV_OK : RDZV_ERR_TIMEOUT);
     if (size == 3)
         assert_contains(reply.body.data, "missing rank 2 of 3");

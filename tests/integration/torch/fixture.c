@@ -92,7 +92,7 @@ int port_in(const struct process *cli)
     return number_after(cli->out, "MASTER_PORT='");
 }
 
-static struct rdzv_value ask(const struct rdzv_request *request)
+static struct rdzv_value ask(const struct rdzv_wire_request *request)
 {
     struct rdzv_value answer;
 
@@ -106,7 +106,7 @@ int create_job(const char *name)
 
     rdzv_item_encode(&wish, rdzv_str("torch=yes"));
 
-    struct rdzv_value answer = ask(&(struct rdzv_request){
+    struct rdzv_value answer = ask(&(struct rdzv_wire_request){
         .op = RDZV_OP_JOB_CREATE, .key = rdzv_str(name), .items = {1, {wish.data, wish.size}}});
     int port = number_after(answer.data, "\"MASTER_PORT\":\"");
     rdzv_value_free(&answer);
@@ -118,7 +118,7 @@ int create_job(const char *name)
 void settle(void)
 {
     for (int i = 0; i < 2; i++) {
-        struct rdzv_value answer = ask(&(struct rdzv_request){.op = RDZV_OP_STATUS});
+        struct rdzv_value answer = ask(&(struct rdzv_wire_request){.op = RDZV_OP_STATUS});
 
         rdzv_value_free(&answer);
     }

@@ -83,11 +83,11 @@ static enum rdzv_status decode_and_encode(const uint8_t *frame, size_t size)
 {
     uint8_t *copy = exact_copy(frame, size);
     struct rdzv_buffer again = {0};
-    struct rdzv_request request;
-    enum rdzv_status status = rdzv_request_decode(copy, size, &request);
+    struct rdzv_wire_request request;
+    enum rdzv_status status = rdzv_wire_request_decode(copy, size, &request);
 
     if (status == RDZV_OK) {
-        rdzv_request_encode(&again, &request);
+        rdzv_wire_request_encode(&again, &request);
         assert_same_bytes(&again, frame, size);
     }
     rdzv_buffer_free(&again);
@@ -148,7 +148,7 @@ static void check_refresh(struct rdzv_buffer *frame, uint64_t *state)
     rdzv_store_u64(expected + 16, ack);
     if (layouts[frame->data[4]][0] == 't')
         rdzv_store_u64(expected + 24, timeout);
-    rdzv_request_refresh(frame->data, ack, timeout);
+    rdzv_wire_request_refresh(frame->data, ack, timeout);
     assert_same_bytes(frame, expected, frame->size);
     free(expected);
 }
@@ -175,12 +175,12 @@ START_TEST(a_request_has_its_documented_bytes)
                                    "\1\0\0\0k\0\0\0\0\3\0\0\0new";
     struct rdzv_buffer frame = {0};
 
-    rdzv_request_encode(&frame, &(struct rdzv_request){.op = RDZV_OP_COMPARE_SET,
-                                                       .flags = RDZV_FLAG_EXPECT_ABSENT,
-                                                       .id = 258,
-                                                       .ack = 3,
-                                                       .key = rdzv_str("k"),
-                                                       .value = rdzv_str("new")});
+    rdzv_wire_request_encode(&frame, &(struct rdzv_wire_request){.op = RDZV_OP_COMPARE_SET,
+                                                                 .flags = RDZV_FLAG_EXPECT_ABSENT,
+                                                                 .id = 258,
+                                                                 .ack = 3,
+                                                                 .key = rdzv_str("k"),
+                                                                 .value = rdzv_str("new")});
     assert_same_bytes(&frame, (const uint8_t *)expected, sizeof(expected) - 1);
     rdzv_buffer_free(&frame);
 }
@@ -188,16 +188,17 @@ END_TEST
 
 START_TEST(an_unknown_op_or_flag_is_unsupported_and_keeps_its_id)
 {
-    const struct rdzv_request unknown[] = {{.op = 5, .id = 9},
-                                           {.op = UINT16_MAX, .id = 9},
-                                           {.op = RDZV_OP_GET, .flags = RDZV_FLAG_FORCE, .id = 9}};
+    const struct rdzv_wire_request unknown[] = {
+        {.op = 5, .id = 9},
+        {.op = UINT16_MAX, .id = 9},
+        {.op = RDZV_OP_GET, .flags = RDZV_FLAG_FORCE, .id = 9}};
 
     for (size_t i = 0; i < ARRAY_SIZE(unknown); i++) {
         struct rdzv_buffer frame = {0};
-        struct rdzv_request request;
+        struct rdzv_wire_request request;
 
-        rdzv_request_encode(&frame, &unknown[i]);
-        ck_assert_int_eq(rdzv_request_decode(frame.data, frame.size, &request),
+        rdzv_wire_request_encode(&frame, &unknown[i]);
+        ck_assert_int_eq(rdzv_wire_request_decode(frame.data, frame.size, &request),
                          RDZV_ERR_UNSUPPORTED);
         ck_assert_uint_eq(request.id, 9);
         rdzv_buffer_free(&frame);
@@ -224,13 +225,13 @@ START_TEST(a_reply_has_its_documented_bytes)
                                    "\2\0\0\0\0\0\0\0"
                                    "\xfb\xff\xff\xff\xff\xff\xff\xffhi";
     uint8_t header[RDZV_REPLY_HEADER_SIZE];
-    struct rdzv_reply reply;
+    struct rdzv_wire_reply reply;
 
-    rdzv_reply_decode(frame, sizeof(frame) - 1, &reply);
+    rdzv_wire_reply_decode(frame, sizeof(frame) - 1, &reply);
     ck_assert(reply.kind == RDZV_REPLY_GROUP_FAILED && reply.status == RDZV_ERR_PEER_LOST);
     ck_assert(reply.id == 1 && reply.serial == 2 && reply.number == -5);
     ck_assert(rdzv_bytes_equal(reply.body, rdzv_str("hi")));
-    rdzv_reply_encode_header(header, &reply);
+    rdzv_wire_reply_encode_header(header, &reply);
     ck_assert_mem_eq(header, frame, sizeof(header));
 }
 END_TEST
