@@ -88,21 +88,10 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-/* On Linux none of these allocates, and so none fails. */
-static void init_monotonic_condition(pthread_cond_t *condition)
-{
-    pthread_condattr_t attributes;
-
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
 enum rdzv_status rdzv_client_start(struct rdzv_client *client)
 {
     client->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    init_monotonic_condition(&client->thread_needed);
+    rdzv_monotonic_cond_init(&client->thread_needed);
     client->due_at = RDZV_NEVER;
     atomic_init(&client->clock.latest_ms, rdzv_now_ms());
     TAILQ_INIT(&client->pending);

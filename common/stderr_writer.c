@@ -119,15 +119,8 @@ static void *run_thread(void *unused)
 
 enum rdzv_status stderr_writer_start(const char *warning_prefix, uint64_t dropped)
 {
-    pthread_condattr_t monotonic;
-
-    /* On Linux none of these allocates, and so none fails. */
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&writer.has_work, &monotonic);
-    pthread_cond_init(&writer.became_idle, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-
+    rdzv_monotonic_cond_init(&writer.has_work);
+    rdzv_monotonic_cond_init(&writer.became_idle);
     writer.warning_prefix = warning_prefix;
     writer.dropped = writer.unreported = dropped;
     writer.is_idle = dropped == 0;

@@ -47,3 +47,14 @@ enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*
     (void)pthread_setname_np(*thread, name); /* A nameless thread works as well. */
     return RDZV_OK;
 }
+
+/* On Linux none of these calls allocates, and so none fails. */
+void rdzv_monotonic_cond_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}

@@ -12,3 +12,6 @@
  */
 enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                    void *argument);
+
+/** Initialise a condition variable whose timed waits use CLOCK_MONOTONIC. */
+void rdzv_monotonic_cond_init(pthread_cond_t *condition);
