@@ -35,6 +35,8 @@ AM_CONDITIONAL([HAVE_OPENMPI], [test "$have_openmpi" = yes])
 
 AC_PATH_PROG([SCDOC], [scdoc], [no])
 AM_CONDITIONAL([HAVE_SCDOC], [test "$SCDOC" != no])
+AC_PATH_PROG([LOWDOWN], [lowdown], [no])
+AM_CONDITIONAL([HAVE_LOWDOWN], [test "$LOWDOWN" != no])
 
 RDZV_CUDA
 RDZV_LIBFABRIC
