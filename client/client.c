@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* A client's life, from creating and connecting it to freeing it. */
-#include "client/client.h"
-
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "client/admin.h"
 #include "client/environment.h"
-#include "client/rpc.h"
+#include "client/loop.h"
 #include "client/session.h"
 #include "common/clock.h"
 #include "common/io.h"
@@ -79,16 +75,6 @@ void rdzv_client_free(struct rdzv_client *client)
         free(group);
     }
     release(client);
-}
-
-enum rdzv_status rdzv_client_check(const struct rdzv_client *client)
-{
-    if (!client)
-        return rdzv_fail(RDZV_ERR_INVALID, "the client is NULL");
-    if (rdzv_client_is_inherited(client))
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "this handle was inherited through fork(): the child needs a new client");
-    return RDZV_OK;
 }
 
 enum rdzv_status rdzv_client_connect(struct rdzv_client *client)
@@ -182,19 +168,4 @@ uint64_t rdzv_client_timeout(const struct rdzv_client *client, int64_t timeout_m
         return RDZV_NEVER;
     return timeout_ms == RDZV_DEFAULT_TIMEOUT ? client->config.timeout_ms
                                               : (uint64_t)MAX(timeout_ms, 0);
-}
-
-void rdzv_client_log(const struct rdzv_client *client, enum rdzv_log_level level,
-                     const char *format, ...)
-{
-    const struct rdzv_client_config *config = &client->config;
-    char line[RDZV_ERRMSG_MAX];
-    va_list arguments;
-
-    if (!config->log || level > config->log_level)
-        return;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof(line), format, arguments);
-    va_end(arguments);
-    config->log(config->log_context, level, line);
 }

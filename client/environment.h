@@ -2,8 +2,8 @@
 /* Fills in what the caller's options leave open, from variables and from this machine. */
 #pragma once
 
-#include "client/client.h"
 #include "client/launchers.h"
+#include "client/state.h"
 
 /** A join's fields, and the text that they may point to. */
 struct rdzv_join_config {

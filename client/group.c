@@ -7,18 +7,10 @@
 #include <unistd.h>
 
 #include "client/environment.h"
-#include "client/pending.h"
 
 enum {
     BRIEF_WAIT_MS = 200
 };
-
-enum rdzv_status rdzv_group_check(const struct rdzv_group *group)
-{
-    if (!group)
-        return rdzv_fail(RDZV_ERR_INVALID, "the group is NULL");
-    return rdzv_client_check(group->client);
-}
 
 enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_call *call,
                                   const char *escaped_name, struct rdzv_group **out)
@@ -190,22 +182,6 @@ enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank, int64_t *h
     return status;
 }
 
-static void notify(const struct rdzv_group *group)
-{
-    if (group->on_failure && group->failure.status != RDZV_OK)
-        group->on_failure(group->failure_context, &group->failure);
-}
-
-void rdzv_group_record_failure(struct rdzv_group *group, const struct rdzv_failure *failure)
-{
-    if (group->failure.status != RDZV_OK)
-        return;
-    group->failure = *failure;
-    rdzv_client_log(group->client, RDZV_LOG_WARNING, "group \"%s\" has failed: %s", group->name,
-                    failure->message);
-    notify(group);
-}
-
 void rdzv_group_on_failure(struct rdzv_group *group, rdzv_failure_fn *callback, void *context)
 {
     if (rdzv_client_is_inherited(group->client))
@@ -213,7 +189,8 @@ void rdzv_group_on_failure(struct rdzv_group *group, rdzv_failure_fn *callback, 
     pthread_mutex_lock(&group->client->lock);
     group->on_failure = callback;
     group->failure_context = context;
-    notify(group);
+    if (callback && group->failure.status != RDZV_OK)
+        callback(context, &group->failure);
     pthread_mutex_unlock(&group->client->lock);
 }
 

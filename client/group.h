@@ -2,10 +2,7 @@
 /* What the calls on a group share. */
 #pragma once
 
-#include "client/rpc.h"
-
-/** Refuse a group that is NULL or inherited. */
-enum rdzv_status rdzv_group_check(const struct rdzv_group *group);
+#include "client/loop.h"
 
 /** Send a request that is answered with a place, and make a group of that. */
 enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_call *call,

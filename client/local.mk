@@ -6,19 +6,19 @@ client_libclient_la_SOURCES = \
 	client/admin.h \
 	client/ancestry.c client/ancestry.h \
 	client/attempt.c client/attempt.h \
-	client/client.c client/client.h \
+	client/client.c \
 	client/dialer.c client/dialer.h \
 	client/environment.c client/environment.h \
 	client/group.c client/group.h \
 	client/launchers.c client/launchers.h \
 	client/link.c client/link.h \
-	client/loop.c \
+	client/loop.c client/loop.h \
 	client/pending.c client/pending.h \
 	client/private.h \
 	client/rounds.c \
-	client/rpc.h \
 	client/run_clock.h \
 	client/session.c client/session.h \
+	client/state.c client/state.h \
 	client/store.c \
 	client/transport.c client/transport.h \
 	client/values.c client/values.h

@@ -7,12 +7,13 @@
  * after an answer the client's thread naps, and a caller that finds nobody polling turns the loop
  * itself. If its answer is slow, it hands the loop back and sleeps.
  */
+#include "client/loop.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "client/pending.h"
 #include "client/session.h"
 #include "common/clock.h"
 #include "common/thread.h"

@@ -2,7 +2,26 @@
 /* Requests that have no answer yet. Everything here needs the client's lock. */
 #pragma once
 
-#include "client/rpc.h"
+#include "client/state.h"
+
+/** One request and its answer, as the thread that waits for it sees them. */
+struct rdzv_call {
+    struct rdzv_wire_request request; /* RDZV_OP_HELLO sends nothing, and waits for a connection. */
+    int64_t timeout_ms;               /* As in the public functions. */
+    bool single_pass;                 /* Give up once every address has refused. */
+    const char *group_name;           /* For messages; may be NULL. */
+
+    /* Listed as soon as its place arrives, since the very next reply may announce its failure. */
+    struct rdzv_group *new_group;
+
+    int64_t number;          /* The answer's. */
+    struct rdzv_value *body; /* If not NULL, receives the answer's; absent after a failure. */
+
+    bool done;
+    bool failed_here; /* The message is ours, and does not say yet what was asked. */
+    struct rdzv_failure failure;
+    pthread_cond_t finished;
+};
 
 /**
  * Queue a call's request, and take over its encoding in @p frame.

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "client/client.h"
+#include "client/state.h"
 
 enum {
     RDZV_CHANNEL_FDS = 2

@@ -2,7 +2,7 @@
 /* Keys and queues. */
 #include <stdlib.h>
 
-#include "client/rpc.h"
+#include "client/loop.h"
 #include "client/values.h"
 #include "common/clock.h"
 

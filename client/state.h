@@ -101,5 +101,8 @@ static inline bool rdzv_client_is_inherited(const struct rdzv_client *client)
 /** Refuse a client that is NULL or inherited. */
 enum rdzv_status rdzv_client_check(const struct rdzv_client *client);
 
+/** Refuse a group that is NULL or inherited. */
+enum rdzv_status rdzv_group_check(const struct rdzv_group *group);
+
 /** Record a group's first failure, and run its callback. The client's lock must be held. */
 void rdzv_group_record_failure(struct rdzv_group *group, const struct rdzv_failure *failure);

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* The client's event loop, and the blocking of callers until their answers arrive. */
+#pragma once
+
+#include "client/pending.h"
+
+/** Send the request, and wait for the answer. */
+enum rdzv_status rdzv_client_call(struct rdzv_client *client, struct rdzv_call *call);
+
+/** Set up the lock and the lists, and start the client's thread. */
+enum rdzv_status rdzv_client_start(struct rdzv_client *client);
+
+/** Stop the thread, and say goodbye to the daemon. */
+void rdzv_client_stop(struct rdzv_client *client);
+
+/** Make the thread that polls look at the client again. Safe in a signal handler. */
+void rdzv_client_wake(struct rdzv_client *client);
