@@ -11,7 +11,7 @@
 
 enum {
     /* Reused process IDs could make the chain a circle. */
-    GENERATIONS_MAX = 256
+    DEPTH_MAX = 256
 };
 
 static FILE *open_in_proc(pid_t pid, const char *name)
@@ -92,11 +92,11 @@ struct rdzv_origin rdzv_find_origin(const char *const *names, size_t count)
     pid_t pid = own_pid();
     struct rdzv_origin origin = {.pid = pid, .parent = parent_of(pid)};
 
-    for (int age = 1; pid > 0 && age <= GENERATIONS_MAX; age++) {
+    for (int depth = 1; pid > 0 && depth <= DEPTH_MAX; depth++) {
         pid_t parent = parent_of(pid);
 
         if (was_started_with(pid, names, count))
-            origin = (struct rdzv_origin){.age = age, .pid = pid, .parent = parent};
+            origin = (struct rdzv_origin){.depth = depth, .pid = pid, .parent = parent};
         pid = parent;
     }
     return origin;

@@ -7,7 +7,7 @@
 
 /** The oldest process that was started with the variables, at the values that they have here. */
 struct rdzv_origin {
-    int age;      /* 1 for this process, 2 for its parent, and so on; 0 if none is to be seen. */
+    int depth;    /* 1 for this process, 2 for its parent, and so on; 0 if none is to be seen. */
     pid_t pid;    /* With an age of 0, this process. */
     pid_t parent; /* Which is the launcher, if a launcher set them; 0 if it is not to be seen. */
 };

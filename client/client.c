@@ -18,7 +18,7 @@ const char *rdzv_version(void)
 
 static void release(struct rdzv_client *client)
 {
-    rdzv_tls_context_free(client->channel.security.context);
+    rdzv_tls_context_free(client->session.security.context);
     explicit_bzero(&client->config.token, sizeof(client->config.token));
     free(client);
 }
@@ -34,15 +34,15 @@ static enum rdzv_status new_client(const struct rdzv_client_options *options, bo
     if (!client)
         return rdzv_fail_nomem("a client");
 
-    struct rdzv_channel *channel = &client->channel;
+    struct rdzv_session *session = &client->session;
     enum rdzv_status status = rdzv_configure_client(options, enters_job, &client->config);
-    channel->dialer.endpoint = client->config.address;
-    rdzv_address_make_absolute(&channel->dialer.endpoint); /* It may reconnect after a chdir(). */
-    channel->peer_timeout_ms = RDZV_NEVER;
-    if (status == RDZV_OK && !rdzv_random_bytes(channel->client_id, sizeof(channel->client_id)))
+    session->dialer.endpoint = client->config.address;
+    rdzv_address_make_absolute(&session->dialer.endpoint); /* It may reconnect after a chdir(). */
+    session->peer_timeout_ms = RDZV_NEVER;
+    if (status == RDZV_OK && !rdzv_random_bytes(session->client_id, sizeof(session->client_id)))
         status = rdzv_fail_errno("draw the client's random ID");
     if (status == RDZV_OK)
-        status = rdzv_security_init(&channel->security, &client->config.token);
+        status = rdzv_security_init(&session->security, &client->config.token);
     if (status == RDZV_OK)
         status = rdzv_client_start(client);
     if (status == RDZV_OK)
@@ -79,22 +79,22 @@ void rdzv_client_free(struct rdzv_client *client)
 
 enum rdzv_status rdzv_client_connect(struct rdzv_client *client)
 {
-    struct rdzv_call call = {.request.op = RDZV_OP_HELLO};
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_HELLO};
 
-    return rdzv_client_call(client, &call);
+    return rdzv_client_call(client, &rpc);
 }
 
 enum rdzv_status rdzv_client_connect_once(struct rdzv_client *client)
 {
-    struct rdzv_call call = {.request.op = RDZV_OP_HELLO, .single_pass = true};
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_HELLO, .single_pass = true};
 
-    return rdzv_client_call(client, &call);
+    return rdzv_client_call(client, &rpc);
 }
 
 uint64_t rdzv_client_max_message(struct rdzv_client *client)
 {
     pthread_mutex_lock(&client->lock);
-    uint64_t size = client->channel.max_message;
+    uint64_t size = client->session.max_message;
     pthread_mutex_unlock(&client->lock);
     return size;
 }
@@ -102,7 +102,7 @@ uint64_t rdzv_client_max_message(struct rdzv_client *client)
 bool rdzv_client_was_refused(struct rdzv_client *client)
 {
     pthread_mutex_lock(&client->lock);
-    bool refused = !client->channel.link && client->channel.problem_errno == ECONNREFUSED;
+    bool refused = !client->session.link && client->session.error_number == ECONNREFUSED;
     pthread_mutex_unlock(&client->lock);
     return refused;
 }
@@ -110,9 +110,9 @@ bool rdzv_client_was_refused(struct rdzv_client *client)
 enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
                                  const struct rdzv_wire_request *request, struct rdzv_value *json)
 {
-    struct rdzv_call call = {.request = *request, .body = json};
+    struct rdzv_rpc rpc = {.request = *request, .body = json};
 
-    return rdzv_client_call(client, &call);
+    return rdzv_client_call(client, &rpc);
 }
 
 void rdzv_client_cancel(struct rdzv_client *client)
@@ -137,7 +137,7 @@ bool rdzv_client_is_cancelled(const struct rdzv_client *client)
 void rdzv_client_report_progress(struct rdzv_client *client)
 {
     pthread_mutex_lock(&client->lock);
-    client->channel.heartbeat_due = true;
+    client->session.heartbeat_due = true;
     pthread_mutex_unlock(&client->lock);
     rdzv_client_wake(client);
 }
@@ -145,14 +145,14 @@ void rdzv_client_report_progress(struct rdzv_client *client)
 void rdzv_client_source(struct rdzv_client *client, struct rdzv_sockaddr *out)
 {
     pthread_mutex_lock(&client->lock);
-    *out = client->channel.source;
+    *out = client->session.source;
     pthread_mutex_unlock(&client->lock);
 }
 
 uint64_t rdzv_client_heartbeat_ms(struct rdzv_client *client)
 {
     pthread_mutex_lock(&client->lock);
-    uint64_t interval = rdzv_channel_heartbeat_ms(&client->channel);
+    uint64_t interval = rdzv_session_heartbeat_ms(&client->session);
     pthread_mutex_unlock(&client->lock);
     return interval;
 }

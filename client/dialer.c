@@ -14,24 +14,24 @@ enum {
     BACKOFF_MAX_MS = 1000,
     BACKOFF_DOUBLINGS = 8,
     /* A daemon drops those that it has accepted each time that it upgrades in place. */
-    DROPS_FORGIVEN = 8,
-    PATIENCE_MS = 1500,      /* Outlasts one lost SYN. */
-    LAST_PATIENCE_MS = 4000, /* Outlasts two. */
+    DROPPED_PASSES_MAX = 8,
+    CONNECT_TIMEOUT_MS = 1500,      /* Outlasts one lost SYN. */
+    LAST_CONNECT_TIMEOUT_MS = 4000, /* Outlasts two. */
     LOOKUP_POLL_MS = 2,
     LOOKUP_REFRESH_MS = 5000,
 };
 
 struct rdzv_lookup {
-    atomic_int owners; /* The dialer and the thread, so 1 tells the dialer that it is done. */
+    atomic_int references; /* The dialer and the thread, so 1 tells the dialer that it is done. */
     struct rdzv_address endpoint;
     struct rdzv_sockaddr addresses[RDZV_RESOLVED_MAX];
     size_t count;
-    char problem[RDZV_ERRMSG_MAX];
+    char error[RDZV_ERRMSG_MAX];
 };
 
-static void disown(struct rdzv_lookup *lookup)
+static void unref_lookup(struct rdzv_lookup *lookup)
 {
-    if (atomic_fetch_sub(&lookup->owners, 1) == 1)
+    if (atomic_fetch_sub(&lookup->references, 1) == 1)
         free(lookup);
 }
 
@@ -40,8 +40,8 @@ static void *run_lookup(void *argument)
     struct rdzv_lookup *lookup = argument;
 
     if (rdzv_address_resolve(&lookup->endpoint, lookup->addresses, &lookup->count) != RDZV_OK)
-        memcpy(lookup->problem, rdzv_errmsg(), strlen(rdzv_errmsg()) + 1);
-    disown(lookup);
+        memcpy(lookup->error, rdzv_errmsg(), strlen(rdzv_errmsg()) + 1);
+    unref_lookup(lookup);
     return NULL;
 }
 
@@ -52,7 +52,7 @@ static enum rdzv_status start_lookup(struct rdzv_dialer *dialer)
 
     if (!lookup)
         return rdzv_fail_nomem("a name lookup");
-    atomic_init(&lookup->owners, 2);
+    atomic_init(&lookup->references, 2);
     lookup->endpoint = dialer->endpoint;
 
     enum rdzv_status status = rdzv_thread_start(&thread, "rdzv-lookup", run_lookup, lookup);
@@ -75,7 +75,7 @@ static enum rdzv_status finish_lookup(struct rdzv_dialer *dialer)
         dialer->count = lookup->count;
         dialer->current %= dialer->count;
     } else {
-        status = rdzv_fail(RDZV_ERR_UNREACHABLE, "%s", lookup->problem);
+        status = rdzv_fail(RDZV_ERR_UNREACHABLE, "%s", lookup->error);
     }
     rdzv_dialer_release(dialer);
     return status;
@@ -91,7 +91,7 @@ static bool is_host_name(const struct rdzv_address *address)
 static enum rdzv_status update_addresses(struct rdzv_dialer *dialer, uint64_t now)
 {
     if (dialer->lookup)
-        return atomic_load(&dialer->lookup->owners) == 1 ? finish_lookup(dialer) : RDZV_OK;
+        return atomic_load(&dialer->lookup->references) == 1 ? finish_lookup(dialer) : RDZV_OK;
     if (dialer->count > 0 && (dialer->failed_passes == 0 || now < dialer->lookup_due_at))
         return RDZV_OK;
     dialer->lookup_due_at = now + LOOKUP_REFRESH_MS;
@@ -119,9 +119,9 @@ enum rdzv_status rdzv_dialer_next(struct rdzv_dialer *dialer, uint64_t now,
     return RDZV_OK;
 }
 
-uint64_t rdzv_dialer_patience_ms(const struct rdzv_dialer *dialer)
+uint64_t rdzv_dialer_timeout_ms(const struct rdzv_dialer *dialer)
 {
-    return dialer->tried + 1 < dialer->count ? PATIENCE_MS : LAST_PATIENCE_MS;
+    return dialer->tried + 1 < dialer->count ? CONNECT_TIMEOUT_MS : LAST_CONNECT_TIMEOUT_MS;
 }
 
 /* Counted from the start of the pass, so that one which was slow to fail is followed at once. */
@@ -144,14 +144,14 @@ bool rdzv_dialer_failed(struct rdzv_dialer *dialer, bool was_dropped)
     if (++dialer->tried < dialer->count)
         return false;
 
-    bool is_forgiven = dialer->was_dropped && dialer->failed_passes < DROPS_FORGIVEN;
+    bool may_be_upgrading = dialer->was_dropped && dialer->failed_passes < DROPPED_PASSES_MAX;
     dialer->was_dropped = false;
     dialer->failed_passes++;
     schedule_pass(dialer);
-    return !is_forgiven;
+    return !may_be_upgrading;
 }
 
-void rdzv_dialer_rest(struct rdzv_dialer *dialer)
+void rdzv_dialer_reset(struct rdzv_dialer *dialer)
 {
     dialer->failed_passes = 0;
     dialer->was_dropped = false;
@@ -162,6 +162,6 @@ void rdzv_dialer_rest(struct rdzv_dialer *dialer)
 void rdzv_dialer_release(struct rdzv_dialer *dialer)
 {
     if (dialer->lookup)
-        disown(dialer->lookup);
+        unref_lookup(dialer->lookup);
     dialer->lookup = NULL;
 }

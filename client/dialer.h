@@ -30,7 +30,7 @@ enum rdzv_status rdzv_dialer_next(struct rdzv_dialer *dialer, uint64_t now,
                                   const struct rdzv_sockaddr **out);
 
 /** How long the chosen address may take to accept a connection. */
-uint64_t rdzv_dialer_patience_ms(const struct rdzv_dialer *dialer);
+uint64_t rdzv_dialer_timeout_ms(const struct rdzv_dialer *dialer);
 
 /**
  * Report a failure, of rdzv_dialer_next() too.
@@ -40,6 +40,6 @@ uint64_t rdzv_dialer_patience_ms(const struct rdzv_dialer *dialer);
 bool rdzv_dialer_failed(struct rdzv_dialer *dialer, bool was_dropped);
 
 /** Report a success, or that nobody wants a connection any more. */
-void rdzv_dialer_rest(struct rdzv_dialer *dialer);
+void rdzv_dialer_reset(struct rdzv_dialer *dialer);
 
 void rdzv_dialer_release(struct rdzv_dialer *dialer);

@@ -23,7 +23,7 @@ static const char *variable_or(const char *name, const char *fallback)
     return value ? value : fallback;
 }
 
-static enum rdzv_status blame(const char *variable_name, enum rdzv_status status)
+static enum rdzv_status prefix_error(const char *variable_name, enum rdzv_status status)
 {
     return status == RDZV_OK ? status : rdzv_fail(status, "%s: %s", variable_name, rdzv_errmsg());
 }
@@ -50,7 +50,7 @@ static enum rdzv_status choose_duration(const char *field, int64_t given, const 
     enum rdzv_status status = rdzv_parse_duration(text, out);
     if (status == RDZV_OK && *out == 0)
         status = rdzv_fail(RDZV_ERR_INVALID, "it must be at least 1ms, or \"never\"");
-    return blame(name, status);
+    return prefix_error(name, status);
 }
 
 static enum rdzv_status choose_endpoint(const char *given, struct rdzv_client_config *out)
@@ -69,7 +69,7 @@ static enum rdzv_status choose_endpoint(const char *given, struct rdzv_client_co
     if (status == RDZV_OK)
         rdzv_escape(out->endpoint, sizeof(out->endpoint),
                     rdzv_str(rdzv_address_format((char[RDZV_ADDRESS_TEXT_MAX]){0}, &out->address)));
-    return given ? status : blame("RDZV_ENDPOINT", status);
+    return given ? status : prefix_error("RDZV_ENDPOINT", status);
 }
 
 static enum rdzv_status choose_job(const char *given, struct rdzv_client_config *out)
@@ -79,7 +79,7 @@ static enum rdzv_status choose_job(const char *given, struct rdzv_client_config 
     enum rdzv_status status = rdzv_check_job_name(rdzv_str(job));
 
     snprintf(out->job, sizeof(out->job), "%s", job);
-    return given ? status : blame("RDZV_JOB", status);
+    return given ? status : prefix_error("RDZV_JOB", status);
 }
 
 static enum rdzv_status choose_token(const struct rdzv_client_options *options,
@@ -89,12 +89,12 @@ static enum rdzv_status choose_token(const struct rdzv_client_options *options,
     const char *path = rdzv_getenv("RDZV_TOKEN_FILE");
 
     if (options->token)
-        return blame("token", rdzv_token_parse(rdzv_str(options->token), out));
+        return prefix_error("token", rdzv_token_parse(rdzv_str(options->token), out));
     if (options->token_file)
         return rdzv_token_read(options->token_file, out);
     if (text)
-        return blame("RDZV_TOKEN", rdzv_token_parse(rdzv_str(text), out));
-    return path ? blame("RDZV_TOKEN_FILE", rdzv_token_read(path, out)) : RDZV_OK;
+        return prefix_error("RDZV_TOKEN", rdzv_token_parse(rdzv_str(text), out));
+    return path ? prefix_error("RDZV_TOKEN_FILE", rdzv_token_read(path, out)) : RDZV_OK;
 }
 
 static void log_to_stderr(void *context, enum rdzv_log_level level, const char *line)
@@ -114,7 +114,7 @@ static enum rdzv_status choose_log(const struct rdzv_client_options *options,
     if (options->log || !level)
         return RDZV_OK;
     out->log = log_to_stderr;
-    return blame("RDZV_LOG", rdzv_parse_log_level(level, &out->log_level));
+    return prefix_error("RDZV_LOG", rdzv_parse_log_level(level, &out->log_level));
 }
 
 enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, bool enters_job,
@@ -141,8 +141,8 @@ enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, 
         status = choose_duration("peer_timeout_ms", options.peer_timeout_ms, "RDZV_PEER_TIMEOUT",
                                  &out->peer_timeout_ms);
     if (status == RDZV_OK)
-        status = blame(options.peer_timeout_ms ? "peer_timeout_ms" : "RDZV_PEER_TIMEOUT",
-                       rdzv_check_peer_timeout(out->peer_timeout_ms));
+        status = prefix_error(options.peer_timeout_ms ? "peer_timeout_ms" : "RDZV_PEER_TIMEOUT",
+                              rdzv_check_peer_timeout(out->peer_timeout_ms));
     if (status == RDZV_OK)
         status = choose_log(&options, out);
     return status;
@@ -244,7 +244,7 @@ enum rdzv_status rdzv_configure_join(const struct rdzv_group_options *given, con
     if (status == RDZV_OK)
         status = take_duration("peer_timeout_ms", options.peer_timeout_ms, &join->peer_timeout_ms);
     if (status == RDZV_OK)
-        status = blame("peer_timeout_ms", rdzv_check_peer_timeout(join->peer_timeout_ms));
+        status = prefix_error("peer_timeout_ms", rdzv_check_peer_timeout(join->peer_timeout_ms));
     if (status == RDZV_OK)
         status = take_duration("resume_grace_ms", options.resume_grace_ms, &join->resume_grace_ms);
     out->timeout_ms = options.timeout_ms;

@@ -12,7 +12,7 @@ enum {
     BRIEF_WAIT_MS = 200
 };
 
-enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_call *call,
+enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_rpc *rpc,
                                   const char *escaped_name, struct rdzv_group **out)
 {
     struct rdzv_group *group = calloc(1, sizeof(*group));
@@ -20,10 +20,10 @@ enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_call *
     if (!group)
         return rdzv_fail_nomem("a group");
     snprintf(group->name, sizeof(group->name), "%s", escaped_name);
-    call->new_group = group;
-    call->group_name = escaped_name;
+    rpc->new_group = group;
+    rpc->group_name = escaped_name;
 
-    enum rdzv_status status = rdzv_client_call(client, call);
+    enum rdzv_status status = rdzv_client_call(client, rpc);
     if (status == RDZV_OK)
         *out = group;
     else
@@ -46,11 +46,11 @@ enum rdzv_status rdzv_group_join(struct rdzv_client *client,
     if (status != RDZV_OK)
         return status;
 
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_JOIN, .join = config.join},
         .timeout_ms = config.timeout_ms,
     };
-    status = rdzv_group_enter(client, &call, RDZV_ESCAPED(config.join.name), out);
+    status = rdzv_group_enter(client, &rpc, RDZV_ESCAPED(config.join.name), out);
     return rdzv_explain_join(&config, status);
 }
 
@@ -65,18 +65,18 @@ enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,
     if (status != RDZV_OK)
         return status;
 
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_SHRINK, .group = group->place.group},
         .timeout_ms = timeout_ms,
     };
-    return rdzv_group_enter(group->client, &call, group->name, out);
+    return rdzv_group_enter(group->client, &rpc, group->name, out);
 }
 
 /** Waiting is pointless if the daemon is known not to answer. */
 static int64_t brief_timeout(struct rdzv_client *client)
 {
     pthread_mutex_lock(&client->lock);
-    bool answers = client->channel.link && !rdzv_pending_is_overdue(client);
+    bool answers = client->session.link && !rdzv_pending_has_abandoned(client);
     pthread_mutex_unlock(&client->lock);
     return answers ? BRIEF_WAIT_MS : 1;
 }
@@ -91,7 +91,7 @@ enum rdzv_status rdzv_group_leave_within(struct rdzv_group *group, int64_t timeo
         return status;
 
     struct rdzv_client *client = group->client;
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_LEAVE,
                     .group = group->place.group,
                     .number = (int64_t)atomic_load(&group->counter.entered)},
@@ -101,7 +101,7 @@ enum rdzv_status rdzv_group_leave_within(struct rdzv_group *group, int64_t timeo
     pthread_mutex_lock(&client->lock);
     LIST_REMOVE(group, entry);
     pthread_mutex_unlock(&client->lock);
-    status = rdzv_client_call(client, &call);
+    status = rdzv_client_call(client, &rpc);
     free(group);
     return status;
 }
@@ -122,7 +122,7 @@ static enum rdzv_status send_abort(struct rdzv_group *group, uint16_t flags, con
 {
     /* No message could show more, and a long reason must not get the abort refused. */
     struct rdzv_bytes shown = rdzv_mem(reason, reason ? strnlen(reason, RDZV_ERRMSG_MAX) : 0);
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_GROUP_ABORT,
                     .flags = flags,
                     .group = group->place.group,
@@ -131,7 +131,7 @@ static enum rdzv_status send_abort(struct rdzv_group *group, uint16_t flags, con
         .group_name = group->name,
     };
 
-    return rdzv_client_call(group->client, &call);
+    return rdzv_client_call(group->client, &rpc);
 }
 
 enum rdzv_status rdzv_group_abort(struct rdzv_group *group, const char *reason)
@@ -170,15 +170,15 @@ enum rdzv_status rdzv_group_blame(const struct rdzv_group *group, enum rdzv_stat
 enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank, int64_t *heard_ms_ago,
                                   bool *has_left)
 {
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_PROBE_RANK, .group = group->place.group, .number = rank},
         .timeout_ms = brief_timeout(group->client),
         .group_name = group->name,
     };
-    enum rdzv_status status = rdzv_client_call(group->client, &call);
+    enum rdzv_status status = rdzv_client_call(group->client, &rpc);
 
-    *heard_ms_ago = call.number;
-    *has_left = call.number == RDZV_PROBED_LEFT;
+    *heard_ms_ago = rpc.number;
+    *has_left = rpc.number == RDZV_PROBED_LEFT;
     return status;
 }
 

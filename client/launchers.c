@@ -71,7 +71,7 @@ static struct rdzv_launcher read_launcher(enum rdzv_launcher_kind kind)
     }
     /* rdzv-run sets torchrun's pair too. */
     if (kind == RDZV_LAUNCHER_RDZV_RUN || kind == RDZV_LAUNCHER_TORCHRUN)
-        launcher.is_by_hand = !launcher.id && !rdzv_getenv("RDZV_RUN_ID");
+        launcher.is_manual = !launcher.id && !rdzv_getenv("RDZV_RUN_ID");
     launcher.size = number_or(launcher.size_name, 0);
     if (launcher.rank < 0 || launcher.rank >= launcher.size)
         launcher.size = 0;
@@ -89,9 +89,9 @@ static bool reaches_slurms_task(const struct rdzv_launcher *launcher)
 /* Variables are of one age if they came from another machine, or a script set some before exec. */
 static bool comes_before(const struct rdzv_launcher *a, const struct rdzv_launcher *b)
 {
-    if (a->origin.age != b->origin.age)
-        return a->origin.age < b->origin.age;
-    return reaches_slurms_task(a) && !b->is_by_hand;
+    if (a->origin.depth != b->origin.depth)
+        return a->origin.depth < b->origin.depth;
+    return reaches_slurms_task(a) && !b->is_manual;
 }
 
 /* Batch scripts often export WORLD_SIZE alone, so a size selects no launcher but our own. */
@@ -109,11 +109,11 @@ void rdzv_find_launchers(struct rdzv_launchers *out)
             continue;
 
         struct rdzv_launcher launcher = read_launcher(kind);
-        size_t place = out->count++;
+        size_t index = out->count++;
 
-        for (; place > 0 && comes_before(&launcher, &out->list[place - 1]); place--)
-            out->list[place] = out->list[place - 1];
-        out->list[place] = launcher;
+        for (; index > 0 && comes_before(&launcher, &out->list[index - 1]); index--)
+            out->list[index] = out->list[index - 1];
+        out->list[index] = launcher;
     }
 }
 
@@ -144,14 +144,14 @@ static enum rdzv_status check_pair(const struct rdzv_launcher *launcher)
 /* Whether it is safe to believe @p first, although @p other comes after it and may disagree. */
 static bool overrides(const struct rdzv_launcher *first, const struct rdzv_launcher *other)
 {
-    if (first->origin.age < other->origin.age || reaches_slurms_task(first))
+    if (first->origin.depth < other->origin.depth || reaches_slurms_task(first))
         return true;
     if (other->size == 0 || other->is_batch ||
         (first->rank == other->rank && first->size == other->size))
         return true;
     /* A script has changed our own pair, which is there to be set. */
     if (first->kind == RDZV_LAUNCHER_RDZV_RUN &&
-        (first->is_by_hand || (other->kind == RDZV_LAUNCHER_TORCHRUN && !other->id)))
+        (first->is_manual || (other->kind == RDZV_LAUNCHER_TORCHRUN && !other->id)))
         return true;
     /* A container hides the ancestors. The other has few enough ranks to have started the first. */
     return other->size <= MIN(first->nodes, first->size);
@@ -163,7 +163,7 @@ static const struct rdzv_launcher *first_candidate(const struct rdzv_launchers *
     for (size_t i = 0; i < launchers->count; i++) {
         const struct rdzv_launcher *launcher = &launchers->list[i];
 
-        if (launcher->kind == RDZV_LAUNCHER_RDZV_RUN && launcher->is_by_hand)
+        if (launcher->kind == RDZV_LAUNCHER_RDZV_RUN && launcher->is_manual)
             return launcher;
         if (launcher->size != 1)
             break;

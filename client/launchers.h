@@ -18,12 +18,12 @@ enum rdzv_launcher_kind {
 struct rdzv_launcher {
     enum rdzv_launcher_kind kind;
     const char *rank_name, *size_name;
-    const char *id;  /* Of this launch, in the environment; or NULL. */
-    int32_t rank;    /* Valid only with a size. */
-    int32_t size;    /* 0 if either variable is missing or malformed. */
-    int32_t nodes;   /* At most so many processes started the ranks. */
-    bool is_by_hand; /* The variables are this launcher's, but something else has set them. */
-    bool is_batch;   /* Slurm runs a batch script or an interactive shell here, and no step. */
+    const char *id; /* Of this launch, in the environment; or NULL. */
+    int32_t rank;   /* Valid only with a size. */
+    int32_t size;   /* 0 if either variable is missing or malformed. */
+    int32_t nodes;  /* At most so many processes started the ranks. */
+    bool is_manual; /* The variables are this launcher's, but something else has set them. */
+    bool is_batch;  /* Slurm runs a batch script or an interactive shell here, and no step. */
     struct rdzv_origin origin;
 };
 

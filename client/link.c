@@ -30,8 +30,8 @@ enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
         return status;
     }
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
-    rdzv_buffer_append(&link->outbox, greeting, sizeof(greeting));
-    rdzv_link_post(link, hello);
+    rdzv_buffer_append(&link->output, greeting, sizeof(greeting));
+    rdzv_link_queue(link, hello);
     *out = link;
     return RDZV_OK;
 }
@@ -41,7 +41,7 @@ void rdzv_link_close(struct rdzv_link *link)
     if (!link)
         return;
     rdzv_transport_close(&link->transport);
-    rdzv_buffer_free(&link->outbox);
+    rdzv_buffer_free(&link->output);
     rdzv_buffer_free(&link->body);
     free(link);
 }
@@ -50,34 +50,34 @@ struct pollfd rdzv_link_interest(const struct rdzv_link *link)
 {
     if (!link)
         return (struct pollfd){.fd = -1};
-    return rdzv_transport_interest(&link->transport, link->frame || link->outbox.size > 0);
+    return rdzv_transport_interest(&link->transport, link->frame || link->output.size > 0);
 }
 
-void rdzv_link_post(struct rdzv_link *link, const struct rdzv_wire_request *request)
+void rdzv_link_queue(struct rdzv_link *link, const struct rdzv_wire_request *request)
 {
-    rdzv_wire_request_encode(&link->outbox, request);
+    rdzv_wire_request_encode(&link->output, request);
 }
 
-void rdzv_link_lend(struct rdzv_link *link, const struct rdzv_buffer *frame)
+void rdzv_link_attach_frame(struct rdzv_link *link, const struct rdzv_buffer *frame)
 {
     link->frame = frame;
     link->frame_sent = 0;
 }
 
-void rdzv_link_reclaim(struct rdzv_link *link, const struct rdzv_buffer *frame)
+void rdzv_link_detach_frame(struct rdzv_link *link, const struct rdzv_buffer *frame)
 {
     if (link->frame != frame)
         return;
 
-    struct rdzv_buffer rest = {.failed = link->outbox.failed};
+    struct rdzv_buffer rest = {.failed = link->output.failed};
     rdzv_buffer_append(&rest, frame->data + link->frame_sent, frame->size - link->frame_sent);
-    rdzv_buffer_append(&rest, link->outbox.data, link->outbox.size);
-    rdzv_buffer_free(&link->outbox);
-    link->outbox = rest;
+    rdzv_buffer_append(&rest, link->output.data, link->output.size);
+    rdzv_buffer_free(&link->output);
+    link->output = rest;
     link->frame = NULL;
 }
 
-static void note_life(struct rdzv_link *link, uint64_t now)
+static void mark_alive(struct rdzv_link *link, uint64_t now)
 {
     link->heard_at = now;
     link->asked_at = RDZV_NEVER;
@@ -100,18 +100,18 @@ static void flush_frame(struct rdzv_link *link, uint64_t now)
         write_some(link, link->frame->data + before, link->frame->size - before, now);
     /* No heartbeat can pass a long frame, but a full socket drains only if the daemon reads. */
     if (before > 0 && link->frame_sent > before)
-        note_life(link, now);
+        mark_alive(link, now);
     if (link->frame_sent == link->frame->size)
         link->frame = NULL;
 }
 
 bool rdzv_link_flush(struct rdzv_link *link, uint64_t now)
 {
-    struct rdzv_buffer *outbox = &link->outbox;
+    struct rdzv_buffer *output = &link->output;
 
     if (!link->transport.established)
         return false;
-    if (outbox->failed) {
+    if (output->failed) {
         /* The stream would have a gap. A new connection sends everything again. */
         rdzv_transport_shut_down(&link->transport);
         return false;
@@ -120,11 +120,11 @@ bool rdzv_link_flush(struct rdzv_link *link, uint64_t now)
         flush_frame(link, now);
     if (link->frame)
         return false;
-    if (outbox->size > 0)
-        rdzv_buffer_consume(outbox, write_some(link, outbox->data, outbox->size, now));
-    if (outbox->size > 0)
+    if (output->size > 0)
+        rdzv_buffer_consume(output, write_some(link, output->data, output->size, now));
+    if (output->size > 0)
         return false;
-    rdzv_buffer_free(outbox);
+    rdzv_buffer_free(output);
     return true;
 }
 
@@ -141,15 +141,15 @@ static enum rdzv_status read_into_body(struct rdzv_link *link, size_t *received)
     return status;
 }
 
-static enum rdzv_status read_into_inbox(struct rdzv_link *link, size_t *received)
+static enum rdzv_status read_into_input(struct rdzv_link *link, size_t *received)
 {
-    size_t kept = link->inbox_end - link->inbox_start;
+    size_t kept = link->input_end - link->input_start;
 
-    memmove(link->inbox, link->inbox + link->inbox_start, kept);
-    enum rdzv_status status = rdzv_transport_read(&link->transport, link->inbox + kept,
-                                                  sizeof(link->inbox) - kept, received);
-    link->inbox_start = 0;
-    link->inbox_end = kept + *received;
+    memmove(link->input, link->input + link->input_start, kept);
+    enum rdzv_status status = rdzv_transport_read(&link->transport, link->input + kept,
+                                                  sizeof(link->input) - kept, received);
+    link->input_start = 0;
+    link->input_end = kept + *received;
     return status;
 }
 
@@ -163,27 +163,28 @@ enum rdzv_status rdzv_link_read(struct rdzv_link *link, short events, uint64_t n
     if (events == POLLOUT)
         return RDZV_OK;
 
-    if (link->body_missing >= RDZV_INBOX_SIZE && rdzv_buffer_reserve(&link->body, RDZV_INBOX_SIZE))
+    if (link->body_missing >= RDZV_LINK_INPUT_SIZE &&
+        rdzv_buffer_reserve(&link->body, RDZV_LINK_INPUT_SIZE))
         status = read_into_body(link, &received);
     else
-        status = read_into_inbox(link, &received);
+        status = read_into_input(link, &received);
     if (received > 0)
-        note_life(link, now);
+        mark_alive(link, now);
     return status;
 }
 
 static enum rdzv_status parse_greeting(struct rdzv_link *link)
 {
-    size_t size = link->inbox_end;
+    size_t size = link->input_end;
 
-    if (memcmp(link->inbox, RDZV_DAEMON_MAGIC, MIN(size, RDZV_MAGIC_SIZE)) != 0)
+    if (memcmp(link->input, RDZV_DAEMON_MAGIC, MIN(size, RDZV_MAGIC_SIZE)) != 0)
         return rdzv_fail(RDZV_ERR_PROTOCOL,
                          "not an rdzv daemon: it said \"%s\"; check the address and the port",
-                         RDZV_ESCAPED(rdzv_mem(link->inbox, MIN(size, FOREIGN_BYTES_SHOWN))));
+                         RDZV_ESCAPED(rdzv_mem(link->input, MIN(size, FOREIGN_BYTES_SHOWN))));
     if (size < RDZV_GREETING_SIZE)
         return RDZV_OK;
 
-    unsigned version = rdzv_load_u16(link->inbox + RDZV_MAGIC_SIZE);
+    unsigned version = rdzv_load_u16(link->input + RDZV_MAGIC_SIZE);
     if (version < RDZV_PROTOCOL_VERSION)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED,
                          "the daemon is of an older release: it speaks protocol version %u, and "
@@ -192,14 +193,14 @@ static enum rdzv_status parse_greeting(struct rdzv_link *link)
     if (version > RDZV_PROTOCOL_VERSION)
         return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon speaks protocol version %u, and we %d",
                          version, RDZV_PROTOCOL_VERSION);
-    link->inbox_start = RDZV_GREETING_SIZE;
+    link->input_start = RDZV_GREETING_SIZE;
     link->greeted = true;
     return RDZV_OK;
 }
 
 static enum rdzv_status parse_header(struct rdzv_link *link)
 {
-    const uint8_t *header = link->inbox + link->inbox_start;
+    const uint8_t *header = link->input + link->input_start;
     uint32_t size = rdzv_load_u32(header);
 
     rdzv_wire_reply_decode(header, RDZV_REPLY_HEADER_SIZE, &link->reply);
@@ -209,7 +210,7 @@ static enum rdzv_status parse_header(struct rdzv_link *link)
     if (size < RDZV_REPLY_HEADER_SIZE || (size > SHORT_REPLY_MAX && !holds_values))
         return rdzv_fail(RDZV_ERR_PROTOCOL, "not an rdzv daemon: it announced a reply of %u bytes",
                          size);
-    link->inbox_start += RDZV_REPLY_HEADER_SIZE;
+    link->input_start += RDZV_REPLY_HEADER_SIZE;
     link->in_body = true;
     link->body_missing = size - RDZV_REPLY_HEADER_SIZE;
     rdzv_buffer_free(&link->body);
@@ -242,14 +243,14 @@ enum rdzv_status rdzv_link_next(struct rdzv_link *link, const struct rdzv_wire_r
     if (!link->greeted)
         status = parse_greeting(link);
     if (link->greeted && !link->in_body &&
-        link->inbox_end - link->inbox_start >= RDZV_REPLY_HEADER_SIZE)
+        link->input_end - link->input_start >= RDZV_REPLY_HEADER_SIZE)
         status = parse_header(link);
     if (!link->in_body)
         return status;
 
-    size_t size = MIN(link->body_missing, link->inbox_end - link->inbox_start);
-    rdzv_buffer_append(&link->body, link->inbox + link->inbox_start, size);
-    link->inbox_start += size;
+    size_t size = MIN(link->body_missing, link->input_end - link->input_start);
+    rdzv_buffer_append(&link->body, link->input + link->input_start, size);
+    link->input_start += size;
     link->body_missing -= size;
     if (link->body_missing == 0) {
         finish_body(link);

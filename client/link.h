@@ -6,7 +6,8 @@
 #include "common/wire.h"
 
 enum {
-    RDZV_INBOX_SIZE = RDZV_TLS_READ_MIN + RDZV_REPLY_HEADER_SIZE /* Part of a header may stay. */
+    RDZV_LINK_INPUT_SIZE =
+        RDZV_TLS_READ_MIN + RDZV_REPLY_HEADER_SIZE /* Part of a header may stay. */
 };
 
 struct rdzv_link {
@@ -20,14 +21,14 @@ struct rdzv_link {
 
     const struct rdzv_buffer *frame; /* Borrowed, and goes out before the outbox. */
     size_t frame_sent;
-    struct rdzv_buffer outbox;
+    struct rdzv_buffer output;
 
     bool in_body;
     struct rdzv_wire_reply reply;
     struct rdzv_buffer body;
     size_t body_missing;
-    size_t inbox_start, inbox_end;
-    uint8_t inbox[RDZV_INBOX_SIZE];
+    size_t input_start, input_end;
+    uint8_t input[RDZV_LINK_INPUT_SIZE];
 };
 
 /** Begin to connect, with the greeting and @p hello queued. */
@@ -42,13 +43,13 @@ void rdzv_link_close(struct rdzv_link *link);
 struct pollfd rdzv_link_interest(const struct rdzv_link *link);
 
 /** Queue a copy of a short request. */
-void rdzv_link_post(struct rdzv_link *link, const struct rdzv_wire_request *request);
+void rdzv_link_queue(struct rdzv_link *link, const struct rdzv_wire_request *request);
 
 /** Queue an encoded request without copying it. The last flush must have returned true. */
-void rdzv_link_lend(struct rdzv_link *link, const struct rdzv_buffer *frame);
+void rdzv_link_attach_frame(struct rdzv_link *link, const struct rdzv_buffer *frame);
 
 /** Take back a frame that may have been lent. What is unsent of it is still sent. */
-void rdzv_link_reclaim(struct rdzv_link *link, const struct rdzv_buffer *frame);
+void rdzv_link_detach_frame(struct rdzv_link *link, const struct rdzv_buffer *frame);
 
 /** Write what fits. Returns true if nothing is left. */
 bool rdzv_link_flush(struct rdzv_link *link, uint64_t now);

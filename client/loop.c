@@ -20,7 +20,7 @@
 
 /* Also the longest that an event waits to be read. */
 enum {
-    NAP_MS = 10
+    CALLER_POLL_MS = 10
 };
 
 void rdzv_client_wake(struct rdzv_client *client)
@@ -34,14 +34,14 @@ void rdzv_client_wake(struct rdzv_client *client)
 }
 
 /* Releases the lock while it polls. Returns the time afterwards. */
-static uint64_t turn(struct rdzv_client *client, uint64_t until)
+static uint64_t poll_once(struct rdzv_client *client, uint64_t until)
 {
-    struct pollfd fds[RDZV_CHANNEL_FDS + 1];
-    struct pollfd *wake = &fds[RDZV_CHANNEL_FDS];
+    struct pollfd fds[RDZV_SESSION_FDS + 1];
+    struct pollfd *wake = &fds[RDZV_SESSION_FDS];
     int timeout = rdzv_poll_timeout(MIN(until, client->due_at));
     eventfd_t wakes;
 
-    rdzv_channel_interest(client, fds);
+    rdzv_session_interest(client, fds);
     *wake = (struct pollfd){.fd = client->wake.fd, .events = POLLIN};
     client->polling = true;
     pthread_mutex_unlock(&client->lock);
@@ -53,15 +53,15 @@ static uint64_t turn(struct rdzv_client *client, uint64_t until)
     if (ready > 0) {
         if (wake->revents)
             (void)eventfd_read(wake->fd, &wakes);
-        rdzv_channel_receive(client, fds, now);
+        rdzv_session_receive(client, fds, now);
     }
     uint64_t requests_due_at = rdzv_pending_expire(client);
-    uint64_t channel_due_at = rdzv_channel_tend(client, now);
-    client->due_at = MIN(requests_due_at, channel_due_at);
+    uint64_t session_due_at = rdzv_session_run_timers(client, now);
+    client->due_at = MIN(requests_due_at, session_due_at);
     return now;
 }
 
-static void nap(struct rdzv_client *client, uint64_t until)
+static void sleep_until(struct rdzv_client *client, uint64_t until)
 {
     const struct timespec at = {.tv_sec = (time_t)(until / 1000),
                                 .tv_nsec = (long)(until % 1000) * 1000000};
@@ -79,11 +79,11 @@ static void *run_thread(void *argument)
 
         rdzv_run_clock_read(&client->clock);
         if (client->polling)
-            nap(client, now + NAP_MS);
-        else if (TAILQ_EMPTY(&client->pending) && now < client->last_answer_at + NAP_MS)
-            nap(client, client->last_answer_at + NAP_MS);
+            sleep_until(client, now + CALLER_POLL_MS);
+        else if (TAILQ_EMPTY(&client->pending) && now < client->last_answer_at + CALLER_POLL_MS)
+            sleep_until(client, client->last_answer_at + CALLER_POLL_MS);
         else
-            turn(client, now + RDZV_RUN_CLOCK_TICK_MS);
+            poll_once(client, now + RDZV_RUN_CLOCK_TICK_MS);
     }
     pthread_mutex_unlock(&client->lock);
     return NULL;
@@ -115,24 +115,24 @@ void rdzv_client_stop(struct rdzv_client *client)
     rdzv_client_wake(client);
     pthread_join(client->thread, NULL);
 
-    rdzv_channel_close(client);
+    rdzv_session_close(client);
     rdzv_descriptor_close(&client->wake);
     pthread_cond_destroy(&client->thread_needed);
     pthread_mutex_destroy(&client->lock);
 }
 
-static void submit(struct rdzv_client *client, struct rdzv_call *call, struct rdzv_buffer *frame,
+static void submit(struct rdzv_client *client, struct rdzv_rpc *rpc, struct rdzv_buffer *frame,
                    uint64_t now)
 {
-    const struct rdzv_wire_request *request = &call->request;
-    struct rdzv_channel *channel = &client->channel;
-    uint64_t due_at = rdzv_pending_add(client, call, frame);
+    const struct rdzv_wire_request *request = &rpc->request;
+    struct rdzv_session *session = &client->session;
+    uint64_t due_at = rdzv_pending_add(client, rpc, frame);
 
     if (request->op == RDZV_OP_JOIN && request->join.peer_timeout_ms > 0) {
-        channel->peer_timeout_ms = MIN(channel->peer_timeout_ms, request->join.peer_timeout_ms);
+        session->peer_timeout_ms = MIN(session->peer_timeout_ms, request->join.peer_timeout_ms);
         due_at = now;
     }
-    if (!rdzv_channel_send(client, now))
+    if (!rdzv_session_send(client, now))
         due_at = now;
     if (due_at < client->due_at) {
         client->due_at = due_at;
@@ -141,53 +141,54 @@ static void submit(struct rdzv_client *client, struct rdzv_call *call, struct rd
     }
 }
 
-static void run_call(struct rdzv_client *client, struct rdzv_call *call, struct rdzv_buffer *frame)
+static void submit_and_wait(struct rdzv_client *client, struct rdzv_rpc *rpc,
+                            struct rdzv_buffer *frame)
 {
     uint64_t now = rdzv_now_ms();
-    uint64_t until = now + NAP_MS;
+    uint64_t until = now + CALLER_POLL_MS;
 
-    submit(client, call, frame, now);
-    while (!client->polling && !call->done && now < until)
-        now = turn(client, until);
+    submit(client, rpc, frame, now);
+    while (!client->polling && !rpc->done && now < until)
+        now = poll_once(client, until);
     if (!client->polling && !TAILQ_EMPTY(&client->pending))
         pthread_cond_signal(&client->thread_needed);
-    while (!call->done)
-        pthread_cond_wait(&call->finished, &client->lock);
+    while (!rpc->done)
+        pthread_cond_wait(&rpc->finished, &client->lock);
 }
 
-static void exchange(struct rdzv_client *client, struct rdzv_call *call)
+static void run_rpc(struct rdzv_client *client, struct rdzv_rpc *rpc)
 {
     struct rdzv_buffer frame = {0};
     int cancel_state;
 
-    rdzv_wire_request_encode(&frame, &call->request);
-    call->finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    rdzv_wire_request_encode(&frame, &rpc->request);
+    rpc->finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 
     /* pthread_cancel() would leave the client pointing into a dead stack. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&client->lock);
     if (client->expulsion.status == RDZV_OK) {
-        run_call(client, call, &frame);
+        submit_and_wait(client, rpc, &frame);
     } else {
-        call->failure = client->expulsion;
-        call->failed_here = true;
+        rpc->failure = client->expulsion;
+        rpc->failed_locally = true;
         rdzv_buffer_free(&frame);
     }
     pthread_mutex_unlock(&client->lock);
     pthread_setcancelstate(cancel_state, &cancel_state);
-    pthread_cond_destroy(&call->finished);
+    pthread_cond_destroy(&rpc->finished);
 }
 
-static enum rdzv_status report_failure(const struct rdzv_call *call)
+static enum rdzv_status report_failure(const struct rdzv_rpc *rpc)
 {
-    const struct rdzv_wire_request *request = &call->request;
-    const struct rdzv_failure *failure = &call->failure;
+    const struct rdzv_wire_request *request = &rpc->request;
+    const struct rdzv_failure *failure = &rpc->failure;
     const char *op = request->op == RDZV_OP_HELLO ? "connect" : rdzv_op_name(request->op);
 
-    if (!call->failed_here)
+    if (!rpc->failed_locally)
         return rdzv_set_failure(failure);
-    if (call->group_name)
-        return rdzv_fail(failure->status, "%s of group \"%s\": %s", op, call->group_name,
+    if (rpc->group_name)
+        return rdzv_fail(failure->status, "%s of group \"%s\": %s", op, rpc->group_name,
                          failure->message);
     if (request->key.data)
         return rdzv_fail(failure->status, "%s \"%s\": %s", op, RDZV_ESCAPED(request->key),
@@ -195,16 +196,16 @@ static enum rdzv_status report_failure(const struct rdzv_call *call)
     return rdzv_fail(failure->status, "%s: %s", op, failure->message);
 }
 
-static enum rdzv_status check_call(const struct rdzv_call *call)
+static enum rdzv_status check_rpc(const struct rdzv_rpc *rpc)
 {
-    const struct rdzv_wire_request *request = &call->request;
+    const struct rdzv_wire_request *request = &rpc->request;
     const struct rdzv_bytes fields[] = {request->key, request->value, request->expected,
                                         request->items.encoded};
     size_t room = UINT32_MAX - RDZV_HELLO_MAX;
 
-    if (call->timeout_ms < RDZV_FOREVER)
+    if (rpc->timeout_ms < RDZV_FOREVER)
         return rdzv_fail(RDZV_ERR_INVALID, "%s: the timeout %lld is negative, and not RDZV_FOREVER",
-                         rdzv_op_name(request->op), (long long)call->timeout_ms);
+                         rdzv_op_name(request->op), (long long)rpc->timeout_ms);
     for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
         if (!fields[i].data && fields[i].size > 0)
             return rdzv_fail(RDZV_ERR_INVALID, "%s: %zu bytes were given at a NULL pointer",
@@ -217,24 +218,24 @@ static enum rdzv_status check_call(const struct rdzv_call *call)
     return RDZV_OK;
 }
 
-enum rdzv_status rdzv_client_call(struct rdzv_client *client, struct rdzv_call *call)
+enum rdzv_status rdzv_client_call(struct rdzv_client *client, struct rdzv_rpc *rpc)
 {
-    if (call->body)
-        *call->body = (struct rdzv_value){0};
+    if (rpc->body)
+        *rpc->body = (struct rdzv_value){0};
 
     enum rdzv_status status = rdzv_client_check(client);
     if (status == RDZV_OK)
-        status = check_call(call);
+        status = check_rpc(rpc);
     if (status != RDZV_OK)
         return status;
 
     /* RDZV_FOREVER converts to RDZV_NEVER. */
-    call->request.timeout_ms =
-        call->timeout_ms ? (uint64_t)call->timeout_ms : client->config.timeout_ms;
-    exchange(client, call);
-    if (call->failure.status != RDZV_OK)
-        return report_failure(call);
-    if (call->body && !call->body->data && !(call->body->data = calloc(1, 1)))
+    rpc->request.timeout_ms =
+        rpc->timeout_ms ? (uint64_t)rpc->timeout_ms : client->config.timeout_ms;
+    run_rpc(client, rpc);
+    if (rpc->failure.status != RDZV_OK)
+        return report_failure(rpc);
+    if (rpc->body && !rpc->body->data && !(rpc->body->data = calloc(1, 1)))
         return rdzv_fail_nomem("an empty value");
     return RDZV_OK;
 }

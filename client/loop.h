@@ -5,7 +5,7 @@
 #include "client/pending.h"
 
 /** Send the request, and wait for the answer. */
-enum rdzv_status rdzv_client_call(struct rdzv_client *client, struct rdzv_call *call);
+enum rdzv_status rdzv_client_call(struct rdzv_client *client, struct rdzv_rpc *rpc);
 
 /** Set up the lock and the lists, and start the client's thread. */
 enum rdzv_status rdzv_client_start(struct rdzv_client *client);

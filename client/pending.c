@@ -19,7 +19,7 @@ enum {
 
 struct rdzv_pending {
     TAILQ_ENTRY(rdzv_pending) entry;
-    struct rdzv_call *call; /* NULL if nobody waits. */
+    struct rdzv_rpc *rpc; /* NULL if nobody waits. */
     uint64_t id;
     uint16_t op;
     struct rdzv_buffer frame;
@@ -66,13 +66,13 @@ static bool must_arrive(unsigned op)
     return op == RDZV_OP_LEAVE || op == RDZV_OP_GROUP_ABORT;
 }
 
-static bool grants_place(unsigned op)
+static bool grants_membership(unsigned op)
 {
     return op == RDZV_OP_JOIN || op == RDZV_OP_SPLIT || op == RDZV_OP_SHRINK;
 }
 
-static struct rdzv_pending *enlist(struct rdzv_client *client, uint16_t op,
-                                   struct rdzv_buffer *frame)
+static struct rdzv_pending *enqueue(struct rdzv_client *client, uint16_t op,
+                                    struct rdzv_buffer *frame)
 {
     struct rdzv_pending *pending = frame->failed ? NULL : malloc(sizeof(*pending));
 
@@ -88,62 +88,62 @@ static struct rdzv_pending *enlist(struct rdzv_client *client, uint16_t op,
 
 static void release_frame(struct rdzv_client *client, struct rdzv_pending *pending)
 {
-    if (client->channel.link)
-        rdzv_link_reclaim(client->channel.link, &pending->frame);
+    if (client->session.link)
+        rdzv_link_detach_frame(client->session.link, &pending->frame);
     rdzv_buffer_free(&pending->frame);
 }
 
-static void release_caller(struct rdzv_pending *pending)
+static void wake_caller(struct rdzv_pending *pending)
 {
-    if (!pending->call)
+    if (!pending->rpc)
         return;
-    pending->call->done = true;
-    pthread_cond_signal(&pending->call->finished);
-    pending->call = NULL;
+    pending->rpc->done = true;
+    pthread_cond_signal(&pending->rpc->finished);
+    pending->rpc = NULL;
 }
 
 static void finish(struct rdzv_client *client, struct rdzv_pending *pending)
 {
-    release_caller(pending);
+    wake_caller(pending);
     release_frame(client, pending);
     TAILQ_REMOVE(&client->pending, pending, entry);
     free(pending);
 }
 
 PRINTF_LIKE(3)
-static void fail_call(struct rdzv_call *call, enum rdzv_status status, const char *format, ...)
+static void fail_rpc(struct rdzv_rpc *rpc, enum rdzv_status status, const char *format, ...)
 {
     va_list arguments;
 
-    if (!call)
+    if (!rpc)
         return;
-    call->failed_here = true;
-    call->failure.status = status;
+    rpc->failed_locally = true;
+    rpc->failure.status = status;
     va_start(arguments, format);
-    vsnprintf(call->failure.message, sizeof(call->failure.message), format, arguments);
+    vsnprintf(rpc->failure.message, sizeof(rpc->failure.message), format, arguments);
     va_end(arguments);
 }
 
-uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
+uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_rpc *rpc,
                           struct rdzv_buffer *frame)
 {
     uint64_t now = rdzv_run_clock_read(&client->clock);
-    uint16_t op = call->request.op;
-    struct rdzv_pending *pending = enlist(client, op, frame);
+    uint16_t op = rpc->request.op;
+    struct rdzv_pending *pending = enqueue(client, op, frame);
 
     if (!pending) {
-        fail_call(call, RDZV_ERR_NOMEM, "out of memory for the request");
-        call->done = true;
+        fail_rpc(rpc, RDZV_ERR_NOMEM, "out of memory for the request");
+        rpc->done = true;
         return 0;
     }
-    pending->call = call;
+    pending->rpc = rpc;
     if (atomic_load(&client->cancelled) && !must_arrive(op)) {
-        fail_call(call, RDZV_ERR_CANCELLED, "cancelled");
+        fail_rpc(rpc, RDZV_ERR_CANCELLED, "cancelled");
         finish(client, pending);
         return 0;
     }
     pending->began_at = now;
-    pending->deadline = rdzv_after(now, call->request.timeout_ms);
+    pending->deadline = rdzv_after(now, rpc->request.timeout_ms);
     pending->give_up_at = rdzv_after(pending->deadline, rdzv_op_waits(op) ? ANSWER_SLACK_MS : 0);
     return rdzv_run_clock_due(&client->clock,
                               atomic_load(&client->cancelled) ? now : pending->deadline);
@@ -151,13 +151,13 @@ uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
 
 static void send_request(struct rdzv_client *client, struct rdzv_pending *pending)
 {
-    struct rdzv_channel *channel = &client->channel;
+    struct rdzv_session *session = &client->session;
     uint64_t deadline = pending->deadline, now = rdzv_run_clock_read(&client->clock);
     uint64_t time_left = deadline == RDZV_NEVER ? RDZV_NEVER : deadline - MIN(deadline, now);
 
-    rdzv_wire_request_refresh(pending->frame.data, channel->ack, time_left);
-    rdzv_link_lend(channel->link, &pending->frame);
-    channel->unacknowledged_bytes = 0;
+    rdzv_wire_request_refresh(pending->frame.data, session->ack, time_left);
+    rdzv_link_attach_frame(session->link, &pending->frame);
+    session->unacknowledged_bytes = 0;
     pending->sent = true;
 }
 
@@ -168,11 +168,11 @@ bool rdzv_pending_send_next(struct rdzv_client *client)
             continue;
         if (pending->op == RDZV_OP_HELLO) {
             finish(client, pending);
-        } else if (pending->frame.size > client->channel.max_message) {
-            fail_call(pending->call, RDZV_ERR_LIMIT,
-                      "a request of %zu bytes is past the daemon's limit of %s: send less, or "
-                      "raise its max-message",
-                      pending->frame.size, RDZV_SIZE(client->channel.max_message));
+        } else if (pending->frame.size > client->session.max_message) {
+            fail_rpc(pending->rpc, RDZV_ERR_LIMIT,
+                     "a request of %zu bytes is past the daemon's limit of %s: send less, or "
+                     "raise its max-message",
+                     pending->frame.size, RDZV_SIZE(client->session.max_message));
             finish(client, pending);
         } else {
             send_request(client, pending);
@@ -197,29 +197,30 @@ static bool is_consistent(const struct rdzv_place *place)
            place->local_size <= place->size;
 }
 
-static void leave_unwanted(struct rdzv_client *client, uint64_t group)
+static void leave_abandoned_group(struct rdzv_client *client, uint64_t group)
 {
     struct rdzv_buffer frame = {0};
 
     rdzv_wire_request_encode(&frame,
                              &(struct rdzv_wire_request){.op = RDZV_OP_LEAVE, .group = group});
-    if (!enlist(client, RDZV_OP_LEAVE, &frame))
+    if (!enqueue(client, RDZV_OP_LEAVE, &frame))
         rdzv_client_log(client, RDZV_LOG_ERROR, "out of memory to leave an abandoned group");
 }
 
-static void accept_place(struct rdzv_client *client, struct rdzv_call *call, struct rdzv_bytes body)
+static void accept_membership(struct rdzv_client *client, struct rdzv_rpc *rpc,
+                              struct rdzv_bytes body)
 {
     struct rdzv_place place;
 
     if (!rdzv_place_decode(body, &place) || !is_consistent(&place)) {
-        if (call && call->new_group)
-            fail_call(call, RDZV_ERR_PROTOCOL, "the daemon's answer is no place in a group");
-    } else if (call && call->new_group) {
-        call->new_group->client = client;
-        call->new_group->place = place;
-        LIST_INSERT_HEAD(&client->groups, call->new_group, entry);
+        if (rpc && rpc->new_group)
+            fail_rpc(rpc, RDZV_ERR_PROTOCOL, "the daemon's answer is no place in a group");
+    } else if (rpc && rpc->new_group) {
+        rpc->new_group->client = client;
+        rpc->new_group->place = place;
+        LIST_INSERT_HEAD(&client->groups, rpc->new_group, entry);
     } else {
-        leave_unwanted(client, place.group);
+        leave_abandoned_group(client, place.group);
     }
 }
 
@@ -240,16 +241,16 @@ void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_repl
     if (!pending)
         return;
 
-    struct rdzv_call *call = pending->call;
+    struct rdzv_rpc *rpc = pending->rpc;
     if (reply->status != RDZV_OK) {
-        if (call)
-            rdzv_failure_from_reply(&call->failure, reply);
-    } else if (grants_place(pending->op)) {
-        accept_place(client, call, reply->body);
-    } else if (call) {
-        call->number = reply->number;
-        if (call->body)
-            *call->body = rdzv_link_take_body(client->channel.link);
+        if (rpc)
+            rdzv_failure_from_reply(&rpc->failure, reply);
+    } else if (grants_membership(pending->op)) {
+        accept_membership(client, rpc, reply->body);
+    } else if (rpc) {
+        rpc->number = reply->number;
+        if (rpc->body)
+            *rpc->body = rdzv_link_take_body(client->session.link);
     }
     finish(client, pending);
 }
@@ -257,10 +258,10 @@ void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_repl
 static void send_cancel(struct rdzv_client *client, const struct rdzv_pending *pending)
 {
     const struct rdzv_wire_request cancel = {
-        .op = RDZV_OP_CANCEL, .ack = client->channel.ack, .number = (int64_t)pending->id};
+        .op = RDZV_OP_CANCEL, .ack = client->session.ack, .number = (int64_t)pending->id};
 
-    if (client->channel.link && rdzv_op_waits(pending->op))
-        rdzv_link_post(client->channel.link, &cancel);
+    if (client->session.link && rdzv_op_waits(pending->op))
+        rdzv_link_queue(client->session.link, &cancel);
 }
 
 static bool is_held(struct rdzv_list held, uint64_t id)
@@ -283,7 +284,7 @@ void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held)
         if (pending->sent) {
             send_cancel(client, pending);
         } else {
-            fail_call(pending->call, RDZV_ERR_CANCELLED, "cancelled");
+            fail_rpc(pending->rpc, RDZV_ERR_CANCELLED, "cancelled");
             finish(client, pending);
         }
     }
@@ -293,11 +294,11 @@ static void give_up(struct rdzv_client *client, struct rdzv_pending *pending,
                     enum rdzv_status status, const char *reason)
 {
     if (pending->sent && has_lasting_effect(pending->op))
-        fail_call(pending->call, RDZV_ERR_OUTCOME_UNKNOWN,
-                  "%s; it may or may not have been applied", reason);
+        fail_rpc(pending->rpc, RDZV_ERR_OUTCOME_UNKNOWN, "%s; it may or may not have been applied",
+                 reason);
     else
-        fail_call(pending->call, status, "%s", reason);
-    release_caller(pending);
+        fail_rpc(pending->rpc, status, "%s", reason);
+    wake_caller(pending);
 
     if (must_arrive(pending->op))
         return;
@@ -312,7 +313,7 @@ static void give_up(struct rdzv_client *client, struct rdzv_pending *pending,
 
 static void time_out(struct rdzv_client *client, struct rdzv_pending *pending)
 {
-    const char *problem = client->channel.link ? "" : client->channel.problem;
+    const char *error = client->session.link ? "" : client->session.error;
     char reason[RDZV_ERRMSG_MAX];
 
     if (pending->cancelled) {
@@ -320,7 +321,7 @@ static void time_out(struct rdzv_client *client, struct rdzv_pending *pending)
         return;
     }
     snprintf(reason, sizeof(reason), "no answer from %s within %s%s%s", client->config.endpoint,
-             RDZV_DURATION(pending->deadline - pending->began_at), *problem ? ": " : "", problem);
+             RDZV_DURATION(pending->deadline - pending->began_at), *error ? ": " : "", error);
     give_up(client, pending, RDZV_ERR_UNREACHABLE, reason);
 }
 
@@ -341,12 +342,12 @@ uint64_t rdzv_pending_expire(struct rdzv_client *client)
     uint64_t next = RDZV_NEVER;
 
     PENDING_FOREACH (pending, client) {
-        if (!pending->call)
+        if (!pending->rpc)
             continue;
         if (cancelled && !pending->cancelled)
             cancel(client, pending, now);
 
-        bool answer_possible = pending->sent || client->channel.link;
+        bool answer_possible = pending->sent || client->session.link;
         uint64_t due_at =
             MIN(pending->give_up_at, answer_possible ? RDZV_NEVER : pending->deadline);
         if (now >= due_at)
@@ -357,44 +358,44 @@ uint64_t rdzv_pending_expire(struct rdzv_client *client)
     return rdzv_run_clock_due(&client->clock, next);
 }
 
-bool rdzv_pending_is_overdue(const struct rdzv_client *client)
+bool rdzv_pending_has_abandoned(const struct rdzv_client *client)
 {
     PENDING_FOREACH (pending, client) {
-        if (!pending->call)
+        if (!pending->rpc)
             return true;
     }
     return false;
 }
 
-static void give_up_on_problem(struct rdzv_client *client, struct rdzv_pending *pending,
+static void give_up_with_error(struct rdzv_client *client, struct rdzv_pending *pending,
                                enum rdzv_status status)
 {
     char reason[RDZV_ERRMSG_MAX];
 
-    snprintf(reason, sizeof(reason), "%s: %s", client->config.endpoint, client->channel.problem);
+    snprintf(reason, sizeof(reason), "%s: %s", client->config.endpoint, client->session.error);
     give_up(client, pending, status, reason);
 }
 
 void rdzv_pending_end_pass(struct rdzv_client *client)
 {
     PENDING_FOREACH (pending, client) {
-        if (pending->call && pending->call->single_pass)
-            give_up_on_problem(client, pending, RDZV_ERR_UNREACHABLE);
+        if (pending->rpc && pending->rpc->single_pass)
+            give_up_with_error(client, pending, RDZV_ERR_UNREACHABLE);
     }
 }
 
 void rdzv_pending_give_up_all(struct rdzv_client *client, enum rdzv_status status)
 {
     PENDING_FOREACH (pending, client) {
-        if (pending->call)
-            give_up_on_problem(client, pending, status);
+        if (pending->rpc)
+            give_up_with_error(client, pending, status);
     }
 }
 
 void rdzv_pending_drop_all(struct rdzv_client *client, const struct rdzv_failure *failure)
 {
     PENDING_FOREACH (pending, client) {
-        fail_call(pending->call, failure->status, "%s", failure->message);
+        fail_rpc(pending->rpc, failure->status, "%s", failure->message);
         finish(client, pending);
     }
 }

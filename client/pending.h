@@ -5,7 +5,7 @@
 #include "client/state.h"
 
 /** One request and its answer, as the thread that waits for it sees them. */
-struct rdzv_call {
+struct rdzv_rpc {
     struct rdzv_wire_request request; /* RDZV_OP_HELLO sends nothing, and waits for a connection. */
     int64_t timeout_ms;               /* As in the public functions. */
     bool single_pass;                 /* Give up once every address has refused. */
@@ -18,7 +18,7 @@ struct rdzv_call {
     struct rdzv_value *body; /* If not NULL, receives the answer's; absent after a failure. */
 
     bool done;
-    bool failed_here; /* The message is ours, and does not say yet what was asked. */
+    bool failed_locally; /* The message is ours, and does not say yet what was asked. */
     struct rdzv_failure failure;
     pthread_cond_t finished;
 };
@@ -27,7 +27,7 @@ struct rdzv_call {
  * Queue a call's request, and take over its encoding in @p frame.
  * @return When rdzv_pending_expire() must run for it; 0 if the call has failed already.
  */
-uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_call *call,
+uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_rpc *rpc,
                           struct rdzv_buffer *frame);
 
 /** Hand the oldest unsent request to the link, which must be idle. False if there is none. */
@@ -45,7 +45,7 @@ uint64_t rdzv_pending_expire(struct rdzv_client *client);
 /** Fail the calls that asked for a single pass over the addresses. */
 void rdzv_pending_end_pass(struct rdzv_client *client);
 
-/** Stop waiting for any answer, because of what the channel's problem says. */
+/** Stop waiting for any answer, because of what the session's error says. */
 void rdzv_pending_give_up_all(struct rdzv_client *client, enum rdzv_status status);
 
 /** Fail and forget every request: the daemon will never answer one. */
@@ -55,4 +55,4 @@ void rdzv_pending_drop_all(struct rdzv_client *client, const struct rdzv_failure
 void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_wire_reply *reply);
 
 /** Whether a request that its caller gave up on is still unanswered. */
-bool rdzv_pending_is_overdue(const struct rdzv_client *client);
+bool rdzv_pending_has_abandoned(const struct rdzv_client *client);

@@ -4,7 +4,7 @@
 #include "client/values.h"
 
 /* With @p new_group, the round's answer is a place. */
-static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_call *call,
+static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_rpc *rpc,
                                   struct rdzv_group **new_group)
 {
     enum rdzv_status status = rdzv_group_check(group);
@@ -12,17 +12,17 @@ static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_call *ca
     if (status != RDZV_OK)
         return status;
     /* Another round could be paired with the wrong one of the other ranks'. */
-    if (group->out_of_step)
+    if (group->round_is_unknown)
         return rdzv_fail(RDZV_ERR_OUTCOME_UNKNOWN,
                          "%s of group \"%s\": the outcome of an earlier round is unknown; shrink "
                          "the group, or leave it and join again",
-                         rdzv_op_name(call->request.op), group->name);
+                         rdzv_op_name(rpc->request.op), group->name);
 
-    call->request.group = group->place.group;
-    call->group_name = group->name;
-    status = new_group ? rdzv_group_enter(group->client, call, group->name, new_group)
-                       : rdzv_client_call(group->client, call);
-    group->out_of_step = status == RDZV_ERR_OUTCOME_UNKNOWN;
+    rpc->request.group = group->place.group;
+    rpc->group_name = group->name;
+    status = new_group ? rdzv_group_enter(group->client, rpc, group->name, new_group)
+                       : rdzv_client_call(group->client, rpc);
+    group->round_is_unknown = status == RDZV_ERR_OUTCOME_UNKNOWN;
     return status;
 }
 
@@ -32,8 +32,8 @@ static enum rdzv_status run_round_into(struct rdzv_group *group,
                                        void *buffer, size_t size)
 {
     struct rdzv_value body = {0};
-    struct rdzv_call call = {.request = *request, .timeout_ms = timeout_ms, .body = &body};
-    enum rdzv_status status = run_round(group, &call, NULL);
+    struct rdzv_rpc rpc = {.request = *request, .timeout_ms = timeout_ms, .body = &body};
+    enum rdzv_status status = run_round(group, &rpc, NULL);
 
     if (status == RDZV_OK && body.size != size)
         status = rdzv_fail(RDZV_ERR_PROTOCOL, "%s: the daemon answered with %zu bytes, not %zu",
@@ -55,9 +55,9 @@ static enum rdzv_status check_buffer(const struct rdzv_group *group, enum rdzv_o
 
 enum rdzv_status rdzv_group_barrier(struct rdzv_group *group, int64_t timeout_ms)
 {
-    struct rdzv_call call = {.request.op = RDZV_OP_BARRIER, .timeout_ms = timeout_ms};
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_BARRIER, .timeout_ms = timeout_ms};
 
-    return run_round(group, &call, NULL);
+    return run_round(group, &rpc, NULL);
 }
 
 enum rdzv_status rdzv_group_broadcast(struct rdzv_group *group, void *data, size_t size, int root,
@@ -95,8 +95,8 @@ static enum rdzv_status gather_values(struct rdzv_group *group,
                                       struct rdzv_value **all)
 {
     struct rdzv_value body = {0};
-    struct rdzv_call call = {.request = *request, .timeout_ms = timeout_ms, .body = &body};
-    enum rdzv_status status = run_round(group, &call, NULL);
+    struct rdzv_rpc rpc = {.request = *request, .timeout_ms = timeout_ms, .body = &body};
+    enum rdzv_status status = run_round(group, &rpc, NULL);
 
     if (status == RDZV_OK && all)
         status = rdzv_values_decode(rdzv_mem(body.data, body.size), group->place.size, all);
@@ -135,7 +135,7 @@ enum rdzv_status rdzv_group_gatherv(struct rdzv_group *group, struct rdzv_bytes 
 enum rdzv_status rdzv_group_split_as(struct rdzv_group *group, const char *label, int color,
                                      int key, int64_t timeout_ms, struct rdzv_group **out)
 {
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_SPLIT,
                     .number = color,
                     .second_number = key,
@@ -144,7 +144,7 @@ enum rdzv_status rdzv_group_split_as(struct rdzv_group *group, const char *label
     };
 
     *out = NULL;
-    return run_round(group, &call, color == RDZV_NO_COLOR ? NULL : out);
+    return run_round(group, &rpc, color == RDZV_NO_COLOR ? NULL : out);
 }
 
 enum rdzv_status rdzv_group_split(struct rdzv_group *group, int color, int key, int64_t timeout_ms,

@@ -1,30 +1,30 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Keeps the client connected. Everything here needs the client's lock, and only
- * rdzv_channel_send() may be called while another thread polls.
+ * rdzv_session_send() may be called while another thread polls.
  */
 #pragma once
 
 #include "client/state.h"
 
 enum {
-    RDZV_CHANNEL_FDS = 2
+    RDZV_SESSION_FDS = 2
 };
 
-void rdzv_channel_interest(const struct rdzv_client *client, struct pollfd fds[RDZV_CHANNEL_FDS]);
+void rdzv_session_interest(const struct rdzv_client *client, struct pollfd fds[RDZV_SESSION_FDS]);
 
 /** Read what poll() has reported, and act on it. */
-void rdzv_channel_receive(struct rdzv_client *client, const struct pollfd fds[RDZV_CHANNEL_FDS],
+void rdzv_session_receive(struct rdzv_client *client, const struct pollfd fds[RDZV_SESSION_FDS],
                           uint64_t now);
 
 /** Write what fits. Returns true if nothing is left, which needs a link. */
-bool rdzv_channel_send(struct rdzv_client *client, uint64_t now);
+bool rdzv_session_send(struct rdzv_client *client, uint64_t now);
 
 /** Connect, send heartbeats and notice silence. Returns when to do that next. */
-uint64_t rdzv_channel_tend(struct rdzv_client *client, uint64_t now);
+uint64_t rdzv_session_run_timers(struct rdzv_client *client, uint64_t now);
 
 /** Say goodbye, if that can be done without waiting, and release everything. */
-void rdzv_channel_close(struct rdzv_client *client);
+void rdzv_session_close(struct rdzv_client *client);
 
 /** The time between heartbeats on an idle link. */
-uint64_t rdzv_channel_heartbeat_ms(const struct rdzv_channel *channel);
+uint64_t rdzv_session_heartbeat_ms(const struct rdzv_session *session);

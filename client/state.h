@@ -4,7 +4,7 @@
  *
  *   store.c, group.c, rounds.c  turn the public functions into calls
  *   loop.c                      blocks the callers, and decides which thread polls
- *   channel.c                   keeps a connection up, and acts on what arrives
+ *   session.c                   keeps a connection up, and acts on what arrives
  *   pending.c                   sees that each request is applied once, and answered in time
  *   dialer.c, link.c            know addresses and frames, and nothing of the client
  */
@@ -22,8 +22,8 @@
 struct rdzv_group {
     struct rdzv_client *client;
     struct rdzv_place place;
-    char name[160];   /* Escaped, for messages. */
-    bool out_of_step; /* We cannot tell whether the daemon counted our last round. */
+    char name[160];        /* Escaped, for messages. */
+    bool round_is_unknown; /* We cannot tell whether the daemon counted our last round. */
     struct rdzv_call_counter counter;
 
     /* Under the client's lock. */
@@ -48,19 +48,19 @@ struct rdzv_client_config {
 };
 
 /** The client's standing with the daemon, which outlives any one connection. */
-struct rdzv_channel {
+struct rdzv_session {
     struct rdzv_link *link;      /* Welcomed, though perhaps silent since; or NULL. */
     struct rdzv_link *candidate; /* On its way to becoming the link; or NULL. */
     uint64_t candidate_due_at;
     struct rdzv_sockaddr source; /* Our end of the latest link. */
     struct rdzv_dialer dialer;
     struct rdzv_security security;
-    char problem[RDZV_ERRMSG_MAX / 2]; /* Why there is no link. */
-    int problem_errno;
+    char error[RDZV_ERRMSG_MAX / 2]; /* Why there is no link. */
+    int error_number;
 
     uint8_t client_id[RDZV_CLIENT_ID_SIZE];
     uint64_t attempts;
-    bool known; /* The daemon has welcomed us at least once. */
+    bool was_welcomed; /* The daemon has welcomed us at least once. */
     uint64_t instance;
     uint64_t max_message;
     uint64_t peer_timeout_ms; /* The shortest of the client's and its joins'. */
@@ -85,7 +85,7 @@ struct rdzv_client {
     uint64_t due_at; /* When the next timer needs attention. */
     uint64_t last_answer_at;
 
-    struct rdzv_channel channel;
+    struct rdzv_session session;
     struct rdzv_failure expulsion; /* Final: the daemon has forgotten this client. */
     uint64_t last_id;
     TAILQ_HEAD(rdzv_pending_list, rdzv_pending) pending; /* In the order of their IDs. */

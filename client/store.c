@@ -9,18 +9,18 @@
 static enum rdzv_status write_key(struct rdzv_client *client, enum rdzv_op op,
                                   struct rdzv_bytes key, struct rdzv_bytes value)
 {
-    struct rdzv_call call = {.request = {.op = op, .key = key, .value = value}};
+    struct rdzv_rpc rpc = {.request = {.op = op, .key = key, .value = value}};
 
-    return rdzv_client_call(client, &call);
+    return rdzv_client_call(client, &rpc);
 }
 
-static enum rdzv_status tie_to_group(struct rdzv_call *call, const struct rdzv_client *client,
+static enum rdzv_status tie_to_group(struct rdzv_rpc *rpc, const struct rdzv_client *client,
                                      const struct rdzv_group *group)
 {
     if (group && group->client != client)
         return rdzv_fail(RDZV_ERR_INVALID, "%s: the group \"%s\" belongs to another client",
-                         rdzv_op_name(call->request.op), group->name);
-    call->request.group = group ? group->place.group : 0;
+                         rdzv_op_name(rpc->request.op), group->name);
+    rpc->request.group = group ? group->place.group : 0;
     return RDZV_OK;
 }
 
@@ -28,14 +28,14 @@ static enum rdzv_status read_key(struct rdzv_client *client, enum rdzv_op op, st
                                  const struct rdzv_group *group, int64_t timeout_ms,
                                  struct rdzv_value *value)
 {
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = op, .key = key}, .timeout_ms = timeout_ms, .body = value};
 
     if (value)
         *value = (struct rdzv_value){0};
 
-    enum rdzv_status status = tie_to_group(&call, client, group);
-    return status == RDZV_OK ? rdzv_client_call(client, &call) : status;
+    enum rdzv_status status = tie_to_group(&rpc, client, group);
+    return status == RDZV_OK ? rdzv_client_call(client, &rpc) : status;
 }
 
 static enum rdzv_status encode_item(struct rdzv_buffer *list, const struct rdzv_bytes *items,
@@ -51,11 +51,11 @@ static enum rdzv_status encode_item(struct rdzv_buffer *list, const struct rdzv_
 }
 
 /* @p values are for RDZV_OP_MULTI_SET alone. */
-static enum rdzv_status call_with_keys(struct rdzv_client *client, struct rdzv_call *call,
+static enum rdzv_status call_with_keys(struct rdzv_client *client, struct rdzv_rpc *rpc,
                                        const struct rdzv_bytes *keys,
                                        const struct rdzv_bytes *values, size_t count)
 {
-    bool in_pairs = call->request.op == RDZV_OP_MULTI_SET;
+    bool in_pairs = rpc->request.op == RDZV_OP_MULTI_SET;
     struct rdzv_buffer list = {0};
     enum rdzv_status status = RDZV_OK;
 
@@ -64,10 +64,10 @@ static enum rdzv_status call_with_keys(struct rdzv_client *client, struct rdzv_c
         if (status == RDZV_OK && in_pairs)
             status = encode_item(&list, values, i);
     }
-    call->request.items.count = (uint32_t)(in_pairs ? 2 * count : count);
-    call->request.items.encoded = rdzv_mem(list.data, list.size);
+    rpc->request.items.count = (uint32_t)(in_pairs ? 2 * count : count);
+    rpc->request.items.encoded = rdzv_mem(list.data, list.size);
     if (status == RDZV_OK)
-        status = rdzv_client_call(client, call);
+        status = rdzv_client_call(client, rpc);
     rdzv_buffer_free(&list);
     return status;
 }
@@ -105,33 +105,33 @@ enum rdzv_status rdzv_get_wait(struct rdzv_client *client, struct rdzv_bytes key
 enum rdzv_status rdzv_add(struct rdzv_client *client, struct rdzv_bytes key, int64_t delta,
                           int64_t *sum)
 {
-    struct rdzv_call call = {.request = {.op = RDZV_OP_ADD, .key = key, .number = delta}};
-    enum rdzv_status status = rdzv_client_call(client, &call);
+    struct rdzv_rpc rpc = {.request = {.op = RDZV_OP_ADD, .key = key, .number = delta}};
+    enum rdzv_status status = rdzv_client_call(client, &rpc);
 
     if (sum)
-        *sum = call.number;
+        *sum = rpc.number;
     return status;
 }
 
 enum rdzv_status rdzv_wait(struct rdzv_client *client, const struct rdzv_bytes *keys, size_t count,
                            struct rdzv_group *group, int64_t timeout_ms)
 {
-    struct rdzv_call call = {.request.op = RDZV_OP_WAIT, .timeout_ms = timeout_ms};
-    enum rdzv_status status = tie_to_group(&call, client, group);
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_WAIT, .timeout_ms = timeout_ms};
+    enum rdzv_status status = tie_to_group(&rpc, client, group);
 
-    return status == RDZV_OK ? call_with_keys(client, &call, keys, NULL, count) : status;
+    return status == RDZV_OK ? call_with_keys(client, &rpc, keys, NULL, count) : status;
 }
 
 enum rdzv_status rdzv_check(struct rdzv_client *client, const struct rdzv_bytes *keys, size_t count,
                             bool *all_present)
 {
-    struct rdzv_call call = {.request.op = RDZV_OP_CHECK};
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_CHECK};
 
     if (!all_present)
         return rdzv_fail_null("all_present");
 
-    enum rdzv_status status = call_with_keys(client, &call, keys, NULL, count);
-    *all_present = call.number != 0;
+    enum rdzv_status status = call_with_keys(client, &rpc, keys, NULL, count);
+    *all_present = rpc.number != 0;
     return status;
 }
 
@@ -151,21 +151,21 @@ enum rdzv_status rdzv_compare_set(struct rdzv_client *client, struct rdzv_bytes 
                                   const struct rdzv_bytes *expected, struct rdzv_bytes desired,
                                   bool *stored, struct rdzv_value *current)
 {
-    struct rdzv_call call = {
+    struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_COMPARE_SET, .key = key, .value = desired},
         .body = current,
     };
 
     if (expected)
-        call.request.expected = *expected;
+        rpc.request.expected = *expected;
     else
-        call.request.flags = RDZV_FLAG_EXPECT_ABSENT;
+        rpc.request.flags = RDZV_FLAG_EXPECT_ABSENT;
 
-    enum rdzv_status status = rdzv_client_call(client, &call);
-    bool did_store = call.number & RDZV_COMPARE_STORED;
+    enum rdzv_status status = rdzv_client_call(client, &rpc);
+    bool did_store = rpc.number & RDZV_COMPARE_STORED;
     if (stored)
         *stored = did_store;
-    if (did_store || !(call.number & RDZV_COMPARE_PRESENT))
+    if (did_store || !(rpc.number & RDZV_COMPARE_PRESENT))
         rdzv_value_free(current);
     return did_store && current ? copy_value(desired, current) : status;
 }
@@ -174,13 +174,13 @@ enum rdzv_status rdzv_multi_get(struct rdzv_client *client, const struct rdzv_by
                                 size_t count, struct rdzv_value **values)
 {
     struct rdzv_value body = {0};
-    struct rdzv_call call = {.request.op = RDZV_OP_MULTI_GET, .body = &body};
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_MULTI_GET, .body = &body};
 
     if (!values)
         return rdzv_fail_null("values");
     *values = NULL;
 
-    enum rdzv_status status = call_with_keys(client, &call, keys, NULL, count);
+    enum rdzv_status status = call_with_keys(client, &rpc, keys, NULL, count);
     if (status == RDZV_OK)
         status = rdzv_values_decode(rdzv_mem(body.data, body.size), count, values);
     rdzv_value_free(&body);
@@ -190,9 +190,9 @@ enum rdzv_status rdzv_multi_get(struct rdzv_client *client, const struct rdzv_by
 enum rdzv_status rdzv_multi_set(struct rdzv_client *client, const struct rdzv_bytes *keys,
                                 const struct rdzv_bytes *values, size_t count)
 {
-    struct rdzv_call call = {.request.op = RDZV_OP_MULTI_SET};
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_MULTI_SET};
 
-    return call_with_keys(client, &call, keys, values, count);
+    return call_with_keys(client, &rpc, keys, values, count);
 }
 
 /* All pages share one deadline. */
@@ -204,22 +204,22 @@ static enum rdzv_status fetch_pages(struct rdzv_client *client, struct rdzv_byte
 
     do {
         struct rdzv_value page;
-        struct rdzv_call call = {
+        struct rdzv_rpc rpc = {
             .request = {.op = RDZV_OP_LIST_KEYS, .key = prefix, .number = cursor},
             .timeout_ms = (int64_t)rdzv_remaining_ms(rdzv_run_clock_due(&client->clock, deadline)),
             .body = &page,
         };
 
-        if (call.timeout_ms == 0)
+        if (rpc.timeout_ms == 0)
             return rdzv_fail(RDZV_ERR_TIMEOUT, "list-keys \"%s\": timed out before the last page",
                              RDZV_ESCAPED(prefix));
 
-        enum rdzv_status status = rdzv_client_call(client, &call);
+        enum rdzv_status status = rdzv_client_call(client, &rpc);
         if (status != RDZV_OK)
             return status;
         rdzv_buffer_append(pages, page.data, page.size);
         rdzv_value_free(&page);
-        cursor = call.number;
+        cursor = rpc.number;
     } while (cursor != 0 && !pages->failed);
     return pages->failed ? rdzv_fail_nomem("the list of keys") : RDZV_OK;
 }
@@ -280,12 +280,12 @@ enum rdzv_status rdzv_pop_wait(struct rdzv_client *client, struct rdzv_bytes que
 enum rdzv_status rdzv_queue_length(struct rdzv_client *client, struct rdzv_bytes queue,
                                    size_t *length)
 {
-    struct rdzv_call call = {.request = {.op = RDZV_OP_QUEUE_LENGTH, .key = queue}};
+    struct rdzv_rpc rpc = {.request = {.op = RDZV_OP_QUEUE_LENGTH, .key = queue}};
 
     if (!length)
         return rdzv_fail_null("length");
 
-    enum rdzv_status status = rdzv_client_call(client, &call);
-    *length = (size_t)call.number;
+    enum rdzv_status status = rdzv_client_call(client, &rpc);
+    *length = (size_t)rpc.number;
     return status;
 }
