@@ -20,13 +20,13 @@
 
 /* A survivor learns of a loss within a second, and then needs time to say so. */
 enum {
-    SETTLE_MS = 2000
+    DRAIN_MS = 2000
 };
 
 /* Each phase after the first has a deadline, at which the next one begins. */
 enum phase {
     RUNNING,
-    SETTLING, /* A rank has failed, or all have ended. What still runs may end by itself. */
+    DRAINING, /* A rank has failed, or all have ended. What still runs may end by itself. */
     STOPPING, /* Everything has been asked to stop. */
     KILLING,
 };
@@ -34,7 +34,7 @@ enum phase {
 struct attempt {
     const struct options *options;
     struct nodes *nodes;
-    const struct venue *venue;
+    const struct attempt_job *job;
     struct keeper keeper;
     int signals; /* A signalfd. */
 
@@ -44,10 +44,10 @@ struct attempt {
     int stop_signal;
 
     enum blame blame;
-    bool alarmed; /* Every node knows that the attempt is over. */
+    bool aborted; /* Every node knows that the attempt is over. */
     bool failed;
     struct keeper_event failure;
-    pid_t casualty;     /* A rank that the others lost before the first of them ended, or 0. */
+    pid_t lost_pid;     /* A rank that the others lost before the first of them ended, or 0. */
     struct cause cause; /* What the daemon had seen fail by then. */
 };
 
@@ -59,7 +59,7 @@ static void enter(struct attempt *attempt, enum phase phase, uint64_t duration_m
 
 static void advance(struct attempt *attempt)
 {
-    if (attempt->phase == SETTLING) {
+    if (attempt->phase == DRAINING) {
         keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGTERM);
         keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGCONT);
         enter(attempt, STOPPING, attempt->options->grace_ms);
@@ -77,19 +77,19 @@ static int describe_failure(const struct attempt *attempt, char out[RDZV_ERRMSG_
     int rank = attempt->nodes->first_rank + failure->rank;
     char text[END_TEXT_MAX];
 
-    if (failure->news == RANK_NOT_STARTED) {
+    if (failure->type == RANK_NOT_STARTED) {
         snprintf(out, RDZV_ERRMSG_MAX, "cannot start rank %d: %s; see ulimit -a", rank,
                  strerror(failure->code));
         return EXIT_LAUNCHER;
     }
-    if (failure->news == RANK_NOT_RUN) {
+    if (failure->type == RANK_NOT_RUN) {
         snprintf(out, RDZV_ERRMSG_MAX, "cannot run \"%s\": %s",
                  RDZV_ESCAPED(rdzv_str(attempt->options->program[0])), strerror(failure->code));
         return failure->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
 
     /* A rank that is stopped or stuck has no end to report, and only the daemon can name it. */
-    bool may_be_an_effect = attempt->cause.is_known && attempt->blame != BLAME_CASUALTY;
+    bool may_be_an_effect = attempt->cause.is_known && attempt->blame != BLAME_LOST_RANK;
     int length = snprintf(out, RDZV_ERRMSG_MAX, "rank %d (pid %d) %s", rank, failure->pid,
                           describe_end(text, failure->code));
     if (may_be_an_effect)
@@ -106,32 +106,32 @@ static char *describe_stop(const struct attempt *attempt, char out[RDZV_ERRMSG_M
 }
 
 /* A rank that fails can be slow to exit, slower than those that fail for having lost it. */
-static void find_casualty(struct attempt *attempt)
+static void find_lost_rank(struct attempt *attempt)
 {
-    attempt->cause = cause_find(attempt->venue);
+    attempt->cause = cause_find(attempt->job);
 
-    pid_t rank = branch_of(attempt->cause.pid, attempt->keeper.pid);
-    attempt->casualty = rank ? rank : attempt->cause.pid;
+    pid_t rank = child_leading_to(attempt->cause.pid, attempt->keeper.pid);
+    attempt->lost_pid = rank ? rank : attempt->cause.pid;
 }
 
-static void raise_alarm(struct attempt *attempt, const char *reason)
+static void abort_attempt(struct attempt *attempt, const char *reason)
 {
-    if (attempt->alarmed)
+    if (attempt->aborted)
         return;
-    attempt->alarmed = true;
+    attempt->aborted = true;
     attempt->blame = BLAME_FIRST;
-    nodes_raise_alarm(attempt->nodes, reason, attempt->cause.is_known);
+    nodes_abort(attempt->nodes, reason, attempt->cause.is_known);
 }
 
 static void announce_failure(struct attempt *attempt)
 {
     char reason[RDZV_ERRMSG_MAX];
 
-    if (attempt->failure.news == RANK_ENDED &&
+    if (attempt->failure.type == RANK_ENDED &&
         (attempt->running > 0 || attempt->options->nodes > 1))
-        find_casualty(attempt);
+        find_lost_rank(attempt);
     describe_failure(attempt, reason);
-    raise_alarm(attempt, reason);
+    abort_attempt(attempt, reason);
 }
 
 static void note_failure(struct attempt *attempt, const struct keeper_event *event)
@@ -140,34 +140,34 @@ static void note_failure(struct attempt *attempt, const struct keeper_event *eve
         attempt->failed = true;
         attempt->failure = *event;
         attempt->blame = MAX(attempt->blame, BLAME_FOLLOWER);
-        if (!attempt->alarmed)
+        if (!attempt->aborted)
             announce_failure(attempt);
     }
-    if (attempt->phase <= SETTLING && attempt->casualty > 0 && event->pid == attempt->casualty) {
+    if (attempt->phase <= DRAINING && attempt->lost_pid > 0 && event->pid == attempt->lost_pid) {
         attempt->failure = *event;
-        attempt->blame = BLAME_CASUALTY;
+        attempt->blame = BLAME_LOST_RANK;
     }
 }
 
-static void handle_alarm(struct attempt *attempt)
+static void handle_remote_abort(struct attempt *attempt)
 {
-    attempt->alarmed = true;
+    attempt->aborted = true;
     if (attempt->phase != RUNNING)
         return;
     if (!attempt->nodes->watch.gave_up)
-        find_casualty(attempt);
-    enter(attempt, SETTLING, SETTLE_MS);
+        find_lost_rank(attempt);
+    enter(attempt, DRAINING, DRAIN_MS);
 }
 
 static void handle_event(struct attempt *attempt, const struct keeper_event *event)
 {
-    bool ended = event->news == RANK_ENDED;
+    bool ended = event->type == RANK_ENDED;
 
     attempt->running -= ended;
     if (!ended || event->code != 0)
         note_failure(attempt, event);
     if (attempt->phase == RUNNING && (attempt->failed || attempt->running == 0))
-        enter(attempt, SETTLING, SETTLE_MS);
+        enter(attempt, DRAINING, DRAIN_MS);
     /* A forwarded signal went to the ranks alone, and a wrapper script does not pass it on. */
     else if (attempt->stop_signal && attempt->running == 0)
         keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGTERM);
@@ -194,18 +194,18 @@ static void handle_signal(struct attempt *attempt)
         enter(attempt, STOPPING, attempt->options->grace_ms);
     if (!attempt->stop_signal)
         attempt->stop_signal = signal;
-    raise_alarm(attempt, describe_stop(attempt, (char[RDZV_ERRMSG_MAX]){0}));
+    abort_attempt(attempt, describe_stop(attempt, (char[RDZV_ERRMSG_MAX]){0}));
 }
 
 static void supervise(struct attempt *attempt)
 {
     struct pollfd ready[] = {{.fd = attempt->signals, .events = POLLIN},
-                             {.fd = attempt->nodes->alarm, .events = POLLIN},
-                             {.fd = attempt->keeper.channel, .events = POLLIN}};
+                             {.fd = attempt->nodes->abort_fd, .events = POLLIN},
+                             {.fd = attempt->keeper.socket, .events = POLLIN}};
     struct keeper_event event;
 
     while (attempt->phase != KILLING) {
-        if (attempt->alarmed)
+        if (attempt->aborted)
             ready[1].fd = -1;
 
         int count = poll(ready, ARRAY_SIZE(ready), rdzv_poll_timeout(attempt->deadline_ms));
@@ -217,7 +217,7 @@ static void supervise(struct attempt *attempt)
         if (ready[0].revents)
             handle_signal(attempt);
         else if (ready[1].revents)
-            handle_alarm(attempt);
+            handle_remote_abort(attempt);
         else if (keeper_next(&attempt->keeper, &event))
             handle_event(attempt, &event);
         else
@@ -225,14 +225,14 @@ static void supervise(struct attempt *attempt)
     }
 }
 
-static enum rdzv_status run_keeper(struct attempt *attempt, const struct keeper_plan *plan)
+static enum rdzv_status run_keeper(struct attempt *attempt, const struct keeper_config *config)
 {
-    enum rdzv_status status = keeper_start(&attempt->keeper, plan);
+    enum rdzv_status status = keeper_start(&attempt->keeper, config);
 
     if (status != RDZV_OK)
         return status;
-    if (plan->labels)
-        status = labels_start(plan->labels);
+    if (config->labels)
+        status = labels_start(config->labels);
     if (status == RDZV_OK)
         supervise(attempt);
 
@@ -242,7 +242,7 @@ static enum rdzv_status run_keeper(struct attempt *attempt, const struct keeper_
 
 /* Signals are caught only while there are ranks to give them to. */
 static enum rdzv_status run_catching_signals(struct attempt *attempt,
-                                             const struct keeper_plan *plan)
+                                             const struct keeper_config *config)
 {
     const sigset_t *forwarded = inherited_forwarded_signals();
     struct signalfd_siginfo late;
@@ -253,7 +253,7 @@ static enum rdzv_status run_catching_signals(struct attempt *attempt,
         return rdzv_fail_errno("watch for signals");
     pthread_sigmask(SIG_BLOCK, forwarded, &before);
 
-    enum rdzv_status status = run_keeper(attempt, plan);
+    enum rdzv_status status = run_keeper(attempt, config);
     while (read(attempt->signals, &late, sizeof(late)) > 0) {
         /* Too late for the ranks, but not for a restart. */
         if (late.ssi_signo != SIGUSR1 && late.ssi_signo != SIGUSR2 && !attempt->stop_signal)
@@ -270,17 +270,17 @@ static bool run_ranks(struct attempt *attempt)
     const struct options *options = attempt->options;
     const struct nodes *nodes = attempt->nodes;
     struct environment environment;
-    struct keeper_plan plan = {options->ranks, nodes->first_rank, options->program, &environment,
-                               NULL};
+    struct keeper_config config = {options->ranks, nodes->first_rank, options->program,
+                                   &environment, NULL};
 
     environment_init(&environment);
-    enum rdzv_status status = environment_set_job(&environment, nodes, attempt->venue);
+    enum rdzv_status status = environment_set_job(&environment, nodes, attempt->job);
     if (status == RDZV_OK && options->label)
-        status = labels_new(nodes->first_rank, options->ranks, nodes->world_size, &plan.labels);
+        status = labels_new(nodes->first_rank, options->ranks, nodes->world_size, &config.labels);
     if (status == RDZV_OK)
-        status = run_catching_signals(attempt, &plan);
+        status = run_catching_signals(attempt, &config);
     environment_free(&environment);
-    return labels_finish(plan.labels) == RDZV_OK && status == RDZV_OK;
+    return labels_finish(config.labels) == RDZV_OK && status == RDZV_OK;
 }
 
 static struct outcome outcome_of_ranks(const struct attempt *attempt)
@@ -294,7 +294,7 @@ static struct outcome outcome_of_ranks(const struct attempt *attempt)
 
     if (attempt->failed) {
         outcome.status = describe_failure(attempt, outcome.message);
-        outcome.may_restart &= attempt->failure.news == RANK_ENDED;
+        outcome.may_restart &= attempt->failure.type == RANK_ENDED;
     } else if (attempt->running > 0 && !attempt->stop_signal) {
         outcome.status = EXIT_SIGNAL_BASE + SIGKILL;
         outcome.blame = BLAME_FOLLOWER;
@@ -309,11 +309,11 @@ static struct outcome outcome_of_ranks(const struct attempt *attempt)
     return outcome;
 }
 
-struct outcome attempt_run(struct nodes *nodes, const struct venue *venue)
+struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job)
 {
     struct attempt attempt = {.options = nodes->options,
                               .nodes = nodes,
-                              .venue = venue,
+                              .job = job,
                               .deadline_ms = RDZV_NEVER,
                               .running = nodes->options->ranks};
     bool ran = run_ranks(&attempt);

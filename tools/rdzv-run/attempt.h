@@ -5,4 +5,4 @@
 #include "tools/rdzv-run/nodes.h"
 
 /** Run the ranks. It returns once their output has ended. */
-struct outcome attempt_run(struct nodes *nodes, const struct venue *venue);
+struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job);

@@ -15,26 +15,27 @@ enum {
     DESTROY_TIMEOUT_MS = 5000
 };
 
-struct venue venue_plan(const struct job *job, const struct options *options,
-                        const struct route *route, int restarts)
+struct attempt_job attempt_job_plan(const struct daemon *daemon, const struct options *options,
+                                    const struct route *route, int restarts)
 {
-    struct venue venue = {
-        .job = job,
+    struct attempt_job job = {
+        .daemon = daemon,
         .restarts = restarts,
-        .is_fresh = options->torch || (!job->name && (options->endpoint || options->max_restarts)),
+        .is_temporary =
+            options->torch || (!daemon->job && (options->endpoint || options->max_restarts)),
         .since_ms = rdzv_now_ms(),
     };
 
-    snprintf(venue.tag, sizeof(venue.tag), "%s-%d", job->launch_id, restarts);
-    snprintf(venue.torch_host, sizeof(venue.torch_host), "%s", route->host);
-    if (!venue.is_fresh)
-        snprintf(venue.name, sizeof(venue.name), "%s", job->name ? job->name : "default");
-    else if (job->name)
-        snprintf(venue.name, sizeof(venue.name), "run-%s.%.*s", venue.tag, TORCH_JOB_NAME_MAX,
-                 job->name);
+    snprintf(job.tag, sizeof(job.tag), "%s-%d", daemon->launch_id, restarts);
+    snprintf(job.torch_host, sizeof(job.torch_host), "%s", route->host);
+    if (!job.is_temporary)
+        snprintf(job.name, sizeof(job.name), "%s", daemon->job ? daemon->job : "default");
+    else if (daemon->job)
+        snprintf(job.name, sizeof(job.name), "run-%s.%.*s", job.tag, TORCH_JOB_NAME_MAX,
+                 daemon->job);
     else
-        snprintf(venue.name, sizeof(venue.name), "run-%s", venue.tag);
-    return venue;
+        snprintf(job.name, sizeof(job.name), "run-%s", job.tag);
+    return job;
 }
 
 static bool is_loopback(const char *host)
@@ -43,11 +44,11 @@ static bool is_loopback(const char *host)
 }
 
 /* A launcher on the daemon's host reaches the daemon from the daemon's address, or on loopback. */
-static bool has_launcher_at(const struct rdzv_sockaddr *daemon, const json_t *sources)
+static bool has_launcher_at(const struct rdzv_sockaddr *address, const json_t *sources)
 {
     struct rdzv_address wanted;
 
-    rdzv_address_from_sockaddr(daemon, &wanted);
+    rdzv_address_from_sockaddr(address, &wanted);
     *strchrnul(wanted.host, '%') = '\0';
     for (size_t i = 0; i < json_array_size(sources); i++) {
         const char *source = json_string_value(json_array_get(sources, i));
@@ -63,14 +64,15 @@ static bool has_launcher_at(const struct rdzv_sockaddr *daemon, const json_t *so
  * is. Unless a launcher runs there we name none, as our user ID may be somebody else's on that
  * host.
  */
-static bool must_name_owner(const struct job *job, const json_t *sources)
+static bool must_name_owner(const struct daemon *daemon, const json_t *sources)
 {
-    struct rdzv_address daemon;
+    struct rdzv_address address;
     struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
     size_t count = 0;
 
-    if (geteuid() == 0 || job->server || rdzv_address_parse(job->endpoint, &daemon) != RDZV_OK ||
-        daemon.is_unix || rdzv_address_resolve(&daemon, resolved, &count) != RDZV_OK)
+    if (geteuid() == 0 || daemon->server ||
+        rdzv_address_parse(daemon->endpoint, &address) != RDZV_OK || address.is_unix ||
+        rdzv_address_resolve(&address, resolved, &count) != RDZV_OK)
         return false;
     for (size_t i = 0; i < count; i++) {
         if (has_launcher_at(&resolved[i], sources))
@@ -79,92 +81,93 @@ static bool must_name_owner(const struct job *job, const json_t *sources)
     return false;
 }
 
-static uint32_t encode_torch_wishes(struct rdzv_buffer *out, const struct job *job,
-                                    const json_t *sources)
+static uint32_t encode_torch_options(struct rdzv_buffer *out, const struct daemon *daemon,
+                                     const json_t *sources)
 {
-    char wish[RDZV_ADDRESS_TEXT_MAX];
+    char option[RDZV_ADDRESS_TEXT_MAX];
     size_t count = json_array_size(sources);
 
     rdzv_item_encode(out, rdzv_str("torch=yes"));
     for (size_t i = 0; i < count; i++) {
         const char *source = json_string_value(json_array_get(sources, i));
 
-        snprintf(wish, sizeof(wish), "allow=%s", source ? source : "");
-        rdzv_item_encode(out, rdzv_str(wish));
+        snprintf(option, sizeof(option), "allow=%s", source ? source : "");
+        rdzv_item_encode(out, rdzv_str(option));
     }
-    if (!must_name_owner(job, sources))
+    if (!must_name_owner(daemon, sources))
         return (uint32_t)count + 1;
-    snprintf(wish, sizeof(wish), "owner=%u", geteuid());
-    rdzv_item_encode(out, rdzv_str(wish));
+    snprintf(option, sizeof(option), "owner=%u", geteuid());
+    rdzv_item_encode(out, rdzv_str(option));
     return (uint32_t)count + 2;
 }
 
-static enum rdzv_status read_port(struct venue *venue, json_t *answer)
+static enum rdzv_status read_port(struct attempt_job *job, json_t *answer)
 {
     const char *host, *port;
 
     if (json_unpack(answer, "{s{ss ss}}", "env", "MASTER_ADDR", &host, "MASTER_PORT", &port) != 0)
         return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon named no PyTorch port");
-    if (!venue->torch_host[0])
-        snprintf(venue->torch_host, sizeof(venue->torch_host), "%s", host);
-    venue->torch_port = (int)strtol(port, NULL, 10);
+    if (!job->torch_host[0])
+        snprintf(job->torch_host, sizeof(job->torch_host), "%s", host);
+    job->torch_port = (int)strtol(port, NULL, 10);
     return RDZV_OK;
 }
 
 /* Ranks may compute for longer than the ttl with no client of their own. */
-static enum rdzv_status stay_connected(struct venue *venue)
+static enum rdzv_status stay_connected(struct attempt_job *job)
 {
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
 
-    options.endpoint = venue->job->endpoint;
-    options.job = venue->name;
+    options.endpoint = job->daemon->endpoint;
+    options.job = job->name;
 
-    enum rdzv_status status = rdzv_client_new(&options, &venue->presence);
-    return status == RDZV_OK ? rdzv_client_connect(venue->presence) : status;
+    enum rdzv_status status = rdzv_client_new(&options, &job->keepalive);
+    return status == RDZV_OK ? rdzv_client_connect(job->keepalive) : status;
 }
 
-enum rdzv_status venue_open(struct venue *venue, bool torch, const json_t *sources)
+enum rdzv_status attempt_job_create(struct attempt_job *job, bool torch, const json_t *sources)
 {
-    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(venue->name)};
-    struct rdzv_buffer wishes = {0};
+    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(job->name)};
+    struct rdzv_buffer create_options = {0};
     json_t *answer = NULL;
 
-    if (!venue->is_fresh)
+    if (!job->is_temporary)
         return RDZV_OK;
     /* If we are killed, nobody destroys the job, unless the daemon dies with us. */
-    rdzv_item_encode(&wishes, rdzv_str(venue->job->server ? "ttl=never" : "ttl=24h"));
-    request.items.count = 1 + (torch ? encode_torch_wishes(&wishes, venue->job, sources) : 0);
-    request.items.encoded = rdzv_mem(wishes.data, wishes.size);
+    rdzv_item_encode(&create_options, rdzv_str(job->daemon->server ? "ttl=never" : "ttl=24h"));
+    request.items.count =
+        1 + (torch ? encode_torch_options(&create_options, job->daemon, sources) : 0);
+    request.items.encoded = rdzv_mem(create_options.data, create_options.size);
 
-    enum rdzv_status status = wishes.failed
-                                  ? rdzv_fail_nomem("the job's options")
-                                  : job_ask(venue->job, &request, RDZV_DEFAULT_TIMEOUT, &answer);
+    enum rdzv_status status = create_options.failed ? rdzv_fail_nomem("the job's options")
+                                                    : daemon_request(job->daemon, &request,
+                                                                     RDZV_DEFAULT_TIMEOUT, &answer);
     if (status == RDZV_OK && torch)
-        status = read_port(venue, answer);
+        status = read_port(job, answer);
     json_decref(answer);
-    rdzv_buffer_free(&wishes);
+    rdzv_buffer_free(&create_options);
     /* Waiting for the daemon a second time, to destroy nothing, would only delay the message. */
-    venue->is_fresh = status == RDZV_OK;
-    if (status == RDZV_ERR_DENIED && torch && venue->job->name)
+    job->is_temporary = status == RDZV_OK;
+    if (status == RDZV_ERR_DENIED && torch && job->daemon->job)
         return rdzv_fail(
             status,
             "--torch creates a job for each attempt: %s. With a job's token, leave "
             "--torch out, and give that job a port with `store-cli job create --torch --allow`",
             rdzv_errmsg());
-    if (status == RDZV_OK && !venue->job->server)
-        status = stay_connected(venue);
+    if (status == RDZV_OK && !job->daemon->server)
+        status = stay_connected(job);
     return status == RDZV_OK ? status : rdzv_fail(status, "create a job: %s", rdzv_errmsg());
 }
 
-void venue_close(const struct venue *venue)
+void attempt_job_destroy(const struct attempt_job *job)
 {
     const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_DESTROY,
-                                              .key = rdzv_str(venue->name)};
+                                              .key = rdzv_str(job->name)};
     enum rdzv_status status = RDZV_OK;
 
-    rdzv_client_free(venue->presence);
-    if (venue->is_fresh)
-        status = job_ask(venue->job, &request, DESTROY_TIMEOUT_MS, NULL);
+    rdzv_client_free(job->keepalive);
+    if (job->is_temporary)
+        status = daemon_request(job->daemon, &request, DESTROY_TIMEOUT_MS, NULL);
     if (status != RDZV_OK && status != RDZV_ERR_NOT_FOUND)
-        report("job %s stays on the daemon until its ttl ends: %s", venue->name, rdzv_errmsg());
+        report("job %s stays on the daemon until its ttl ends: %s", job->name, rdzv_errmsg());
 }

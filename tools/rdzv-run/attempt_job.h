@@ -8,24 +8,24 @@
 #define LAUNCHERS_GROUP "rdzv-run"
 
 /** All the launchers of a job work out the same names. */
-struct venue {
-    const struct job *job;
+struct attempt_job {
+    const struct daemon *daemon;
     int restarts;                  /* Before this attempt. */
     char tag[LAUNCH_ID_SIZE + 12]; /* Of this attempt alone. */
     char name[RDZV_NAME_MAX + 1];
-    bool is_fresh;
-    struct rdzv_client *presence; /* Ours in a fresh job, so that its ttl does not run. Or NULL. */
+    bool is_temporary;
+    struct rdzv_client *keepalive; /* Ours in a fresh job, so that its ttl does not run. Or NULL. */
     char torch_host[RDZV_HOST_MAX];
     int torch_port; /* 0 without --torch. */
     uint64_t since_ms;
 };
 
 /** Choose the names. Nothing is created yet. */
-struct venue venue_plan(const struct job *job, const struct options *options,
-                        const struct route *route, int restarts);
+struct attempt_job attempt_job_plan(const struct daemon *daemon, const struct options *options,
+                                    const struct route *route, int restarts);
 
 /** On one node only: create the job if it is a fresh one, with a port for @p sources if asked. */
-enum rdzv_status venue_open(struct venue *venue, bool torch, const json_t *sources);
+enum rdzv_status attempt_job_create(struct attempt_job *job, bool torch, const json_t *sources);
 
 /** On one node only: destroy the job if it is a fresh one. */
-void venue_close(const struct venue *venue);
+void attempt_job_destroy(const struct attempt_job *job);

@@ -25,7 +25,7 @@ static json_int_t number(const json_t *failure, const char *name)
 }
 
 /* Containers repeat pids, so the host matters. A rank that was merely late has not failed yet. */
-static pid_t local_culprit(const json_t *failure)
+static pid_t local_failed_pid(const json_t *failure)
 {
     char host[RDZV_LABEL_MAX + 1] = "";
 
@@ -49,21 +49,20 @@ static void describe(const json_t *failure, char out[RDZV_ERRMSG_MAX])
     snprintf(out, RDZV_ERRMSG_MAX, "%s%s", message ? message : "", aside);
 }
 
-struct cause cause_find(const struct venue *venue)
+struct cause cause_find(const struct attempt_job *job)
 {
-    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(venue->name)};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(job->name)};
     struct cause cause = {0};
     json_t *answer;
 
-    job_ask(venue->job, &request, SHOW_TIMEOUT_MS, &answer);
+    daemon_request(job->daemon, &request, SHOW_TIMEOUT_MS, &answer);
 
     const json_t *failure = json_object_get(answer, "last_failure");
     if (json_is_false(json_object_get(failure, "regrouped"))) {
-        cause.is_known = field_is(failure, "attempt", venue->tag);
+        cause.is_known = field_is(failure, "attempt", job->tag);
         /* Ranks may choose a tag of their own. Their pids then still show whose failure it is. */
-        if (cause.is_known ||
-            (uint64_t)number(failure, "age_ms") <= rdzv_now_ms() - venue->since_ms)
-            cause.pid = local_culprit(failure);
+        if (cause.is_known || (uint64_t)number(failure, "age_ms") <= rdzv_now_ms() - job->since_ms)
+            cause.pid = local_failed_pid(failure);
     }
     if (cause.is_known)
         describe(failure, cause.message);

@@ -13,4 +13,4 @@ struct cause {
 };
 
 /** Ask the daemon. If it does not answer promptly, nothing is known. */
-struct cause cause_find(const struct venue *venue);
+struct cause cause_find(const struct attempt_job *job);

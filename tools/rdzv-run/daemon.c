@@ -12,12 +12,12 @@
 #include "tools/rdzv-run/embedded.h"
 #include "tools/rdzv-run/report.h"
 
-static enum rdzv_status connect_admin(const struct job *job, int64_t timeout_ms,
+static enum rdzv_status connect_admin(const struct daemon *daemon, int64_t timeout_ms,
                                       struct rdzv_client **client)
 {
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
 
-    options.endpoint = job->endpoint;
+    options.endpoint = daemon->endpoint;
     options.timeout_ms = timeout_ms;
     enum rdzv_status status = rdzv_admin_new(&options, client);
     if (status == RDZV_OK)
@@ -29,12 +29,13 @@ static enum rdzv_status connect_admin(const struct job *job, int64_t timeout_ms,
 }
 
 /* A client for each request, so that none has to outlive a long job or a restarted daemon. */
-enum rdzv_status job_ask(const struct job *job, const struct rdzv_wire_request *request,
-                         int64_t timeout_ms, json_t **answer)
+enum rdzv_status daemon_request(const struct daemon *daemon,
+                                const struct rdzv_wire_request *request, int64_t timeout_ms,
+                                json_t **answer)
 {
     struct rdzv_client *client = NULL;
     struct rdzv_value body = {0};
-    enum rdzv_status status = connect_admin(job, timeout_ms, &client);
+    enum rdzv_status status = connect_admin(daemon, timeout_ms, &client);
 
     if (status == RDZV_OK)
         status = rdzv_admin_call(client, request, &body);
@@ -45,41 +46,43 @@ enum rdzv_status job_ask(const struct job *job, const struct rdzv_wire_request *
     return status;
 }
 
-static enum rdzv_status serve(struct job *job, const struct options *options)
+static enum rdzv_status serve(struct daemon *daemon, const struct options *options)
 {
-    enum rdzv_status status = server_start(options, job->launch_id, &job->server);
+    enum rdzv_status status = embedded_start(options, daemon->launch_id, &daemon->server);
 
     if (status != RDZV_OK)
         return status;
-    job->endpoint = contact_endpoint(job->endpoint_text, rdzv_server_endpoint(job->server, 0));
-    if (!options->serve || !job->name)
+    daemon->endpoint =
+        contact_endpoint(daemon->endpoint_text, rdzv_server_endpoint(daemon->server, 0));
+    if (!options->serve || !daemon->job)
         return RDZV_OK;
 
     /* A daemon with a key creates no job on first use. */
-    const struct rdzv_wire_request create = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(job->name)};
-    return job_ask(job, &create, RDZV_DEFAULT_TIMEOUT, NULL);
+    const struct rdzv_wire_request create = {.op = RDZV_OP_JOB_CREATE,
+                                             .key = rdzv_str(daemon->job)};
+    return daemon_request(daemon, &create, RDZV_DEFAULT_TIMEOUT, NULL);
 }
 
-enum rdzv_status job_open(struct job *job, const struct options *options)
+enum rdzv_status daemon_open(struct daemon *daemon, const struct options *options)
 {
     uint64_t random;
 
-    *job = (struct job){.name = options->job};
+    *daemon = (struct daemon){.job = options->job};
     if (!rdzv_random_bytes(&random, sizeof(random)))
         return rdzv_fail_errno("get random bytes");
-    snprintf(job->launch_id, sizeof(job->launch_id), "%016" PRIx64, random);
+    snprintf(daemon->launch_id, sizeof(daemon->launch_id), "%016" PRIx64, random);
     if (contact_export_token_file() != RDZV_OK)
         return RDZV_ERR_SYSTEM;
     if (options->serve || !options->endpoint)
-        return serve(job, options);
-    job->endpoint = contact_endpoint(job->endpoint_text, options->endpoint);
-    if (!job->name)
-        job->name = contact_job_of_token(job->name_in_token, job->endpoint);
+        return serve(daemon, options);
+    daemon->endpoint = contact_endpoint(daemon->endpoint_text, options->endpoint);
+    if (!daemon->job)
+        daemon->job = contact_job_of_token(daemon->job_in_token, daemon->endpoint);
     return RDZV_OK;
 }
 
-void job_close(struct job *job)
+void daemon_close(struct daemon *daemon)
 {
-    rdzv_server_free(job->server);
+    rdzv_server_free(daemon->server);
     stderr_writer_stop();
 }

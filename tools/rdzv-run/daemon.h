@@ -13,24 +13,25 @@ enum {
     LAUNCH_ID_SIZE = 17
 };
 
-struct job {
+struct daemon {
     const char *endpoint;
-    const char *name;               /* NULL if none was named. */
+    const char *job;                /* NULL if none was named. */
     char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. Node 0's counts. */
     struct rdzv_server *server;     /* NULL unless the daemon runs in this process. */
     char endpoint_text[RDZV_ADDRESS_TEXT_MAX];
-    char name_in_token[RDZV_NAME_MAX + 1];
+    char job_in_token[RDZV_NAME_MAX + 1];
 };
 
-/** Call job_close() whatever the result. */
-enum rdzv_status job_open(struct job *job, const struct options *options);
+/** Call daemon_close() whatever the result. */
+enum rdzv_status daemon_open(struct daemon *daemon, const struct options *options);
 
 /**
  * Send one admin request. With RDZV_DEFAULT_TIMEOUT it waits for a daemon that has yet to start.
  * @param answer May be NULL. Receives NULL on failure; release it with json_decref().
  */
-enum rdzv_status job_ask(const struct job *job, const struct rdzv_wire_request *request,
-                         int64_t timeout_ms, json_t **answer);
+enum rdzv_status daemon_request(const struct daemon *daemon,
+                                const struct rdzv_wire_request *request, int64_t timeout_ms,
+                                json_t **answer);
 
 /** Stop our daemon, if we have one. */
-void job_close(struct job *job);
+void daemon_close(struct daemon *daemon);

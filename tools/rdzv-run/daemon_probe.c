@@ -30,7 +30,7 @@ static void give_up(struct watch *watch, const char *what, const char *duration)
     snprintf(watch->reason, sizeof(watch->reason), "%s%s", what, duration);
     watch->gave_up = true;
     rdzv_client_cancel(watch->client);
-    eventfd_write(watch->alarm, 1);
+    eventfd_write(watch->abort_fd, 1);
 }
 
 static void *keep_watch(void *argument)

@@ -14,7 +14,7 @@
 struct watch {
     /* Set these, and start it. */
     struct rdzv_client *client; /* Cancelled for good when the daemon is given up. */
-    int alarm;                  /* An eventfd, rung then. */
+    int abort_fd;               /* An eventfd, rung then. */
     bool is_served;
     _Atomic uint64_t patience_ms; /* May be lowered later. */
 

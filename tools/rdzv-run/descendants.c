@@ -17,7 +17,7 @@
 enum {
     GONE = -1,
     TRIES = 4,
-    NAP_US = 2000,
+    PAUSE_US = 2000,
 };
 
 /* Returns 0 at the top of the tree. */
@@ -39,17 +39,17 @@ static pid_t parent_of(pid_t pid)
     return rest && strlen(rest) > strlen(") S ") ? (pid_t)strtol(rest + 4, NULL, 10) : GONE;
 }
 
-pid_t branch_of(pid_t pid, pid_t ancestor)
+pid_t child_leading_to(pid_t pid, pid_t ancestor)
 {
     for (int tries = 0; tries < TRIES; tries++) {
-        pid_t branch = pid, parent;
+        pid_t child = pid, parent;
 
-        while ((parent = parent_of(branch)) > 0 && parent != ancestor)
-            branch = parent;
+        while ((parent = parent_of(child)) > 0 && parent != ancestor)
+            child = parent;
         if (parent == ancestor)
-            return branch;
+            return child;
         /* Otherwise a process on the way up has just died, and its children have a new parent. */
-        if (parent != GONE || branch == pid)
+        if (parent != GONE || child == pid)
             break;
     }
     return 0;
@@ -71,7 +71,7 @@ int descendants_signal(int signal)
             const struct dirent64 *entry = (const void *)(entries + offset);
             pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 
-            if (pid > 0 && branch_of(pid, self) && kill(pid, signal) == 0)
+            if (pid > 0 && child_leading_to(pid, self) && kill(pid, signal) == 0)
                 reached++;
             offset += entry->d_reclen;
         }
@@ -93,5 +93,5 @@ void descendants_kill(void)
 {
     /* In rounds, since a process may fork while the list is being read. */
     while (children_remain() && descendants_signal(SIGKILL) > 0)
-        usleep(NAP_US);
+        usleep(PAUSE_US);
 }

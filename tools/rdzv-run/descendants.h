@@ -8,7 +8,7 @@
 #include <sys/types.h>
 
 /** The child of @p ancestor that @p pid is, or descends from. 0 if there is none. */
-pid_t branch_of(pid_t pid, pid_t ancestor);
+pid_t child_leading_to(pid_t pid, pid_t ancestor);
 
 /** Returns how many processes took the signal. */
 int descendants_signal(int signal);

@@ -95,8 +95,8 @@ static void announce(const struct rdzv_server *server, const struct options *opt
     }
 }
 
-enum rdzv_status server_start(const struct options *options, const char *launch_id,
-                              struct rdzv_server **out)
+enum rdzv_status embedded_start(const struct options *options, const char *launch_id,
+                                struct rdzv_server **out)
 {
     struct rdzv_server_options server_options = RDZV_SERVER_OPTIONS_INIT;
     bool insecure;

@@ -10,5 +10,5 @@
  * @param launch_id Makes a private daemon's address unique.
  * @param out       Release it with rdzv_server_free(), whatever the result.
  */
-enum rdzv_status server_start(const struct options *options, const char *launch_id,
-                              struct rdzv_server **out);
+enum rdzv_status embedded_start(const struct options *options, const char *launch_id,
+                                struct rdzv_server **out);

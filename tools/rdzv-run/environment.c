@@ -68,35 +68,35 @@ PRINTF_LIKE(2) static void set(struct environment *environment, const char *form
 }
 
 static void set_for_torch(struct environment *environment, const struct options *options,
-                          const struct venue *venue)
+                          const struct attempt_job *job)
 {
-    set(environment, "MASTER_ADDR=%s", venue->torch_host);
-    set(environment, "MASTER_PORT=%d", venue->torch_port);
+    set(environment, "MASTER_ADDR=%s", job->torch_host);
+    set(environment, "MASTER_PORT=%d", job->torch_port);
     set(environment, "TORCHELASTIC_USE_AGENT_STORE=True");
-    set(environment, "TORCHELASTIC_RESTART_COUNT=%d", venue->restarts);
+    set(environment, "TORCHELASTIC_RESTART_COUNT=%d", job->restarts);
     /* As torchrun does, or each rank would start a thread for every core. */
     if (options->ranks > 1 && !getenv("OMP_NUM_THREADS"))
         set(environment, "OMP_NUM_THREADS=1");
 }
 
 enum rdzv_status environment_set_job(struct environment *environment, const struct nodes *nodes,
-                                     const struct venue *venue)
+                                     const struct attempt_job *job)
 {
     const struct options *options = nodes->options;
 
-    set(environment, "RDZV_ENDPOINT=%s", venue->job->endpoint);
-    set(environment, "RDZV_JOB=%s", venue->name);
-    set(environment, "RDZV_ATTEMPT=%s", venue->tag);
+    set(environment, "RDZV_ENDPOINT=%s", job->daemon->endpoint);
+    set(environment, "RDZV_JOB=%s", job->name);
+    set(environment, "RDZV_ATTEMPT=%s", job->tag);
     /* It tells librdzv that the ranks and the tag are ours, so an inner launcher's come first. */
-    set(environment, "RDZV_RUN_ID=%s", venue->tag);
-    set(environment, "RDZV_RESTART_COUNT=%d", venue->restarts);
+    set(environment, "RDZV_RUN_ID=%s", job->tag);
+    set(environment, "RDZV_RESTART_COUNT=%d", job->restarts);
     set(environment, "RDZV_SIZE=%d", nodes->world_size);
     set(environment, "WORLD_SIZE=%d", nodes->world_size);
     set(environment, "LOCAL_WORLD_SIZE=%d", options->ranks);
     set(environment, "GROUP_RANK=%d", options->node_rank);
     set(environment, "GROUP_WORLD_SIZE=%d", options->nodes);
     if (options->torch)
-        set_for_torch(environment, options, venue);
+        set_for_torch(environment, options, job);
     /* Into a pipe, Python holds its output back, and loses it when the rank is stopped. */
     if (options->label && !getenv("PYTHONUNBUFFERED"))
         set(environment, "PYTHONUNBUFFERED=1");

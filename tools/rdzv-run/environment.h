@@ -16,7 +16,7 @@ void environment_init(struct environment *environment);
 
 /** Set the variables that all of this node's ranks share in one attempt. */
 enum rdzv_status environment_set_job(struct environment *environment, const struct nodes *nodes,
-                                     const struct venue *venue);
+                                     const struct attempt_job *job);
 
 /** Set the variables that differ between ranks. It allocates nothing, so it may follow a fork. */
 void environment_set_rank(struct environment *environment, int rank, int local_rank);

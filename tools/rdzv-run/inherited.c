@@ -37,7 +37,7 @@ static void note_forwarded_signals(void)
     }
 }
 
-enum rdzv_status inherited_take_over(void)
+enum rdzv_status inherited_override(void)
 {
     if (!fill_standard_streams())
         return rdzv_fail_errno("open /dev/null");

@@ -6,7 +6,7 @@
 #include <signal.h>
 
 /** Note the settings, then change them. Call it first, before any descriptor is opened. */
-enum rdzv_status inherited_take_over(void);
+enum rdzv_status inherited_override(void);
 
 /** Put the settings back, between fork and exec. */
 void inherited_restore(void);

@@ -17,145 +17,146 @@
 #include "tools/rdzv-run/inherited.h"
 #include "tools/rdzv-run/report.h"
 
-struct order {
+struct signal_request {
     enum keeper_target target;
     int signal;
 };
 
 /* The keeper's own view. */
-struct keep {
-    const struct keeper_plan *plan;
+struct keeper_state {
+    const struct keeper_config *config;
     pid_t self;
     pid_t *pids; /* By rank; 0 once reaped. */
-    int channel;
-    int deaths;  /* A signalfd for SIGCHLD. */
-    int gate[2]; /* A pipe. Ranks wait to exec until it closes. */
+    int socket;
+    int sigchld_fd;    /* A signalfd for SIGCHLD. */
+    int start_pipe[2]; /* A pipe. Ranks wait to exec until it closes. */
 };
 
-static void tell(const struct keep *keep, enum keeper_news news, int rank, pid_t pid, int code)
+static void send_event(const struct keeper_state *state, enum keeper_event_type type, int rank,
+                       pid_t pid, int code)
 {
-    struct keeper_event event = {.news = news, .rank = rank, .pid = pid, .code = code};
+    struct keeper_event event = {.type = type, .rank = rank, .pid = pid, .code = code};
 
     /* If the launcher is gone, the next read of the channel says so. */
-    send(keep->channel, &event, sizeof(event), MSG_NOSIGNAL);
+    send(state->socket, &event, sizeof(event), MSG_NOSIGNAL);
 }
 
-static bool connect_streams(const struct keeper_plan *plan, int rank)
+static bool connect_streams(const struct keeper_config *config, int rank)
 {
-    if (plan->first_rank + rank > 0) {
+    if (config->first_rank + rank > 0) {
         int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
         if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0)
             return false;
     }
-    return !plan->labels || labels_redirect(plan->labels, rank);
+    return !config->labels || labels_redirect(config->labels, rank);
 }
 
-static _Noreturn void become_rank(const struct keep *keep, int rank)
+static _Noreturn void become_rank(const struct keeper_state *state, int rank)
 {
-    const struct keeper_plan *plan = keep->plan;
+    const struct keeper_config *config = state->config;
     char byte;
 
-    close(keep->gate[1]);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || !connect_streams(plan, rank) ||
-        read(keep->gate[0], &byte, 1) != 0 || getppid() != keep->self) {
-        tell(keep, RANK_NOT_STARTED, rank, getpid(), errno);
+    close(state->start_pipe[1]);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || !connect_streams(config, rank) ||
+        read(state->start_pipe[0], &byte, 1) != 0 || getppid() != state->self) {
+        send_event(state, RANK_NOT_STARTED, rank, getpid(), errno);
         _exit(EXIT_LAUNCHER);
     }
-    environment_set_rank(plan->environment, plan->first_rank + rank, rank);
+    environment_set_rank(config->environment, config->first_rank + rank, rank);
     inherited_restore();
-    execvpe(plan->program[0], plan->program, plan->environment->variables);
-    tell(keep, RANK_NOT_RUN, rank, getpid(), errno);
+    execvpe(config->program[0], config->program, config->environment->variables);
+    send_event(state, RANK_NOT_RUN, rank, getpid(), errno);
     _exit(EXIT_CANNOT_RUN);
 }
 
-static bool start_ranks(struct keep *keep)
+static bool start_ranks(struct keeper_state *state)
 {
-    for (int rank = 0; rank < keep->plan->ranks; rank++) {
+    for (int rank = 0; rank < state->config->ranks; rank++) {
         pid_t pid = fork();
 
         if (pid == 0)
-            become_rank(keep, rank);
+            become_rank(state, rank);
         if (pid < 0) {
-            tell(keep, RANK_NOT_STARTED, rank, 0, errno);
+            send_event(state, RANK_NOT_STARTED, rank, 0, errno);
             return false;
         }
-        keep->pids[rank] = pid;
+        state->pids[rank] = pid;
     }
     /* Only now: the ranks had to inherit the launcher's group and terminal. */
     setsid();
-    if (keep->plan->labels)
-        labels_close_pipes(keep->plan->labels);
-    close(keep->gate[1]);
+    if (state->config->labels)
+        labels_close_pipes(state->config->labels);
+    close(state->start_pipe[1]);
     return true;
 }
 
 /* Returns what waitpid() does. */
-static pid_t reap(struct keep *keep, pid_t which)
+static pid_t reap(struct keeper_state *state, pid_t which)
 {
     int status;
     pid_t pid = waitpid(which, &status, WNOHANG);
 
-    for (int rank = 0; pid > 0 && rank < keep->plan->ranks; rank++) {
-        if (keep->pids[rank] == pid) {
-            keep->pids[rank] = 0;
-            tell(keep, RANK_ENDED, rank, pid, status);
+    for (int rank = 0; pid > 0 && rank < state->config->ranks; rank++) {
+        if (state->pids[rank] == pid) {
+            state->pids[rank] = 0;
+            send_event(state, RANK_ENDED, rank, pid, status);
         }
     }
     return pid;
 }
 
 /* Returns whether any child is left. */
-static bool reap_all(struct keep *keep)
+static bool reap_all(struct keeper_state *state)
 {
     struct signalfd_siginfo first;
     pid_t reaped;
 
     /* waitpid() goes by age, but merged signals keep the sender of the first. */
-    if (read(keep->deaths, &first, sizeof(first)) == sizeof(first) && first.ssi_pid > 0)
-        reap(keep, (pid_t)first.ssi_pid);
-    while ((reaped = reap(keep, -1)) > 0)
+    if (read(state->sigchld_fd, &first, sizeof(first)) == sizeof(first) && first.ssi_pid > 0)
+        reap(state, (pid_t)first.ssi_pid);
+    while ((reaped = reap(state, -1)) > 0)
         continue;
     return reaped == 0;
 }
 
-static void signal_ranks(const struct keep *keep, int signal)
+static void signal_ranks(const struct keeper_state *state, int signal)
 {
-    for (int rank = 0; rank < keep->plan->ranks; rank++) {
-        if (keep->pids[rank] > 0)
-            kill(keep->pids[rank], signal);
+    for (int rank = 0; rank < state->config->ranks; rank++) {
+        if (state->pids[rank] > 0)
+            kill(state->pids[rank], signal);
     }
 }
 
 /* Returns false once the launcher has closed the channel, or died. */
-static bool obey(const struct keep *keep)
+static bool handle_request(const struct keeper_state *state)
 {
-    struct order order;
+    struct signal_request request;
 
-    if (recv(keep->channel, &order, sizeof(order), 0) != sizeof(order))
+    if (recv(state->socket, &request, sizeof(request), 0) != sizeof(request))
         return false;
     /* Without /proc the ranks, at least, are known. */
-    if (order.target == TO_RANKS || descendants_signal(order.signal) == 0)
-        signal_ranks(keep, order.signal);
+    if (request.target == TO_RANKS || descendants_signal(request.signal) == 0)
+        signal_ranks(state, request.signal);
     return true;
 }
 
-static void watch(struct keep *keep)
+static void run_loop(struct keeper_state *state)
 {
-    struct pollfd events[] = {{.fd = keep->deaths, .events = POLLIN},
-                              {.fd = keep->channel, .events = POLLIN}};
+    struct pollfd events[] = {{.fd = state->sigchld_fd, .events = POLLIN},
+                              {.fd = state->socket, .events = POLLIN}};
 
     for (;;) {
         if (poll(events, ARRAY_SIZE(events), -1) < 0)
             continue;
-        if (events[0].revents && !reap_all(keep))
+        if (events[0].revents && !reap_all(state))
             return;
-        if (events[1].revents && !obey(keep))
+        if (events[1].revents && !handle_request(state))
             return;
     }
 }
 
-static bool prepare(struct keep *keep)
+static bool prepare(struct keeper_state *state)
 {
     sigset_t signals;
 
@@ -163,26 +164,26 @@ static bool prepare(struct keep *keep)
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    keep->deaths = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    keep->self = getpid();
+    state->sigchld_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    state->self = getpid();
     /* So that whoever kills rdzv-run by name leaves us to clear up. */
     prctl(PR_SET_NAME, "rdzv-keeper");
-    return keep->deaths >= 0 && pipe2(keep->gate, O_CLOEXEC) == 0 &&
+    return state->sigchld_fd >= 0 && pipe2(state->start_pipe, O_CLOEXEC) == 0 &&
            prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
 }
 
-static _Noreturn void become_keeper(struct keep *keep)
+static _Noreturn void become_keeper(struct keeper_state *state)
 {
-    if (!prepare(keep))
-        tell(keep, RANK_NOT_STARTED, 0, 0, errno);
-    else if (start_ranks(keep))
-        watch(keep);
-    signal_ranks(keep, SIGKILL);
+    if (!prepare(state))
+        send_event(state, RANK_NOT_STARTED, 0, 0, errno);
+    else if (start_ranks(state))
+        run_loop(state);
+    signal_ranks(state, SIGKILL);
     descendants_kill();
     _exit(EXIT_SUCCESS);
 }
 
-static enum rdzv_status fork_keeper(struct keeper *keeper, struct keep *keep)
+static enum rdzv_status fork_keeper(struct keeper *keeper, struct keeper_state *state)
 {
     enum rdzv_status status = RDZV_OK;
     int ends[2];
@@ -191,30 +192,31 @@ static enum rdzv_status fork_keeper(struct keeper *keeper, struct keep *keep)
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return rdzv_fail_errno("prepare to start the ranks");
-    keeper->channel = ends[0];
-    keep->channel = ends[1];
+    keeper->socket = ends[0];
+    state->socket = ends[1];
     keeper->pid = fork();
     if (keeper->pid == 0) {
-        close(keeper->channel);
-        become_keeper(keep);
+        close(keeper->socket);
+        become_keeper(state);
     }
     if (keeper->pid < 0) {
         status = rdzv_fail_errno("start a process");
-        close(keeper->channel);
+        close(keeper->socket);
     }
-    close(keep->channel);
+    close(state->socket);
     return status;
 }
 
-enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_plan *plan)
+enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_config *config)
 {
-    struct keep keep = {.plan = plan, .pids = calloc((size_t)plan->ranks, sizeof(pid_t))};
+    struct keeper_state state = {.config = config,
+                                 .pids = calloc((size_t)config->ranks, sizeof(pid_t))};
 
-    if (!keep.pids)
+    if (!state.pids)
         return rdzv_fail_nomem("the list of ranks");
 
-    enum rdzv_status status = fork_keeper(keeper, &keep);
-    free(keep.pids);
+    enum rdzv_status status = fork_keeper(keeper, &state);
+    free(state.pids);
     return status;
 }
 
@@ -223,7 +225,7 @@ bool keeper_next(struct keeper *keeper, struct keeper_event *event)
     ssize_t size;
 
     /* A keeper that leaves an order unread causes one ECONNRESET, ahead of its last events. */
-    while ((size = recv(keeper->channel, event, sizeof(*event), 0)) < 0 &&
+    while ((size = recv(keeper->socket, event, sizeof(*event), 0)) < 0 &&
            (errno == EINTR || errno == ECONNRESET))
         continue;
     return size == sizeof(*event);
@@ -231,10 +233,10 @@ bool keeper_next(struct keeper *keeper, struct keeper_event *event)
 
 void keeper_signal(struct keeper *keeper, enum keeper_target target, int signal)
 {
-    struct order order = {.target = target, .signal = signal};
+    struct signal_request request = {.target = target, .signal = signal};
 
     /* Never blocking, since the keeper may be blocked on telling us something. */
-    send(keeper->channel, &order, sizeof(order), MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(keeper->socket, &request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 enum rdzv_status keeper_finish(struct keeper *keeper)
@@ -242,7 +244,7 @@ enum rdzv_status keeper_finish(struct keeper *keeper)
     char text[END_TEXT_MAX];
     int status = 0;
 
-    close(keeper->channel);
+    close(keeper->socket);
     while (waitpid(keeper->pid, &status, 0) < 0 && errno == EINTR)
         continue;
     if (status == 0)

@@ -12,7 +12,7 @@
 #include "tools/rdzv-run/environment.h"
 #include "tools/rdzv-run/labels.h"
 
-struct keeper_plan {
+struct keeper_config {
     int ranks;
     int first_rank; /* In the whole job. The keeper itself counts from 0. */
     char **program;
@@ -20,14 +20,14 @@ struct keeper_plan {
     struct labels *labels; /* NULL if the ranks write straight to our own streams. */
 };
 
-enum keeper_news {
+enum keeper_event_type {
     RANK_ENDED, /* The code is a wait status. Ends come in the order in which they happened. */
     RANK_NOT_STARTED, /* The code is errno, of a step before exec. */
     RANK_NOT_RUN,     /* The code is errno, of exec. */
 };
 
 struct keeper_event {
-    enum keeper_news news;
+    enum keeper_event_type type;
     int rank;
     pid_t pid;
     int code;
@@ -40,11 +40,11 @@ enum keeper_target {
 
 struct keeper {
     pid_t pid;
-    int channel; /* Readable when keeper_next() would not block. */
+    int socket; /* Readable when keeper_next() would not block. */
 };
 
 /** Start the keeper, which starts every rank or none. */
-enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_plan *plan);
+enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_config *config);
 
 /** Returns false once the keeper has gone, which it does when no process is left to it. */
 bool keeper_next(struct keeper *keeper, struct keeper_event *event);

@@ -46,7 +46,7 @@ static void close_once(int *fd)
     *fd = -1;
 }
 
-static bool write_patiently(int fd, const uint8_t *bytes, size_t size)
+static bool write_blocking(int fd, const uint8_t *bytes, size_t size)
 {
     while (size > 0) {
         ssize_t count = write(fd, bytes, size);
@@ -78,7 +78,7 @@ static void flush(struct labels *labels, int destination)
     if (labels->lines.failed) {
         labels->error = ENOMEM;
         rdzv_buffer_free(&labels->lines);
-    } else if (!write_patiently(destination, labels->lines.data, labels->lines.size)) {
+    } else if (!write_blocking(destination, labels->lines.data, labels->lines.size)) {
         if (errno == EPIPE)
             pass_on_broken_pipe(labels, destination);
         else

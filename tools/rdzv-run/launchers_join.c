@@ -21,12 +21,12 @@ enum {
     MESSAGES_VERSION = 2,
 };
 
-static enum rdzv_status connect_once(struct nodes *nodes, const struct job *job)
+static enum rdzv_status connect_once(struct nodes *nodes, const struct daemon *daemon)
 {
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
 
-    options.endpoint = job->endpoint;
-    options.job = job->name;
+    options.endpoint = daemon->endpoint;
+    options.job = daemon->job;
     options.timeout_ms = REQUEST_TIMEOUT_MS;
     rdzv_client_free(nodes->client);
 
@@ -34,20 +34,20 @@ static enum rdzv_status connect_once(struct nodes *nodes, const struct job *job)
     return status == RDZV_OK ? rdzv_client_connect_once(nodes->client) : status;
 }
 
-static enum rdzv_status connect_patiently(struct nodes *nodes, const struct job *job)
+static enum rdzv_status connect_patiently(struct nodes *nodes, const struct daemon *daemon)
 {
     uint64_t deadline_ms = rdzv_after(rdzv_now_ms(), nodes->options->timeout_ms);
-    enum rdzv_status status = connect_once(nodes, job);
+    enum rdzv_status status = connect_once(nodes, daemon);
 
     if (status == RDZV_ERR_UNREACHABLE)
         report("waiting for the daemon: %s", rdzv_errmsg());
     while (status == RDZV_ERR_UNREACHABLE && rdzv_remaining_ms(deadline_ms) > 0) {
         poll(NULL, 0, RETRY_MS);
-        status = connect_once(nodes, job);
+        status = connect_once(nodes, daemon);
     }
     for (int waited = 0; status == RDZV_ERR_NOT_FOUND && waited < CREATION_MS; waited += RETRY_MS) {
         poll(NULL, 0, RETRY_MS);
-        status = connect_once(nodes, job);
+        status = connect_once(nodes, daemon);
     }
     return status;
 }
@@ -68,7 +68,7 @@ static enum rdzv_status join(struct nodes *nodes)
                      rdzv_errmsg());
 }
 
-static json_t *introduce_self(const struct nodes *nodes, const struct job *job)
+static json_t *encode_info(const struct nodes *nodes, const struct daemon *daemon)
 {
     const struct options *options = nodes->options;
     char host[RDZV_LABEL_MAX + 1] = "";
@@ -78,7 +78,7 @@ static json_t *introduce_self(const struct nodes *nodes, const struct job *job)
     return json_pack("{si ss ss si sb sO* sb si}",
                      "version", MESSAGES_VERSION,
                      "host", RDZV_ESCAPED(rdzv_str(host)),
-                     "launch_id", job->launch_id,
+                     "launch_id", daemon->launch_id,
                      "ranks", options->ranks,
                      "serves", options->serve,
                      "sources", nodes->route.sources,
@@ -87,11 +87,11 @@ static json_t *introduce_self(const struct nodes *nodes, const struct job *job)
     /* clang-format on */
 }
 
-static enum rdzv_status take_in(struct nodes *nodes, int node)
+static enum rdzv_status add_node(struct nodes *nodes, int node)
 {
     static const char *const common_flags[] = {"--torch", "--max-restarts"};
-    json_t *first = json_array_get(nodes->introductions, 0);
-    json_t *theirs = json_array_get(nodes->introductions, (size_t)node);
+    json_t *first = json_array_get(nodes->infos, 0);
+    json_t *theirs = json_array_get(nodes->infos, (size_t)node);
     json_t *sources = json_object_get(theirs, "sources");
     const char *host;
     int ranks;
@@ -118,57 +118,58 @@ static enum rdzv_status take_in(struct nodes *nodes, int node)
     return RDZV_OK;
 }
 
-static enum rdzv_status follow_node_0(struct nodes *nodes, struct job *job)
+static enum rdzv_status adopt_launch(struct nodes *nodes, struct daemon *daemon)
 {
     const struct options *options = nodes->options;
     const char *launch_id;
     int serves;
 
-    if (json_unpack(nodes->introductions, "[{ss sb}]", "launch_id", &launch_id, "serves", &serves))
+    if (json_unpack(nodes->infos, "[{ss sb}]", "launch_id", &launch_id, "serves", &serves))
         return rdzv_fail(RDZV_ERR_PROTOCOL, "node 0 does not speak as this rdzv-run does");
-    snprintf(job->launch_id, sizeof(job->launch_id), "%s", launch_id);
+    snprintf(daemon->launch_id, sizeof(daemon->launch_id), "%s", launch_id);
 
-    nodes->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (nodes->alarm < 0)
+    nodes->abort_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (nodes->abort_fd < 0)
         return rdzv_fail_errno("watch the other nodes");
     nodes->watch.client = nodes->client;
-    nodes->watch.alarm = nodes->alarm;
+    nodes->watch.abort_fd = nodes->abort_fd;
     nodes->watch.is_served = serves;
     nodes->watch.patience_ms = serves ? options->peer_timeout_ms : options->timeout_ms;
     return options->serve ? RDZV_OK : watch_start(&nodes->watch);
 }
 
-static enum rdzv_status meet(struct nodes *nodes, struct job *job)
+static enum rdzv_status exchange_infos(struct nodes *nodes, struct daemon *daemon)
 {
     const struct options *options = nodes->options;
     enum rdzv_status status = join(nodes);
 
     if (status == RDZV_OK)
-        status = nodes_gather(nodes, introduce_self(nodes, job), (int64_t)options->timeout_ms,
-                              &nodes->introductions);
+        status = nodes_gather(nodes, encode_info(nodes, daemon), (int64_t)options->timeout_ms,
+                              &nodes->infos);
     nodes->sources = json_array();
     for (int node = 0; status == RDZV_OK && node < options->nodes; node++)
-        status = take_in(nodes, node);
-    return status == RDZV_OK ? follow_node_0(nodes, job) : status;
+        status = add_node(nodes, node);
+    return status == RDZV_OK ? adopt_launch(nodes, daemon) : status;
 }
 
-enum rdzv_status nodes_meet(struct nodes *nodes, struct job *job, const struct options *options)
+enum rdzv_status nodes_join(struct nodes *nodes, struct daemon *daemon,
+                            const struct options *options)
 {
     enum rdzv_status status = RDZV_OK;
 
-    *nodes = (struct nodes){.options = options, .alarm = -1};
+    *nodes = (struct nodes){.options = options, .abort_fd = -1};
     if (options->nodes > 1)
-        status = connect_patiently(nodes, job);
+        status = connect_patiently(nodes, daemon);
     if (status == RDZV_OK && options->torch)
-        status = route_find(job, options, &nodes->route);
+        status = route_find(daemon, options, &nodes->route);
     if (status == RDZV_OK && options->nodes > 1)
-        return meet(nodes, job);
+        return exchange_infos(nodes, daemon);
     nodes->world_size = options->ranks;
     nodes->sources = json_incref(nodes->route.sources);
     return status;
 }
 
-void nodes_part(struct nodes *nodes)
+void nodes_leave(struct nodes *nodes)
 {
     struct rdzv_group *alone;
 
@@ -179,9 +180,9 @@ void nodes_part(struct nodes *nodes)
     else if (!nodes->watch.gave_up)
         rdzv_group_leave(nodes->group);
     rdzv_client_free(nodes->client);
-    if (nodes->alarm >= 0)
-        close(nodes->alarm);
-    json_decref(nodes->introductions);
+    if (nodes->abort_fd >= 0)
+        close(nodes->abort_fd);
+    json_decref(nodes->infos);
     json_decref(nodes->sources);
     json_decref(nodes->route.sources);
 }

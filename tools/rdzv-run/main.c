@@ -6,28 +6,28 @@
 #include "tools/rdzv-run/inherited.h"
 #include "tools/rdzv-run/report.h"
 
-static struct outcome run_once(const struct job *job, struct nodes *nodes, int restarts)
+static struct outcome run_once(const struct daemon *daemon, struct nodes *nodes, int restarts)
 {
-    struct venue venue = venue_plan(job, nodes->options, &nodes->route, restarts);
+    struct attempt_job job = attempt_job_plan(daemon, nodes->options, &nodes->route, restarts);
     struct outcome outcome;
 
-    if (nodes_open_venue(nodes, &venue) == RDZV_OK) {
-        outcome = attempt_run(nodes, &venue);
+    if (nodes_create_job(nodes, &job) == RDZV_OK) {
+        outcome = attempt_run(nodes, &job);
         nodes_agree(nodes, &outcome);
     } else {
         outcome = outcome_of_error();
     }
-    if (nodes_we_lead(nodes))
-        venue_close(&venue);
+    if (nodes_is_leader(nodes))
+        attempt_job_destroy(&job);
     return outcome;
 }
 
-static struct outcome run_with_restarts(const struct job *job, struct nodes *nodes)
+static struct outcome run_with_restarts(const struct daemon *daemon, struct nodes *nodes)
 {
     int most = nodes->options->max_restarts;
 
     for (int restarts = 0;; restarts++) {
-        struct outcome outcome = run_once(job, nodes, restarts);
+        struct outcome outcome = run_once(daemon, nodes, restarts);
 
         if (outcome.status == 0 || !outcome.may_restart || restarts == most)
             return outcome;
@@ -36,26 +36,27 @@ static struct outcome run_with_restarts(const struct job *job, struct nodes *nod
     }
 }
 
-static struct outcome run_with_other_nodes(struct job *job, const struct options *options)
+static struct outcome run_with_other_nodes(struct daemon *daemon, const struct options *options)
 {
     struct nodes nodes;
-    struct outcome outcome = nodes_meet(&nodes, job, options) == RDZV_OK
-                                 ? run_with_restarts(job, &nodes)
+    struct outcome outcome = nodes_join(&nodes, daemon, options) == RDZV_OK
+                                 ? run_with_restarts(daemon, &nodes)
                                  : outcome_of_error();
 
-    nodes_part(&nodes);
+    nodes_leave(&nodes);
     return outcome;
 }
 
 int main(int argc, char **argv)
 {
     struct options options = options_parse(argc, argv);
-    struct job job = {0};
-    struct outcome outcome = inherited_take_over() == RDZV_OK && job_open(&job, &options) == RDZV_OK
-                                 ? run_with_other_nodes(&job, &options)
-                                 : outcome_of_error();
+    struct daemon daemon = {0};
+    struct outcome outcome =
+        inherited_override() == RDZV_OK && daemon_open(&daemon, &options) == RDZV_OK
+            ? run_with_other_nodes(&daemon, &options)
+            : outcome_of_error();
 
-    job_close(&job);
+    daemon_close(&daemon);
     if (outcome.message[0])
         report("%s", outcome.message);
 

@@ -48,9 +48,9 @@ enum rdzv_status nodes_gather(struct nodes *nodes, json_t *mine, int64_t timeout
 
 static const char *host_of(const struct nodes *nodes, int node)
 {
-    const json_t *introduction = json_array_get(nodes->introductions, (size_t)node);
+    const json_t *info = json_array_get(nodes->infos, (size_t)node);
 
-    return json_string_value(json_object_get(introduction, "host"));
+    return json_string_value(json_object_get(info, "host"));
 }
 
 /* Puts the failure of a call to the daemon into the launcher's terms. */
@@ -67,47 +67,48 @@ static enum rdzv_status explain(const struct nodes *nodes, enum rdzv_status stat
                      nodes->watch.reason);
 }
 
-static void ring(void *context, const struct rdzv_failure *failure)
+static void on_group_failure(void *context, const struct rdzv_failure *failure)
 {
     (void)failure;
-    eventfd_write(((struct nodes *)context)->alarm, 1);
+    eventfd_write(((struct nodes *)context)->abort_fd, 1);
 }
 
-static enum rdzv_status learn_venue(const struct nodes *nodes, json_t *news, struct venue *venue)
+static enum rdzv_status read_job_port(const struct nodes *nodes, json_t *all,
+                                      struct attempt_job *job)
 {
     const char *problem = NULL;
 
-    if (json_unpack(news, "[{si s?s}]", "torch_port", &venue->torch_port, "problem", &problem) != 0)
+    if (json_unpack(all, "[{si s?s}]", "torch_port", &job->torch_port, "problem", &problem) != 0)
         return rdzv_fail(RDZV_ERR_PROTOCOL, "node 0 does not speak as this rdzv-run does");
     if (problem)
         return rdzv_fail(RDZV_ERR_ABORTED, "node 0 (%s): %s", host_of(nodes, 0), problem);
     return RDZV_OK;
 }
 
-enum rdzv_status nodes_open_venue(struct nodes *nodes, struct venue *venue)
+enum rdzv_status nodes_create_job(struct nodes *nodes, struct attempt_job *job)
 {
     enum rdzv_status status = RDZV_OK;
-    eventfd_t old_rings;
-    json_t *news;
+    eventfd_t stale;
+    json_t *all;
 
-    if (nodes_we_lead(nodes))
-        status = venue_open(venue, nodes->options->torch, nodes->sources);
+    if (nodes_is_leader(nodes))
+        status = attempt_job_create(job, nodes->options->torch, nodes->sources);
     if (!nodes->group)
         return status;
 
-    json_t *mine = json_pack("{si ss*}", "torch_port", venue->torch_port, "problem",
+    json_t *mine = json_pack("{si ss*}", "torch_port", job->torch_port, "problem",
                              status == RDZV_OK ? NULL : rdzv_errmsg());
-    eventfd_read(nodes->alarm, &old_rings);
-    rdzv_group_on_failure(nodes->group, ring, nodes);
-    status = nodes_gather(nodes, mine, RDZV_FOREVER, &news);
-    status = status == RDZV_OK ? learn_venue(nodes, news, venue) : explain(nodes, status);
-    json_decref(news);
+    eventfd_read(nodes->abort_fd, &stale);
+    rdzv_group_on_failure(nodes->group, on_group_failure, nodes);
+    status = nodes_gather(nodes, mine, RDZV_FOREVER, &all);
+    status = status == RDZV_OK ? read_job_port(nodes, all, job) : explain(nodes, status);
+    json_decref(all);
     nodes->watch.ranks_run = status == RDZV_OK;
     return status;
 }
 
 /* If it does not get through, the shrink that follows aborts the group too. */
-void nodes_raise_alarm(struct nodes *nodes, const char *reason, bool daemon_knows_cause)
+void nodes_abort(struct nodes *nodes, const char *reason, bool daemon_knows_cause)
 {
     if (!nodes->group || nodes->watch.gave_up)
         return;
@@ -139,8 +140,8 @@ static enum rdzv_status gather_from_survivors(struct nodes *nodes, const struct 
 }
 
 /* The survivors keep their order, so the lost are the gaps. */
-static enum rdzv_status name_the_lost(const struct nodes *nodes, const json_t *outcomes,
-                                      const char *cause)
+static enum rdzv_status name_lost_nodes(const struct nodes *nodes, const json_t *outcomes,
+                                        const char *cause)
 {
     struct rdzv_ranges lost = {0};
     size_t next = 0;
@@ -182,7 +183,7 @@ static void agree_on_failure(struct nodes *nodes, struct outcome *outcome)
     } else {
         *outcome = outcome_merge(all);
         if (rdzv_group_size(nodes->group) < nodes->options->nodes)
-            status = name_the_lost(nodes, all, cause);
+            status = name_lost_nodes(nodes, all, cause);
     }
     json_decref(all);
     if (status == RDZV_OK)
@@ -207,7 +208,7 @@ void nodes_agree(struct nodes *nodes, struct outcome *outcome)
     outcome->stop_signal = stop_signal;
 }
 
-bool nodes_we_lead(const struct nodes *nodes)
+bool nodes_is_leader(const struct nodes *nodes)
 {
     return !nodes->group || (rdzv_group_rank(nodes->group) == 0 && !nodes->watch.gave_up);
 }

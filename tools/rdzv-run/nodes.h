@@ -19,34 +19,35 @@ struct nodes {
     int world_size;
     struct route route;
     json_t *sources; /* Those of all nodes' routes. */
-    int alarm;       /* Readable once another node needs ours to stop; or -1. */
+    int abort_fd;    /* Readable once another node needs ours to stop; or -1. */
 
     struct rdzv_client *client;
     struct rdzv_group *group;
-    json_t *introductions; /* By node. */
+    json_t *infos; /* By node. */
     struct watch watch;
 };
 
-/** Wait for the others, and take node 0's launch ID. Call nodes_part() whatever the result. */
-enum rdzv_status nodes_meet(struct nodes *nodes, struct job *job, const struct options *options);
+/** Wait for the others, and take node 0's launch ID. Call nodes_leave() whatever the result. */
+enum rdzv_status nodes_join(struct nodes *nodes, struct daemon *daemon,
+                            const struct options *options);
 
 /** Leave. The launcher that serves the daemon stays until the others have gone. */
-void nodes_part(struct nodes *nodes);
+void nodes_leave(struct nodes *nodes);
 
 /** Have node 0 open the venue, and learn its port. Once this fails, it has for all nodes. */
-enum rdzv_status nodes_open_venue(struct nodes *nodes, struct venue *venue);
+enum rdzv_status nodes_create_job(struct nodes *nodes, struct attempt_job *job);
 
 /**
  * Ring the other nodes' alarms. @p reason is for the daemon's log and report: no launcher reads it.
  * @param daemon_knows_cause The job's failure is then left as it is.
  */
-void nodes_raise_alarm(struct nodes *nodes, const char *reason, bool daemon_knows_cause);
+void nodes_abort(struct nodes *nodes, const char *reason, bool daemon_knows_cause);
 
 /** Wait until no node has ranks, and replace our own outcome with that of the job. */
 void nodes_agree(struct nodes *nodes, struct outcome *outcome);
 
 /** Whether closing the venue falls to us: to the lowest node that is left. */
-bool nodes_we_lead(const struct nodes *nodes);
+bool nodes_is_leader(const struct nodes *nodes);
 
 /** Gather a JSON value from each launcher into an array. Releases @p mine, which may be NULL. */
 enum rdzv_status nodes_gather(struct nodes *nodes, json_t *mine, int64_t timeout_ms, json_t **all);

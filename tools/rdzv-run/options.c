@@ -88,7 +88,7 @@ static _Noreturn void print_and_exit(const char *text)
     exit(fputs(text, stdout) < 0 || fflush(stdout) != 0 ? EXIT_LAUNCHER : EXIT_SUCCESS);
 }
 
-static _Noreturn void refuse(const char *problem)
+static _Noreturn void usage_error(const char *problem)
 {
     if (problem)
         report("%s", problem);
@@ -125,7 +125,7 @@ static void export_token_file(const char *path)
     struct stat file;
 
     if (stat(path, &file) == 0 && !S_ISREG(file.st_mode))
-        refuse("--token-file: it must be a regular file, since every rank reads it");
+        usage_error("--token-file: it must be a regular file, since every rank reads it");
     if (!realpath(path, absolute) || setenv("RDZV_TOKEN_FILE", absolute, 1) != 0)
         require(rdzv_fail_errno("\"%s\"", RDZV_ESCAPED(rdzv_str(path))), "--token-file");
     unsetenv("RDZV_TOKEN");
@@ -180,7 +180,7 @@ static void apply_flag(struct options *options, int flag)
     case FLAG_VERSION:
         print_and_exit("rdzv-run " PACKAGE_VERSION "\n");
     default:
-        refuse(NULL);
+        usage_error(NULL);
     }
 }
 
@@ -209,18 +209,20 @@ static bool names_a_job(const struct options *options)
 static void check_nodes(struct options *options)
 {
     if (options->nodes > 1 && options->node_rank < 0)
-        refuse("--nodes: say which of them this is, with --node-rank");
+        usage_error("--nodes: say which of them this is, with --node-rank");
     if (options->node_rank >= options->nodes)
-        refuse("--node-rank: it counts from 0, and must be below --nodes");
+        usage_error("--node-rank: it counts from 0, and must be below --nodes");
     if (options->nodes > 1 && (!options->endpoint || !names_a_job(options)))
-        refuse("--nodes: the nodes need a place to meet: give all the same --endpoint and --job");
+        usage_error(
+            "--nodes: the nodes need a place to meet: give all the same --endpoint and --job");
     if (options->serve && !options->endpoint)
-        refuse("--serve: say where, with --endpoint");
+        usage_error("--serve: say where, with --endpoint");
 
     options->node_rank = MAX(options->node_rank, 0);
     options->serve &= options->node_rank == 0;
     if (options->serve && rdzv_getenv("RDZV_TOKEN"))
-        refuse("--serve: RDZV_TOKEN cannot be the daemon's key: give --token-file, or unset it");
+        usage_error(
+            "--serve: RDZV_TOKEN cannot be the daemon's key: give --token-file, or unset it");
 }
 
 struct options options_parse(int argc, char **argv)
@@ -238,9 +240,9 @@ struct options options_parse(int argc, char **argv)
     while ((flag = getopt_long(argc, argv, "+n:e:j:h", flags, NULL)) != -1)
         apply_flag(&options, flag);
     if (options.ranks == 0)
-        refuse("say how many ranks to start, with -n");
+        usage_error("say how many ranks to start, with -n");
     if (optind >= argc)
-        refuse("name the program to run");
+        usage_error("name the program to run");
     apply_variables(&options);
     check_nodes(&options);
     if (options.torch && options.job && strlen(options.job) > TORCH_JOB_NAME_MAX)

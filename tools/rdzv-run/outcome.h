@@ -9,9 +9,9 @@
 /* The highest is reported. */
 enum blame {
     BLAME_NONE,
-    BLAME_FOLLOWER, /* It failed after hearing of another node's failure. */
-    BLAME_FIRST,    /* It failed, or was told to stop, before hearing of any. */
-    BLAME_CASUALTY, /* The daemon says that the others failed for having lost this rank. */
+    BLAME_FOLLOWER,  /* It failed after hearing of another node's failure. */
+    BLAME_FIRST,     /* It failed, or was told to stop, before hearing of any. */
+    BLAME_LOST_RANK, /* The daemon says that the others failed for having lost this rank. */
 };
 
 struct outcome {

@@ -18,14 +18,14 @@ static bool find_source(const struct rdzv_sockaddr *destination, struct rdzv_add
 }
 
 /* PyTorch may choose any of a name's addresses. */
-static enum rdzv_status find_sources(const struct rdzv_address *daemon, struct route *out)
+static enum rdzv_status find_sources(const struct rdzv_address *address, struct route *out)
 {
     struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
     struct rdzv_address source;
     size_t count = 0;
-    enum rdzv_status status = rdzv_address_resolve(daemon, resolved, &count);
+    enum rdzv_status status = rdzv_address_resolve(address, resolved, &count);
 
-    snprintf(out->host, sizeof(out->host), "%s", daemon->host);
+    snprintf(out->host, sizeof(out->host), "%s", address->host);
     out->sources = json_array();
     for (size_t i = 0; i < count; i++) {
         if (find_source(&resolved[i], &source) &&
@@ -33,17 +33,17 @@ static enum rdzv_status find_sources(const struct rdzv_address *daemon, struct r
             return rdzv_fail_nomem("this node's addresses");
     }
     if (status == RDZV_OK && json_array_size(out->sources) == 0)
-        return rdzv_fail_errno("find this node's address towards %s", daemon->host);
+        return rdzv_fail_errno("find this node's address towards %s", address->host);
     return status;
 }
 
 /* Ours is a Unix socket, but the other nodes need a list of sources, so we must be in it too. */
-static enum rdzv_status find_advertised(const struct job *job, struct rdzv_address *out)
+static enum rdzv_status find_advertised(const struct daemon *daemon, struct rdzv_address *out)
 {
-    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ENV, .key = rdzv_str(job->name)};
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ENV, .key = rdzv_str(daemon->job)};
     const char *endpoint = "";
     json_t *answer;
-    enum rdzv_status status = job_ask(job, &request, RDZV_DEFAULT_TIMEOUT, &answer);
+    enum rdzv_status status = daemon_request(daemon, &request, RDZV_DEFAULT_TIMEOUT, &answer);
 
     json_unpack(answer, "{s{ss}}", "env", "RDZV_ENDPOINT", &endpoint);
     if (status == RDZV_OK)
@@ -54,13 +54,14 @@ static enum rdzv_status find_advertised(const struct job *job, struct rdzv_addre
     return status;
 }
 
-enum rdzv_status route_find(const struct job *job, const struct options *options, struct route *out)
+enum rdzv_status route_find(const struct daemon *daemon, const struct options *options,
+                            struct route *out)
 {
-    struct rdzv_address daemon;
-    enum rdzv_status status = rdzv_address_parse(job->endpoint, &daemon);
+    struct rdzv_address address;
+    enum rdzv_status status = rdzv_address_parse(daemon->endpoint, &address);
 
     *out = (struct route){0};
-    if (status == RDZV_OK && daemon.is_unix && options->nodes > 1)
-        status = find_advertised(job, &daemon);
-    return status == RDZV_OK && !daemon.is_unix ? find_sources(&daemon, out) : status;
+    if (status == RDZV_OK && address.is_unix && options->nodes > 1)
+        status = find_advertised(daemon, &address);
+    return status == RDZV_OK && !address.is_unix ? find_sources(&address, out) : status;
 }

@@ -12,5 +12,5 @@ struct route {
 };
 
 /** Release out->sources with json_decref(), whatever the result. */
-enum rdzv_status route_find(const struct job *job, const struct options *options,
+enum rdzv_status route_find(const struct daemon *daemon, const struct options *options,
                             struct route *out);

@@ -179,7 +179,7 @@ static void rank_1_is_killed(int rank, int size)
     wait_and_complain();
 }
 
-START_TEST(survivors_have_time_to_name_the_casualty)
+START_TEST(survivors_have_time_to_name_the_lost_rank)
 {
     struct process *run = launch(rank_1_is_killed, NULL, NULL);
 
@@ -192,7 +192,7 @@ START_TEST(survivors_have_time_to_name_the_casualty)
 }
 END_TEST
 
-START_TEST(the_casualty_is_reported_even_if_it_exits_last)
+START_TEST(the_lost_rank_is_reported_even_if_it_exits_last)
 {
     struct process *run = launch(rank_2_fails_slowly, NULL, NULL);
 
@@ -268,8 +268,8 @@ void add_job_tests(Suite *suite)
     tcase_add_test(tcase, the_launcher_may_start_before_the_daemon);
     tcase_add_test(tcase, a_daemon_that_never_comes_is_named);
     tcase_add_test(tcase, the_embedded_daemon_says_why_it_drops_or_cannot_accept_a_connection);
-    tcase_add_test(tcase, survivors_have_time_to_name_the_casualty);
-    tcase_add_test(tcase, the_casualty_is_reported_even_if_it_exits_last);
+    tcase_add_test(tcase, survivors_have_time_to_name_the_lost_rank);
+    tcase_add_test(tcase, the_lost_rank_is_reported_even_if_it_exits_last);
     tcase_add_test(tcase, a_failure_that_the_job_got_over_is_not_blamed);
     tcase_add_test(tcase, a_job_suspended_past_its_peer_timeout_loses_no_rank);
 }

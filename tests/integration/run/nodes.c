@@ -45,7 +45,7 @@ static const char *cli_output(const char *first, const char *second, const char 
     return output;
 }
 
-static void print_place(int rank, int size)
+static void print_membership(int rank, int size)
 {
     join();
     printf("%d of %d on node %d of %d, %d of %d there\n", rank, size, rdzv_group_node(world),
@@ -56,7 +56,7 @@ static void print_place(int rank, int size)
 
 START_TEST(uneven_nodes_make_one_group_and_leave_no_trace)
 {
-    start_function(print_place);
+    start_function(print_membership);
     process_wait_line(cluster.node[0], "1 of 6 on node 0 of 3, 1 of 2 there");
     process_wait_line(cluster.node[1], "2 of 6 on node 1 of 3, 0 of 1 there");
     process_wait_line(cluster.node[2], "4 of 6 on node 2 of 3, 1 of 3 there");
@@ -91,7 +91,7 @@ START_TEST(a_failure_stops_every_node_with_one_report)
 }
 END_TEST
 
-START_TEST(the_casualty_is_reported_even_if_other_nodes_fail_first)
+START_TEST(the_lost_rank_is_reported_even_if_other_nodes_fail_first)
 {
     start_function(rank_2_fails_slowly);
     assert_contains(cluster_finish(&cluster, 7), "): rank 2 (pid ");
@@ -210,22 +210,21 @@ END_TEST
 START_TEST(all_nodes_restart_together_on_one_fresh_port)
 {
     cluster.flags = ARGS("--torch", "--max-restarts=2");
-    start(
-        "n=$RDZV_RESTART_COUNT; echo \"venue$n $RDZV_JOB $RDZV_ATTEMPT $MASTER_ADDR:$MASTER_PORT\";"
-        "$CLI add visits 1 >/dev/null; $CLI barrier all; echo visits$n $($CLI get visits);"
-        "[ $n = 2 ] || [ $RANK != $((n + 2)) ]");
+    start("n=$RDZV_RESTART_COUNT; echo \"job$n $RDZV_JOB $RDZV_ATTEMPT $MASTER_ADDR:$MASTER_PORT\";"
+          "$CLI add visits 1 >/dev/null; $CLI barrier all; echo visits$n $($CLI get visits);"
+          "[ $n = 2 ] || [ $RANK != $((n + 2)) ]");
 
     const char *last = "";
     for (int attempt = 0; attempt < 3; attempt++) {
-        const char *label = formatted("venue%d ", attempt);
-        const char *venue = process_wait_line(cluster.node[0], label);
+        const char *label = formatted("job%d ", attempt);
+        const char *job = process_wait_line(cluster.node[0], label);
 
         for (int node = 0; node < 3; node++) {
-            ck_assert_str_eq(process_wait_line(cluster.node[node], label), venue);
+            ck_assert_str_eq(process_wait_line(cluster.node[node], label), job);
             process_wait_line(cluster.node[node], formatted("visits%d 6", attempt));
         }
-        ck_assert_pstr_ne(strrchr(venue, ':'), strrchr(last, ':'));
-        last = venue;
+        ck_assert_pstr_ne(strrchr(job, ':'), strrchr(last, ':'));
+        last = job;
     }
     assert_contains(cluster_finish(&cluster, 0), "restarting all ranks (2 of 2)");
     ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "run-"));
@@ -255,14 +254,15 @@ END_TEST
 
 START_TEST(ranks_outlive_a_shared_daemon_but_launchers_do_not_wait_for_ever)
 {
-    const char *gate = temp_path("gate");
+    const char *go_file = temp_path("go");
 
     cluster.variable = "RDZV_TIMEOUT=2s";
     cluster.size = 2;
-    start(formatted("echo ready; until [ -e %s ]; do sleep 0.05; done; sleep 3; echo done", gate));
+    start(
+        formatted("echo ready; until [ -e %s ]; do sleep 0.05; done; sleep 3; echo done", go_file));
     cluster_wait_ready(&cluster);
     daemon_kill(&rdzvd);
-    write_file(gate, "", 0);
+    write_file(go_file, "", 0);
     process_wait_line(cluster.node[1], "done");
     assert_contains(cluster_finish(&cluster, 125), "lost the daemon");
 }
@@ -289,7 +289,7 @@ void add_node_tests(Suite *suite)
     tcase_add_test(tcase, uneven_nodes_make_one_group_and_leave_no_trace);
     tcase_add_test(tcase, variables_labels_and_input_go_by_the_rank_in_the_job);
     tcase_add_test(tcase, a_failure_stops_every_node_with_one_report);
-    tcase_add_test(tcase, the_casualty_is_reported_even_if_other_nodes_fail_first);
+    tcase_add_test(tcase, the_lost_rank_is_reported_even_if_other_nodes_fail_first);
     tcase_add_test(tcase, a_groups_name_changes_neither_the_blame_nor_the_jobs_failure);
     tcase_add_test(tcase, a_stopped_rank_is_named_though_it_never_fails);
     tcase_add_test(tcase, a_killed_launcher_is_named_by_all_and_nothing_restarts);

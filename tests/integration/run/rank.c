@@ -44,7 +44,7 @@ void rank_2_goes_first_and_exits_last(int rank, int size)
         while (other != rank && process_exists(pids[other]))
             usleep(2000);
     }
-    usleep(100 * 1000); /* For their launchers to raise the alarm first. */
+    usleep(100 * 1000); /* For their launchers to abort the attempt first. */
     _exit(7);
 }
 

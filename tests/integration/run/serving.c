@@ -129,11 +129,12 @@ static bool port_answers(const char *source, const char *port)
 
 START_TEST(the_torch_port_admits_the_launchers_addresses_alone)
 {
-    const char *gate = temp_path("gate");
+    const char *go_file = temp_path("go");
     struct cluster cluster = {
         .size = 2,
         .flags = ARGS("--serve", "--token-file", new_key(), "--torch"),
-        .script = formatted("echo port $MASTER_PORT; until [ -e %s ]; do sleep 0.05; done", gate),
+        .script =
+            formatted("echo port $MASTER_PORT; until [ -e %s ]; do sleep 0.05; done", go_file),
     };
 
     serve(&cluster);
@@ -141,7 +142,7 @@ START_TEST(the_torch_port_admits_the_launchers_addresses_alone)
     const char *port = process_wait_line(cluster.node[1], "port ");
     ck_assert(port_answers("127.0.0.1", port));
     ck_assert(!port_answers("127.0.0.2", port));
-    write_file(gate, "", 0);
+    write_file(go_file, "", 0);
     cluster_finish(&cluster, 0);
 }
 END_TEST
