@@ -5,8 +5,6 @@
 #include "common/text.h"
 #include "tools/rdzv-run/route.h"
 
-#define LAUNCHERS_GROUP "rdzv-run"
-
 /** All the launchers of a job work out the same names. */
 struct attempt_job {
     const struct daemon *daemon;

@@ -3,11 +3,15 @@
 #include "tools/rdzv-run/daemon.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "client/admin.h"
 #include "common/error.h"
 #include "common/io.h"
+#include "common/path.h"
 #include "common/stderr_writer.h"
 #include "tools/rdzv-run/embedded.h"
 #include "tools/rdzv-run/report.h"
@@ -46,14 +50,42 @@ enum rdzv_status daemon_request(const struct daemon *daemon,
     return status;
 }
 
+/* A file that cannot be found is left to the client that needs it, which says so. */
+static enum rdzv_status make_token_file_absolute(void)
+{
+    const char *path = rdzv_getenv("RDZV_TOKEN_FILE");
+    char absolute[PATH_MAX];
+
+    if (path && path[0] != '/' && realpath(path, absolute) &&
+        setenv("RDZV_TOKEN_FILE", absolute, 1) != 0)
+        return rdzv_fail_errno("set RDZV_TOKEN_FILE");
+    return RDZV_OK;
+}
+
+/* Ranks may change their working folder, so the endpoint must not depend on it. */
+static void set_endpoint(struct daemon *daemon, const char *endpoint)
+{
+    struct rdzv_address address;
+    char our_folder[32];
+
+    snprintf(daemon->endpoint, sizeof(daemon->endpoint), "%s", endpoint);
+    if (rdzv_address_parse(endpoint, &address) != RDZV_OK || !rdzv_address_is_relative(&address))
+        return;
+    rdzv_address_make_absolute(&address);
+    /* A socket's path holds 107 bytes. This is short however deep we are, and we never move. */
+    snprintf(our_folder, sizeof(our_folder), "/proc/%d/cwd", (int)getpid());
+    if (rdzv_address_is_relative(&address))
+        rdzv_address_prepend(&address, our_folder);
+    rdzv_address_format(daemon->endpoint, &address);
+}
+
 static enum rdzv_status serve(struct daemon *daemon, const struct options *options)
 {
     enum rdzv_status status = embedded_start(options, daemon->launch_id, &daemon->server);
 
     if (status != RDZV_OK)
         return status;
-    daemon->endpoint =
-        contact_endpoint(daemon->endpoint_text, rdzv_server_endpoint(daemon->server, 0));
+    set_endpoint(daemon, rdzv_server_endpoint(daemon->server, 0));
     if (!options->serve || !daemon->job)
         return RDZV_OK;
 
@@ -71,13 +103,13 @@ enum rdzv_status daemon_open(struct daemon *daemon, const struct options *option
     if (!rdzv_random_bytes(&random, sizeof(random)))
         return rdzv_fail_errno("get random bytes");
     snprintf(daemon->launch_id, sizeof(daemon->launch_id), "%016" PRIx64, random);
-    if (contact_export_token_file() != RDZV_OK)
+    if (make_token_file_absolute() != RDZV_OK)
         return RDZV_ERR_SYSTEM;
     if (options->serve || !options->endpoint)
         return serve(daemon, options);
-    daemon->endpoint = contact_endpoint(daemon->endpoint_text, options->endpoint);
+    set_endpoint(daemon, options->endpoint);
     if (!daemon->job)
-        daemon->job = contact_job_of_token(daemon->job_in_token, daemon->endpoint);
+        daemon->job = options_job_in_token(options, daemon->job_in_token);
     return RDZV_OK;
 }
 

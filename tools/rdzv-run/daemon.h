@@ -5,8 +5,8 @@
 #include <jansson.h>
 #include <rdzv/server.h>
 
+#include "common/address.h"
 #include "common/wire.h"
-#include "tools/rdzv-run/contact.h"
 #include "tools/rdzv-run/options.h"
 
 enum {
@@ -14,11 +14,10 @@ enum {
 };
 
 struct daemon {
-    const char *endpoint;
+    char endpoint[RDZV_ADDRESS_TEXT_MAX];
     const char *job;                /* NULL if none was named. */
     char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. Node 0's counts. */
     struct rdzv_server *server;     /* NULL unless the daemon runs in this process. */
-    char endpoint_text[RDZV_ADDRESS_TEXT_MAX];
     char job_in_token[RDZV_NAME_MAX + 1];
 };
 

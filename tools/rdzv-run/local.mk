@@ -5,7 +5,6 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/attempt.c tools/rdzv-run/attempt.h \
 	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
 	tools/rdzv-run/cause.c tools/rdzv-run/cause.h \
-	tools/rdzv-run/contact.c tools/rdzv-run/contact.h \
 	tools/rdzv-run/daemon.c tools/rdzv-run/daemon.h \
 	tools/rdzv-run/daemon_probe.c tools/rdzv-run/daemon_probe.h \
 	tools/rdzv-run/descendants.c tools/rdzv-run/descendants.h \
@@ -14,7 +13,6 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
-	tools/rdzv-run/launchers_join.c \
 	tools/rdzv-run/main.c \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/options.c tools/rdzv-run/options.h \

@@ -48,6 +48,3 @@ void nodes_agree(struct nodes *nodes, struct outcome *outcome);
 
 /** Whether closing the venue falls to us: to the lowest node that is left. */
 bool nodes_is_leader(const struct nodes *nodes);
-
-/** Gather a JSON value from each launcher into an array. Releases @p mine, which may be NULL. */
-enum rdzv_status nodes_gather(struct nodes *nodes, json_t *mine, int64_t timeout_ms, json_t **all);

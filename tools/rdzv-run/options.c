@@ -8,11 +8,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "common/address.h"
-#include "common/error.h"
-#include "common/text.h"
+#include "client/environment.h"
 #include "common/units.h"
-#include "tools/rdzv-run/contact.h"
 #include "tools/rdzv-run/report.h"
 
 enum {
@@ -201,9 +198,24 @@ static void apply_variables(struct options *options)
     read_duration("RDZV_PEER_TIMEOUT", &options->peer_timeout_ms);
 }
 
+char *options_job_in_token(const struct options *options, char out[RDZV_NAME_MAX + 1])
+{
+    struct rdzv_client_options client = RDZV_CLIENT_OPTIONS_INIT;
+    struct rdzv_client_config config;
+
+    client.endpoint = options->endpoint;
+
+    bool is_of_a_job = rdzv_configure_client(&client, false, &config) == RDZV_OK &&
+                       config.token.kind == RDZV_TOKEN_JOB;
+    if (is_of_a_job)
+        memcpy(out, config.token.job, sizeof(config.token.job));
+    explicit_bzero(&config.token, sizeof(config.token));
+    return is_of_a_job ? out : NULL;
+}
+
 static bool names_a_job(const struct options *options)
 {
-    return options->job || contact_job_of_token((char[RDZV_NAME_MAX + 1]){0}, options->endpoint);
+    return options->job || options_job_in_token(options, (char[RDZV_NAME_MAX + 1]){0});
 }
 
 static void check_nodes(struct options *options)

@@ -2,8 +2,7 @@
 /* The command line, merged with the variables that stand in for its flags. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "common/text.h"
 
 /* What --torch adds to a job's name must fit. */
 enum {
@@ -32,3 +31,6 @@ struct options {
  * environment, into which it puts --token-file; so no other thread may run yet.
  */
 struct options options_parse(int argc, char **argv);
+
+/** Returns @p out, with the name of the job that our token is for; or NULL for any other token. */
+char *options_job_in_token(const struct options *options, char out[RDZV_NAME_MAX + 1]);
