@@ -18,24 +18,24 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/commands/keys.c \
 	daemon/commands/queues.c \
 	daemon/core/access.c daemon/core/access.h \
-	daemon/core/chore.h \
 	daemon/core/client.c daemon/core/client.h \
 	daemon/core/core.c daemon/core/core.h \
 	daemon/core/counter.c daemon/core/counter.h \
-	daemon/core/departure.c \
+	daemon/core/early_lookup.c daemon/core/early_lookup.h \
 	daemon/core/failure.c daemon/core/failure.h \
 	daemon/core/group.c daemon/core/group.h \
+	daemon/core/group_failure.c \
 	daemon/core/job.c daemon/core/job.h \
 	daemon/core/key_wait.c daemon/core/key_wait.h \
 	daemon/core/keyspace.c daemon/core/keyspace.h \
+	daemon/core/lazy_free.h \
 	daemon/core/liveness.c daemon/core/liveness.h \
 	daemon/core/lost_processes.c daemon/core/lost_processes.h \
 	daemon/core/meeting.c \
 	daemon/core/owner.c daemon/core/owner.h \
-	daemon/core/preview.c daemon/core/preview.h \
 	daemon/core/round.c daemon/core/round.h \
 	daemon/core/split.c daemon/core/split.h \
-	daemon/core/sweep.c daemon/core/sweep.h \
+	daemon/core/teardown.c daemon/core/teardown.h \
 	daemon/core/torch_client.c daemon/core/torch_client.h \
 	daemon/core/torch_reply_cache.c daemon/core/torch_reply_cache.h \
 	daemon/core/torch_run.c daemon/core/torch_run.h \
@@ -45,18 +45,18 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/net/connection.c daemon/net/connection.h \
 	daemon/net/credentials.c daemon/net/credentials.h \
 	daemon/net/fair_queue.c daemon/net/fair_queue.h \
-	daemon/net/hold.c daemon/net/hold.h \
-	daemon/net/lag.c daemon/net/lag.h \
 	daemon/net/listener.c daemon/net/listener.h \
 	daemon/net/loop.c daemon/net/loop.h \
+	daemon/net/own_delay.c daemon/net/own_delay.h \
 	daemon/net/peer.c daemon/net/peer.h \
 	daemon/net/sendfile_cache.c daemon/net/sendfile_cache.h \
+	daemon/net/sync_wait.c daemon/net/sync_wait.h \
 	daemon/net/tls.c daemon/net/tls.h \
 	daemon/net/torch_ports.c daemon/net/torch_ports.h \
 	daemon/proto/channel.c daemon/proto/channel.h \
-	daemon/proto/look_ahead.c daemon/proto/look_ahead.h \
 	daemon/proto/native.c daemon/proto/native.h \
 	daemon/proto/output.c daemon/proto/output.h \
+	daemon/proto/partial_request.c daemon/proto/partial_request.h \
 	daemon/proto/torch.c daemon/proto/torch.h \
 	daemon/proto/torch_decode.c daemon/proto/torch_decode.h \
 	daemon/proto/torch_rules.c daemon/proto/torch_rules.h \
@@ -85,14 +85,14 @@ noinst_LTLIBRARIES += daemon/libjournal.la
 daemon_libjournal_la_SOURCES = \
 	daemon/journal/archive.c daemon/journal/archive.h \
 	daemon/journal/blocks.c daemon/journal/blocks.h \
+	daemon/journal/commit_delay.h \
 	daemon/journal/compactor.c daemon/journal/compactor.h \
+	daemon/journal/disk_space.c daemon/journal/disk_space.h \
 	daemon/journal/journal.c daemon/journal/journal.h \
-	daemon/journal/pacer.h \
 	daemon/journal/recover.c daemon/journal/recover.h \
 	daemon/journal/replay.c daemon/journal/replay.h \
 	daemon/journal/resting.c daemon/journal/resting.h \
 	daemon/journal/restore.c daemon/journal/restore.h \
-	daemon/journal/room.c daemon/journal/room.h \
 	daemon/journal/snapshot.c daemon/journal/snapshot.h \
 	daemon/journal/snapshot_groups.c \
 	daemon/journal/snapshot_torch.c daemon/journal/snapshot_torch.h \

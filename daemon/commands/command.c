@@ -9,9 +9,9 @@
 #include "common/units.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
+#include "daemon/core/early_lookup.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
-#include "daemon/core/preview.h"
 #include "daemon/core/waiter.h"
 
 enum trait {

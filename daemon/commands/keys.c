@@ -6,9 +6,9 @@
 #include "daemon/commands/command.h"
 #include "daemon/core/client.h"
 #include "daemon/core/counter.h"
+#include "daemon/core/early_lookup.h"
 #include "daemon/core/job.h"
 #include "daemon/core/key_wait.h"
-#include "daemon/core/preview.h"
 
 /* A page of a listing ends after this many buckets, or once it has this many bytes. */
 enum {

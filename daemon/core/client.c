@@ -2,12 +2,12 @@
 /* Makes and frees clients, and keeps their answers. */
 #include "daemon/core/client.h"
 
+#include "daemon/core/early_lookup.h"
 #include "daemon/core/group.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
 #include "daemon/core/owner.h"
-#include "daemon/core/preview.h"
-#include "daemon/core/sweep.h"
+#include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
 
 static uint64_t choose_peer_timeout(const struct client *client, uint64_t asked_ms)

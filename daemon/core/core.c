@@ -7,7 +7,7 @@
 #include "daemon/base/pages.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
-#include "daemon/core/sweep.h"
+#include "daemon/core/teardown.h"
 
 /* About a millisecond of work each. */
 enum {

@@ -13,7 +13,7 @@
 #include "daemon/base/log.h"
 #include "daemon/base/siphash.h"
 #include "daemon/base/timers.h"
-#include "daemon/core/chore.h"
+#include "daemon/core/lazy_free.h"
 
 struct client;
 struct group;

@@ -8,7 +8,7 @@
 #include "daemon/core/client.h"
 #include "daemon/core/lost_processes.h"
 #include "daemon/core/owner.h"
-#include "daemon/core/sweep.h"
+#include "daemon/core/teardown.h"
 #include "daemon/core/torch_client.h"
 
 #define DAY_MS (UINT64_C(24) * 3600 * 1000)

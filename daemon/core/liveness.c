@@ -11,7 +11,7 @@
 #include "common/units.h"
 #include "daemon/commands/command.h"
 #include "daemon/core/group.h"
-#include "daemon/core/sweep.h"
+#include "daemon/core/teardown.h"
 
 /* A peer timeout of "never" suits a debugger, but must not keep dead processes for ever. */
 #define LONGEST_LINGER_MS (UINT64_C(60) * 60 * 1000)

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "daemon/journal/archive.h"
-#include "daemon/journal/pacer.h"
-#include "daemon/journal/room.h"
+#include "daemon/journal/commit_delay.h"
+#include "daemon/journal/disk_space.h"
 #include "daemon/journal/state_dir.h"
 #include "daemon/journal/tasks.h"
 #include "daemon/net/loop.h"

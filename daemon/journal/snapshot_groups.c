@@ -4,7 +4,7 @@
 
 #include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
-#include "daemon/core/sweep.h"
+#include "daemon/core/teardown.h"
 #include "daemon/journal/snapshot.h"
 
 static void archive_group_origin(struct archive *archive, struct rdzv_bytes *name,

@@ -8,7 +8,7 @@
 
 #include "common/io.h"
 #include "daemon/journal/blocks.h"
-#include "daemon/journal/room.h"
+#include "daemon/journal/disk_space.h"
 #include "daemon/journal/state_dir.h"
 
 bool write_block(int fd, struct rdzv_buffer *block)

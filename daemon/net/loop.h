@@ -8,10 +8,10 @@
 #include "daemon/core/core.h"
 #include "daemon/net/credentials.h"
 #include "daemon/net/fair_queue.h"
-#include "daemon/net/hold.h"
-#include "daemon/net/lag.h"
+#include "daemon/net/own_delay.h"
 #include "daemon/net/peer.h"
 #include "daemon/net/sendfile_cache.h"
+#include "daemon/net/sync_wait.h"
 #include "daemon/settings.h"
 
 enum {

@@ -3,8 +3,8 @@
 #include "daemon/proto/channel.h"
 
 #include "common/error.h"
-#include "daemon/core/preview.h"
-#include "daemon/proto/look_ahead.h"
+#include "daemon/core/early_lookup.h"
+#include "daemon/proto/partial_request.h"
 
 enum {
     /* A client that does not read holds this much, and one more reply. */

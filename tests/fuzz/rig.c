@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/io.h"
 #include "daemon/core/job.h"
-#include "daemon/core/sweep.h"
+#include "daemon/core/teardown.h"
 #include "daemon/journal/replay.h"
 #include "daemon/journal/restore.h"
 #include "daemon/journal/state_dir.h"

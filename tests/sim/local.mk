@@ -4,9 +4,9 @@ check_PROGRAMS += tests/sim/test_sim
 TESTS += tests/sim/test_sim
 tests_sim_test_sim_SOURCES = \
 	tests/sim/against_model.c \
+	tests/sim/against_restart.c \
 	tests/sim/failures.c \
 	tests/sim/groups.c \
-	tests/sim/identical_sets.c \
 	tests/sim/jobs.c \
 	tests/sim/journal.c \
 	tests/sim/lifetimes.c \

@@ -4,7 +4,7 @@
  * depend on how far they have come: a group of an aborted job can fail in only one way, and a
  * discarded one cannot be found.
  */
-#include "daemon/core/sweep.h"
+#include "daemon/core/teardown.h"
 
 #include "common/error.h"
 #include "daemon/core/job.h"

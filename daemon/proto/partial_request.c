@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Both protocols write a list as a count and then sized items, in numbers of different widths. */
-#include "daemon/proto/look_ahead.h"
+#include "daemon/proto/partial_request.h"
 
-#include "daemon/core/preview.h"
+#include "daemon/core/early_lookup.h"
 #include "daemon/proto/torch_decode.h"
 
 static const struct list_request {

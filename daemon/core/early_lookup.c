@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Makes, pins and releases the entries of a request that is arriving. */
-#include "daemon/core/preview.h"
+#include "daemon/core/early_lookup.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A clock that leaves out stalls, and the rules for putting off a deadline. */
-#include "daemon/net/lag.h"
+#include "daemon/net/own_delay.h"
 
 #include "common/clock.h"
 #include "daemon/core/client.h"

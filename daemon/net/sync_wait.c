@@ -3,7 +3,7 @@
  * A busy job always has a command that is not stored yet. So output is tied to a batch once, when
  * it is first seen, and does not wait for what the job does afterwards.
  */
-#include "daemon/net/hold.h"
+#include "daemon/net/sync_wait.h"
 
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"

@@ -3,7 +3,7 @@
  * Allocated space is a promise only on some file systems: one that copies on write can fail a write
  * all the same. So this keeps that rare, and journal.c survives it.
  */
-#include "daemon/journal/room.h"
+#include "daemon/journal/disk_space.h"
 
 #include <errno.h>
 #include <fcntl.h>
