@@ -51,22 +51,23 @@ static void set_size(struct block *block, uint32_t size, uint32_t flags)
         block_at(block, size)->previous_size = size;
 }
 
-static void stock(struct heap *heap, struct block *block, uint32_t size, uint32_t last_flag)
+static void insert_free_block(struct heap *heap, struct block *block, uint32_t size,
+                              uint32_t last_flag)
 {
     unsigned index = class_of(size);
 
     set_size(block, size, IS_FREE | last_flag);
     LIST_INSERT_HEAD(&heap->free_blocks[index], block, in_class);
-    heap->stocked[index / 64] |= UINT64_C(1) << index % 64;
+    heap->nonempty_classes[index / 64] |= UINT64_C(1) << index % 64;
 }
 
-static void unstock(struct heap *heap, struct block *block)
+static void remove_free_block(struct heap *heap, struct block *block)
 {
     unsigned index = class_of(size_of(block));
 
     LIST_REMOVE(block, in_class);
     if (LIST_EMPTY(&heap->free_blocks[index]))
-        heap->stocked[index / 64] &= ~(UINT64_C(1) << index % 64);
+        heap->nonempty_classes[index / 64] &= ~(UINT64_C(1) << index % 64);
 }
 
 static struct block *find_free_block(const struct heap *heap, uint32_t size)
@@ -78,7 +79,7 @@ static struct block *find_free_block(const struct heap *heap, uint32_t size)
         return block;
     /* Any block of a later class fits. */
     for (index++; index < HEAP_CLASSES; index += 64 - index % 64) {
-        uint64_t later = heap->stocked[index / 64] >> index % 64;
+        uint64_t later = heap->nonempty_classes[index / 64] >> index % 64;
 
         if (later)
             return LIST_FIRST(&heap->free_blocks[index + (unsigned)__builtin_ctzll(later)]);
@@ -100,7 +101,7 @@ static struct block *carve(struct heap *heap, uint32_t size)
     struct block *block = find_free_block(heap, size);
 
     if (block)
-        unstock(heap, block);
+        remove_free_block(heap, block);
     else
         block = map_block(heap, HEAP_REGION_SIZE, IS_LAST);
     if (!block)
@@ -108,7 +109,7 @@ static struct block *carve(struct heap *heap, uint32_t size)
 
     uint32_t rest = size_of(block) - size;
     if (rest >= sizeof(struct block)) {
-        stock(heap, block_at(block, size), rest, block->size & IS_LAST);
+        insert_free_block(heap, block_at(block, size), rest, block->size & IS_LAST);
         set_size(block, size, 0);
     }
     block->size &= ~(uint32_t)IS_FREE;
@@ -139,14 +140,14 @@ void heap_free(struct heap *heap, void *memory)
 
     struct block *next = block_at(block, size);
     if (!last_flag && (next->size & IS_FREE)) {
-        unstock(heap, next);
+        remove_free_block(heap, next);
         size += size_of(next);
         last_flag = next->size & IS_LAST;
     }
 
     struct block *previous = block_at(block, -(ptrdiff_t)block->previous_size);
     if (previous != block && (previous->size & IS_FREE)) {
-        unstock(heap, previous);
+        remove_free_block(heap, previous);
         size += size_of(previous);
         block = previous;
     }
@@ -154,5 +155,5 @@ void heap_free(struct heap *heap, void *memory)
     if (size == HEAP_REGION_SIZE)
         pages_give_back(heap->pages, block, size);
     else
-        stock(heap, block, size, last_flag);
+        insert_free_block(heap, block, size, last_flag);
 }

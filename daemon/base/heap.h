@@ -18,7 +18,7 @@ enum {
 /** Set pages, and zero the rest. Once its last block is freed, a heap holds no memory. */
 struct heap {
     struct pages *pages;
-    uint64_t stocked[HEAP_CLASSES / 64]; /* A bit for each list that is not empty. */
+    uint64_t nonempty_classes[HEAP_CLASSES / 64]; /* A bit for each list that is not empty. */
     LIST_HEAD(, block) free_blocks[HEAP_CLASSES];
 };
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Formats and rations log lines. */
+/* Formats and rate-limits log lines. */
 #include "daemon/base/log.h"
 
 #include <stdarg.h>
@@ -47,7 +47,7 @@ bool log_limit_admits(struct log_limit *limit, uint64_t now_ms, unsigned long *s
     return true;
 }
 
-void log_rationed(struct logger *logger, uint64_t now_ms, const char *format, ...)
+void log_ratelimited(struct logger *logger, uint64_t now_ms, const char *format, ...)
 {
     unsigned long suppressed;
     va_list arguments;

@@ -30,5 +30,6 @@ void log_line(const struct logger *logger, enum rdzv_log_level level, const char
  */
 bool log_limit_admits(struct log_limit *limit, uint64_t now_ms, unsigned long *suppressed);
 
-/** A warning that a stranger can provoke at will, and that is therefore rationed. */
-void log_rationed(struct logger *logger, uint64_t now_ms, const char *format, ...) PRINTF_LIKE(3);
+/** A warning that a stranger can provoke at will, and that is therefore rate-limited. */
+void log_ratelimited(struct logger *logger, uint64_t now_ms, const char *format, ...)
+    PRINTF_LIKE(3);

@@ -34,7 +34,7 @@ static enum rdzv_status refuse_forgotten(struct core *core, const struct rdzv_he
         RDZV_ESCAPED(hello->job));
 }
 
-static enum rdzv_status check_admin_seats(struct core *core, const struct identity *who)
+static enum rdzv_status check_admin_client_limit(struct core *core, const struct identity *who)
 {
     const struct owner *owner = who->role == ROLE_ADMIN ? NULL : owner_find(core, who->id);
 
@@ -44,7 +44,7 @@ static enum rdzv_status check_admin_seats(struct core *core, const struct identi
     enum rdzv_status status =
         check_limit("the number of this peer's admin clients", owner->admin_clients + 1,
                     "max-job-clients", core->settings->max_job_clients);
-    return status == RDZV_OK ? owner_check_seats(core, owner->parent) : status;
+    return status == RDZV_OK ? owner_check_client_limit(core, owner->parent) : status;
 }
 
 static enum rdzv_status create_on_first_use(struct core *core, const struct rdzv_hello *hello,
@@ -68,7 +68,7 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
     if (makes_job)
         status = create_on_first_use(core, hello, &job);
     else
-        status = job ? job_check_seats(job) : check_admin_seats(core, who);
+        status = job ? job_check_client_limit(job) : check_admin_client_limit(core, who);
     if (status != RDZV_OK)
         return status;
 
@@ -146,11 +146,11 @@ static struct blob *make_welcome(const struct client *client)
     };
     struct rdzv_buffer ids = {0};
     struct rdzv_buffer body = {0};
-    const struct kept_answer *kept;
+    const struct saved_reply *saved;
     const struct waiter *waiter;
 
-    STAILQ_FOREACH (kept, &client->kept, in_client)
-        add_held_id(&ids, &welcome.held.count, kept->id);
+    STAILQ_FOREACH (saved, &client->saved_replies, in_client)
+        add_held_id(&ids, &welcome.held.count, saved->id);
     TAILQ_FOREACH (waiter, &client->waiters, in_client)
         add_held_id(&ids, &welcome.held.count, waiter->id);
     welcome.held.encoded = rdzv_mem(ids.data, ids.size);
@@ -172,7 +172,7 @@ static enum rdzv_status resume(struct client *client, struct link *link,
 
     if (old) {
         core_detach(old, false);
-        old->ops->sever(old);
+        old->ops->close(old);
     }
     client->connection = hello->hello.connection;
     client_acknowledge(client, hello->ack);
@@ -187,7 +187,7 @@ static enum rdzv_status resume(struct client *client, struct link *link,
 
     client_send(client, &(struct reply){.id = hello->id, .body = welcome});
     blob_unref(welcome);
-    client_resend_kept(client);
+    client_resend_saved(client);
     TAILQ_FOREACH (member, &client->members, in_client)
         member_announce_failure(member);
     /* The answer confirms the connection, so that a death is soon recognised again. */

@@ -161,12 +161,12 @@ enum rdzv_status command_reserve_record(const struct call *call)
     return recorder ? recorder->reserve(recorder, content_size(call->request), frees) : RDZV_OK;
 }
 
-static bool hoards_answers(const struct client *client)
+static bool has_many_saved_replies(const struct client *client)
 {
     enum {
         UNACKNOWLEDGED_MAX = 64
     };
-    const struct kept_answer *oldest = STAILQ_FIRST(&client->kept);
+    const struct saved_reply *oldest = STAILQ_FIRST(&client->saved_replies);
 
     return oldest && client->last_serial - oldest->serial >= UNACKNOWLEDGED_MAX;
 }
@@ -185,7 +185,7 @@ static enum rdzv_status admit(const struct call *call, unsigned traits)
     if (status == RDZV_OK && ((traits & PAIRS) || ((traits & KEYS) && !call->client->is_torch)))
         status = check_items(settings, &request->items, traits & PAIRS);
     if (status == RDZV_OK &&
-        ((traits & GROWS) || ((traits & REPEATS) && hoards_answers(call->client))))
+        ((traits & GROWS) || ((traits & REPEATS) && has_many_saved_replies(call->client))))
         status = account_admit(call->client->account,
                                content_size(request) - request->expected.size +
                                    (uint64_t)OVERHEAD_PER_ITEM * request->items.count);
@@ -197,21 +197,21 @@ static enum rdzv_status admit(const struct call *call, unsigned traits)
 static enum rdzv_status run_and_answer(struct call *call, const struct command *command)
 {
     struct client *client = call->client;
-    struct kept_answer *kept = NULL;
+    struct saved_reply *saved = NULL;
     enum rdzv_status status = admit(call, command->traits);
 
     if (status == RDZV_OK && (command->traits & WRITES) && !client->is_torch) {
-        kept = account_alloc(client->account, sizeof(*kept));
-        if (!kept)
+        saved = account_alloc(client->account, sizeof(*saved));
+        if (!saved)
             status = rdzv_fail_nomem("an answer in the daemon");
     }
     if (status == RDZV_OK)
         status = command->run(call);
 
     if (status == RDZV_OK && !call->deferred)
-        client_answer_and_keep(client, kept, &call->reply);
+        client_send_and_save(client, saved, &call->reply);
     else
-        account_free(kept);
+        account_free(saved);
     if (status != RDZV_OK && client->link)
         core_refuse(call->core, client->link, call->request->id, status);
     blob_unref(call->reply.body);
@@ -298,7 +298,7 @@ static void run_and_record(struct call *call)
         return;
     if (client && !may_free_client)
         command_record_hello(client);
-    record.choice = call->choice;
+    record.replay_input = call->replay_input;
     /* A command from outside a job names the job in its key. */
     record_for(core, call->job ? call->job : job_find(core, call->request->key), &record);
 }
@@ -325,7 +325,7 @@ enum rdzv_status command_run_again(struct core *core, struct client *client,
 {
     struct call call = new_call(core, client, record->request);
 
-    call.choice = record->choice;
+    call.replay_input = record->replay_input;
     return run(&call);
 }
 
@@ -341,7 +341,7 @@ struct entry *call_obtain(const struct call *call, struct rdzv_bytes spelling)
 
 struct entry **call_find_all(const struct call *call)
 {
-    return preview_find_all(call->client, &call->request->items);
+    return early_lookup_find_all(call->client, &call->request->items);
 }
 
 void core_apply(struct link *link, const struct rdzv_wire_request *request)

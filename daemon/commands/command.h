@@ -27,7 +27,7 @@ struct call {
     struct reply reply; /* The handler fills in the results, and hands over body and values. */
     bool deferred;      /* A waiter has taken over the duty to answer. */
     bool changed;       /* For a command that only sometimes changes the state: this time it did. */
-    uint64_t choice;    /* What the handler took from outside the state. A replay gives it back. */
+    uint64_t replay_input; /* What the handler read from outside the state, for a replay. */
 };
 
 void command_run(struct core *core, struct client *client, const struct rdzv_wire_request *request);

@@ -10,12 +10,12 @@
 #include "daemon/core/owner.h"
 #include "daemon/report/job_report.h"
 
-/* The command's choice is the job's salt, with the port below it. */
+/* The command's replay input is the job's salt, with the port below it. */
 enum {
     PORT_BITS = 16
 };
 
-struct wishes {
+struct create_options {
     struct job_options options;
     bool torch;
     struct rdzv_buffer sources; /* Of struct cidr. */
@@ -53,7 +53,7 @@ static enum rdzv_status parse_source(const char *text, struct rdzv_buffer *sourc
     return sources->failed ? rdzv_fail_nomem("the allowed addresses in the daemon") : RDZV_OK;
 }
 
-static enum rdzv_status parse_wish(struct rdzv_bytes item, struct wishes *wishes)
+static enum rdzv_status parse_option(struct rdzv_bytes item, struct create_options *wanted)
 {
     char name[128];
     char *value = strchrnul(rdzv_escape(name, sizeof(name), item), '=');
@@ -61,17 +61,17 @@ static enum rdzv_status parse_wish(struct rdzv_bytes item, struct wishes *wishes
     if (*value)
         *value++ = '\0';
     if (strcmp(name, "ttl") == 0)
-        return parse_positive_duration(value, &wishes->options.ttl_ms);
+        return parse_positive_duration(value, &wanted->options.ttl_ms);
     if (strcmp(name, "peer-timeout") == 0)
-        return parse_positive_duration(value, &wishes->options.peer_timeout_ms);
+        return parse_positive_duration(value, &wanted->options.peer_timeout_ms);
     if (strcmp(name, "resume-grace") == 0)
-        return parse_positive_duration(value, &wishes->options.resume_grace_ms);
+        return parse_positive_duration(value, &wanted->options.resume_grace_ms);
     if (strcmp(name, "owner") == 0)
-        return parse_owner(value, &wishes->options);
+        return parse_owner(value, &wanted->options);
     if (strcmp(name, "allow") == 0)
-        return parse_source(value, &wishes->sources);
+        return parse_source(value, &wanted->sources);
     if (strcmp(name, "torch") == 0 && strcmp(value, "yes") == 0) {
-        wishes->torch = true;
+        wanted->torch = true;
         return RDZV_OK;
     }
     return rdzv_fail(RDZV_ERR_INVALID, "job create: rdzvd %s does not take the option \"%s\"",
@@ -87,21 +87,21 @@ static bool means_own_job(const struct call *call)
     return who->role == ROLE_USER || (who->id != 0 && (!job || job->options.has_owner));
 }
 
-static enum rdzv_status parse_wishes(const struct call *call, struct wishes *wishes)
+static enum rdzv_status parse_options(const struct call *call, struct create_options *wanted)
 {
     const struct identity *who = &call->client->identity;
-    struct job_options *options = &wishes->options;
+    struct job_options *options = &wanted->options;
     struct rdzv_bytes rest = call->request->items.encoded;
     struct rdzv_bytes item;
     enum rdzv_status status = RDZV_OK;
 
     while (status == RDZV_OK && rdzv_item_next(&rest, &item))
-        status = parse_wish(item, wishes);
+        status = parse_option(item, wanted);
     if (status == RDZV_OK && !call->core->replaying)
         status = rdzv_check_peer_timeout(options->peer_timeout_ms);
     if (status != RDZV_OK)
         return status;
-    if (wishes->sources.size > 0 && !wishes->torch)
+    if (wanted->sources.size > 0 && !wanted->torch)
         return rdzv_fail(RDZV_ERR_INVALID, "job create: --allow is about the port of --torch");
     if (who->role == ROLE_USER && options->has_owner && options->owner != who->id)
         return access_deny(call->core, who, "choose the owner of", call->request->key);
@@ -170,9 +170,9 @@ static enum rdzv_status check_durations(const struct job *job, const struct job_
     return status;
 }
 
-static enum rdzv_status check_repeat(const struct job *job, const struct wishes *wishes)
+static enum rdzv_status check_repeat(const struct job *job, const struct create_options *wanted)
 {
-    const struct job_options *options = &wishes->options;
+    const struct job_options *options = &wanted->options;
 
     /* Or a user who guessed an admin's next name would share that job. */
     if (!options->has_owner && job->options.has_owner)
@@ -184,9 +184,9 @@ static enum rdzv_status check_repeat(const struct job *job, const struct wishes 
         return rdzv_fail(RDZV_ERR_CONFLICT,
                          "job %s exists, and user %u is not its owner: choose another name",
                          job->name, options->owner);
-    if (job->torch_port && wishes->sources.size > 0 &&
+    if (job->torch_port && wanted->sources.size > 0 &&
         !rdzv_bytes_equal(blob_bytes(job->torch_sources),
-                          rdzv_mem(wishes->sources.data, wishes->sources.size)))
+                          rdzv_mem(wanted->sources.data, wanted->sources.size)))
         return rdzv_fail(RDZV_ERR_CONFLICT,
                          "job %s has a PyTorch port that allows other addresses: destroy the job "
                          "first, or choose another name",
@@ -195,39 +195,40 @@ static enum rdzv_status check_repeat(const struct job *job, const struct wishes 
     return job->core->replaying ? RDZV_OK : check_durations(job, options);
 }
 
-static enum rdzv_status add_port(struct call *call, struct job *job, const struct wishes *wishes)
+static enum rdzv_status add_port(struct call *call, struct job *job,
+                                 const struct create_options *wanted)
 {
     struct core *core = call->core;
     struct blob *sources =
-        blob_copy(job->account, rdzv_mem(wishes->sources.data, wishes->sources.size));
-    uint16_t port = (uint16_t)call->choice;
+        blob_copy(job->account, rdzv_mem(wanted->sources.data, wanted->sources.size));
+    uint16_t port = (uint16_t)call->replay_input;
     enum rdzv_status status = sources ? RDZV_OK : rdzv_fail_nomem("a port in the daemon");
 
     if (status == RDZV_OK && !core->replaying)
         status = core->host->open_port(core->host, job, &port);
     if (status == RDZV_OK)
         job_set_port(job, port, sources);
-    call->choice |= port;
+    call->replay_input |= port;
     blob_unref(sources);
     return status;
 }
 
-static enum rdzv_status fulfil(struct call *call, const struct wishes *wishes)
+static enum rdzv_status create_job(struct call *call, const struct create_options *wanted)
 {
     struct job *job = job_find(call->core, call->request->key);
     bool adds_job = !job;
-    bool adds_port = wishes->torch && (adds_job || !job->torch_port);
+    bool adds_port = wanted->torch && (adds_job || !job->torch_port);
     enum rdzv_status status = check_quotas(call, adds_job, adds_port);
 
     if (status == RDZV_OK)
-        status = adds_job ? job_create(call->core, call->request->key, &wishes->options,
-                                       (uint32_t)(call->choice >> PORT_BITS), &job)
-                          : check_repeat(job, wishes);
+        status = adds_job ? job_create(call->core, call->request->key, &wanted->options,
+                                       (uint32_t)(call->replay_input >> PORT_BITS), &job)
+                          : check_repeat(job, wanted);
     if (status != RDZV_OK)
         return status;
 
     if (adds_port)
-        status = add_port(call, job, wishes);
+        status = add_port(call, job, wanted);
     if (status == RDZV_OK) {
         status = report_answer(
             call, json_pack("{so sb}", "env", report_environment(job), "created", adds_job));
@@ -241,13 +242,13 @@ static enum rdzv_status fulfil(struct call *call, const struct wishes *wishes)
 
 enum rdzv_status run_job_create(struct call *call)
 {
-    struct wishes wishes = {0};
-    enum rdzv_status status = parse_wishes(call, &wishes);
+    struct create_options wanted = {0};
+    enum rdzv_status status = parse_options(call, &wanted);
 
     if (!call->core->replaying)
-        call->choice = (uint64_t)call->core->salt << PORT_BITS;
+        call->replay_input = (uint64_t)call->core->salt << PORT_BITS;
     if (status == RDZV_OK)
-        status = fulfil(call, &wishes);
-    rdzv_buffer_free(&wishes.sources);
+        status = create_job(call, &wanted);
+    rdzv_buffer_free(&wanted.sources);
     return status;
 }

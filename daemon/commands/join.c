@@ -110,7 +110,7 @@ static bool enter(struct call *call, struct group *group)
         waiter_drop(waiter);
         return false;
     }
-    meeting_enter(member, waiter);
+    round_enter(member, waiter);
     lost_processes_remove(call->client);
     return true;
 }
@@ -140,8 +140,8 @@ static enum rdzv_status fail_for_duplicate(struct call *call, const struct membe
 static bool has_died(struct call *call, const struct member *holder)
 {
     if (!call->core->replaying)
-        call->choice = holder->client->closed_by_peer || holder->client->is_ending;
-    return call->choice;
+        call->replay_input = holder->client->closed_by_peer || holder->client->is_ending;
+    return call->replay_input;
 }
 
 enum rdzv_status run_join(struct call *call)

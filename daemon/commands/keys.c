@@ -217,7 +217,7 @@ enum rdzv_status run_multi_get(struct call *call)
     }
     free(entries);
     if (call->client->is_torch) {
-        reply->body = shared_answer_obtain(call->job, reply->values, reply->value_count);
+        reply->body = torch_reply_cache_obtain(call->job, reply->values, reply->value_count);
         return RDZV_OK; /* Its protocol has no frame for the answer to fit. */
     }
     return check_limit("the size of the multi-get's answer", size, "max-message",
@@ -263,7 +263,7 @@ enum rdzv_status run_multi_set(struct call *call)
     struct blob **values = calloc(count + 1, sizeof(struct blob *));
 
     if (entries)
-        preview_use(call->client, list, entries);
+        early_lookup_use(call->client, list, entries);
 
     bool is_prepared =
         entries && values && copy_values(call, values) && keyspace_obtain_all(keys, list, entries);

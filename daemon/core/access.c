@@ -58,7 +58,7 @@ enum rdzv_status access_deny(struct core *core, const struct identity *who, cons
 {
     enum rdzv_status status = deny(core, who, what, job_name);
 
-    log_rationed(core->logger, core->now_ms, "%s", rdzv_errmsg());
+    log_ratelimited(core->logger, core->now_ms, "%s", rdzv_errmsg());
     return status;
 }
 

@@ -38,7 +38,7 @@ static struct client *allocate(struct core *core, struct job *job, struct accoun
         .last_heard_ms = core->now_ms,
         .liveness_timer.fire = liveness_on_timer,
     };
-    STAILQ_INIT(&client->kept);
+    STAILQ_INIT(&client->saved_replies);
     TAILQ_INIT(&client->waiters);
     TAILQ_INIT(&client->members);
     if (job) {
@@ -57,7 +57,7 @@ static struct client *allocate_admin(struct core *core, const struct identity *i
                                      struct rdzv_bytes host)
 {
     if (identity->role == ROLE_ADMIN)
-        return allocate(core, NULL, core->lobby, host);
+        return allocate(core, NULL, core->unattached, host);
 
     struct owner *owner = owner_obtain(core, identity->id);
     struct client *client = owner ? allocate(core, NULL, owner->account, host) : NULL;
@@ -110,13 +110,13 @@ struct client *client_find(struct core *core, struct rdzv_bytes id)
     return NULL;
 }
 
-static void sever(struct client *client)
+static void close_link(struct client *client)
 {
     struct link *link = client->link;
 
     client_set_link(client, NULL);
     if (link)
-        link->ops->sever(link);
+        link->ops->close(link);
 }
 
 void client_free(struct client *client)
@@ -124,7 +124,7 @@ void client_free(struct client *client)
     struct core *core = client->core;
     struct owner *owner = client->owner;
 
-    sever(client);
+    close_link(client);
     members_abandon(client, SIZE_MAX);
     while (!TAILQ_EMPTY(&client->waiters))
         waiter_drop(TAILQ_FIRST(&client->waiters));
@@ -155,9 +155,9 @@ void client_end(struct client *client, size_t most)
 {
     struct waiter *next;
 
-    sever(client);
+    close_link(client);
     if (!TAILQ_EMPTY(&client->members))
-        sweep_count(client->job, members_abandon(client, most ? most : SIZE_MAX));
+        job_spend_work(client->job, members_abandon(client, most ? most : SIZE_MAX));
     if (TAILQ_EMPTY(&client->members)) {
         client_free(client);
         return;
@@ -177,14 +177,14 @@ void client_expel(struct client *client, enum rdzv_status status, struct blob *m
 {
     client_send(client,
                 &(struct reply){.kind = RDZV_REPLY_EXPELLED, .status = status, .body = message});
-    sever(client);
+    close_link(client);
 }
 
 void client_set_link(struct client *client, struct link *link)
 {
     size_t change = (size_t)(link != NULL) - (client->link != NULL);
 
-    preview_end(client);
+    early_lookup_end(client);
     if (client->link)
         client->link->client = NULL;
     if (link)
@@ -201,14 +201,14 @@ void client_send(struct client *client, const struct reply *reply)
         client->link->ops->deliver(client->link, reply);
 }
 
-static void send_kept(struct client *client, const struct kept_answer *kept)
+static void send_saved(struct client *client, const struct saved_reply *saved)
 {
     client_send(client, &(struct reply){
-                            .status = kept->status,
-                            .id = kept->id,
-                            .serial = kept->serial,
-                            .number = kept->number,
-                            .body = kept->body,
+                            .status = saved->status,
+                            .id = saved->id,
+                            .serial = saved->serial,
+                            .number = saved->number,
+                            .body = saved->body,
                         });
 }
 
@@ -220,39 +220,39 @@ void client_probe(struct client *client)
     client_send(client, &(struct reply){.kind = RDZV_REPLY_PROBE});
 }
 
-void client_answer_and_keep(struct client *client, struct kept_answer *kept,
-                            const struct reply *reply)
+void client_send_and_save(struct client *client, struct saved_reply *saved,
+                          const struct reply *reply)
 {
-    if (!kept) {
+    if (!saved) {
         client_send(client, reply);
         return;
     }
-    *kept = (struct kept_answer){
+    *saved = (struct saved_reply){
         .id = reply->id,
         .serial = ++client->last_serial,
         .number = reply->number,
         .body = blob_ref(reply->body),
         .status = reply->status,
     };
-    STAILQ_INSERT_TAIL(&client->kept, kept, in_client);
-    send_kept(client, kept);
+    STAILQ_INSERT_TAIL(&client->saved_replies, saved, in_client);
+    send_saved(client, saved);
 }
 
-void client_resend_kept(struct client *client)
+void client_resend_saved(struct client *client)
 {
-    struct kept_answer *kept;
+    struct saved_reply *saved;
 
-    STAILQ_FOREACH (kept, &client->kept, in_client)
-        send_kept(client, kept);
+    STAILQ_FOREACH (saved, &client->saved_replies, in_client)
+        send_saved(client, saved);
 }
 
 void client_acknowledge(struct client *client, uint64_t serial)
 {
-    struct kept_answer *kept;
+    struct saved_reply *saved;
 
-    while ((kept = STAILQ_FIRST(&client->kept)) && kept->serial <= serial) {
-        STAILQ_REMOVE_HEAD(&client->kept, in_client);
-        blob_unref(kept->body);
-        account_free(kept);
+    while ((saved = STAILQ_FIRST(&client->saved_replies)) && saved->serial <= serial) {
+        STAILQ_REMOVE_HEAD(&client->saved_replies, in_client);
+        blob_unref(saved->body);
+        account_free(saved);
     }
 }

@@ -8,8 +8,8 @@ struct job;
 struct member;
 
 /** Allocated before the change that it will report, so that reporting cannot fail. */
-struct kept_answer {
-    STAILQ_ENTRY(kept_answer) in_client;
+struct saved_reply {
+    STAILQ_ENTRY(saved_reply) in_client;
     uint64_t id;
     uint64_t serial;
     int64_t number;
@@ -42,13 +42,13 @@ struct client {
     struct timer liveness_timer;
 
     uint64_t last_serial;
-    STAILQ_HEAD(, kept_answer) kept;
+    STAILQ_HEAD(, saved_reply) saved_replies;
     TAILQ_HEAD(, waiter) waiters;
     struct table waiters_by_id;
     TAILQ_HEAD(member_list, member) members; /* Oldest first. */
-    struct member *next_to_judge; /* While its overdue members are being lost; else NULL. */
+    struct member *next_to_check; /* While its overdue members are being lost; else NULL. */
     LIST_HEAD(, torch_member) torch_members;
-    struct preview *preview; /* Of the request that is arriving on its link; may be NULL. */
+    struct early_lookup *early_lookup; /* Of the request that is arriving; may be NULL. */
 };
 
 /** A disconnected client of @p job, which may be NULL. Returns NULL if out of memory. */
@@ -81,10 +81,10 @@ void client_send(struct client *client, const struct reply *reply);
 /** Ask a connected client for a heartbeat now, unless it already owes one. */
 void client_probe(struct client *client);
 
-/** Deliver an answer, and keep it until it is acknowledged. Takes over @p kept, if there is one. */
-void client_answer_and_keep(struct client *client, struct kept_answer *kept,
-                            const struct reply *reply);
+/** Deliver a reply, and save it until it is acknowledged. Takes over @p saved, unless NULL. */
+void client_send_and_save(struct client *client, struct saved_reply *saved,
+                          const struct reply *reply);
 
-void client_resend_kept(struct client *client);
+void client_resend_saved(struct client *client);
 
 void client_acknowledge(struct client *client, uint64_t serial);

@@ -13,7 +13,7 @@
 enum {
     TIMERS_PER_STEP = 1024,
     FREES_PER_STEP = 2048,
-    CHORE_UNITS_PER_STEP = 8192
+    LAZY_FREE_UNITS_PER_STEP = 8192
 };
 
 struct core *core_new(const struct core_settings *settings, struct logger *logger,
@@ -34,8 +34,8 @@ struct core *core_new(const struct core_settings *settings, struct logger *logge
     };
     core->instance = core_instance_of(core, 0);
     core->salt = (uint32_t)core->instance;
-    core->lobby = core->memory ? account_new(core->memory, NULL, NULL) : NULL;
-    if (!core->lobby ||
+    core->unattached = core->memory ? account_new(core->memory, NULL, NULL) : NULL;
+    if (!core->unattached ||
         !job_new(core, rdzv_str(DEFAULT_JOB), &(struct job_options){0}, core_next_number(core))) {
         core_free(core);
         return NULL;
@@ -43,19 +43,19 @@ struct core *core_new(const struct core_settings *settings, struct logger *logge
     return core;
 }
 
-static void work_on_chores(struct core *core)
+static void run_lazy_frees(struct core *core)
 {
-    struct chore *chore;
+    struct lazy_free *lazy_free;
 
-    for (size_t budget = CHORE_UNITS_PER_STEP;
-         budget > 0 && (chore = SLIST_FIRST(&core->chores));) {
-        size_t units = MIN(budget, chore->left);
+    for (size_t budget = LAZY_FREE_UNITS_PER_STEP;
+         budget > 0 && (lazy_free = SLIST_FIRST(&core->lazy_frees));) {
+        size_t units = MIN(budget, lazy_free->left);
 
         budget -= units;
-        chore->left -= units;
-        if (chore->left == 0)
-            SLIST_REMOVE_HEAD(&core->chores, in_core);
-        chore->work(chore, units);
+        lazy_free->left -= units;
+        if (lazy_free->left == 0)
+            SLIST_REMOVE_HEAD(&core->lazy_frees, in_core);
+        lazy_free->work(lazy_free, units);
     }
 }
 
@@ -64,8 +64,8 @@ static bool free_some(struct core *core)
 {
     struct keyspace *keyspace = SLIST_FIRST(&core->discarded);
 
-    work_on_chores(core);
-    if (!SLIST_EMPTY(&core->chores) || !sweep_free_some(core))
+    run_lazy_frees(core);
+    if (!SLIST_EMPTY(&core->lazy_frees) || !teardown_free_some(core))
         return false;
     if (keyspace && keyspace_clear_some(keyspace, FREES_PER_STEP)) {
         SLIST_REMOVE_HEAD(&core->discarded, discarded);
@@ -90,7 +90,7 @@ void core_free(struct core *core)
     }
     while (!free_some(core))
         continue;
-    account_close(core->lobby);
+    account_close(core->unattached);
     account_close(core->memory);
     free(core);
 }
@@ -117,5 +117,5 @@ uint64_t core_instance_of(const struct core *core, uint64_t number)
 
 struct account *core_payer(const struct core *core, const struct link *link)
 {
-    return link->client ? link->client->account : core->lobby;
+    return link->client ? link->client->account : core->unattached;
 }

@@ -92,14 +92,14 @@ struct link;
 struct link_ops {
     void (*deliver)(struct link *link, const struct reply *reply);
     /** The link has lost its client: send what was delivered, and close. */
-    void (*sever)(struct link *link);
+    void (*close)(struct link *link);
 };
 
 /** The core's end of a connection. The caller sets ops and identity, and zeroes the rest. */
 struct link {
     const struct link_ops *ops;
     struct identity identity;
-    struct client *client; /* NULL before the greeting, and after a sever or a detach. */
+    struct client *client; /* NULL before the greeting, and after a close or a detach. */
 };
 
 /** What the core needs of the machine that it runs on. */
@@ -131,7 +131,7 @@ struct record {
     } actor;
     struct rdzv_bytes actor_name; /* The client's ID, or for PyTorch the job's name. */
     struct identity identity;     /* Of a hello only. */
-    uint64_t choice;              /* What the handler took from outside the state. */
+    uint64_t replay_input;        /* What the handler took from outside the state. */
     const struct rdzv_wire_request *request;
 };
 
@@ -172,7 +172,7 @@ struct core {
     uint32_t salt;        /* Random, and not restored: it differs from one start to the next. */
 
     struct account *memory;
-    struct account *lobby; /* Pays for what belongs to no job. */
+    struct account *unattached; /* Pays for what belongs to no job. */
     struct timers timers;
     struct table jobs;
     struct table owners;
@@ -181,7 +181,7 @@ struct core {
     LIST_HEAD(, client) admin_clients;
     SLIST_HEAD(, keyspace) discarded; /* Freed a step at a time. */
     struct group *discarded_groups;   /* Likewise. */
-    SLIST_HEAD(, chore) chores;
+    SLIST_HEAD(, lazy_free) lazy_frees;
     size_t connected_clients;
     size_t waiter_count;
 };

@@ -2,15 +2,15 @@
 /*
  * A request runs in one step, and finding or making the entries of 100,000 keys in that step would
  * hold up every other job. So that is done while the request is still arriving, a read at a time.
- * An empty entry shows nowhere, and the request does the same with or without a preview.
+ * An empty entry shows nowhere, and the request does the same with or without an early look-up.
  */
 #pragma once
 
 #include "daemon/core/client.h"
 #include "daemon/core/keyspace.h"
 
-struct preview {
-    struct chore chore; /* Releases the entries. */
+struct early_lookup {
+    struct lazy_free lazy_free; /* Releases the entries. */
     struct keyspace *keys;
     size_t bytes_seen; /* The caller's: how much of the request it has passed on. */
     bool has_stopped;  /* The caller's too. */
@@ -19,17 +19,18 @@ struct preview {
     struct entry *entries[]; /* Pinned, in the order of the keys. Any may be NULL. */
 };
 
-/** The preview of the client's next request, or NULL if that is better run without. */
-struct preview *preview_obtain(struct client *client, uint64_t key_count);
+/** The early look-up of the client's next request, or NULL if that is better run without. */
+struct early_lookup *early_lookup_obtain(struct client *client, uint64_t key_count);
 
 /** The next @p count keys of the request have arrived. False if it is better to stop. */
-bool preview_add(struct preview *preview, struct key_list list, uint32_t count, bool makes_entries);
+bool early_lookup_add(struct early_lookup *lookup, struct key_list list, uint32_t count,
+                      bool makes_entries);
 
-/** keyspace_find_all() in the client's job, with the help of its preview if it has one. */
-struct entry **preview_find_all(const struct client *client, const struct rdzv_list *items);
+/** keyspace_find_all() in the client's job, with the help of its early look-up if it has one. */
+struct entry **early_lookup_find_all(const struct client *client, const struct rdzv_list *items);
 
-/** Fill the places in @p entries for which the client's preview, if any, has the key's entry. */
-void preview_use(const struct client *client, struct key_list list, struct entry **entries);
+/** Copy into @p entries what the client's early look-up, if any, has found for @p list. */
+void early_lookup_use(const struct client *client, struct key_list list, struct entry **entries);
 
-/** The request has run, or never will. Harmless if the client has no preview. */
-void preview_end(struct client *client);
+/** The request has run, or never will. Harmless if the client has no early look-up. */
+void early_lookup_end(struct client *client);

@@ -158,12 +158,13 @@ struct member *group_add_member(struct group *group, uint32_t rank,
 {
     struct job *job = group->job;
     struct member *member = account_alloc(job->account, sizeof(*member));
-    struct blob *place = blob_new(job->account, RDZV_PLACE_SIZE);
-    struct node *node =
-        member && place && make_room_for_a_member(group) ? obtain_node(group, origin->node) : NULL;
+    struct blob *membership = blob_new(job->account, RDZV_PLACE_SIZE);
+    struct node *node = member && membership && make_room_for_a_member(group)
+                            ? obtain_node(group, origin->node)
+                            : NULL;
 
     if (!node) {
-        blob_unref(place);
+        blob_unref(membership);
         account_free(member);
         return NULL;
     }
@@ -175,7 +176,7 @@ struct member *group_add_member(struct group *group, uint32_t rank,
         .node = node,
         .peer_timeout_ms = origin->peer_timeout_ms,
         .resume_grace_ms = origin->resume_grace_ms,
-        .value = place,
+        .value = membership,
     };
     group->members[group->member_count++] = member;
     if (group->open_to_joins)
@@ -224,7 +225,7 @@ static void sort_members_by_rank(struct group *group)
     }
 }
 
-static void answer_with_place(struct member *member)
+static void answer_with_membership(struct member *member)
 {
     const struct group *group = member->group;
     struct rdzv_buffer room = {.data = member->value->data, .capacity = RDZV_PLACE_SIZE};
@@ -254,7 +255,7 @@ void group_seal(struct group *group)
     group->forming = false;
     group->arrived = 0;
     for (uint32_t rank = 0; rank < group->size; rank++)
-        answer_with_place(group->members[rank]);
+        answer_with_membership(group->members[rank]);
 }
 
 void member_detach(struct member *member)

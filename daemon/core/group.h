@@ -53,7 +53,7 @@ struct member {
     struct waiter *waiter; /* In the join, the open round or the shrink. */
     LIST_HEAD(, waiter) tied_waiters;
     uint64_t rounds_entered;
-    struct blob *value; /* Its part in the open round; until the seal, room for its place. */
+    struct blob *value; /* Its part in the open round; until the seal, room for its membership. */
     int64_t color, key;
     struct progress progress;
 };
@@ -92,9 +92,9 @@ struct group {
     struct table_link in_forming;
     struct table members_by_rank; /* While it is open to joins. */
 
-    /* The join, a round and a shrink are all meetings, and one at most is in progress. */
+    /* The join and a shrink are rounds too, and one at most is in progress. */
     uint32_t arrived;
-    uint64_t meeting_since_ms;
+    uint64_t round_since_ms;
     uint64_t rounds_ended;
     struct open_round round;
     TAILQ_HEAD(, failed_round) failed_rounds;
@@ -110,7 +110,7 @@ struct group {
     uint32_t member_count;
 };
 
-/** What a new member takes from its join, or from its place in an older group. */
+/** What a new member takes from its join, or from its membership of an older group. */
 struct member_origin {
     struct client *client;
     struct rdzv_bytes node;
@@ -142,7 +142,7 @@ void group_sort_members(const struct group *group);
 struct member *group_add_member(struct group *group, uint32_t rank,
                                 const struct member_origin *origin);
 
-/** Number the nodes of a full group, and answer each member's waiter with its place. */
+/** Number the nodes of a full group, and answer each member's waiter with its membership. */
 void group_seal(struct group *group);
 
 /** Free a group in which nobody waits. */

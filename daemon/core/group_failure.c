@@ -46,7 +46,7 @@ void group_fail_quietly(struct group *group, enum rdzv_status status, struct blo
         message = group->job->abort_message;
     }
     if (group->forming) {
-        meeting_end(group, status, message);
+        round_end(group, status, message);
         group_free(group);
         return;
     }
@@ -59,7 +59,7 @@ void group_fail_quietly(struct group *group, enum rdzv_status status, struct blo
         member_announce_failure(group->members[rank]);
         fail_tied_waits(group->members[rank], status, message);
     }
-    meeting_end(group, status, message);
+    round_end(group, status, message);
 }
 
 void group_fail(struct group *group, enum rdzv_status status, struct blob *message)
@@ -70,7 +70,7 @@ void group_fail(struct group *group, enum rdzv_status status, struct blob *messa
 }
 
 /* A shrink can be in progress only in a group that has failed, and does not need this member. */
-static void stop_counting_on(struct member *member, enum member_state state, struct blob *message)
+static void mark_absent(struct member *member, enum member_state state, struct blob *message)
 {
     struct group *group = member->group;
 
@@ -98,7 +98,7 @@ void member_lose(struct member *member, const char *cause)
         lost_processes_add(member->client);
     group_fail(group, RDZV_ERR_PEER_LOST, message);
     if (!was_forming)
-        stop_counting_on(member, MEMBER_LOST, message);
+        mark_absent(member, MEMBER_LOST, message);
     blob_unref(message);
 }
 
@@ -112,7 +112,7 @@ size_t member_departure_cost(const struct member *member)
     return fails_group || group->held == 1 ? group->member_count : 1;
 }
 
-static void let_go(struct member *member)
+static void release_member(struct member *member)
 {
     struct group *group = member->group;
 
@@ -128,7 +128,7 @@ static void abandon(struct member *member)
     if (member->state == MEMBER_PRESENT)
         member_lose(member, "it closed its client without leaving the group");
     if (!was_forming)
-        let_go(member);
+        release_member(member);
 }
 
 /*
@@ -196,7 +196,7 @@ static void leave(struct member *member, uint64_t calls_entered)
         group->earliest_leaver = member;
 
     fail_tied_waits(member, RDZV_ERR_CANCELLED, message);
-    stop_counting_on(member, MEMBER_LEFT, message);
+    mark_absent(member, MEMBER_LEFT, message);
     if (group->failure == RDZV_OK && group->arrived > 0)
         round_fail_for_leaver(group, member);
     blob_unref(message);
@@ -211,7 +211,7 @@ enum rdzv_status run_leave(struct call *call)
         return status;
     if (member->state == MEMBER_PRESENT)
         leave(member, (uint64_t)call->request->number);
-    let_go(member);
+    release_member(member);
     return RDZV_OK;
 }
 

@@ -49,7 +49,7 @@ static void adopt_token_holders(struct job *job, struct owner *holders)
 }
 
 /* What they held would otherwise count against nobody. */
-static void dismiss_token_holders(struct job *job, const char *cause)
+static void expel_token_holders(struct job *job, const char *cause)
 {
     struct owner *holders = job->token_holders;
     struct blob *message = blob_printf(job->account, "job %s ended: %s", job->name, cause);
@@ -146,12 +146,12 @@ struct job *job_find(struct core *core, struct rdzv_bytes name)
     return NULL;
 }
 
-enum rdzv_status job_check_seats(const struct job *job)
+enum rdzv_status job_check_client_limit(const struct job *job)
 {
     enum rdzv_status status = check_limit("the number of the job's clients", job->client_count + 1,
                                           "max-job-clients", job->core->settings->max_job_clients);
 
-    return status == RDZV_OK ? owner_check_seats(job->core, job->owner) : status;
+    return status == RDZV_OK ? owner_check_client_limit(job->core, job->owner) : status;
 }
 
 void job_set_port(struct job *job, uint16_t port, struct blob *sources)
@@ -171,7 +171,7 @@ void job_abort(struct job *job, struct blob *message)
     job->abort_message = blob_ref(message);
     log_line(job->core->logger, RDZV_LOG_WARNING, "%s", blob_text(message));
     torch_close_clients(job);
-    sweep_abort(job);
+    begin_abort(job);
 }
 
 static void empty(struct job *job, const char *cause)
@@ -183,7 +183,7 @@ static void empty(struct job *job, const char *cause)
     LIST_FOREACH (client, &job->clients, in_job)
         client_expel(client, RDZV_ERR_ABORTED, message);
     /* First, so that freeing the clients is not taken for the loss of their ranks. */
-    sweep_discard(job);
+    discard_groups(job);
     while (!LIST_EMPTY(&job->clients))
         client_free(LIST_FIRST(&job->clients));
     blob_unref(message);
@@ -227,8 +227,8 @@ void job_free(struct job *job, const char *cause)
     log_line(core->logger, RDZV_LOG_INFO, "job %s: ended: %s", job->name, cause);
     job_set_port(job, 0, NULL);
     empty(job, cause);
-    dismiss_token_holders(job, cause);
-    shared_answer_drop(job);
+    expel_token_holders(job, cause);
+    torch_reply_cache_drop(job);
     timer_stop(&core->timers, &job->ttl_timer);
     table_remove(&core->jobs, &job->by_name);
     account_free(job);

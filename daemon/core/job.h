@@ -35,15 +35,15 @@ struct job {
     struct owner *owner; /* May be NULL. */
     struct owner *token_holders;
     struct keyspace *keys;
-    struct shared_answer shared_answer;
+    struct torch_reply_cache reply_cache;
     LIST_HEAD(, client) clients;
     size_t client_count;
     size_t connected_clients;
     TAILQ_HEAD(, waiter) waiters;         /* Oldest first. */
     TAILQ_HEAD(group_list, group) groups; /* Oldest first. */
     struct table forming_groups;
-    uint64_t swept_ms; /* When it last lost or let go of members, and what that cost. */
-    size_t swept;
+    uint64_t work_spent_ms; /* When it last lost or let go of members, and what that cost. */
+    size_t work_spent;
 
     uint16_t torch_port;        /* 0 if it has none. */
     struct blob *torch_sources; /* An array of struct cidr. If it is empty, only local peers. */
@@ -78,7 +78,7 @@ enum rdzv_status job_create(struct core *core, struct rdzv_bytes name,
 struct job *job_find(struct core *core, struct rdzv_bytes name);
 
 /** Refuse one more client, if the job or its owner has all that it may. */
-enum rdzv_status job_check_seats(const struct job *job);
+enum rdzv_status job_check_client_limit(const struct job *job);
 
 /** Note the port that the host has opened, or with 0 close it. Takes a reference to @p sources. */
 void job_set_port(struct job *job, uint16_t port, struct blob *sources);

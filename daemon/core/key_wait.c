@@ -156,45 +156,45 @@ enum rdzv_status run_wait(struct call *call)
     return status;
 }
 
-static void tick_off_all(struct job *job, struct entry *entry, enum watch_kind kind,
-                         struct blob *body)
+static void satisfy_all(struct job *job, struct entry *entry, enum watch_kind kind,
+                        struct blob *body)
 {
     struct watch *watch;
 
     while ((watch = entry_first_watch(entry, kind)))
-        watch_set_tick_off(job->keys, watch, body);
+        watch_set_satisfy(job->keys, watch, body);
 }
 
 void key_wait_wake_for_value(struct job *job, struct entry *entry)
 {
-    tick_off_all(job, entry, WATCH_VALUE, entry->value);
-    tick_off_all(job, entry, WATCH_PRESENCE, NULL);
-    tick_off_all(job, entry, WATCH_TORCH, NULL);
+    satisfy_all(job, entry, WATCH_VALUE, entry->value);
+    satisfy_all(job, entry, WATCH_PRESENCE, NULL);
+    satisfy_all(job, entry, WATCH_TORCH, NULL);
 }
 
-static void tick_off_oldest_torch_wait(struct job *job, struct entry *entry)
+static void satisfy_oldest_torch_wait(struct job *job, struct entry *entry)
 {
     struct watch *watch;
     bool was_wanted = false;
 
     while (!was_wanted && (watch = entry_first_watch(entry, WATCH_TORCH))) {
         was_wanted = !watch_set_is_abandoned(watch->set);
-        watch_set_tick_off(job->keys, watch, NULL);
+        watch_set_satisfy(job->keys, watch, NULL);
     }
 }
 
 void key_wait_wake_for_item(struct job *job, struct entry *entry)
 {
-    tick_off_all(job, entry, WATCH_PRESENCE, NULL);
+    satisfy_all(job, entry, WATCH_PRESENCE, NULL);
 
     struct watch *pop = entry_first_watch(entry, WATCH_ITEM);
     if (pop) {
         struct blob *item = entry_pop(entry);
 
-        watch_set_tick_off(job->keys, pop, item);
+        watch_set_satisfy(job->keys, pop, item);
         blob_unref(item);
     } else {
-        tick_off_oldest_torch_wait(job, entry);
+        satisfy_oldest_torch_wait(job, entry);
     }
 }
 

@@ -80,7 +80,7 @@ struct entry {
     struct queue *queue;       /* Never empty. */
     struct watchers *watchers; /* Never empty. */
     uint32_t name_size;
-    uint16_t pins; /* Previews that keep it from being pruned. */
+    uint16_t pins; /* Early look-ups that keep it from being pruned. */
     bool bare;
     uint8_t name[];
 };

@@ -51,7 +51,7 @@ static uint64_t next_deadline(const struct client *client)
 
 void liveness_schedule(struct client *client)
 {
-    client->next_to_judge = NULL;
+    client->next_to_check = NULL;
     timer_set(&client->core->timers, &client->liveness_timer,
               client->is_ending ? client->core->now_ms + 1 : next_deadline(client));
 }
@@ -71,8 +71,8 @@ void liveness_add_member(const struct member *member)
 
 void liveness_remove_member(const struct member *member)
 {
-    if (member->client->next_to_judge == member)
-        member->client->next_to_judge = TAILQ_NEXT(member, in_client);
+    if (member->client->next_to_check == member)
+        member->client->next_to_check = TAILQ_NEXT(member, in_client);
     look_again_by(member->client, deadline_without_ranks(member->client));
 }
 
@@ -88,18 +88,18 @@ static bool is_overdue(const struct member *member)
  */
 static void lose_overdue_members(struct client *client)
 {
-    while (client->next_to_judge && sweep_allowance(client->job) > 0) {
-        const struct member *member = client->next_to_judge;
+    while (client->next_to_check && job_work_budget(client->job) > 0) {
+        const struct member *member = client->next_to_check;
 
-        client->next_to_judge = TAILQ_NEXT(member, in_client);
-        sweep_count(client->job, is_overdue(member) ? member_departure_cost(member) : 1);
+        client->next_to_check = TAILQ_NEXT(member, in_client);
+        job_spend_work(client->job, is_overdue(member) ? member_departure_cost(member) : 1);
         if (is_overdue(member))
             command_run(client->core, client,
                         &(struct rdzv_wire_request){.op = COMMAND_LOSE_MEMBER,
                                                     .group = member->handle,
                                                     .number = client->closed_by_peer});
     }
-    if (client->next_to_judge)
+    if (client->next_to_check)
         timer_set(&client->core->timers, &client->liveness_timer, client->core->now_ms + 1);
     else
         liveness_schedule(client);
@@ -115,7 +115,7 @@ static struct member *first_present_member(const struct client *client)
 }
 
 /* Returns when to look again, or 0 if the client's time is up. */
-static uint64_t find_reprieve(struct client *client)
+static uint64_t next_check_ms(struct client *client)
 {
     struct core_host *host = client->core->host;
     uint64_t due_ms = next_deadline(client);
@@ -129,16 +129,16 @@ void liveness_on_timer(struct timer *timer)
 {
     struct client *client = container_of(timer, struct client, liveness_timer);
 
-    if (!client->is_ending && !client->next_to_judge) {
-        uint64_t later_ms = find_reprieve(client);
+    if (!client->is_ending && !client->next_to_check) {
+        uint64_t later_ms = next_check_ms(client);
 
         if (later_ms) {
             timer_set(&client->core->timers, timer, later_ms);
             return;
         }
-        client->next_to_judge = first_present_member(client);
+        client->next_to_check = first_present_member(client);
     }
-    if (client->next_to_judge)
+    if (client->next_to_check)
         lose_overdue_members(client);
     else
         command_run(client->core, client, &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_CLIENT});
@@ -148,8 +148,8 @@ void liveness_end_client(struct call *call)
 {
     /* A replay must stop at the same member. */
     if (!call->core->replaying && call->job)
-        call->choice = MAX(sweep_allowance(call->job), 1);
-    client_end(call->client, call->choice);
+        call->replay_input = MAX(job_work_budget(call->job), 1);
+    client_end(call->client, call->replay_input);
 }
 
 enum rdzv_status run_lose_member(struct call *call)

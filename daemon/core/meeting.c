@@ -11,26 +11,26 @@
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
 
-enum rdzv_status meeting_check_idle(const struct member *member, unsigned op)
+enum rdzv_status round_check_idle(const struct member *member, unsigned op)
 {
     if (!member->waiter)
         return RDZV_OK;
     return rdzv_fail(
         RDZV_ERR_INVALID, "%s: rank %u of group \"%s\" is still in %s; one thread drives one rank",
-        rdzv_op_name(op), member->rank, GROUP_NAME(member->group), MEETING_NAME(member->group));
+        rdzv_op_name(op), member->rank, GROUP_NAME(member->group), ROUND_NAME(member->group));
 }
 
-void meeting_enter(struct member *member, struct waiter *waiter)
+void round_enter(struct member *member, struct waiter *waiter)
 {
     struct group *group = member->group;
 
     member->waiter = waiter;
     waiter->member = member;
     if (group->arrived++ == 0)
-        group->meeting_since_ms = waiter->since_ms;
+        group->round_since_ms = waiter->since_ms;
 }
 
-void meeting_end(struct group *group, enum rdzv_status status, struct blob *body)
+void round_end(struct group *group, enum rdzv_status status, struct blob *body)
 {
     group_sort_members(group);
     for (uint32_t i = 0; group->arrived > 0 && i < group->member_count; i++) {
@@ -46,17 +46,17 @@ void meeting_end(struct group *group, enum rdzv_status status, struct blob *body
     group->round = (struct open_round){0};
 }
 
-bool meeting_lacks(const struct member *member)
+bool round_needs(const struct member *member)
 {
     return member->state == MEMBER_PRESENT && !member->waiter;
 }
 
-const char *meeting_describe(char out[MEETING_TEXT_MAX], const struct group *group)
+const char *round_describe(char out[ROUND_TEXT_MAX], const struct group *group)
 {
     if (group->forming || group->failure != RDZV_OK)
-        snprintf(out, MEETING_TEXT_MAX, "%s", group->forming ? "join" : "shrink");
+        snprintf(out, ROUND_TEXT_MAX, "%s", group->forming ? "join" : "shrink");
     else
-        snprintf(out, MEETING_TEXT_MAX, "%s #%" PRIu64, rdzv_op_name(group->round.op),
+        snprintf(out, ROUND_TEXT_MAX, "%s #%" PRIu64, rdzv_op_name(group->round.op),
                  group->rounds_ended + 1);
     return out;
 }
@@ -73,7 +73,7 @@ static void find_missing(const struct group *group, struct rdzv_ranges *missing)
     for (uint32_t i = 0; i < group->member_count; i++) {
         const struct member *member = group->members[i];
 
-        rdzv_ranges_add_run(missing, next, member->rank + meeting_lacks(member));
+        rdzv_ranges_add_run(missing, next, member->rank + round_needs(member));
         next = member->rank + 1;
     }
     rdzv_ranges_add_run(missing, next, group->size);
@@ -105,7 +105,7 @@ static const char *describe_missing(char out[MISSING_TEXT_MAX], const struct gro
     return out;
 }
 
-const char *meeting_describe_missing(char out[MISSING_TEXT_MAX], const struct group *group)
+const char *round_describe_missing(char out[MISSING_TEXT_MAX], const struct group *group)
 {
     struct rdzv_ranges missing = {0};
 
@@ -123,14 +123,14 @@ static struct blob *explain_giving_up(const struct member *member, bool timed_ou
     find_missing(group, &missing);
     if (timed_out)
         blame = (struct blame){.member = first_missing(group, &missing), .ranks = &missing};
-    return failure_new(group, blame, "%s of group \"%s\": %s%s after %s; %s", MEETING_NAME(group),
+    return failure_new(group, blame, "%s of group \"%s\": %s%s after %s; %s", ROUND_NAME(group),
                        GROUP_NAME(group), timed_out ? "timed out" : "cancelled by ",
                        timed_out ? "" : MEMBER_NAME(member),
                        RDZV_DURATION(group->job->core->now_ms - member->waiter->since_ms),
                        describe_missing(text, group, &missing));
 }
 
-void meeting_give_up(struct member *member, enum rdzv_status status)
+void round_give_up(struct member *member, enum rdzv_status status)
 {
     struct group *group = member->group;
     struct blob *message = explain_giving_up(member, status == RDZV_ERR_TIMEOUT);
@@ -141,7 +141,7 @@ void meeting_give_up(struct member *member, enum rdzv_status status)
         round_fail(group, status, blob_ref(message));
     } else {
         failure_note(group, status, message);
-        meeting_end(group, status, message);
+        round_end(group, status, message);
     }
     blob_unref(message);
 }

@@ -48,7 +48,7 @@ void owner_rekey(struct core *core, struct owner *owner, uint64_t key)
     table_insert(&core->owners, &owner->by_key, hash_of(core, key));
 }
 
-enum rdzv_status owner_check_seats(const struct core *core, const struct owner *owner)
+enum rdzv_status owner_check_client_limit(const struct core *core, const struct owner *owner)
 {
     return check_limit("the number of clients in this user's jobs", owner ? owner->clients + 1 : 0,
                        "max-owner-clients", core->settings->max_owner_clients);

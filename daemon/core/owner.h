@@ -25,7 +25,7 @@ struct owner *owner_obtain(struct core *core, uint64_t key);
 void owner_rekey(struct core *core, struct owner *owner, uint64_t key);
 
 /** Refuse one more client, if the owner has all that it may. Accepts NULL. */
-enum rdzv_status owner_check_seats(const struct core *core, const struct owner *owner);
+enum rdzv_status owner_check_client_limit(const struct core *core, const struct owner *owner);
 
 /** Free it if it holds nothing. Accepts NULL. */
 void owner_prune(struct core *core, struct owner *owner);

@@ -37,7 +37,7 @@ static void remember_failure(struct group *group, enum rdzv_status status, struc
     uint32_t latecomers = 0;
 
     for (uint32_t rank = 0; rank < group->size; rank++)
-        latecomers += meeting_lacks(group->members[rank]);
+        latecomers += round_needs(group->members[rank]);
 
     struct failed_round *failed =
         latecomers ? account_alloc(group->job->account, sizeof(*failed)) : NULL;
@@ -60,7 +60,7 @@ void round_fail(struct group *group, enum rdzv_status status, struct blob *messa
         group->rounds_ended++;
         remember_failure(group, status, message);
         failure_note(group, status, message);
-        meeting_end(group, status, message);
+        round_end(group, status, message);
     }
     blob_unref(message);
 }
@@ -69,7 +69,7 @@ void round_fail_for_leaver(struct group *group, const struct member *leaver)
 {
     round_fail(group, RDZV_ERR_PEER_LOST,
                failure_new(group, (struct blame){.member = leaver},
-                           "%s of group \"%s\" needs %s, which has left", MEETING_NAME(group),
+                           "%s of group \"%s\" needs %s, which has left", ROUND_NAME(group),
                            GROUP_NAME(group), MEMBER_NAME(leaver)));
 }
 
@@ -113,7 +113,7 @@ static enum rdzv_status make_result(struct group *group, uint64_t max_message, s
     if (round->op == RDZV_OP_BARRIER)
         return RDZV_OK;
     if (round->op == RDZV_OP_SPLIT)
-        return regroup_split(group);
+        return split_complete(group);
     if (round->op == RDZV_OP_BROADCAST) {
         *out = blob_ref(group->members[round->root]->value);
         return RDZV_OK;
@@ -137,7 +137,7 @@ static void complete(struct group *group, uint64_t max_message)
     if (status != RDZV_OK) {
         round_fail(group, status,
                    failure_new(group, (struct blame){0}, "%s of group \"%s\": %s",
-                               MEETING_NAME(group), GROUP_NAME(group), rdzv_errmsg()));
+                               ROUND_NAME(group), GROUP_NAME(group), rdzv_errmsg()));
         return;
     }
     group->rounds_ended++;
@@ -146,63 +146,63 @@ static void complete(struct group *group, uint64_t max_message)
     bool is_for_root = group->round.op == RDZV_OP_GATHERV;
     if (is_for_root)
         waiter_answer(group->members[group->round.root]->waiter, RDZV_OK, result);
-    meeting_end(group, RDZV_OK, is_for_root ? NULL : result);
+    round_end(group, RDZV_OK, is_for_root ? NULL : result);
     blob_unref(result);
 }
 
 /* What the ranks of a round must agree on. */
-static struct open_round terms_of(const struct member *member,
-                                  const struct rdzv_wire_request *request)
+static struct open_round args_of(const struct member *member,
+                                 const struct rdzv_wire_request *request)
 {
-    struct open_round terms = {.op = request->op, .first_rank = member->rank};
+    struct open_round args = {.op = request->op, .first_rank = member->rank};
 
     if (request->op == RDZV_OP_BROADCAST) {
-        terms.root = request->number;
-        terms.size = (uint64_t)request->second_number;
+        args.root = request->number;
+        args.size = (uint64_t)request->second_number;
     } else if (request->op == RDZV_OP_ALL_GATHER) {
-        terms.size = request->value.size;
+        args.size = request->value.size;
     } else if (request->op == RDZV_OP_GATHERV) {
-        terms.root = request->number;
+        args.root = request->number;
     }
-    return terms;
+    return args;
 }
 
 enum {
-    TERMS_TEXT_MAX = 96
+    ARGS_TEXT_MAX = 96
 };
 
-static const char *describe_terms(char out[TERMS_TEXT_MAX], const struct open_round *terms)
+static const char *describe_args(char out[ARGS_TEXT_MAX], const struct open_round *args)
 {
-    const char *name = rdzv_op_name(terms->op);
+    const char *name = rdzv_op_name(args->op);
 
-    if (terms->op == RDZV_OP_BROADCAST)
-        snprintf(out, TERMS_TEXT_MAX, "%s of %" PRIu64 " bytes from root %" PRId64, name,
-                 terms->size, terms->root);
-    else if (terms->op == RDZV_OP_ALL_GATHER)
-        snprintf(out, TERMS_TEXT_MAX, "%s of %" PRIu64 " bytes", name, terms->size);
-    else if (terms->op == RDZV_OP_GATHERV)
-        snprintf(out, TERMS_TEXT_MAX, "%s to root %" PRId64, name, terms->root);
+    if (args->op == RDZV_OP_BROADCAST)
+        snprintf(out, ARGS_TEXT_MAX, "%s of %" PRIu64 " bytes from root %" PRId64, name, args->size,
+                 args->root);
+    else if (args->op == RDZV_OP_ALL_GATHER)
+        snprintf(out, ARGS_TEXT_MAX, "%s of %" PRIu64 " bytes", name, args->size);
+    else if (args->op == RDZV_OP_GATHERV)
+        snprintf(out, ARGS_TEXT_MAX, "%s to root %" PRId64, name, args->root);
     else
-        snprintf(out, TERMS_TEXT_MAX, "%s", name);
+        snprintf(out, ARGS_TEXT_MAX, "%s", name);
     return out;
 }
 
-static void fail_for_disagreement(struct group *group, const struct open_round *terms)
+static void fail_for_disagreement(struct group *group, const struct open_round *args)
 {
-    char first[TERMS_TEXT_MAX];
-    char second[TERMS_TEXT_MAX];
+    char first[ARGS_TEXT_MAX];
+    char second[ARGS_TEXT_MAX];
     struct rdzv_ranges both = {0};
 
-    rdzv_ranges_add(&both, MIN(group->round.first_rank, terms->first_rank));
-    rdzv_ranges_add(&both, MAX(group->round.first_rank, terms->first_rank));
+    rdzv_ranges_add(&both, MIN(group->round.first_rank, args->first_rank));
+    rdzv_ranges_add(&both, MAX(group->round.first_rank, args->first_rank));
     round_fail(
         group, RDZV_ERR_CONFLICT,
         failure_new(group, (struct blame){.member = group->members[both.lowest], .ranks = &both},
                     "round #%" PRIu64 " of group \"%s\": %s asked for %s, but %s for %s",
                     group->rounds_ended + 1, GROUP_NAME(group),
                     MEMBER_NAME(group->members[group->round.first_rank]),
-                    describe_terms(first, &group->round),
-                    MEMBER_NAME(group->members[terms->first_rank]), describe_terms(second, terms)));
+                    describe_args(first, &group->round),
+                    MEMBER_NAME(group->members[args->first_rank]), describe_args(second, args)));
 }
 
 /* Takes over @p value, which is a split's label or else the rank's part. */
@@ -212,13 +212,13 @@ static void arrive(struct member *member, struct waiter *waiter, const struct ca
     const struct rdzv_wire_request *request = call->request;
     struct group *group = member->group;
     struct open_round *round = &group->round;
-    struct open_round terms = terms_of(member, request);
+    struct open_round args = args_of(member, request);
 
     if (group->arrived == 0) {
-        *round = terms;
+        *round = args;
         round->label = request->op == RDZV_OP_SPLIT ? blob_ref(value) : NULL;
     }
-    meeting_enter(member, waiter);
+    round_enter(member, waiter);
     member->value = value;
     member->color = request->number;
     member->key = request->second_number;
@@ -226,10 +226,10 @@ static void arrive(struct member *member, struct waiter *waiter, const struct ca
 
     if (group->earliest_leaver)
         round_fail_for_leaver(group, group->earliest_leaver);
-    else if (terms.op != round->op || terms.root != round->root || terms.size != round->size)
-        fail_for_disagreement(group, &terms);
+    else if (args.op != round->op || args.root != round->root || args.size != round->size)
+        fail_for_disagreement(group, &args);
     else if (group->arrived == group->size)
-        complete(group, call->choice);
+        complete(group, call->replay_input);
 }
 
 static enum rdzv_status check_broadcast(const struct call *call, const struct member *member)
@@ -272,7 +272,7 @@ enum rdzv_status run_round(struct call *call)
     if (status == RDZV_OK)
         status = group_check_health(member->group);
     if (status == RDZV_OK)
-        status = meeting_check_idle(member, request->op);
+        status = round_check_idle(member, request->op);
     if (status == RDZV_OK)
         status = check_arguments(call, member);
     if (status != RDZV_OK)
@@ -286,7 +286,7 @@ enum rdzv_status run_round(struct call *call)
     }
     /* This limit decides how the round ends, so a replay must use the same one. */
     if (!call->core->replaying)
-        call->choice = call->core->settings->max_message;
+        call->replay_input = call->core->settings->max_message;
     if (++member->rounds_entered <= member->group->rounds_ended) {
         answer_latecomer(member, waiter);
         blob_unref(value);

@@ -1,39 +1,39 @@
 /* SPDX-License-Identifier: MIT */
-/* Meetings, in which ranks wait for each other: the join, the numbered rounds, and the shrink. */
+/* Rounds, in which ranks wait for each other: the join, the numbered rounds, and the shrink. */
 #pragma once
 
 #include "daemon/core/group.h"
 
 enum {
-    MEETING_TEXT_MAX = 48,
+    ROUND_TEXT_MAX = 48,
     MISSING_TEXT_MAX = 600
 };
 
-static inline bool op_is_round(unsigned op)
+static inline bool op_is_numbered_round(unsigned op)
 {
     return (op >= RDZV_OP_BARRIER && op <= RDZV_OP_SPLIT) || op == RDZV_OP_GATHERV;
 }
 
-/** Refuse @p op for a member that already waits in a meeting. */
-enum rdzv_status meeting_check_idle(const struct member *member, unsigned op);
+/** Refuse @p op for a member that already waits in a round. */
+enum rdzv_status round_check_idle(const struct member *member, unsigned op);
 
 /** The member arrives, and waits as @p waiter. */
-void meeting_enter(struct member *member, struct waiter *waiter);
+void round_enter(struct member *member, struct waiter *waiter);
 
 /** Give everybody who has arrived the same answer. */
-void meeting_end(struct group *group, enum rdzv_status status, struct blob *body);
+void round_end(struct group *group, enum rdzv_status status, struct blob *body);
 
-/** The member's wait timed out or was cancelled: fail the meeting for all, naming the missing. */
-void meeting_give_up(struct member *member, enum rdzv_status status);
+/** The member's wait timed out or was cancelled: fail the round for all, naming the missing. */
+void round_give_up(struct member *member, enum rdzv_status status);
 
-/** "join", "barrier #3" or "shrink", for the meeting in progress. Returns @p out. */
-const char *meeting_describe(char out[MEETING_TEXT_MAX], const struct group *group);
+/** "join", "barrier #3" or "shrink", for the round in progress. Returns @p out. */
+const char *round_describe(char out[ROUND_TEXT_MAX], const struct group *group);
 
 /** "missing ranks 2,5-7 of 8". Returns @p out. */
-const char *meeting_describe_missing(char out[MISSING_TEXT_MAX], const struct group *group);
+const char *round_describe_missing(char out[MISSING_TEXT_MAX], const struct group *group);
 
-/** Whether the meeting in progress still needs the member. */
-bool meeting_lacks(const struct member *member);
+/** Whether the round in progress still needs the member. */
+bool round_needs(const struct member *member);
 
 /** Fail the open round, now and for its latecomers. Takes over @p message. */
 void round_fail(struct group *group, enum rdzv_status status, struct blob *message);
@@ -43,4 +43,4 @@ void round_fail_for_leaver(struct group *group, const struct member *leaver);
 
 void round_forget_failures(struct group *group);
 
-#define MEETING_NAME(group) meeting_describe((char[MEETING_TEXT_MAX]){0}, group)
+#define ROUND_NAME(group) round_describe((char[ROUND_TEXT_MAX]){0}, group)

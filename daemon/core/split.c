@@ -13,15 +13,15 @@
 #include "daemon/core/waiter.h"
 
 /* A member of the old group, and on the first of each colour, the new group for that colour. */
-struct mover {
+struct split_entry {
     struct member *from;
     struct group *to;
 };
 
-static int compare_movers(const void *left, const void *right)
+static int compare_entries(const void *left, const void *right)
 {
-    const struct member *a = ((const struct mover *)left)->from;
-    const struct member *b = ((const struct mover *)right)->from;
+    const struct member *a = ((const struct split_entry *)left)->from;
+    const struct member *b = ((const struct split_entry *)right)->from;
 
     if (a->color != b->color)
         return a->color < b->color ? -1 : 1;
@@ -48,16 +48,16 @@ static struct rdzv_bytes name_child(char out[RDZV_LABEL_MAX + 1], const struct g
     return rdzv_str(out);
 }
 
-static struct group *build_child(const struct mover *movers, uint32_t size, bool only_child)
+static struct group *build_child(const struct split_entry *entries, uint32_t size, bool only_child)
 {
-    const struct group *parent = movers->from->group;
+    const struct group *parent = entries->from->group;
     char name[RDZV_LABEL_MAX + 1];
     struct group *child =
-        group_new(parent->job, name_child(name, parent, movers->from->color, only_child),
+        group_new(parent->job, name_child(name, parent, entries->from->color, only_child),
                   blob_bytes(parent->attempt), size);
 
     for (uint32_t rank = 0; child && rank < size; rank++) {
-        const struct member *from = movers[rank].from;
+        const struct member *from = entries[rank].from;
         const struct member_origin origin = {
             .client = from->client,
             .node = blob_bytes(from->node->name),
@@ -74,50 +74,50 @@ static struct group *build_child(const struct mover *movers, uint32_t size, bool
     return child;
 }
 
-static bool build_children(struct mover *movers, uint32_t count)
+static bool build_children(struct split_entry *entries, uint32_t count)
 {
     for (uint32_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && movers[end].from->color == movers[first].from->color)
+        while (end < count && entries[end].from->color == entries[first].from->color)
             end++;
-        movers[first].to = build_child(&movers[first], end - first, end - first == count);
-        if (!movers[first].to)
+        entries[first].to = build_child(&entries[first], end - first, end - first == count);
+        if (!entries[first].to)
             return false;
     }
     return true;
 }
 
-static void move_in_and_seal(const struct mover *movers)
+static void move_in_and_seal(const struct split_entry *entries)
 {
-    struct group *child = movers->to;
+    struct group *child = entries->to;
 
     for (uint32_t rank = 0; rank < child->size; rank++) {
-        meeting_enter(child->members[rank], movers[rank].from->waiter);
-        movers[rank].from->waiter = NULL;
+        round_enter(child->members[rank], entries[rank].from->waiter);
+        entries[rank].from->waiter = NULL;
     }
     group_seal(child);
 }
 
-enum rdzv_status regroup_split(struct group *group)
+enum rdzv_status split_complete(struct group *group)
 {
-    struct mover *movers = calloc(group->size, sizeof(*movers));
+    struct split_entry *entries = calloc(group->size, sizeof(*entries));
     uint32_t count = 0;
 
-    if (!movers)
+    if (!entries)
         return rdzv_fail_nomem("the new groups in the daemon");
     for (uint32_t rank = 0; rank < group->size; rank++) {
         if (group->members[rank]->waiter && group->members[rank]->color != RDZV_NO_COLOR)
-            movers[count++].from = group->members[rank];
+            entries[count++].from = group->members[rank];
     }
-    qsort(movers, count, sizeof(*movers), compare_movers);
+    qsort(entries, count, sizeof(*entries), compare_entries);
 
-    bool built = build_children(movers, count);
+    bool built = build_children(entries, count);
     for (uint32_t i = 0; i < count; i++) {
-        if (movers[i].to && built)
-            move_in_and_seal(&movers[i]);
-        else if (movers[i].to)
-            group_free(movers[i].to);
+        if (entries[i].to && built)
+            move_in_and_seal(&entries[i]);
+        else if (entries[i].to)
+            group_free(entries[i].to);
     }
-    free(movers);
+    free(entries);
     return built ? RDZV_OK : rdzv_fail_nomem("the new groups in the daemon");
 }
 
@@ -127,12 +127,12 @@ void shrink_complete_if_ready(struct group *group)
     if (group->arrived == 0 || group->arrived < group->present)
         return;
 
-    enum rdzv_status status = regroup_split(group);
+    enum rdzv_status status = split_complete(group);
     struct blob *message =
         status == RDZV_OK ? NULL : blob_printf(group->job->account, "shrink: %s", rdzv_errmsg());
     if (status == RDZV_OK)
         failure_note_regrouping(group);
-    meeting_end(group, status, message);
+    round_end(group, status, message);
     blob_unref(message);
 }
 
@@ -169,7 +169,7 @@ enum rdzv_status run_shrink(struct call *call)
         return status;
     if (member->state == MEMBER_LOST)
         return refuse_lost(member);
-    status = meeting_check_idle(member, RDZV_OP_SHRINK);
+    status = round_check_idle(member, RDZV_OP_SHRINK);
     if (status != RDZV_OK)
         return status;
 
@@ -179,7 +179,7 @@ enum rdzv_status run_shrink(struct call *call)
     if (member->group->failure == RDZV_OK)
         abort_for_shrink(member);
     member->color = member->key = 0;
-    meeting_enter(member, waiter);
+    round_enter(member, waiter);
     shrink_complete_if_ready(member->group);
     return RDZV_OK;
 }

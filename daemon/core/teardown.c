@@ -16,15 +16,16 @@ enum {
     MEMBERS_PER_STEP = 1024
 };
 
-size_t sweep_allowance(const struct job *job)
+size_t job_work_budget(const struct job *job)
 {
-    return job->swept_ms == job->core->now_ms ? MEMBERS_PER_STEP - job->swept : MEMBERS_PER_STEP;
+    return job->work_spent_ms == job->core->now_ms ? MEMBERS_PER_STEP - job->work_spent
+                                                   : MEMBERS_PER_STEP;
 }
 
-void sweep_count(struct job *job, size_t members)
+void job_spend_work(struct job *job, size_t members)
 {
-    job->swept = MIN(MEMBERS_PER_STEP - sweep_allowance(job) + members, MEMBERS_PER_STEP);
-    job->swept_ms = job->core->now_ms;
+    job->work_spent = MIN(MEMBERS_PER_STEP - job_work_budget(job) + members, MEMBERS_PER_STEP);
+    job->work_spent_ms = job->core->now_ms;
 }
 
 /* Returns the cost. Ending one wait in a group ends them all. */
@@ -36,7 +37,7 @@ static size_t abort_wait(struct job *job, struct waiter *waiter)
     if (group && group->failure == RDZV_OK)
         group_fail_quietly(group, RDZV_ERR_ABORTED, job->abort_message);
     else if (group && waiter->op == RDZV_OP_SHRINK)
-        meeting_end(group, RDZV_ERR_ABORTED, job->abort_message);
+        round_end(group, RDZV_ERR_ABORTED, job->abort_message);
     else
         waiter_answer(waiter, RDZV_ERR_ABORTED, job->abort_message);
     return members;
@@ -67,7 +68,7 @@ static void abort_groups(struct job *job, size_t most)
         if (group->failure == RDZV_OK)
             group_fail_quietly(group, RDZV_ERR_ABORTED, job->abort_message);
         else
-            meeting_end(group, RDZV_ERR_ABORTED, job->abort_message); /* A shrink. */
+            round_end(group, RDZV_ERR_ABORTED, job->abort_message); /* A shrink. */
     }
 }
 
@@ -86,16 +87,16 @@ static void on_abort_timer(struct timer *timer)
         timer_set(&job->core->timers, timer, job->core->now_ms + 1);
 }
 
-void sweep_abort_later(struct job *job)
+void job_continue_abort(struct job *job)
 {
     job->next_to_abort = TAILQ_FIRST(&job->groups);
     job->abort_timer.fire = on_abort_timer;
     timer_set(&job->core->timers, &job->abort_timer, job->core->now_ms + 1);
 }
 
-void sweep_abort(struct job *job)
+void begin_abort(struct job *job)
 {
-    sweep_abort_later(job);
+    job_continue_abort(job);
     /* Format 1 went group by group, and the order gives the answers their serials. */
     if (job->core->replay_version == 1) {
         abort_groups(job, SIZE_MAX);
@@ -106,7 +107,7 @@ void sweep_abort(struct job *job)
         abort_groups(job, MEMBERS_PER_STEP);
 }
 
-void sweep_discard(struct job *job)
+void discard_groups(struct job *job)
 {
     struct client *client;
 
@@ -115,7 +116,7 @@ void sweep_discard(struct job *job)
     table_abandon(&job->forming_groups);
     LIST_FOREACH (client, &job->clients, in_job) {
         TAILQ_INIT(&client->members);
-        client->next_to_judge = NULL;
+        client->next_to_check = NULL;
     }
     if (!TAILQ_EMPTY(&job->groups)) {
         TAILQ_NEXT(TAILQ_LAST(&job->groups, group_list), in_job) = job->core->discarded_groups;
@@ -126,7 +127,7 @@ void sweep_discard(struct job *job)
     timer_stop(&job->core->timers, &job->abort_timer);
 }
 
-bool sweep_free_some(struct core *core)
+bool teardown_free_some(struct core *core)
 {
     for (size_t members = 0; core->discarded_groups && members < MEMBERS_PER_STEP;) {
         struct group *group = core->discarded_groups;

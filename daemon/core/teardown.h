@@ -5,19 +5,19 @@
 #include "daemon/core/group.h"
 
 /** How many more members the job may deal with in this millisecond. */
-size_t sweep_allowance(const struct job *job);
+size_t job_work_budget(const struct job *job);
 
 /** Take @p members off that allowance. */
-void sweep_count(struct job *job, size_t members);
+void job_spend_work(struct job *job, size_t members);
 
 /** Begin to fail the waits of an aborted job, and then its groups. */
-void sweep_abort(struct job *job);
+void begin_abort(struct job *job);
 
 /** Carry on with that in a job from a snapshot. */
-void sweep_abort_later(struct job *job);
+void job_continue_abort(struct job *job);
 
 /** Take all waits and groups from the job and its clients, with no answer and no event. */
-void sweep_discard(struct job *job);
+void discard_groups(struct job *job);
 
 /** Free some discarded groups. Returns whether none is left. */
-bool sweep_free_some(struct core *core);
+bool teardown_free_some(struct core *core);

@@ -8,7 +8,7 @@
 
 enum rdzv_status torch_attach(struct job *job, struct link *link, const char *peer)
 {
-    enum rdzv_status status = job_check_seats(job);
+    enum rdzv_status status = job_check_client_limit(job);
 
     if (status != RDZV_OK)
         return status;

@@ -56,50 +56,50 @@ static struct blob *encode(struct job *job, struct blob *const *values, uint32_t
 }
 
 /* Until it has been sent there is no other, or slow readers would each hold a copy. */
-static bool is_being_sent(const struct shared_answer *shared)
+static bool is_being_sent(const struct torch_reply_cache *cache)
 {
-    return shared->bytes && shared->bytes->references > 1;
+    return cache->bytes && cache->bytes->references > 1;
 }
 
 static void keep_for_a_while(struct job *job)
 {
-    timer_set(&job->core->timers, &job->shared_answer.timer, job->core->now_ms + KEEP_MS);
+    timer_set(&job->core->timers, &job->reply_cache.timer, job->core->now_ms + KEEP_MS);
 }
 
 static void on_timer(struct timer *timer)
 {
-    struct job *job = container_of(timer, struct job, shared_answer.timer);
+    struct job *job = container_of(timer, struct job, reply_cache.timer);
 
-    if (is_being_sent(&job->shared_answer))
+    if (is_being_sent(&job->reply_cache))
         keep_for_a_while(job);
     else
-        shared_answer_drop(job);
+        torch_reply_cache_drop(job);
 }
 
-struct blob *shared_answer_obtain(struct job *job, struct blob *const *values, uint32_t count)
+struct blob *torch_reply_cache_obtain(struct job *job, struct blob *const *values, uint32_t count)
 {
-    struct shared_answer *shared = &job->shared_answer;
+    struct torch_reply_cache *cache = &job->reply_cache;
     uint64_t size = size_of(values, count);
 
     if (size < SMALLEST_SIZE || size > MIN(LARGEST_SIZE, (uint64_t)count * LARGEST_MEAN_VALUE))
         return NULL;
-    if (blob_bytes(shared->bytes).size != size || !lists(shared->bytes, values, count)) {
-        bool may_be_repeated = size == shared->last_size;
+    if (blob_bytes(cache->bytes).size != size || !lists(cache->bytes, values, count)) {
+        bool may_be_repeated = size == cache->last_size;
 
-        shared->last_size = size;
-        if (!may_be_repeated || is_being_sent(shared))
+        cache->last_size = size;
+        if (!may_be_repeated || is_being_sent(cache))
             return NULL;
-        shared_answer_drop(job);
-        shared->bytes = encode(job, values, count, size);
-        shared->timer.fire = on_timer;
+        torch_reply_cache_drop(job);
+        cache->bytes = encode(job, values, count, size);
+        cache->timer.fire = on_timer;
     }
     keep_for_a_while(job);
-    return blob_ref(shared->bytes);
+    return blob_ref(cache->bytes);
 }
 
-void shared_answer_drop(struct job *job)
+void torch_reply_cache_drop(struct job *job)
 {
-    timer_stop(&job->core->timers, &job->shared_answer.timer);
-    blob_unref(job->shared_answer.bytes);
-    job->shared_answer.bytes = NULL;
+    timer_stop(&job->core->timers, &job->reply_cache.timer);
+    blob_unref(job->reply_cache.bytes);
+    job->reply_cache.bytes = NULL;
 }

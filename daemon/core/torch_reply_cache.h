@@ -8,13 +8,13 @@
 #include "daemon/core/core.h"
 
 /** All zeroes holds none. */
-struct shared_answer {
+struct torch_reply_cache {
     struct blob *bytes;
     uint64_t last_size; /* Of the last answer that was asked for, shared or not. */
     struct timer timer;
 };
 
 /** A reference to the answer that lists @p values, or NULL if it is better sent value by value. */
-struct blob *shared_answer_obtain(struct job *job, struct blob *const *values, uint32_t count);
+struct blob *torch_reply_cache_obtain(struct job *job, struct blob *const *values, uint32_t count);
 
-void shared_answer_drop(struct job *job);
+void torch_reply_cache_drop(struct job *job);

@@ -58,7 +58,7 @@ struct waiter *waiter_find(struct client *client, uint64_t id)
 struct waiter *waiter_new(struct call *call)
 {
     struct client *client = call->client;
-    struct kept_answer *answer =
+    struct saved_reply *answer =
         client->is_torch ? NULL : account_alloc(client->account, sizeof(*answer));
     struct waiter *waiter = account_alloc(client->account, sizeof(*waiter));
 
@@ -106,8 +106,8 @@ void waiter_drop(struct waiter *waiter)
 
 void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *body)
 {
-    client_answer_and_keep(waiter->client, waiter->answer,
-                           &(struct reply){.status = status, .id = waiter->id, .body = body});
+    client_send_and_save(waiter->client, waiter->answer,
+                         &(struct reply){.status = status, .id = waiter->id, .body = body});
     waiter->answer = NULL;
     waiter_drop(waiter);
 }
@@ -128,7 +128,8 @@ const struct waiter *waiter_oldest_live(const struct job *job)
 
 bool waiter_is_for_keys(const struct waiter *waiter)
 {
-    return waiter->op != RDZV_OP_JOIN && waiter->op != RDZV_OP_SHRINK && !op_is_round(waiter->op);
+    return waiter->op != RDZV_OP_JOIN && waiter->op != RDZV_OP_SHRINK &&
+           !op_is_numbered_round(waiter->op);
 }
 
 /* Finding nothing is normal: the answer and the cancel have crossed. */
@@ -140,7 +141,7 @@ static enum rdzv_status give_up(struct call *call, enum rdzv_status status)
     if (waiter && waiter_is_for_keys(waiter))
         key_wait_give_up(waiter, status);
     else if (waiter)
-        meeting_give_up(waiter->member, status);
+        round_give_up(waiter->member, status);
     return RDZV_OK;
 }
 

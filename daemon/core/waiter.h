@@ -15,7 +15,7 @@ struct waiter {
     uint64_t since_ms;
     uint64_t overdue_ms; /* When its timer first fired, or RDZV_NEVER. */
     struct timer timer;
-    struct kept_answer *answer;
+    struct saved_reply *answer;
 
     struct member *member;      /* The rank that waits, or the one that a key wait is tied to. */
     LIST_ENTRY(waiter) in_tied; /* Of a key wait only, like all that follows. */

@@ -36,7 +36,7 @@ static enum watch_kind kind_of(const struct waiter *waiter)
 
 static bool lacks_exactly(const struct watch_set *set, struct entry *const *entries, uint32_t count)
 {
-    /* One that is mostly ticked off would cost more to compare than the request is worth. */
+    /* One that is mostly satisfied would cost more to compare than the request is worth. */
     if (set->unseen != count || set->count / WORTH_SHARING > count)
         return false;
     for (const struct watch *watch = set->watches; count > 0; watch++) {
@@ -50,8 +50,8 @@ static bool lacks_exactly(const struct watch_set *set, struct entry *const *entr
 }
 
 /* Not for native clients: their answers are numbered, and must wake in the order of the waits. */
-static struct watch_set *find_twin(enum watch_kind kind, struct entry *const *entries,
-                                   uint32_t count)
+static struct watch_set *find_identical_set(enum watch_kind kind, struct entry *const *entries,
+                                            uint32_t count)
 {
     const struct watch *newest =
         kind == WATCH_TORCH && count >= WORTH_SHARING ? entry_last_watch(entries[0], kind) : NULL;
@@ -87,7 +87,7 @@ bool watch_set_enter(struct waiter *waiter, struct entry *const *entries, uint32
 {
     struct job *job = waiter->client->job;
     enum watch_kind kind = kind_of(waiter);
-    struct watch_set *set = find_twin(kind, entries, count);
+    struct watch_set *set = find_identical_set(kind, entries, count);
 
     if (set) {
         watch_set_share(set, waiter);
@@ -114,32 +114,32 @@ static void unwatch_range(struct keyspace *keys, struct watch_set *set, size_t f
     }
 }
 
-struct takedown {
-    struct chore chore;
+struct lazy_unwatch {
+    struct lazy_free lazy_free;
     struct keyspace *keys;
     struct watch_set *set;
 };
 
-static void take_down_some(struct chore *chore, size_t units)
+static void unwatch_some(struct lazy_free *lazy_free, size_t units)
 {
-    struct takedown *takedown = container_of(chore, struct takedown, chore);
+    struct lazy_unwatch *unwatch = container_of(lazy_free, struct lazy_unwatch, lazy_free);
 
-    unwatch_range(takedown->keys, takedown->set, chore->left, units);
-    if (chore->left > 0)
+    unwatch_range(unwatch->keys, unwatch->set, lazy_free->left, units);
+    if (lazy_free->left > 0)
         return;
-    account_free(takedown->set);
-    account_free(takedown);
+    account_free(unwatch->set);
+    account_free(unwatch);
 }
 
 /* False if out of memory. */
-static bool take_down_later(struct job *job, struct watch_set *set)
+static bool unwatch_later(struct job *job, struct watch_set *set)
 {
-    struct takedown *takedown = account_alloc(job->account, sizeof(*takedown));
+    struct lazy_unwatch *unwatch = account_alloc(job->account, sizeof(*unwatch));
 
-    if (!takedown)
+    if (!unwatch)
         return false;
-    *takedown = (struct takedown){{.left = set->count, .work = take_down_some}, job->keys, set};
-    SLIST_INSERT_HEAD(&job->core->chores, &takedown->chore, in_core);
+    *unwatch = (struct lazy_unwatch){{.left = set->count, .work = unwatch_some}, job->keys, set};
+    SLIST_INSERT_HEAD(&job->core->lazy_frees, &unwatch->lazy_free, in_core);
     return true;
 }
 
@@ -155,13 +155,13 @@ void watch_set_leave(struct waiter *waiter)
         return;
 
     size_t to_visit = set->unseen > 0 ? set->count : 0;
-    if (to_visit > UNWATCHED_AT_ONCE && take_down_later(job, set))
+    if (to_visit > UNWATCHED_AT_ONCE && unwatch_later(job, set))
         return;
     unwatch_range(job->keys, set, 0, to_visit);
     account_free(set);
 }
 
-void watch_set_tick_off(struct keyspace *keys, struct watch *watch, struct blob *body)
+void watch_set_satisfy(struct keyspace *keys, struct watch *watch, struct blob *body)
 {
     struct watch_set *set = watch->set;
     struct waiter *next;

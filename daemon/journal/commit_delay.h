@@ -17,43 +17,45 @@
 
 enum {
     /* Replies wait for others' requests for at most this part of the last sync, and this long. */
-    PACER_IDLE_DIVISOR = 4,
-    PACER_LONGEST_IDLE_MS = 4,
-    PACER_UNAWAITED_MS = 20,
+    COMMIT_DELAY_IDLE_DIVISOR = 4,
+    COMMIT_DELAY_LONGEST_IDLE_MS = 4,
+    COMMIT_DELAY_UNAWAITED_MS = 20,
 };
 
 /** All zeroes is one that has seen no command. */
-struct pacer {
+struct commit_delay {
     uint64_t open, syncing; /* The commands in those two batches. */
     uint64_t opened_ms, sync_began_ms;
     uint64_t expected, expected_by_ms;
 };
 
-static inline void pacer_count_command(struct pacer *pacer, uint64_t now_ms)
+static inline void commit_delay_count_command(struct commit_delay *delay, uint64_t now_ms)
 {
-    if (pacer->open++ == 0)
-        pacer->opened_ms = now_ms;
+    if (delay->open++ == 0)
+        delay->opened_ms = now_ms;
 }
 
-static inline void pacer_sync_begins(struct pacer *pacer, uint64_t now_ms)
+static inline void commit_delay_sync_begins(struct commit_delay *delay, uint64_t now_ms)
 {
-    *pacer = (struct pacer){.syncing = pacer->open, .sync_began_ms = now_ms};
+    *delay = (struct commit_delay){.syncing = delay->open, .sync_began_ms = now_ms};
 }
 
-static inline void pacer_sync_ends(struct pacer *pacer, uint64_t now_ms)
+static inline void commit_delay_sync_ends(struct commit_delay *delay, uint64_t now_ms)
 {
-    uint64_t took_ms = now_ms - pacer->sync_began_ms;
+    uint64_t took_ms = now_ms - delay->sync_began_ms;
 
-    pacer->expected = pacer->open + pacer->syncing;
-    pacer->expected_by_ms = now_ms + MIN(took_ms / PACER_IDLE_DIVISOR, PACER_LONGEST_IDLE_MS);
+    delay->expected = delay->open + delay->syncing;
+    delay->expected_by_ms =
+        now_ms + MIN(took_ms / COMMIT_DELAY_IDLE_DIVISOR, COMMIT_DELAY_LONGEST_IDLE_MS);
 }
 
 /** @param is_awaited Whether any reply may be waiting for the open batch. */
-static inline bool pacer_waits(const struct pacer *pacer, uint64_t now_ms, bool is_awaited)
+static inline bool commit_delay_waits(const struct commit_delay *delay, uint64_t now_ms,
+                                      bool is_awaited)
 {
-    if (pacer->open == 0)
+    if (delay->open == 0)
         return false;
     if (!is_awaited)
-        return now_ms < pacer->opened_ms + PACER_UNAWAITED_MS;
-    return pacer->open < pacer->expected && now_ms < pacer->expected_by_ms;
+        return now_ms < delay->opened_ms + COMMIT_DELAY_UNAWAITED_MS;
+    return delay->open < delay->expected && now_ms < delay->expected_by_ms;
 }

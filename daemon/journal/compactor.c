@@ -46,12 +46,12 @@ static _Noreturn void run_child(const struct compactor *compactor, struct loop *
 
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
         _exit(1);
-    keep_only(compactor->draft, journal);
+    keep_only(compactor->new_journal, journal);
 
-    bool written = draft_write_state(compactor->draft, loop, &result->snapshot_size);
+    bool written = new_journal_write_state(compactor->new_journal, loop, &result->snapshot_size);
     for (int pass = 0; written && pass < CATCH_UP_PASSES; pass++)
-        written = draft_copy_tail(compactor->draft, journal, &result->copied_to) &&
-                  fdatasync(compactor->draft) == 0;
+        written = new_journal_copy_tail(compactor->new_journal, journal, &result->copied_to) &&
+                  fdatasync(compactor->new_journal) == 0;
     result->error = written ? 0 : errno;
     _exit(0);
 }
@@ -69,13 +69,13 @@ bool compactor_start(struct compactor *compactor, struct loop *loop, int folder,
     sigset_t all;
     sigset_t before;
 
-    compactor->draft = draft_create(folder);
-    if (compactor->draft < 0)
+    compactor->new_journal = new_journal_create(folder);
+    if (compactor->new_journal < 0)
         return false;
     compactor->shared = mmap(NULL, sizeof(*compactor->shared), PROT_READ | PROT_WRITE,
                              MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (compactor->shared == MAP_FAILED) {
-        draft_discard(folder, compactor->draft);
+        new_journal_discard(folder, compactor->new_journal);
         return false;
     }
     /* The error stands if the child is killed. */
@@ -90,7 +90,7 @@ bool compactor_start(struct compactor *compactor, struct loop *loop, int folder,
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (compactor->child > 0)
         return true;
-    draft_discard(folder, compactor->draft);
+    new_journal_discard(folder, compactor->new_journal);
     forget_child(compactor);
     return false;
 }
@@ -111,6 +111,6 @@ void compactor_cancel(struct compactor *compactor, int folder)
     kill(compactor->child, SIGKILL);
     while (waitpid(compactor->child, NULL, 0) < 0 && errno == EINTR)
         continue;
-    draft_discard(folder, compactor->draft);
+    new_journal_discard(folder, compactor->new_journal);
     forget_child(compactor);
 }

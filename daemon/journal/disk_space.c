@@ -82,16 +82,16 @@ static void trim(int fd)
 }
 
 /* Sets errno on failure. It asks first, since a failed fallocate() may keep all that it found. */
-static bool extend(struct room *room, int fd, uint64_t *has, uint64_t needed)
+static bool extend(struct disk_space *space, int fd, uint64_t *has, uint64_t needed)
 {
     if (needed <= *has)
         return true;
-    room->free = free_space(room->folder);
+    space->free = free_space(space->folder);
     errno = ENOSPC;
-    if (needed - *has > room->free)
+    if (needed - *has > space->free)
         return false;
 
-    uint64_t ahead = MIN(STEP, (room->free - (needed - *has)) / LEAST_GAIN_DIVISOR);
+    uint64_t ahead = MIN(STEP, (space->free - (needed - *has)) / LEAST_GAIN_DIVISOR);
     if (allocate(fd, *has, needed + ahead))
         *has = needed + ahead;
     else if (allocate(fd, *has, needed))
@@ -99,42 +99,42 @@ static bool extend(struct room *room, int fd, uint64_t *has, uint64_t needed)
     return needed <= *has;
 }
 
-static bool extend_spare(struct room *room, uint64_t needed)
+static bool extend_spare(struct disk_space *space, uint64_t needed)
 {
-    if (room->spare < 0)
-        room->spare = spare_open(room->folder);
-    return room->spare >= 0 && extend(room, room->spare, &room->in_spare, needed);
+    if (space->spare < 0)
+        space->spare = spare_open(space->folder);
+    return space->spare >= 0 && extend(space, space->spare, &space->in_spare, needed);
 }
 
-void room_measure(struct room *room)
+void disk_space_measure(struct disk_space *space)
 {
-    /* Unless it was renewed after a compaction, the descriptor is a draft's or the journal's. */
-    if (faccessat(room->folder, SPARE_FILE, F_OK, 0) != 0) {
-        room_close(room);
-        room->spare = spare_open(room->folder);
+    /* Unless it was renewed after a compaction, the descriptor is now that of a journal. */
+    if (faccessat(space->folder, SPARE_FILE, F_OK, 0) != 0) {
+        disk_space_close(space);
+        space->spare = spare_open(space->folder);
     }
-    room->in_journal = allocated(room->journal);
-    room->in_spare = allocated(room->spare);
-    room->free = free_space(room->folder);
+    space->in_journal = allocated(space->journal);
+    space->in_spare = allocated(space->spare);
+    space->free = free_space(space->folder);
 }
 
-void room_open(struct room *room, const struct core *core, int folder, int journal,
-               uint64_t snapshot_size)
+void disk_space_open(struct disk_space *space, const struct core *core, int folder, int journal,
+                     uint64_t snapshot_size)
 {
-    *room = (struct room){
+    *space = (struct disk_space){
         .core = core,
         .folder = folder,
         .journal = journal,
         .spare = spare_open(folder),
         .snapshot_size = snapshot_size,
     };
-    room_measure(room);
+    disk_space_measure(space);
 }
 
-void room_close(struct room *room)
+void disk_space_close(struct disk_space *space)
 {
-    if (room->spare >= 0)
-        close(room->spare);
+    if (space->spare >= 0)
+        close(space->spare);
 }
 
 static uint64_t margin(const struct core *core)
@@ -143,136 +143,137 @@ static uint64_t margin(const struct core *core)
                                                    core->waiter_count + core->jobs.count);
 }
 
-static uint64_t journal_size(const struct room *room)
+static uint64_t journal_size(const struct disk_space *space)
 {
-    return room->snapshot_size + room->commands_size;
+    return space->snapshot_size + space->commands_size;
 }
 
 /* A snapshot is seldom larger than the journal that it replaces, or than the state in memory. */
-static uint64_t estimate_snapshot(const struct room *room)
+static uint64_t estimate_snapshot(const struct disk_space *space)
 {
-    return MIN(journal_size(room), room->core->memory->used + room->snapshot_excess);
+    return MIN(journal_size(space), space->core->memory->used + space->snapshot_excess);
 }
 
-uint64_t room_for_snapshot(const struct room *room)
+uint64_t disk_space_for_snapshot(const struct disk_space *space)
 {
-    uint64_t size = estimate_snapshot(room);
+    uint64_t size = estimate_snapshot(space);
 
-    return size + size / LEAST_GAIN_DIVISOR + margin(room->core);
+    return size + size / LEAST_GAIN_DIVISOR + margin(space->core);
 }
 
-bool room_secure_spare(struct room *room)
+bool disk_space_secure_spare(struct disk_space *space)
 {
-    return extend_spare(room, room_for_snapshot(room)) ||
-           extend_spare(room, estimate_snapshot(room));
+    return extend_spare(space, disk_space_for_snapshot(space)) ||
+           extend_spare(space, estimate_snapshot(space));
 }
 
 /* The spare comes first: a compaction can store what the journal has no room for. */
-static bool extend_journal(struct room *room, uint64_t needed)
+static bool extend_journal(struct disk_space *space, uint64_t needed)
 {
-    if (needed > room->in_journal)
-        room_secure_spare(room);
-    return extend(room, room->journal, &room->in_journal, needed);
+    if (needed > space->in_journal)
+        disk_space_secure_spare(space);
+    return extend(space, space->journal, &space->in_journal, needed);
 }
 
-bool room_fits_commands(struct room *room)
+bool disk_space_fits_commands(struct disk_space *space)
 {
-    return extend_journal(room, journal_size(room));
+    return extend_journal(space, journal_size(space));
 }
 
-static bool make_room_to_grow(struct room *room, size_t size)
+static bool make_room_to_grow(struct disk_space *space, size_t size)
 {
-    uint64_t for_snapshot = room_for_snapshot(room) + size;
+    uint64_t for_snapshot = disk_space_for_snapshot(space) + size;
 
-    return extend_spare(room, for_snapshot) &&
-           (extend_journal(room, journal_size(room) + size + margin(room->core)) ||
-            for_snapshot <= room->in_journal);
+    return extend_spare(space, for_snapshot) &&
+           (extend_journal(space, journal_size(space) + size + margin(space->core)) ||
+            for_snapshot <= space->in_journal);
 }
 
-static enum rdzv_status refuse(struct room *room, size_t size)
+static enum rdzv_status refuse(struct disk_space *space, size_t size)
 {
     rdzv_set_errmsg_errno(
         "the daemon refuses writes, since its journal has no room for %zu more bytes", size);
     rdzv_set_errmsg(
         "%s; delete keys, destroy a job, or free some space on the disk of its state-dir",
         rdzv_errmsg());
-    if (!room->refused_size)
-        log_rationed(room->core->logger, room->core->now_ms, "%s", rdzv_errmsg());
-    room->refused_size = size;
+    if (!space->refused_size)
+        log_ratelimited(space->core->logger, space->core->now_ms, "%s", rdzv_errmsg());
+    space->refused_size = size;
     return RDZV_ERR_LIMIT;
 }
 
-enum rdzv_status room_admit(struct room *room, size_t size, bool frees)
+enum rdzv_status disk_space_admit(struct disk_space *space, size_t size, bool frees)
 {
-    uint64_t in_both = room->in_journal + room->in_spare;
+    uint64_t in_both = space->in_journal + space->in_spare;
 
     if (frees)
-        return extend_journal(room, journal_size(room) + size) || room_secure_spare(room)
+        return extend_journal(space, journal_size(space) + size) || disk_space_secure_spare(space)
                    ? RDZV_OK
-                   : refuse(room, size);
-    if (!make_room_to_grow(room, size))
-        return refuse(room, size);
+                   : refuse(space, size);
+    if (!make_room_to_grow(space, size))
+        return refuse(space, size);
     /* That a smaller write still fits does not show that anything has changed. */
-    if (room->refused_size &&
-        (size >= room->refused_size || room->in_journal + room->in_spare >= in_both + MARGIN)) {
-        log_line(room->core->logger, RDZV_LOG_INFO, "the journal has room again");
-        room->refused_size = 0;
+    if (space->refused_size &&
+        (size >= space->refused_size || space->in_journal + space->in_spare >= in_both + MARGIN)) {
+        log_line(space->core->logger, RDZV_LOG_INFO, "the journal has room again");
+        space->refused_size = 0;
     }
     return RDZV_OK;
 }
 
-bool room_wants_compaction(const struct room *room, uint64_t compact_after)
+bool disk_space_wants_compaction(const struct disk_space *space, uint64_t compact_after)
 {
-    uint64_t size = journal_size(room);
-    uint64_t garbage = size - estimate_snapshot(room);
+    uint64_t size = journal_size(space);
+    uint64_t garbage = size - estimate_snapshot(space);
 
-    if (room->refused_size)
-        return MAX(garbage, room->commands_size) >= MAX(MARGIN, size / LEAST_GAIN_DIVISOR);
-    if (room->free < size)
+    if (space->refused_size)
+        return MAX(garbage, space->commands_size) >= MAX(MARGIN, size / LEAST_GAIN_DIVISOR);
+    if (space->free < size)
         compact_after = MIN(compact_after, MARGIN);
-    return MAX(garbage, room->commands_size) >= MAX(compact_after, size / 2);
+    return MAX(garbage, space->commands_size) >= MAX(compact_after, size / 2);
 }
 
-void room_prepare_snapshot(struct room *room, bool has_gap)
+void disk_space_prepare_snapshot(struct disk_space *space, bool has_gap)
 {
-    room->commands_at_snapshot = room->commands_size;
-    room->memory_at_snapshot = room->core->memory->used;
-    if (has_gap && !extend_spare(room, room_for_snapshot(room))) {
-        trim(room->journal);
-        room_measure(room);
+    space->commands_at_snapshot = space->commands_size;
+    space->memory_at_snapshot = space->core->memory->used;
+    if (has_gap && !extend_spare(space, disk_space_for_snapshot(space))) {
+        trim(space->journal);
+        disk_space_measure(space);
     }
     /* A full btrfs refuses to write into allocated space, but can use it once it is free. */
-    if (room->had_failed_write)
-        trim(room->spare);
+    if (space->had_failed_write)
+        trim(space->spare);
 }
 
-void room_adopt_snapshot(struct room *room, uint64_t size)
+void disk_space_adopt_snapshot(struct disk_space *space, uint64_t size)
 {
-    log_line(room->core->logger, RDZV_LOG_DEBUG,
+    log_line(space->core->logger, RDZV_LOG_DEBUG,
              "compacted the journal from %" PRIu64 " to %" PRIu64 " bytes",
-             room->snapshot_size + room->commands_at_snapshot, size);
-    room->snapshot_size = size;
-    room->snapshot_excess = size - MIN(size, room->memory_at_snapshot);
-    room->commands_size -= room->commands_at_snapshot;
-    room->had_failed_write = false;
-    room_measure(room);
+             space->snapshot_size + space->commands_at_snapshot, size);
+    space->snapshot_size = size;
+    space->snapshot_excess = size - MIN(size, space->memory_at_snapshot);
+    space->commands_size -= space->commands_at_snapshot;
+    space->had_failed_write = false;
+    disk_space_measure(space);
 }
 
-enum rdzv_status room_check_snapshot(const struct room *room)
+enum rdzv_status disk_space_check_snapshot(const struct disk_space *space)
 {
-    uint64_t unused = room->in_spare + room->in_journal - MIN(room->in_journal, journal_size(room));
+    uint64_t unused =
+        space->in_spare + space->in_journal - MIN(space->in_journal, journal_size(space));
     /* The margin can wait until the old file is gone, and may be all that a full volume has. */
-    uint64_t needed = room_for_snapshot(room) - MARGIN + PARTLY_USED_BLOCKS;
+    uint64_t needed = disk_space_for_snapshot(space) - MARGIN + PARTLY_USED_BLOCKS;
 
-    if (needed <= unused || needed - unused <= room->free)
+    if (needed <= unused || needed - unused <= space->free)
         return RDZV_OK;
     return rdzv_fail(RDZV_ERR_LIMIT,
                      "writing the journal anew needs %" PRIu64 " bytes, and its disk has %" PRIu64
                      ": destroy a job, or free some space there",
-                     needed, unused + room->free);
+                     needed, unused + space->free);
 }
 
-void room_renew(int folder, int journal, int spare, uint64_t size)
+void disk_space_renew(int folder, int journal, int spare, uint64_t size)
 {
     int fresh = spare >= 0 ? spare_open(folder) : -1;
 

@@ -8,7 +8,7 @@
 
 #include "daemon/core/core.h"
 
-struct room {
+struct disk_space {
     const struct core *core;
     int folder, journal;           /* Borrowed. */
     int spare;                     /* -1 if it could not be created. */
@@ -24,50 +24,50 @@ struct room {
 };
 
 /** Open the spare, and find what both files have. It allocates nothing. */
-void room_open(struct room *room, const struct core *core, int folder, int journal,
-               uint64_t snapshot_size);
+void disk_space_open(struct disk_space *space, const struct core *core, int folder, int journal,
+                     uint64_t snapshot_size);
 
-void room_close(struct room *room);
+void disk_space_close(struct disk_space *space);
 
 /** After a compaction, whether or not it succeeded: find again what the files have. */
-void room_measure(struct room *room);
+void disk_space_measure(struct disk_space *space);
 
 /** Whether a snapshot fits in the spare. It allocates more if it must. */
-bool room_secure_spare(struct room *room);
+bool disk_space_secure_spare(struct disk_space *space);
 
 /** Whether all that was recorded fits in the journal. It allocates more if it must. */
-bool room_fits_commands(struct room *room);
+bool disk_space_fits_commands(struct disk_space *space);
 
 /**
  * Make room for a command of @p size bytes, or refuse it with RDZV_ERR_LIMIT. One that is admitted
  * may still not fit in the journal, and must then be stored by a compaction.
  */
-enum rdzv_status room_admit(struct room *room, size_t size, bool frees);
+enum rdzv_status disk_space_admit(struct disk_space *space, size_t size, bool frees);
 
 /** @param compact_after The setting. A volume that is short of space does not wait for it. */
-bool room_wants_compaction(const struct room *room, uint64_t compact_after);
+bool disk_space_wants_compaction(const struct disk_space *space, uint64_t compact_after);
 
 /**
  * Do what can be done for a snapshot that is about to be written.
  * @param has_gap The journal will not be appended to again, so what it has not used may go.
  */
-void room_prepare_snapshot(struct room *room, bool has_gap);
+void disk_space_prepare_snapshot(struct disk_space *space, bool has_gap);
 
 /** That snapshot, of @p size bytes, now begins the journal. */
-void room_adopt_snapshot(struct room *room, uint64_t size);
+void disk_space_adopt_snapshot(struct disk_space *space, uint64_t size);
 
 /** How much a spare needs, for the present state. */
-uint64_t room_for_snapshot(const struct room *room);
+uint64_t disk_space_for_snapshot(const struct disk_space *space);
 
 /** Refuse, with RDZV_ERR_LIMIT, if a snapshot might not fit on the volume. It allocates nothing. */
-enum rdzv_status room_check_snapshot(const struct room *room);
+enum rdzv_status disk_space_check_snapshot(const struct disk_space *space);
 
 /**
  * After a compaction has used the spare, whether or not it succeeded: give back what the journal
  * does not need, and put a new spare of @p size bytes under the same descriptor. It can be slow,
- * and touches no struct room, so that another thread may run it.
+ * and touches no struct disk_space, so that another thread may run it.
  */
-void room_renew(int folder, int journal, int spare, uint64_t size);
+void disk_space_renew(int folder, int journal, int spare, uint64_t size);
 
 /** Whether @p error, an errno, says that a file could not grow. */
 bool is_lack_of_space(int error);

@@ -46,7 +46,7 @@ static enum rdzv_status reserve(struct recorder *recorder, size_t size, bool fre
     struct journal *journal = journal_of(recorder);
     struct rdzv_buffer *block = &journal->archive.block;
     bool had_failed = block->failed;
-    enum rdzv_status status = room_admit(&journal->room, size, frees);
+    enum rdzv_status status = disk_space_admit(&journal->space, size, frees);
 
     if (status != RDZV_OK || frees)
         return status;
@@ -67,8 +67,8 @@ static void record(struct recorder *recorder, const struct record *command)
     size_t before = journal->archive.block.size;
 
     record_save(&journal->archive, command);
-    journal->room.commands_size += journal->archive.block.size - before;
-    pacer_count_command(&journal->pacer, command->now_ms);
+    journal->space.commands_size += journal->archive.block.size - before;
+    commit_delay_count_command(&journal->commit_delay, command->now_ms);
     recorder->last_batch = journal->sealed_batch + 1;
     recorder->is_backed_up = journal->archive.block.size >= BATCH_HIGH_WATER;
     recorder->wants_commit = true;
@@ -91,13 +91,13 @@ static void seal_batch(struct journal *journal)
 
 static void cancel_compaction(struct journal *journal)
 {
-    struct room *room = &journal->room;
+    struct disk_space *space = &journal->space;
 
     if (!journal->compactor.child)
         return;
-    compactor_cancel(&journal->compactor, room->folder);
-    room_renew(room->folder, room->journal, room->spare, room_for_snapshot(room));
-    room_measure(room);
+    compactor_cancel(&journal->compactor, space->folder);
+    disk_space_renew(space->folder, space->journal, space->spare, disk_space_for_snapshot(space));
+    disk_space_measure(space);
     journal->must_compact = true;
 }
 
@@ -109,13 +109,13 @@ static enum rdzv_status give_up_on_file(struct journal *journal, const char *act
 
     journal->has_gap = true;
     journal->has_failed = !is_full;
-    journal->room.had_failed_write = is_full;
+    journal->space.had_failed_write = is_full;
     if (!is_full)
         return status;
-    log_rationed(journal->loop->logger, journal->loop->core->now_ms, "%s; writing it anew",
-                 rdzv_errmsg());
+    log_ratelimited(journal->loop->logger, journal->loop->core->now_ms, "%s; writing it anew",
+                    rdzv_errmsg());
     cancel_compaction(journal); /* Its snapshot is from before the gap. */
-    room_measure(&journal->room);
+    disk_space_measure(&journal->space);
     return RDZV_OK;
 }
 
@@ -139,12 +139,13 @@ static void put_off_compaction(struct journal *journal)
 {
     struct loop *loop = journal->loop;
 
-    journal->room.had_failed_write |= is_lack_of_space(errno);
+    journal->space.had_failed_write |= is_lack_of_space(errno);
     rdzv_set_errmsg_errno("compact the journal");
-    log_rationed(loop->logger, loop->core->now_ms, "%s; %s", rdzv_errmsg(),
-                 journal->has_gap ? "jobs with unstored writes wait: destroy a job, or free some "
-                                    "space on the disk of state-dir"
-                                  : "trying again later");
+    log_ratelimited(loop->logger, loop->core->now_ms, "%s; %s", rdzv_errmsg(),
+                    journal->has_gap
+                        ? "jobs with unstored writes wait: destroy a job, or free some "
+                          "space on the disk of state-dir"
+                        : "trying again later");
     journal->compaction_failed_ms = loop->core->now_ms;
     journal->must_compact = true;
     journal->recorder.is_stuck = journal->has_gap;
@@ -155,19 +156,19 @@ static void prepare_snapshot(struct journal *journal)
 {
     journal->has_gap |= has_open_batch(journal);
     seal_batch(journal);
-    room_prepare_snapshot(&journal->room, journal->has_gap);
+    disk_space_prepare_snapshot(&journal->space, journal->has_gap);
     journal->batch_at_fork = journal->sealed_batch;
     journal->must_compact = false;
 }
 
 static void adopt_snapshot(struct journal *journal, uint64_t size)
 {
-    struct room *room = &journal->room;
+    struct disk_space *space = &journal->space;
 
-    room_adopt_snapshot(room, size);
+    disk_space_adopt_snapshot(space, size);
     journal->files.snapshot_size = size;
     journal->files.version = FORMAT_VERSION;
-    journal->stored_size = size + room->commands_size - journal->archive.block.size;
+    journal->stored_size = size + space->commands_size - journal->archive.block.size;
     journal->recorder.stored_batch = MAX(journal->recorder.stored_batch, journal->batch_at_fork);
     journal->has_gap = journal->needs_sync = journal->recorder.is_stuck = false;
     journal->had_failed_sync = false;
@@ -194,11 +195,11 @@ static enum rdzv_status finish_task(struct journal *journal)
     } else if (what == task_append) {
         journal->recorder.stored_batch = journal->sealed_batch;
         journal->stored_size += size;
-        pacer_sync_ends(&journal->pacer, journal->loop->core->now_ms);
+        commit_delay_sync_ends(&journal->commit_delay, journal->loop->core->now_ms);
     } else if (what == task_switch && task->compaction.error) {
         errno = task->compaction.error;
         put_off_compaction(journal);
-        room_measure(&journal->room);
+        disk_space_measure(&journal->space);
     } else if (what == task_switch) {
         adopt_snapshot(journal, task->compaction.snapshot_size);
     }
@@ -208,7 +209,7 @@ static enum rdzv_status finish_task(struct journal *journal)
 static bool can_append(struct journal *journal)
 {
     return has_open_batch(journal) && !journal->has_gap && !journal->archive.block.failed &&
-           room_fits_commands(&journal->room);
+           disk_space_fits_commands(&journal->space);
 }
 
 static void append_on_thread(struct journal *journal)
@@ -218,7 +219,7 @@ static void append_on_thread(struct journal *journal)
     journal->task.block = journal->archive.block;
     journal->archive.block = empty;
     seal_batch(journal);
-    pacer_sync_begins(&journal->pacer, journal->loop->core->now_ms);
+    commit_delay_sync_begins(&journal->commit_delay, journal->loop->core->now_ms);
     begin_task(journal, task_append);
 }
 
@@ -243,29 +244,29 @@ static bool compaction_is_due(const struct journal *journal)
 
     if (journal->compaction_failed_ms != RDZV_NEVER)
         return journal->loop->core->now_ms - journal->compaction_failed_ms >=
-               (is_urgent || journal->room.refused_size ? URGENT_RETRY_MS : COMPACTION_RETRY_MS);
+               (is_urgent || journal->space.refused_size ? URGENT_RETRY_MS : COMPACTION_RETRY_MS);
     return is_urgent || journal->must_compact ||
-           room_wants_compaction(&journal->room, journal->loop->settings->compact_after);
+           disk_space_wants_compaction(&journal->space, journal->loop->settings->compact_after);
 }
 
 /* A compaction with no child, during which nothing is served. */
 static enum rdzv_status rewrite(struct journal *journal)
 {
-    struct room *room = &journal->room;
+    struct disk_space *space = &journal->space;
     uint64_t size;
 
     prepare_snapshot(journal);
 
-    int fd = folder_write_journal(room->folder, journal->loop, &size);
-    bool is_replaced = fd >= 0 && dup3(fd, room->journal, O_CLOEXEC) >= 0;
+    int fd = state_dir_write_journal(space->folder, journal->loop, &size);
+    bool is_replaced = fd >= 0 && dup3(fd, space->journal, O_CLOEXEC) >= 0;
     bool is_full = !is_replaced && is_lack_of_space(errno);
     enum rdzv_status status = is_replaced ? RDZV_OK : rdzv_fail_errno("write the journal anew");
 
-    room->had_failed_write |= is_full;
+    space->had_failed_write |= is_full;
     if (fd >= 0)
         close(fd);
-    room_renew(room->folder, room->journal, room->spare, room_for_snapshot(room));
-    room_measure(room);
+    disk_space_renew(space->folder, space->journal, space->spare, disk_space_for_snapshot(space));
+    disk_space_measure(space);
     if (is_replaced)
         adopt_snapshot(journal, size);
     return is_full ? RDZV_ERR_LIMIT : status;
@@ -273,15 +274,16 @@ static enum rdzv_status rewrite(struct journal *journal)
 
 static void start_compaction(struct journal *journal)
 {
-    struct room *room = &journal->room;
+    struct disk_space *space = &journal->space;
 
     prepare_snapshot(journal);
-    if (compactor_start(&journal->compactor, journal->loop, room->folder, room->journal,
-                        journal->has_gap ? UINT64_MAX : room->snapshot_size + room->commands_size))
+    if (compactor_start(&journal->compactor, journal->loop, space->folder, space->journal,
+                        journal->has_gap ? UINT64_MAX
+                                         : space->snapshot_size + space->commands_size))
         return;
 
     int error = errno;
-    room_measure(room);
+    disk_space_measure(space);
     /* A daemon that cannot fork may never be able to, and writes are waiting. */
     if (journal->has_gap && rewrite(journal) == RDZV_OK)
         return;
@@ -291,9 +293,9 @@ static void start_compaction(struct journal *journal)
 
 static void finish_compaction(struct journal *journal)
 {
-    journal->task.draft = journal->compactor.draft;
-    journal->task.spare = journal->room.spare;
-    journal->task.spare_size = room_for_snapshot(&journal->room);
+    journal->task.new_journal = journal->compactor.new_journal;
+    journal->task.spare = journal->space.spare;
+    journal->task.spare_size = disk_space_for_snapshot(&journal->space);
     begin_task(journal, task_switch);
 }
 
@@ -336,11 +338,12 @@ static enum rdzv_status begin_next_work(struct journal *journal)
 static bool keeps_batch_open(const struct journal *journal)
 {
     const struct loop *loop = journal->loop;
-    bool is_awaited = !TAILQ_EMPTY(&loop->holds.waiting) || !rota_is_empty(&loop->to_flush);
+    bool is_awaited =
+        !TAILQ_EMPTY(&loop->sync_waits.waiting) || !fair_queue_is_empty(&loop->to_flush);
 
     return loop->settings->sync == SYNC_ALWAYS && !journal->syncer.task &&
            journal->archive.block.size < LARGE_BATCH &&
-           pacer_waits(&journal->pacer, loop->core->now_ms, is_awaited);
+           commit_delay_waits(&journal->commit_delay, loop->core->now_ms, is_awaited);
 }
 
 /* If this fails the daemon stops, unanswered: its clients send their requests to the next one. */
@@ -360,10 +363,10 @@ static enum rdzv_status commit(struct recorder *recorder)
         return finish_task(journal);
     }
 
-    bool is_pacing = keeps_batch_open(journal);
-    status = is_pacing ? RDZV_OK : begin_next_work(journal);
+    bool is_delaying = keeps_batch_open(journal);
+    status = is_delaying ? RDZV_OK : begin_next_work(journal);
     /* If the timer cannot be set, the loop's own tick comes a little later. */
-    if ((is_pacing || journal->compactor.child) && !evtimer_pending(journal->poll_timer, NULL))
+    if ((is_delaying || journal->compactor.child) && !evtimer_pending(journal->poll_timer, NULL))
         evtimer_add(journal->poll_timer, &(struct timeval){.tv_usec = POLL_US});
     return status;
 }
@@ -417,7 +420,7 @@ static void journal_free(struct journal *journal)
     if (journal->poll_timer)
         event_free(journal->poll_timer);
     syncer_stop(&journal->syncer);
-    room_close(&journal->room);
+    disk_space_close(&journal->space);
     journal_files_close(&journal->files);
     rdzv_buffer_free(&journal->task.block);
     archive_finish(&journal->archive);
@@ -446,8 +449,9 @@ enum rdzv_status journal_start(struct loop *loop, const struct journal_files *fi
     journal->has_gap = files->version < FORMAT_VERSION;
     journal->needs_sync = true;
     journal->compaction_failed_ms = RDZV_NEVER;
-    room_open(&journal->room, loop->core, files->folder, files->journal, files->snapshot_size);
-    journal->room.commands_size = (uint64_t)size - files->snapshot_size;
+    disk_space_open(&journal->space, loop->core, files->folder, files->journal,
+                    files->snapshot_size);
+    journal->space.commands_size = (uint64_t)size - files->snapshot_size;
     status = watch_syncer(journal);
     if (status != RDZV_OK) {
         journal_free(journal);
@@ -460,7 +464,7 @@ enum rdzv_status journal_start(struct loop *loop, const struct journal_files *fi
 
 enum rdzv_status journal_check_room(const struct journal *journal)
 {
-    return journal && journal->has_gap ? room_check_snapshot(&journal->room) : RDZV_OK;
+    return journal && journal->has_gap ? disk_space_check_snapshot(&journal->space) : RDZV_OK;
 }
 
 void journal_close(struct journal *journal)

@@ -16,7 +16,7 @@ struct journal {
     struct recorder recorder;
     struct loop *loop;
     struct journal_files files;
-    struct room room;
+    struct disk_space space;
     struct event *task_done, *poll_timer;
 
     struct archive archive; /* Its block is the open batch, which is the one after sealed_batch. */
@@ -27,7 +27,7 @@ struct journal {
 
     struct syncer syncer;
     struct task task;
-    struct pacer pacer;
+    struct commit_delay commit_delay;
     bool needs_sync; /* These three are for sync = interval. */
     bool had_failed_sync;
     uint64_t next_sync_ms;

@@ -22,8 +22,8 @@ struct recovery {
 static enum rdzv_status write_anew(struct recovery *recovery)
 {
     recovery->files.version = FORMAT_VERSION;
-    recovery->files.journal = folder_write_journal(recovery->files.folder, recovery->loop,
-                                                   &recovery->files.snapshot_size);
+    recovery->files.journal = state_dir_write_journal(recovery->files.folder, recovery->loop,
+                                                      &recovery->files.snapshot_size);
     return recovery->files.journal >= 0
                ? RDZV_OK
                : rdzv_fail_errno("write %s/" JOURNAL_FILE, recovery->folder_name);
@@ -106,7 +106,7 @@ static enum rdzv_status open_journal(struct recovery *recovery)
 {
     enum rdzv_status status = RDZV_OK;
 
-    unlinkat(recovery->files.folder, DRAFT_FILE, 0); /* Of a compaction that a crash cut short. */
+    unlinkat(recovery->files.folder, NEW_JOURNAL_FILE, 0); /* Left by a crash in a compaction. */
     recovery->files.journal =
         openat(recovery->files.folder, JOURNAL_FILE, O_RDWR | O_APPEND | O_CLOEXEC);
     if (recovery->files.journal >= 0)
@@ -128,13 +128,13 @@ static enum rdzv_status store_what_was_loaded(const struct recovery *recovery,
     if (recovery->files.version < FORMAT_VERSION)
         log_line(logger, RDZV_LOG_INFO, "rewriting the journal from format %u to format %d",
                  recovery->files.version, FORMAT_VERSION);
-    if (recovery->settings->sync != SYNC_NEVER && !folder_sync(recovery->files.folder))
+    if (recovery->settings->sync != SYNC_NEVER && !state_dir_sync(recovery->files.folder))
         return rdzv_fail_errno("sync the state folder %s", recovery->folder_name);
 
     enum rdzv_status status = journal_settle(journal);
     /* A crash during a compaction has given up the spare's space, and others could take it. */
     if (status == RDZV_OK)
-        room_secure_spare(&journal->room);
+        disk_space_secure_spare(&journal->space);
     if (status != RDZV_ERR_LIMIT)
         return status;
     log_line(logger, RDZV_LOG_WARNING, "%s", rdzv_errmsg());
@@ -150,7 +150,7 @@ enum rdzv_status recover(struct loop *loop, struct settings *settings, int folde
         .folder_name = RDZV_ESCAPED(rdzv_str(settings->state_dir)),
         .files = {.folder = folder, .journal = -1},
     };
-    enum rdzv_status status = folder_lock(folder, recovery.folder_name, recovery.files.locks);
+    enum rdzv_status status = state_dir_lock(folder, recovery.folder_name, recovery.files.locks);
 
     if (status == RDZV_OK)
         status = open_journal(&recovery);

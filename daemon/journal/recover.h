@@ -8,7 +8,7 @@
  * Load the folder's journal into the loop's fresh core, or begin one; then record from there on.
  * A journal that cannot be loaded is left untouched.
  * @param settings The loop's.
- * @param folder   From folder_open(). It is taken over, even on failure.
+ * @param folder   From state_dir_open(). It is taken over, even on failure.
  */
 enum rdzv_status recover(struct loop *loop, struct settings *settings, int folder,
                          struct journal **out);

@@ -12,7 +12,7 @@ static void archive_context(struct archive *archive, struct record *record, uint
     ARCHIVE_UP_TO(archive, record->now_ms, INT64_MAX);
     ARCHIVE_UP_TO(archive, record->actor, ACTOR_TORCH);
     archive_bytes(archive, &record->actor_name);
-    ARCHIVE(archive, record->choice);
+    ARCHIVE(archive, record->replay_input);
     ARCHIVE(archive, *op);
     if (*op == RDZV_OP_HELLO) {
         ARCHIVE_UP_TO(archive, record->identity.role, ROLE_NODE);

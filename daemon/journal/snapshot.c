@@ -160,26 +160,26 @@ static void load_stored(struct snapshot_loader *loader, bool is_item)
     blob_unref(bytes);
 }
 
-static void archive_answer(struct archive *archive, struct kept_answer *kept)
+static void archive_answer(struct archive *archive, struct saved_reply *saved)
 {
-    ARCHIVE(archive, kept->id);
-    ARCHIVE(archive, kept->serial);
-    ARCHIVE(archive, kept->number);
-    ARCHIVE_UP_TO(archive, kept->status, UINT16_MAX);
-    archive_blob(archive, &kept->body);
+    ARCHIVE(archive, saved->id);
+    ARCHIVE(archive, saved->serial);
+    ARCHIVE(archive, saved->number);
+    ARCHIVE_UP_TO(archive, saved->status, UINT16_MAX);
+    archive_blob(archive, &saved->body);
 }
 
 static void load_answer(struct snapshot_loader *loader)
 {
     struct client *client = loader->client;
-    struct kept_answer *kept = client ? account_zalloc(client->account, sizeof(*kept)) : NULL;
+    struct saved_reply *saved = client ? account_zalloc(client->account, sizeof(*saved)) : NULL;
 
-    if (!kept) {
+    if (!saved) {
         loader->archive->failed = true;
         return;
     }
-    STAILQ_INSERT_TAIL(&client->kept, kept, in_client);
-    archive_answer(loader->archive, kept);
+    STAILQ_INSERT_TAIL(&client->saved_replies, saved, in_client);
+    archive_answer(loader->archive, saved);
 }
 
 /* A PyTorch client has an empty ID. */
@@ -210,14 +210,14 @@ static void save_client(struct archive *archive, struct client *client)
         .pid = client->pid,
         .peer_timeout_ms = client->peer_timeout_ms,
     };
-    struct kept_answer *kept;
+    struct saved_reply *saved;
 
     archive_next(archive, ENTRY_CLIENT);
     archive_client_origin(archive, &hello, &client->identity);
     archive_client_state(archive, client);
-    STAILQ_FOREACH (kept, &client->kept, in_client) {
+    STAILQ_FOREACH (saved, &client->saved_replies, in_client) {
         archive_next(archive, ENTRY_ANSWER);
-        archive_answer(archive, kept);
+        archive_answer(archive, saved);
     }
 }
 

@@ -20,7 +20,7 @@ static void archive_group_state(struct archive *archive, struct group *group)
     ARCHIVE(archive, group->generation);
     ARCHIVE(archive, group->forming);
     ARCHIVE(archive, group->any_rank);
-    ARCHIVE(archive, group->meeting_since_ms);
+    ARCHIVE(archive, group->round_since_ms);
     ARCHIVE_UP_TO(archive, group->rounds_ended, INT64_MAX);
     ARCHIVE(archive, group->round.op);
     ARCHIVE_UP_TO(archive, group->round.first_rank, group->size - 1);
@@ -49,7 +49,7 @@ void snapshot_load_group(struct snapshot_loader *loader)
     if (loader->group->forming)
         group_open_to_joins(loader->group);
     if (loader->job->aborted)
-        sweep_abort_later(loader->job);
+        job_continue_abort(loader->job);
 }
 
 /* A rank that has gone has no client. */
@@ -211,7 +211,7 @@ struct stored_wait {
     struct rdzv_wire_request request;
     uint64_t since_ms, deadline_ms;
     uint32_t key_count;
-    struct client *twin; /* In place of keys: the client whose wait lacks the same ones. */
+    struct client *sharer; /* In place of keys: the client whose wait lacks the same ones. */
 };
 
 static void archive_wait(struct archive *archive, struct stored_wait *wait)
@@ -224,7 +224,7 @@ static void archive_wait(struct archive *archive, struct stored_wait *wait)
     ARCHIVE(archive, wait->deadline_ms);
     ARCHIVE_UP_TO(archive, wait->key_count, MIN(archive->rest.size, UINT32_MAX));
     if (wait->request.op == RDZV_OP_WAIT && wait->key_count == 0)
-        wait->twin = archive_reference(archive, SHARED_CLIENT, wait->twin);
+        wait->sharer = archive_reference(archive, SHARED_CLIENT, wait->sharer);
 }
 
 /* Shared keys are saved once, with the oldest waiter, or an all-gather would cost its square. */
@@ -240,7 +240,7 @@ void snapshot_save_waiter(struct archive *archive, struct waiter *waiter)
         .since_ms = waiter->since_ms,
         .deadline_ms = waiter->timer.deadline_ms,
         .key_count = oldest == waiter ? set->unseen : 0,
-        .twin = oldest ? oldest->client : NULL,
+        .sharer = oldest ? oldest->client : NULL,
     };
 
     archive_next(archive, ENTRY_WAITER);
@@ -253,18 +253,18 @@ void snapshot_save_waiter(struct archive *archive, struct waiter *waiter)
     }
 }
 
-static bool can_share(const struct client *client, const struct client *twin)
+static bool can_share(const struct client *client, const struct client *sharer)
 {
-    return client->is_torch && twin->is_torch && twin->job == client->job &&
-           !TAILQ_EMPTY(&twin->waiters);
+    return client->is_torch && sharer->is_torch && sharer->job == client->job &&
+           !TAILQ_EMPTY(&sharer->waiters);
 }
 
 static bool is_possible_wait(const struct stored_wait *wait, const struct member *member)
 {
     uint16_t op = wait->request.op;
 
-    if (wait->twin)
-        return !member && can_share(wait->client, wait->twin);
+    if (wait->sharer)
+        return !member && can_share(wait->client, wait->sharer);
     if (op == RDZV_OP_WAIT)
         return wait->key_count > 0 && (!member || !member->group->forming);
     if (wait->client->is_torch)
@@ -310,7 +310,7 @@ void snapshot_load_waiter(struct snapshot_loader *loader)
     if (!archive_require(archive, waiter))
         return;
     if (wait.client->job->aborted)
-        sweep_abort_later(wait.client->job);
+        job_continue_abort(wait.client->job);
     waiter->since_ms = wait.since_ms;
     waiter->member = member;
     timer_set(&loader->core->timers, &waiter->timer, wait.deadline_ms);
@@ -320,8 +320,8 @@ void snapshot_load_waiter(struct snapshot_loader *loader)
         member->waiter = waiter;
         member->group->arrived++;
     }
-    if (wait.twin)
-        watch_set_share(TAILQ_FIRST(&wait.twin->waiters)->watching, waiter);
+    if (wait.sharer)
+        watch_set_share(TAILQ_FIRST(&wait.sharer->waiters)->watching, waiter);
     else if (wait.key_count > 0)
         load_watches(archive, waiter, wait.key_count);
 }
@@ -343,7 +343,7 @@ static bool member_is_sound(const struct member *member)
     return !failed || (member->color == 0 && member->key == 0);
 }
 
-static bool meeting_is_sound(const struct group *group)
+static bool round_is_sound(const struct group *group)
 {
     if (group->forming)
         return group->arrived > 0 && group->arrived < group->size &&
@@ -352,7 +352,7 @@ static bool meeting_is_sound(const struct group *group)
     if (group->arrived == 0)
         return true;
     return group->arrived < group->present &&
-           (group->failure != RDZV_OK || op_is_round(group->round.op));
+           (group->failure != RDZV_OK || op_is_numbered_round(group->round.op));
 }
 
 bool snapshot_group_is_sound(const struct group *group)
@@ -362,5 +362,5 @@ bool snapshot_group_is_sound(const struct group *group)
             return false;
     }
     return (group->forming || group->member_count == group->size) && group->held > 0 &&
-           meeting_is_sound(group);
+           round_is_sound(group);
 }

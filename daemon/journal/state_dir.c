@@ -66,7 +66,7 @@ static enum rdzv_status lock(bool (*try_lock)(int fd), int fd, const char *name)
 static const struct {
     const char *file;
     bool (*try_lock)(int fd);
-} lock_kinds[FOLDER_LOCKS] = {{"lock.flock", try_flock}, {"lock.fcntl", try_fcntl}};
+} lock_kinds[STATE_DIR_LOCKS] = {{"lock.flock", try_flock}, {"lock.fcntl", try_fcntl}};
 
 /* A full XFS creates no file, not even an empty one. */
 static enum rdzv_status fail_to_open(const char *file, const char *name)
@@ -80,13 +80,13 @@ static enum rdzv_status fail_to_open(const char *file, const char *name)
                      rdzv_errmsg());
 }
 
-enum rdzv_status folder_lock(int folder, const char *name, int out[FOLDER_LOCKS])
+enum rdzv_status state_dir_lock(int folder, const char *name, int out[STATE_DIR_LOCKS])
 {
     enum rdzv_status status = RDZV_OK;
 
-    for (size_t i = 0; i < FOLDER_LOCKS; i++)
+    for (size_t i = 0; i < STATE_DIR_LOCKS; i++)
         out[i] = -1;
-    for (size_t i = 0; i < FOLDER_LOCKS && status == RDZV_OK; i++) {
+    for (size_t i = 0; i < STATE_DIR_LOCKS && status == RDZV_OK; i++) {
         const char *file = lock_kinds[i].file;
 
         out[i] = openat(folder, file, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
@@ -113,7 +113,7 @@ static enum rdzv_status make_private(int folder, const char *name)
     return RDZV_OK;
 }
 
-enum rdzv_status folder_open(const char *path, int *out)
+enum rdzv_status state_dir_open(const char *path, int *out)
 {
     const char *name = RDZV_ESCAPED(rdzv_str(path));
 
@@ -138,14 +138,14 @@ void journal_files_close(const struct journal_files *files)
 {
     if (files->journal >= 0)
         close(files->journal);
-    for (size_t i = 0; i < FOLDER_LOCKS; i++) {
+    for (size_t i = 0; i < STATE_DIR_LOCKS; i++) {
         if (files->locks[i] >= 0)
             close(files->locks[i]);
     }
     close(files->folder);
 }
 
-bool folder_sync(int folder)
+bool state_dir_sync(int folder)
 {
     /* A parent that cannot be read was not ours to create the folder in. */
     int parent = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -162,33 +162,33 @@ int spare_open(int folder)
     return openat(folder, SPARE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
 }
 
-int draft_create(int folder)
+int new_journal_create(int folder)
 {
     struct stat spare;
 
     /* Not O_TRUNC: the child of a killed daemon may still be writing to the old one. */
-    if (unlinkat(folder, DRAFT_FILE, 0) != 0 && errno != ENOENT)
+    if (unlinkat(folder, NEW_JOURNAL_FILE, 0) != 0 && errno != ENOENT)
         return -1;
-    /* A power cut can take a draft back to its old name, with what had been written to it. */
+    /* A power cut can take a new journal back to its old name, with what had been written to it. */
     if (fstatat(folder, SPARE_FILE, &spare, 0) == 0 &&
-        (spare.st_size == 0 ? renameat(folder, SPARE_FILE, folder, DRAFT_FILE)
+        (spare.st_size == 0 ? renameat(folder, SPARE_FILE, folder, NEW_JOURNAL_FILE)
                             : unlinkat(folder, SPARE_FILE, 0)) != 0)
         return -1;
 
-    int draft =
-        openat(folder, DRAFT_FILE, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (draft < 0)
-        draft_discard(folder, draft);
-    return draft;
+    int new_journal = openat(folder, NEW_JOURNAL_FILE, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC,
+                             S_IRUSR | S_IWUSR);
+    if (new_journal < 0)
+        new_journal_discard(folder, new_journal);
+    return new_journal;
 }
 
-bool draft_write_snapshot(int draft, struct core *core, uint64_t *size)
+bool new_journal_write_snapshot(int new_journal, struct core *core, uint64_t *size)
 {
-    struct archive archive = {.fd = draft, .written = FILE_HEADER_SIZE};
+    struct archive archive = {.fd = new_journal, .written = FILE_HEADER_SIZE};
     uint8_t header[FILE_HEADER_SIZE];
 
     file_header_encode(header, JOURNAL_MAGIC, FORMAT_VERSION);
-    if (!rdzv_write_all(draft, header, sizeof(header)))
+    if (!rdzv_write_all(new_journal, header, sizeof(header)))
         return false;
     snapshot_save(&archive, core, false);
 
@@ -198,11 +198,11 @@ bool draft_write_snapshot(int draft, struct core *core, uint64_t *size)
     return saved;
 }
 
-bool draft_write_state(int draft, struct loop *loop, uint64_t *size)
+bool new_journal_write_state(int new_journal, struct loop *loop, uint64_t *size)
 {
-    struct archive archive = {.fd = draft};
+    struct archive archive = {.fd = new_journal};
 
-    archive.failed = !draft_write_snapshot(draft, loop->core, &archive.written);
+    archive.failed = !new_journal_write_snapshot(new_journal, loop->core, &archive.written);
     resting_ports_save(&archive, loop);
 
     bool saved = archive_flush(&archive);
@@ -211,7 +211,7 @@ bool draft_write_state(int draft, struct loop *loop, uint64_t *size)
     return saved;
 }
 
-bool draft_copy_tail(int draft, int journal, uint64_t *offset)
+bool new_journal_copy_tail(int new_journal, int journal, uint64_t *offset)
 {
     uint8_t bytes[64 * 1024];
     struct stat file;
@@ -224,35 +224,36 @@ bool draft_copy_tail(int draft, int journal, uint64_t *offset)
 
         if (count == 0)
             errno = EIO;
-        if (count <= 0 || !rdzv_write_all(draft, bytes, (size_t)count))
+        if (count <= 0 || !rdzv_write_all(new_journal, bytes, (size_t)count))
             return false;
         *offset += (uint64_t)count;
     }
     return true;
 }
 
-bool draft_publish(int folder, int draft)
+bool new_journal_publish(int folder, int new_journal)
 {
-    return fdatasync(draft) == 0 && renameat(folder, DRAFT_FILE, folder, JOURNAL_FILE) == 0;
+    return fdatasync(new_journal) == 0 &&
+           renameat(folder, NEW_JOURNAL_FILE, folder, JOURNAL_FILE) == 0;
 }
 
-void draft_discard(int folder, int draft)
+void new_journal_discard(int folder, int new_journal)
 {
     int error = errno;
 
-    unlinkat(folder, DRAFT_FILE, 0);
-    if (draft >= 0)
-        close(draft);
+    unlinkat(folder, NEW_JOURNAL_FILE, 0);
+    if (new_journal >= 0)
+        close(new_journal);
     errno = error;
 }
 
-int folder_write_journal(int folder, struct loop *loop, uint64_t *size)
+int state_dir_write_journal(int folder, struct loop *loop, uint64_t *size)
 {
-    int draft = draft_create(folder);
+    int new_journal = new_journal_create(folder);
 
-    if (draft < 0 || (draft_write_state(draft, loop, size) && draft_publish(folder, draft) &&
-                      fsync(folder) == 0))
-        return draft;
-    draft_discard(folder, draft);
+    if (new_journal < 0 || (new_journal_write_state(new_journal, loop, size) &&
+                            new_journal_publish(folder, new_journal) && fsync(folder) == 0))
+        return new_journal;
+    new_journal_discard(folder, new_journal);
     return -1;
 }

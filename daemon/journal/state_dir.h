@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The state folder and its files. A journal is replaced by writing a draft, and renaming that. */
+/* The state folder and its files. A journal is replaced by writing a new one, and renaming that. */
 #pragma once
 
 #include "daemon/core/core.h"
@@ -7,18 +7,18 @@
 struct loop;
 
 #define JOURNAL_FILE "journal"
-#define DRAFT_FILE "journal.new"
+#define NEW_JOURNAL_FILE "journal.new"
 #define SPARE_FILE "journal.spare"
 #define DAMAGED_FILE "journal.damaged"
 
 enum {
-    FOLDER_LOCKS = 2
+    STATE_DIR_LOCKS = 2
 };
 
 /** The descriptors that a journal owns, and that an upgrade passes on. */
 struct journal_files {
     int folder, journal;
-    int locks[FOLDER_LOCKS];
+    int locks[STATE_DIR_LOCKS];
     uint64_t snapshot_size;
     uint32_t version;
 };
@@ -27,7 +27,7 @@ struct journal_files {
 void journal_files_close(const struct journal_files *files);
 
 /** Create the folder if need be, make it private, and keep this machine's other daemons out. */
-enum rdzv_status folder_open(const char *path, int *out);
+enum rdzv_status state_dir_open(const char *path, int *out);
 
 /**
  * Keep out the daemons of every machine, for as long as @p out stay open. Do this before touching
@@ -35,32 +35,32 @@ enum rdzv_status folder_open(const char *path, int *out);
  * @param name The folder's, escaped.
  * @param out  Descriptors or -1, which the caller closes, after a failure too.
  */
-enum rdzv_status folder_lock(int folder, const char *name, int out[FOLDER_LOCKS]);
+enum rdzv_status state_dir_lock(int folder, const char *name, int out[STATE_DIR_LOCKS]);
 
 /* These return -1 or false with errno set. */
 
 /** Sync the names in the folder, and its own. */
-bool folder_sync(int folder);
+bool state_dir_sync(int folder);
 
-/** An empty file, to hold space for the next draft. */
+/** An empty file, to hold space for the next snapshot. */
 int spare_open(int folder);
 
-/** An empty draft, in place of any older one. It is the spare, if there is one. */
-int draft_create(int folder);
+/** An empty new journal, in place of any older one. It is the spare, if there is one. */
+int new_journal_create(int folder);
 
 /** Write a header and a snapshot. @p size receives their size. */
-bool draft_write_snapshot(int draft, struct core *core, uint64_t *size);
+bool new_journal_write_snapshot(int new_journal, struct core *core, uint64_t *size);
 
 /** The same, and then the ports that are resting. */
-bool draft_write_state(int draft, struct loop *loop, uint64_t *size);
+bool new_journal_write_state(int new_journal, struct loop *loop, uint64_t *size);
 
 /** Append what @p journal holds from @p *offset on, and advance that. */
-bool draft_copy_tail(int draft, int journal, uint64_t *offset);
+bool new_journal_copy_tail(int new_journal, int journal, uint64_t *offset);
 
-/** Sync the draft and make it the journal. Sync the folder afterwards. */
-bool draft_publish(int folder, int draft);
+/** Sync the new journal and make it the journal. Sync the folder afterwards. */
+bool new_journal_publish(int folder, int new_journal);
 
-void draft_discard(int folder, int draft);
+void new_journal_discard(int folder, int new_journal);
 
 /** All the steps at once: replace the journal with a snapshot of @p size bytes, and return it. */
-int folder_write_journal(int folder, struct loop *loop, uint64_t *size);
+int state_dir_write_journal(int folder, struct loop *loop, uint64_t *size);

@@ -37,17 +37,18 @@ bool task_switch(void *context)
     int folder = task->folder;
     int error = 0;
 
-    if (!result->error && !(draft_copy_tail(task->draft, task->journal, &result->copied_to) &&
-                            draft_publish(folder, task->draft)))
+    if (!result->error &&
+        !(new_journal_copy_tail(task->new_journal, task->journal, &result->copied_to) &&
+          new_journal_publish(folder, task->new_journal)))
         result->error = errno;
     if (result->error) {
-        draft_discard(folder, task->draft);
+        new_journal_discard(folder, task->new_journal);
     } else {
-        if (fsync(folder) != 0 || dup3(task->draft, task->journal, O_CLOEXEC) < 0)
+        if (fsync(folder) != 0 || dup3(task->new_journal, task->journal, O_CLOEXEC) < 0)
             error = errno;
-        close(task->draft);
+        close(task->new_journal);
     }
-    room_renew(folder, task->journal, task->spare, task->spare_size);
+    disk_space_renew(folder, task->journal, task->spare, task->spare_size);
     errno = error;
     return !error;
 }

@@ -11,8 +11,8 @@ struct task {
     int folder, journal; /* Borrowed. */
     struct rdzv_buffer block;
 
-    int draft; /* Taken over. */
-    int spare; /* Borrowed. */
+    int new_journal; /* Taken over. */
+    int spare;       /* Borrowed. */
     uint64_t spare_size;
     struct compaction_result compaction;
 };
@@ -23,8 +23,9 @@ syncer_task_fn task_append;
 syncer_task_fn task_sync;
 
 /**
- * Put a compaction's draft in the journal's place, and make a new spare. If the journal stays as it
- * was, the reason is in compaction.error. The task itself fails only once the draft has its name.
+ * Put a compaction's new journal in the journal's place, and make a new spare. If the journal stays
+ * as it was, the reason is in compaction.error. The task itself fails only once the new journal has
+ * its name.
  */
 syncer_task_fn task_switch;
 

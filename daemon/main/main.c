@@ -26,7 +26,7 @@ struct rdzvd {
     struct event *signals[NSIG];
     struct event *watchdog;
     char **argv;
-    struct succession succession;
+    struct upgrade_env upgrade_env;
     struct journal *journal;
     bool wants_stop;
     bool is_misconfigured;
@@ -147,12 +147,12 @@ static enum rdzv_status take_over(struct service *service)
 {
     struct rdzvd *rdzvd = container_of(service, struct rdzvd, service);
 
-    service->loop->core->is_dry_run = rdzvd->succession.dry_run;
+    service->loop->core->is_dry_run = rdzvd->upgrade_env.dry_run;
 
-    enum rdzv_status status = handover_load(rdzvd->succession.handover, service->loop,
+    enum rdzv_status status = handover_load(rdzvd->upgrade_env.handover, service->loop,
                                             &service->settings, &rdzvd->journal);
 
-    close(rdzvd->succession.handover);
+    close(rdzvd->upgrade_env.handover);
     if (status == RDZV_OK && !rdzvd->journal != !service->settings.state_dir)
         log_line(&service->logger, RDZV_LOG_WARNING,
                  "state-dir keeps its value: changing it needs a restart");
@@ -160,13 +160,13 @@ static enum rdzv_status take_over(struct service *service)
 }
 
 /* It ends with _exit(), since cleaning up would remove the running daemon's socket files. */
-static _Noreturn void rehearse_take_over(struct service *service)
+static _Noreturn void run_dry_run(struct service *service)
 {
     struct rdzvd *rdzvd = container_of(service, struct rdzvd, service);
 
     service->settings.log_level = RDZV_LOG_ERROR;
     if (service_start(service) == RDZV_OK && journal_check_room(rdzvd->journal) == RDZV_OK &&
-        succession_confirm() == RDZV_OK)
+        upgrade_confirm_dry_run() == RDZV_OK)
         _exit(EXIT_SUCCESS);
     log_line(&service->logger, RDZV_LOG_ERROR, "dry run: %s", rdzv_errmsg());
     stderr_writer_stop();
@@ -181,7 +181,7 @@ static enum rdzv_status start_afresh(struct rdzvd *rdzvd)
 
     /* The lock comes first: whatever still holds it holds the listeners too. */
     if (status == RDZV_OK && service->settings.state_dir)
-        status = folder_open(service->settings.state_dir, &folder);
+        status = state_dir_open(service->settings.state_dir, &folder);
     if (status != RDZV_OK)
         return status;
     status = service_start(service);
@@ -195,13 +195,13 @@ static enum rdzv_status start_afresh(struct rdzvd *rdzvd)
     return status;
 }
 
-static enum rdzv_status start_as_successor(struct rdzvd *rdzvd)
+static enum rdzv_status start_from_handover(struct rdzvd *rdzvd)
 {
     struct service *service = &rdzvd->service;
 
     service->take_over = take_over;
-    if (rdzvd->succession.dry_run)
-        rehearse_take_over(service);
+    if (rdzvd->upgrade_env.dry_run)
+        run_dry_run(service);
 
     enum rdzv_status status = service_start(service);
     /* The dry run could not try this port, and no job should die of it. */
@@ -235,11 +235,11 @@ static enum rdzv_status start(struct rdzvd *rdzvd)
     signal(SIGXFSZ, SIG_IGN);
     raise_descriptor_limit(&service->logger);
 
-    enum rdzv_status status = succession_take(&rdzvd->succession);
-    if (status == RDZV_OK && !rdzvd->succession.dry_run)
+    enum rdzv_status status = upgrade_env_take(&rdzvd->upgrade_env);
+    if (status == RDZV_OK && !rdzvd->upgrade_env.dry_run)
         systemd_notify_busy(true);
     if (status == RDZV_OK)
-        status = rdzvd->succession.handover < 0 ? start_afresh(rdzvd) : start_as_successor(rdzvd);
+        status = rdzvd->upgrade_env.handover < 0 ? start_afresh(rdzvd) : start_from_handover(rdzvd);
     if (status == RDZV_OK)
         status = watch_signals(rdzvd);
     if (status == RDZV_OK)

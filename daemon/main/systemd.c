@@ -72,7 +72,7 @@ void systemd_notify_busy(bool busy)
         sd_notifyf(false, "WATCHDOG_USEC=%" PRIu64, busy ? MAX(limit_us, BUSY_LIMIT_US) : limit_us);
 }
 
-static void on_feeding_time(evutil_socket_t fd, short events, void *context)
+static void on_watchdog_timer(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
     sd_notify(false, "WATCHDOG=1");
@@ -90,7 +90,7 @@ enum rdzv_status systemd_feed_watchdog(struct loop *loop, struct event **out)
     uint64_t period_us = MAX(limit_us / 8, 1000);
     struct timeval period = {.tv_sec = (time_t)(period_us / US_PER_SECOND),
                              .tv_usec = (suseconds_t)(period_us % US_PER_SECOND)};
-    *out = event_new(loop->base, -1, EV_PERSIST, on_feeding_time, NULL);
+    *out = event_new(loop->base, -1, EV_PERSIST, on_watchdog_timer, NULL);
     if (!*out || event_add(*out, &period) != 0)
         return rdzv_fail_nomem("the watchdog's timer");
     return RDZV_OK;

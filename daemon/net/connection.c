@@ -32,15 +32,15 @@ struct connection {
     struct loop *loop;
     int fd;
     bool reading;
-    bool has_held_requests; /* They are whole, and no longer held back. */
+    bool has_buffered_requests; /* They are whole, and no longer held back. */
     bool skips_a_turn;
-    struct gate *gate; /* NULL unless it has to speak TLS. */
+    struct tls_conn *tls; /* NULL unless it has to speak TLS. */
     struct event *readable;
     struct event *writable; /* Exists only while the socket is full. */
     struct timer greeting_timer;
     LIST_ENTRY(connection) in_loop;
-    struct rota_place in_to_run, in_to_flush;
-    struct hold hold;
+    struct fair_queue_entry in_to_run, in_to_flush;
+    struct sync_wait sync_wait;
     uint64_t queued_ms; /* When it entered to_run. */
     char peer[CONNECTION_PEER_MAX];
 };
@@ -50,7 +50,7 @@ static struct connection *connection_of(struct channel *channel)
     return container_of(channel, struct connection, channel);
 }
 
-static uint64_t lane_of(const struct connection *connection)
+static uint64_t flow_of(const struct connection *connection)
 {
     const struct client *client = connection->channel.link.client;
 
@@ -59,19 +59,19 @@ static uint64_t lane_of(const struct connection *connection)
 
 static void run_soon(struct connection *connection)
 {
-    if (!rota_holds(&connection->in_to_run))
+    if (!fair_queue_contains(&connection->in_to_run))
         connection->queued_ms = connection->loop->core->now_ms;
-    rota_add(&connection->loop->to_run, &connection->in_to_run, lane_of(connection));
+    fair_queue_add(&connection->loop->to_run, &connection->in_to_run, flow_of(connection));
 }
 
 static void flush_soon(struct channel *channel)
 {
     struct connection *connection = connection_of(channel);
 
-    rota_add(&connection->loop->to_flush, &connection->in_to_flush, lane_of(connection));
+    fair_queue_add(&connection->loop->to_flush, &connection->in_to_flush, flow_of(connection));
 }
 
-static void complain(struct channel *channel, const char *reason)
+static void log_drop(struct channel *channel, const char *reason)
 {
     struct connection *connection = connection_of(channel);
 
@@ -79,8 +79,8 @@ static void complain(struct channel *channel, const char *reason)
         channel->core->counters.torch_connections_dropped++;
     else
         channel->core->counters.connections_dropped++;
-    log_rationed(connection->loop->logger, channel->core->now_ms, "dropped %s: %s",
-                 connection->peer, reason);
+    log_ratelimited(connection->loop->logger, channel->core->now_ms, "dropped %s: %s",
+                    connection->peer, reason);
 }
 
 static bool turn_is_over(struct channel *channel)
@@ -93,8 +93,9 @@ static bool is_kept_waiting(struct channel *channel)
 {
     const struct connection *connection = connection_of(channel);
 
-    return rota_holds(&connection->in_to_run) ||
-           ((!connection->reading || hold_is_waiting(&connection->hold)) && !connection->writable);
+    return fair_queue_contains(&connection->in_to_run) ||
+           ((!connection->reading || sync_wait_is_pending(&connection->sync_wait)) &&
+            !connection->writable);
 }
 
 /* The poller reports a limited number of sockets at a time, so its silence proves nothing. */
@@ -108,7 +109,7 @@ bool connection_is_unread(struct channel *channel)
 
 static const struct channel_owner channel_owner = {
     .wake = flush_soon,
-    .complain = complain,
+    .log_drop = log_drop,
     .turn_is_over = turn_is_over,
     .is_kept_waiting = is_kept_waiting,
 };
@@ -124,18 +125,18 @@ static void connection_close(struct connection *connection, bool by_peer)
 {
     struct loop *loop = connection->loop;
 
-    if (hold_is_waiting(&connection->hold))
-        lag_note_hold(loop, &connection->channel.link);
+    if (sync_wait_is_pending(&connection->sync_wait))
+        own_delay_excuse_sync_wait(loop, &connection->channel.link);
     channel_finish(&connection->channel, by_peer);
-    rota_remove(&loop->to_run, &connection->in_to_run);
-    rota_remove(&loop->to_flush, &connection->in_to_flush);
-    hold_drop(&loop->holds, &connection->hold);
+    fair_queue_remove(&loop->to_run, &connection->in_to_run);
+    fair_queue_remove(&loop->to_flush, &connection->in_to_flush);
+    sync_wait_drop(&loop->sync_waits, &connection->sync_wait);
     LIST_REMOVE(connection, in_loop);
     timer_stop(&loop->timers, &connection->greeting_timer);
     stop_waiting_to_write(connection);
     if (connection->readable)
         event_free(connection->readable);
-    gate_free(connection->gate);
+    tls_conn_free(connection->tls);
     close(connection->fd);
     loop->core->counters.connections_closed++;
     free(connection);
@@ -163,8 +164,9 @@ static bool set_reading(struct connection *connection, bool reading)
 /* Otherwise the poller would report its input in every turn, and a long queue cost its square. */
 static bool must_pause(const struct connection *connection)
 {
-    return rota_holds(&connection->in_to_run) || channel_is_backed_up(&connection->channel) ||
-           hold_pauses_input(&connection->channel);
+    return fair_queue_contains(&connection->in_to_run) ||
+           channel_is_backed_up(&connection->channel) ||
+           sync_wait_pauses_input(&connection->channel);
 }
 
 static void on_readable(evutil_socket_t fd, short events, void *context)
@@ -176,7 +178,7 @@ static void on_readable(evutil_socket_t fd, short events, void *context)
         /* It has spoken, though we will not read that yet. */
         core_heard(&connection->channel.link);
         set_reading(connection, false);
-        if (hold_pauses_input(&connection->channel))
+        if (sync_wait_pauses_input(&connection->channel))
             flush_soon(&connection->channel); /* From then on it waits for the journal. */
     } else {
         run_soon(connection);
@@ -186,10 +188,10 @@ static void on_readable(evutil_socket_t fd, short events, void *context)
 /* A peer that has only shut down its own sending still gets the replies that are being held. */
 static void end_input(struct connection *connection)
 {
-    if (hold_is_waiting(&connection->hold)) {
-        lag_note_hold(connection->loop, &connection->channel.link);
+    if (sync_wait_is_pending(&connection->sync_wait)) {
+        own_delay_excuse_sync_wait(connection->loop, &connection->channel.link);
         core_detach(&connection->channel.link, true);
-        channel_sever(&connection->channel.link);
+        channel_close(&connection->channel.link);
     } else {
         connection_close(connection, true);
     }
@@ -213,15 +215,15 @@ static void run(struct connection *connection)
         flush_soon(channel);
         return;
     }
-    if (connection->has_held_requests || channel->yielded) {
-        connection->has_held_requests = false;
+    if (connection->has_buffered_requests || channel->yielded) {
+        connection->has_buffered_requests = false;
         feed(connection, NULL, 0);
         flush_soon(channel);
         return;
     }
 
-    ssize_t size = connection->gate ? gate_receive(connection->gate)
-                                    : recv(connection->fd, loop->scratch, sizeof(loop->scratch), 0);
+    ssize_t size = connection->tls ? tls_conn_receive(connection->tls)
+                                   : recv(connection->fd, loop->scratch, sizeof(loop->scratch), 0);
     if (size == 0) {
         end_input(connection);
         return;
@@ -239,18 +241,18 @@ static void run(struct connection *connection)
 
 bool connections_run_one(struct loop *loop)
 {
-    struct rota_place *place = rota_take(&loop->to_run);
+    struct fair_queue_entry *entry = fair_queue_take(&loop->to_run);
 
-    if (place)
-        run(container_of(place, struct connection, in_to_run));
-    return place;
+    if (entry)
+        run(container_of(entry, struct connection, in_to_run));
+    return entry;
 }
 
 uint64_t connections_queued_since(const struct loop *loop, const struct job *job)
 {
-    struct rota_place *place = rota_first(&loop->to_run, job ? job->number : 0);
+    struct fair_queue_entry *entry = fair_queue_first(&loop->to_run, job ? job->number : 0);
 
-    return place ? container_of(place, struct connection, in_to_run)->queued_ms : RDZV_NEVER;
+    return entry ? container_of(entry, struct connection, in_to_run)->queued_ms : RDZV_NEVER;
 }
 
 static void on_writable(evutil_socket_t fd, short events, void *context)
@@ -286,13 +288,13 @@ static void on_greeting_timeout(struct timer *timer)
 static ssize_t transmit(struct connection *connection, struct rdzv_bytes bytes, bool more_follows)
 {
     const struct output *output = &connection->channel.output;
-    struct spool *spool = &connection->loop->spool;
+    struct sendfile_cache *cache = &connection->loop->sendfile_cache;
 
-    if (connection->gate)
-        return gate_send(connection->gate, bytes.data, bytes.size);
-    spool_offer(spool, output->segments[output->first].blob);
-    if (spool_holds(spool, bytes.data))
-        return spool_send(spool, connection->fd, bytes.data, bytes.size);
+    if (connection->tls)
+        return tls_conn_send(connection->tls, bytes.data, bytes.size);
+    sendfile_cache_offer(cache, output->segments[output->first].blob);
+    if (sendfile_cache_holds(cache, bytes.data))
+        return sendfile_cache_send(cache, connection->fd, bytes.data, bytes.size);
     return send(connection->fd, bytes.data, bytes.size,
                 MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0));
 }
@@ -303,7 +305,7 @@ static bool write_some(struct connection *connection)
     struct output *output = &connection->channel.output;
     struct loop *loop = connection->loop;
 
-    for (size_t budget = MIN(connection->hold.sendable, WRITE_BUDGET_PER_TURN);
+    for (size_t budget = MIN(connection->sync_wait.sendable, WRITE_BUDGET_PER_TURN);
          output->pending > 0 && budget > 0;) {
         struct rdzv_bytes bytes = output_peek(output, loop->scratch, sizeof(loop->scratch));
         size_t offered = MIN(bytes.size, budget);
@@ -313,7 +315,7 @@ static bool write_some(struct connection *connection)
         if (size < 0)
             return should_retry();
         output_consume(output, (size_t)size);
-        connection->hold.sendable -= (size_t)size;
+        connection->sync_wait.sendable -= (size_t)size;
         budget = (size_t)size < offered ? 0 : budget - offered;
     }
     return true;
@@ -331,15 +333,15 @@ static bool wait_to_write(struct connection *connection)
 /* Pausing hides no disconnect: a read or a write is still to come, and it finds out. */
 static bool update_events(struct connection *connection)
 {
-    if (connection->hold.sendable > 0 && !wait_to_write(connection))
+    if (connection->sync_wait.sendable > 0 && !wait_to_write(connection))
         return false;
     return set_reading(connection, !must_pause(connection));
 }
 
 /* Not at once: this part of the turn is for writing. */
-static void run_held_requests_next_turn(struct connection *connection)
+static void run_buffered_requests_next_turn(struct connection *connection)
 {
-    connection->has_held_requests = true;
+    connection->has_buffered_requests = true;
     run_soon(connection);
 }
 
@@ -350,52 +352,52 @@ static void flush(struct connection *connection)
 
     if (is_kept_waiting(channel))
         core_heard(&channel->link);
-    hold_update(&connection->loop->holds, &connection->hold, channel);
+    sync_wait_update(&connection->loop->sync_waits, &connection->sync_wait, channel);
     if (!connection->writable && !channel->output.failed && !write_some(connection)) {
         close_on_error(connection);
         return;
     }
     /* Replies that are only being held are not the peer's backlog. */
-    if (connection->hold.sendable > 0 || !hold_is_waiting(&connection->hold))
+    if (connection->sync_wait.sendable > 0 || !sync_wait_is_pending(&connection->sync_wait))
         channel_check_backlog(channel);
     if (channel->state == CHANNEL_CLOSING) {
-        if (hold_is_waiting(&connection->hold))
+        if (sync_wait_is_pending(&connection->sync_wait))
             set_reading(connection, false);
         else
             connection_close(connection, false);
         return;
     }
     if (!update_events(connection)) {
-        complain(channel, "the event loop could not watch it");
+        log_drop(channel, "the event loop could not watch it");
         connection_close(connection, false);
         return;
     }
-    if ((was_backed_up || channel->yielded || connection->has_held_requests) &&
+    if ((was_backed_up || channel->yielded || connection->has_buffered_requests) &&
         !channel_is_backed_up(channel))
-        run_held_requests_next_turn(connection);
+        run_buffered_requests_next_turn(connection);
 }
 
 bool connections_flush_one(struct loop *loop)
 {
-    struct rota_place *place = rota_take(&loop->to_flush);
+    struct fair_queue_entry *entry = fair_queue_take(&loop->to_flush);
 
-    if (place)
-        flush(container_of(place, struct connection, in_to_flush));
-    return place;
+    if (entry)
+        flush(container_of(entry, struct connection, in_to_flush));
+    return entry;
 }
 
-static void on_release(struct hold *hold)
+static void on_release(struct sync_wait *wait)
 {
-    struct connection *connection = container_of(hold, struct connection, hold);
+    struct connection *connection = container_of(wait, struct connection, sync_wait);
 
     if (!connection->writable)
-        lag_note_hold(connection->loop, &connection->channel.link);
+        own_delay_excuse_sync_wait(connection->loop, &connection->channel.link);
     flush_soon(&connection->channel);
 }
 
 void connections_release(struct loop *loop)
 {
-    holds_release(&loop->holds, loop->core->recorder, on_release);
+    sync_waits_release(&loop->sync_waits, loop->core->recorder, on_release);
 }
 
 char *connection_name_peer(char out[CONNECTION_PEER_MAX], const struct rdzv_sockaddr *peer)
@@ -445,8 +447,8 @@ static enum rdzv_status identify(struct connection *connection, const struct rdz
             credentials_identify_user(&loop->credentials, &loop->peer_finder.users, connection->fd);
         return RDZV_OK;
     }
-    connection->gate = gate_new(loop->gates, connection->fd, &connection->channel);
-    return connection->gate ? RDZV_OK : rdzv_fail_nomem("its TLS");
+    connection->tls = tls_conn_new(loop->tls_acceptor, connection->fd, &connection->channel);
+    return connection->tls ? RDZV_OK : rdzv_fail_nomem("its TLS");
 }
 
 static enum rdzv_status start_serving(struct connection *connection,
@@ -466,14 +468,14 @@ struct channel *connection_open(struct loop *loop, int fd, const struct rdzv_soc
         connection_new(loop, fd, torch_job ? &torch_protocol : &native_protocol);
 
     if (!connection) {
-        log_rationed(loop->logger, loop->core->now_ms, "dropped a connection: out of memory");
+        log_ratelimited(loop->logger, loop->core->now_ms, "dropped a connection: out of memory");
         close(fd);
         return NULL;
     }
     connection_name_peer(connection->peer, peer);
     if (start_serving(connection, peer, torch_job) == RDZV_OK)
         return &connection->channel;
-    complain(&connection->channel, rdzv_errmsg());
+    log_drop(&connection->channel, rdzv_errmsg());
     connection_close(connection, false);
     return NULL;
 }
@@ -495,7 +497,7 @@ enum rdzv_status connection_adopt(struct loop *loop, int fd, struct client *clie
     *output = (struct output){0};
     if (!channel->input || !start_reading(connection))
         return rdzv_fail_nomem("a connection");
-    run_held_requests_next_turn(connection);
+    run_buffered_requests_next_turn(connection);
     return RDZV_OK;
 }
 

@@ -1,82 +1,82 @@
 /* SPDX-License-Identifier: MIT */
-/* Round robin over the lanes that hold something and have not had their share of the round. */
+/* Round robin over the flows that hold something and have not had their share of the round. */
 #include "daemon/net/fair_queue.h"
 
 #include "common/util.h"
 
-static struct lane_list *list_of(struct rota *rota, const struct lane *lane)
+static struct flow_list *list_of(struct fair_queue *queue, const struct flow *flow)
 {
-    return &rota->lists[MAX(lane->first_round, rota->round) % 2];
+    return &queue->lists[MAX(flow->first_round, queue->round) % 2];
 }
 
-static void line_up(struct rota *rota, struct lane *lane)
+static void enqueue_flow(struct fair_queue *queue, struct flow *flow)
 {
-    struct lane_list *list = list_of(rota, lane);
+    struct flow_list *list = list_of(queue, flow);
 
     if (TAILQ_EMPTY(list))
         TAILQ_INIT(list);
-    TAILQ_INSERT_TAIL(list, lane, in_list);
+    TAILQ_INSERT_TAIL(list, flow, in_list);
 }
 
-static void end_round_if_over(struct rota *rota)
+static void end_round_if_over(struct fair_queue *queue)
 {
-    if (TAILQ_EMPTY(&rota->lists[rota->round % 2]))
-        rota->round++;
+    if (TAILQ_EMPTY(&queue->lists[queue->round % 2]))
+        queue->round++;
 }
 
-void rota_add(struct rota *rota, struct rota_place *place, uint64_t hash)
+void fair_queue_add(struct fair_queue *queue, struct fair_queue_entry *entry, uint64_t hash)
 {
-    struct lane *lane = &rota->lanes[hash % ROTA_LANES];
+    struct flow *flow = &queue->flows[hash % FAIR_QUEUE_FLOWS];
 
-    if (rota_holds(place))
+    if (fair_queue_contains(entry))
         return;
-    if (TAILQ_EMPTY(&lane->places)) {
-        TAILQ_INIT(&lane->places);
-        line_up(rota, lane);
+    if (TAILQ_EMPTY(&flow->entries)) {
+        TAILQ_INIT(&flow->entries);
+        enqueue_flow(queue, flow);
     }
-    TAILQ_INSERT_TAIL(&lane->places, place, in_lane);
-    place->lane = lane;
+    TAILQ_INSERT_TAIL(&flow->entries, entry, in_flow);
+    entry->flow = flow;
 }
 
-void rota_remove(struct rota *rota, struct rota_place *place)
+void fair_queue_remove(struct fair_queue *queue, struct fair_queue_entry *entry)
 {
-    struct lane *lane = place->lane;
+    struct flow *flow = entry->flow;
 
-    if (!lane)
+    if (!flow)
         return;
-    TAILQ_REMOVE(&lane->places, place, in_lane);
-    place->lane = NULL;
-    if (TAILQ_EMPTY(&lane->places)) {
-        TAILQ_REMOVE(list_of(rota, lane), lane, in_list);
-        end_round_if_over(rota);
+    TAILQ_REMOVE(&flow->entries, entry, in_flow);
+    entry->flow = NULL;
+    if (TAILQ_EMPTY(&flow->entries)) {
+        TAILQ_REMOVE(list_of(queue, flow), flow, in_list);
+        end_round_if_over(queue);
     }
 }
 
-struct rota_place *rota_take(struct rota *rota)
+struct fair_queue_entry *fair_queue_take(struct fair_queue *queue)
 {
-    struct lane_list *list = &rota->lists[rota->round % 2];
-    struct lane *lane = TAILQ_FIRST(list);
+    struct flow_list *list = &queue->lists[queue->round % 2];
+    struct flow *flow = TAILQ_FIRST(list);
 
-    if (!lane)
+    if (!flow)
         return NULL;
 
-    struct rota_place *place = TAILQ_FIRST(&lane->places);
-    TAILQ_REMOVE(list, lane, in_list);
-    TAILQ_INSERT_TAIL(list, lane, in_list);
-    rota_remove(rota, place);
-    rota->last_taken = lane;
-    return place;
+    struct fair_queue_entry *entry = TAILQ_FIRST(&flow->entries);
+    TAILQ_REMOVE(list, flow, in_list);
+    TAILQ_INSERT_TAIL(list, flow, in_list);
+    fair_queue_remove(queue, entry);
+    queue->last_taken = flow;
+    return entry;
 }
 
-void rota_end_share(struct rota *rota)
+void fair_queue_end_share(struct fair_queue *queue)
 {
-    struct lane *lane = rota->last_taken;
-    bool is_lined_up = !TAILQ_EMPTY(&lane->places);
+    struct flow *flow = queue->last_taken;
+    bool is_active = !TAILQ_EMPTY(&flow->entries);
 
-    if (is_lined_up)
-        TAILQ_REMOVE(list_of(rota, lane), lane, in_list);
-    lane->first_round = rota->round + 1;
-    if (is_lined_up)
-        line_up(rota, lane);
-    end_round_if_over(rota);
+    if (is_active)
+        TAILQ_REMOVE(list_of(queue, flow), flow, in_list);
+    flow->first_round = queue->round + 1;
+    if (is_active)
+        enqueue_flow(queue, flow);
+    end_round_if_over(queue);
 }

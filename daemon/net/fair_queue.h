@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A queue that takes from its lanes in turn, and from each lane in order of arrival. With a lane
+ * A queue that takes from its flows in turn, and from each flow in order of arrival. With a flow
  * for each job, thousands of one job's connections cannot stand in front of another's.
  */
 #pragma once
@@ -10,55 +10,56 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-/* Lanes are found by hashing, so jobs come and go unannounced. Two that collide share a lane. */
+/* Flows are found by hashing, so jobs come and go unannounced. Two that collide share a flow. */
 enum {
-    ROTA_LANES = 4096
+    FAIR_QUEUE_FLOWS = 4096
 };
 
-/** All zeroes is a place that is in no queue. */
-struct rota_place {
-    TAILQ_ENTRY(rota_place) in_lane;
-    struct lane *lane;
+/** All zeroes is an entry that is in no queue. */
+struct fair_queue_entry {
+    TAILQ_ENTRY(fair_queue_entry) in_flow;
+    struct flow *flow;
 };
 
-struct lane {
-    TAILQ_HEAD(, rota_place) places;
-    TAILQ_ENTRY(lane) in_list;
+struct flow {
+    TAILQ_HEAD(, fair_queue_entry) entries;
+    TAILQ_ENTRY(flow) in_list;
     uint64_t first_round; /* It sits out the rounds before this one. */
 };
 
-/** All zeroes is an empty queue, and only the lanes in use are ever written. */
-struct rota {
-    TAILQ_HEAD(lane_list, lane) lists[2]; /* Of this round and the next, by their parity. */
+/** All zeroes is an empty queue, and only the flows in use are ever written. */
+struct fair_queue {
+    TAILQ_HEAD(flow_list, flow) lists[2]; /* Of this round and the next, by their parity. */
     uint64_t round;
-    struct lane *last_taken;
-    struct lane lanes[ROTA_LANES];
+    struct flow *last_taken;
+    struct flow flows[FAIR_QUEUE_FLOWS];
 };
 
-/** Queue @p place in the lane of @p hash. If it is queued already, it stays where it is. */
-void rota_add(struct rota *rota, struct rota_place *place, uint64_t hash);
+/** Queue @p entry in the flow of @p hash. If it is queued already, it stays where it is. */
+void fair_queue_add(struct fair_queue *queue, struct fair_queue_entry *entry, uint64_t hash);
 
-/** Harmless if @p place is not queued. */
-void rota_remove(struct rota *rota, struct rota_place *place);
+/** Harmless if @p entry is not queued. */
+void fair_queue_remove(struct fair_queue *queue, struct fair_queue_entry *entry);
 
-/** Remove and return the place whose turn it is, or NULL. */
-struct rota_place *rota_take(struct rota *rota);
+/** Remove and return the entry whose turn it is, or NULL. */
+struct fair_queue_entry *fair_queue_take(struct fair_queue *queue);
 
-/** The lane last taken from sits out, until every other is empty or has had its share too. */
-void rota_end_share(struct rota *rota);
+/** The flow last taken from sits out, until every other is empty or has had its share too. */
+void fair_queue_end_share(struct fair_queue *queue);
 
-/** The oldest place in the lane of @p hash, or NULL. */
-static inline struct rota_place *rota_first(const struct rota *rota, uint64_t hash)
+/** The oldest entry in the flow of @p hash, or NULL. */
+static inline struct fair_queue_entry *fair_queue_first(const struct fair_queue *queue,
+                                                        uint64_t hash)
 {
-    return TAILQ_FIRST(&rota->lanes[hash % ROTA_LANES].places);
+    return TAILQ_FIRST(&queue->flows[hash % FAIR_QUEUE_FLOWS].entries);
 }
 
-static inline bool rota_is_empty(const struct rota *rota)
+static inline bool fair_queue_is_empty(const struct fair_queue *queue)
 {
-    return TAILQ_EMPTY(&rota->lists[rota->round % 2]);
+    return TAILQ_EMPTY(&queue->lists[queue->round % 2]);
 }
 
-static inline bool rota_holds(const struct rota_place *place)
+static inline bool fair_queue_contains(const struct fair_queue_entry *entry)
 {
-    return place->lane;
+    return entry->flow;
 }

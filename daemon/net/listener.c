@@ -36,8 +36,8 @@ static void hang_up(const struct listener *listener, const struct peer *peer, co
     struct loop *loop = listener->loop;
     char name[CONNECTION_PEER_MAX];
 
-    log_rationed(loop->logger, loop->core->now_ms, "%s %s on %s: %s", verb,
-                 connection_name_peer(name, &peer->address), listener->name, rdzv_errmsg());
+    log_ratelimited(loop->logger, loop->core->now_ms, "%s %s on %s: %s", verb,
+                    connection_name_peer(name, &peer->address), listener->name, rdzv_errmsg());
     close(peer->fd);
 }
 
@@ -123,10 +123,10 @@ static void pause_accepting(struct listener *listener)
     bool out_of_descriptors = errno == EMFILE || errno == ENFILE;
     char reason[128];
 
-    log_rationed(loop->logger, loop->core->now_ms, "accept on %s: %s; new connections wait%s",
-                 listener->name, strerror_r(errno, reason, sizeof(reason)),
-                 out_of_descriptors ? ". Raise the limit on open files (LimitNOFILE, ulimit -n)"
-                                    : "");
+    log_ratelimited(loop->logger, loop->core->now_ms, "accept on %s: %s; new connections wait%s",
+                    listener->name, strerror_r(errno, reason, sizeof(reason)),
+                    out_of_descriptors ? ". Raise the limit on open files (LimitNOFILE, ulimit -n)"
+                                       : "");
     event_del(listener->acceptable);
     timer_set(&loop->timers, &listener->resume_timer, loop->core->now_ms + ACCEPT_PAUSE_MS);
 }

@@ -18,35 +18,35 @@ void loop_read_clock(struct loop *loop)
 {
     uint64_t now = rdzv_now_ms();
 
-    lag_advance_clock(loop, now - loop->clock_ms);
+    own_delay_advance_clock(loop, now - loop->clock_ms);
     loop->clock_ms = now;
 }
 
-static void on_alarm(evutil_socket_t fd, short events, void *context)
+static void on_wake_timer(evutil_socket_t fd, short events, void *context)
 {
     struct loop *loop = context;
 
     (void)fd, (void)events;
-    loop->alarm_ms = RDZV_NEVER;
+    loop->wake_ms = RDZV_NEVER;
 }
 
-static enum rdzv_status set_alarm(struct loop *loop, uint64_t due_ms)
+static enum rdzv_status set_wake_timer(struct loop *loop, uint64_t due_ms)
 {
     uint64_t now = loop->core->now_ms;
-    uint64_t delay_ms = MIN(MAX(due_ms, now) - now, LAG_TICK_MS);
+    uint64_t delay_ms = MIN(MAX(due_ms, now) - now, LOOP_TICK_MS);
     struct timeval delay = {.tv_usec = (suseconds_t)delay_ms * 1000};
 
-    if (now + delay_ms >= loop->alarm_ms)
+    if (now + delay_ms >= loop->wake_ms)
         return RDZV_OK;
-    loop->alarm_ms = now + delay_ms;
-    return evtimer_add(loop->alarm, &delay) == 0 ? RDZV_OK : rdzv_fail_nomem("a timer");
+    loop->wake_ms = now + delay_ms;
+    return evtimer_add(loop->wake_timer, &delay) == 0 ? RDZV_OK : rdzv_fail_nomem("a timer");
 }
 
 /*
  * A job's share ends when the clock ticks on one of its connections. So jobs get about equal time,
  * where equal numbers of connections would give one with costly requests nearly all of it.
  */
-static void serve_for_a_slice(struct loop *loop, struct rota *rota,
+static void serve_for_a_slice(struct loop *loop, struct fair_queue *queue,
                               bool (*serve_one)(struct loop *loop))
 {
     uint64_t end_ms = loop->clock_ms + LOOP_SLICE_MS;
@@ -58,7 +58,7 @@ static void serve_for_a_slice(struct loop *loop, struct rota *rota,
             return;
         loop_read_clock(loop);
         if (loop->clock_ms > began_ms)
-            rota_end_share(rota);
+            fair_queue_end_share(queue);
     }
 }
 
@@ -88,7 +88,7 @@ static enum rdzv_status flush_all(struct loop *loop)
         while (connections_flush_one(loop))
             continue;
         status = commit(loop);
-    } while (status == RDZV_OK && !rota_is_empty(&loop->to_flush));
+    } while (status == RDZV_OK && !fair_queue_is_empty(&loop->to_flush));
     return status;
 }
 
@@ -96,7 +96,7 @@ static bool has_work(const struct loop *loop)
 {
     const struct recorder *recorder = loop->core->recorder;
 
-    return !rota_is_empty(&loop->to_run) || !rota_is_empty(&loop->to_flush) ||
+    return !fair_queue_is_empty(&loop->to_run) || !fair_queue_is_empty(&loop->to_flush) ||
            (recorder && recorder->wants_commit);
 }
 
@@ -104,7 +104,7 @@ static enum rdzv_status take_turn(struct loop *loop)
 {
     loop_read_clock(loop);
     serve_for_a_slice(loop, &loop->to_run, connections_run_one);
-    lag_observe(loop);
+    own_delay_observe(loop);
     while (timers_fire_one(&loop->timers, loop->core->now_ms))
         continue;
 
@@ -115,10 +115,10 @@ static enum rdzv_status take_turn(struct loop *loop)
     serve_for_a_slice(loop, &loop->to_flush, connections_flush_one);
     if (loop->stopping)
         return flush_all(loop);
-    spool_tidy(&loop->spool);
+    sendfile_cache_tidy(&loop->sendfile_cache);
     /* A flush can close a connection, and so start a timer. */
     due_ms = MIN(due_ms, MIN(timers_next(&loop->core->timers), timers_next(&loop->timers)));
-    return set_alarm(loop, due_ms);
+    return set_wake_timer(loop, due_ms);
 }
 
 enum rdzv_status loop_run(struct loop *loop)
@@ -164,12 +164,12 @@ static bool describe_job(struct core_host *host, const struct job *job, json_t *
 
 static uint64_t postpone_timeout(struct core_host *host, const struct job *job, uint64_t due_ms)
 {
-    return lag_postpone_timeout(loop_of(host), job, due_ms);
+    return own_delay_postpone_timeout(loop_of(host), job, due_ms);
 }
 
 static uint64_t postpone_loss(struct core_host *host, const struct client *client, uint64_t due_ms)
 {
-    return lag_postpone_loss(loop_of(host), client, due_ms);
+    return own_delay_postpone_loss(loop_of(host), client, due_ms);
 }
 
 static enum rdzv_status start(struct loop *loop)
@@ -181,13 +181,13 @@ static enum rdzv_status start(struct loop *loop)
     loop->base = event_base_new();
     if (!loop->base)
         return rdzv_fail_errno("create the event loop");
-    loop->alarm = evtimer_new(loop->base, on_alarm, loop);
+    loop->wake_timer = evtimer_new(loop->base, on_wake_timer, loop);
     loop->host = (struct core_host){open_port,    close_port,       count_resting_ports,
                                     describe_job, postpone_timeout, postpone_loss};
     loop->core = core_new(&loop->settings->core, loop->logger, &loop->host, &secret, 0);
     if (loop->core)
         loop->fixed_port = port_new(job_find(loop->core, rdzv_str(DEFAULT_JOB)), 0);
-    return loop->alarm && loop->fixed_port ? RDZV_OK : rdzv_fail_nomem("the daemon's state");
+    return loop->wake_timer && loop->fixed_port ? RDZV_OK : rdzv_fail_nomem("the daemon's state");
 }
 
 static enum rdzv_status load_credentials(struct loop *loop)
@@ -195,8 +195,9 @@ static enum rdzv_status load_credentials(struct loop *loop)
     enum rdzv_status status = credentials_load(loop->settings, &loop->credentials);
 
     loop->core->has_credentials = loop->credentials.key.kind != RDZV_TOKEN_NONE;
-    return status == RDZV_OK && loop->core->has_credentials ? gates_new(loop, &loop->gates)
-                                                            : status;
+    return status == RDZV_OK && loop->core->has_credentials
+               ? tls_acceptor_new(loop, &loop->tls_acceptor)
+               : status;
 }
 
 enum rdzv_status loop_new(const struct settings *settings, struct logger *logger, struct loop **out)
@@ -208,8 +209,8 @@ enum rdzv_status loop_new(const struct settings *settings, struct logger *logger
         return rdzv_fail_nomem("the event loop");
     loop->settings = settings;
     loop->logger = logger;
-    loop->alarm_ms = RDZV_NEVER;
-    loop->lag.congested_ms = RDZV_NEVER;
+    loop->wake_ms = RDZV_NEVER;
+    loop->own_delay.congested_ms = RDZV_NEVER;
     loop->clock_ms = rdzv_now_ms();
     TAILQ_INIT(&loop->listeners);
 
@@ -235,12 +236,12 @@ void loop_free(struct loop *loop)
     port_free(loop->fixed_port);
     peer_finder_close(&loop->peer_finder);
     connections_close_all(loop);
-    spool_clear(&loop->spool);
-    gates_free(loop->gates);
+    sendfile_cache_clear(&loop->sendfile_cache);
+    tls_acceptor_free(loop->tls_acceptor);
     explicit_bzero(&loop->credentials, sizeof(loop->credentials));
     core_free(loop->core);
-    if (loop->alarm)
-        event_free(loop->alarm);
+    if (loop->wake_timer)
+        event_free(loop->wake_timer);
     if (loop->base)
         event_base_free(loop->base);
     free(loop);

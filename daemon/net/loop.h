@@ -25,16 +25,16 @@ struct loop {
     struct core *core;
     struct core_host host;
     struct credentials credentials;
-    struct gates *gates;                  /* NULL without a key. */
+    struct tls_acceptor *tls_acceptor;    /* NULL without a key. */
     char endpoint[RDZV_ADDRESS_TEXT_MAX]; /* What jobs are told to connect to. */
     struct event_base *base;
     bool stopping;
 
-    struct event *alarm;
-    uint64_t alarm_ms;    /* On the core's clock. */
+    struct event *wake_timer;
+    uint64_t wake_ms;     /* On the core's clock. */
     uint64_t clock_ms;    /* The monotonic clock, when the core's was last moved. */
     struct timers timers; /* Of connections and listeners, on the core's clock. */
-    struct lag lag;
+    struct own_delay own_delay;
 
     TAILQ_HEAD(, listener) listeners; /* The native ones. A port holds its own. */
     struct port *fixed_port;          /* Of the job "default". */
@@ -44,9 +44,9 @@ struct loop {
     uint64_t port_free_from_ms[UINT16_MAX + 1];
     uint32_t port_last_owner[UINT16_MAX + 1]; /* 0 if that was an admin. */
     LIST_HEAD(, connection) connections;
-    struct rota to_run, to_flush;
-    struct holds holds;
-    struct spool spool;
+    struct fair_queue to_run, to_flush;
+    struct sync_waits sync_waits;
+    struct sendfile_cache sendfile_cache;
     /* For one read or one write, so that connections need none. */
     uint8_t scratch[LOOP_SCRATCH_SIZE];
 };

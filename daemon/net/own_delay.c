@@ -10,7 +10,7 @@
 
 enum {
     /* A longer gap between two readings of the clock means that we were stopped or starved. */
-    LONGEST_STEP_MS = 2 * LAG_TICK_MS,
+    LONGEST_STEP_MS = 2 * LOOP_TICK_MS,
     /* A client that could not connect tries again within this time. */
     REDIAL_MS = 5000,
     /* Anybody can cause congestion, so it must not hide a dead host for ever. */
@@ -18,11 +18,11 @@ enum {
     TIMEOUT_RECHECK_MS = 10,
 };
 
-void lag_advance_clock(struct loop *loop, uint64_t elapsed_ms)
+void own_delay_advance_clock(struct loop *loop, uint64_t elapsed_ms)
 {
     loop->core->now_ms += MIN(elapsed_ms, LONGEST_STEP_MS);
     if (elapsed_ms > LONGEST_STEP_MS)
-        loop->lag.congested_ms = loop->core->now_ms;
+        loop->own_delay.congested_ms = loop->core->now_ms;
 }
 
 static bool has_paused_accepting(const struct loop *loop)
@@ -36,31 +36,31 @@ static bool has_paused_accepting(const struct loop *loop)
     return false;
 }
 
-void lag_observe(struct loop *loop)
+void own_delay_observe(struct loop *loop)
 {
-    struct lag *lag = &loop->lag;
+    struct own_delay *delay = &loop->own_delay;
     uint64_t accepted = loop->core->counters.connections_accepted;
 
     /*
      * Before the first turn, every client of a restored state was kept out. A full turn of accepts
      * may have left more in the kernel's queue, or refused by it.
      */
-    if (lag->congested_ms == RDZV_NEVER || accepted - lag->accepted >= ACCEPTS_PER_TURN ||
-        has_paused_accepting(loop) || gates_have_backlog(loop->gates) ||
+    if (delay->congested_ms == RDZV_NEVER || accepted - delay->accepted >= ACCEPTS_PER_TURN ||
+        has_paused_accepting(loop) || tls_acceptor_has_backlog(loop->tls_acceptor) ||
         connections_queued_since(loop, NULL) != RDZV_NEVER)
-        lag->congested_ms = loop->core->now_ms;
-    lag->accepted = accepted;
+        delay->congested_ms = loop->core->now_ms;
+    delay->accepted = accepted;
 }
 
-void lag_note_hold(struct loop *loop, struct link *link)
+void own_delay_excuse_sync_wait(struct loop *loop, struct link *link)
 {
     core_heard(link);
     /* A rank that has waited too long for its welcome hangs up, and needs time to dial again. */
     if (link->client && link->client->is_unconfirmed)
-        loop->lag.congested_ms = loop->core->now_ms;
+        loop->own_delay.congested_ms = loop->core->now_ms;
 }
 
-uint64_t lag_postpone_timeout(const struct loop *loop, const struct job *job, uint64_t due_ms)
+uint64_t own_delay_postpone_timeout(const struct loop *loop, const struct job *job, uint64_t due_ms)
 {
     return connections_queued_since(loop, job) <= due_ms ? loop->core->now_ms + TIMEOUT_RECHECK_MS
                                                          : 0;
@@ -70,19 +70,20 @@ uint64_t lag_postpone_timeout(const struct loop *loop, const struct job *job, ui
 static bool may_be_kept_out(const struct loop *loop, const struct client *client, uint64_t due_ms)
 {
     uint64_t now_ms = loop->core->now_ms;
-    uint64_t calm_ms = now_ms - loop->lag.congested_ms;
+    uint64_t calm_ms = now_ms - loop->own_delay.congested_ms;
 
     /* It is most likely dead, and its group should hear of that soon. */
     if (client->closed_by_peer)
-        return calm_ms < LAG_TICK_MS && now_ms - due_ms < REDIAL_MS;
-    return calm_ms < (client->link ? LAG_TICK_MS : REDIAL_MS) &&
+        return calm_ms < LOOP_TICK_MS && now_ms - due_ms < REDIAL_MS;
+    return calm_ms < (client->link ? LOOP_TICK_MS : REDIAL_MS) &&
            now_ms - due_ms < LONGEST_POSTPONEMENT_MS;
 }
 
-uint64_t lag_postpone_loss(const struct loop *loop, const struct client *client, uint64_t due_ms)
+uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
+                                 uint64_t due_ms)
 {
     bool is_unread = client->link && connection_is_unread(channel_of(client->link));
 
-    return is_unread || may_be_kept_out(loop, client, due_ms) ? loop->core->now_ms + LAG_TICK_MS
+    return is_unread || may_be_kept_out(loop, client, due_ms) ? loop->core->now_ms + LOOP_TICK_MS
                                                               : 0;
 }

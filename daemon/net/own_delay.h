@@ -11,24 +11,26 @@
 struct loop;
 
 enum {
-    LAG_TICK_MS = 100 /* The loop must wake this often, or it is taken to have stalled. */
+    LOOP_TICK_MS = 100 /* The loop must wake this often, or it is taken to have stalled. */
 };
 
 /** Times are on the core's clock. */
-struct lag {
+struct own_delay {
     uint64_t congested_ms; /* When a new connection was last kept waiting, or RDZV_NEVER. */
     uint64_t accepted;     /* The count of connections, as of the last turn. */
 };
 
 /** Move the core's clock by @p elapsed_ms, less any stall. */
-void lag_advance_clock(struct loop *loop, uint64_t elapsed_ms);
+void own_delay_advance_clock(struct loop *loop, uint64_t elapsed_ms);
 
 /** Call this once a turn, after running requests and before firing timers. */
-void lag_observe(struct loop *loop);
+void own_delay_observe(struct loop *loop);
 
 /** The link's replies have been held for the journal until now, when they leave or it ends. */
-void lag_note_hold(struct loop *loop, struct link *link);
+void own_delay_excuse_sync_wait(struct loop *loop, struct link *link);
 
 /* For struct core_host. */
-uint64_t lag_postpone_timeout(const struct loop *loop, const struct job *job, uint64_t due_ms);
-uint64_t lag_postpone_loss(const struct loop *loop, const struct client *client, uint64_t due_ms);
+uint64_t own_delay_postpone_timeout(const struct loop *loop, const struct job *job,
+                                    uint64_t due_ms);
+uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
+                                 uint64_t due_ms);

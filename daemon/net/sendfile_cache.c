@@ -17,34 +17,35 @@ enum {
     LARGEST_SIZE = 16 * 1024 * 1024, /* The copy holds up the loop, and no job pays for it. */
 };
 
-void spool_offer(struct spool *spool, struct blob *blob)
+void sendfile_cache_offer(struct sendfile_cache *cache, struct blob *blob)
 {
-    if (spool->blob || !blob || blob->references < FEWEST_REFERENCES ||
+    if (cache->blob || !blob || blob->references < FEWEST_REFERENCES ||
         blob->size < SMALLEST_SIZE || blob->size > LARGEST_SIZE)
         return;
 
-    spool->blob = blob_ref(blob);
-    spool->fd = rdzv_reserve_standard_descriptors() ? memfd_create("rdzv-spool", MFD_CLOEXEC) : -1;
-    if (spool->fd >= 0 && !rdzv_write_all(spool->fd, blob->data, blob->size)) {
-        close(spool->fd);
-        spool->fd = -1;
+    cache->blob = blob_ref(blob);
+    cache->fd = rdzv_reserve_standard_descriptors() ? memfd_create("rdzv-spool", MFD_CLOEXEC) : -1;
+    if (cache->fd >= 0 && !rdzv_write_all(cache->fd, blob->data, blob->size)) {
+        close(cache->fd);
+        cache->fd = -1;
     }
 }
 
-static size_t offset_of(const struct spool *spool, const void *bytes)
+static size_t offset_of(const struct sendfile_cache *cache, const void *bytes)
 {
-    return (uintptr_t)bytes - (uintptr_t)spool->blob->data;
+    return (uintptr_t)bytes - (uintptr_t)cache->blob->data;
 }
 
-bool spool_holds(const struct spool *spool, const void *bytes)
+bool sendfile_cache_holds(const struct sendfile_cache *cache, const void *bytes)
 {
-    return spool->blob && spool->fd >= 0 && offset_of(spool, bytes) < spool->blob->size;
+    return cache->blob && cache->fd >= 0 && offset_of(cache, bytes) < cache->blob->size;
 }
 
-ssize_t spool_send(const struct spool *spool, int socket, const void *bytes, size_t size)
+ssize_t sendfile_cache_send(const struct sendfile_cache *cache, int socket, const void *bytes,
+                            size_t size)
 {
-    off_t offset = (off_t)offset_of(spool, bytes);
-    ssize_t sent = sendfile(socket, spool->fd, &offset, size);
+    off_t offset = (off_t)offset_of(cache, bytes);
+    ssize_t sent = sendfile(socket, cache->fd, &offset, size);
 
     /* These are about the call and not the socket, as under a sandbox that forbids it. */
     if (sent < 0 && (errno == EPERM || errno == ENOSYS || errno == EINVAL || errno == ENOMEM))
@@ -52,16 +53,16 @@ ssize_t spool_send(const struct spool *spool, int socket, const void *bytes, siz
     return sent;
 }
 
-void spool_tidy(struct spool *spool)
+void sendfile_cache_tidy(struct sendfile_cache *cache)
 {
-    if (spool->blob && spool->blob->references < FEWEST_REFERENCES)
-        spool_clear(spool);
+    if (cache->blob && cache->blob->references < FEWEST_REFERENCES)
+        sendfile_cache_clear(cache);
 }
 
-void spool_clear(struct spool *spool)
+void sendfile_cache_clear(struct sendfile_cache *cache)
 {
-    if (spool->blob && spool->fd >= 0)
-        close(spool->fd);
-    blob_unref(spool->blob);
-    spool->blob = NULL;
+    if (cache->blob && cache->fd >= 0)
+        close(cache->fd);
+    blob_unref(cache->blob);
+    cache->blob = NULL;
 }

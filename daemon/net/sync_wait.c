@@ -27,7 +27,7 @@ static uint64_t batch_revealed_by(const struct channel *channel)
     return job ? job->last_batch : channel->core->recorder->last_batch;
 }
 
-bool hold_pauses_input(const struct channel *channel)
+bool sync_wait_pauses_input(const struct channel *channel)
 {
     const struct recorder *recorder = channel->core->recorder;
 
@@ -35,49 +35,51 @@ bool hold_pauses_input(const struct channel *channel)
            job_of(channel)->last_batch > recorder->stored_batch;
 }
 
-void hold_drop(struct holds *holds, struct hold *hold)
+void sync_wait_drop(struct sync_waits *waits, struct sync_wait *wait)
 {
-    if (hold_is_waiting(hold))
-        TAILQ_REMOVE(&holds->waiting, hold, in_list);
-    hold->batch = 0;
-    hold->held = 0;
+    if (sync_wait_is_pending(wait))
+        TAILQ_REMOVE(&waits->waiting, wait, in_list);
+    wait->batch = 0;
+    wait->held = 0;
 }
 
-void hold_update(struct holds *holds, struct hold *hold, const struct channel *channel)
+void sync_wait_update(struct sync_waits *waits, struct sync_wait *wait,
+                      const struct channel *channel)
 {
     const struct recorder *recorder = channel->core->recorder;
     size_t total = channel->output.pending + (channel->state == CHANNEL_CLOSING);
     uint64_t batch = recorder ? batch_revealed_by(channel) : 0;
 
     if (!recorder || batch <= recorder->stored_batch) {
-        hold_drop(holds, hold);
-        hold->sendable = total;
+        sync_wait_drop(waits, wait);
+        wait->sendable = total;
         return;
     }
-    if (!hold_is_waiting(hold) && (total > hold->sendable || hold_pauses_input(channel))) {
-        if (TAILQ_EMPTY(&holds->waiting))
-            TAILQ_INIT(&holds->waiting);
-        TAILQ_INSERT_TAIL(&holds->waiting, hold, in_list);
-        hold->batch = batch;
+    if (!sync_wait_is_pending(wait) &&
+        (total > wait->sendable || sync_wait_pauses_input(channel))) {
+        if (TAILQ_EMPTY(&waits->waiting))
+            TAILQ_INIT(&waits->waiting);
+        TAILQ_INSERT_TAIL(&waits->waiting, wait, in_list);
+        wait->batch = batch;
     }
-    if (hold->batch == batch)
-        hold->held = total - hold->sendable;
+    if (wait->batch == batch)
+        wait->held = total - wait->sendable;
 }
 
-void holds_release(struct holds *holds, const struct recorder *recorder,
-                   void (*wake)(struct hold *hold))
+void sync_waits_release(struct sync_waits *waits, const struct recorder *recorder,
+                        void (*wake)(struct sync_wait *wait))
 {
-    struct hold *next;
+    struct sync_wait *next;
 
-    if (holds->last_stored == recorder->stored_batch)
+    if (waits->last_stored == recorder->stored_batch)
         return;
-    holds->last_stored = recorder->stored_batch;
-    for (struct hold *hold = TAILQ_FIRST(&holds->waiting); hold; hold = next) {
-        next = TAILQ_NEXT(hold, in_list);
-        if (hold->batch <= recorder->stored_batch) {
-            hold->sendable += hold->held;
-            hold_drop(holds, hold);
-            wake(hold);
+    waits->last_stored = recorder->stored_batch;
+    for (struct sync_wait *wait = TAILQ_FIRST(&waits->waiting); wait; wait = next) {
+        next = TAILQ_NEXT(wait, in_list);
+        if (wait->batch <= recorder->stored_batch) {
+            wait->sendable += wait->held;
+            sync_wait_drop(waits, wait);
+            wake(wait);
         }
     }
 }

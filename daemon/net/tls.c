@@ -16,56 +16,57 @@ enum {
     HANDSHAKES_PER_TURN = 8,
     HANDSHAKES_MAX = 256,
     /* When there are that many, one that has taken this long makes way. */
-    HANDSHAKE_PATIENCE_MS = 1000,
+    HANDSHAKE_STALL_MS = 1000,
     FULL_PAUSE_US = 1000,
     RECORD_HEADER_SIZE = 5,
     MESSAGE_HEADER_SIZE = 4,
 };
 
-enum gate_state {
-    GATE_LISTENING, /* For the first record. */
-    GATE_QUEUED,
-    GATE_SHAKING,
-    GATE_OPEN,
-    GATE_PLAIN, /* The peer speaks no TLS. It stays nobody, and the protocol turns it away. */
-    GATE_SHUT,
+enum tls_conn_state {
+    TLS_AWAITING_HELLO, /* For the first record. */
+    TLS_QUEUED,
+    TLS_HANDSHAKE,
+    TLS_OPEN,
+    TLS_PLAIN, /* The peer speaks no TLS. It stays nobody, and the protocol turns it away. */
+    TLS_CLOSED,
 };
 
-TAILQ_HEAD(gate_list, gate);
+TAILQ_HEAD(tls_conn_list, tls_conn);
 
-struct gate {
-    struct gates *gates;
+struct tls_conn {
+    struct tls_acceptor *acceptor;
     struct channel *channel;
-    enum gate_state state;
-    TAILQ_ENTRY(gate) in_state;
+    enum tls_conn_state state;
+    TAILQ_ENTRY(tls_conn) in_state;
     uint64_t began_ms;
     uint8_t *first_record;
     struct rdzv_token claim;
     struct rdzv_tls tls;
 };
 
-struct gates {
+struct tls_acceptor {
     struct loop *loop;
     SSL_CTX *context;
-    struct gate_list queued, shaking; /* Oldest first. */
-    size_t shaking_count;
+    struct tls_conn_list queued, handshaking; /* Oldest first. */
+    size_t handshaking_count;
     struct event *next_turn;
 };
 
-static void set_state(struct gate *gate, enum gate_state state)
+static void set_state(struct tls_conn *conn, enum tls_conn_state state)
 {
-    struct gates *gates = gate->gates;
+    struct tls_acceptor *acceptor = conn->acceptor;
 
-    if (gate->state == GATE_QUEUED)
-        TAILQ_REMOVE(&gates->queued, gate, in_state);
-    if (gate->state == GATE_SHAKING)
-        TAILQ_REMOVE(&gates->shaking, gate, in_state);
-    if (state == GATE_QUEUED)
-        TAILQ_INSERT_TAIL(&gates->queued, gate, in_state);
-    if (state == GATE_SHAKING)
-        TAILQ_INSERT_TAIL(&gates->shaking, gate, in_state);
-    gates->shaking_count += (size_t)(state == GATE_SHAKING) - (gate->state == GATE_SHAKING);
-    gate->state = state;
+    if (conn->state == TLS_QUEUED)
+        TAILQ_REMOVE(&acceptor->queued, conn, in_state);
+    if (conn->state == TLS_HANDSHAKE)
+        TAILQ_REMOVE(&acceptor->handshaking, conn, in_state);
+    if (state == TLS_QUEUED)
+        TAILQ_INSERT_TAIL(&acceptor->queued, conn, in_state);
+    if (state == TLS_HANDSHAKE)
+        TAILQ_INSERT_TAIL(&acceptor->handshaking, conn, in_state);
+    acceptor->handshaking_count +=
+        (size_t)(state == TLS_HANDSHAKE) - (conn->state == TLS_HANDSHAKE);
+    conn->state = state;
 }
 
 static ssize_t nothing_yet(void)
@@ -75,71 +76,71 @@ static ssize_t nothing_yet(void)
 }
 
 /* For the reason in the thread's error detail. */
-static ssize_t shut(struct gate *gate)
+static ssize_t reject(struct tls_conn *conn)
 {
-    set_state(gate, GATE_SHUT);
-    channel_reject(gate->channel);
+    set_state(conn, TLS_CLOSED);
+    channel_reject(conn->channel);
     return nothing_yet();
 }
 
-static ssize_t decrypt(struct gate *gate)
+static ssize_t decrypt(struct tls_conn *conn)
 {
-    struct loop *loop = gate->gates->loop;
+    struct loop *loop = conn->acceptor->loop;
     size_t size;
     enum rdzv_status status =
-        rdzv_tls_read(&gate->tls, loop->scratch, sizeof(loop->scratch), &size);
+        rdzv_tls_read(&conn->tls, loop->scratch, sizeof(loop->scratch), &size);
 
     if (status == RDZV_ERR_UNREACHABLE && errno != EBADMSG)
         return -1;
     if (status != RDZV_OK) {
         loop->core->counters.denials += status == RDZV_ERR_DENIED;
-        return shut(gate);
+        return reject(conn);
     }
-    if (gate->state == GATE_SHAKING && gate->tls.is_proven) {
-        gate->channel->link.identity = credentials_identify_holder(loop->core, &gate->claim);
-        set_state(gate, GATE_OPEN);
+    if (conn->state == TLS_HANDSHAKE && conn->tls.is_proven) {
+        conn->channel->link.identity = credentials_identify_holder(loop->core, &conn->claim);
+        set_state(conn, TLS_OPEN);
     }
     return size > 0 ? (ssize_t)size : nothing_yet();
 }
 
-static void begin_handshake(struct gate *gate)
+static void begin_handshake(struct tls_conn *conn)
 {
-    set_state(gate, GATE_SHAKING);
-    gate->began_ms = gate->gates->loop->core->now_ms;
+    set_state(conn, TLS_HANDSHAKE);
+    conn->began_ms = conn->acceptor->loop->core->now_ms;
     /* The first record alone yields no plain text, and a hang-up shows again at the next read. */
-    if (rdzv_tls_open(&gate->tls, gate->gates->context) == RDZV_OK)
-        decrypt(gate);
+    if (rdzv_tls_open(&conn->tls, conn->acceptor->context) == RDZV_OK)
+        decrypt(conn);
     else
-        shut(gate);
-    free(gate->first_record);
-    gate->first_record = NULL;
-    gate->tls.preface = (struct rdzv_bytes){0};
+        reject(conn);
+    free(conn->first_record);
+    conn->first_record = NULL;
+    conn->tls.preface = (struct rdzv_bytes){0};
 }
 
-static bool make_room(struct gates *gates)
+static bool make_room(struct tls_acceptor *acceptor)
 {
-    struct gate *oldest = TAILQ_FIRST(&gates->shaking);
+    struct tls_conn *oldest = TAILQ_FIRST(&acceptor->handshaking);
 
-    if (gates->shaking_count < HANDSHAKES_MAX)
+    if (acceptor->handshaking_count < HANDSHAKES_MAX)
         return true;
     /* The rest of a handshake may be among what we have yet to read. */
     while (oldest && channel_is_kept_waiting(&oldest->channel->link))
         oldest = TAILQ_NEXT(oldest, in_state);
-    if (!oldest || gates->loop->core->now_ms - oldest->began_ms < HANDSHAKE_PATIENCE_MS)
+    if (!oldest || acceptor->loop->core->now_ms - oldest->began_ms < HANDSHAKE_STALL_MS)
         return false;
     rdzv_set_errmsg("it stalled in its TLS handshake, while others were waiting for theirs");
-    shut(oldest);
+    reject(oldest);
     return true;
 }
 
 /* If the timer cannot be set, the next arrival tries again, and greeting-timeout ends the wait. */
-static void schedule_turn(struct gates *gates)
+static void schedule_turn(struct tls_acceptor *acceptor)
 {
-    const struct timeval delay = {.tv_usec =
-                                      gates->shaking_count < HANDSHAKES_MAX ? 0 : FULL_PAUSE_US};
+    const struct timeval delay = {
+        .tv_usec = acceptor->handshaking_count < HANDSHAKES_MAX ? 0 : FULL_PAUSE_US};
 
-    if (!TAILQ_EMPTY(&gates->queued) && !evtimer_pending(gates->next_turn, NULL))
-        evtimer_add(gates->next_turn, &delay);
+    if (!TAILQ_EMPTY(&acceptor->queued) && !evtimer_pending(acceptor->next_turn, NULL))
+        evtimer_add(acceptor->next_turn, &delay);
 }
 
 /*
@@ -148,21 +149,21 @@ static void schedule_turn(struct gates *gates)
  */
 static void on_turn(evutil_socket_t fd, short events, void *context)
 {
-    struct gates *gates = context;
+    struct tls_acceptor *acceptor = context;
 
     (void)fd, (void)events;
-    loop_read_clock(gates->loop);
-    for (int i = 0; i < HANDSHAKES_PER_TURN && !TAILQ_EMPTY(&gates->queued) && make_room(gates);
-         i++)
-        begin_handshake(TAILQ_LAST(&gates->queued, gate_list));
-    schedule_turn(gates);
+    loop_read_clock(acceptor->loop);
+    for (int i = 0;
+         i < HANDSHAKES_PER_TURN && !TAILQ_EMPTY(&acceptor->queued) && make_room(acceptor); i++)
+        begin_handshake(TAILQ_LAST(&acceptor->queued, tls_conn_list));
+    schedule_turn(acceptor);
 }
 
 /* OpenSSL would allocate whatever length the message announces, so it must fill its record. */
-static ssize_t queue_if_whole(struct gate *gate)
+static ssize_t queue_if_whole(struct tls_conn *conn)
 {
-    const uint8_t *record = gate->first_record;
-    size_t size = gate->tls.preface.size;
+    const uint8_t *record = conn->first_record;
+    size_t size = conn->tls.preface.size;
 
     if (size < RECORD_HEADER_SIZE + MESSAGE_HEADER_SIZE)
         return nothing_yet();
@@ -173,112 +174,112 @@ static ssize_t queue_if_whole(struct gate *gate)
         RECORD_HEADER_SIZE + record_size >= RDZV_TLS_HANDSHAKE_MAX) {
         rdzv_set_errmsg("it began with a TLS record of %zu bytes, for a message of %zu",
                         record_size, message_size);
-        return shut(gate);
+        return reject(conn);
     }
     if (size >= RECORD_HEADER_SIZE + record_size) {
-        set_state(gate, GATE_QUEUED);
-        schedule_turn(gate->gates);
+        set_state(conn, TLS_QUEUED);
+        schedule_turn(conn->acceptor);
     }
     return nothing_yet();
 }
 
-static ssize_t collect(struct gate *gate, const uint8_t *bytes, size_t size)
+static ssize_t collect(struct tls_conn *conn, const uint8_t *bytes, size_t size)
 {
-    size_t held = gate->tls.preface.size;
+    size_t held = conn->tls.preface.size;
 
     if (held + size >= RDZV_TLS_HANDSHAKE_MAX) {
         rdzv_set_errmsg("it sent %zu bytes or more before its TLS handshake", held + size);
-        return shut(gate);
+        return reject(conn);
     }
 
-    uint8_t *grown = realloc(gate->first_record, held + size);
+    uint8_t *grown = realloc(conn->first_record, held + size);
     if (!grown) {
         rdzv_set_errmsg("out of memory for its TLS handshake");
-        return shut(gate);
+        return reject(conn);
     }
     memcpy(grown + held, bytes, size);
-    gate->first_record = grown;
-    gate->tls.preface = rdzv_mem(grown, held + size);
-    return gate->state == GATE_QUEUED ? nothing_yet() : queue_if_whole(gate);
+    conn->first_record = grown;
+    conn->tls.preface = rdzv_mem(grown, held + size);
+    return conn->state == TLS_QUEUED ? nothing_yet() : queue_if_whole(conn);
 }
 
-ssize_t gate_receive(struct gate *gate)
+ssize_t tls_conn_receive(struct tls_conn *conn)
 {
-    uint8_t *scratch = gate->gates->loop->scratch;
+    uint8_t *scratch = conn->acceptor->loop->scratch;
 
-    if (gate->state == GATE_SHAKING || gate->state == GATE_OPEN)
-        return decrypt(gate);
-    if (gate->state == GATE_SHUT)
+    if (conn->state == TLS_HANDSHAKE || conn->state == TLS_OPEN)
+        return decrypt(conn);
+    if (conn->state == TLS_CLOSED)
         return nothing_yet();
 
-    ssize_t size = recv(gate->tls.fd, scratch, RDZV_TLS_HANDSHAKE_MAX, 0);
-    if (size > 0 && !gate->first_record && scratch[0] != RDZV_TLS_FIRST_BYTE)
-        set_state(gate, GATE_PLAIN);
-    return size <= 0 || gate->state == GATE_PLAIN ? size : collect(gate, scratch, (size_t)size);
+    ssize_t size = recv(conn->tls.fd, scratch, RDZV_TLS_HANDSHAKE_MAX, 0);
+    if (size > 0 && !conn->first_record && scratch[0] != RDZV_TLS_FIRST_BYTE)
+        set_state(conn, TLS_PLAIN);
+    return size <= 0 || conn->state == TLS_PLAIN ? size : collect(conn, scratch, (size_t)size);
 }
 
-ssize_t gate_send(struct gate *gate, const void *bytes, size_t size)
+ssize_t tls_conn_send(struct tls_conn *conn, const void *bytes, size_t size)
 {
-    if (gate->state == GATE_PLAIN)
-        return send(gate->tls.fd, bytes, size, MSG_NOSIGNAL);
-    return gate->state == GATE_OPEN ? rdzv_tls_write(&gate->tls, bytes, size) : nothing_yet();
+    if (conn->state == TLS_PLAIN)
+        return send(conn->tls.fd, bytes, size, MSG_NOSIGNAL);
+    return conn->state == TLS_OPEN ? rdzv_tls_write(&conn->tls, bytes, size) : nothing_yet();
 }
 
-struct gate *gate_new(struct gates *gates, int fd, struct channel *channel)
+struct tls_conn *tls_conn_new(struct tls_acceptor *acceptor, int fd, struct channel *channel)
 {
-    struct gate *gate = malloc(sizeof(*gate));
+    struct tls_conn *conn = malloc(sizeof(*conn));
 
-    if (gate)
-        *gate = (struct gate){
-            .gates = gates,
+    if (conn)
+        *conn = (struct tls_conn){
+            .acceptor = acceptor,
             .channel = channel,
-            .tls = {.fd = fd, .own = &gates->loop->credentials.key, .claim = &gate->claim},
+            .tls = {.fd = fd, .own = &acceptor->loop->credentials.key, .claim = &conn->claim},
         };
-    return gate;
+    return conn;
 }
 
-void gate_free(struct gate *gate)
+void tls_conn_free(struct tls_conn *conn)
 {
-    if (!gate)
+    if (!conn)
         return;
-    set_state(gate, GATE_SHUT);
-    rdzv_tls_close(&gate->tls);
-    free(gate->first_record);
-    free(gate);
+    set_state(conn, TLS_CLOSED);
+    rdzv_tls_close(&conn->tls);
+    free(conn->first_record);
+    free(conn);
 }
 
-enum rdzv_status gates_new(struct loop *loop, struct gates **out)
+enum rdzv_status tls_acceptor_new(struct loop *loop, struct tls_acceptor **out)
 {
-    struct gates *gates = calloc(1, sizeof(*gates));
+    struct tls_acceptor *acceptor = calloc(1, sizeof(*acceptor));
 
     *out = NULL;
-    if (!gates)
+    if (!acceptor)
         return rdzv_fail_nomem("TLS");
-    gates->loop = loop;
-    TAILQ_INIT(&gates->queued);
-    TAILQ_INIT(&gates->shaking);
-    gates->next_turn = evtimer_new(loop->base, on_turn, gates);
+    acceptor->loop = loop;
+    TAILQ_INIT(&acceptor->queued);
+    TAILQ_INIT(&acceptor->handshaking);
+    acceptor->next_turn = evtimer_new(loop->base, on_turn, acceptor);
 
-    enum rdzv_status status =
-        gates->next_turn ? rdzv_tls_context_new(true, &gates->context) : rdzv_fail_nomem("TLS");
+    enum rdzv_status status = acceptor->next_turn ? rdzv_tls_context_new(true, &acceptor->context)
+                                                  : rdzv_fail_nomem("TLS");
     if (status == RDZV_OK)
-        *out = gates;
+        *out = acceptor;
     else
-        gates_free(gates);
+        tls_acceptor_free(acceptor);
     return status;
 }
 
-void gates_free(struct gates *gates)
+void tls_acceptor_free(struct tls_acceptor *acceptor)
 {
-    if (!gates)
+    if (!acceptor)
         return;
-    if (gates->next_turn)
-        event_free(gates->next_turn);
-    rdzv_tls_context_free(gates->context);
-    free(gates);
+    if (acceptor->next_turn)
+        event_free(acceptor->next_turn);
+    rdzv_tls_context_free(acceptor->context);
+    free(acceptor);
 }
 
-bool gates_have_backlog(const struct gates *gates)
+bool tls_acceptor_has_backlog(const struct tls_acceptor *acceptor)
 {
-    return gates && !TAILQ_EMPTY(&gates->queued);
+    return acceptor && !TAILQ_EMPTY(&acceptor->queued);
 }

@@ -66,7 +66,7 @@ static void forget_request(struct channel *channel)
 {
     channel->lacks_memory = false;
     if (channel->link.client)
-        preview_end(channel->link.client);
+        early_lookup_end(channel->link.client);
 }
 
 /* Returns how many bytes it has dealt with. */
@@ -96,7 +96,7 @@ static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t
 }
 
 /* A request has paid for its buffer, and must not need as much again for what it stores. */
-static size_t run_held_requests(struct channel *channel)
+static size_t run_buffered_requests(struct channel *channel)
 {
     struct blob *input = channel->input;
 
@@ -108,7 +108,7 @@ static size_t run_held_requests(struct channel *channel)
 }
 
 /* Makes the held input @p held followed by @p more. */
-static void hold(struct channel *channel, struct rdzv_bytes held, struct rdzv_bytes more)
+static void buffer_input(struct channel *channel, struct rdzv_bytes held, struct rdzv_bytes more)
 {
     /* A request whose size is not known in advance must not be copied over and over. */
     size_t size = held.size + more.size;
@@ -144,17 +144,19 @@ void channel_feed(struct channel *channel, const uint8_t *bytes, size_t size)
         if (blob_capacity(channel->input) - channel->input->size >= size)
             blob_append(channel->input, bytes, size);
         else
-            hold(channel, blob_bytes(channel->input), all);
+            buffer_input(channel, blob_bytes(channel->input), all);
         all = blob_bytes(channel->input);
     }
 
-    size_t done = channel->input ? run_held_requests(channel) : run_requests(channel, bytes, size);
+    size_t done =
+        channel->input ? run_buffered_requests(channel) : run_requests(channel, bytes, size);
     if (done == all.size || channel->state == CHANNEL_CLOSING)
         drop_input(channel);
     else if (done > 0 || !channel->input)
-        hold(channel, rdzv_mem((const uint8_t *)all.data + done, all.size - done), rdzv_str(""));
+        buffer_input(channel, rdzv_mem((const uint8_t *)all.data + done, all.size - done),
+                     rdzv_str(""));
     if (channel->link.client && channel->input && channel->input->size < channel->expected)
-        look_ahead(channel->link.client, blob_bytes(channel->input));
+        partial_request_scan(channel->link.client, blob_bytes(channel->input));
 }
 
 void channel_flush_soon(struct channel *channel)
@@ -201,12 +203,12 @@ size_t channel_wait_for(struct channel *channel, size_t size)
 
 size_t channel_reject(struct channel *channel)
 {
-    channel->owner->complain(channel, rdzv_errmsg());
-    channel_sever(&channel->link);
+    channel->owner->log_drop(channel, rdzv_errmsg());
+    channel_close(&channel->link);
     return 0;
 }
 
-void channel_sever(struct link *link)
+void channel_close(struct link *link)
 {
     struct channel *channel = channel_of(link);
 

@@ -32,7 +32,7 @@ struct channel_owner {
     /** There is output to send, or the state has become CHANNEL_CLOSING. Must not call the core. */
     void (*wake)(struct channel *channel);
     /** The peer is being dropped for @p reason. */
-    void (*complain)(struct channel *channel, const char *reason);
+    void (*log_drop)(struct channel *channel, const char *reason);
     /** Asked between requests: whether the rest must wait for other connections. May be NULL. */
     bool (*turn_is_over)(struct channel *channel);
     /** Whether the peer goes unheard only because it stands in our queue. May be NULL. */
@@ -108,8 +108,8 @@ size_t channel_wait_for(struct channel *channel, size_t size);
 /** Drop the peer, for the reason in the thread's error detail. Returns 0 too. */
 size_t channel_reject(struct channel *channel);
 
-/** A link's sever(). */
-void channel_sever(struct link *link);
+/** A link's close(). */
+void channel_close(struct link *link);
 
 /** Ask the owner's is_kept_waiting(). */
 bool channel_is_kept_waiting(struct link *link);

@@ -157,6 +157,6 @@ static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size
 }
 
 const struct protocol native_protocol = {
-    .link_ops = {.deliver = deliver, .sever = channel_sever},
+    .link_ops = {.deliver = deliver, .close = channel_close},
     .run_one = run_one,
 };

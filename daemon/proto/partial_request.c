@@ -71,7 +71,7 @@ static uint32_t take_keys(struct rdzv_bytes *rest, size_t width, bool has_values
     return count;
 }
 
-void look_ahead(struct client *client, struct rdzv_bytes partial)
+void partial_request_scan(struct client *client, struct rdzv_bytes partial)
 {
     const uint8_t *request = partial.data;
     bool is_torch = client->is_torch;
@@ -85,21 +85,21 @@ void look_ahead(struct client *client, struct rdzv_bytes partial)
     size_t width = is_torch ? sizeof(uint64_t) : sizeof(uint32_t);
     size_t count_offset = is_torch ? 1 : RDZV_REQUEST_HEADER_SIZE + kind->native_fields;
     uint64_t items = load_number(request + count_offset, width);
-    struct preview *preview =
-        preview_obtain(client, kind->has_values && !is_torch ? items / 2 : items);
-    if (!preview || preview->has_stopped)
+    struct early_lookup *lookup =
+        early_lookup_obtain(client, kind->has_values && !is_torch ? items / 2 : items);
+    if (!lookup || lookup->has_stopped)
         return;
 
-    size_t start = MAX(preview->bytes_seen, count_offset + width);
+    size_t start = MAX(lookup->bytes_seen, count_offset + width);
     struct rdzv_bytes rest = {request + start, partial.size - start};
     struct rdzv_buffer keys = {0};
     uint32_t count =
         take_keys(&rest, width, kind->has_values, client->core->settings->max_key, &keys);
     const struct key_list list = {.rest = {keys.data, keys.size}, .by_torch = is_torch};
 
-    if (!keys.failed && preview_add(preview, list, count, kind->makes_entries))
-        preview->bytes_seen = partial.size - rest.size;
+    if (!keys.failed && early_lookup_add(lookup, list, count, kind->makes_entries))
+        lookup->bytes_seen = partial.size - rest.size;
     else
-        preview->has_stopped = true;
+        lookup->has_stopped = true;
     rdzv_buffer_free(&keys);
 }

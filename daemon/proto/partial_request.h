@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds the keys in a request that has arrived in part, for the core's preview. */
+/* Finds the keys in a request that has arrived in part, for the core's early look-up. */
 #pragma once
 
 #include "daemon/core/core.h"
 
 /** @p partial is the start of the client's next request. Call this each time that it grows. */
-void look_ahead(struct client *client, struct rdzv_bytes partial);
+void partial_request_scan(struct client *client, struct rdzv_bytes partial);

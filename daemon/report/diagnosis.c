@@ -113,26 +113,26 @@ static json_t *blame(const struct group *group, struct rdzv_ranges *inside, cons
                         describe_culprits(text, group, culprits));
 }
 
-static json_t *judge_meeting(const struct group *group)
+static json_t *diagnose_round(const struct group *group)
 {
-    uint64_t age_ms = group->job->core->now_ms - group->meeting_since_ms;
+    uint64_t age_ms = group->job->core->now_ms - group->round_since_ms;
     struct rdzv_ranges inside = {0};
     struct rdzv_ranges culprits = {0};
     char missing[MISSING_TEXT_MAX];
 
     if (group->forming)
         return json_sprintf("group \"%s\": forming for %s; %s", GROUP_NAME(group),
-                            RDZV_DURATION(age_ms), meeting_describe_missing(missing, group));
+                            RDZV_DURATION(age_ms), round_describe_missing(missing, group));
     for (uint32_t rank = 0; rank < group->size; rank++) {
         if (group->members[rank]->waiter)
             rdzv_ranges_add(&inside, rank);
-        else if (meeting_lacks(group->members[rank]))
+        else if (round_needs(group->members[rank]))
             rdzv_ranges_add(&culprits, rank);
     }
-    return blame(group, &inside, MEETING_NAME(group), age_ms, &culprits);
+    return blame(group, &inside, ROUND_NAME(group), age_ms, &culprits);
 }
 
-static json_t *judge_collective(const struct group *group, const struct progress *stuck)
+static json_t *diagnose_collective(const struct group *group, const struct progress *stuck)
 {
     uint64_t age_ms = rdzv_after(stuck->age_ms, group->job->core->now_ms - stuck->heard_ms);
     struct rdzv_ranges inside = {0};
@@ -151,7 +151,7 @@ static json_t *judge_collective(const struct group *group, const struct progress
     return blame(group, &inside, call, age_ms, &culprits);
 }
 
-static void judge_groups(json_t **lines, const struct job *job)
+static void diagnose_groups(json_t **lines, const struct job *job)
 {
     const struct group *group;
 
@@ -159,15 +159,15 @@ static void judge_groups(json_t **lines, const struct job *job)
         const struct progress *stuck = find_stuck_call(group);
 
         if (stuck)
-            report_append(lines, judge_collective(group, stuck));
+            report_append(lines, diagnose_collective(group, stuck));
         if (group->arrived > 0)
-            report_append(lines, judge_meeting(group));
+            report_append(lines, diagnose_round(group));
         if (json_array_size(*lines) >= LINES_MAX)
             return;
     }
 }
 
-static void judge_key_waits(json_t **lines, const struct job *job)
+static void diagnose_key_waits(json_t **lines, const struct job *job)
 {
     const struct waiter *waiter;
     const struct waiter *oldest = NULL;
@@ -197,14 +197,14 @@ static void list_failures(json_t **lines, const struct job *job)
     }
 }
 
-json_t *report_verdict(const struct job *job)
+json_t *report_diagnosis(const struct job *job)
 {
     json_t *lines = json_array();
 
     if (job->aborted)
         report_append(&lines, json_string(blob_text(job->abort_message)));
-    judge_groups(&lines, job);
-    judge_key_waits(&lines, job);
+    diagnose_groups(&lines, job);
+    diagnose_key_waits(&lines, job);
     list_failures(&lines, job);
     if (json_array_size(lines) == 0)
         report_append(&lines, json_string(job->connected_clients == 0

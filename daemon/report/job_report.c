@@ -163,7 +163,7 @@ static json_t *describe_activity(const struct member *member)
     const struct progress *progress = &member->progress;
 
     if (member->waiter)
-        return json_sprintf("in %s", MEETING_NAME(member->group));
+        return json_sprintf("in %s", ROUND_NAME(member->group));
     if (!LIST_EMPTY(&member->tied_waiters))
         return json_string("waiting for keys");
     if (member->state != MEMBER_PRESENT)
@@ -197,7 +197,7 @@ static bool holds_others_up(const struct member *member, const struct progress *
 
     if (member->state != MEMBER_PRESENT)
         return member->state == MEMBER_LOST;
-    return is_out_of_touch(member) || (group->arrived > 0 && meeting_lacks(member)) ||
+    return is_out_of_touch(member) || (group->arrived > 0 && round_needs(member)) ||
            (stuck && member->progress.entered < stuck->entered);
 }
 
@@ -323,7 +323,7 @@ json_t *report_job(const struct job *job)
 
     /* clang-format off */
     json_t *detail = json_pack("{so sI sI so so so sI so sI so sI so so*}",
-        "verdict", report_verdict(job),
+        "verdict", report_diagnosis(job),
         "keys", (json_int_t)job->keys->value_count,
         "memory", (json_int_t)job->account->used,
         "ttl_ms", duration(job_ttl_ms(job)),

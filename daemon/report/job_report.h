@@ -13,7 +13,7 @@ json_t *report_summary(const struct job *job);
 json_t *report_job(const struct job *job);
 
 /** The lines that say why the job is stuck. */
-json_t *report_verdict(const struct job *job);
+json_t *report_diagnosis(const struct job *job);
 
 /** Whether the member is disconnected, or has yet to answer the last probe. */
 bool is_out_of_touch(const struct member *member);

@@ -201,7 +201,7 @@ static void archive_end(struct handover *handover, struct archive *archive)
         archive_descriptor(handover, archive, &handover->files.journal);
         ARCHIVE(archive, handover->files.snapshot_size);
         ARCHIVE_UP_TO(archive, handover->files.version, FORMAT_VERSION);
-        for (size_t i = 0; i < FOLDER_LOCKS && archive->version >= 2; i++)
+        for (size_t i = 0; i < STATE_DIR_LOCKS && archive->version >= 2; i++)
             archive_descriptor(handover, archive, &handover->files.locks[i]);
     }
     handover->ended = true;
@@ -299,7 +299,7 @@ static enum rdzv_status take_over_journal(struct loop *loop, struct journal_file
 
     /* A daemon of format 1 has locked only the folder. */
     if (files->locks[0] < 0)
-        status = folder_lock(files->folder, "of the running daemon", files->locks);
+        status = state_dir_lock(files->folder, "of the running daemon", files->locks);
     if (status == RDZV_OK)
         status = journal_start(loop, files, out);
     /* A snapshot loads under any rules, but this program might refuse the old one's commands. */

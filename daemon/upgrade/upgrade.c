@@ -185,7 +185,7 @@ enum rdzv_status upgrade_in_place(const struct upgrade *upgrade)
     return status;
 }
 
-enum rdzv_status succession_take(struct succession *out)
+enum rdzv_status upgrade_env_take(struct upgrade_env *out)
 {
     const char *text = getenv(HANDOVER_VARIABLE);
     int64_t fd = -1;
@@ -194,7 +194,7 @@ enum rdzv_status succession_take(struct succession *out)
         return rdzv_fail(RDZV_ERR_INVALID,
                          HANDOVER_VARIABLE " is for upgrades in place; unset it: %s",
                          rdzv_errmsg());
-    *out = (struct succession){.handover = (int)fd, .dry_run = text && getenv(DRY_RUN_VARIABLE)};
+    *out = (struct upgrade_env){.handover = (int)fd, .dry_run = text && getenv(DRY_RUN_VARIABLE)};
     unsetenv(HANDOVER_VARIABLE);
     unsetenv(DRY_RUN_VARIABLE);
     /* An eighth is for what the kernel needs beside. Without /proc there is no room to go by. */
@@ -203,7 +203,7 @@ enum rdzv_status succession_take(struct succession *out)
     return RDZV_OK;
 }
 
-enum rdzv_status succession_confirm(void)
+enum rdzv_status upgrade_confirm_dry_run(void)
 {
     if (!rdzv_write_all(STDOUT_FILENO, CONFIRMATION, strlen(CONFIRMATION)))
         return rdzv_fail_errno("confirm the dry run");

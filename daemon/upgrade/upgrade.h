@@ -18,7 +18,7 @@ struct upgrade {
 enum rdzv_status upgrade_in_place(const struct upgrade *upgrade);
 
 /** How the new program learns of its part. */
-struct succession {
+struct upgrade_env {
     int handover; /* -1 for an ordinary start. */
     bool dry_run;
 };
@@ -27,7 +27,7 @@ struct succession {
  * Read it from the environment, and remove it from there. A dry run's memory is limited to what is
  * left, so that it fails instead of bringing on the out-of-memory killer.
  */
-enum rdzv_status succession_take(struct succession *out);
+enum rdzv_status upgrade_env_take(struct upgrade_env *out);
 
 /** Tell the running daemon that the dry run has loaded everything. */
-enum rdzv_status succession_confirm(void);
+enum rdzv_status upgrade_confirm_dry_run(void);

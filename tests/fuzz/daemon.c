@@ -38,7 +38,7 @@ static void ignore_wake(struct channel *channel)
     (void)channel;
 }
 
-static void check_complaint(struct channel *channel, const char *reason)
+static void check_drop(struct channel *channel, const char *reason)
 {
     (void)channel;
     require(reason[0] != '\0');
@@ -65,7 +65,7 @@ static void feed(struct peer *peer, struct rdzv_bytes bytes)
 static void open_channel(struct rig *rig, struct peer *peer)
 {
     static const struct channel_owner owner = {
-        .wake = ignore_wake, .complain = check_complaint, .turn_is_over = turn_is_over};
+        .wake = ignore_wake, .log_drop = check_drop, .turn_is_over = turn_is_over};
     struct link *link = &peer->channel.link;
 
     cut(peer, false);
@@ -75,7 +75,7 @@ static void open_channel(struct rig *rig, struct peer *peer)
     if (peer->protocol == &native_protocol)
         feed(peer, rdzv_mem(RDZV_CLIENT_MAGIC "\2\0", RDZV_GREETING_SIZE));
     else if (torch_attach(job_find(rig->core, rdzv_str(DEFAULT_JOB)), link, "peer") != RDZV_OK)
-        channel_sever(link);
+        channel_close(link);
 }
 
 static void introduce(struct peer *peer)

@@ -102,7 +102,7 @@ enum rdzv_status rig_load(struct rig *rig, struct rdzv_bytes file)
 /* How many discarded groups have been freed is no part of the state. */
 static size_t count_members(struct core *core)
 {
-    while (!sweep_free_some(core))
+    while (!teardown_free_some(core))
         continue;
     return core->members.count;
 }
@@ -129,7 +129,7 @@ void rig_compact(struct rig *rig)
 
     journal->block.size = 0;
     require(ftruncate(journal->fd, 0) == 0 && lseek(journal->fd, 0, SEEK_SET) == 0);
-    require(draft_write_snapshot(journal->fd, rig->core, &journal->written));
+    require(new_journal_write_snapshot(journal->fd, rig->core, &journal->written));
 }
 
 void rig_advance(struct rig *rig, uint64_t ms)

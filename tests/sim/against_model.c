@@ -34,7 +34,7 @@ static struct rdzv_wire_request request_of(const struct trial *trial, const stru
             call->op == RDZV_OP_COMPARE_SET && call->expects_absent ? RDZV_FLAG_EXPECT_ABSENT : 0,
         .id = call->id,
         .timeout_ms = call->timeout_ms,
-        .group = trial->peers[call->peer]->place.group,
+        .group = trial->peers[call->peer]->membership.group,
         .number = call->delta,
         .key = rdzv_str(name),
         .value = has_one_character ? rdzv_mem(call->text, 1) : rdzv_str(call->text),
@@ -65,7 +65,7 @@ static void check_answer(struct trial *trial, int peer, const struct answer *ans
     ck_assert_msg(answer->status == call->status, "%s: status %d, not %d: %s",
                   rdzv_op_name(call->op), answer->status, call->status, answer->text);
     ck_assert_int_eq(answer->number, call->number);
-    ck_assert_int_eq(answer->header.serial != 0, call->kept);
+    ck_assert_int_eq(answer->header.serial != 0, call->is_saved);
     if (call->status == RDZV_OK)
         ck_assert_str_eq(answer->text, call->body);
     else

@@ -17,23 +17,23 @@ enum {
     TICK_MS = 1000
 };
 
-struct twins {
+struct differential {
     struct sim *steady, *restarted;
     uint64_t handles[RANKS][HANDLES]; /* The groups that each peer was last given. */
     uint64_t random;
     uint64_t waits;
-    int places, losses;
+    int memberships, losses;
 };
 
-static int pick(struct twins *twins, int bound)
+static int pick(struct differential *test, int bound)
 {
-    return (int)random_below(&twins->random, (uint64_t)bound);
+    return (int)random_below(&test->random, (uint64_t)bound);
 }
 
-static void compare(struct twins *twins, int peer, const struct answer *steady,
+static void compare(struct differential *test, int peer, const struct answer *steady,
                     const struct answer *restarted)
 {
-    struct rdzv_place place;
+    struct rdzv_place membership;
 
     ck_assert_msg(steady->status == restarted->status, "\"%s\" and \"%s\" differ", steady->text,
                   restarted->text);
@@ -45,26 +45,26 @@ static void compare(struct twins *twins, int peer, const struct answer *steady,
     ck_assert_uint_eq(steady->size, restarted->size);
     ck_assert_mem_eq(steady->text, restarted->text, MIN(steady->size, sizeof(steady->text)));
 
-    twins->losses += steady->status == RDZV_ERR_PEER_LOST;
+    test->losses += steady->status == RDZV_ERR_PEER_LOST;
     if (steady->status == RDZV_OK && steady->size == RDZV_PLACE_SIZE &&
-        rdzv_place_decode(rdzv_mem(steady->text, steady->size), &place)) {
-        memmove(&twins->handles[peer][1], twins->handles[peer], (HANDLES - 1) * sizeof(uint64_t));
-        twins->handles[peer][0] = place.group;
-        twins->places++;
+        rdzv_place_decode(rdzv_mem(steady->text, steady->size), &membership)) {
+        memmove(&test->handles[peer][1], test->handles[peer], (HANDLES - 1) * sizeof(uint64_t));
+        test->handles[peer][0] = membership.group;
+        test->memberships++;
     }
 }
 
-static void read_replies(struct twins *twins, int peer)
+static void read_replies(struct differential *test, int peer)
 {
     struct answer steady;
     struct answer restarted;
 
-    while (peer_poll(twins->steady->peers[peer], &steady)) {
-        ck_assert_msg(peer_poll(twins->restarted->peers[peer], &restarted), "\"%s\" did not come",
+    while (peer_poll(test->steady->peers[peer], &steady)) {
+        ck_assert_msg(peer_poll(test->restarted->peers[peer], &restarted), "\"%s\" did not come",
                       steady.text);
-        compare(twins, peer, &steady, &restarted);
+        compare(test, peer, &steady, &restarted);
     }
-    ck_assert_msg(!peer_poll(twins->restarted->peers[peer], &restarted), "\"%s\" came too",
+    ck_assert_msg(!peer_poll(test->restarted->peers[peer], &restarted), "\"%s\" came too",
                   restarted.text);
 }
 
@@ -74,19 +74,19 @@ static void become_a_new_client(struct peer *peer)
     peer->instance = peer->ack = 0;
 }
 
-static void connect_both(struct twins *twins, int peer)
+static void connect_both(struct differential *test, int peer)
 {
-    enum rdzv_status status = peer_connect(twins->steady->peers[peer]).status;
+    enum rdzv_status status = peer_connect(test->steady->peers[peer]).status;
 
-    ck_assert_int_eq(peer_connect(twins->restarted->peers[peer]).status, status);
+    ck_assert_int_eq(peer_connect(test->restarted->peers[peer]).status, status);
     if (status == RDZV_OK)
         return;
     ck_assert_int_eq(status, RDZV_ERR_EXPIRED);
-    become_a_new_client(twins->steady->peers[peer]);
-    become_a_new_client(twins->restarted->peers[peer]);
+    become_a_new_client(test->steady->peers[peer]);
+    become_a_new_client(test->restarted->peers[peer]);
 }
 
-static struct rdzv_wire_request pick_request(struct twins *twins, int peer)
+static struct rdzv_wire_request pick_request(struct differential *test, int peer)
 {
     static const uint16_t ops[] = {
         RDZV_OP_JOIN,        RDZV_OP_JOIN,     RDZV_OP_JOIN,   RDZV_OP_BARRIER, RDZV_OP_BARRIER,
@@ -96,28 +96,28 @@ static struct rdzv_wire_request pick_request(struct twins *twins, int peer)
     };
     static const char *const names[] = {"a", "b", "c"};
     struct rdzv_wire_request request = {
-        .op = pick(twins, 150) ? ops[pick(twins, ARRAY_SIZE(ops))]
-              : pick(twins, 2) ? RDZV_OP_BYE
-                               : RDZV_OP_GROUP_ABORT,
+        .op = pick(test, 150) ? ops[pick(test, ARRAY_SIZE(ops))]
+              : pick(test, 2) ? RDZV_OP_BYE
+                              : RDZV_OP_GROUP_ABORT,
         /* No two timers are due at once, since nothing promises the order of those. */
-        .timeout_ms = (uint64_t)pick(twins, 30) * TICK_MS + 100 + twins->waits++ % 800,
-        .group = twins->handles[peer][pick(twins, 4) ? 0 : pick(twins, HANDLES)],
-        .number = pick(twins, 3) - 1,
-        .key = rdzv_str(names[pick(twins, 3)]),
-        .value = rdzv_str(pick(twins, 2) ? "x" : ""),
-        .second_number = pick(twins, 2),
+        .timeout_ms = (uint64_t)pick(test, 30) * TICK_MS + 100 + test->waits++ % 800,
+        .group = test->handles[peer][pick(test, 4) ? 0 : pick(test, HANDLES)],
+        .number = pick(test, 3) - 1,
+        .key = rdzv_str(names[pick(test, 3)]),
+        .value = rdzv_str(pick(test, 2) ? "x" : ""),
+        .second_number = pick(test, 2),
         .items = LIST("a", "b"),
     };
 
     if (request.op == RDZV_OP_CANCEL)
-        request.number += (int64_t)twins->steady->peers[peer]->last_id - 1;
+        request.number += (int64_t)test->steady->peers[peer]->last_id - 1;
     if (request.op == RDZV_OP_JOIN) {
-        int size = 1 + pick(twins, 3);
+        int size = 1 + pick(test, 3);
 
         request.join = (struct rdzv_join){
             .name = rdzv_str(names[size - 1]),
             .node = rdzv_str(names[peer % 2]),
-            .rank = size == 2 ? RDZV_ANY_RANK : pick(twins, size),
+            .rank = size == 2 ? RDZV_ANY_RANK : pick(test, size),
             .size = (uint32_t)size,
             .resume_grace_ms = TICK_MS + 50 + (uint64_t)peer,
         };
@@ -125,80 +125,81 @@ static struct rdzv_wire_request pick_request(struct twins *twins, int peer)
     return request;
 }
 
-static struct rdzv_wire_request pick_admin_request(struct twins *twins)
+static struct rdzv_wire_request pick_admin_request(struct differential *test)
 {
     static const uint16_t rare_ops[] = {RDZV_OP_JOB_ABORT, RDZV_OP_JOB_RESET, RDZV_OP_JOB_RESET,
                                         RDZV_OP_JOB_DESTROY};
 
     return (struct rdzv_wire_request){
-        .op = pick(twins, 40) ? RDZV_OP_JOB_SHOW : rare_ops[pick(twins, ARRAY_SIZE(rare_ops))],
+        .op = pick(test, 40) ? RDZV_OP_JOB_SHOW : rare_ops[pick(test, ARRAY_SIZE(rare_ops))],
         .key = rdzv_str("job"),
     };
 }
 
-static void send_both(struct twins *twins, int peer)
+static void send_both(struct differential *test, int peer)
 {
     struct rdzv_wire_request request =
-        peer == ADMIN ? pick_admin_request(twins) : pick_request(twins, peer);
+        peer == ADMIN ? pick_admin_request(test) : pick_request(test, peer);
 
     request.flags = request.op == RDZV_OP_JOB_RESET ? RDZV_FLAG_FORCE : 0;
-    peer_send(twins->steady->peers[peer], &request);
-    peer_send(twins->restarted->peers[peer], &request);
+    peer_send(test->steady->peers[peer], &request);
+    peer_send(test->restarted->peers[peer], &request);
 }
 
-static void restart_one(struct twins *twins)
+static void restart_one(struct differential *test)
 {
-    sim_restart(twins->restarted);
-    sim_cut_all(twins->steady);
-    restore_await_clients(twins->steady->core);
+    sim_restart(test->restarted);
+    sim_cut_all(test->steady);
+    restore_await_clients(test->steady->core);
 }
 
-static void step(struct twins *twins)
+static void step(struct differential *test)
 {
-    int peer = pick(twins, RANKS + 1);
-    int dice = pick(twins, 100);
-    const struct peer *steady = twins->steady->peers[peer];
+    int peer = pick(test, RANKS + 1);
+    int dice = pick(test, 100);
+    const struct peer *steady = test->steady->peers[peer];
 
     if (!steady->connected || steady->channel.state == CHANNEL_CLOSING) {
         if (dice < 50)
-            connect_both(twins, peer);
+            connect_both(test, peer);
     } else if (dice < 50) {
-        send_both(twins, peer);
+        send_both(test, peer);
     } else if (dice < 89) {
-        read_replies(twins, peer);
+        read_replies(test, peer);
     } else if (dice < 91) {
-        peer_cut(twins->steady->peers[peer], true);
-        peer_cut(twins->restarted->peers[peer], true);
+        peer_cut(test->steady->peers[peer], true);
+        peer_cut(test->restarted->peers[peer], true);
     } else if (dice < 96) {
-        sim_advance(twins->steady, TICK_MS);
-        sim_advance(twins->restarted, TICK_MS);
+        sim_advance(test->steady, TICK_MS);
+        sim_advance(test->restarted, TICK_MS);
     } else if (dice < 98) {
-        sim_compact(twins->restarted);
+        sim_compact(test->restarted);
     } else {
-        restart_one(twins);
+        restart_one(test);
     }
 }
 
 START_TEST(a_restarted_daemon_answers_like_one_that_ran_on)
 {
-    struct twins twins = {.steady = sim_new(), .restarted = sim_new(), .random = random_seed()};
+    struct differential test = {
+        .steady = sim_new(), .restarted = sim_new(), .random = random_seed()};
 
     for (int peer = 0; peer <= RANKS; peer++) {
         uint64_t peer_timeout_ms = 4 * TICK_MS + 1 + (uint64_t)peer;
 
-        peer_new(twins.steady, peer == ADMIN ? "" : "job")->peer_timeout_ms = peer_timeout_ms;
-        peer_new(twins.restarted, peer == ADMIN ? "" : "job")->peer_timeout_ms = peer_timeout_ms;
+        peer_new(test.steady, peer == ADMIN ? "" : "job")->peer_timeout_ms = peer_timeout_ms;
+        peer_new(test.restarted, peer == ADMIN ? "" : "job")->peer_timeout_ms = peer_timeout_ms;
     }
     for (int i = 0; i < 20000; i++)
-        step(&twins);
-    ck_assert_int_gt(twins.places, 100);
-    ck_assert_int_gt(twins.losses, 10);
-    sim_free(twins.steady);
-    sim_free(twins.restarted);
+        step(&test);
+    ck_assert_int_gt(test.memberships, 100);
+    ck_assert_int_gt(test.losses, 10);
+    sim_free(test.steady);
+    sim_free(test.restarted);
 }
 END_TEST
 
-void add_twin_tests(Suite *suite)
+void add_restart_tests(Suite *suite)
 {
     ADD_TESTS(suite, a_restarted_daemon_answers_like_one_that_ran_on);
 }

@@ -52,18 +52,18 @@ static void join_attempt(struct sim *sim, struct peer **ranks, int size, const c
             (struct rdzv_join){.attempt = rdzv_str(attempt), .rank = rank, .size = (uint32_t)size});
     }
     for (int rank = 0; rank < size; rank++)
-        peer_await_place(ranks[rank]);
+        peer_await_membership(ranks[rank]);
 }
 
-/** Four ranks of "world", whose places are then in its halves. */
+/** Four ranks of "world", whose memberships are then in its halves. */
 static void form_pairs(struct sim *sim, struct peer **ranks, const char *attempt)
 {
     join_attempt(sim, ranks, 4, attempt);
     for (int rank = 0; rank < 4; rank++)
         peer_send(ranks[rank], REQUEST(SPLIT, .timeout_ms = RDZV_NEVER,
-                                       .group = ranks[rank]->place.group, .number = rank / 2));
+                                       .group = ranks[rank]->membership.group, .number = rank / 2));
     for (int rank = 0; rank < 4; rank++)
-        peer_await_place(ranks[rank]);
+        peer_await_membership(ranks[rank]);
 }
 
 static void restart_and_reconnect(struct sim *sim, struct peer **ranks, int count)
@@ -128,9 +128,10 @@ START_TEST(a_rank_of_the_world_keeps_that_number_in_another_group_that_it_joins)
     for (int rank = 1; rank < 3; rank++)
         peer_join(ranks[rank],
                   (struct rdzv_join){.name = rdzv_str("tp"), .rank = 2 - rank, .size = 2});
-    peer_await_place(ranks[1]);
-    assert_done(peer_call(ranks[2], REQUEST(GROUP_ABORT, .group = peer_await_place(ranks[2]).group,
-                                            .value = rdzv_str("no data"))));
+    peer_await_membership(ranks[1]);
+    assert_done(
+        peer_call(ranks[2], REQUEST(GROUP_ABORT, .group = peer_await_membership(ranks[2]).group,
+                                    .value = rdzv_str("no data"))));
     peer_enter_barrier(ranks[1], RDZV_NEVER);
 
     struct rdzv_failure failure = await_failure(ranks[1], RDZV_ERR_ABORTED);
@@ -192,8 +193,8 @@ START_TEST(a_failure_that_the_ranks_got_over_gives_way_to_the_next)
     stop_all(sim, ranks, 1);
     assert_job_failure(sim, "{\"world_rank\": 0, \"regrouped\": false}");
     for (int rank = 1; rank < 3; rank++)
-        peer_send(ranks[rank],
-                  REQUEST(SHRINK, .timeout_ms = RDZV_NEVER, .group = ranks[rank]->place.group));
+        peer_send(ranks[rank], REQUEST(SHRINK, .timeout_ms = RDZV_NEVER,
+                                       .group = ranks[rank]->membership.group));
     stop_all(sim, ranks + 2, 1);
     assert_job_failure(sim, "{\"ranks\": [1], \"world_rank\": 2}");
     ck_assert_uint_eq(sim->core->counters.ranks_lost, 2);

@@ -15,11 +15,12 @@ START_TEST(any_rank_joins_are_numbered_node_by_node)
         peer_join(peer_in(sim, "job"),
                   (struct rdzv_join){.node = rdzv_str(nodes[i]), .rank = RDZV_ANY_RANK, .size = 6});
     for (int i = 0; i < 6; i++) {
-        struct rdzv_place place = peer_await_place(sim->peers[i]);
-        const uint32_t got[] = {place.rank, place.node, place.local_rank, place.local_size};
+        struct rdzv_place membership = peer_await_membership(sim->peers[i]);
+        const uint32_t got[] = {membership.rank, membership.node, membership.local_rank,
+                                membership.local_size};
 
         ck_assert_mem_eq(got, expected[i], sizeof(got));
-        ck_assert_uint_eq(place.node_count, 3);
+        ck_assert_uint_eq(membership.node_count, 3);
     }
     sim_free(sim);
 }
@@ -43,7 +44,8 @@ START_TEST(a_conflicting_join_is_refused_and_harms_nobody)
     peer_join(second, (struct rdzv_join){.attempt = rdzv_str("another"), .rank = 1, .size = 2});
     ck_assert(peer_is_waiting(first));
     peer_join(second, (struct rdzv_join){.rank = 1, .size = 2});
-    ck_assert_uint_eq(peer_await_place(first).generation, peer_await_place(second).generation);
+    ck_assert_uint_eq(peer_await_membership(first).generation,
+                      peer_await_membership(second).generation);
     sim_free(sim);
 }
 END_TEST
@@ -68,7 +70,7 @@ START_TEST(a_duplicate_of_a_live_rank_fails_the_forming_group)
     }
     for (int i = 0; i < 3; i++)
         peer_join(peers[i], (struct rdzv_join){.rank = i, .size = 3});
-    ck_assert_uint_eq(peer_await_place(peers[2]).rank, 2);
+    ck_assert_uint_eq(peer_await_membership(peers[2]).rank, 2);
     sim_free(sim);
 }
 END_TEST
@@ -156,9 +158,9 @@ START_TEST(ranks_that_disagree_on_the_root_are_both_named)
 
     sim_form_group(sim, ranks, 3);
     for (int rank = 0; rank < 3; rank++) {
-        peer_send(ranks[rank],
-                  REQUEST(BROADCAST, .timeout_ms = RDZV_NEVER, .group = ranks[rank]->place.group,
-                          .number = rank, .second_number = 2, .value = rdzv_str("hi")));
+        peer_send(ranks[rank], REQUEST(BROADCAST, .timeout_ms = RDZV_NEVER,
+                                       .group = ranks[rank]->membership.group, .number = rank,
+                                       .second_number = 2, .value = rdzv_str("hi")));
     }
     for (int rank = 0; rank < 3; rank++)
         assert_answer(
@@ -171,7 +173,7 @@ END_TEST
 
 static void enter_gather(struct peer *peer, int root, const char *value)
 {
-    peer_send(peer, REQUEST(GATHERV, .timeout_ms = RDZV_NEVER, .group = peer->place.group,
+    peer_send(peer, REQUEST(GATHERV, .timeout_ms = RDZV_NEVER, .group = peer->membership.group,
                             .number = root, .value = rdzv_str(value)));
 }
 
@@ -234,8 +236,9 @@ START_TEST(an_all_gather_holds_its_answer_once)
 
     sim_form_group(sim, ranks, SIZE);
     for (int rank = 0; rank < SIZE; rank++)
-        peer_send(ranks[rank], REQUEST(ALL_GATHER, .timeout_ms = RDZV_NEVER,
-                                       .group = ranks[rank]->place.group, .value = {part, PART}));
+        peer_send(ranks[rank],
+                  REQUEST(ALL_GATHER, .timeout_ms = RDZV_NEVER,
+                          .group = ranks[rank]->membership.group, .value = {part, PART}));
     ck_assert_uint_lt(sim->core->memory->used, UINT64_C(2) * SIZE * PART);
 
     sim_compact(sim);
@@ -259,15 +262,15 @@ START_TEST(a_split_orders_by_key_and_then_by_rank)
     sim_form_group(sim, ranks, 5);
     for (int rank = 0; rank < 5; rank++)
         peer_send(ranks[rank],
-                  REQUEST(SPLIT, .timeout_ms = RDZV_NEVER, .group = ranks[rank]->place.group,
+                  REQUEST(SPLIT, .timeout_ms = RDZV_NEVER, .group = ranks[rank]->membership.group,
                           .number = colors[rank], .second_number = keys[rank]));
     for (int rank = 0; rank < 5; rank++) {
         if (colors[rank] == RDZV_NO_COLOR) {
             ck_assert_uint_eq(peer_await(ranks[rank]).size, 0);
             continue;
         }
-        ck_assert_uint_eq(peer_await_place(ranks[rank]).rank, new_ranks[rank]);
-        ck_assert_uint_eq(ranks[rank]->place.size, colors[rank] == 7 ? 3 : 1);
+        ck_assert_uint_eq(peer_await_membership(ranks[rank]).rank, new_ranks[rank]);
+        ck_assert_uint_eq(ranks[rank]->membership.size, colors[rank] == 7 ? 3 : 1);
     }
     peer_enter_barrier(ranks[0], 0);
     sim_advance(sim, 0);
@@ -284,18 +287,20 @@ START_TEST(a_shrink_waits_for_every_survivor_and_renumbers_them)
     sim_form_group(sim, ranks, 4);
     peer_cut(ranks[1], true);
     sim_advance(sim, 500);
-    peer_send(ranks[0], REQUEST(SHRINK, .timeout_ms = RDZV_NEVER, .group = ranks[0]->place.group));
-    peer_send(ranks[3], REQUEST(SHRINK, .timeout_ms = RDZV_NEVER, .group = ranks[3]->place.group));
+    peer_send(ranks[0],
+              REQUEST(SHRINK, .timeout_ms = RDZV_NEVER, .group = ranks[0]->membership.group));
+    peer_send(ranks[3],
+              REQUEST(SHRINK, .timeout_ms = RDZV_NEVER, .group = ranks[3]->membership.group));
     ck_assert(peer_is_waiting(ranks[0]));
 
     assert_done(peer_connect(ranks[1]));
-    assert_answer(peer_call(ranks[1], REQUEST(SHRINK, .group = ranks[1]->place.group)),
+    assert_answer(peer_call(ranks[1], REQUEST(SHRINK, .group = ranks[1]->membership.group)),
                   RDZV_ERR_PEER_LOST, "itself declared lost");
 
     peer_cut(ranks[2], true);
     sim_advance(sim, 500);
-    ck_assert_uint_eq(peer_await_place(ranks[0]).rank, 0);
-    ck_assert_uint_eq(peer_await_place(ranks[3]).rank, 1);
+    ck_assert_uint_eq(peer_await_membership(ranks[0]).rank, 0);
+    ck_assert_uint_eq(peer_await_membership(ranks[3]).rank, 1);
     peer_enter_barrier(ranks[0], RDZV_NEVER);
     peer_enter_barrier(ranks[3], RDZV_NEVER);
     assert_done(peer_await(ranks[0]));
@@ -309,9 +314,10 @@ START_TEST(a_handle_works_only_for_its_own_client)
     struct peer *ranks[2];
 
     sim_form_group(sim, ranks, 2);
-    assert_answer(peer_call(peer_in(sim, "other"), REQUEST(LEAVE, .group = ranks[0]->place.group)),
-                  RDZV_ERR_INVALID, "in no group");
-    assert_answer(peer_call(ranks[1], REQUEST(LEAVE, .group = ranks[0]->place.group)),
+    assert_answer(
+        peer_call(peer_in(sim, "other"), REQUEST(LEAVE, .group = ranks[0]->membership.group)),
+        RDZV_ERR_INVALID, "in no group");
+    assert_answer(peer_call(ranks[1], REQUEST(LEAVE, .group = ranks[0]->membership.group)),
                   RDZV_ERR_INVALID, "in no group");
     sim_free(sim);
 }

@@ -73,7 +73,8 @@ START_TEST(an_abort_ends_a_shrink)
     struct peer *ranks[2];
 
     sim_form_group(sim, ranks, 2);
-    peer_send(ranks[0], REQUEST(SHRINK, .timeout_ms = RDZV_NEVER, .group = ranks[0]->place.group));
+    peer_send(ranks[0],
+              REQUEST(SHRINK, .timeout_ms = RDZV_NEVER, .group = ranks[0]->membership.group));
 
     struct peer *admin = peer_in(sim, "");
     assert_done(peer_call(admin, REQUEST(JOB_ABORT, .key = rdzv_str("job"))));

@@ -7,7 +7,7 @@ static void report_progress(struct peer *peer, uint64_t entered, uint64_t finish
     struct rdzv_buffer item = {0};
     struct rdzv_buffer list = {0};
 
-    rdzv_progress_encode(&item, &(struct rdzv_progress){peer->place.group, entered, finished,
+    rdzv_progress_encode(&item, &(struct rdzv_progress){peer->membership.group, entered, finished,
                                                         age_ms, rdzv_str("all-to-all")});
     rdzv_item_encode(&list, rdzv_mem(item.data, item.size));
     peer_send(peer, REQUEST(HEARTBEAT, .items = {1, {list.data, list.size}}));
@@ -26,7 +26,7 @@ START_TEST(a_close_loses_the_rank_after_the_grace_and_only_for_its_group)
 
     struct peer *bystander = peer_in(sim, "job");
     peer_enter_barrier(ranks[0], RDZV_NEVER);
-    peer_send(ranks[1], REQUEST(WAIT, .timeout_ms = RDZV_NEVER, .group = ranks[1]->place.group,
+    peer_send(ranks[1], REQUEST(WAIT, .timeout_ms = RDZV_NEVER, .group = ranks[1]->membership.group,
                                 .items = LIST("k")));
     peer_send(bystander, REQUEST(WAIT, .timeout_ms = RDZV_NEVER, .items = LIST("k")));
     peer_cut(ranks[2], true);
@@ -83,25 +83,25 @@ START_TEST(silence_loses_a_rank_after_the_peer_timeout_and_expires_its_client)
 }
 END_TEST
 
-START_TEST(a_join_can_ask_for_more_patience)
+START_TEST(a_join_can_ask_for_a_longer_peer_timeout)
 {
     struct sim *sim = sim_new();
     struct peer *debugged = peer_in(sim, "job");
 
     peer_join(debugged, (struct rdzv_join){.size = 1, .peer_timeout_ms = RDZV_NEVER});
-    peer_await_place(debugged);
+    peer_await_membership(debugged);
     sim_advance(sim, UINT64_C(1000) * 3600 * 1000);
     peer_enter_barrier(debugged, RDZV_NEVER);
     assert_done(peer_await(debugged));
 
-    assert_done(peer_call(debugged, REQUEST(LEAVE, .group = debugged->place.group)));
+    assert_done(peer_call(debugged, REQUEST(LEAVE, .group = debugged->membership.group)));
     sim_advance(sim, 60000);
     ck_assert_uint_eq(sim->core->clients.count, 0);
     sim_free(sim);
 }
 END_TEST
 
-START_TEST(that_patience_ends_with_a_join_that_fails)
+START_TEST(that_timeout_ends_with_a_join_that_fails)
 {
     struct sim *sim = sim_new();
     struct peer *peer = peer_in(sim, "job");
@@ -139,7 +139,7 @@ START_TEST(one_timer_loses_all_the_ranks_of_a_dead_client)
 
     for (int i = 0; i < 100; i++) {
         peer_join(peer, (struct rdzv_join){.size = 1});
-        peer_await_place(peer);
+        peer_await_membership(peer);
     }
     peer_join(peer, (struct rdzv_join){.rank = 0, .size = 3});
     peer_join(peer, (struct rdzv_join){.rank = 1, .size = 3});
@@ -159,9 +159,10 @@ START_TEST(a_clean_leave_harms_only_what_needs_the_rank)
     struct answer event;
 
     sim_form_group(sim, ranks, 3);
-    peer_send(ranks[0], REQUEST(GET_WAIT, .timeout_ms = RDZV_NEVER, .group = ranks[0]->place.group,
-                                .key = rdzv_str("k")));
-    assert_done(peer_call(ranks[2], REQUEST(LEAVE, .group = ranks[2]->place.group, .number = 5)));
+    peer_send(ranks[0], REQUEST(GET_WAIT, .timeout_ms = RDZV_NEVER,
+                                .group = ranks[0]->membership.group, .key = rdzv_str("k")));
+    assert_done(
+        peer_call(ranks[2], REQUEST(LEAVE, .group = ranks[2]->membership.group, .number = 5)));
     report_progress(ranks[1], 5, 4, 0);
     ck_assert(!peer_poll(ranks[0], &event));
 
@@ -175,7 +176,7 @@ START_TEST(a_clean_leave_harms_only_what_needs_the_rank)
 }
 END_TEST
 
-START_TEST(the_verdict_names_the_rank_outside_a_collective)
+START_TEST(the_diagnosis_names_the_rank_outside_a_collective)
 {
     struct sim *sim = sim_new();
     struct peer *ranks[5];
@@ -190,7 +191,7 @@ START_TEST(the_verdict_names_the_rank_outside_a_collective)
 }
 END_TEST
 
-START_TEST(the_verdict_names_a_stopped_rank_whatever_it_said_last)
+START_TEST(the_diagnosis_names_a_stopped_rank_whatever_it_said_last)
 {
     const struct rdzv_bytes job = rdzv_str("job");
     struct sim *sim = sim_new();
@@ -235,7 +236,7 @@ END_TEST
 static int64_t probe(struct peer *asker, int64_t rank)
 {
     struct answer answer =
-        peer_call(asker, REQUEST(PROBE_RANK, .group = asker->place.group, .number = rank));
+        peer_call(asker, REQUEST(PROBE_RANK, .group = asker->membership.group, .number = rank));
 
     assert_done(answer);
     return answer.number;
@@ -250,7 +251,7 @@ START_TEST(a_probe_tells_a_live_rank_from_one_that_is_silent_cut_off_or_gone)
     sim_form_group(sim, ranks, 4);
     sim_advance(sim, 300);
     peer_cut(ranks[2], true);
-    assert_done(peer_call(ranks[3], REQUEST(LEAVE, .group = ranks[3]->place.group)));
+    assert_done(peer_call(ranks[3], REQUEST(LEAVE, .group = ranks[3]->membership.group)));
     ck_assert_int_eq(probe(ranks[0], 1), 300);
     ck_assert_int_eq(probe(ranks[0], 2), RDZV_PROBED_DISCONNECTED);
     ck_assert_int_eq(probe(ranks[0], 3), RDZV_PROBED_LEFT);
@@ -259,7 +260,7 @@ START_TEST(a_probe_tells_a_live_rank_from_one_that_is_silent_cut_off_or_gone)
     report_progress(ranks[1], 0, 0, 0);
     ck_assert_int_eq(probe(ranks[0], 1), 0);
     assert_answer(
-        peer_call(ranks[0], REQUEST(PROBE_RANK, .group = ranks[0]->place.group, .number = 4)),
+        peer_call(ranks[0], REQUEST(PROBE_RANK, .group = ranks[0]->membership.group, .number = 4)),
         RDZV_ERR_INVALID, "has no rank 4");
     sim_free(sim);
 }
@@ -271,9 +272,9 @@ START_TEST(a_network_failure_has_its_own_status_through_a_restart)
     struct peer *ranks[2];
 
     sim_form_group(sim, ranks, 2);
-    assert_done(peer_call(ranks[0],
-                          REQUEST(GROUP_ABORT, .flags = RDZV_FLAG_NETWORK,
-                                  .group = ranks[0]->place.group, .value = rdzv_str("no route"))));
+    assert_done(peer_call(ranks[0], REQUEST(GROUP_ABORT, .flags = RDZV_FLAG_NETWORK,
+                                            .group = ranks[0]->membership.group,
+                                            .value = rdzv_str("no route"))));
     sim_restart(sim);
     assert_done(peer_connect(ranks[1]));
     peer_enter_barrier(ranks[1], RDZV_NEVER);
@@ -293,7 +294,7 @@ static void append_line(void *log, enum rdzv_log_level level, const char *line)
 static void fail_a_group(struct peer *peer)
 {
     peer_join(peer, (struct rdzv_join){.size = 1});
-    assert_done(peer_call(peer, REQUEST(GROUP_ABORT, .group = peer_await_place(peer).group)));
+    assert_done(peer_call(peer, REQUEST(GROUP_ABORT, .group = peer_await_membership(peer).group)));
 }
 
 START_TEST(a_job_that_fails_in_a_loop_floods_no_log_and_silences_no_other_job)
@@ -326,11 +327,11 @@ void add_loss_tests(Suite *suite)
     ADD_TESTS(suite, a_close_loses_the_rank_after_the_grace_and_only_for_its_group,
               a_rank_that_comes_back_in_time_has_missed_nothing,
               silence_loses_a_rank_after_the_peer_timeout_and_expires_its_client,
-              a_join_can_ask_for_more_patience, that_patience_ends_with_a_join_that_fails,
+              a_join_can_ask_for_a_longer_peer_timeout, that_timeout_ends_with_a_join_that_fails,
               a_loss_fails_a_forming_join, one_timer_loses_all_the_ranks_of_a_dead_client,
               a_clean_leave_harms_only_what_needs_the_rank,
-              the_verdict_names_the_rank_outside_a_collective,
-              the_verdict_names_a_stopped_rank_whatever_it_said_last,
+              the_diagnosis_names_the_rank_outside_a_collective,
+              the_diagnosis_names_a_stopped_rank_whatever_it_said_last,
               a_new_connection_fences_the_old_one,
               a_probe_tells_a_live_rank_from_one_that_is_silent_cut_off_or_gone,
               a_network_failure_has_its_own_status_through_a_restart,

@@ -16,6 +16,6 @@ int main(void)
     add_lifetime_tests(suite);
     add_long_list_tests(suite);
     add_journal_tests(suite);
-    add_twin_tests(suite);
+    add_restart_tests(suite);
     return suite_run(suite);
 }

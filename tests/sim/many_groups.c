@@ -34,7 +34,7 @@ static struct pair form_many_groups(void)
         for (int rank = 0; rank < 2; rank++)
             peer_join(pair.ranks[rank], (struct rdzv_join){.rank = rank, .size = 2});
         for (int rank = 0; rank < 2; rank++)
-            peer_await_place(pair.ranks[rank]);
+            peer_await_membership(pair.ranks[rank]);
     }
     return pair;
 }
@@ -125,15 +125,15 @@ END_TEST
 static int count_aborted_answers(struct peer *peer)
 {
     struct client *client = client_find(peer->sim->core, rdzv_mem(peer->id, sizeof(peer->id)));
-    const struct kept_answer *kept;
+    const struct saved_reply *saved;
     int count = 0;
 
-    STAILQ_FOREACH (kept, &client->kept, in_client)
-        count += kept->status == RDZV_ERR_ABORTED;
+    STAILQ_FOREACH (saved, &client->saved_replies, in_client)
+        count += saved->status == RDZV_ERR_ABORTED;
     return count;
 }
 
-/* For each group a barrier, and as many joins and waits for a key. The last two meetings time out.
+/* For each group a barrier, and as many joins and waits for a key. The last two rounds time out.
  */
 static void begin_many_waits(struct pair *pair)
 {
@@ -157,7 +157,7 @@ START_TEST(an_abort_ends_many_waits_in_steps_and_in_no_other_way)
     struct pair pair = form_many_groups();
     struct sim *sim = pair.sim;
     /* A group and its two ranks take three numbers. */
-    uint64_t next_to_last = pair.ranks[1]->place.group - 3;
+    uint64_t next_to_last = pair.ranks[1]->membership.group - 3;
 
     begin_many_waits(&pair);
     assert_done(peer_call(pair.admin, REQUEST(JOB_ABORT, .key = rdzv_str("job"))));
@@ -209,7 +209,7 @@ START_TEST(a_group_that_the_abort_has_yet_to_reach_fails_in_no_other_way)
 
     assert_done(peer_call(pair.admin, REQUEST(JOB_ABORT, .key = rdzv_str("job"))));
     assert_done(peer_call(pair.ranks[0], REQUEST(GROUP_ABORT, .flags = RDZV_FLAG_NETWORK,
-                                                 .group = pair.ranks[0]->place.group)));
+                                                 .group = pair.ranks[0]->membership.group)));
     assert_all_fail_in_steps(pair.sim, RDZV_ERR_ABORTED, NONE);
     sim_free(pair.sim);
 }
@@ -229,7 +229,7 @@ START_TEST(the_groups_of_an_ended_job_are_out_of_reach_at_once_and_freed_in_step
 
         for (int rank = 0; rank < 2; rank++)
             assert_answer(
-                peer_call(newcomer, REQUEST(LEAVE, .group = pair.ranks[rank]->place.group)),
+                peer_call(newcomer, REQUEST(LEAVE, .group = pair.ranks[rank]->membership.group)),
                 RDZV_ERR_INVALID, "in no group");
     }
     sim_advance(pair.sim, 100);
@@ -251,8 +251,9 @@ START_TEST(the_groups_of_an_ended_job_are_out_of_reach_of_an_older_job)
         struct peer *newcomer = peer_in(sim, DEFAULT_JOB);
 
         for (size_t rank = 0; rank < ARRAY_SIZE(ranks); rank++)
-            assert_answer(peer_call(newcomer, REQUEST(LEAVE, .group = ranks[rank]->place.group)),
-                          RDZV_ERR_INVALID, "in no group");
+            assert_answer(
+                peer_call(newcomer, REQUEST(LEAVE, .group = ranks[rank]->membership.group)),
+                RDZV_ERR_INVALID, "in no group");
     }
     sim_free(sim);
 }

@@ -8,7 +8,7 @@
 static void answer(struct model_call *call, enum rdzv_status status, int64_t number,
                    const char *body)
 {
-    call->kept |= call->state == CALL_WAITING;
+    call->is_saved |= call->state == CALL_WAITING;
     call->state = CALL_ANSWERED;
     call->status = status;
     call->number = number;
@@ -17,7 +17,7 @@ static void answer(struct model_call *call, enum rdzv_status status, int64_t num
 
 static void answer_write(struct model_call *call, int64_t number, const char *body)
 {
-    call->kept = true;
+    call->is_saved = true;
     answer(call, RDZV_OK, number, body);
 }
 
@@ -226,7 +226,7 @@ void model_apply(struct model *model, struct model_call *call)
     bool has_value = model->has_value[call->name];
 
     call->state = CALL_UNSENT;
-    call->kept = false;
+    call->is_saved = false;
     memset(call->seen, 0, sizeof(call->seen));
     switch (call->op) {
     case RDZV_OP_GET:
@@ -290,7 +290,8 @@ void model_disconnect(struct model *model, int peer)
     FOR_EACH_CALL (call, model) {
         bool is_waiting_pop = call->state == CALL_WAITING && call->op == RDZV_OP_POP_WAIT;
 
-        if (call->peer == peer && (is_waiting_pop || (call->state == CALL_ANSWERED && !call->kept)))
+        if (call->peer == peer &&
+            (is_waiting_pop || (call->state == CALL_ANSWERED && !call->is_saved)))
             call->state = CALL_UNSENT;
     }
 }

@@ -34,7 +34,7 @@ struct model_call {
     uint64_t deadline_ms;
     bool seen[MODEL_NAMES];
 
-    bool kept;
+    bool is_saved;
     enum rdzv_status status;
     int64_t number;
     char body[MODEL_TEXT_MAX]; /* All of it; or for an error, a part. */

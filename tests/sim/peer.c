@@ -13,7 +13,7 @@ static void ignore_wake(struct channel *channel)
     (void)channel;
 }
 
-static void ignore_complaint(struct channel *channel, const char *reason)
+static void ignore_drop(struct channel *channel, const char *reason)
 {
     (void)channel, (void)reason;
 }
@@ -190,7 +190,7 @@ static void take_welcome(struct peer *peer, const struct answer *answer)
 struct answer peer_connect(struct peer *peer)
 {
     static const struct channel_owner owner = {
-        .wake = ignore_wake, .complain = ignore_complaint, .turn_is_over = turn_is_over};
+        .wake = ignore_wake, .log_drop = ignore_drop, .turn_is_over = turn_is_over};
     uint8_t greeting[RDZV_GREETING_SIZE];
 
     peer_cut(peer, false);
@@ -228,18 +228,18 @@ void peer_join(struct peer *peer, struct rdzv_join join)
     peer_send(peer, REQUEST(JOIN, .timeout_ms = RDZV_NEVER, .join = join));
 }
 
-struct rdzv_place peer_await_place(struct peer *peer)
+struct rdzv_place peer_await_membership(struct peer *peer)
 {
     struct answer answer = peer_await(peer);
 
     ck_assert_msg(answer.status == RDZV_OK, "%s", answer.text);
-    ck_assert(rdzv_place_decode(rdzv_mem(answer.text, answer.size), &peer->place));
-    return peer->place;
+    ck_assert(rdzv_place_decode(rdzv_mem(answer.text, answer.size), &peer->membership));
+    return peer->membership;
 }
 
 void peer_enter_barrier(struct peer *peer, uint64_t timeout_ms)
 {
-    peer_send(peer, REQUEST(BARRIER, .timeout_ms = timeout_ms, .group = peer->place.group));
+    peer_send(peer, REQUEST(BARRIER, .timeout_ms = timeout_ms, .group = peer->membership.group));
 }
 
 void sim_form_group(struct sim *sim, struct peer **ranks, int size)
@@ -249,7 +249,7 @@ void sim_form_group(struct sim *sim, struct peer **ranks, int size)
         peer_join(ranks[rank], (struct rdzv_join){.rank = rank, .size = (uint32_t)size});
     }
     for (int rank = 0; rank < size; rank++)
-        peer_await_place(ranks[rank]);
+        peer_await_membership(ranks[rank]);
 }
 
 struct rdzv_list list_of(const char *const *items)

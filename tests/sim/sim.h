@@ -54,7 +54,7 @@ struct peer {
     uint64_t held[SIM_HELD_MAX]; /* As of the last welcome. */
     size_t held_count;
     struct rdzv_buffer received;
-    struct rdzv_place place; /* Of the last group that peer_await_place() saw. */
+    struct rdzv_place membership; /* Of the last group that peer_await_membership() saw. */
 };
 
 #define REQUEST(operation, ...) \
@@ -116,9 +116,9 @@ bool peer_is_waiting(struct peer *peer);
 /** Send a JOIN of the group "world" that never times out, with anything else in @p join. */
 void peer_join(struct peer *peer, struct rdzv_join join);
 
-struct rdzv_place peer_await_place(struct peer *peer);
+struct rdzv_place peer_await_membership(struct peer *peer);
 
-/** Send a BARRIER of the group of that place. */
+/** Send a BARRIER of the group of that membership. */
 void peer_enter_barrier(struct peer *peer, uint64_t timeout_ms);
 
 /** Make @p size peers in the job "job", as the ranks of "world". */
@@ -142,7 +142,7 @@ struct rdzv_list list_of(const char *const *items);
 /* The parts of the suite. */
 void add_structure_tests(Suite *suite);
 void add_model_tests(Suite *suite);
-void add_twin_tests(Suite *suite);
+void add_restart_tests(Suite *suite);
 void add_group_tests(Suite *suite);
 void add_loss_tests(Suite *suite);
 void add_failure_tests(Suite *suite);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The core's hash, table, heap and timers, and the loop's rota, each against something simpler. */
+/* The hash, table, heap, timers and fair queue, each against something simpler. */
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
 
@@ -130,7 +130,7 @@ START_TEST(the_heap_keeps_blocks_apart_and_ends_up_holding_nothing)
         }
     }
     for (size_t i = 0; i < HEAP_CLASSES; i++)
-        ck_assert(LIST_EMPTY(&heap.free_blocks[i]) && heap.stocked[i / 64] == 0);
+        ck_assert(LIST_EMPTY(&heap.free_blocks[i]) && heap.nonempty_classes[i / 64] == 0);
     ck_assert_ptr_null(heap_alloc(&heap, UINT32_MAX));
 
     ck_assert(!pages_trim(&pages, 999) && !TAILQ_EMPTY(&pages.spares));
@@ -181,53 +181,53 @@ START_TEST(the_earliest_timer_fires_first)
 }
 END_TEST
 
-START_TEST(the_rota_takes_from_its_lanes_in_turn)
+START_TEST(the_fair_queue_serves_its_flows_round_robin)
 {
-    static const uint64_t lanes[] = {7, 7, 7 + ROTA_LANES, 8, 9, 8, 7, 10};
+    static const uint64_t flows[] = {7, 7, 7 + FAIR_QUEUE_FLOWS, 8, 9, 8, 7, 10};
     static const int order[] = {0, 3, 7, 2, 5, 6};
-    static struct rota rota;
-    struct rota_place places[ARRAY_SIZE(lanes)] = {0};
+    static struct fair_queue queue;
+    struct fair_queue_entry entries[ARRAY_SIZE(flows)] = {0};
 
     for (int again = 0; again < 2; again++) {
-        for (size_t i = 0; i < ARRAY_SIZE(lanes); i++)
-            rota_add(&rota, &places[i], lanes[i]);
-        rota_add(&rota, &places[0], 9);
-        rota_remove(&rota, &places[1]);
-        rota_remove(&rota, &places[4]);
-        rota_remove(&rota, &places[4]);
+        for (size_t i = 0; i < ARRAY_SIZE(flows); i++)
+            fair_queue_add(&queue, &entries[i], flows[i]);
+        fair_queue_add(&queue, &entries[0], 9);
+        fair_queue_remove(&queue, &entries[1]);
+        fair_queue_remove(&queue, &entries[4]);
+        fair_queue_remove(&queue, &entries[4]);
         for (size_t i = 0; i < ARRAY_SIZE(order); i++)
-            ck_assert_ptr_eq(rota_take(&rota), &places[order[i]]);
-        ck_assert(rota_is_empty(&rota));
-        ck_assert_ptr_null(rota_take(&rota));
+            ck_assert_ptr_eq(fair_queue_take(&queue), &entries[order[i]]);
+        ck_assert(fair_queue_is_empty(&queue));
+        ck_assert_ptr_null(fair_queue_take(&queue));
     }
 }
 END_TEST
 
-START_TEST(a_lane_that_has_had_its_share_sits_out_the_round)
+START_TEST(a_flow_that_has_had_its_share_sits_out_the_round)
 {
-    static const uint64_t lanes[] = {1, 2, 2, 2, 2, 3, 3};
+    static const uint64_t flows[] = {1, 2, 2, 2, 2, 3, 3};
     static const struct {
-        int place;
+        int entry;
         bool ends_share;
     } steps[] = {{1, false}, {5, true}, {2, false}, {3, true}, {0, true}, {6, true}, {4, true}};
-    static struct rota rota;
-    struct rota_place places[ARRAY_SIZE(lanes)] = {0};
+    static struct fair_queue queue;
+    struct fair_queue_entry entries[ARRAY_SIZE(flows)] = {0};
 
-    for (size_t i = 0; i < ARRAY_SIZE(lanes); i++)
-        rota_add(&rota, &places[i], lanes[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(flows); i++)
+        fair_queue_add(&queue, &entries[i], flows[i]);
     /* Leaving and coming back does not get it a second share. */
-    ck_assert_ptr_eq(rota_take(&rota), &places[0]);
-    rota_end_share(&rota);
-    rota_add(&rota, &places[0], lanes[0]);
+    ck_assert_ptr_eq(fair_queue_take(&queue), &entries[0]);
+    fair_queue_end_share(&queue);
+    fair_queue_add(&queue, &entries[0], flows[0]);
 
     for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
-        ck_assert_ptr_eq(rota_take(&rota), &places[steps[i].place]);
+        ck_assert_ptr_eq(fair_queue_take(&queue), &entries[steps[i].entry]);
         if (steps[i].ends_share)
-            rota_end_share(&rota);
+            fair_queue_end_share(&queue);
     }
-    ck_assert(rota_is_empty(&rota));
-    rota_add(&rota, &places[4], lanes[4]);
-    ck_assert_ptr_eq(rota_take(&rota), &places[4]);
+    ck_assert(fair_queue_is_empty(&queue));
+    fair_queue_add(&queue, &entries[4], flows[4]);
+    ck_assert_ptr_eq(fair_queue_take(&queue), &entries[4]);
 }
 END_TEST
 
@@ -235,6 +235,6 @@ void add_structure_tests(Suite *suite)
 {
     ADD_TESTS(suite, siphash_agrees_with_openssl, the_table_finds_and_walks_exactly_what_it_holds,
               the_heap_keeps_blocks_apart_and_ends_up_holding_nothing,
-              the_earliest_timer_fires_first, the_rota_takes_from_its_lanes_in_turn,
-              a_lane_that_has_had_its_share_sits_out_the_round);
+              the_earliest_timer_fires_first, the_fair_queue_serves_its_flows_round_robin,
+              a_flow_that_has_had_its_share_sits_out_the_round);
 }

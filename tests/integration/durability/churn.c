@@ -73,12 +73,13 @@ static int start_rank(const char *job, int number)
 static void run_job(struct rdzv_client *admin, int number)
 {
     const char *name = formatted("job-%d", number);
-    const struct rdzv_list wish = {1, rdzv_mem("\x09\0\0\0torch=yes", 13)};
+    const struct rdzv_list option = {1, rdzv_mem("\x09\0\0\0torch=yes", 13)};
     int rank = start_rank(name, number);
 
     if (number % 20 == 0) {
-        int torch = greet((int)ask(admin, REQUEST(JOB_CREATE, .key = rdzv_str(name), .items = wish),
-                                   "\"MASTER_PORT\":\""));
+        int torch =
+            greet((int)ask(admin, REQUEST(JOB_CREATE, .key = rdzv_str(name), .items = option),
+                           "\"MASTER_PORT\":\""));
 
         SAY(torch, "bns", TORCH_WAIT, 1, "/w");
         close(torch);

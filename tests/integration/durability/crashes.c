@@ -66,16 +66,16 @@ static void await_a_whole_step(struct rdzv_client *client, struct ranks *ranks)
 /* Returns whether the kill cut a compaction short. */
 static bool kill_and_restart(struct ranks *ranks, uint64_t *random)
 {
-    const char *draft = formatted("%s.new", host.journal);
+    const char *new_journal = formatted("%s.new", host.journal);
     bool aims = random_below(random, 2);
 
-    while (aims && access(draft, F_OK) != 0)
+    while (aims && access(new_journal, F_OK) != 0)
         nap_while_ranks_work(ranks);
     usleep((useconds_t)random_below(random, aims ? LONGEST_COMPACTION_US : LONGEST_LIFE_US));
     ck_assert_msg(process_running(the_daemon.process), "it had died:\n%.1500s", daemon_log());
     daemon_kill(&the_daemon);
 
-    bool was_compacting = access(draft, F_OK) == 0;
+    bool was_compacting = access(new_journal, F_OK) == 0;
     adopt(launch(NULL));
     return was_compacting;
 }

@@ -34,7 +34,7 @@ static void hang_during(const char *name)
         usleep(1000);
 }
 
-/* As against a draft, which is written in one go into space that was never used. */
+/* As against a new journal, which is written in one go into space that was never used. */
 static bool is_the_journal(int fd)
 {
     char link[64];

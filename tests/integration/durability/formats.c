@@ -53,10 +53,10 @@ static void send_join(int fd, const char *name, int rank)
 
 static uint64_t await_handle(int fd)
 {
-    struct rdzv_place place;
+    struct rdzv_place membership;
 
-    ck_assert(rdzv_place_decode(answer_to(fd, JOIN_ID, RDZV_OK).body, &place));
-    return place.group;
+    ck_assert(rdzv_place_decode(answer_to(fd, JOIN_ID, RDZV_OK).body, &membership));
+    return membership.group;
 }
 
 static void send_part(int fd, uint64_t handle, const char *part)
@@ -161,7 +161,7 @@ static void verify(const char *job)
     verify_waits(job);
 }
 
-/* One job lies in the snapshot, and its twin in the commands that follow. */
+/* One job lies in the snapshot, and its copy in the commands that follow. */
 START_TEST(a_journal_with_every_kind_of_entry_opens)
 {
     const char *config = temp_path("config");

@@ -113,7 +113,7 @@ START_TEST(a_small_state_is_overwritten_without_end_on_a_small_volume)
 }
 END_TEST
 
-/* The spare is then a draft. If there is no spare, a real compaction was running. */
+/* The spare is then a new journal. If there is no spare, a real compaction was running. */
 static void crash_in_a_compaction_and_restart(void)
 {
     daemon_kill(&the_daemon);

@@ -171,7 +171,7 @@ START_TEST(a_rank_whose_reply_is_held_is_not_lost)
 END_TEST
 
 /* It dials again when the daemon is silent, and hangs up on that after 10 s without a welcome. */
-START_TEST(a_rank_outlasts_a_sync_that_is_longer_than_its_patience)
+START_TEST(a_rank_outlasts_a_sync_that_is_longer_than_its_timeouts)
 {
     const struct process_options impatient = {.env = ARGS("RDZV_PEER_TIMEOUT=1s")};
 
@@ -293,7 +293,7 @@ void add_sync_tests(Suite *suite)
     add_test(suite, a_failed_sync_stops_the_daemon_unanswered, 1);
     add_test(suite, a_stop_replaces_a_journal_whose_periodic_sync_has_failed, 1);
     add_test(suite, a_rank_whose_reply_is_held_is_not_lost, 1);
-    add_test(suite, a_rank_outlasts_a_sync_that_is_longer_than_its_patience, 1);
+    add_test(suite, a_rank_outlasts_a_sync_that_is_longer_than_its_timeouts, 1);
     add_test(suite, an_upgrade_or_a_stop_sends_what_was_held, 2);
     add_test(suite, the_end_of_a_compaction_stalls_no_other_job_and_loses_nothing, 2);
     add_test(suite, a_writer_that_outruns_the_disk_is_paused, 1);

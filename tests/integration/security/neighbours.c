@@ -44,7 +44,7 @@ START_TEST(an_owners_jobs_and_their_tokens_share_their_clients)
 }
 END_TEST
 
-START_TEST(tokens_and_their_seats_outlast_an_upgrade)
+START_TEST(tokens_and_their_client_counts_outlast_an_upgrade)
 {
     site_start(ARGS("--max-owner-clients", "1"));
 
@@ -97,7 +97,7 @@ void add_neighbour_tests(Suite *suite)
 {
     add_site_case(suite, "neighbours",
                   TESTS(an_owners_jobs_and_their_tokens_share_their_clients,
-                        tokens_and_their_seats_outlast_an_upgrade,
+                        tokens_and_their_client_counts_outlast_an_upgrade,
                         a_request_about_a_job_is_charged_to_that_job,
                         answers_that_are_never_acknowledged_stop_at_the_limit));
 }

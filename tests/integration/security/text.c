@@ -32,10 +32,10 @@ static int start_tricky_rank(void)
                                      .connection = 1,
                                      .job = rdzv_str("default"),
                                      .host = rdzv_str("host" TRICKY)};
-    const struct rdzv_join place = {.name = rdzv_str("group" TRICKY),
-                                    .attempt = rdzv_str("attempt" TRICKY),
-                                    .node = rdzv_str("node" TRICKY),
-                                    .size = 2};
+    const struct rdzv_join join = {.name = rdzv_str("group" TRICKY),
+                                   .attempt = rdzv_str("attempt" TRICKY),
+                                   .node = rdzv_str("node" TRICKY),
+                                   .size = 2};
     uint8_t greeting[RDZV_GREETING_SIZE];
     int fd = raw_connect(the_daemon.endpoint);
 
@@ -45,7 +45,7 @@ static int start_tricky_rank(void)
     raw_read(fd, greeting, sizeof(greeting));
     ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
     raw_send_request(fd, &(struct rdzv_wire_request){
-                             .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = RDZV_NEVER, .join = place});
+                             .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = RDZV_NEVER, .join = join});
     raw_send_request(fd, &(struct rdzv_wire_request){.op = RDZV_OP_GET_WAIT,
                                                      .id = 2,
                                                      .timeout_ms = RDZV_NEVER,

@@ -120,7 +120,7 @@ START_TEST(a_greeting_that_waits_in_the_queue_is_not_late)
 }
 END_TEST
 
-/* More than one read takes, so the rest has to queue in the job's lane. Returns how many. */
+/* More than one read takes, so the rest has to queue in the job's flow. Returns how many. */
 static size_t say_hello_and_heartbeats(int fd)
 {
     struct rdzv_buffer out = {0};

@@ -102,15 +102,15 @@ static struct rdzv_value ask(const struct rdzv_wire_request *request)
 
 int create_job(const char *name)
 {
-    struct rdzv_buffer wish = {0};
+    struct rdzv_buffer option = {0};
 
-    rdzv_item_encode(&wish, rdzv_str("torch=yes"));
+    rdzv_item_encode(&option, rdzv_str("torch=yes"));
 
     struct rdzv_value answer = ask(&(struct rdzv_wire_request){
-        .op = RDZV_OP_JOB_CREATE, .key = rdzv_str(name), .items = {1, {wish.data, wish.size}}});
+        .op = RDZV_OP_JOB_CREATE, .key = rdzv_str(name), .items = {1, {option.data, option.size}}});
     int port = number_after(answer.data, "\"MASTER_PORT\":\"");
     rdzv_value_free(&answer);
-    rdzv_buffer_free(&wish);
+    rdzv_buffer_free(&option);
     return port;
 }
 

@@ -131,7 +131,7 @@ START_TEST(a_restart_keeps_the_agents_keys_and_drops_a_straggler)
     EXPECT_CLOSE(ranks[1]);
     process_wait_line(rdzvd.process, "its run has ended and another has begun");
 
-    /* The straggler's departure is not the new run's end. */
+    /* The straggler's leaving is not the new run's end. */
     int last = open_rank(201);
     SET(last, GLOO_1, "new");
     EXPECT_VALUE(last, GLOO_0, "new");

@@ -15,7 +15,7 @@
 
 int dial_from(const char *source, int port)
 {
-    const struct timeval patience = {.tv_sec = PROCESS_WAIT_MS / 1000};
+    const struct timeval timeout = {.tv_sec = PROCESS_WAIT_MS / 1000};
     struct sockaddr_in from = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(source)};
     struct sockaddr_in to = {.sin_family = AF_INET,
                              .sin_port = htons((uint16_t)port),
@@ -23,7 +23,7 @@ int dial_from(const char *source, int port)
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     ck_assert_int_eq(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), 0);
-    ck_assert_int_eq(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)), 0);
+    ck_assert_int_eq(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)), 0);
     ck_assert_int_eq(bind(fd, (struct sockaddr *)&from, sizeof(from)), 0);
     if (connect(fd, (struct sockaddr *)&to, sizeof(to)) == 0)
         return fd;
