@@ -6,15 +6,15 @@ pkgconfig_DATA += collectives/rdzv-coll.pc
 # The parts that need no communicator, so that unit tests can link them alone.
 noinst_LTLIBRARIES += collectives/libparts.la
 collectives_libparts_la_SOURCES = \
-	collectives/host/copy.c collectives/host/copy.h \
+	collectives/core/copy.c collectives/core/copy.h \
+	collectives/core/stop_check.h \
+	collectives/core/window_index.c collectives/core/window_index.h \
 	collectives/host/kernels.h \
 	collectives/host/reduce.h \
 	collectives/host/reduce_best.c \
 	collectives/host/reduce_portable.c \
 	collectives/node/fd_passing.c collectives/node/fd_passing.h \
-	collectives/node/segment.c collectives/node/segment.h \
-	collectives/node/window_index.c collectives/node/window_index.h \
-	collectives/patience.h
+	collectives/node/segment.c collectives/node/segment.h
 
 lib_LTLIBRARIES += collectives/librdzv-coll.la
 collectives_librdzv_coll_la_SOURCES = \
@@ -22,15 +22,15 @@ collectives_librdzv_coll_la_SOURCES = \
 	collectives/core/backend.h \
 	collectives/core/call.h \
 	collectives/core/comm.h \
-	collectives/create.c \
 	collectives/core/enter.c \
 	collectives/core/failure.c collectives/core/failure.h \
 	collectives/core/names.c \
 	collectives/core/process.c collectives/core/process.h \
+	collectives/create.c \
 	collectives/dispatch.c \
 	collectives/host/backend.c \
 	collectives/node/agree.c collectives/node/agree.h \
-	collectives/node/control.c collectives/node/control.h \
+	collectives/node/barrier.c collectives/node/barrier.h \
 	collectives/node/inbox.c collectives/node/inbox.h \
 	collectives/node/match_table.c collectives/node/match_table.h \
 	collectives/node/p2p.c collectives/node/p2p.h \
@@ -68,23 +68,23 @@ if HAVE_CUDA
 collectives_librdzv_coll_la_SOURCES += \
 	collectives/cuda/backend.c \
 	collectives/cuda/batch.c collectives/cuda/batch.h \
-	collectives/cuda/driver.c collectives/cuda/driver.h \
 	collectives/cuda/memory.c \
+	collectives/cuda/network.c collectives/cuda/network.h \
 	collectives/cuda/reclaim.c \
-	collectives/cuda/siblings.c \
+	collectives/cuda/registry.c \
 	collectives/cuda/state.h \
 	collectives/cuda/stream.c \
-	collectives/cuda/task.c collectives/cuda/task.h \
 	collectives/cuda/teardown.c \
 	collectives/cuda/watchdog.c \
+	collectives/gpu/driver.c collectives/gpu/driver.h \
+	collectives/gpu/task.c collectives/gpu/task.h \
 	collectives/nccl/bootstrap.c collectives/nccl/bootstrap.h \
 	collectives/nccl/init.c \
 	collectives/nccl/library.c collectives/nccl/library.h \
-	collectives/nccl/network.c collectives/nccl/network.h \
 	collectives/nccl/operations.c collectives/nccl/operations.h \
 	collectives/nccl/preflight.c
 else
-collectives_librdzv_coll_la_SOURCES += collectives/cuda/absent.c
+collectives_librdzv_coll_la_SOURCES += collectives/gpu/absent.c
 endif
 
 collectives_librdzv_coll_la_LIBADD = \

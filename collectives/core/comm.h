@@ -11,7 +11,7 @@
 #include <rdzv/coll.h>
 
 #include "client/private.h"
-#include "collectives/node/window_index.h"
+#include "collectives/core/window_index.h"
 #include "collectives/node/yield_ban.h"
 #include "common/descriptor.h"
 

@@ -2,7 +2,7 @@
 /* The end of a communicator. The first failure on a node wins, and all its ranks report it. */
 #pragma once
 
-#include "collectives/node/control.h"
+#include "collectives/node/barrier.h"
 
 /* A little over the daemon's default resume-grace, after which it reports a process that died. */
 enum {

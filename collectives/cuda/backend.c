@@ -2,8 +2,8 @@
 /* Sets up a communicator's share of a GPU. */
 #include <stdlib.h>
 
+#include "collectives/cuda/network.h"
 #include "collectives/cuda/state.h"
-#include "collectives/nccl/network.h"
 #include "common/clock.h"
 
 static enum rdzv_status bind_gpu(struct rdzv_comm *comm)

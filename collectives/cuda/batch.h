@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "collectives/cuda/driver.h"
+#include "collectives/gpu/driver.h"
 
 enum {
     RDZV_BATCH_MAX = 255 /* The driver's limit for memory operations. */

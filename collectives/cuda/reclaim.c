@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "collectives/cuda/state.h"
-#include "collectives/cuda/task.h"
+#include "collectives/gpu/task.h"
 #include "collectives/node/wait.h"
 #include "common/clock.h"
 

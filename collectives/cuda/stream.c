@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Checks the caller's stream, puts a call's copies, signals and waits on it, and waits for it. */
+#include "collectives/cuda/network.h"
 #include "collectives/cuda/state.h"
-#include "collectives/nccl/network.h"
 #include "collectives/node/wait.h"
 
 enum {

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "collectives/cuda/network.h"
 #include "collectives/cuda/state.h"
-#include "collectives/nccl/network.h"
 #include "common/clock.h"
 
 enum rdzv_status rdzv_cuda_finish(struct rdzv_comm *comm)

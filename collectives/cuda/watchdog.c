@@ -12,8 +12,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "collectives/cuda/network.h"
 #include "collectives/cuda/state.h"
-#include "collectives/nccl/network.h"
 #include "collectives/node/wait.h"
 #include "common/clock.h"
 #include "common/thread.h"

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "collectives/core/copy.h"
 #include "collectives/core/failure.h"
-#include "collectives/host/copy.h"
 #include "collectives/host/reduce.h"
 #include "collectives/node/p2p.h"
 #include "collectives/node/segment.h"

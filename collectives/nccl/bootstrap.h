@@ -2,7 +2,7 @@
 /* Makes an NCCL communicator of a group's ranks. */
 #pragma once
 
-#include "collectives/cuda/driver.h"
+#include "collectives/gpu/driver.h"
 #include "collectives/nccl/library.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "collectives/core/failure.h"
-#include "collectives/cuda/task.h"
+#include "collectives/gpu/task.h"
 #include "collectives/nccl/bootstrap.h"
 #include "collectives/node/wait.h"
 

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "collectives/core/backend.h"
-#include "collectives/node/control.h"
+#include "collectives/node/barrier.h"
 
 static enum rdzv_status post(struct rdzv_comm *comm, enum rdzv_status status)
 {

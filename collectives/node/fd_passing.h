@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "collectives/patience.h"
+#include "collectives/core/stop_check.h"
 
 struct rdzv_ticket {
     uint64_t address;

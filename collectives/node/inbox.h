@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "collectives/node/control.h"
+#include "collectives/node/barrier.h"
 
 enum {
     RDZV_INBOX_CELLS = 16,

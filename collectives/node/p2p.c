@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "collectives/core/backend.h"
+#include "collectives/core/copy.h"
 #include "collectives/core/failure.h"
-#include "collectives/host/copy.h"
 #include "collectives/node/wait.h"
 
 enum packet_kind {

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "collectives/patience.h"
+#include "collectives/core/stop_check.h"
 #include "common/descriptor.h"
 
 enum rdzv_status rdzv_segment_create(size_t size, struct rdzv_patience patience,

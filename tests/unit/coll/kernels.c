@@ -2,7 +2,7 @@
 /* Both sets of reduction kernels against the scalar reference, bit for bit; and the host's copy. */
 #include <stdlib.h>
 
-#include "collectives/host/copy.h"
+#include "collectives/core/copy.h"
 #include "collectives/host/reduce.h"
 #include "common/util.h"
 #include "tests/gpu/cases/numbers.h"

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Keeps the two arrays of windows sorted, and searches them. */
-#include "collectives/node/window_index.h"
+#include "collectives/core/window_index.h"
 
 #include <stdlib.h>
 

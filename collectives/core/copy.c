@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Copies for the cases in which memcpy() is slow. */
-#include "collectives/host/copy.h"
+#include "collectives/core/copy.h"
 
 #include <stdint.h>
 #include <string.h>

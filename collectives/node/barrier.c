@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Lays out the board, and holds meetings at it. */
-#include "collectives/node/control.h"
+#include "collectives/node/barrier.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -3,13 +3,13 @@
  * The life of a communicator's NCCL communicator. It is non-blocking, so no thread stays inside it
  * after a failure, and an abort only has to wait for the lock to be sure that none is.
  */
-#include "collectives/nccl/network.h"
+#include "collectives/cuda/network.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "collectives/cuda/state.h"
-#include "collectives/cuda/task.h"
+#include "collectives/gpu/task.h"
 #include "collectives/nccl/bootstrap.h"
 #include "collectives/nccl/operations.h"
 #include "collectives/node/wait.h"

@@ -2,7 +2,7 @@
 /* A CUDA communicator's own NCCL communicator, as the CUDA back end sees it. */
 #pragma once
 
-#include "collectives/cuda/driver.h"
+#include "collectives/gpu/driver.h"
 
 /** Prepare, without loading NCCL: many communicators never need it. */
 enum rdzv_status rdzv_nccl_network_open(struct rdzv_comm *comm, const struct rdzv_gpu *gpu);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Runs errands. Of the thread and its waiter, the last to let go frees the block. */
-#include "collectives/cuda/task.h"
+#include "collectives/gpu/task.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Loads libcuda.so.1, and wraps what several files need of it. */
-#include "collectives/cuda/driver.h"
+#include "collectives/gpu/driver.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "collectives/cuda/driver.h"
+#include "collectives/gpu/driver.h"
 
 /** The first member of a block from malloc(), which holds all that the errand needs. */
 struct rdzv_errand {
