@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Checks a call on one rank: its root, sizes and pointers, and that buffers do not overlap. */
+#include "collectives/arguments.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -70,7 +72,7 @@ static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_c
                          (const void *)buffer, rdzv_type_name(call->signature.type));
 
     const char *start = buffer + used.offset;
-    *window = rdzv_window_holding(comm, start, used.size);
+    *window = rdzv_window_holding(&comm->windows, start, used.size);
 
     if (*window && (*window)->registered && comm->backend->check_window)
         return comm->backend->check_window(comm, name, *window);
@@ -80,7 +82,7 @@ static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_c
         return RDZV_OK;
 
     /* A registered window may be a small piece of a buffer, but nothing follows one of ours. */
-    const struct rdzv_window *overrun = rdzv_window_holding(comm, start, 1);
+    const struct rdzv_window *overrun = rdzv_window_holding(&comm->windows, start, 1);
     if (overrun && !overrun->registered)
         return rdzv_fail(RDZV_ERR_INVALID, "the %s of %zu bytes runs past the end of its window",
                          name, used.size);

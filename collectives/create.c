@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 /* Makes, splits and frees communicators. */
-#include "collectives/core/comm.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "collectives/core/backend.h"
+#include "collectives/core/enter.h"
 #include "collectives/core/failure.h"
 #include "collectives/core/process.h"
+#include "collectives/gpu/detect.h"
 #include "collectives/node/agree.h"
+#include "collectives/node/barrier.h"
 #include "collectives/node/p2p.h"
 #include "collectives/node/setup.h"
 #include "collectives/node/staging.h"
+#include "collectives/node/window.h"
 #include "common/options.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -133,6 +134,8 @@ static enum rdzv_status equip(struct rdzv_comm *comm)
     status = prepare_copies(comm);
     if (status == RDZV_OK && comm->options.memory == RDZV_MEMORY_HOST)
         status = rdzv_messages_open(comm);
+    if (status == RDZV_OK && comm->messages)
+        status = rdzv_window_new(comm, sizeof(struct rdzv_inbox), &comm->inboxes);
     if (status == RDZV_OK &&
         (rdzv_comm_spans_nodes(comm) || comm->options.transport == RDZV_TRANSPORT_NCCL))
         status = comm->network->connect(comm);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Chooses how a call runs. Every choice rests only on what all the ranks concerned know. */
+#include "collectives/dispatch.h"
+
 #include "collectives/core/backend.h"
 #include "collectives/core/failure.h"
 #include "collectives/node/agree.h"
@@ -121,7 +123,7 @@ static enum rdzv_status all_reduce_in_shares(struct rdzv_comm *comm, const struc
     phase.pattern = &rdzv_patterns[RDZV_OP_ALL_GATHER];
     phase.send = phase.recv;
     phase.recv = call->recv;
-    phase.window = rdzv_window_holding(comm, phase.send, own.size);
+    phase.window = rdzv_window_holding(&comm->windows, phase.send, own.size);
     return run_phase(comm, &phase, RDZV_OK);
 }
 

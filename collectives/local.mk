@@ -18,16 +18,19 @@ collectives_libparts_la_SOURCES = \
 
 lib_LTLIBRARIES += collectives/librdzv-coll.la
 collectives_librdzv_coll_la_SOURCES = \
-	collectives/arguments.c \
+	collectives/arguments.c collectives/arguments.h \
 	collectives/core/backend.h \
 	collectives/core/call.h \
-	collectives/core/comm.h \
-	collectives/core/enter.c \
+	collectives/core/comm.c collectives/core/comm.h \
+	collectives/core/control_block.h \
+	collectives/core/enter.c collectives/core/enter.h \
 	collectives/core/failure.c collectives/core/failure.h \
+	collectives/core/futex.c collectives/core/futex.h \
 	collectives/core/names.c \
 	collectives/core/process.c collectives/core/process.h \
 	collectives/create.c \
-	collectives/dispatch.c \
+	collectives/dispatch.c collectives/dispatch.h \
+	collectives/gpu/detect.h \
 	collectives/host/backend.c \
 	collectives/node/agree.c collectives/node/agree.h \
 	collectives/node/barrier.c collectives/node/barrier.h \
@@ -39,19 +42,18 @@ collectives_librdzv_coll_la_SOURCES = \
 	collectives/node/staging.h \
 	collectives/node/wait.c collectives/node/wait.h \
 	collectives/node/window.c collectives/node/window.h \
-	collectives/node/yield_ban.h \
 	collectives/operations.c \
 	collectives/requests.c
 
 if HAVE_LIBFABRIC
 collectives_librdzv_coll_la_SOURCES += \
-	collectives/fabric/agree.c \
-	collectives/fabric/algorithms.c \
+	collectives/fabric/agree.c collectives/fabric/agree.h \
+	collectives/fabric/algorithms.c collectives/fabric/algorithms.h \
 	collectives/fabric/cloexec.c collectives/fabric/cloexec.h \
-	collectives/fabric/connect.c \
-	collectives/fabric/control.c \
+	collectives/fabric/connect.c collectives/fabric/connect.h \
+	collectives/fabric/control.c collectives/fabric/control.h \
 	collectives/fabric/diagnosis.c collectives/fabric/diagnosis.h \
-	collectives/fabric/eager.c \
+	collectives/fabric/eager.c collectives/fabric/eager.h \
 	collectives/fabric/endpoint.c collectives/fabric/endpoint.h \
 	collectives/fabric/interface.c collectives/fabric/interface.h \
 	collectives/fabric/library.c collectives/fabric/library.h \
@@ -60,6 +62,7 @@ collectives_librdzv_coll_la_SOURCES += \
 	collectives/fabric/parts.c collectives/fabric/parts.h \
 	collectives/fabric/probe.c collectives/fabric/probe.h \
 	collectives/fabric/provider.c collectives/fabric/provider.h \
+	collectives/fabric/receive_ring.c collectives/fabric/receive_ring.h \
 	collectives/fabric/state.h \
 	collectives/fabric/transfer.c collectives/fabric/transfer.h
 endif
@@ -68,21 +71,21 @@ if HAVE_CUDA
 collectives_librdzv_coll_la_SOURCES += \
 	collectives/cuda/backend.c \
 	collectives/cuda/batch.c collectives/cuda/batch.h \
-	collectives/cuda/memory.c \
+	collectives/cuda/memory.c collectives/cuda/memory.h \
 	collectives/cuda/network.c collectives/cuda/network.h \
-	collectives/cuda/reclaim.c \
-	collectives/cuda/registry.c \
-	collectives/cuda/state.h \
-	collectives/cuda/stream.c \
-	collectives/cuda/teardown.c \
-	collectives/cuda/watchdog.c \
+	collectives/cuda/reclaim.c collectives/cuda/reclaim.h \
+	collectives/cuda/registry.c collectives/cuda/registry.h \
+	collectives/cuda/state.c collectives/cuda/state.h \
+	collectives/cuda/stream.c collectives/cuda/stream.h \
+	collectives/cuda/teardown.c collectives/cuda/teardown.h \
+	collectives/cuda/watchdog.c collectives/cuda/watchdog.h \
 	collectives/gpu/driver.c collectives/gpu/driver.h \
 	collectives/gpu/task.c collectives/gpu/task.h \
-	collectives/nccl/bootstrap.c collectives/nccl/bootstrap.h \
-	collectives/nccl/init.c \
+	collectives/nccl/bootstrap.c \
+	collectives/nccl/init.c collectives/nccl/init.h \
 	collectives/nccl/library.c collectives/nccl/library.h \
 	collectives/nccl/operations.c collectives/nccl/operations.h \
-	collectives/nccl/preflight.c
+	collectives/nccl/preflight.c collectives/nccl/preflight.h
 else
 collectives_librdzv_coll_la_SOURCES += collectives/gpu/absent.c
 endif

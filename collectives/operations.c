@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* The public collectives. Each only describes its call. */
-#include "collectives/core/call.h"
-#include "common/error.h"
+#include "collectives/arguments.h"
+#include "collectives/core/backend.h"
+#include "collectives/core/enter.h"
+#include "collectives/core/failure.h"
+#include "collectives/dispatch.h"
 
 static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_call *call)
 {
@@ -227,4 +230,32 @@ enum rdzv_status rdzv_reduce_scatter(struct rdzv_comm *comm, const void *send, v
                                      enum rdzv_reduction reduction, struct CUstream_st *stream)
 {
     return combine(comm, RDZV_OP_REDUCE_SCATTER, send, recv, count, type, reduction, 0, stream);
+}
+
+enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stream,
+                                int64_t timeout_ms)
+{
+    enum rdzv_status status = rdzv_comm_status(comm);
+    bool capturing = false;
+
+    if (status == RDZV_OK)
+        status = rdzv_check_timeout(timeout_ms);
+    if (status != RDZV_OK)
+        return status;
+
+    const struct rdzv_backend *backend = comm->backend;
+    if (!backend->queue)
+        return backend->check_stream(comm, stream, &capturing);
+
+    rdzv_comm_set_activity(comm, "rdzv_comm_wait", timeout_ms);
+    status = backend->bind(comm);
+    if (status != RDZV_OK)
+        return rdzv_comm_tell(comm, rdzv_comm_fail(comm, status));
+    status = backend->check_stream(comm, stream, &capturing);
+    if (status == RDZV_OK && capturing)
+        status = rdzv_fail(RDZV_ERR_INVALID, "cannot wait for a stream that is being captured");
+    if (status == RDZV_OK)
+        status = backend->queue->drain(comm, &stream);
+    backend->unbind(comm);
+    return rdzv_comm_tell(comm, status);
 }

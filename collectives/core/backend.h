@@ -3,7 +3,6 @@
 #pragma once
 
 #include "collectives/core/call.h"
-#include "collectives/node/window.h"
 
 struct rdzv_notice;
 struct rdzv_transfer;
@@ -145,22 +144,6 @@ static inline const struct rdzv_carrier *rdzv_carrier_of(const struct rdzv_comm 
     return comm->network ? comm->network->carrier : NULL;
 }
 
-extern const struct rdzv_backend rdzv_host_backend;
-
-#ifdef HAVE_LIBFABRIC
-extern const struct rdzv_network rdzv_fabric_network;
-#endif
-
-#ifdef HAVE_CUDA
-extern const struct rdzv_backend rdzv_cuda_backend;
-extern const struct rdzv_network rdzv_nccl_network;
-#endif
-
-/** Whether this process can use a GPU at all. The detail says why not. */
-enum rdzv_status rdzv_cuda_available(void);
-
-/** Whether the program has loaded the CUDA driver, and so might hand us device pointers. */
-bool rdzv_cuda_in_use(void);
-
-/** Only if rdzv_cuda_in_use(): whether the CPU would fault on @p pointer, as it is a GPU's. */
-bool rdzv_cuda_owns(const void *pointer);
+/* The implementations, among which create.c chooses. A build may lack all but the first. */
+extern const struct rdzv_backend rdzv_host_backend, rdzv_cuda_backend;
+extern const struct rdzv_network rdzv_fabric_network, rdzv_nccl_network;

@@ -88,13 +88,3 @@ static inline struct rdzv_part rdzv_call_received(const struct rdzv_call *call, 
     size_t offset = call->pattern->recv_shares ? rdzv_call_share(call, from).offset : 0;
     return (struct rdzv_part){offset, rdzv_call_sent(call, from, to).size};
 }
-
-/** Check a call's arguments on this rank alone, and fill in what follows from them. */
-enum rdzv_status rdzv_call_check(struct rdzv_comm *comm, struct rdzv_call *call);
-
-/**
- * Agree on a call with the node's ranks, choose its transport, and run it.
- * @param status What this rank thinks of its own arguments, with the detail in rdzv_errmsg().
- */
-enum rdzv_status rdzv_call_run(struct rdzv_comm *comm, struct rdzv_call *call,
-                               enum rdzv_status status);

@@ -12,7 +12,6 @@
 
 #include "client/private.h"
 #include "collectives/core/window_index.h"
-#include "collectives/node/yield_ban.h"
 #include "common/descriptor.h"
 
 struct rdzv_backend;
@@ -20,7 +19,6 @@ struct rdzv_board;
 struct rdzv_messages;
 struct rdzv_network;
 struct rdzv_seat;
-struct rdzv_window;
 
 /** A range of a buffer. */
 struct rdzv_part {
@@ -46,7 +44,7 @@ struct rdzv_comm {
 
     struct rdzv_peer *peers; /* In rank order. */
     int me, peer_count;
-    struct rdzv_yield_ban yield_ban;
+    uint64_t yield_resume_us, yield_backoff_us; /* See try_to_yield() in wait.c. */
 
     /* The node's shared memory: the board, then any host windows. */
     struct rdzv_descriptor segment;
@@ -63,6 +61,7 @@ struct rdzv_comm {
     const struct rdzv_network *network; /* NULL for host memory on one node. */
     void *backend_state, *network_state;
     struct rdzv_messages *messages; /* Host memory only. */
+    struct rdzv_window *inboxes;    /* Likewise. See inbox.h. */
 
     struct rdzv_window_index windows;
     struct rdzv_window *staging; /* See staging.h. */
@@ -112,12 +111,6 @@ enum rdzv_status rdzv_comm_check_handle(const struct rdzv_comm *comm);
 
 /** @param name What the caller calls @p rank, for the message. */
 enum rdzv_status rdzv_comm_check_rank(const struct rdzv_comm *comm, const char *name, int rank);
-
-/** Start a collective. Unless it fails, rdzv_comm_leave() must follow. */
-enum rdzv_status rdzv_comm_enter(struct rdzv_comm *comm, const char *name);
-
-/** End a collective, and name it in the detail if it failed. Returns @p status. */
-enum rdzv_status rdzv_comm_leave(struct rdzv_comm *comm, enum rdzv_status status);
 
 /** Start something that is not a numbered collective, with a deadline of its own. */
 void rdzv_comm_set_activity(struct rdzv_comm *comm, const char *activity, int64_t timeout_ms);

@@ -3,16 +3,19 @@
 #include "collectives/core/failure.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "collectives/core/backend.h"
-#include "collectives/node/wait.h"
+#include "collectives/core/futex.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/units.h"
 
-/* A call ends within a second of its deadline, and may have to tell the daemon after a grace. */
 enum {
-    GRACE_OVERRUN_MS = 500
+    FIRST_REPORT_MS = 1000,
+
+    /* A call ends within a second of its deadline, and may have to tell the daemon after a grace.
+     */
+    GRACE_OVERRUN_MS = 500,
 };
 
 enum rdzv_status rdzv_comm_failure(const struct rdzv_comm *comm)
@@ -20,6 +23,16 @@ enum rdzv_status rdzv_comm_failure(const struct rdzv_comm *comm)
     const struct rdzv_seat *seat = comm->peers[atomic_load(&comm->board->failed) - 1].seat;
 
     return rdzv_set_failure(&seat->failure);
+}
+
+void rdzv_board_close_gates(struct rdzv_comm *comm)
+{
+    for (int peer = 0; comm->flags && peer < comm->peer_count; peer++) {
+        uint64_t open = 0;
+
+        /* A stream compares by signed difference. */
+        atomic_compare_exchange_strong(rdzv_gate(comm, peer), &open, (uint64_t)-1);
+    }
 }
 
 static void record(struct rdzv_comm *comm, enum rdzv_status status,
@@ -119,6 +132,37 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
     if (rdzv_comm_spans_nodes(comm))
         rdzv_spread_failure(comm->group, status);
     return rdzv_comm_failure(comm);
+}
+
+/*
+ * Only the daemon knows that a rank of another node left before this call, and it learns of the
+ * call from heartbeats, which are rare. So a long wait sends some early, at doubling intervals.
+ */
+static void report_long_wait(struct rdzv_comm *comm, uint64_t now)
+{
+    uint64_t waited = now - comm->waiting_since_ms;
+
+    if (waited >= MAX(FIRST_REPORT_MS, 2 * comm->reported_after_ms)) {
+        comm->reported_after_ms = waited;
+        rdzv_client_report_progress(comm->client);
+    }
+}
+
+enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm)
+{
+    if (rdzv_comm_has_failed(comm))
+        return rdzv_comm_health(comm);
+    if (rdzv_client_is_cancelled(comm->client))
+        return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
+
+    uint64_t deadline = rdzv_comm_deadline(comm), now = rdzv_client_now(comm->client);
+    if (rdzv_comm_spans_nodes(comm))
+        report_long_wait(comm, now);
+    if (now < deadline)
+        return RDZV_OK;
+
+    return rdzv_fail(RDZV_ERR_TIMEOUT, "timed out after %s",
+                     RDZV_DURATION(deadline - comm->waiting_since_ms));
 }
 
 uint64_t rdzv_grace_until(struct rdzv_client *client, uint64_t grace_ms, uint64_t deadline_ms)

@@ -2,7 +2,7 @@
 /* The end of a communicator. The first failure on a node wins, and all its ranks report it. */
 #pragma once
 
-#include "collectives/node/barrier.h"
+#include "collectives/core/control_block.h"
 
 /* A little over the daemon's default resume-grace, after which it reports a process that died. */
 enum {
@@ -29,6 +29,9 @@ static inline enum rdzv_status rdzv_comm_health(const struct rdzv_comm *comm)
     return rdzv_comm_has_failed(comm) ? rdzv_comm_failure(comm) : RDZV_OK;
 }
 
+/** Close the gates of all the node's ranks that have not been released. */
+void rdzv_board_close_gates(struct rdzv_comm *comm);
+
 /** Record the calling thread's failure, and wake everybody. Any thread may call. */
 void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status);
 
@@ -52,6 +55,9 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
  * communicator replaces it, and the rank then counts as told, which releases its streams.
  */
 enum rdzv_status rdzv_comm_tell(struct rdzv_comm *comm, enum rdzv_status status);
+
+/** The reasons to stop waiting that every wait has: a failure, a cancellation, the deadline. */
+enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm);
 
 /** The end of a grace that starts now, cut short so that a call can still end in time. */
 uint64_t rdzv_grace_until(struct rdzv_client *client, uint64_t grace_ms, uint64_t deadline_ms);

@@ -3,8 +3,9 @@
 #include "collectives/core/window_index.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "collectives/node/window.h"
+#include "common/util.h"
 
 /** How many windows have an ID below @p id. */
 static size_t count_below(const struct rdzv_window_index *index, uint32_t id)
@@ -109,13 +110,12 @@ void rdzv_window_index_free(struct rdzv_window_index *index)
     *index = (struct rdzv_window_index){0};
 }
 
-struct rdzv_window *rdzv_window_index_numbered(const struct rdzv_window_index *index, uint32_t id)
+struct rdzv_window *rdzv_window_numbered(const struct rdzv_window_index *index, uint32_t id)
 {
     return index->by_id[count_below(index, id)];
 }
 
-struct rdzv_window *rdzv_window_index_starting(const struct rdzv_window_index *index,
-                                               const void *start)
+struct rdzv_window *rdzv_window_starting(const struct rdzv_window_index *index, const void *start)
 {
     size_t count = count_up_to(index, start);
 
@@ -129,8 +129,8 @@ static bool holds(const struct rdzv_window_range *range, uintptr_t start, size_t
     return start <= range->end && size <= range->end - start;
 }
 
-struct rdzv_window *rdzv_window_index_holding(const struct rdzv_window_index *index,
-                                              const void *start, size_t size)
+struct rdzv_window *rdzv_window_holding(const struct rdzv_window_index *index, const void *start,
+                                        size_t size)
 {
     size_t count = count_up_to(index, start);
 

@@ -6,7 +6,26 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct rdzv_window;
+/** How a back end describes one rank's part to its peers. */
+struct rdzv_handle {
+    uint64_t words[16];
+};
+
+struct rdzv_view {
+    char *base; /* NULL for a peer's part that could not be mapped. */
+    size_t size;
+    void *mapping; /* The back end's. */
+};
+
+struct rdzv_window {
+    uint32_t id;                           /* The same on all ranks, and never used again. */
+    bool registered;                       /* This rank's part is the caller's memory. */
+    bool shared;                           /* Every peer maps every part. */
+    char reason[320];                      /* Why it is not shared. */
+    uint64_t segment_offset, segment_size; /* On host memory: the range that holds all parts. */
+    uint64_t buffer_id;                    /* On CUDA: names the allocation of this rank's part. */
+    struct rdzv_view views[];              /* By peer. */
+};
 
 /** This rank's part of a window. */
 struct rdzv_window_range {
@@ -40,12 +59,11 @@ void rdzv_window_index_remove(struct rdzv_window_index *index, const struct rdzv
 void rdzv_window_index_free(struct rdzv_window_index *index);
 
 /** The window with this ID, which must be listed. */
-struct rdzv_window *rdzv_window_index_numbered(const struct rdzv_window_index *index, uint32_t id);
+struct rdzv_window *rdzv_window_numbered(const struct rdzv_window_index *index, uint32_t id);
 
 /** The newest window that starts at @p start, or NULL. */
-struct rdzv_window *rdzv_window_index_starting(const struct rdzv_window_index *index,
-                                               const void *start);
+struct rdzv_window *rdzv_window_starting(const struct rdzv_window_index *index, const void *start);
 
 /** A window that holds all of a range, or NULL. */
-struct rdzv_window *rdzv_window_index_holding(const struct rdzv_window_index *index,
-                                              const void *start, size_t size);
+struct rdzv_window *rdzv_window_holding(const struct rdzv_window_index *index, const void *start,
+                                        size_t size);

@@ -2,29 +2,15 @@
 /* Sets up a communicator's share of a GPU. */
 #include <stdlib.h>
 
+#include "collectives/cuda/memory.h"
 #include "collectives/cuda/network.h"
+#include "collectives/cuda/reclaim.h"
+#include "collectives/cuda/registry.h"
 #include "collectives/cuda/state.h"
+#include "collectives/cuda/stream.h"
+#include "collectives/cuda/teardown.h"
+#include "collectives/cuda/watchdog.h"
 #include "common/clock.h"
-
-static enum rdzv_status bind_gpu(struct rdzv_comm *comm)
-{
-    struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
-
-    atomic_store(&cuda->bound, true);
-
-    enum rdzv_status status = rdzv_gpu_push(&cuda->gpu, &cuda->capture_mode);
-    if (status != RDZV_OK)
-        atomic_store(&cuda->bound, false);
-    return status;
-}
-
-static void unbind_gpu(struct rdzv_comm *comm)
-{
-    struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
-
-    rdzv_gpu_pop(cuda->capture_mode);
-    atomic_store(&cuda->bound, false);
-}
 
 /** Let streams wait on the board's flags, and write them. */
 static enum rdzv_status register_board(struct rdzv_comm *comm)
@@ -87,8 +73,8 @@ const struct rdzv_backend rdzv_cuda_backend = {
     .default_staging_size = 16 << 20,
     .open = cuda_open,
     .close = rdzv_cuda_close,
-    .bind = bind_gpu,
-    .unbind = unbind_gpu,
+    .bind = rdzv_cuda_bind,
+    .unbind = rdzv_cuda_unbind,
     .check_stream = rdzv_cuda_check_stream,
     .check_buffer = rdzv_cuda_check_buffer,
     .check_window = rdzv_cuda_check_window,

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Checks device pointers, and shares device memory: by IPC handle, or as it is between threads. */
+#include "collectives/cuda/memory.h"
+
 #include <assert.h>
-#include <stdio.h>
 
 #include "collectives/cuda/state.h"
 

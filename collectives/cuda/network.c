@@ -5,14 +5,17 @@
  */
 #include "collectives/cuda/network.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "collectives/core/backend.h"
+#include "collectives/core/futex.h"
+#include "collectives/cuda/reclaim.h"
 #include "collectives/cuda/state.h"
 #include "collectives/gpu/task.h"
-#include "collectives/nccl/bootstrap.h"
+#include "collectives/nccl/init.h"
 #include "collectives/nccl/operations.h"
-#include "collectives/node/wait.h"
 #include "common/clock.h"
 
 enum {
@@ -251,6 +254,25 @@ bool rdzv_nccl_network_abort(struct rdzv_comm *comm)
     return stopped;
 }
 
+/** Whether a peer died after it stopped its watchdog. It had left, so the daemon says nothing. */
+static bool sees_late_death(struct rdzv_comm *comm)
+{
+    for (int peer = 0; peer < comm->peer_count; peer++) {
+        struct rdzv_seat *seat = comm->peers[peer].seat;
+        int error = peer == comm->me ? EBUSY : pthread_mutex_trylock(&seat->ending);
+
+        if (error == EOWNERDEAD) {
+            atomic_store(&seat->died_ending, true);
+            pthread_mutex_consistent(&seat->ending);
+        }
+        if (error == 0 || error == EOWNERDEAD)
+            pthread_mutex_unlock(&seat->ending);
+        if (atomic_load(&seat->died_ending))
+            return true;
+    }
+    return false;
+}
+
 /** Wait for NCCL's end, and turn it into an abort if it takes too long. Returns whether it came. */
 static bool await_ending(struct rdzv_comm *comm, struct network *network)
 {
@@ -263,9 +285,8 @@ static bool await_ending(struct rdzv_comm *comm, struct network *network)
     /* NCCL waits for its graphs to be destroyed, which the caller cannot do while it is here. */
     if (network->captured)
         until = MIN(until, now + GRAPH_GRACE_MS);
-    for (unsigned turn = 0;
-         !rdzv_errand_is_done(&ending->errand) && !atomic_load(&ending->abort) &&
-         !rdzv_comm_has_failed(comm) && !rdzv_watchdog_sees_late_death(comm) && now < until;
+    for (unsigned turn = 0; !rdzv_errand_is_done(&ending->errand) && !atomic_load(&ending->abort) &&
+                            !rdzv_comm_has_failed(comm) && !sees_late_death(comm) && now < until;
          now = rdzv_client_now(comm->client))
         rdzv_back_off(&turn);
     atomic_store(&ending->abort, true);

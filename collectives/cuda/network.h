@@ -2,6 +2,7 @@
 /* A CUDA communicator's own NCCL communicator, as the CUDA back end sees it. */
 #pragma once
 
+#include "collectives/core/comm.h"
 #include "collectives/gpu/driver.h"
 
 /** Prepare, without loading NCCL: many communicators never need it. */

@@ -3,11 +3,13 @@
  * Gives memory back under a deadline. Closing, freeing and unregistering may wait for all work on
  * the GPU, and the program's own may never end, so they run as errands.
  */
+#include "collectives/cuda/reclaim.h"
+
 #include <stdlib.h>
 
+#include "collectives/core/futex.h"
 #include "collectives/cuda/state.h"
 #include "collectives/gpu/task.h"
-#include "collectives/node/wait.h"
 #include "common/clock.h"
 
 enum {

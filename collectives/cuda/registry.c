@@ -3,6 +3,8 @@
  * A rank's communicators share its streams and its context. So one that has failed, and holds its
  * streams until the program is told, can block the work of another, and the freeing of its memory.
  */
+#include "collectives/cuda/registry.h"
+
 #include "collectives/cuda/state.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

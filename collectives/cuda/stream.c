@@ -1,20 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /* Checks the caller's stream, puts a call's copies, signals and waits on it, and waits for it. */
+#include "collectives/cuda/stream.h"
+
+#include "collectives/core/futex.h"
 #include "collectives/cuda/network.h"
+#include "collectives/cuda/registry.h"
 #include "collectives/cuda/state.h"
-#include "collectives/node/wait.h"
+#include "collectives/cuda/watchdog.h"
 
 enum {
     /* Work that takes longer may be queued behind that of a communicator which has failed. */
     BLOCKED_AFTER_MS = 1000
 };
-
-enum rdzv_status rdzv_cuda_fail(struct rdzv_comm *comm, enum rdzv_status status)
-{
-    if (comm->size > 1 && !rdzv_comm_has_failed(comm))
-        status = rdzv_prefer_loss(comm->group, rdzv_comm_deadline(comm), status);
-    return rdzv_comm_fail(comm, status);
-}
 
 /** Whether the stream is to blame for an error. Any other is a fault of earlier work on the GPU. */
 static bool is_misuse(CUresult result)
@@ -87,27 +84,6 @@ static CUdeviceptr on_device(const struct rdzv_comm *comm, const _Atomic uint64_
     return rdzv_cuda_of(comm)->board + ((uintptr_t)flag - (uintptr_t)comm->board);
 }
 
-/** Make the later work of stream @p after wait for what is on stream @p before now. */
-static enum rdzv_status order(const struct rdzv_cuda_state *cuda, CUstream before, CUstream after)
-{
-    enum rdzv_status status = RDZV_CUDA(cuEventRecord, cuda->link, before);
-
-    return status == RDZV_OK ? RDZV_CUDA(cuStreamWaitEvent, after, cuda->link, 0) : status;
-}
-
-enum rdzv_status rdzv_cuda_fork(struct rdzv_comm *comm, CUstream *side)
-{
-    struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
-    enum rdzv_status status =
-        cuda->side ? RDZV_OK : RDZV_CUDA(cuStreamCreate, &cuda->side, CU_STREAM_NON_BLOCKING);
-
-    if (status == RDZV_OK)
-        status = order(cuda, cuda->batch.stream, cuda->side);
-    cuda->forked = status == RDZV_OK;
-    *side = cuda->side;
-    return status;
-}
-
 static void begin(struct rdzv_comm *comm, const struct rdzv_call *call)
 {
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
@@ -132,7 +108,7 @@ static void end(struct rdzv_comm *comm, const struct rdzv_call *call)
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
 
     if (cuda->forked)
-        check_tracked(comm, order(cuda, cuda->side, call->stream));
+        check_tracked(comm, rdzv_cuda_order(cuda, cuda->side, call->stream));
     cuda->forked = false;
 
     /* The gate's value never changes, so a graph can replay this wait, unlike the others. */
@@ -210,12 +186,32 @@ static enum rdzv_status drain(struct rdzv_comm *comm, struct CUstream_st *const 
     }
 }
 
+static enum rdzv_status finish(struct rdzv_comm *comm)
+{
+    enum rdzv_status blocker = RDZV_OK;
+
+    rdzv_watchdog_mute(comm);
+
+    enum rdzv_status status = rdzv_cuda_bind(comm);
+    if (status == RDZV_OK) {
+        if (!rdzv_comm_has_failed(comm))
+            status = drain(comm, NULL);
+
+        /* By now this one's work is done or its gates are closed, so wrong data goes no further. */
+        blocker = rdzv_siblings_check(comm, true);
+        rdzv_cuda_unbind(comm);
+    }
+    if (atomic_load(&comm->told) || (status == RDZV_OK && !rdzv_comm_has_failed(comm)))
+        return blocker;
+    return rdzv_comm_fail(comm, status);
+}
+
 const struct rdzv_queue rdzv_cuda_queue = {
     .begin = begin,
     .end = end,
     .signal = signal_step,
     .await = await_step,
     .drain = drain,
-    .finish = rdzv_cuda_finish,
+    .finish = finish,
     .on_failure = rdzv_watchdog_on_failure,
 };

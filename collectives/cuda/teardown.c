@@ -1,31 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /* Takes down a communicator's share of a GPU. What is not safe to free in time is leaked. */
+#include "collectives/cuda/teardown.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "collectives/cuda/network.h"
+#include "collectives/cuda/reclaim.h"
+#include "collectives/cuda/registry.h"
 #include "collectives/cuda/state.h"
+#include "collectives/cuda/watchdog.h"
+#include "collectives/node/window.h"
 #include "common/clock.h"
-
-enum rdzv_status rdzv_cuda_finish(struct rdzv_comm *comm)
-{
-    enum rdzv_status blocker = RDZV_OK;
-
-    rdzv_watchdog_mute(comm);
-
-    enum rdzv_status status = comm->backend->bind(comm);
-    if (status == RDZV_OK) {
-        if (!rdzv_comm_has_failed(comm))
-            status = rdzv_cuda_queue.drain(comm, NULL);
-
-        /* By now this one's work is done or its gates are closed, so wrong data goes no further. */
-        blocker = rdzv_siblings_check(comm, true);
-        comm->backend->unbind(comm);
-    }
-    if (atomic_load(&comm->told) || (status == RDZV_OK && !rdzv_comm_has_failed(comm)))
-        return blocker;
-    return rdzv_comm_fail(comm, status);
-}
 
 /** After a failure, the watchdog is releasing it. */
 static enum rdzv_status await_own_work(struct rdzv_comm *comm)
@@ -125,7 +111,7 @@ static enum rdzv_status close_bound(struct rdzv_comm *comm, bool *in_use)
     rdzv_cuda_of(comm)->give_up_ms = RDZV_NEVER;
     *in_use = true;
 
-    enum rdzv_status status = comm->backend->bind(comm);
+    enum rdzv_status status = rdzv_cuda_bind(comm);
     if (status != RDZV_OK)
         return status;
     status = await_own_work(comm);
@@ -133,7 +119,7 @@ static enum rdzv_status close_bound(struct rdzv_comm *comm, bool *in_use)
         *in_use = false;
         status = wind_down(comm);
     }
-    comm->backend->unbind(comm);
+    rdzv_cuda_unbind(comm);
     return status;
 }
 

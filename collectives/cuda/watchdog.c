@@ -8,13 +8,15 @@
  * It also holds its seat's robust mutex. The kernel gives that up if the process dies, so a peer
  * can tell a rank that still maps its memory from one that never will again.
  */
+#include "collectives/cuda/watchdog.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "collectives/core/futex.h"
 #include "collectives/cuda/network.h"
 #include "collectives/cuda/state.h"
-#include "collectives/node/wait.h"
 #include "common/clock.h"
 #include "common/thread.h"
 #include "common/units.h"
@@ -260,25 +262,6 @@ void rdzv_watchdog_depart(struct rdzv_comm *comm)
 {
     if (rdzv_cuda_of(comm)->watchdog.ending)
         pthread_mutex_unlock(&comm->peers[comm->me].seat->ending);
-}
-
-/* Such a rank has left the group, so the daemon says nothing of it. */
-bool rdzv_watchdog_sees_late_death(struct rdzv_comm *comm)
-{
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        struct rdzv_seat *seat = comm->peers[peer].seat;
-        int error = peer == comm->me ? EBUSY : pthread_mutex_trylock(&seat->ending);
-
-        if (error == EOWNERDEAD) {
-            atomic_store(&seat->died_ending, true);
-            pthread_mutex_consistent(&seat->ending);
-        }
-        if (error == 0 || error == EOWNERDEAD)
-            pthread_mutex_unlock(&seat->ending);
-        if (atomic_load(&seat->died_ending))
-            return true;
-    }
-    return false;
 }
 
 bool rdzv_watchdog_has_let_go(struct rdzv_comm *comm, int peer)

@@ -3,12 +3,15 @@
  * Before anything is written, the ranks of each node agree on the call, and then every rank hears
  * one rank of each other node state it. So a call is also a barrier, and no sender runs far ahead.
  */
+#include "collectives/fabric/agree.h"
+
 #include <stdlib.h>
 
-#include "collectives/core/failure.h"
-#include "collectives/fabric/state.h"
+#include "collectives/fabric/algorithms.h"
+#include "collectives/fabric/eager.h"
 #include "collectives/node/agree.h"
 #include "collectives/node/wait.h"
+#include "common/ranges.h"
 
 static uint64_t digest(int from, int to, size_t size)
 {
@@ -133,7 +136,8 @@ enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_sig
     if (status == RDZV_OK)
         status = take_stance(comm, signature);
     if (status == RDZV_OK)
-        status = rdzv_letters_exchange(comm, call, name_the_silent);
+        status = rdzv_letters_exchange(
+            comm, call && rdzv_fabric_goes_direct(comm, call) ? call : NULL, name_the_silent);
     if (status == RDZV_OK)
         status = compare_stances(comm, &balance);
     return status == RDZV_OK && listed && balance != 0 ? find_the_pair(comm, call) : status;

@@ -3,11 +3,14 @@
  * The collectives across nodes. An element is reduced by one kernel call that sees every rank's
  * input, so its bits are those that one node would give, however the ranks are spread.
  */
+#include "collectives/fabric/algorithms.h"
+
 #include <stdlib.h>
 
-#include "collectives/core/failure.h"
-#include "collectives/fabric/state.h"
+#include "collectives/fabric/eager.h"
+#include "collectives/fabric/parts.h"
 #include "collectives/node/schedule.h"
+#include "common/ranges.h"
 
 enum {
     /* A rank sends or receives up to this in all, rather than take a second round. */
@@ -62,8 +65,12 @@ static void name_the_slow(const struct rdzv_comm *comm)
 {
     struct rdzv_ranges ranks = {0};
 
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (rdzv_fabric_of(comm)->remotes[rank].parts.awaited > 0)
+            rdzv_ranges_add(&ranks, (uint32_t)rank);
+    }
     rdzv_set_errmsg("%s: still exchanging data with %s of %d", rdzv_errmsg(),
-                    rdzv_parts_awaited(comm, &ranks), comm->size);
+                    rdzv_ranges_finish(&ranks), comm->size);
     rdzv_group_blame(comm->group, RDZV_ERR_TIMEOUT, &ranks);
 }
 
@@ -156,7 +163,8 @@ static enum rdzv_status reduce_and_gather(struct rdzv_comm *comm, const struct r
     phase.pattern = &rdzv_patterns[call->pattern->to_root ? RDZV_OP_GATHER : RDZV_OP_ALL_GATHER];
     phase.send = own;
     phase.recv = call->recv;
-    phase.window = rdzv_window_holding(comm, own, rdzv_call_share(&phase, comm->rank).size);
+    phase.window =
+        rdzv_window_holding(&comm->windows, own, rdzv_call_share(&phase, comm->rank).size);
     return rdzv_fabric_move(comm, &phase);
 }
 
@@ -203,7 +211,7 @@ static enum rdzv_status broadcast_in_shares(struct rdzv_comm *comm, const struct
         recvs[rank] = comm->rank == root ? nothing : rdzv_call_share(&scatter, rank);
     }
     relay.send = call->recv;
-    relay.window = rdzv_window_holding(comm, call->recv, call->limit);
+    relay.window = rdzv_window_holding(&comm->windows, call->recv, call->limit);
     return rdzv_fabric_move(comm, &relay);
 }
 

@@ -4,15 +4,16 @@
  * that costs the daemon the square of the job. For all else the ranks report to rank 0, which
  * decides and broadcasts, so that every rank gets a communicator or the same error.
  */
+#include "collectives/fabric/connect.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "collectives/core/failure.h"
 #include "collectives/fabric/interface.h"
+#include "collectives/fabric/probe.h"
+#include "collectives/fabric/receive_ring.h"
 #include "collectives/fabric/state.h"
-#include "collectives/node/wait.h"
-#include "common/clock.h"
 #include "common/io.h"
 
 enum {
@@ -307,7 +308,7 @@ enum rdzv_status rdzv_fabric_connect(struct rdzv_comm *comm)
 
     /* Before the last round, after which a peer's failure belongs to this rank's first call. */
     if (status == RDZV_OK)
-        status = rdzv_notices_open(comm);
+        status = rdzv_mailbox_open(comm);
     if (status == RDZV_OK)
         status = exchange_addresses(comm);
     return status == RDZV_OK ? check_reachability(comm) : status;

@@ -4,8 +4,8 @@
 
 #include <errno.h>
 
-#include "collectives/core/failure.h"
-#include "collectives/fabric/state.h"
+#include "collectives/fabric/link.h"
+#include "collectives/fabric/probe.h"
 #include "common/clock.h"
 #include "common/units.h"
 

@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A letter tells a rank of another node what this node has agreed on. It encloses the call's part
- * for that rank if that is short, which saves the pair a second trip.
- */
+/* Sends this node's letters, and keeps those of other nodes until their call. */
+#include "collectives/fabric/eager.h"
+
 #include <stdlib.h>
 
-#include "collectives/core/failure.h"
-#include "collectives/fabric/state.h"
-#include "collectives/node/inbox.h"
+#include "collectives/fabric/control.h"
+#include "collectives/fabric/parts.h"
 
 struct rdzv_letter {
     struct rdzv_stance stance;
@@ -34,11 +32,15 @@ bool rdzv_letter_encloses(const struct rdzv_comm *comm, int from, int to, size_t
 static void send_letter(struct rdzv_comm *comm, int rank, const struct rdzv_call *call)
 {
     const struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
+    struct rdzv_envelope envelope = {.stance = fabric->stances[fabric->remotes[comm->rank].node],
+                                     .content = RDZV_CONTENT_LETTER};
     struct rdzv_part part = call ? rdzv_call_sent(call, comm->rank, rank) : (struct rdzv_part){0};
-    bool enclosed = part.size > 0 && rdzv_letter_encloses(comm, comm->rank, rank, part.size);
+    struct rdzv_bytes enclosure = {0};
 
-    rdzv_notices_send_letter(comm, rank, &fabric->stances[fabric->remotes[comm->rank].node],
-                             enclosed ? call->send + part.offset : NULL, enclosed ? part.size : 0);
+    if (part.size > 0 && rdzv_letter_encloses(comm, comm->rank, rank, part.size))
+        enclosure = rdzv_mem(call->send + part.offset, part.size);
+    rdzv_part_expect(comm, rank);
+    rdzv_notices_send(comm, rank, &envelope, enclosure, rdzv_part_done, NULL);
 }
 
 static const struct rdzv_letter *current_letter(const struct rdzv_fabric *fabric, int rank)
@@ -52,7 +54,7 @@ enum rdzv_status rdzv_letters_exchange(struct rdzv_comm *comm, const struct rdzv
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
     fabric->exchanges++;
-    fabric->enclosing = call && rdzv_fabric_goes_direct(comm, call);
+    fabric->enclosing = call != NULL;
     for (int rank = 0; rank < comm->size; rank++) {
         if (tells(fabric, rank, comm->rank) && fabric->remotes[rank].heard < fabric->exchanges)
             rdzv_part_expect(comm, rank);
@@ -102,12 +104,4 @@ void rdzv_letter_unpack(struct rdzv_comm *comm, int rank, void *data, size_t siz
     else
         rdzv_comm_fail(comm, rdzv_fail(RDZV_ERR_PROTOCOL, "rank %d sent %zu bytes instead of %zu",
                                        rank, letter->size, size));
-}
-
-void rdzv_letters_release(struct rdzv_comm *comm)
-{
-    for (int rank = 0; rank < comm->size; rank++) {
-        free(rdzv_fabric_of(comm)->remotes[rank].letters[0]);
-        free(rdzv_fabric_of(comm)->remotes[rank].letters[1]);
-    }
 }

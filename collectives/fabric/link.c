@@ -2,8 +2,6 @@
 /* Keeps the sequence numbers and the timers of each link. */
 #include "collectives/fabric/link.h"
 
-#include "collectives/core/failure.h"
-#include "collectives/fabric/state.h"
 #include "common/clock.h"
 
 enum {
@@ -75,31 +73,25 @@ static bool is_ping_due(const struct rdzv_link *link, uint64_t keepalive_ticks)
            (link->connected && link->idle >= keepalive_ticks);
 }
 
-/** @param has_room Whether the provider has taken every receive. If not, data may wait for one. */
-static void age(struct rdzv_link *link, bool has_room)
+bool rdzv_link_tick(struct rdzv_comm *comm, int rank, uint64_t keepalive_ticks)
 {
-    bool owed = has_room && (int32_t)(link->pieces_announced - link->received.pieces) > 0;
+    struct rdzv_link *link = link_with(comm, rank);
+
+    /* Unless the provider has taken every receive, data may only be waiting for one. */
+    bool owed = STAILQ_EMPTY(&rdzv_fabric_of(comm)->receives.waiting) &&
+                (int32_t)(link->pieces_announced - link->received.pieces) > 0;
 
     link->idle++;
     link->stalled += link->stalled > 0;
     link->unanswered += link->unanswered > 0;
     link->overdue = owed ? link->overdue + 1 : 0;
-}
-
-void rdzv_links_tick(struct rdzv_comm *comm)
-{
-    uint64_t keepalive_ticks = rdzv_client_heartbeat_ms(comm->client) / RDZV_TICK_MS;
-
-    for (int rank = 0; rank < comm->size && !rdzv_comm_has_failed(comm); rank++) {
-        struct rdzv_link *link = link_with(comm, rank);
-
-        age(link, STAILQ_EMPTY(&rdzv_fabric_of(comm)->receives.waiting));
-        if (link->overdue > OVERDUE_TICKS_MAX) {
-            rdzv_link_report_loss(comm, rank);
-        } else if (is_ping_due(link, keepalive_ticks)) {
-            link->waited_for = false;
-            link->unanswered = MAX(link->unanswered, 1);
-            rdzv_notices_ping(comm, rank);
-        }
+    if (link->overdue > OVERDUE_TICKS_MAX) {
+        rdzv_link_report_loss(comm, rank);
+        return false;
     }
+    if (!is_ping_due(link, keepalive_ticks))
+        return false;
+    link->waited_for = false;
+    link->unanswered = MAX(link->unanswered, 1);
+    return true;
 }

@@ -10,34 +10,10 @@
  */
 #pragma once
 
-#include "collectives/core/comm.h"
+#include "collectives/fabric/state.h"
 
-enum {
-    RDZV_TICK_MS = 100
-};
-
-/** What has gone in one direction. Both wrap around. */
-struct rdzv_counts {
-    uint32_t messages; /* Control messages, apart from pings and their answers. */
-    uint32_t pieces;   /* Of data, once they are complete. */
-};
-
-struct rdzv_link {
-    struct rdzv_counts sent, acknowledged, received;
-    uint32_t pieces_announced; /* How many the other rank says that it has sent. */
-
-    bool connected;   /* A send has completed. */
-    bool waited_for;  /* Since the last ping. */
-    bool pinging;     /* A ping or an answer has yet to leave. */
-    int error;        /* libfabric's, once a message has failed. Nothing more is sent. */
-    uint64_t gone_ms; /* When this rank learned that the other has freed the communicator, or 0. */
-    unsigned idle;    /* Ticks since the last control message was sent. */
-
-    /* Each is 0 while all is well, and otherwise 1 more than the ticks for which this has held. */
-    unsigned stalled;    /* The provider takes no message, although it has none under way. */
-    unsigned unanswered; /* Nothing has come since a ping. */
-    unsigned overdue;    /* Pieces were announced that have not come. */
-};
+#define RDZV_RESET_ADVICE \
+    "check the network and the firewalls between their nodes, and make a new communicator"
 
 /**
  * Check the numbers of a control message from @p rank. A gap ends the communicator.
@@ -62,5 +38,5 @@ void rdzv_link_mark_gone(struct rdzv_link *link);
 /** For a wait that needs @p rank: have it pinged, and fail if nothing more can come from it. */
 enum rdzv_status rdzv_link_check(struct rdzv_comm *comm, int rank);
 
-/** Age the links, and send the pings that are due. */
-void rdzv_links_tick(struct rdzv_comm *comm);
+/** Age the link with @p rank by one tick, and return whether the caller is to ping that rank. */
+bool rdzv_link_tick(struct rdzv_comm *comm, int rank, uint64_t keepalive_ticks);

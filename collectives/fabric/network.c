@@ -2,11 +2,15 @@
 /* Opens, drives and closes a communicator's network for host memory. */
 #include <stdlib.h>
 
-#include "collectives/core/failure.h"
+#include "collectives/core/futex.h"
+#include "collectives/fabric/agree.h"
+#include "collectives/fabric/algorithms.h"
 #include "collectives/fabric/cloexec.h"
-#include "collectives/fabric/state.h"
-#include "collectives/node/p2p.h"
-#include "collectives/node/wait.h"
+#include "collectives/fabric/connect.h"
+#include "collectives/fabric/control.h"
+#include "collectives/fabric/diagnosis.h"
+#include "collectives/fabric/link.h"
+#include "collectives/fabric/parts.h"
 #include "common/clock.h"
 #include "common/thread.h"
 
@@ -54,7 +58,12 @@ static enum rdzv_status tick(struct rdzv_comm *comm, bool *moved)
         rdzv_deliveries_progress(comm, &more);
         *moved |= more;
     }
-    rdzv_links_tick(comm);
+
+    uint64_t keepalive_ticks = rdzv_client_heartbeat_ms(comm->client) / RDZV_TICK_MS;
+    for (int rank = 0; rank < comm->size && !rdzv_comm_has_failed(comm); rank++) {
+        if (rdzv_link_tick(comm, rank, keepalive_ticks))
+            rdzv_notices_ping(comm, rank, RDZV_CONTENT_PING);
+    }
     if (!rdzv_comm_has_failed(comm))
         rdzv_diagnose(comm);
     fabric->has_new_sockets |= ++fabric->ticks % SWEEP_TICKS == 0;
@@ -165,9 +174,11 @@ static enum rdzv_status close_network(struct rdzv_comm *comm)
     rdzv_descriptor_close(&fabric->diagnosis.probe);
     rdzv_deliveries_halt(comm);
     rdzv_endpoint_close(&fabric->endpoint);
-    rdzv_letters_release(comm);
-    for (int rank = 0; rank < comm->size; rank++)
+    for (int rank = 0; rank < comm->size; rank++) {
+        free(fabric->remotes[rank].letters[0]);
+        free(fabric->remotes[rank].letters[1]);
         rdzv_parts_release(&fabric->remotes[rank].parts);
+    }
     rdzv_values_free(fabric->addresses);
     free(fabric->mailbox);
     free(fabric->stances);

@@ -4,9 +4,8 @@
 
 #include <stdlib.h>
 
-#include "collectives/core/failure.h"
-#include "collectives/fabric/state.h"
-#include "collectives/node/inbox.h"
+#include "collectives/fabric/control.h"
+#include "collectives/fabric/link.h"
 #include "collectives/node/wait.h"
 
 struct rdzv_early_part {
@@ -71,7 +70,8 @@ void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t s
 
     rdzv_part_expect(comm, rank);
     if (size <= RDZV_PACKET_DATA_MAX) {
-        rdzv_notices_send(comm, rank, RDZV_CONTENT_PART, rdzv_mem(data, size), rdzv_part_done);
+        rdzv_notices_send(comm, rank, &(struct rdzv_envelope){.content = RDZV_CONTENT_PART},
+                          rdzv_mem(data, size), rdzv_part_done, NULL);
     } else {
         parts->held = new_long_part(comm, true, rank, (void *)data, size);
         send_if_cleared(comm, parts);
@@ -106,7 +106,7 @@ void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size
     rdzv_part_expect(comm, rank);
     if (size > RDZV_PACKET_DATA_MAX) {
         rdzv_delivery_start(comm, new_long_part(comm, false, rank, data, size));
-        rdzv_notices_send(comm, rank, RDZV_CONTENT_CLEAR_TO_SEND, rdzv_mem(NULL, 0), NULL);
+        rdzv_notices_signal(comm, rank, RDZV_CONTENT_CLEAR_TO_SEND, NULL);
         return;
     }
     parts->buffer = data;
@@ -176,13 +176,4 @@ enum rdzv_status rdzv_parts_await(struct rdzv_comm *comm,
     if (status == RDZV_ERR_TIMEOUT)
         describe(comm);
     return status;
-}
-
-const char *rdzv_parts_awaited(const struct rdzv_comm *comm, struct rdzv_ranges *ranges)
-{
-    for (int rank = 0; rank < comm->size; rank++) {
-        if (parts_with(comm, rank)->awaited > 0)
-            rdzv_ranges_add(ranges, (uint32_t)rank);
-    }
-    return rdzv_ranges_finish(ranges);
 }

@@ -10,23 +10,7 @@
  */
 #pragma once
 
-#include <sys/queue.h>
-
 #include "collectives/fabric/transfer.h"
-#include "common/ranges.h"
-
-/** The parts between this rank and one other. */
-struct rdzv_parts {
-    unsigned awaited; /* Of the current collective. */
-
-    uint64_t long_sent, long_received; /* Long parts are numbered. */
-    uint64_t cleared;                  /* How many of them the other rank has posted buffers for. */
-    struct rdzv_delivery *held;        /* A long part that has to wait for that. */
-
-    STAILQ_HEAD(, rdzv_early_part) early; /* Short parts that came before their buffers. */
-    void *buffer;                         /* For the next short part, or NULL. */
-    size_t buffer_size;
-};
 
 void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t size);
 void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size);
@@ -48,8 +32,5 @@ void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_delivery *delivery
  */
 enum rdzv_status rdzv_parts_await(struct rdzv_comm *comm,
                                   void (*describe)(const struct rdzv_comm *comm));
-
-/** The ranks that parts are awaited with, as "ranks 2,5-7". The text lives in @p ranges. */
-const char *rdzv_parts_awaited(const struct rdzv_comm *comm, struct rdzv_ranges *ranges);
 
 void rdzv_parts_release(struct rdzv_parts *parts);

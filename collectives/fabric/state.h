@@ -2,42 +2,92 @@
 /*
  * Host memory between nodes, over libfabric. From the top:
  *
- *   network.c    the network's life, its progress thread, and its table of calls
- *   connect.c    the exchange of addresses, with interface.c and probe.c
- *   concord.c    the nodes' agreement on each call
- *   letters.c    the messages that carry that agreement, and short parts with it
- *   plans.c      the collectives, as rounds of parts that go straight from rank to rank
- *   parts.c      the eager and the rendezvous protocol for those parts
- *   notices.c    control messages, among them the notices that steer tagged messages
- *   link.c       sequence numbers and pings, which show a loss; diagnosis.c finds its cause
- *   delivery.c   sends and receives
- *   endpoint.c   libfabric's objects, with provider.c and cloexec.c
+ *   network.c       the network's life, its progress thread, and its table of calls
+ *   connect.c       the exchange of addresses, with interface.c and probe.c
+ *   agree.c         the nodes' agreement on each call
+ *   algorithms.c    the collectives, as rounds of parts that go straight from rank to rank
+ *   receive_ring.c  receives control messages, and hands each to the file below that handles it
+ *   eager.c         the call headers that carry the agreement, and their inline payloads
+ *   parts.c         the eager and the rendezvous protocol for the other parts
+ *   control.c       sends control messages, among them those that steer tagged messages
+ *   transfer.c      sends and receives
+ *   link.c          sequence numbers and timers, which show a loss; diagnosis.c finds its cause
+ *   endpoint.c      libfabric's objects, with provider.c and cloexec.c
  *
  * Both ends of a delivery know its size beforehand, or its largest, so the provider never meets a
  * message that is too long for its buffer, which not all of them survive.
  */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "collectives/core/backend.h"
-#include "collectives/fabric/diagnosis.h"
+#include "collectives/core/failure.h"
 #include "collectives/fabric/endpoint.h"
-#include "collectives/fabric/link.h"
-#include "collectives/fabric/parts.h"
-#include "collectives/fabric/probe.h"
 
-#define RDZV_RESET_ADVICE \
-    "check the network and the firewalls between their nodes, and make a new communicator"
+enum {
+    RDZV_TICK_MS = 100
+};
 
-/** What a control message is. */
-enum rdzv_content {
-    RDZV_CONTENT_LETTER,
-    RDZV_CONTENT_PART,
-    RDZV_CONTENT_CLEAR_TO_SEND,
-    RDZV_CONTENT_NOTICE,
-    RDZV_CONTENT_GOODBYE,
-    RDZV_CONTENT_PING,
-    RDZV_CONTENT_PONG,
-    RDZV_CONTENT_COUNT
+/** What has gone in one direction. Both wrap around. */
+struct rdzv_counts {
+    uint32_t messages; /* Control messages, apart from pings and their answers. */
+    uint32_t pieces;   /* Of data, once they are complete. */
+};
+
+struct rdzv_link {
+    struct rdzv_counts sent, acknowledged, received;
+    uint32_t pieces_announced; /* How many the other rank says that it has sent. */
+
+    bool connected;   /* A send has completed. */
+    bool waited_for;  /* Since the last ping. */
+    bool pinging;     /* A ping or an answer has yet to leave. */
+    int error;        /* libfabric's, once a message has failed. Nothing more is sent. */
+    uint64_t gone_ms; /* When this rank learned that the other has freed the communicator, or 0. */
+    unsigned idle;    /* Ticks since the last control message was sent. */
+
+    /* Each is 0 while all is well, and otherwise 1 more than the ticks for which this has held. */
+    unsigned stalled;    /* The provider takes no message, although it has none under way. */
+    unsigned unanswered; /* Nothing has come since a ping. */
+    unsigned overdue;    /* Pieces were announced that have not come. */
+};
+
+/** From the mildest to the worst. */
+enum rdzv_symptom {
+    RDZV_SYMPTOM_NONE,
+    RDZV_SYMPTOM_CONNECTING, /* The first connection is slow. */
+    RDZV_SYMPTOM_SILENT,     /* A collective is about to time out on unanswered pings. */
+    RDZV_SYMPTOM_BROKEN,     /* A message failed, or the connection ended and is not back. */
+};
+
+struct rdzv_diagnosis {
+    enum rdzv_symptom symptom;
+    int rank;
+    uint64_t since_ms; /* Times are on the clock of rdzv_client_now(). */
+    uint64_t ask_at_ms;
+    uint64_t alive_at_ms; /* When the daemon first showed that the rank runs, or 0. */
+
+    struct rdzv_descriptor probe; /* A plain connection, while the first one is slow. */
+    int probe_result;
+};
+
+/** Deliveries that the provider has had no room for, oldest first. */
+struct rdzv_backlog {
+    TAILQ_ENTRY(rdzv_backlog) link;
+    STAILQ_HEAD(, rdzv_delivery) waiting;
+};
+
+/** The parts between this rank and one other. */
+struct rdzv_parts {
+    unsigned awaited; /* Of the current collective. */
+
+    uint64_t long_sent, long_received; /* Long parts are numbered. */
+    uint64_t cleared;                  /* How many of them the other rank has posted buffers for. */
+    struct rdzv_delivery *held;        /* A long part that has to wait for that. */
+
+    STAILQ_HEAD(, rdzv_early_part) early; /* Short parts that came before their buffers. */
+    void *buffer;                         /* For the next short part, or NULL. */
+    size_t buffer_size;
 };
 
 /** What a node has agreed on. */
@@ -104,58 +154,3 @@ static inline bool rdzv_is_remote(const struct rdzv_comm *comm, int rank)
 
     return remotes[rank].node != remotes[comm->rank].node;
 }
-
-/** Collective: open the endpoint, and fill in the remotes. */
-enum rdzv_status rdzv_fabric_connect(struct rdzv_comm *comm);
-
-/** Start to listen for notices. Release the mailbox with free(), once the endpoint is stopped. */
-enum rdzv_status rdzv_notices_open(struct rdzv_comm *comm);
-
-/** Send a control message. @p enclosure is copied, and @p done may be NULL. */
-void rdzv_notices_send(struct rdzv_comm *comm, int rank, enum rdzv_content content,
-                       struct rdzv_bytes enclosure, rdzv_done_fn *done);
-
-void rdzv_notices_ping(struct rdzv_comm *comm, int rank);
-
-/** Tell the connected ranks that this one is leaving, and wait until they have all that it sent. */
-enum rdzv_status rdzv_notices_say_goodbye(struct rdzv_comm *comm);
-
-/** Have rdzv_letter_keep() called on @p rank. The sending is a part of the current collective. */
-void rdzv_notices_send_letter(struct rdzv_comm *comm, int rank, const struct rdzv_stance *stance,
-                              const void *part, size_t size);
-
-/**
- * Send this node's stance, and fill in those of the others.
- * @param call     NULL unless it moves data.
- * @param describe As for rdzv_parts_await().
- */
-enum rdzv_status rdzv_letters_exchange(struct rdzv_comm *comm, const struct rdzv_call *call,
-                                       void (*describe)(const struct rdzv_comm *comm));
-
-/** Whether a part of the current call, of @p size bytes, goes in a letter. */
-bool rdzv_letter_encloses(const struct rdzv_comm *comm, int from, int to, size_t size);
-
-/* Copy a letter that has come, or the current one's part. A failure ends the communicator. */
-void rdzv_letter_keep(struct rdzv_comm *comm, int rank, const struct rdzv_stance *stance,
-                      const char *part, size_t size);
-void rdzv_letter_unpack(struct rdzv_comm *comm, int rank, void *data, size_t size);
-
-void rdzv_letters_release(struct rdzv_comm *comm);
-
-/* These three are described with struct rdzv_carrier, and the fourth with struct rdzv_network. */
-void rdzv_fabric_notify(struct rdzv_comm *comm, int rank, const struct rdzv_notice *notice,
-                        const void *enclosure, struct rdzv_transfer *ends);
-void rdzv_fabric_carry(struct rdzv_comm *comm, struct rdzv_transfer *transfer);
-enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
-                                   const struct rdzv_call *call, enum rdzv_status status);
-enum rdzv_status rdzv_fabric_run(struct rdzv_comm *comm, const struct rdzv_call *call,
-                                 bool remote_only);
-
-/** Whether the call is small enough, or its ranks few enough, for its parts to go as they are. */
-bool rdzv_fabric_goes_direct(const struct rdzv_comm *comm, const struct rdzv_call *call);
-
-/** Move every part of an agreed call: by memcpy on this node, and by libfabric beyond it. */
-enum rdzv_status rdzv_fabric_move(struct rdzv_comm *comm, const struct rdzv_call *call);
-
-/** Get memory that lasts until the next call of this. NULL sets the detail. */
-void *rdzv_fabric_scratch(struct rdzv_comm *comm, size_t size);

@@ -5,8 +5,7 @@
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
 
-#include "collectives/core/failure.h"
-#include "collectives/fabric/state.h"
+#include "collectives/fabric/link.h"
 
 enum {
     /* A tag holds the sender, since not every provider can match on addresses. */

@@ -9,10 +9,7 @@
  */
 #pragma once
 
-#include <rdma/fi_domain.h>
-#include <sys/queue.h>
-
-#include "collectives/core/comm.h"
+#include "collectives/fabric/state.h"
 
 enum rdzv_line {
     RDZV_LINE_COLLECTIVE,
@@ -42,12 +39,6 @@ struct rdzv_delivery {
     rdzv_done_fn *done; /* Optional. */
     void *subject;
     char copy[];
-};
-
-/** Deliveries that the provider has had no room for, oldest first. */
-struct rdzv_backlog {
-    TAILQ_ENTRY(rdzv_backlog) link;
-    STAILQ_HEAD(, rdzv_delivery) waiting;
 };
 
 /**

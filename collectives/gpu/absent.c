@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What a build without CUDA answers in place of the CUDA and NCCL code. */
-#include "collectives/core/backend.h"
+#include "collectives/gpu/detect.h"
 #include "common/error.h"
 
 enum rdzv_status rdzv_cuda_available(void)

@@ -5,7 +5,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-#include "collectives/core/backend.h"
+#include "collectives/gpu/detect.h"
 #include "common/loader.h"
 
 #define RDZV_CUDA_CALLS(X)               \

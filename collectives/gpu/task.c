@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "collectives/node/wait.h"
+#include "collectives/core/futex.h"
 #include "common/thread.h"
 
 enum {

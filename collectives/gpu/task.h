@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "client/private.h"
 #include "collectives/gpu/driver.h"
 
 /** The first member of a block from malloc(), which holds all that the errand needs. */

@@ -8,10 +8,12 @@
 
 #include "collectives/core/copy.h"
 #include "collectives/core/failure.h"
+#include "collectives/gpu/detect.h"
 #include "collectives/host/reduce.h"
 #include "collectives/node/p2p.h"
 #include "collectives/node/segment.h"
 #include "collectives/node/wait.h"
+#include "collectives/node/window.h"
 #include "common/error.h"
 
 struct host {

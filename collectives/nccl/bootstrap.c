@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* The public calls for programs that use NCCL themselves. */
-#include "collectives/nccl/bootstrap.h"
-
 #include <assert.h>
 #include <stdio.h>
 
 #include "collectives/core/failure.h"
+#include "collectives/nccl/init.h"
 #include "common/clock.h"
 #include "common/options.h"
 

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Exchanges NCCL's IDs, and runs its init under a deadline. */
+#include "collectives/nccl/init.h"
+
 #include <stdlib.h>
 
 #include "collectives/core/failure.h"
+#include "collectives/core/futex.h"
 #include "collectives/gpu/task.h"
-#include "collectives/nccl/bootstrap.h"
-#include "collectives/node/wait.h"
 
 enum {
     CONFIG_SIZE_MAX = 1024, /* Far beyond any NCCL's. */

@@ -3,11 +3,13 @@
  * Finds what NCCL's init would fail or hang on, while the ranks can still be named. Rank 0 judges
  * for all, since sending every rank all reports would grow with the square of the group.
  */
+#include "collectives/nccl/preflight.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "collectives/nccl/bootstrap.h"
+#include "collectives/core/comm.h"
 #include "common/error.h"
 
 /** What NCCL will not have two ranks share. */

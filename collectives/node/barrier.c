@@ -1,65 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Lays out the board, and holds meetings at it. */
+/* Holds the barrier, and names the ranks that do not come to it. */
 #include "collectives/node/barrier.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "collectives/core/failure.h"
-#include "collectives/node/segment.h"
+#include "collectives/core/futex.h"
 #include "collectives/node/wait.h"
 #include "common/ranges.h"
-
-static size_t seat_size(const struct rdzv_comm *comm)
-{
-    return sizeof(struct rdzv_seat) + 2 * comm->note_size;
-}
-
-static size_t flags_offset(const struct rdzv_comm *comm)
-{
-    return sizeof(struct rdzv_board) + (size_t)comm->peer_count * seat_size(comm);
-}
-
-void rdzv_board_measure(struct rdzv_comm *comm)
-{
-    size_t peers = (size_t)comm->peer_count;
-    size_t body = MAX(RDZV_NOTE_BODY_MIN, peers * sizeof(struct rdzv_listing));
-    size_t flags = comm->options.memory == RDZV_MEMORY_CUDA ? peers * peers : 0;
-
-    comm->note_size = roundup(sizeof(struct rdzv_note) + body, RDZV_LINE);
-    comm->board_size =
-        roundup(flags_offset(comm) + flags * sizeof(*comm->flags), (size_t)getpagesize());
-}
-
-enum rdzv_status rdzv_board_map(struct rdzv_comm *comm)
-{
-    comm->board = rdzv_segment_map(comm->segment.fd, 0, comm->board_size);
-    if (!comm->board)
-        return RDZV_ERR_SYSTEM;
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        comm->peers[peer].seat =
-            (void *)((char *)(comm->board + 1) + (size_t)peer * seat_size(comm));
-    if (comm->options.memory == RDZV_MEMORY_CUDA)
-        comm->flags = (void *)((char *)comm->board + flags_offset(comm));
-    return RDZV_OK;
-}
-
-void rdzv_board_unmap(struct rdzv_comm *comm)
-{
-    if (comm->board && !comm->board_in_use)
-        munmap(comm->board, comm->board_size);
-    comm->board = NULL;
-}
-
-void rdzv_board_close_gates(struct rdzv_comm *comm)
-{
-    for (int peer = 0; comm->flags && peer < comm->peer_count; peer++) {
-        uint64_t open = 0;
-
-        /* A stream compares by signed difference. */
-        atomic_compare_exchange_strong(rdzv_gate(comm, peer), &open, (uint64_t)-1);
-    }
-}
 
 static bool has_come(const struct rdzv_comm *comm, int peer)
 {

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "collectives/node/barrier.h"
+#include "collectives/core/control_block.h"
 
 enum {
     RDZV_INBOX_CELLS = 16,

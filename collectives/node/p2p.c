@@ -8,7 +8,7 @@
 #include "collectives/core/backend.h"
 #include "collectives/core/copy.h"
 #include "collectives/core/failure.h"
-#include "collectives/node/wait.h"
+#include "collectives/core/futex.h"
 
 enum packet_kind {
     OFFER,    /* id, tag, size; and the data, or its window and offset, or neither. */
@@ -41,7 +41,6 @@ struct channel {
 };
 
 struct rdzv_messages {
-    struct rdzv_window *inboxes;
     LIST_HEAD(, rdzv_request) requests;
     LIST_HEAD(, early_offer) early_offers;
     struct table posted;  /* Buffers that await an offer, by sender and tag. */
@@ -66,7 +65,7 @@ static struct rdzv_transfer *pop_transfer(struct table *table, uint64_t key)
 
 static struct rdzv_inbox *inbox_of(const struct rdzv_comm *comm, int peer)
 {
-    return (void *)comm->messages->inboxes->views[peer].base;
+    return (void *)comm->inboxes->views[peer].base;
 }
 
 static struct channel *channel_of(const struct rdzv_transfer *transfer)
@@ -86,7 +85,7 @@ enum rdzv_status rdzv_messages_open(struct rdzv_comm *comm)
         TAILQ_INIT(&messages->channels[peer].receiving);
     }
     comm->messages = messages;
-    return rdzv_window_new(comm, sizeof(struct rdzv_inbox), &messages->inboxes);
+    return RDZV_OK;
 }
 
 void rdzv_messages_close(struct rdzv_comm *comm)
@@ -241,7 +240,8 @@ static struct offer read_offer(struct rdzv_comm *comm, const struct rdzv_packet 
         offer.data = packet->data;
     else if (packet->window != 0)
         offer.data =
-            rdzv_window_numbered(comm, packet->window)->views[packet->from].base + packet->offset;
+            rdzv_window_numbered(&comm->windows, packet->window)->views[packet->from].base +
+            packet->offset;
     return offer;
 }
 
@@ -318,7 +318,7 @@ static void write_offer(const struct rdzv_comm *comm, const struct rdzv_transfer
     const struct rdzv_window *window = NULL;
 
     if (send->size > RDZV_PACKET_DATA_MAX)
-        window = rdzv_window_holding(comm, send->data, send->size);
+        window = rdzv_window_holding(&comm->windows, send->data, send->size);
     else if (send->size > 0)
         rdzv_copy(packet->data, send->data, send->size);
     packet->tag = send->tag;
@@ -405,7 +405,7 @@ bool rdzv_messages_use(const struct rdzv_comm *comm, const struct rdzv_window *w
         return false;
     LIST_FOREACH (request, &comm->messages->requests, link) {
         for (size_t i = 0; request->unfinished > 0 && i < request->count; i++) {
-            if (rdzv_window_holding(comm, request->transfers[i].data, 1) == window)
+            if (rdzv_window_holding(&comm->windows, request->transfers[i].data, 1) == window)
                 return true;
         }
     }

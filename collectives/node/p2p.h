@@ -13,7 +13,6 @@
 
 #include "collectives/node/inbox.h"
 #include "collectives/node/match_table.h"
-#include "collectives/node/window.h"
 
 /** A packet for another node. */
 struct rdzv_notice {
@@ -45,7 +44,7 @@ struct rdzv_request {
     struct rdzv_transfer transfers[];
 };
 
-/** Collective. */
+/** The caller makes comm->inboxes next. */
 enum rdzv_status rdzv_messages_open(struct rdzv_comm *comm);
 
 /** Releases the requests too. */

@@ -5,6 +5,7 @@
 #include "collectives/core/backend.h"
 #include "collectives/core/failure.h"
 #include "collectives/node/agree.h"
+#include "collectives/node/barrier.h"
 #include "collectives/node/staging.h"
 
 enum {
@@ -121,8 +122,9 @@ static void read_note(struct rdzv_comm *comm, const struct rdzv_call *call, int 
 
     comm->peers[peer].lent = NULL;
     if (note->window != 0 && part.size > 0)
-        comm->peers[peer].lent = rdzv_window_numbered(comm, note->window)->views[peer].base +
-                                 (note->offset + part.offset);
+        comm->peers[peer].lent =
+            rdzv_window_numbered(&comm->windows, note->window)->views[peer].base +
+            (note->offset + part.offset);
 
     survey->received += part.size;
     survey->largest = MAX(survey->largest, note->size);

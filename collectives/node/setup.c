@@ -4,6 +4,7 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "collectives/core/failure.h"
@@ -126,37 +127,51 @@ static enum rdzv_status share_segment(struct rdzv_comm *comm, struct introductio
     return status;
 }
 
+static size_t seat_size(const struct rdzv_comm *comm)
+{
+    return sizeof(struct rdzv_seat) + 2 * comm->note_size;
+}
+
+static size_t flags_offset(const struct rdzv_comm *comm)
+{
+    return sizeof(struct rdzv_board) + (size_t)comm->peer_count * seat_size(comm);
+}
+
+static enum rdzv_status map_board(struct rdzv_comm *comm)
+{
+    comm->board = rdzv_segment_map(comm->segment.fd, 0, comm->board_size);
+    if (!comm->board)
+        return RDZV_ERR_SYSTEM;
+    for (int peer = 0; peer < comm->peer_count; peer++)
+        comm->peers[peer].seat =
+            (void *)((char *)(comm->board + 1) + (size_t)peer * seat_size(comm));
+    if (comm->options.memory == RDZV_MEMORY_CUDA)
+        comm->flags = (void *)((char *)comm->board + flags_offset(comm));
+    return RDZV_OK;
+}
+
 enum rdzv_status rdzv_node_join(struct rdzv_comm *comm)
 {
-    struct introduction *all = calloc((size_t)comm->peer_count, sizeof(*all));
+    size_t peers = (size_t)comm->peer_count;
+    size_t body = MAX(RDZV_NOTE_BODY_MIN, peers * sizeof(struct rdzv_listing));
+    size_t flags = comm->options.memory == RDZV_MEMORY_CUDA ? peers * peers : 0;
+    struct introduction *all = calloc(peers, sizeof(*all));
 
-    comm->peers = calloc((size_t)comm->peer_count, sizeof(*comm->peers));
-    rdzv_board_measure(comm);
+    comm->peers = calloc(peers, sizeof(*comm->peers));
+    comm->note_size = roundup(sizeof(struct rdzv_note) + body, RDZV_LINE);
+    comm->board_size =
+        roundup(flags_offset(comm) + flags * sizeof(*comm->flags), (size_t)getpagesize());
 
     enum rdzv_status status =
         all && comm->peers ? share_segment(comm, all) : rdzv_fail_nomem("the node's ranks");
     free(all);
-    return status == RDZV_OK ? rdzv_board_map(comm) : status;
+    return status == RDZV_OK ? map_board(comm) : status;
 }
 
 void rdzv_node_leave(struct rdzv_comm *comm)
 {
-    rdzv_board_unmap(comm);
+    if (comm->board && !comm->board_in_use)
+        munmap(comm->board, comm->board_size);
     rdzv_descriptor_close(&comm->segment);
     free(comm->peers);
-}
-
-int rdzv_comm_find_peer(const struct rdzv_comm *comm, int rank)
-{
-    int low = 0, high = comm->peer_count - 1;
-
-    while (low < high) {
-        int middle = low + (high - low) / 2;
-
-        if (comm->peers[middle].rank < rank)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return comm->peers[low].rank == rank ? low : -1;
 }

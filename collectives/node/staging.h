@@ -12,7 +12,7 @@
 #pragma once
 
 #include "collectives/core/backend.h"
-#include "collectives/node/barrier.h"
+#include "collectives/core/control_block.h"
 
 enum {
     RDZV_TRADED_AREA = 2,

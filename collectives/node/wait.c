@@ -1,25 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* Waits and wake-ups, on futexes in the board. */
+/* Polls a condition while it makes progress, and chooses when to spin, to yield and to sleep. */
 #include "collectives/node/wait.h"
 
-#include <linux/futex.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "collectives/core/backend.h"
 #include "collectives/core/failure.h"
+#include "collectives/core/futex.h"
 #include "collectives/node/p2p.h"
 #include "common/clock.h"
-#include "common/units.h"
 
 enum {
     SPINS = 1000,  /* Some tens of microseconds. */
     YIELDS = 400,  /* A few hundred more, unless others need the processor. */
     SLEEP_MS = 50, /* Nobody rings the bell for a cancellation. */
-    FIRST_REPORT_MS = 1000,
-    BACK_OFF_YIELDS = 100,
-    BACK_OFF_MAX_US = 1000,
+
+    SLOW_YIELD_US = 500, /* Less than any time slice. */
+    YIELD_BACKOFF_GROWTH = 4,
+    YIELD_BACKOFF_MAX_US = 250000,
 };
 
 static void relax(void)
@@ -29,88 +27,6 @@ static void relax(void)
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
-}
-
-static uint32_t bit_of(int peer)
-{
-    return UINT32_C(1) << (peer % 32);
-}
-
-/* Whatever ends the sleep, the caller looks again, so the result does not matter. */
-static void futex_sleep(_Atomic uint32_t *word, uint32_t seen, uint32_t bits, uint64_t until_ms)
-{
-    struct timespec until = {(time_t)(until_ms / 1000), (long)(until_ms % 1000) * 1000000};
-
-    syscall(SYS_futex, word, FUTEX_WAIT_BITSET, seen, until_ms == RDZV_NEVER ? NULL : &until, NULL,
-            bits);
-}
-
-static void futex_ring(_Atomic uint32_t *word, uint32_t bits)
-{
-    atomic_fetch_add(word, 1);
-    syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
-}
-
-void rdzv_wake_peer(struct rdzv_comm *comm, int peer)
-{
-    if (atomic_load(&comm->peers[peer].seat->asleep))
-        futex_ring(&comm->board->bell, bit_of(peer));
-}
-
-void rdzv_wake_all(struct rdzv_comm *comm)
-{
-    futex_ring(&comm->board->bell, FUTEX_BITSET_MATCH_ANY);
-}
-
-void rdzv_sound_alarm(struct rdzv_comm *comm)
-{
-    futex_ring(&comm->board->alarm, FUTEX_BITSET_MATCH_ANY);
-}
-
-void rdzv_await_alarm(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms)
-{
-    futex_sleep(&comm->board->alarm, seen, FUTEX_BITSET_MATCH_ANY,
-                rdzv_after(rdzv_now_ms(), timeout_ms));
-}
-
-void rdzv_back_off(unsigned *turn)
-{
-    if (*turn < BACK_OFF_YIELDS)
-        sched_yield();
-    else
-        usleep(MIN(*turn - BACK_OFF_YIELDS + 1, BACK_OFF_MAX_US / 10) * 10);
-    *turn = MIN(*turn + 1, UINT_MAX - 1);
-}
-
-/*
- * Only the daemon knows that a rank of another node left before this call, and it learns of the
- * call from heartbeats, which are rare. So a long wait sends some early, at doubling intervals.
- */
-static void report_long_wait(struct rdzv_comm *comm, uint64_t now)
-{
-    uint64_t waited = now - comm->waiting_since_ms;
-
-    if (waited >= MAX(FIRST_REPORT_MS, 2 * comm->reported_after_ms)) {
-        comm->reported_after_ms = waited;
-        rdzv_client_report_progress(comm->client);
-    }
-}
-
-enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm)
-{
-    if (rdzv_comm_has_failed(comm))
-        return rdzv_comm_health(comm);
-    if (rdzv_client_is_cancelled(comm->client))
-        return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
-
-    uint64_t deadline = rdzv_comm_deadline(comm), now = rdzv_client_now(comm->client);
-    if (rdzv_comm_spans_nodes(comm))
-        report_long_wait(comm, now);
-    if (now < deadline)
-        return RDZV_OK;
-
-    return rdzv_fail(RDZV_ERR_TIMEOUT, "timed out after %s",
-                     RDZV_DURATION(deadline - comm->waiting_since_ms));
 }
 
 enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved)
@@ -149,8 +65,7 @@ static enum rdzv_status sleep_once(struct rdzv_comm *comm, const struct rdzv_con
     if (status == RDZV_OK && !*done && condition->check)
         status = condition->check(comm, condition->context);
     if (status == RDZV_OK && !*done && !*moved && !(carrier && carrier->doze(comm)))
-        futex_sleep(&board->bell, bell, bit_of(comm->me),
-                    rdzv_now_ms() + MIN((uint64_t)rdzv_comm_time_left(comm), SLEEP_MS));
+        rdzv_await_wake(comm, bell, MIN((uint64_t)rdzv_comm_time_left(comm), SLEEP_MS));
 
     atomic_fetch_sub(&board->sleepers, 1);
     atomic_store(&seat->asleep, false);
@@ -186,15 +101,29 @@ static bool may_spin(struct rdzv_comm *comm)
     return true;
 }
 
-/** @return false if yields are banned, and the rank should sleep instead. */
+/**
+ * Yield, with exponential back-off. A yield is the cheapest way to hand the processor to a peer.
+ * But if a busy process takes the processor instead, the yield costs a whole time slice, where a
+ * sleeper would have been woken at once. So a slow yield suspends yields for a while, and for
+ * longer each time that the next try is slow too.
+ * @return false if yields are suspended, and the rank should sleep instead.
+ */
 static bool try_to_yield(struct rdzv_comm *comm)
 {
     uint64_t start = rdzv_now_us();
 
-    if (rdzv_yield_is_banned(&comm->yield_ban, start))
+    if (start < comm->yield_resume_us)
         return false;
     sched_yield();
-    rdzv_yield_took(&comm->yield_ban, start, rdzv_now_us());
+
+    uint64_t took = rdzv_now_us() - start;
+    if (took >= SLOW_YIELD_US) {
+        bool again = start < comm->yield_resume_us + comm->yield_backoff_us;
+
+        comm->yield_backoff_us = MIN(again ? comm->yield_backoff_us * YIELD_BACKOFF_GROWTH : took,
+                                     (uint64_t)YIELD_BACKOFF_MAX_US);
+        comm->yield_resume_us = start + took + comm->yield_backoff_us;
+    }
     return true;
 }
 

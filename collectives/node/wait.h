@@ -29,19 +29,3 @@ enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved);
 
 /** Tell the peers which processor this rank is on, so that none spins on it, and return that. */
 int rdzv_publish_processor(struct rdzv_comm *comm);
-
-/** The reasons to stop waiting that every wait has: a failure, a cancellation, the deadline. */
-enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm);
-
-/** Call these after making a sleeper's condition true, with a sequentially consistent store. */
-void rdzv_wake_peer(struct rdzv_comm *comm, int peer);
-void rdzv_wake_all(struct rdzv_comm *comm);
-
-/** Wake the node's watchdogs. */
-void rdzv_sound_alarm(struct rdzv_comm *comm);
-
-/** Sleep while the board's alarm is still @p seen, for at most @p timeout_ms. */
-void rdzv_await_alarm(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms);
-
-/** For what can only be polled: pause for longer each time. @p turn starts at 0. */
-void rdzv_back_off(unsigned *turn);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes, finds and frees windows. */
+/* Makes and frees windows. */
 #include "collectives/node/window.h"
 
 #include <assert.h>
@@ -7,28 +7,19 @@
 #include <stdlib.h>
 
 #include "collectives/core/backend.h"
+#include "collectives/core/enter.h"
 #include "collectives/core/failure.h"
 #include "collectives/node/agree.h"
+#include "collectives/node/barrier.h"
 #include "collectives/node/p2p.h"
 #include "collectives/node/segment.h"
 
 static_assert(sizeof(struct rdzv_handle) <= RDZV_NOTE_BODY_MIN, "a handle travels in a note");
 
-const struct rdzv_window *rdzv_window_holding(const struct rdzv_comm *comm, const void *start,
-                                              size_t size)
-{
-    return rdzv_window_index_holding(&comm->windows, start, size);
-}
-
-const struct rdzv_window *rdzv_window_numbered(const struct rdzv_comm *comm, uint32_t id)
-{
-    return rdzv_window_index_numbered(&comm->windows, id);
-}
-
 static enum rdzv_status find_by_base(const struct rdzv_comm *comm, const void *base,
                                      struct rdzv_window **out)
 {
-    *out = rdzv_window_index_starting(&comm->windows, base);
+    *out = rdzv_window_starting(&comm->windows, base);
     if (!*out)
         return rdzv_fail(RDZV_ERR_INVALID, "no window of this communicator starts at %p", base);
     return RDZV_OK;

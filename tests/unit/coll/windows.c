@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "collectives/core/window_index.h"
 #include "collectives/node/segment.h"
-#include "collectives/node/window.h"
 #include "tests/lib/random.h"
 #include "tests/unit/coll/cases.h"
 
@@ -29,7 +29,7 @@ static bool slot_holds(const struct slot *slot, const char *start, size_t size)
 static void check_search(const struct rdzv_window_index *index, const struct slot *slots,
                          const char *start, size_t size)
 {
-    const struct rdzv_window *holding = rdzv_window_index_holding(index, start, size);
+    const struct rdzv_window *holding = rdzv_window_holding(index, start, size);
     const struct rdzv_window *newest = NULL;
     bool any_holds = false, found_holds = false;
 
@@ -40,7 +40,7 @@ static void check_search(const struct rdzv_window_index *index, const struct slo
             newest = slot->window;
     }
     ck_assert(any_holds ? found_holds : !holding);
-    ck_assert_ptr_eq(rdzv_window_index_starting(index, start), newest);
+    ck_assert_ptr_eq(rdzv_window_starting(index, start), newest);
 }
 
 START_TEST(the_index_finds_what_a_search_of_every_window_finds)
@@ -53,7 +53,7 @@ START_TEST(the_index_finds_what_a_search_of_every_window_finds)
         struct slot *slot = &slots[random_below(&random, SLOTS)];
 
         if (slot->window) {
-            ck_assert_ptr_eq(rdzv_window_index_numbered(&index, slot->window->id), slot->window);
+            ck_assert_ptr_eq(rdzv_window_numbered(&index, slot->window->id), slot->window);
             rdzv_window_index_remove(&index, slot->window, slot->start);
             free(slot->window);
             slot->window = NULL;

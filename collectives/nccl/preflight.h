@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes an NCCL communicator of a group's ranks. */
+/* The check that comes before NCCL's init. */
 #pragma once
 
 #include "collectives/gpu/driver.h"
@@ -24,10 +24,3 @@ struct rdzv_nccl_plan {
  */
 enum rdzv_status rdzv_nccl_survey(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
                                   enum rdzv_status status, bool *unanimous);
-
-/**
- * Collective, after a survey: exchange IDs and run NCCL's init. A failure on one rank aborts
- * @p group, which ends the wait of the others.
- */
-enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
-                                ncclComm_t *out);

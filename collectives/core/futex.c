@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* Makes the futex calls. Each local rank sleeps on its own bit, so that one can be woken alone. */
+#include "collectives/core/futex.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+
+enum {
+    BACK_OFF_YIELDS = 100,
+    BACK_OFF_MAX_US = 1000,
+};
+
+static uint32_t bit_of(int peer)
+{
+    return UINT32_C(1) << (peer % 32);
+}
+
+/* Whatever ends the sleep, the caller looks again, so the result does not matter. */
+static void futex_sleep(_Atomic uint32_t *word, uint32_t seen, uint32_t bits, uint64_t timeout_ms)
+{
+    uint64_t until_ms = rdzv_after(rdzv_now_ms(), timeout_ms);
+    struct timespec until = {(time_t)(until_ms / 1000), (long)(until_ms % 1000) * 1000000};
+
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET, seen, until_ms == RDZV_NEVER ? NULL : &until, NULL,
+            bits);
+}
+
+static void futex_ring(_Atomic uint32_t *word, uint32_t bits)
+{
+    atomic_fetch_add(word, 1);
+    syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
+}
+
+void rdzv_wake_peer(struct rdzv_comm *comm, int peer)
+{
+    if (atomic_load(&comm->peers[peer].seat->asleep))
+        futex_ring(&comm->board->bell, bit_of(peer));
+}
+
+void rdzv_wake_all(struct rdzv_comm *comm)
+{
+    futex_ring(&comm->board->bell, FUTEX_BITSET_MATCH_ANY);
+}
+
+void rdzv_await_wake(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms)
+{
+    futex_sleep(&comm->board->bell, seen, bit_of(comm->me), timeout_ms);
+}
+
+void rdzv_sound_alarm(struct rdzv_comm *comm)
+{
+    futex_ring(&comm->board->alarm, FUTEX_BITSET_MATCH_ANY);
+}
+
+void rdzv_await_alarm(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms)
+{
+    futex_sleep(&comm->board->alarm, seen, FUTEX_BITSET_MATCH_ANY, timeout_ms);
+}
+
+void rdzv_back_off(unsigned *turn)
+{
+    if (*turn < BACK_OFF_YIELDS)
+        sched_yield();
+    else
+        usleep(MIN(*turn - BACK_OFF_YIELDS + 1, BACK_OFF_MAX_US / 10) * 10);
+    *turn = MIN(*turn + 1, UINT_MAX - 1);
+}

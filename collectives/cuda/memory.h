@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* The CUDA back end's memory. Each function is described with struct rdzv_backend. */
+#pragma once
+
+#include "collectives/core/backend.h"
+
+enum rdzv_status rdzv_cuda_check_buffer(struct rdzv_comm *comm, const char *name,
+                                        const void *buffer, size_t size);
+enum rdzv_status rdzv_cuda_check_window(const struct rdzv_comm *comm, const char *name,
+                                        const struct rdzv_window *window);
+enum rdzv_status rdzv_cuda_share(struct rdzv_comm *comm, struct rdzv_window *window,
+                                 struct rdzv_handle *handle);
+enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
+                               const struct rdzv_handle *handle);

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+/* The CUDA back end's work on streams. */
+#pragma once
+
+#include "collectives/core/backend.h"
+
+extern const struct rdzv_queue rdzv_cuda_queue;
+enum rdzv_status rdzv_cuda_check_stream(struct rdzv_comm *comm, struct CUstream_st *stream,
+                                        bool *capturing);
+void rdzv_cuda_copy(struct rdzv_comm *comm, void *to, const void *from, size_t size);

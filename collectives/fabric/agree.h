@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: MIT */
+/* The nodes' agreement on each call. */
+#pragma once
+
+#include "collectives/core/call.h"
+
+/** As rdzv_agree_everywhere(). */
+enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
+                                   const struct rdzv_call *call, enum rdzv_status status);
