@@ -8,15 +8,15 @@
 #include "common/text.h"
 #include "daemon/main/config_file.h"
 
-static enum rdzv_status load(const struct config *config, struct choices *file,
+static enum rdzv_status load(const struct config *config, struct overrides *file,
                              struct settings *settings)
 {
     enum rdzv_status status = config->path ? config_file_read(config->path, file) : RDZV_OK;
 
     if (status == RDZV_OK)
-        status = choices_apply(file, &config->flags, settings);
+        status = overrides_apply(file, &config->flags, settings);
     if (status == RDZV_OK)
-        status = choices_apply(&config->flags, NULL, settings);
+        status = overrides_apply(&config->flags, NULL, settings);
     return status;
 }
 
@@ -36,20 +36,20 @@ static void swap_bytes(uint8_t *a, uint8_t *b, size_t size)
     }
 }
 
-static void update(const struct config *config, const struct choices *file, struct settings *fresh,
-                   struct settings *running, const struct logger *logger)
+static void update(const struct config *config, const struct overrides *file,
+                   struct settings *fresh, struct settings *running, const struct logger *logger)
 {
     for (size_t i = 0; i < setting_count; i++) {
         const struct setting *setting = &setting_table[i];
         void *wanted = settings_field(fresh, setting);
         void *current = settings_field(running, setting);
 
-        if (choices_next(&config->flags, setting, NULL) ||
+        if (overrides_next(&config->flags, setting, NULL) ||
             memcmp(wanted, current, setting->field.size) == 0)
             continue;
         if (setting->field.is_live)
             swap_bytes(wanted, current, setting->field.size);
-        else if (!choices_agree(file, &config->file_at_start, setting))
+        else if (!overrides_equal(file, &config->file_at_start, setting))
             log_line(logger, RDZV_LOG_WARNING, "%s keeps its value: changing it needs a restart",
                      setting->name);
     }
@@ -71,7 +71,7 @@ static enum rdzv_status check_rereadable(const char *path)
 enum rdzv_status config_reload(const struct config *config, struct settings *settings,
                                const struct logger *logger)
 {
-    struct choices file = {0};
+    struct overrides file = {0};
     struct settings fresh;
     enum rdzv_status status = check_rereadable(config->path);
 
@@ -81,12 +81,12 @@ enum rdzv_status config_reload(const struct config *config, struct settings *set
     if (status == RDZV_OK)
         update(config, &file, &fresh, settings, logger);
     settings_free(&fresh);
-    choices_free(&file);
+    overrides_free(&file);
     return status;
 }
 
 void config_free(struct config *config)
 {
-    choices_free(&config->flags);
-    choices_free(&config->file_at_start);
+    overrides_free(&config->flags);
+    overrides_free(&config->file_at_start);
 }

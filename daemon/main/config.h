@@ -8,8 +8,8 @@
 struct config {
     const char *path; /* NULL if there is no file. Borrowed. */
     bool check_only;
-    struct choices flags;
-    struct choices file_at_start;
+    struct overrides flags;
+    struct overrides file_at_start;
 };
 
 /** Read the file, and store it and the flags in @p settings, which hold the defaults. */

@@ -31,7 +31,7 @@ struct parser {
     struct rdzv_bytes rest;
     unsigned line;
     enum rdzv_status status;
-    struct choices *choices;
+    struct overrides *overrides;
 };
 
 static void skip(struct rdzv_bytes *text, size_t size)
@@ -184,13 +184,14 @@ static enum rdzv_status add_pair(struct parser *parser, const char *section, con
     if (!setting)
         return RDZV_ERR_INVALID;
 
-    const struct choice *earlier = choices_next(parser->choices, setting, NULL);
+    const struct override *earlier = overrides_next(parser->overrides, setting, NULL);
     if (earlier && !(setting->type->traits & IS_LIST))
         return rdzv_fail(RDZV_ERR_INVALID, "%s is already set on line %u: remove one of the two",
                          setting->name, earlier->line);
 
     enum rdzv_status status = unquote(setting, written, value);
-    return status == RDZV_OK ? choices_add(parser->choices, setting, value, parser->line) : status;
+    return status == RDZV_OK ? overrides_add(parser->overrides, setting, value, parser->line)
+                             : status;
 }
 
 static int on_pair(void *context, const char *section, const char *name, const char *value)
@@ -201,9 +202,9 @@ static int on_pair(void *context, const char *section, const char *name, const c
     return true;
 }
 
-enum rdzv_status config_file_parse(const char *path, struct rdzv_bytes text, struct choices *out)
+enum rdzv_status config_file_parse(const char *path, struct rdzv_bytes text, struct overrides *out)
 {
-    struct parser parser = {.rest = text, .choices = out};
+    struct parser parser = {.rest = text, .overrides = out};
 
     if (rdzv_starts_with(text, rdzv_str(UTF8_BOM)))
         skip(&parser.rest, strlen(UTF8_BOM));
@@ -225,7 +226,7 @@ enum rdzv_status config_file_parse(const char *path, struct rdzv_bytes text, str
     return RDZV_OK;
 }
 
-enum rdzv_status config_file_read(const char *path, struct choices *out)
+enum rdzv_status config_file_read(const char *path, struct overrides *out)
 {
     struct rdzv_buffer text = {0};
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);

@@ -5,7 +5,7 @@
 #include "daemon/main/overrides.h"
 
 /** Append the settings in @p text to @p out. @p path is only for messages. */
-enum rdzv_status config_file_parse(const char *path, struct rdzv_bytes text, struct choices *out);
+enum rdzv_status config_file_parse(const char *path, struct rdzv_bytes text, struct overrides *out);
 
 /** The same, from the file itself. */
-enum rdzv_status config_file_read(const char *path, struct choices *out);
+enum rdzv_status config_file_read(const char *path, struct overrides *out);

@@ -68,9 +68,9 @@ static struct option *make_options(void)
     return options;
 }
 
-static int choose(struct config *config, const struct setting *setting, const char *text)
+static int add_override(struct config *config, const struct setting *setting, const char *text)
 {
-    if (choices_add(&config->flags, setting, text, 0) == RDZV_OK)
+    if (overrides_add(&config->flags, setting, text, 0) == RDZV_OK)
         return KEEP_GOING;
     fprintf(stderr, "rdzvd: --%s\n", rdzv_errmsg());
     return EXIT_USAGE;
@@ -79,7 +79,8 @@ static int choose(struct config *config, const struct setting *setting, const ch
 static int take_flag(struct config *config, int option)
 {
     if (option >= OPTION_SETTING)
-        return choose(config, &setting_table[option - OPTION_SETTING], optarg ? optarg : "yes");
+        return add_override(config, &setting_table[option - OPTION_SETTING],
+                            optarg ? optarg : "yes");
 
     switch (option) {
     case OPTION_CONFIG:

@@ -15,65 +15,66 @@ static enum rdzv_status check(const struct setting *setting, const char *text)
     return status;
 }
 
-enum rdzv_status choices_add(struct choices *choices, const struct setting *setting,
-                             const char *text, unsigned line)
+enum rdzv_status overrides_add(struct overrides *overrides, const struct setting *setting,
+                               const char *text, unsigned line)
 {
     enum rdzv_status status = check(setting, text);
 
     if (status != RDZV_OK)
         return status;
 
-    struct choice *items = realloc(choices->items, (choices->count + 1) * sizeof(*items));
+    struct override *items = realloc(overrides->items, (overrides->count + 1) * sizeof(*items));
     if (!items)
         return rdzv_fail_nomem("a setting");
-    choices->items = items;
-    items[choices->count] = (struct choice){setting, strdup(text), line};
-    if (!items[choices->count].text)
+    overrides->items = items;
+    items[overrides->count] = (struct override){setting, strdup(text), line};
+    if (!items[overrides->count].text)
         return rdzv_fail_nomem("a setting");
-    choices->count++;
+    overrides->count++;
     return RDZV_OK;
 }
 
-const struct choice *choices_next(const struct choices *choices, const struct setting *setting,
-                                  const struct choice *after)
+const struct override *overrides_next(const struct overrides *overrides,
+                                      const struct setting *setting, const struct override *after)
 {
-    for (size_t i = after ? (size_t)(after - choices->items) + 1 : 0; i < choices->count; i++) {
-        if (choices->items[i].setting == setting)
-            return &choices->items[i];
+    for (size_t i = after ? (size_t)(after - overrides->items) + 1 : 0; i < overrides->count; i++) {
+        if (overrides->items[i].setting == setting)
+            return &overrides->items[i];
     }
     return NULL;
 }
 
-bool choices_agree(const struct choices *a, const struct choices *b, const struct setting *setting)
+bool overrides_equal(const struct overrides *a, const struct overrides *b,
+                     const struct setting *setting)
 {
-    const struct choice *in_a = NULL;
-    const struct choice *in_b = NULL;
+    const struct override *in_a = NULL;
+    const struct override *in_b = NULL;
 
     do {
-        in_a = choices_next(a, setting, in_a);
-        in_b = choices_next(b, setting, in_b);
+        in_a = overrides_next(a, setting, in_a);
+        in_b = overrides_next(b, setting, in_b);
     } while (in_a && in_b && strcmp(in_a->text, in_b->text) == 0);
     return !in_a && !in_b;
 }
 
-enum rdzv_status choices_apply(const struct choices *choices, const struct choices *stronger,
-                               struct settings *settings)
+enum rdzv_status overrides_apply(const struct overrides *overrides, const struct overrides *except,
+                                 struct settings *settings)
 {
     enum rdzv_status status = RDZV_OK;
 
-    for (size_t i = 0; status == RDZV_OK && i < choices->count; i++) {
-        const struct choice *choice = &choices->items[i];
+    for (size_t i = 0; status == RDZV_OK && i < overrides->count; i++) {
+        const struct override *override = &overrides->items[i];
 
-        if (!stronger || !choices_next(stronger, choice->setting, NULL))
-            status = settings_set(settings, choice->setting->name, choice->text);
+        if (!except || !overrides_next(except, override->setting, NULL))
+            status = settings_set(settings, override->setting->name, override->text);
     }
     return status;
 }
 
-void choices_free(struct choices *choices)
+void overrides_free(struct overrides *overrides)
 {
-    for (size_t i = 0; i < choices->count; i++)
-        free(choices->items[i].text);
-    free(choices->items);
-    *choices = (struct choices){0};
+    for (size_t i = 0; i < overrides->count; i++)
+        free(overrides->items[i].text);
+    free(overrides->items);
+    *overrides = (struct overrides){0};
 }

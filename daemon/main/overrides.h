@@ -4,31 +4,32 @@
 
 #include "daemon/settings.h"
 
-struct choice {
+struct override {
     const struct setting *setting;
     char *text;
     unsigned line; /* In the file. */
 };
 
 /** All zeroes is an empty list. */
-struct choices {
-    struct choice *items;
+struct overrides {
+    struct override *items;
     size_t count;
 };
 
 /** Check @p text, and append a copy. */
-enum rdzv_status choices_add(struct choices *choices, const struct setting *setting,
-                             const char *text, unsigned line);
+enum rdzv_status overrides_add(struct overrides *overrides, const struct setting *setting,
+                               const char *text, unsigned line);
 
-/** The first choice for @p setting that follows @p after, which may be NULL. NULL at the end. */
-const struct choice *choices_next(const struct choices *choices, const struct setting *setting,
-                                  const struct choice *after);
+/** The first override for @p setting that follows @p after, which may be NULL. NULL at the end. */
+const struct override *overrides_next(const struct overrides *overrides,
+                                      const struct setting *setting, const struct override *after);
 
 /** Whether both say the same of @p setting. */
-bool choices_agree(const struct choices *a, const struct choices *b, const struct setting *setting);
+bool overrides_equal(const struct overrides *a, const struct overrides *b,
+                     const struct setting *setting);
 
-/** Store each choice, except for the settings that @p stronger has. That may be NULL. */
-enum rdzv_status choices_apply(const struct choices *choices, const struct choices *stronger,
-                               struct settings *settings);
+/** Store each override, except for the settings that @p except has. That may be NULL. */
+enum rdzv_status overrides_apply(const struct overrides *overrides, const struct overrides *except,
+                                 struct settings *settings);
 
-void choices_free(struct choices *choices);
+void overrides_free(struct overrides *overrides);

@@ -16,16 +16,16 @@ static void require_printable_error(void)
 
 static void parse_file(struct rdzv_bytes text)
 {
-    struct choices choices = {0};
+    struct overrides overrides = {0};
     struct settings settings;
 
     settings_init(&settings);
-    if (config_file_parse("file", text, &choices) == RDZV_OK)
-        require(choices_apply(&choices, NULL, &settings) == RDZV_OK);
+    if (config_file_parse("file", text, &overrides) == RDZV_OK)
+        require(overrides_apply(&overrides, NULL, &settings) == RDZV_OK);
     else
         require_printable_error();
     settings_free(&settings);
-    choices_free(&choices);
+    overrides_free(&overrides);
 }
 
 static void parse_address(const char *text)

@@ -10,13 +10,13 @@
 
 static enum rdzv_status parse(struct rdzv_bytes text, struct settings *settings)
 {
-    struct choices choices = {0};
-    enum rdzv_status status = config_file_parse("test.conf", text, &choices);
+    struct overrides overrides = {0};
+    enum rdzv_status status = config_file_parse("test.conf", text, &overrides);
 
     settings_init(settings);
     if (status == RDZV_OK)
-        assert_ok(choices_apply(&choices, NULL, settings));
-    choices_free(&choices);
+        assert_ok(overrides_apply(&overrides, NULL, settings));
+    overrides_free(&overrides);
     return status;
 }
 

@@ -11,12 +11,12 @@
 /* As a line of the file, which is the longer way to the settings. */
 static void set(struct settings *settings, const struct setting *setting, const char *value)
 {
-    struct choices choices = {0};
+    struct overrides overrides = {0};
     const char *line = formatted("%s = %s\n", setting->name, value);
 
-    assert_ok(config_file_parse("test.conf", rdzv_str(line), &choices));
-    assert_ok(choices_apply(&choices, NULL, settings));
-    choices_free(&choices);
+    assert_ok(config_file_parse("test.conf", rdzv_str(line), &overrides));
+    assert_ok(overrides_apply(&overrides, NULL, settings));
+    overrides_free(&overrides);
 }
 
 static void assert_is_the_default(const struct setting *setting, const char *value)
