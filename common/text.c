@@ -50,6 +50,16 @@ char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes)
     return out;
 }
 
+bool rdzv_take_prefix(struct rdzv_bytes *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+
+    if (!rdzv_starts_with(*text, rdzv_mem(prefix, length)))
+        return false;
+    *text = rdzv_mem((const char *)text->data + length, text->size - length);
+    return true;
+}
+
 /* Not isalnum(), whose answer depends on the program's locale. */
 static bool is_letter_or_digit(char c)
 {

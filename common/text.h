@@ -4,6 +4,8 @@
 
 #include <rdzv/rdzv.h>
 
+#define RDZV_UTF8_BOM "\xef\xbb\xbf"
+
 enum {
     RDZV_NAME_MAX = 128
 };
@@ -28,6 +30,9 @@ static inline bool rdzv_starts_with(struct rdzv_bytes bytes, struct rdzv_bytes p
 {
     return bytes.size >= prefix.size && rdzv_bytes_equal(rdzv_mem(bytes.data, prefix.size), prefix);
 }
+
+/** Remove @p prefix from the front of @p text, if it is there. Returns whether it was. */
+bool rdzv_take_prefix(struct rdzv_bytes *text, const char *prefix);
 
 /** Accepts 1 to RDZV_NAME_MAX letters, digits and "._-", beginning with a letter or a digit. */
 enum rdzv_status rdzv_check_job_name(struct rdzv_bytes name);

@@ -17,7 +17,6 @@
 #include "common/io.h"
 
 #define PREFIX "rdzv1:"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
     FILE_MAX = 4096
@@ -37,16 +36,6 @@ enum rdzv_status rdzv_openssl_start(void)
     if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL))
         return rdzv_fail_openssl(RDZV_ERR_SYSTEM, "start OpenSSL");
     return RDZV_OK;
-}
-
-static bool take_prefix(struct rdzv_bytes *text, const char *prefix)
-{
-    size_t length = strlen(prefix);
-
-    if (text->size < length || memcmp(text->data, prefix, length) != 0)
-        return false;
-    *text = rdzv_mem((const char *)text->data + length, text->size - length);
-    return true;
 }
 
 /* Takes a colon and @p size bytes in lower-case hex off the end of @p text. */
@@ -79,7 +68,7 @@ bool rdzv_identity_parse(struct rdzv_bytes identity, struct rdzv_token *out)
         out->kind = RDZV_TOKEN_ADMIN;
     } else if (rdzv_bytes_equal(identity, rdzv_str(PREFIX "node"))) {
         out->kind = RDZV_TOKEN_NODE;
-    } else if (take_prefix(&identity, PREFIX "job:") &&
+    } else if (rdzv_take_prefix(&identity, PREFIX "job:") &&
                take_hex_suffix(&identity, instance, sizeof(instance)) &&
                rdzv_check_job_name(identity) == RDZV_OK) {
         out->kind = RDZV_TOKEN_JOB;
@@ -107,7 +96,7 @@ static bool is_space(char byte)
 
 static struct rdzv_bytes trim(struct rdzv_bytes text)
 {
-    take_prefix(&text, BYTE_ORDER_MARK);
+    rdzv_take_prefix(&text, RDZV_UTF8_BOM);
 
     const char *start = text.data;
     size_t size = text.size;

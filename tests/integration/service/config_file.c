@@ -47,6 +47,14 @@ static const char *const spellings[] = {
     "listen =\xc2\xa0[::1]:7\n\xc2\xa0peer-timeout\xc2\xa0= 90s\nlog-level = debug\xc2\xa0# web\n",
     "listen: [::1]:7\npeer-timeout: 90s\n; log-level = error\nlog-level: debug\n",
     "listen = [::1]:7\npeer-timeout = 1 min 30 sec\nlog-level = debug\nstate-dir = None\n",
+    "listen = [::1]:7\npeer-timeout = 90  s\nlog-level = debug\n",
+    "listen = [::1]:7\npeer-timeout = 90\xc2\xa0s\nlog-level = debug\n",
+    "listen:[::1]:7\npeer-timeout : '90 s' ; quoted\nlog-level:debug\n",
+    "  [rdzvd] # main\nlisten = [::1]:7\n[rdzvd]; again\npeer-timeout = 90s\nlog-level = debug\n",
+    "[unused]\n# empty\n[rdzvd] daemon\nlisten = [::1]:7\n[]\npeer-timeout = 90s\nlog-level = "
+    "debug",
+    "listen = [::1]:7\n\f\npeer-timeout = 90s\f\n\f# A new page\nlog-level =\vdebug\n",
+    "\xef\xbb\xbf\xef\xbb\xbf[rdzvd]\nlisten = [::1]:7\npeer-timeout = 90s\nlog-level = debug\n",
 };
 
 START_TEST(every_spelling_reads_the_same)
@@ -67,12 +75,9 @@ START_TEST(long_value_is_whole_or_refused)
 {
     const char *host = formatted("h%060d.h%060d.h%060d.h%060d", 1, 2, 3, 4);
     struct settings settings;
-    enum rdzv_status status = parse(rdzv_str(formatted("advertise = %s\n", host)), &settings);
 
-    if (HAVE_DECL_INI_MAX_LINE || status == RDZV_OK) {
-        assert_ok(status);
-        ck_assert_str_eq(settings.advertise, host);
-    }
+    assert_ok(parse(rdzv_str(formatted("advertise = %s\n", host)), &settings));
+    ck_assert_str_eq(settings.advertise, host);
     settings_free(&settings);
 
     ck_assert_int_eq(parse(rdzv_str(formatted("\nadvertise = %09000d", 0)), &settings),
@@ -159,6 +164,14 @@ static const struct {
     {"\npeer-timeout 5s\nbogus = 1\n", "test.conf:2: expected NAME = VALUE"},
     {"bogus = 1\npeer-timeout 5s\n", "test.conf:1: unknown setting"},
     {"[rdzvd\n", "test.conf:1: expected NAME = VALUE"},
+    {"[rdzvd # main]\n", "test.conf:1: expected NAME = VALUE"},
+    {"[rdzvd = yes\n", "test.conf:1: expected NAME = VALUE"},
+    {"peer-timeout # = 5s\n", "test.conf:1: expected NAME = VALUE"},
+    {"listen = :7\n  127.0.0.1\n", "test.conf:2: expected NAME = VALUE"},
+    {"= 5s\n", "test.conf:1: unknown setting \"\""},
+    {"peer-timeout = 5s# slow\n", "test.conf:1: peer-timeout: bad duration \"5s# slow\""},
+    {"state-dir = ''\n", "test.conf:1: state-dir has no value"},
+    {"state-dir = '/a' b\n", "test.conf:1: state-dir: a quoted value must end"},
     {"[limits]\nmax-value = 1K\n", "test.conf:2: this line is under [limits]"},
     {"max-value = 1K\n\nMAX_VALUE = 2K\n", "test.conf:3: max-value is already set on line 1"},
     {"listen = unix:/a, 0.0.0.0\n", "test.conf:1: listen: give each value a line of its own"},
