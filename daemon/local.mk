@@ -10,33 +10,37 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/base/pages.c daemon/base/pages.h \
 	daemon/base/siphash.c daemon/base/siphash.h \
 	daemon/base/timers.c daemon/base/timers.h \
-	daemon/commands/attach.c \
+	daemon/commands/attach.c daemon/commands/attach.h \
 	daemon/commands/command.c daemon/commands/command.h \
+	daemon/commands/core.c daemon/commands/core.h \
+	daemon/commands/dispatch.c daemon/commands/dispatch.h \
+	daemon/commands/expire.c daemon/commands/expire.h \
 	daemon/commands/job_create.c \
 	daemon/commands/jobs.c \
 	daemon/commands/join.c \
 	daemon/commands/keys.c \
 	daemon/commands/queues.c \
+	daemon/commands/rounds.c \
+	daemon/commands/session.c \
+	daemon/commands/waits.c \
 	daemon/core/access.c daemon/core/access.h \
 	daemon/core/client.c daemon/core/client.h \
-	daemon/core/core.c daemon/core/core.h \
 	daemon/core/counter.c daemon/core/counter.h \
 	daemon/core/early_lookup.c daemon/core/early_lookup.h \
 	daemon/core/failure.c daemon/core/failure.h \
 	daemon/core/group.c daemon/core/group.h \
-	daemon/core/group_failure.c \
+	daemon/core/group_failure.c daemon/core/group_failure.h \
 	daemon/core/job.c daemon/core/job.h \
 	daemon/core/key_wait.c daemon/core/key_wait.h \
 	daemon/core/keyspace.c daemon/core/keyspace.h \
-	daemon/core/lazy_free.h \
+	daemon/core/limits.c daemon/core/limits.h \
 	daemon/core/liveness.c daemon/core/liveness.h \
 	daemon/core/lost_processes.c daemon/core/lost_processes.h \
-	daemon/core/meeting.c \
 	daemon/core/owner.c daemon/core/owner.h \
 	daemon/core/round.c daemon/core/round.h \
 	daemon/core/split.c daemon/core/split.h \
+	daemon/core/state.c daemon/core/state.h \
 	daemon/core/teardown.c daemon/core/teardown.h \
-	daemon/core/torch_client.c daemon/core/torch_client.h \
 	daemon/core/torch_reply_cache.c daemon/core/torch_reply_cache.h \
 	daemon/core/torch_run.c daemon/core/torch_run.h \
 	daemon/core/waiter.c daemon/core/waiter.h \
@@ -60,8 +64,9 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/proto/torch.c daemon/proto/torch.h \
 	daemon/proto/torch_decode.c daemon/proto/torch_decode.h \
 	daemon/proto/torch_rules.c daemon/proto/torch_rules.h \
-	daemon/report/diagnosis.c \
+	daemon/report/diagnosis.c daemon/report/diagnosis.h \
 	daemon/report/job_report.c daemon/report/job_report.h \
+	daemon/report/json.c daemon/report/json.h \
 	daemon/service.c daemon/service.h \
 	daemon/settings.c daemon/settings.h
 daemon_libdaemon_la_LIBADD = common/libtls.la $(LIBEVENT_LIBS) $(JANSSON_LIBS)
@@ -94,7 +99,7 @@ daemon_libjournal_la_SOURCES = \
 	daemon/journal/resting.c daemon/journal/resting.h \
 	daemon/journal/restore.c daemon/journal/restore.h \
 	daemon/journal/snapshot.c daemon/journal/snapshot.h \
-	daemon/journal/snapshot_groups.c \
+	daemon/journal/snapshot_groups.c daemon/journal/snapshot_groups.h \
 	daemon/journal/snapshot_torch.c daemon/journal/snapshot_torch.h \
 	daemon/journal/state_dir.c daemon/journal/state_dir.h \
 	daemon/journal/syncer.c daemon/journal/syncer.h \

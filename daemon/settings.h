@@ -2,7 +2,7 @@
 /* The daemon's settings. One table serves the flags, the file, --help and rdzv_server_set(). */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 struct text_list {
     char **items;

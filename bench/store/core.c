@@ -9,6 +9,10 @@
 #include <time.h>
 
 #include "common/units.h"
+#include "daemon/commands/attach.h"
+#include "daemon/commands/core.h"
+#include "daemon/commands/dispatch.h"
+#include "daemon/commands/expire.h"
 #include "daemon/settings.h"
 
 enum {
@@ -58,7 +62,7 @@ static void greet_and_join(struct core *core, struct rank *rank, uint32_t number
 }
 
 /* Returns the most memory that the core held meanwhile. */
-static uint64_t run_round(struct core *core, struct rank *ranks, uint32_t size, enum rdzv_op op)
+static uint64_t time_round(struct core *core, struct rank *ranks, uint32_t size, enum rdzv_op op)
 {
     static const uint8_t nccl_id[NCCL_ID_SIZE] = {1};
     uint64_t peak = 0;
@@ -98,8 +102,8 @@ int main(int argc, char **argv)
     clock_t start = clock();
     for (uint32_t i = 0; i < size; i++)
         greet_and_join(core, &ranks[i], i, (uint32_t)size);
-    uint64_t peak = run_round(core, ranks, (uint32_t)size, RDZV_OP_BROADCAST);
-    run_round(core, ranks, (uint32_t)size, RDZV_OP_BARRIER);
+    uint64_t peak = time_round(core, ranks, (uint32_t)size, RDZV_OP_BROADCAST);
+    time_round(core, ranks, (uint32_t)size, RDZV_OP_BARRIER);
     double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
 
     for (uint32_t i = 0; i < size; i++) {

@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 /* Ties connections to clients: the first greeting, resuming after a break, and the break itself. */
+#include "daemon/commands/attach.h"
+
 #include <inttypes.h>
 
 #include "common/error.h"
 #include "common/peer_timeout.h"
-#include "daemon/commands/command.h"
+#include "daemon/commands/dispatch.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
-#include "daemon/core/group.h"
+#include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
 #include "daemon/core/owner.h"
+#include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
 
 static uint64_t instance_of(const struct client *client)
@@ -223,6 +226,21 @@ enum rdzv_status core_attach(struct core *core, struct link *link,
     return status == RDZV_OK ? resume(client, link, request) : status;
 }
 
+enum rdzv_status core_attach_torch(struct job *job, struct link *link, const char *peer)
+{
+    enum rdzv_status status = job_check_client_limit(job);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct client *client = client_new_torch(job, rdzv_str(peer));
+    if (!client)
+        return rdzv_fail_nomem("a client in the daemon");
+    client->connection = ++job->torch_runs.last_connection;
+    client_set_link(client, link);
+    return RDZV_OK;
+}
+
 void core_detach(struct link *link, bool closed_by_peer)
 {
     struct client *client = link->client;
@@ -239,29 +257,8 @@ void core_detach(struct link *link, bool closed_by_peer)
                     &(struct rdzv_wire_request){.op = COMMAND_DETACH, .number = closed_by_peer});
 }
 
-enum rdzv_status run_detach(struct call *call)
+void core_heard(struct link *link)
 {
-    struct client *client = call->client;
-    struct waiter *next;
-
-    /* A dead client must not take an item. A live one sends its pop again. */
-    for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter; waiter = next) {
-        next = TAILQ_NEXT(waiter, in_client);
-        if (waiter->op == RDZV_OP_POP_WAIT) {
-            waiter_drop(waiter);
-            call->changed = true;
-        }
-    }
-    client->owes_probe_answer = false;
-    client->closed_by_peer = call->request->number;
-    if (client->closed_by_peer)
-        client->last_heard_ms = call->core->now_ms;
-    liveness_schedule(client);
-    return RDZV_OK;
-}
-
-enum rdzv_status run_bye(struct call *call)
-{
-    liveness_end_client(call);
-    return RDZV_OK;
+    if (link->client)
+        link->client->last_heard_ms = link->client->core->now_ms;
 }

@@ -8,6 +8,7 @@
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
 #include "daemon/core/owner.h"
+#include "daemon/core/teardown.h"
 #include "daemon/report/job_report.h"
 
 /* The command's replay input is the job's salt, with the port below it. */
@@ -230,7 +231,7 @@ static enum rdzv_status create_job(struct call *call, const struct create_option
     if (adds_port)
         status = add_port(call, job, wanted);
     if (status == RDZV_OK) {
-        status = report_answer(
+        status = call_answer_json(
             call, json_pack("{so sb}", "env", report_environment(job), "created", adds_job));
         if (status != RDZV_OK && adds_port)
             job_set_port(job, 0, NULL);

@@ -5,6 +5,7 @@
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
+#include "daemon/core/teardown.h"
 #include "daemon/report/job_report.h"
 
 enum {
@@ -24,12 +25,13 @@ enum rdzv_status run_status(struct call *call)
 {
     const struct core *core = call->core;
 
-    return report_answer(call, json_pack("{ss sI sI sI sI sI}", "version", PACKAGE_VERSION,
-                                         "uptime_ms", (json_int_t)(core->now_ms - core->started_ms),
-                                         "jobs", (json_int_t)core->jobs.count, "clients",
-                                         (json_int_t)core->connected_clients, "memory",
-                                         (json_int_t)core->memory->used, "memory_limit",
-                                         (json_int_t)core->settings->max_memory));
+    return call_answer_json(call,
+                            json_pack("{ss sI sI sI sI sI}", "version", PACKAGE_VERSION,
+                                      "uptime_ms", (json_int_t)(core->now_ms - core->started_ms),
+                                      "jobs", (json_int_t)core->jobs.count, "clients",
+                                      (json_int_t)core->connected_clients, "memory",
+                                      (json_int_t)core->memory->used, "memory_limit",
+                                      (json_int_t)core->settings->max_memory));
 }
 
 enum rdzv_status run_job_list(struct call *call)
@@ -47,7 +49,7 @@ enum rdzv_status run_job_list(struct call *call)
                 report_append(&jobs, report_summary(job));
         }
     } while (cursor != 0 && ++buckets < JOB_BUCKETS_PER_PAGE);
-    return report_answer(call, json_pack("{so sI}", "jobs", jobs, "cursor", (json_int_t)cursor));
+    return call_answer_json(call, json_pack("{so sI}", "jobs", jobs, "cursor", (json_int_t)cursor));
 }
 
 enum rdzv_status run_job_env(struct call *call)
@@ -57,7 +59,7 @@ enum rdzv_status run_job_env(struct call *call)
 
     if (status != RDZV_OK)
         return status;
-    return report_answer(call, json_pack("{so}", "env", report_environment(job)));
+    return call_answer_json(call, json_pack("{so}", "env", report_environment(job)));
 }
 
 static void probe_members(struct job *job)
@@ -79,7 +81,7 @@ enum rdzv_status run_job_show(struct call *call)
         return status;
     if (call->request->flags & RDZV_FLAG_PROBE)
         probe_members(job);
-    return report_answer(call, report_job(job));
+    return call_answer_json(call, report_job(job));
 }
 
 /* The answer is made before the change, since it can fail. */
@@ -87,7 +89,7 @@ static enum rdzv_status find_job_and_answer(struct call *call, struct job **out)
 {
     enum rdzv_status status = find_job(call, out);
 
-    return status == RDZV_OK ? report_answer(call, json_object()) : status;
+    return status == RDZV_OK ? call_answer_json(call, json_object()) : status;
 }
 
 enum rdzv_status run_job_abort(struct call *call)

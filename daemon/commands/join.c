@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* A join enters the one forming generation of its name and attempt, or starts it. */
+/*
+ * The commands that enter, leave and abort a group. A join enters the one forming generation of its
+ * name and attempt, or starts it.
+ */
 #include "common/error.h"
 #include "common/peer_timeout.h"
+#include "daemon/commands/command.h"
 #include "daemon/core/failure.h"
+#include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/lost_processes.h"
 #include "daemon/core/round.h"
@@ -99,7 +104,7 @@ static bool enter(struct call *call, struct group *group)
         .resume_grace_ms =
             join->resume_grace_ms ? join->resume_grace_ms : job_resume_grace_ms(call->job),
     };
-    struct waiter *waiter = waiter_new(call);
+    struct waiter *waiter = call_defer(call);
 
     if (!waiter)
         return false;
@@ -120,7 +125,7 @@ static enum rdzv_status fail_for_duplicate(struct call *call, const struct membe
 {
     struct group *group = holder->group;
     /* Through a waiter the answer is kept, so that a client which resumes does not join again. */
-    struct waiter *waiter = waiter_new(call);
+    struct waiter *waiter = call_defer(call);
 
     if (!waiter)
         return rdzv_fail_nomem("a rank in the daemon");
@@ -176,5 +181,44 @@ enum rdzv_status run_join(struct call *call)
         failure_note_regrouping(group);
         group_seal(group);
     }
+    return RDZV_OK;
+}
+
+enum rdzv_status run_leave(struct call *call)
+{
+    struct member *member;
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
+
+    if (status != RDZV_OK)
+        return status;
+    member_leave(member, (uint64_t)call->request->number);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_group_abort(struct call *call)
+{
+    bool network = call->request->flags & RDZV_FLAG_NETWORK;
+    char reason[640];
+    struct member *member;
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct group *group = member->group;
+    enum rdzv_status failure = network ? RDZV_ERR_NETWORK : RDZV_ERR_ABORTED;
+    rdzv_escape(reason, sizeof(reason), call->request->value);
+
+    struct blob *message =
+        failure_new(group, (struct blame){.member = member, .reason = reason},
+                    "%s %s group \"%s\": %s", MEMBER_NAME(member),
+                    network ? "found a network failure in" : "aborted", GROUP_NAME(group), reason);
+    if (!(call->request->flags & RDZV_FLAG_CONSEQUENCE)) {
+        group_fail(group, failure, message);
+    } else if (group->failure == RDZV_OK) {
+        job_log_failure(group->job, message);
+        group_fail_quietly(group, failure, message);
+    }
+    blob_unref(message);
     return RDZV_OK;
 }

@@ -1,14 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes and frees clients, and keeps their answers. */
+/* Makes and finds clients, and saves their replies. */
 #include "daemon/core/client.h"
 
 #include "daemon/core/early_lookup.h"
-#include "daemon/core/group.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
 #include "daemon/core/owner.h"
-#include "daemon/core/teardown.h"
-#include "daemon/core/waiter.h"
 
 static uint64_t choose_peer_timeout(const struct client *client, uint64_t asked_ms)
 {
@@ -36,7 +33,7 @@ static struct client *allocate(struct core *core, struct job *job, struct accoun
         .account = account,
         .host = host,
         .last_heard_ms = core->now_ms,
-        .liveness_timer.fire = liveness_on_timer,
+        .liveness_timer.fire = core->timer_handlers->client_liveness,
     };
     STAILQ_INIT(&client->saved_replies);
     TAILQ_INIT(&client->waiters);
@@ -110,7 +107,7 @@ struct client *client_find(struct core *core, struct rdzv_bytes id)
     return NULL;
 }
 
-static void close_link(struct client *client)
+void client_close_link(struct client *client)
 {
     struct link *link = client->link;
 
@@ -119,65 +116,11 @@ static void close_link(struct client *client)
         link->ops->close(link);
 }
 
-void client_free(struct client *client)
-{
-    struct core *core = client->core;
-    struct owner *owner = client->owner;
-
-    close_link(client);
-    members_abandon(client, SIZE_MAX);
-    while (!TAILQ_EMPTY(&client->waiters))
-        waiter_drop(TAILQ_FIRST(&client->waiters));
-    client_acknowledge(client, UINT64_MAX);
-
-    timer_stop(&core->timers, &client->liveness_timer);
-    if (client->is_torch)
-        torch_runs_leave_all(client);
-    else
-        table_remove(&core->clients, &client->by_id);
-    LIST_REMOVE(client, in_job);
-    if (client->job) {
-        client->job->client_count--;
-        if (client->job->owner)
-            client->job->owner->clients--;
-        job_update_ttl(client->job);
-    }
-    blob_unref(client->host);
-    account_free(client);
-    if (owner)
-        owner->admin_clients--;
-    if (owner && owner->parent)
-        owner->parent->clients--;
-    owner_prune(core, owner);
-}
-
-void client_end(struct client *client, size_t most)
-{
-    struct waiter *next;
-
-    close_link(client);
-    if (!TAILQ_EMPTY(&client->members))
-        job_spend_work(client->job, members_abandon(client, most ? most : SIZE_MAX));
-    if (TAILQ_EMPTY(&client->members)) {
-        client_free(client);
-        return;
-    }
-    /* Meanwhile it must not take an item. */
-    for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter && !client->is_ending;
-         waiter = next) {
-        next = TAILQ_NEXT(waiter, in_client);
-        if (waiter_is_for_keys(waiter))
-            waiter_drop(waiter);
-    }
-    client->is_ending = true;
-    liveness_schedule(client);
-}
-
 void client_expel(struct client *client, enum rdzv_status status, struct blob *message)
 {
     client_send(client,
                 &(struct reply){.kind = RDZV_REPLY_EXPELLED, .status = status, .body = message});
-    close_link(client);
+    client_close_link(client);
 }
 
 void client_set_link(struct client *client, struct link *link)

@@ -2,7 +2,7 @@
 /* A client outlives its connections. It owns memberships, waits and unacknowledged answers. */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 struct job;
 struct member;
@@ -60,17 +60,11 @@ struct client *client_new_torch(struct job *job, struct rdzv_bytes peer);
 
 struct client *client_find(struct core *core, struct rdzv_bytes id);
 
-/** Free the client and all that it owns. Its ranks that have not left are lost. */
-void client_free(struct client *client);
-
-/**
- * client_free() in steps, which its timer brings. This one lets go of members until that has cost
- * @p most, as members_abandon() counts. 0 means no limit.
- */
-void client_end(struct client *client, size_t most);
-
 /** Tell a connected client that it is finished, and cut its link. */
 void client_expel(struct client *client, enum rdzv_status status, struct blob *message);
+
+/** Close the client's connection, if it has one. */
+void client_close_link(struct client *client);
 
 /** Give the client @p link, which may be NULL, in place of the present one. */
 void client_set_link(struct client *client, struct link *link);

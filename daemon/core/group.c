@@ -8,7 +8,6 @@
 #include "common/error.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
-#include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
 
 struct group *group_new(struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt,
@@ -276,6 +275,23 @@ static void member_free(struct member *member)
     account_free(member);
 }
 
+void group_forget_failed_round(struct group *group, struct failed_round *failed)
+{
+    TAILQ_REMOVE(&group->failed_rounds, failed, in_group);
+    blob_unref(failed->message);
+    account_free(failed);
+}
+
+void group_forget_failed_rounds(struct group *group)
+{
+    struct failed_round *next;
+
+    for (struct failed_round *failed = TAILQ_FIRST(&group->failed_rounds); failed; failed = next) {
+        next = TAILQ_NEXT(failed, in_group);
+        group_forget_failed_round(group, failed);
+    }
+}
+
 static void release(struct group *group)
 {
     for (uint32_t i = 0; i < group->member_count; i++)
@@ -288,7 +304,7 @@ static void release(struct group *group)
         blob_unref(node->name);
         account_free(node);
     }
-    round_forget_failures(group);
+    group_forget_failed_rounds(group);
     account_free(group->members);
     blob_unref(group->round.label);
     blob_unref(group->failure_message);

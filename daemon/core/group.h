@@ -151,14 +151,8 @@ void group_free(struct group *group);
 /** Free a group whose job and clients have let go of it, and may be gone. */
 void group_free_discarded(struct core *core, struct group *group);
 
-/** Fail all that waits on the group, for good, unless it has failed. Frees a forming one. */
-void group_fail(struct group *group, enum rdzv_status status, struct blob *message);
-
-/** The same, with no note in the job's log and report. */
-void group_fail_quietly(struct group *group, enum rdzv_status status, struct blob *message);
-
-/** RDZV_OK, or the group's failure with its detail. */
-enum rdzv_status group_check_health(const struct group *group);
+void group_forget_failed_round(struct group *group, struct failed_round *failed);
+void group_forget_failed_rounds(struct group *group);
 
 /** Find the member that @p client holds under @p handle. */
 enum rdzv_status member_find(struct client *client, uint64_t handle, struct member **out);
@@ -168,24 +162,6 @@ enum rdzv_status member_find_sealed(struct client *client, uint64_t handle, stru
 
 /** Take the member from its client. It stays in the group, for messages to name. */
 void member_detach(struct member *member);
-
-/** Declare a present member lost. In a forming group, that frees it. */
-void member_lose(struct member *member, const char *cause);
-
-/** How many members are touched when this one goes: all, if its group fails or is freed. */
-size_t member_departure_cost(const struct member *member);
-
-/**
- * The client is going away: let go of its members, and lose those that are present.
- * @return The cost, counted in members. It stops once that has reached @p most.
- */
-size_t members_abandon(struct client *client, size_t most);
-
-/** Send the group's failure, if any, to the member's client. */
-void member_announce_failure(const struct member *member);
-
-/** Returns whether that failed the group, by showing that a collective needs a rank that left. */
-bool member_note_progress(struct member *member, const struct rdzv_progress *progress);
 
 /** One that asked for any rank has none until the seal. */
 static inline bool member_has_rank(const struct member *member)

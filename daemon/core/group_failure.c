@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What follows when a rank leaves or is lost, and when a group fails. */
+#include "daemon/core/group_failure.h"
+
 #include <inttypes.h>
 
 #include "common/error.h"
@@ -53,7 +55,7 @@ void group_fail_quietly(struct group *group, enum rdzv_status status, struct blo
 
     group->failure = status;
     group->failure_message = blob_ref(message);
-    round_forget_failures(group);
+    group_forget_failed_rounds(group);
     /* The event goes first, so that a rank whose call fails finds the group's status set. */
     for (uint32_t rank = 0; rank < group->size; rank++) {
         member_announce_failure(group->members[rank]);
@@ -67,6 +69,64 @@ void group_fail(struct group *group, enum rdzv_status status, struct blob *messa
     if (group->failure == RDZV_OK && !group->job->aborted)
         failure_note(group, status, message);
     group_fail_quietly(group, status, message);
+}
+
+/* Without memory, latecomers still fail, only with less to say. */
+static void remember_failure(struct group *group, enum rdzv_status status, struct blob *message)
+{
+    uint32_t latecomers = 0;
+
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        latecomers += round_needs(group->members[rank]);
+
+    struct failed_round *failed =
+        latecomers ? account_alloc(group->job->account, sizeof(*failed)) : NULL;
+    if (!failed)
+        return;
+    *failed = (struct failed_round){
+        .number = group->rounds_ended,
+        .latecomers = latecomers,
+        .status = status,
+        .message = blob_ref(message),
+    };
+    TAILQ_INSERT_TAIL(&group->failed_rounds, failed, in_group);
+}
+
+void round_fail(struct group *group, enum rdzv_status status, struct blob *message)
+{
+    if (group->job->aborted) {
+        group_fail_quietly(group, status, message);
+    } else {
+        group->rounds_ended++;
+        remember_failure(group, status, message);
+        failure_note(group, status, message);
+        round_end(group, status, message);
+    }
+    blob_unref(message);
+}
+
+void round_fail_for_leaver(struct group *group, const struct member *leaver)
+{
+    round_fail(group, RDZV_ERR_PEER_LOST,
+               failure_new(group, (struct blame){.member = leaver},
+                           "%s of group \"%s\" needs %s, which has left", ROUND_NAME(group),
+                           GROUP_NAME(group), MEMBER_NAME(leaver)));
+}
+
+void round_give_up(struct member *member, enum rdzv_status status)
+{
+    struct group *group = member->group;
+    struct blob *message = round_explain_giving_up(member, status == RDZV_ERR_TIMEOUT);
+
+    if (group->forming) {
+        group_fail(group, status, message);
+    } else if (group->failure == RDZV_OK) {
+        round_fail(group, status, blob_ref(message));
+    } else {
+        failure_note(group, status, message);
+        round_end(group, status, message);
+    }
+    blob_unref(message);
 }
 
 /* A shrink can be in progress only in a group that has failed, and does not need this member. */
@@ -103,7 +163,7 @@ void member_lose(struct member *member, const char *cause)
 }
 
 /* In an aborted job, whether the group has failed depends on steps that no replay repeats. */
-size_t member_departure_cost(const struct member *member)
+size_t member_removal_cost(const struct member *member)
 {
     const struct group *group = member->group;
     bool fails_group =
@@ -144,7 +204,7 @@ size_t members_abandon(struct client *client, size_t most)
                                     ? TAILQ_LAST(&client->members, member_list)
                                     : TAILQ_FIRST(&client->members);
 
-        cost += member_departure_cost(member);
+        cost += member_removal_cost(member);
         abandon(member);
     }
     return cost;
@@ -202,43 +262,9 @@ static void leave(struct member *member, uint64_t calls_entered)
     blob_unref(message);
 }
 
-enum rdzv_status run_leave(struct call *call)
+void member_leave(struct member *member, uint64_t calls_entered)
 {
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
-
-    if (status != RDZV_OK)
-        return status;
     if (member->state == MEMBER_PRESENT)
-        leave(member, (uint64_t)call->request->number);
+        leave(member, calls_entered);
     release_member(member);
-    return RDZV_OK;
-}
-
-enum rdzv_status run_group_abort(struct call *call)
-{
-    bool network = call->request->flags & RDZV_FLAG_NETWORK;
-    char reason[640];
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
-
-    if (status != RDZV_OK)
-        return status;
-
-    struct group *group = member->group;
-    enum rdzv_status failure = network ? RDZV_ERR_NETWORK : RDZV_ERR_ABORTED;
-    rdzv_escape(reason, sizeof(reason), call->request->value);
-
-    struct blob *message =
-        failure_new(group, (struct blame){.member = member, .reason = reason},
-                    "%s %s group \"%s\": %s", MEMBER_NAME(member),
-                    network ? "found a network failure in" : "aborted", GROUP_NAME(group), reason);
-    if (!(call->request->flags & RDZV_FLAG_CONSEQUENCE)) {
-        group_fail(group, failure, message);
-    } else if (group->failure == RDZV_OK) {
-        job_log_failure(group->job, message);
-        group_fail_quietly(group, failure, message);
-    }
-    blob_unref(message);
-    return RDZV_OK;
 }

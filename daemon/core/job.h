@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/text.h"
-#include "daemon/core/core.h"
 #include "daemon/core/keyspace.h"
+#include "daemon/core/state.h"
 #include "daemon/core/torch_reply_cache.h"
 #include "daemon/core/torch_run.h"
 
@@ -83,17 +83,11 @@ enum rdzv_status job_check_client_limit(const struct job *job);
 /** Note the port that the host has opened, or with 0 close it. Takes a reference to @p sources. */
 void job_set_port(struct job *job, uint16_t port, struct blob *sources);
 
-/** Fail everything that waits, now and until the next reset. */
-void job_abort(struct job *job, struct blob *message);
-
-/** Expel the clients, and start again with no keys. */
-enum rdzv_status job_reset(struct job *job);
-
-/** Expel the clients, telling them @p cause, and free the job. */
-void job_free(struct job *job, const char *cause);
-
 /** Count a failure, and log it within the job's rate limit. */
 void job_log_failure(struct job *job, const struct blob *message);
+
+/** Log that the rate limit has dropped @p count failures, unless that is 0. */
+void job_log_suppressed_failures(const struct job *job, unsigned long count);
 
 /** Call this whenever a client comes or goes. */
 void job_update_ttl(struct job *job);
@@ -106,6 +100,9 @@ uint64_t job_given_ttl_ms(const struct job *job);
 
 /** How long the job, as it is now, lasts with no client. */
 uint64_t job_ttl_ms(const struct job *job);
+
+/** When the job ends unless a client comes, or RDZV_NEVER. */
+uint64_t job_end_ms(const struct job *job);
 
 bool job_is_default(const struct job *job);
 uint64_t job_peer_timeout_ms(const struct job *job);

@@ -4,9 +4,6 @@
 
 #include "daemon/core/waiter.h"
 
-/** Make the call wait for the next write to its key, whether or not that has a value. */
-enum rdzv_status key_wait_for_change(struct call *call);
-
 /** The entry has just been given a value: wake those who wait for that. */
 void key_wait_wake_for_value(struct job *job, struct entry *entry);
 

@@ -2,8 +2,13 @@
 /* Decides when a rank is lost, and when its client is forgotten. */
 #pragma once
 
-#include "daemon/commands/command.h"
 #include "daemon/core/client.h"
+
+/** When the member is lost, unless its client is heard from. */
+uint64_t liveness_member_deadline(const struct member *member);
+
+/** The first deadline of the client's ranks, or its own if it has none. */
+uint64_t liveness_client_deadline(const struct client *client);
 
 /** Set the client's timer to its next deadline. */
 void liveness_schedule(struct client *client);
@@ -13,8 +18,3 @@ void liveness_add_member(const struct member *member);
 
 /** Call this before a member goes: it may have had far more time than its client. */
 void liveness_remove_member(const struct member *member);
-
-/** Take the first or the next step in ending the call's client, which may free it. */
-void liveness_end_client(struct call *call);
-
-void liveness_on_timer(struct timer *timer);

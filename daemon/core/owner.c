@@ -2,8 +2,6 @@
 /* The table of owners. */
 #include "daemon/core/owner.h"
 
-#include "daemon/commands/command.h"
-
 static uint64_t hash_of(const struct core *core, uint64_t key)
 {
     return siphash(&core->secret, rdzv_mem(&key, sizeof(key)));

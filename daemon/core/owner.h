@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 struct owner {
     struct table_link by_key;

@@ -1,297 +1,132 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Barrier, broadcast, the gathers and split. A rank enters a round only once its last one has
- * ended, so only the newest can be open. An older one that a rank has yet to reach has failed.
- */
+/* What all kinds of round share: arriving, ending, and saying who is missing. */
 #include "daemon/core/round.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "common/error.h"
+#include "common/ranges.h"
+#include "common/units.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
-#include "daemon/core/split.h"
 #include "daemon/core/waiter.h"
 
-static void forget_failure(struct group *group, struct failed_round *failed)
+enum rdzv_status round_check_idle(const struct member *member, unsigned op)
 {
-    TAILQ_REMOVE(&group->failed_rounds, failed, in_group);
-    blob_unref(failed->message);
-    account_free(failed);
-}
-
-void round_forget_failures(struct group *group)
-{
-    struct failed_round *next;
-
-    for (struct failed_round *failed = TAILQ_FIRST(&group->failed_rounds); failed; failed = next) {
-        next = TAILQ_NEXT(failed, in_group);
-        forget_failure(group, failed);
-    }
-}
-
-/* Without memory, latecomers still fail, only with less to say. */
-static void remember_failure(struct group *group, enum rdzv_status status, struct blob *message)
-{
-    uint32_t latecomers = 0;
-
-    for (uint32_t rank = 0; rank < group->size; rank++)
-        latecomers += round_needs(group->members[rank]);
-
-    struct failed_round *failed =
-        latecomers ? account_alloc(group->job->account, sizeof(*failed)) : NULL;
-    if (!failed)
-        return;
-    *failed = (struct failed_round){
-        .number = group->rounds_ended,
-        .latecomers = latecomers,
-        .status = status,
-        .message = blob_ref(message),
-    };
-    TAILQ_INSERT_TAIL(&group->failed_rounds, failed, in_group);
-}
-
-void round_fail(struct group *group, enum rdzv_status status, struct blob *message)
-{
-    if (group->job->aborted) {
-        group_fail_quietly(group, status, message);
-    } else {
-        group->rounds_ended++;
-        remember_failure(group, status, message);
-        failure_note(group, status, message);
-        round_end(group, status, message);
-    }
-    blob_unref(message);
-}
-
-void round_fail_for_leaver(struct group *group, const struct member *leaver)
-{
-    round_fail(group, RDZV_ERR_PEER_LOST,
-               failure_new(group, (struct blame){.member = leaver},
-                           "%s of group \"%s\" needs %s, which has left", ROUND_NAME(group),
-                           GROUP_NAME(group), MEMBER_NAME(leaver)));
-}
-
-static void answer_latecomer(struct member *member, struct waiter *waiter)
-{
-    struct failed_round *failed;
-
-    TAILQ_FOREACH (failed, &member->group->failed_rounds, in_group) {
-        if (failed->number == member->rounds_entered)
-            break;
-    }
-    waiter_answer(waiter, failed ? failed->status : RDZV_ERR_NOMEM,
-                  failed ? failed->message : NULL);
-    if (failed && --failed->latecomers == 0)
-        forget_failure(member->group, failed);
-}
-
-static struct blob *gather(const struct group *group, bool with_lengths)
-{
-    struct blob *all =
-        blob_new(group->job->account,
-                 group->round.value_bytes + (with_lengths ? 4 * (size_t)group->size : 0));
-
-    for (uint32_t rank = 0; all && rank < group->size; rank++) {
-        struct rdzv_bytes value = blob_bytes(group->members[rank]->value);
-        uint8_t length[4];
-
-        rdzv_store_u32(length, (uint32_t)value.size);
-        blob_append(all, length, with_lengths ? sizeof(length) : 0);
-        blob_append(all, value.data, value.size);
-    }
-    return all;
-}
-
-/* Makes the one answer that ranks share. A split has answered its ranks by itself. */
-static enum rdzv_status make_result(struct group *group, uint64_t max_message, struct blob **out)
-{
-    const struct open_round *round = &group->round;
-    bool with_lengths = round->op != RDZV_OP_ALL_GATHER;
-
-    if (round->op == RDZV_OP_BARRIER)
+    if (!member->waiter)
         return RDZV_OK;
-    if (round->op == RDZV_OP_SPLIT)
-        return split_complete(group);
-    if (round->op == RDZV_OP_BROADCAST) {
-        *out = blob_ref(group->members[round->root]->value);
-        return RDZV_OK;
-    }
-
-    enum rdzv_status status =
-        check_limit("the size of the answer",
-                    RDZV_REPLY_HEADER_SIZE + round->value_bytes + UINT64_C(4) * group->size,
-                    "max-message", max_message);
-    if (status != RDZV_OK)
-        return status;
-    *out = gather(group, with_lengths);
-    return *out ? RDZV_OK : rdzv_fail_nomem("the answer in the daemon");
+    return rdzv_fail(
+        RDZV_ERR_INVALID, "%s: rank %u of group \"%s\" is still in %s; one thread drives one rank",
+        rdzv_op_name(op), member->rank, GROUP_NAME(member->group), ROUND_NAME(member->group));
 }
 
-static void complete(struct group *group, uint64_t max_message)
+void round_enter(struct member *member, struct waiter *waiter)
 {
-    struct blob *result = NULL;
-    enum rdzv_status status = make_result(group, max_message, &result);
+    struct group *group = member->group;
 
-    if (status != RDZV_OK) {
-        round_fail(group, status,
-                   failure_new(group, (struct blame){0}, "%s of group \"%s\": %s",
-                               ROUND_NAME(group), GROUP_NAME(group), rdzv_errmsg()));
-        return;
-    }
-    group->rounds_ended++;
-    failure_note_round(group);
-
-    bool is_for_root = group->round.op == RDZV_OP_GATHERV;
-    if (is_for_root)
-        waiter_answer(group->members[group->round.root]->waiter, RDZV_OK, result);
-    round_end(group, RDZV_OK, is_for_root ? NULL : result);
-    blob_unref(result);
+    member->waiter = waiter;
+    waiter->member = member;
+    if (group->arrived++ == 0)
+        group->round_since_ms = waiter->since_ms;
 }
 
-/* What the ranks of a round must agree on. */
-static struct open_round args_of(const struct member *member,
-                                 const struct rdzv_wire_request *request)
+void round_end(struct group *group, enum rdzv_status status, struct blob *body)
 {
-    struct open_round args = {.op = request->op, .first_rank = member->rank};
+    group_sort_members(group);
+    for (uint32_t i = 0; group->arrived > 0 && i < group->member_count; i++) {
+        struct member *member = group->members[i];
 
-    if (request->op == RDZV_OP_BROADCAST) {
-        args.root = request->number;
-        args.size = (uint64_t)request->second_number;
-    } else if (request->op == RDZV_OP_ALL_GATHER) {
-        args.size = request->value.size;
-    } else if (request->op == RDZV_OP_GATHERV) {
-        args.root = request->number;
+        if (member->waiter)
+            waiter_answer(member->waiter, status, body);
+        blob_unref(member->value);
+        member->value = NULL;
     }
-    return args;
+    group->arrived = 0;
+    blob_unref(group->round.label);
+    group->round = (struct open_round){0};
 }
 
-enum {
-    ARGS_TEXT_MAX = 96
-};
-
-static const char *describe_args(char out[ARGS_TEXT_MAX], const struct open_round *args)
+bool round_needs(const struct member *member)
 {
-    const char *name = rdzv_op_name(args->op);
+    return member->state == MEMBER_PRESENT && !member->waiter;
+}
 
-    if (args->op == RDZV_OP_BROADCAST)
-        snprintf(out, ARGS_TEXT_MAX, "%s of %" PRIu64 " bytes from root %" PRId64, name, args->size,
-                 args->root);
-    else if (args->op == RDZV_OP_ALL_GATHER)
-        snprintf(out, ARGS_TEXT_MAX, "%s of %" PRIu64 " bytes", name, args->size);
-    else if (args->op == RDZV_OP_GATHERV)
-        snprintf(out, ARGS_TEXT_MAX, "%s to root %" PRId64, name, args->root);
+const char *round_describe(char out[ROUND_TEXT_MAX], const struct group *group)
+{
+    if (group->forming || group->failure != RDZV_OK)
+        snprintf(out, ROUND_TEXT_MAX, "%s", group->forming ? "join" : "shrink");
     else
-        snprintf(out, ARGS_TEXT_MAX, "%s", name);
+        snprintf(out, ROUND_TEXT_MAX, "%s #%" PRIu64, rdzv_op_name(group->round.op),
+                 group->rounds_ended + 1);
     return out;
 }
 
-static void fail_for_disagreement(struct group *group, const struct open_round *args)
+static void find_missing(const struct group *group, struct rdzv_ranges *missing)
 {
-    char first[ARGS_TEXT_MAX];
-    char second[ARGS_TEXT_MAX];
-    struct rdzv_ranges both = {0};
+    uint32_t next = 0;
 
-    rdzv_ranges_add(&both, MIN(group->round.first_rank, args->first_rank));
-    rdzv_ranges_add(&both, MAX(group->round.first_rank, args->first_rank));
-    round_fail(
-        group, RDZV_ERR_CONFLICT,
-        failure_new(group, (struct blame){.member = group->members[both.lowest], .ranks = &both},
-                    "round #%" PRIu64 " of group \"%s\": %s asked for %s, but %s for %s",
-                    group->rounds_ended + 1, GROUP_NAME(group),
-                    MEMBER_NAME(group->members[group->round.first_rank]),
-                    describe_args(first, &group->round),
-                    MEMBER_NAME(group->members[args->first_rank]), describe_args(second, args)));
-}
-
-/* Takes over @p value, which is a split's label or else the rank's part. */
-static void arrive(struct member *member, struct waiter *waiter, const struct call *call,
-                   struct blob *value)
-{
-    const struct rdzv_wire_request *request = call->request;
-    struct group *group = member->group;
-    struct open_round *round = &group->round;
-    struct open_round args = args_of(member, request);
-
-    if (group->arrived == 0) {
-        *round = args;
-        round->label = request->op == RDZV_OP_SPLIT ? blob_ref(value) : NULL;
+    if (group->forming && group->any_rank) {
+        missing->count = group->size - group->arrived;
+        return;
     }
-    round_enter(member, waiter);
-    member->value = value;
-    member->color = request->number;
-    member->key = request->second_number;
-    round->value_bytes += request->value.size;
+    group_sort_members(group);
+    for (uint32_t i = 0; i < group->member_count; i++) {
+        const struct member *member = group->members[i];
 
-    if (group->earliest_leaver)
-        round_fail_for_leaver(group, group->earliest_leaver);
-    else if (args.op != round->op || args.root != round->root || args.size != round->size)
-        fail_for_disagreement(group, &args);
-    else if (group->arrived == group->size)
-        complete(group, call->replay_input);
-}
-
-static enum rdzv_status check_broadcast(const struct call *call, const struct member *member)
-{
-    const struct rdzv_wire_request *request = call->request;
-    uint64_t size = (uint64_t)request->second_number;
-
-    if (request->value.size != (request->number == member->rank ? size : 0))
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "broadcast of %" PRIu64 " bytes: rank %u sent %zu, but the root must send "
-                         "all and the others none",
-                         size, member->rank, request->value.size);
-    /* On every rank: were only the root refused, the others would wait for it. */
-    return check_limit("a value's size", size, "max-value", call->core->settings->max_value);
-}
-
-static enum rdzv_status check_arguments(const struct call *call, const struct member *member)
-{
-    const struct rdzv_wire_request *request = call->request;
-    bool has_root = request->op == RDZV_OP_BROADCAST || request->op == RDZV_OP_GATHERV;
-
-    if (has_root && (request->number < 0 || request->number >= member->group->size))
-        return rdzv_fail(RDZV_ERR_INVALID, "%s: group \"%s\" of size %u has no root %" PRId64,
-                         rdzv_op_name(request->op), GROUP_NAME(member->group), member->group->size,
-                         request->number);
-    if (request->op == RDZV_OP_SPLIT && request->number < RDZV_NO_COLOR)
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "split: the colour %" PRId64 " is negative, and not RDZV_NO_COLOR",
-                         request->number);
-    return request->op == RDZV_OP_BROADCAST ? check_broadcast(call, member) : RDZV_OK;
-}
-
-enum rdzv_status run_round(struct call *call)
-{
-    const struct rdzv_wire_request *request = call->request;
-    struct rdzv_bytes part = request->op == RDZV_OP_SPLIT ? request->key : request->value;
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, request->group, &member);
-
-    if (status == RDZV_OK)
-        status = group_check_health(member->group);
-    if (status == RDZV_OK)
-        status = round_check_idle(member, request->op);
-    if (status == RDZV_OK)
-        status = check_arguments(call, member);
-    if (status != RDZV_OK)
-        return status;
-
-    struct blob *value = part.size > 0 ? blob_copy(call->job->account, part) : NULL;
-    struct waiter *waiter = value || part.size == 0 ? waiter_new(call) : NULL;
-    if (!waiter) {
-        blob_unref(value);
-        return rdzv_fail_nomem("a round in the daemon");
+        rdzv_ranges_add_run(missing, next, member->rank + round_needs(member));
+        next = member->rank + 1;
     }
-    /* This limit decides how the round ends, so a replay must use the same one. */
-    if (!call->core->replaying)
-        call->replay_input = call->core->settings->max_message;
-    if (++member->rounds_entered <= member->group->rounds_ended) {
-        answer_latecomer(member, waiter);
-        blob_unref(value);
-    } else {
-        arrive(member, waiter, call, value);
+    rdzv_ranges_add_run(missing, next, group->size);
+}
+
+/* Of a rank that never joined, nothing is known. */
+static const struct member *first_missing(const struct group *group,
+                                          const struct rdzv_ranges *missing)
+{
+    return group->forming ? NULL : group->members[missing->lowest];
+}
+
+static const char *describe_missing(char out[MISSING_TEXT_MAX], const struct group *group,
+                                    struct rdzv_ranges *missing)
+{
+    const struct member *first = first_missing(group, missing);
+
+    if (group->forming && group->any_rank) {
+        snprintf(out, MISSING_TEXT_MAX, "missing %u of %u ranks, which have no numbers yet",
+                 missing->count, group->size);
+        return out;
     }
-    return RDZV_OK;
+
+    int length = snprintf(out, MISSING_TEXT_MAX, "missing %s of %u", rdzv_ranges_finish(missing),
+                          group->size);
+    if (first)
+        snprintf(out + length, (size_t)(MISSING_TEXT_MAX - length), " (%son %s, pid %u)",
+                 missing->count > 1 ? "the first " : "", blob_text(first->host), first->pid);
+    return out;
+}
+
+const char *round_describe_missing(char out[MISSING_TEXT_MAX], const struct group *group)
+{
+    struct rdzv_ranges missing = {0};
+
+    find_missing(group, &missing);
+    return describe_missing(out, group, &missing);
+}
+
+struct blob *round_explain_giving_up(const struct member *member, bool timed_out)
+{
+    const struct group *group = member->group;
+    struct rdzv_ranges missing = {0};
+    struct blame blame = {.member = member};
+    char text[MISSING_TEXT_MAX];
+
+    find_missing(group, &missing);
+    if (timed_out)
+        blame = (struct blame){.member = first_missing(group, &missing), .ranks = &missing};
+    return failure_new(group, blame, "%s of group \"%s\": %s%s after %s; %s", ROUND_NAME(group),
+                       GROUP_NAME(group), timed_out ? "timed out" : "cancelled by ",
+                       timed_out ? "" : MEMBER_NAME(member),
+                       RDZV_DURATION(group->job->core->now_ms - member->waiter->since_ms),
+                       describe_missing(text, group, &missing));
 }

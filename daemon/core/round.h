@@ -23,24 +23,16 @@ void round_enter(struct member *member, struct waiter *waiter);
 /** Give everybody who has arrived the same answer. */
 void round_end(struct group *group, enum rdzv_status status, struct blob *body);
 
-/** The member's wait timed out or was cancelled: fail the round for all, naming the missing. */
-void round_give_up(struct member *member, enum rdzv_status status);
-
 /** "join", "barrier #3" or "shrink", for the round in progress. Returns @p out. */
 const char *round_describe(char out[ROUND_TEXT_MAX], const struct group *group);
 
 /** "missing ranks 2,5-7 of 8". Returns @p out. */
 const char *round_describe_missing(char out[MISSING_TEXT_MAX], const struct group *group);
 
+/** The failure of a round in which the member's wait timed out or was cancelled. */
+struct blob *round_explain_giving_up(const struct member *member, bool timed_out);
+
 /** Whether the round in progress still needs the member. */
 bool round_needs(const struct member *member);
-
-/** Fail the open round, now and for its latecomers. Takes over @p message. */
-void round_fail(struct group *group, enum rdzv_status status, struct blob *message);
-
-/** Fail the open round, which can never have @p leaver. */
-void round_fail_for_leaver(struct group *group, const struct member *leaver);
-
-void round_forget_failures(struct group *group);
 
 #define ROUND_NAME(group) round_describe((char[ROUND_TEXT_MAX]){0}, group)

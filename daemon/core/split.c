@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Split and shrink. Both build their groups whole, and only then move the waiters in and seal. */
+/* Makes the groups of a split or a shrink: builds them whole, then moves the waiters in. */
 #include "daemon/core/split.h"
 
 #include <inttypes.h>
@@ -134,52 +134,4 @@ void shrink_complete_if_ready(struct group *group)
         failure_note_regrouping(group);
     round_end(group, status, message);
     blob_unref(message);
-}
-
-static void abort_for_shrink(const struct member *member)
-{
-    struct group *group = member->group;
-    struct blob *message =
-        failure_new(group, (struct blame){.member = member},
-                    "%s began to shrink group \"%s\": shrink it too, or leave it",
-                    MEMBER_NAME(member), GROUP_NAME(group));
-
-    group_fail(group, RDZV_ERR_ABORTED, message);
-    blob_unref(message);
-}
-
-static enum rdzv_status refuse_lost(const struct member *member)
-{
-    struct blob *failure =
-        failure_new(member->group, (struct blame){.member = member},
-                    "shrink of group \"%s\": this rank, %u, was itself declared lost",
-                    GROUP_NAME(member->group), member->rank);
-    enum rdzv_status status = failure_refuse(RDZV_ERR_PEER_LOST, failure);
-
-    blob_unref(failure);
-    return status;
-}
-
-enum rdzv_status run_shrink(struct call *call)
-{
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
-
-    if (status != RDZV_OK)
-        return status;
-    if (member->state == MEMBER_LOST)
-        return refuse_lost(member);
-    status = round_check_idle(member, RDZV_OP_SHRINK);
-    if (status != RDZV_OK)
-        return status;
-
-    struct waiter *waiter = waiter_new(call);
-    if (!waiter)
-        return rdzv_fail_nomem("a shrink in the daemon");
-    if (member->group->failure == RDZV_OK)
-        abort_for_shrink(member);
-    member->color = member->key = 0;
-    round_enter(member, waiter);
-    shrink_complete_if_ready(member->group);
-    return RDZV_OK;
 }

@@ -1,19 +1,29 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A step that answers waits is a command, and so is recorded. The others are not, so nothing may
- * depend on how far they have come: a group of an aborted job can fail in only one way, and a
- * discarded one cannot be found.
+ * Aborts and ends jobs, and ends clients. A step that answers waits is a command, and so is
+ * recorded. The others are not, so nothing may depend on how far they have come: a group of an
+ * aborted job can fail in only one way, and a discarded one cannot be found.
  */
 #include "daemon/core/teardown.h"
 
 #include "common/error.h"
+#include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
+#include "daemon/core/liveness.h"
+#include "daemon/core/lost_processes.h"
+#include "daemon/core/owner.h"
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
 
 /* A few milliseconds of work. It decides which waits a command ends, so journals depend on it. */
 enum {
     MEMBERS_PER_STEP = 1024
+};
+
+/* About a millisecond of work each. */
+enum {
+    FREES_PER_STEP = 2048,
+    LAZY_FREE_UNITS_PER_STEP = 8192
 };
 
 size_t job_work_budget(const struct job *job)
@@ -26,6 +36,73 @@ void job_spend_work(struct job *job, size_t members)
 {
     job->work_spent = MIN(MEMBERS_PER_STEP - job_work_budget(job) + members, MEMBERS_PER_STEP);
     job->work_spent_ms = job->core->now_ms;
+}
+
+void client_free(struct client *client)
+{
+    struct core *core = client->core;
+    struct owner *owner = client->owner;
+
+    client_close_link(client);
+    members_abandon(client, SIZE_MAX);
+    while (!TAILQ_EMPTY(&client->waiters))
+        waiter_drop(TAILQ_FIRST(&client->waiters));
+    client_acknowledge(client, UINT64_MAX);
+
+    timer_stop(&core->timers, &client->liveness_timer);
+    if (client->is_torch)
+        torch_runs_leave_all(client);
+    else
+        table_remove(&core->clients, &client->by_id);
+    LIST_REMOVE(client, in_job);
+    if (client->job) {
+        client->job->client_count--;
+        if (client->job->owner)
+            client->job->owner->clients--;
+        job_update_ttl(client->job);
+    }
+    blob_unref(client->host);
+    account_free(client);
+    if (owner)
+        owner->admin_clients--;
+    if (owner && owner->parent)
+        owner->parent->clients--;
+    owner_prune(core, owner);
+}
+
+void client_end(struct client *client, size_t most)
+{
+    struct waiter *next;
+
+    client_close_link(client);
+    if (!TAILQ_EMPTY(&client->members))
+        job_spend_work(client->job, members_abandon(client, most ? most : SIZE_MAX));
+    if (TAILQ_EMPTY(&client->members)) {
+        client_free(client);
+        return;
+    }
+    /* Meanwhile it must not take an item. */
+    for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter && !client->is_ending;
+         waiter = next) {
+        next = TAILQ_NEXT(waiter, in_client);
+        if (waiter_is_for_keys(waiter))
+            waiter_drop(waiter);
+    }
+    client->is_ending = true;
+    liveness_schedule(client);
+}
+
+/* An answer could only be mistaken for a real one. */
+static void torch_close_clients(struct job *job)
+{
+    struct client *next;
+
+    for (struct client *client = LIST_FIRST(&job->clients); client; client = next) {
+        next = LIST_NEXT(client, in_job);
+        if (client->is_torch)
+            client_free(client);
+    }
+    torch_runs_clear(&job->torch_runs);
 }
 
 /* Returns the cost. Ending one wait in a group ends them all. */
@@ -49,14 +126,6 @@ static void abort_waits(struct job *job, size_t most)
         members += abort_wait(job, TAILQ_FIRST(&job->waiters));
 }
 
-enum rdzv_status run_abort_waits(struct call *call)
-{
-    if (!call->job || !call->job->aborted)
-        return rdzv_fail(RDZV_ERR_INVALID, "the client's job has not been aborted");
-    abort_waits(call->job, MEMBERS_PER_STEP);
-    return RDZV_OK;
-}
-
 static void abort_groups(struct job *job, size_t most)
 {
     for (size_t members = 0; job->next_to_abort && members < most;) {
@@ -72,30 +141,28 @@ static void abort_groups(struct job *job, size_t most)
     }
 }
 
-/* Waits go first, and no new one can begin, so failing a group afterwards answers nobody. */
-static void on_abort_timer(struct timer *timer)
+void job_abort_waits(struct job *job)
 {
-    struct job *job = container_of(timer, struct job, abort_timer);
-    const struct waiter *waiter = TAILQ_FIRST(&job->waiters);
+    abort_waits(job, MEMBERS_PER_STEP);
+}
 
-    if (waiter)
-        command_run(job->core, waiter->client,
-                    &(struct rdzv_wire_request){.op = COMMAND_ABORT_WAITS});
-    else
-        abort_groups(job, MEMBERS_PER_STEP);
-    if (waiter || job->next_to_abort)
-        timer_set(&job->core->timers, timer, job->core->now_ms + 1);
+void job_abort_groups(struct job *job)
+{
+    abort_groups(job, MEMBERS_PER_STEP);
 }
 
 void job_continue_abort(struct job *job)
 {
     job->next_to_abort = TAILQ_FIRST(&job->groups);
-    job->abort_timer.fire = on_abort_timer;
     timer_set(&job->core->timers, &job->abort_timer, job->core->now_ms + 1);
 }
 
-void begin_abort(struct job *job)
+void job_abort(struct job *job, struct blob *message)
 {
+    job->aborted = true;
+    job->abort_message = blob_ref(message);
+    log_line(job->core->logger, RDZV_LOG_WARNING, "%s", blob_text(message));
+    torch_close_clients(job);
     job_continue_abort(job);
     /* Format 1 went group by group, and the order gives the answers their serials. */
     if (job->core->replay_version == 1) {
@@ -107,7 +174,8 @@ void begin_abort(struct job *job)
         abort_groups(job, MEMBERS_PER_STEP);
 }
 
-void discard_groups(struct job *job)
+/* Takes all waits and groups from the job and its clients, with no answer and no event. */
+static void discard_groups(struct job *job)
 {
     struct client *client;
 
@@ -127,7 +195,85 @@ void discard_groups(struct job *job)
     timer_stop(&job->core->timers, &job->abort_timer);
 }
 
-bool teardown_free_some(struct core *core)
+static void empty(struct job *job, const char *cause)
+{
+    struct blob *message = blob_printf(job->account, "job %s ended: %s", job->name, cause);
+    struct client *client;
+
+    torch_close_clients(job);
+    LIST_FOREACH (client, &job->clients, in_job)
+        client_expel(client, RDZV_ERR_ABORTED, message);
+    /* First, so that freeing the clients is not taken for the loss of their ranks. */
+    discard_groups(job);
+    while (!LIST_EMPTY(&job->clients))
+        client_free(LIST_FIRST(&job->clients));
+    blob_unref(message);
+
+    SLIST_INSERT_HEAD(&job->core->discarded, job->keys, discarded);
+    lost_processes_clear(job);
+    blob_unref(job->abort_message);
+    blob_unref(job->report_at_abort);
+    blob_unref(job->last_failure);
+    job->abort_message = job->report_at_abort = job->last_failure = NULL;
+    job->aborted = false;
+}
+
+enum rdzv_status job_reset(struct job *job)
+{
+    struct keyspace *keys = keyspace_new(job->account, &job->core->secret);
+
+    if (!keys)
+        return rdzv_fail_nomem("a key space in the daemon");
+    empty(job, "it was reset");
+    job->keys = keys;
+    job_update_ttl(job);
+    log_line(job->core->logger, RDZV_LOG_INFO, "job %s: reset", job->name);
+    return RDZV_OK;
+}
+
+/* What they held would otherwise count against nobody. */
+static void expel_token_holders(struct job *job, const char *cause)
+{
+    struct owner *holders = job->token_holders;
+    struct blob *message = blob_printf(job->account, "job %s ended: %s", job->name, cause);
+    struct client *next;
+
+    for (struct client *client = LIST_FIRST(&job->core->admin_clients);
+         client && holders->admin_clients > 0; client = next) {
+        next = LIST_NEXT(client, in_job);
+        if (client->owner == holders) {
+            client_expel(client, RDZV_ERR_ABORTED, message);
+            client_free(client);
+        }
+    }
+    blob_unref(message);
+    holders->jobs--;
+    owner_prune(job->core, holders);
+}
+
+void job_free(struct job *job, const char *cause)
+{
+    struct core *core = job->core;
+    struct account *account = job->account;
+    struct owner *owner = job->owner;
+
+    job_log_suppressed_failures(job, job->failure_log.suppressed);
+    log_line(core->logger, RDZV_LOG_INFO, "job %s: ended: %s", job->name, cause);
+    job_set_port(job, 0, NULL);
+    empty(job, cause);
+    expel_token_holders(job, cause);
+    torch_reply_cache_drop(job);
+    timer_stop(&core->timers, &job->ttl_timer);
+    table_remove(&core->jobs, &job->by_name);
+    account_free(job);
+    account_close(account);
+    if (owner)
+        owner->jobs--;
+    owner_prune(core, owner);
+}
+
+/* True once none is left. */
+static bool free_some_groups(struct core *core)
 {
     for (size_t members = 0; core->discarded_groups && members < MEMBERS_PER_STEP;) {
         struct group *group = core->discarded_groups;
@@ -137,4 +283,34 @@ bool teardown_free_some(struct core *core)
         group_free_discarded(core, group);
     }
     return !core->discarded_groups;
+}
+
+static void run_lazy_frees(struct core *core)
+{
+    struct lazy_free *lazy_free;
+
+    for (size_t budget = LAZY_FREE_UNITS_PER_STEP;
+         budget > 0 && (lazy_free = SLIST_FIRST(&core->lazy_frees));) {
+        size_t units = MIN(budget, lazy_free->left);
+
+        budget -= units;
+        lazy_free->left -= units;
+        if (lazy_free->left == 0)
+            SLIST_REMOVE_HEAD(&core->lazy_frees, in_core);
+        lazy_free->work(lazy_free, units);
+    }
+}
+
+bool teardown_free_some(struct core *core)
+{
+    struct keyspace *keyspace = SLIST_FIRST(&core->discarded);
+
+    run_lazy_frees(core);
+    if (!SLIST_EMPTY(&core->lazy_frees) || !free_some_groups(core))
+        return false;
+    if (keyspace && keyspace_clear_some(keyspace, FREES_PER_STEP)) {
+        SLIST_REMOVE_HEAD(&core->discarded, discarded);
+        account_free(keyspace);
+    }
+    return SLIST_EMPTY(&core->discarded);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A job may have more groups than one turn of the loop can fail or free, so that goes in steps. */
+/* Ends clients and jobs. What is too long for one turn of the loop goes in steps. */
 #pragma once
 
 #include "daemon/core/group.h"
@@ -10,14 +10,30 @@ size_t job_work_budget(const struct job *job);
 /** Take @p members off that allowance. */
 void job_spend_work(struct job *job, size_t members);
 
-/** Begin to fail the waits of an aborted job, and then its groups. */
-void begin_abort(struct job *job);
+/** Free the client and all that it owns. Its ranks that have not left are lost. */
+void client_free(struct client *client);
 
-/** Carry on with that in a job from a snapshot. */
+/**
+ * client_free() in steps, which its timer brings. This one lets go of members until that has cost
+ * @p most, as members_abandon() counts. 0 means no limit.
+ */
+void client_end(struct client *client, size_t most);
+
+/** Fail everything that waits, now and until the next reset. */
+void job_abort(struct job *job, struct blob *message);
+
+/** Start the timer that takes the next steps of an abort. */
 void job_continue_abort(struct job *job);
 
-/** Take all waits and groups from the job and its clients, with no answer and no event. */
-void discard_groups(struct job *job);
+/* One step each. The groups fail once no wait is left. */
+void job_abort_waits(struct job *job);
+void job_abort_groups(struct job *job);
 
-/** Free some discarded groups. Returns whether none is left. */
+/** Expel the clients, and start again with no keys. */
+enum rdzv_status job_reset(struct job *job);
+
+/** Expel the clients, telling them @p cause, and free the job. */
+void job_free(struct job *job, const char *cause);
+
+/** Take one step in freeing what has been discarded. True once nothing is left. */
 bool teardown_free_some(struct core *core);

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 /** All zeroes holds none. */
 struct torch_reply_cache {

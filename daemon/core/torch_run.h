@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/text.h"
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 /** Whose names a run has. Hand-overs hold these numbers. */
 enum torch_run_kind {

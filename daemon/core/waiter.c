@@ -6,34 +6,7 @@
 #include "daemon/core/client.h"
 #include "daemon/core/group.h"
 #include "daemon/core/job.h"
-#include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
-
-/* Not for a pop: its client may give up meanwhile, and an item that it took then would be lost. */
-static uint64_t postponement(const struct waiter *waiter)
-{
-    struct core_host *host = waiter->client->core->host;
-
-    if (waiter->op == RDZV_OP_POP_WAIT || !host->postpone_timeout)
-        return 0;
-    return host->postpone_timeout(host, waiter->client->job, waiter->overdue_ms);
-}
-
-static void on_timeout(struct timer *timer)
-{
-    struct waiter *waiter = container_of(timer, struct waiter, timer);
-    struct core *core = waiter->client->core;
-
-    waiter->overdue_ms = MIN(waiter->overdue_ms, core->now_ms);
-
-    uint64_t later_ms = postponement(waiter);
-    if (later_ms)
-        timer_set(&core->timers, timer, later_ms);
-    else
-        command_run(
-            core, waiter->client,
-            &(struct rdzv_wire_request){.op = COMMAND_TIME_OUT, .number = (int64_t)waiter->id});
-}
 
 static uint64_t hash_of(const struct client *client, uint64_t id)
 {
@@ -55,9 +28,8 @@ struct waiter *waiter_find(struct client *client, uint64_t id)
     return NULL;
 }
 
-struct waiter *waiter_new(struct call *call)
+struct waiter *waiter_new(struct client *client, const struct rdzv_wire_request *request)
 {
-    struct client *client = call->client;
     struct saved_reply *answer =
         client->is_torch ? NULL : account_alloc(client->account, sizeof(*answer));
     struct waiter *waiter = account_alloc(client->account, sizeof(*waiter));
@@ -69,20 +41,19 @@ struct waiter *waiter_new(struct call *call)
     }
     *waiter = (struct waiter){
         .client = client,
-        .id = call->request->id,
-        .op = call->request->op,
-        .since_ms = call->core->now_ms,
+        .id = request->id,
+        .op = request->op,
+        .since_ms = client->core->now_ms,
         .overdue_ms = RDZV_NEVER,
-        .timer.fire = on_timeout,
+        .timer.fire = client->core->timer_handlers->wait_timeout,
         .answer = answer,
     };
     table_insert(&client->waiters_by_id, &waiter->by_id, hash_of(client, waiter->id));
     TAILQ_INSERT_TAIL(&client->waiters, waiter, in_client);
     TAILQ_INSERT_TAIL(&client->job->waiters, waiter, in_job);
-    timer_set(&call->core->timers, &waiter->timer,
-              rdzv_after(call->core->now_ms, call->request->timeout_ms));
-    call->core->waiter_count++;
-    call->deferred = true;
+    timer_set(&client->core->timers, &waiter->timer,
+              rdzv_after(client->core->now_ms, request->timeout_ms));
+    client->core->waiter_count++;
     return waiter;
 }
 
@@ -130,27 +101,4 @@ bool waiter_is_for_keys(const struct waiter *waiter)
 {
     return waiter->op != RDZV_OP_JOIN && waiter->op != RDZV_OP_SHRINK &&
            !op_is_numbered_round(waiter->op);
-}
-
-/* Finding nothing is normal: the answer and the cancel have crossed. */
-static enum rdzv_status give_up(struct call *call, enum rdzv_status status)
-{
-    struct waiter *waiter = waiter_find(call->client, (uint64_t)call->request->number);
-
-    call->changed = waiter != NULL;
-    if (waiter && waiter_is_for_keys(waiter))
-        key_wait_give_up(waiter, status);
-    else if (waiter)
-        round_give_up(waiter->member, status);
-    return RDZV_OK;
-}
-
-enum rdzv_status run_cancel(struct call *call)
-{
-    return give_up(call, RDZV_ERR_CANCELLED);
-}
-
-enum rdzv_status run_time_out(struct call *call)
-{
-    return give_up(call, RDZV_ERR_TIMEOUT);
 }

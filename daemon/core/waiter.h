@@ -2,7 +2,7 @@
 /* A request that is not answered yet: a wait for keys, or a rank in a join, a round or a shrink. */
 #pragma once
 
-#include "daemon/commands/command.h"
+#include "daemon/core/state.h"
 #include "daemon/core/watch_set.h"
 
 struct waiter {
@@ -23,8 +23,8 @@ struct waiter {
     TAILQ_ENTRY(waiter) in_watching;
 };
 
-/** Make the waiter that will answer @p call, with its timer running. NULL if out of memory. */
-struct waiter *waiter_new(struct call *call);
+/** Make the waiter that will answer @p request, with its timer running. NULL if out of memory. */
+struct waiter *waiter_new(struct client *client, const struct rdzv_wire_request *request);
 
 /** The waiter of the client's request @p id, or NULL. */
 struct waiter *waiter_find(struct client *client, uint64_t id);

@@ -160,18 +160,3 @@ void watch_set_leave(struct waiter *waiter)
     unwatch_range(job->keys, set, 0, to_visit);
     account_free(set);
 }
-
-void watch_set_satisfy(struct keyspace *keys, struct watch *watch, struct blob *body)
-{
-    struct watch_set *set = watch->set;
-    struct waiter *next;
-
-    entry_unwatch(keys, set->kind, watch);
-    if (--set->unseen > 0)
-        return;
-    /* The last answer frees the set. */
-    for (struct waiter *waiter = TAILQ_FIRST(&set->waiters); waiter; waiter = next) {
-        next = TAILQ_NEXT(waiter, in_watching);
-        waiter_answer(waiter, RDZV_OK, body);
-    }
-}

@@ -29,6 +29,3 @@ static inline bool watch_set_is_abandoned(const struct watch_set *set)
 {
     return TAILQ_EMPTY(&set->waiters);
 }
-
-/** The watch's name has been seen. If it was the last one, answer the waiters with @p body. */
-void watch_set_satisfy(struct keyspace *keys, struct watch *watch, struct blob *body);

@@ -124,6 +124,12 @@ void archive_bytes(struct archive *archive, struct rdzv_bytes *bytes)
     }
 }
 
+void archive_key(struct archive *archive, struct key *key)
+{
+    ARCHIVE(archive, key->bare);
+    archive_bytes(archive, &key->name);
+}
+
 static uint64_t hash_of(const void *object)
 {
     uint64_t mixed = (uintptr_t)object * UINT64_C(0x9e3779b97f4a7c15);

@@ -6,8 +6,7 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "common/table.h"
-#include "daemon/base/blob.h"
+#include "daemon/core/keyspace.h"
 
 /** An entry's first number. These are permanent. */
 enum entry_type {
@@ -79,6 +78,8 @@ uint64_t archive_number(struct archive *archive, uint64_t value, uint64_t max);
 
 /** Loaded bytes point into the block. */
 void archive_bytes(struct archive *archive, struct rdzv_bytes *bytes);
+
+void archive_key(struct archive *archive, struct key *key);
 
 /** A blob, or NULL. One with several owners is saved once. Loading releases the old one. */
 void archive_blob(struct archive *archive, struct blob **blob);

@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 struct loop;
 

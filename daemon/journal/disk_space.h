@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 struct disk_space {
     const struct core *core;

@@ -3,9 +3,11 @@
 #include "daemon/journal/replay.h"
 
 #include "common/error.h"
-#include "daemon/commands/command.h"
+#include "daemon/commands/attach.h"
+#include "daemon/commands/dispatch.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
+#include "daemon/core/teardown.h"
 
 static void archive_context(struct archive *archive, struct record *record, uint16_t *op)
 {

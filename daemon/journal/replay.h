@@ -2,7 +2,7 @@
 /* Commands as entries of a journal. */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 #include "daemon/journal/archive.h"
 
 /** Add a whole entry to the archive's present block. */

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "daemon/commands/command.h"
+#include "daemon/commands/dispatch.h"
 #include "daemon/journal/blocks.h"
 #include "daemon/journal/replay.h"
 #include "daemon/journal/resting.h"

@@ -2,7 +2,7 @@
 /* Rebuilds a core from the bytes of a journal or a hand-over. It writes to no file. */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 #include "daemon/journal/archive.h"
 
 struct loop;

@@ -4,7 +4,9 @@
 
 #include "common/clock.h"
 #include "daemon/core/owner.h"
+#include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
+#include "daemon/journal/snapshot_groups.h"
 #include "daemon/journal/snapshot_torch.h"
 
 static void archive_core(struct archive *archive, struct core *core)
@@ -106,17 +108,11 @@ static void load_job(struct snapshot_loader *loader)
     archive_job_state(archive, job);
 }
 
-void snapshot_archive_key(struct archive *archive, struct key *key)
-{
-    ARCHIVE(archive, key->bare);
-    archive_bytes(archive, &key->name);
-}
-
 static void save_stored(struct archive *archive, enum entry_type type, const struct entry *entry,
                         struct blob *bytes)
 {
     archive_next(archive, type);
-    snapshot_archive_key(archive, &(struct key){entry_name(entry), entry->bare});
+    archive_key(archive, &(struct key){entry_name(entry), entry->bare});
     archive_blob(archive, &bytes);
 }
 
@@ -139,7 +135,7 @@ static void load_stored(struct snapshot_loader *loader, bool is_item)
     struct key key = {0};
     struct blob *bytes = NULL;
 
-    snapshot_archive_key(archive, &key);
+    archive_key(archive, &key);
     archive_blob(archive, &bytes);
 
     /* An item under a waiting pop would break the rule that the two never coexist. */

@@ -24,17 +24,3 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type);
 
 /** Free every client, group and wait, even if they were only half loaded. Keys stay. */
 void snapshot_drop_clients(struct core *core);
-
-/* Between snapshot.c and snapshot_groups.c. */
-
-void snapshot_save_group(struct archive *archive, struct group *group);
-void snapshot_save_waiter(struct archive *archive, struct waiter *waiter);
-void snapshot_load_group(struct snapshot_loader *loader);
-void snapshot_load_member(struct snapshot_loader *loader);
-void snapshot_load_failed_round(struct snapshot_loader *loader);
-void snapshot_load_waiter(struct snapshot_loader *loader);
-
-/** Whether a loaded group is one that the core could have made. */
-bool snapshot_group_is_sound(const struct group *group);
-
-void snapshot_archive_key(struct archive *archive, struct key *key);

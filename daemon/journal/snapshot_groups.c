@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* Saves and loads groups and waits. Counts are not stored: they follow from what is loaded. */
+#include "daemon/journal/snapshot_groups.h"
+
 #include <stdlib.h>
 
+#include "daemon/commands/command.h"
 #include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
 #include "daemon/core/teardown.h"
-#include "daemon/journal/snapshot.h"
 
 static void archive_group_origin(struct archive *archive, struct rdzv_bytes *name,
                                  struct rdzv_bytes *attempt, uint32_t *size)
@@ -249,7 +251,7 @@ void snapshot_save_waiter(struct archive *archive, struct waiter *waiter)
         const struct entry *entry = set->watches[i].entry;
 
         if (entry)
-            snapshot_archive_key(archive, &(struct key){entry_name(entry), entry->bare});
+            archive_key(archive, &(struct key){entry_name(entry), entry->bare});
     }
 }
 
@@ -282,7 +284,7 @@ static void load_watches(struct archive *archive, struct waiter *waiter, uint32_
     for (uint32_t i = 0; entries && whole && i < count; i++) {
         struct key key = {0};
 
-        snapshot_archive_key(archive, &key);
+        archive_key(archive, &key);
         entries[i] = keyspace_obtain(waiter->client->job->keys, key);
         whole = archive_require(archive, entries[i]);
     }
@@ -305,8 +307,7 @@ void snapshot_load_waiter(struct snapshot_loader *loader)
         !archive_require(archive, is_possible_wait(&wait, member)))
         return;
 
-    struct call call = {.core = loader->core, .client = wait.client, .request = &wait.request};
-    struct waiter *waiter = waiter_new(&call);
+    struct waiter *waiter = waiter_new(wait.client, &wait.request);
     if (!archive_require(archive, waiter))
         return;
     if (wait.client->job->aborted)

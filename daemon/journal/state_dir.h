@@ -2,7 +2,7 @@
 /* The state folder and its files. A journal is replaced by writing a new one, and renaming that. */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 struct loop;
 

@@ -14,9 +14,9 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/units.h"
+#include "daemon/commands/attach.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
-#include "daemon/core/torch_client.h"
 #include "daemon/net/tls.h"
 #include "daemon/proto/native.h"
 #include "daemon/proto/torch.h"
@@ -41,7 +41,6 @@ struct connection {
     LIST_ENTRY(connection) in_loop;
     struct fair_queue_entry in_to_run, in_to_flush;
     struct sync_wait sync_wait;
-    uint64_t queued_ms; /* When it entered to_run. */
     char peer[CONNECTION_PEER_MAX];
 };
 
@@ -60,7 +59,7 @@ static uint64_t flow_of(const struct connection *connection)
 static void run_soon(struct connection *connection)
 {
     if (!fair_queue_contains(&connection->in_to_run))
-        connection->queued_ms = connection->loop->core->now_ms;
+        connection->in_to_run.queued_ms = connection->loop->core->now_ms;
     fair_queue_add(&connection->loop->to_run, &connection->in_to_run, flow_of(connection));
 }
 
@@ -246,13 +245,6 @@ bool connections_run_one(struct loop *loop)
     if (entry)
         run(container_of(entry, struct connection, in_to_run));
     return entry;
-}
-
-uint64_t connections_queued_since(const struct loop *loop, const struct job *job)
-{
-    struct fair_queue_entry *entry = fair_queue_first(&loop->to_run, job ? job->number : 0);
-
-    return entry ? container_of(entry, struct connection, in_to_run)->queued_ms : RDZV_NEVER;
 }
 
 static void on_writable(evutil_socket_t fd, short events, void *context)
@@ -458,7 +450,8 @@ static enum rdzv_status start_serving(struct connection *connection,
 
     if (!start_reading(connection))
         return rdzv_fail_errno("watch its socket");
-    return torch_job ? torch_attach(torch_job, link, connection->peer) : identify(connection, peer);
+    return torch_job ? core_attach_torch(torch_job, link, connection->peer)
+                     : identify(connection, peer);
 }
 
 struct channel *connection_open(struct loop *loop, int fd, const struct rdzv_sockaddr *peer,

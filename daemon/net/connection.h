@@ -35,12 +35,6 @@ bool connections_run_one(struct loop *loop);
 /** Whether the peer may have sent something that we, and not it, are keeping unread. */
 bool connection_is_unread(struct channel *channel);
 
-/**
- * When the longest wait of a job's connections to be read began, or RDZV_NEVER.
- * @param job NULL for those that have no job, such as new ones.
- */
-uint64_t connections_queued_since(const struct loop *loop, const struct job *job);
-
 /** Write to the next one that has new output, and close it if it is finished. False likewise. */
 bool connections_flush_one(struct loop *loop);
 

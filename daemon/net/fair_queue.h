@@ -19,6 +19,7 @@ enum {
 struct fair_queue_entry {
     TAILQ_ENTRY(fair_queue_entry) in_flow;
     struct flow *flow;
+    uint64_t queued_ms; /* For the caller to set. */
 };
 
 struct flow {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Binds exactly what was asked for, and accepts connections. */
+/* Binds exactly what was asked for, accepts connections, and decides who may connect. */
 #include "daemon/net/listener.h"
 
 #include <errno.h>
@@ -14,9 +14,10 @@
 #include "common/descriptor.h"
 #include "common/error.h"
 #include "common/path.h"
+#include "daemon/base/cidr.h"
 #include "daemon/core/access.h"
+#include "daemon/core/job.h"
 #include "daemon/net/connection.h"
-#include "daemon/net/torch_ports.h"
 
 enum {
     ACCEPT_PAUSE_MS = 100,
@@ -39,6 +40,66 @@ static void hang_up(const struct listener *listener, const struct peer *peer, co
     log_ratelimited(loop->logger, loop->core->now_ms, "%s %s on %s: %s", verb,
                     connection_name_peer(name, &peer->address), listener->name, rdzv_errmsg());
     close(peer->fd);
+}
+
+static bool is_listed(const struct loop *loop, const struct port *port, const uint8_t address[16])
+{
+    const struct text_list *fixed = &loop->settings->torch_allow;
+    struct rdzv_bytes own = blob_bytes(port->job->torch_sources);
+    struct cidr range;
+
+    for (size_t i = 0; port->number == 0 && i < fixed->count; i++) {
+        if (cidr_parse(fixed->items[i], &range) == RDZV_OK && cidr_contains(&range, address))
+            return true;
+    }
+    for (size_t i = 0; port->number != 0 && i < own.size / sizeof(range); i++) {
+        if (cidr_contains((const struct cidr *)own.data + i, address))
+            return true;
+    }
+    return false;
+}
+
+/* torchrun unpickles what it reads, so whoever can write here can run code as the job's owner. */
+static bool admits_user(const struct loop *loop, const struct job *job, const struct peer *peer)
+{
+    struct identity who = peer_check_user(&loop->peer_finder, loop->settings, peer);
+
+    switch (who.role) {
+    case ROLE_ADMIN:
+        return true;
+    case ROLE_OTHER_USER:
+        if (job->options.has_owner && job->options.owner == who.id)
+            return true;
+        rdzv_set_errmsg("it is user %u, who does not own the job; they need the port of a job "
+                        "made by `store-cli job create NAME --torch --owner USER`",
+                        (unsigned)who.id);
+        return false;
+    case ROLE_HUNG_UP:
+        rdzv_set_errmsg("it hung up before the kernel could say which user it is");
+        return false;
+    default:
+        rdzv_set_errmsg("the kernel cannot say which user it is, as under gVisor. If you trust "
+                        "every user of this machine, give rdzvd --insecure, or set RDZV_INSECURE=1 "
+                        "for rdzv-run");
+        return false;
+    }
+}
+
+/* If it may not, the thread's error detail says why. */
+static bool port_admits(const struct loop *loop, const struct port *port, const struct peer *peer)
+{
+    bool has_sources = port->number ? blob_bytes(port->job->torch_sources).size > 0
+                                    : loop->settings->torch_allow.count > 0;
+    bool is_local = peer_is_local(&loop->peer_finder, peer);
+    uint8_t address[16];
+
+    peer_ip_address(&peer->address, address);
+    if (has_sources ? !is_listed(loop, port, address) : !is_local) {
+        rdzv_set_errmsg("its address is not among those of %s",
+                        port->number ? "job create --allow" : "torch-allow");
+        return false;
+    }
+    return !is_local || admits_user(loop, port->job, peer);
 }
 
 static bool left_without_a_word(const struct peer *peer)

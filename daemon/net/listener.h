@@ -9,6 +9,13 @@ enum {
     ACCEPTS_PER_TURN = 128
 };
 
+/** One job's listeners. */
+struct port {
+    struct job *job;
+    uint16_t number; /* 0 for the fixed listeners of the job "default". */
+    LIST_HEAD(, listener) listeners;
+};
+
 struct listener {
     struct port *port; /* NULL for a native listener. */
     TAILQ_ENTRY(listener) in_loop;

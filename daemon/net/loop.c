@@ -8,19 +8,14 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/io.h"
+#include "daemon/commands/core.h"
+#include "daemon/commands/expire.h"
+#include "daemon/core/client.h"
 #include "daemon/net/connection.h"
 #include "daemon/net/listener.h"
 #include "daemon/net/peer.h"
 #include "daemon/net/tls.h"
 #include "daemon/net/torch_ports.h"
-
-void loop_read_clock(struct loop *loop)
-{
-    uint64_t now = rdzv_now_ms();
-
-    own_delay_advance_clock(loop, now - loop->clock_ms);
-    loop->clock_ms = now;
-}
 
 static void on_wake_timer(evutil_socket_t fd, short events, void *context)
 {
@@ -104,7 +99,7 @@ static enum rdzv_status take_turn(struct loop *loop)
 {
     loop_read_clock(loop);
     serve_for_a_slice(loop, &loop->to_run, connections_run_one);
-    own_delay_observe(loop);
+    own_delay_observe(loop, tls_acceptor_has_backlog(loop->tls_acceptor));
     while (timers_fire_one(&loop->timers, loop->core->now_ms))
         continue;
 
@@ -169,7 +164,9 @@ static uint64_t postpone_timeout(struct core_host *host, const struct job *job, 
 
 static uint64_t postpone_loss(struct core_host *host, const struct client *client, uint64_t due_ms)
 {
-    return own_delay_postpone_loss(loop_of(host), client, due_ms);
+    bool is_unread = client->link && connection_is_unread(channel_of(client->link));
+
+    return own_delay_postpone_loss(loop_of(host), client, due_ms, is_unread);
 }
 
 static enum rdzv_status start(struct loop *loop)

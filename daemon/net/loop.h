@@ -5,7 +5,7 @@
 #include <event2/event.h>
 
 #include "common/address.h"
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 #include "daemon/net/credentials.h"
 #include "daemon/net/fair_queue.h"
 #include "daemon/net/own_delay.h"
@@ -60,6 +60,3 @@ enum rdzv_status loop_run(struct loop *loop);
 
 /** Close every connection and listener, and free the core. Accepts NULL. */
 void loop_free(struct loop *loop);
-
-/** Move the core's clock up to the present. Call this first in any callback that uses the core. */
-void loop_read_clock(struct loop *loop);

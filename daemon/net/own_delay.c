@@ -3,10 +3,10 @@
 #include "daemon/net/own_delay.h"
 
 #include "common/clock.h"
+#include "daemon/commands/attach.h"
 #include "daemon/core/client.h"
-#include "daemon/net/connection.h"
+#include "daemon/core/job.h"
 #include "daemon/net/listener.h"
-#include "daemon/net/tls.h"
 
 enum {
     /* A longer gap between two readings of the clock means that we were stopped or starved. */
@@ -18,11 +18,22 @@ enum {
     TIMEOUT_RECHECK_MS = 10,
 };
 
-void own_delay_advance_clock(struct loop *loop, uint64_t elapsed_ms)
+void loop_read_clock(struct loop *loop)
 {
+    uint64_t elapsed_ms = rdzv_now_ms() - loop->clock_ms;
+
+    loop->clock_ms += elapsed_ms;
     loop->core->now_ms += MIN(elapsed_ms, LONGEST_STEP_MS);
     if (elapsed_ms > LONGEST_STEP_MS)
         loop->own_delay.congested_ms = loop->core->now_ms;
+}
+
+/* When the longest wait of a job's connections to be read began. New ones have no job, so NULL. */
+static uint64_t queued_since(const struct loop *loop, const struct job *job)
+{
+    const struct fair_queue_entry *oldest = fair_queue_first(&loop->to_run, job ? job->number : 0);
+
+    return oldest ? oldest->queued_ms : RDZV_NEVER;
 }
 
 static bool has_paused_accepting(const struct loop *loop)
@@ -36,7 +47,7 @@ static bool has_paused_accepting(const struct loop *loop)
     return false;
 }
 
-void own_delay_observe(struct loop *loop)
+void own_delay_observe(struct loop *loop, bool has_tls_backlog)
 {
     struct own_delay *delay = &loop->own_delay;
     uint64_t accepted = loop->core->counters.connections_accepted;
@@ -46,8 +57,7 @@ void own_delay_observe(struct loop *loop)
      * may have left more in the kernel's queue, or refused by it.
      */
     if (delay->congested_ms == RDZV_NEVER || accepted - delay->accepted >= ACCEPTS_PER_TURN ||
-        has_paused_accepting(loop) || tls_acceptor_has_backlog(loop->tls_acceptor) ||
-        connections_queued_since(loop, NULL) != RDZV_NEVER)
+        has_paused_accepting(loop) || has_tls_backlog || queued_since(loop, NULL) != RDZV_NEVER)
         delay->congested_ms = loop->core->now_ms;
     delay->accepted = accepted;
 }
@@ -62,8 +72,7 @@ void own_delay_excuse_sync_wait(struct loop *loop, struct link *link)
 
 uint64_t own_delay_postpone_timeout(const struct loop *loop, const struct job *job, uint64_t due_ms)
 {
-    return connections_queued_since(loop, job) <= due_ms ? loop->core->now_ms + TIMEOUT_RECHECK_MS
-                                                         : 0;
+    return queued_since(loop, job) <= due_ms ? loop->core->now_ms + TIMEOUT_RECHECK_MS : 0;
 }
 
 /* Nothing tells whose a new connection is before its hello, so any of them may be the client's. */
@@ -80,10 +89,8 @@ static bool may_be_kept_out(const struct loop *loop, const struct client *client
 }
 
 uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
-                                 uint64_t due_ms)
+                                 uint64_t due_ms, bool is_unread)
 {
-    bool is_unread = client->link && connection_is_unread(channel_of(client->link));
-
     return is_unread || may_be_kept_out(loop, client, due_ms) ? loop->core->now_ms + LOOP_TICK_MS
                                                               : 0;
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 struct loop;
 
@@ -20,11 +20,11 @@ struct own_delay {
     uint64_t accepted;     /* The count of connections, as of the last turn. */
 };
 
-/** Move the core's clock by @p elapsed_ms, less any stall. */
-void own_delay_advance_clock(struct loop *loop, uint64_t elapsed_ms);
+/** Move the core's clock up to the present, less any stall. Call this first in any callback. */
+void loop_read_clock(struct loop *loop);
 
 /** Call this once a turn, after running requests and before firing timers. */
-void own_delay_observe(struct loop *loop);
+void own_delay_observe(struct loop *loop, bool has_tls_backlog);
 
 /** The link's replies have been held for the journal until now, when they leave or it ends. */
 void own_delay_excuse_sync_wait(struct loop *loop, struct link *link);
@@ -33,4 +33,4 @@ void own_delay_excuse_sync_wait(struct loop *loop, struct link *link);
 uint64_t own_delay_postpone_timeout(const struct loop *loop, const struct job *job,
                                     uint64_t due_ms);
 uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
-                                 uint64_t due_ms);
+                                 uint64_t due_ms, bool is_unread);

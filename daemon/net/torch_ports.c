@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Chooses, opens, guards and rests PyTorch ports. */
+/* Chooses, opens and rests PyTorch ports. */
 #include "daemon/net/torch_ports.h"
 
 #include <errno.h>
@@ -8,8 +8,6 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/units.h"
-#include "daemon/base/cidr.h"
-#include "daemon/net/peer.h"
 
 enum {
     KERNEL_CHOICES_MAX = 64
@@ -255,63 +253,4 @@ bool port_describe(const struct loop *loop, const struct job *job, json_t *varia
     return json_object_set_new(variables, "MASTER_ADDR", json_string(address.host)) == 0 &&
            json_object_set_new(variables, "MASTER_PORT", json_sprintf("%u", address.port)) == 0 &&
            json_object_set_new(variables, "TORCHELASTIC_USE_AGENT_STORE", json_string("True")) == 0;
-}
-
-static bool is_listed(const struct loop *loop, const struct port *port, const uint8_t address[16])
-{
-    const struct text_list *fixed = &loop->settings->torch_allow;
-    struct rdzv_bytes own = blob_bytes(port->job->torch_sources);
-    struct cidr range;
-
-    for (size_t i = 0; port->number == 0 && i < fixed->count; i++) {
-        if (cidr_parse(fixed->items[i], &range) == RDZV_OK && cidr_contains(&range, address))
-            return true;
-    }
-    for (size_t i = 0; port->number != 0 && i < own.size / sizeof(range); i++) {
-        if (cidr_contains((const struct cidr *)own.data + i, address))
-            return true;
-    }
-    return false;
-}
-
-/* torchrun unpickles what it reads, so whoever can write here can run code as the job's owner. */
-static bool admits_user(const struct loop *loop, const struct job *job, const struct peer *peer)
-{
-    struct identity who = peer_check_user(&loop->peer_finder, loop->settings, peer);
-
-    switch (who.role) {
-    case ROLE_ADMIN:
-        return true;
-    case ROLE_OTHER_USER:
-        if (job->options.has_owner && job->options.owner == who.id)
-            return true;
-        rdzv_set_errmsg("it is user %u, who does not own the job; they need the port of a job "
-                        "made by `store-cli job create NAME --torch --owner USER`",
-                        (unsigned)who.id);
-        return false;
-    case ROLE_HUNG_UP:
-        rdzv_set_errmsg("it hung up before the kernel could say which user it is");
-        return false;
-    default:
-        rdzv_set_errmsg("the kernel cannot say which user it is, as under gVisor. If you trust "
-                        "every user of this machine, give rdzvd --insecure, or set RDZV_INSECURE=1 "
-                        "for rdzv-run");
-        return false;
-    }
-}
-
-bool port_admits(const struct loop *loop, const struct port *port, const struct peer *peer)
-{
-    bool has_sources = port->number ? blob_bytes(port->job->torch_sources).size > 0
-                                    : loop->settings->torch_allow.count > 0;
-    bool is_local = peer_is_local(&loop->peer_finder, peer);
-    uint8_t address[16];
-
-    peer_ip_address(&peer->address, address);
-    if (has_sources ? !is_listed(loop, port, address) : !is_local) {
-        rdzv_set_errmsg("its address is not among those of %s",
-                        port->number ? "job create --allow" : "torch-allow");
-        return false;
-    }
-    return !is_local || admits_user(loop, port->job, peer);
 }

@@ -7,13 +7,6 @@
 #include "daemon/core/job.h"
 #include "daemon/net/listener.h"
 
-/** One job's listeners. */
-struct port {
-    struct job *job;
-    uint16_t number; /* 0 for the fixed listeners of the job "default". */
-    LIST_HEAD(, listener) listeners;
-};
-
 /** The core's open_port(): choose a number from the range, and listen on it. */
 enum rdzv_status port_open(struct loop *loop, struct job *job, uint16_t *number);
 
@@ -37,6 +30,3 @@ enum rdzv_status ports_open_fixed(struct loop *loop);
 
 /** Add the variables that lead PyTorch to the job's port, if any. False if out of memory. */
 bool port_describe(const struct loop *loop, const struct job *job, json_t *variables);
-
-/** Whether @p peer may use the port. If not, the thread's error detail says why. */
-bool port_admits(const struct loop *loop, const struct port *port, const struct peer *peer);

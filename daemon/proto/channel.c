@@ -3,6 +3,7 @@
 #include "daemon/proto/channel.h"
 
 #include "common/error.h"
+#include "daemon/commands/attach.h"
 #include "daemon/core/early_lookup.h"
 #include "daemon/proto/partial_request.h"
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 #include "daemon/proto/output.h"
 #include "daemon/proto/torch_decode.h"
 

@@ -5,7 +5,8 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "common/tls.h"
-#include "daemon/commands/command.h"
+#include "daemon/commands/attach.h"
+#include "daemon/commands/dispatch.h"
 #include "daemon/proto/torch.h"
 
 static void deliver(struct link *link, const struct reply *reply)

@@ -2,7 +2,7 @@
 /* Finds the keys in a request that has arrived in part, for the core's early look-up. */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 /** @p partial is the start of the client's next request. Call this each time that it grows. */
 void partial_request_scan(struct client *client, struct rdzv_bytes partial);

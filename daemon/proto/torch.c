@@ -6,9 +6,9 @@
 #include "daemon/proto/torch.h"
 
 #include "common/error.h"
-#include "daemon/commands/command.h"
+#include "daemon/commands/dispatch.h"
 #include "daemon/core/client.h"
-#include "daemon/core/torch_client.h"
+#include "daemon/core/job.h"
 #include "daemon/proto/torch_rules.h"
 
 enum {
@@ -177,7 +177,7 @@ static void run_locally(struct channel *channel, const struct rdzv_wire_request 
         send_key_list(channel, client->job->keys);
         break;
     case TORCH_CANCEL_WAIT:
-        torch_drop_wait(client);
+        core_drop_wait(&channel->link);
         send_byte(channel, CANCELLED_BYTE);
         break;
     default:
@@ -194,7 +194,7 @@ static void run_request(struct channel *channel, const uint8_t *bytes, size_t si
 
     torch_decode(bytes, size, &request, &items);
     if (request.id == TORCH_WAIT || request.id == TORCH_BARRIER)
-        torch_drop_wait(channel->link.client);
+        core_drop_wait(&channel->link);
 
     if (items.failed) {
         rdzv_set_errmsg("out of memory for a list of keys");

@@ -11,5 +11,5 @@ enum {
     TORCH_GREETING_SIZE = 5
 };
 
-/** The channel's link must be given a client, with torch_attach(), before it is fed. */
+/** The channel's link must be given a client, with core_attach_torch(), before it is fed. */
 extern const struct protocol torch_protocol;

@@ -2,7 +2,7 @@
 /* Finds and decodes PyTorch's requests. They have no frame: only their fields show their end. */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/core/state.h"
 
 enum torch_opcode {
     TORCH_VALIDATE,

@@ -20,9 +20,10 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "daemon/commands/command.h"
+#include "daemon/commands/dispatch.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
+#include "daemon/core/teardown.h"
 
 enum {
     RUNS_PER_CLIENT_MAX = 64

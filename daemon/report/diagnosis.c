@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Answers "why is my job stuck" in sentences. */
+#include "daemon/report/diagnosis.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -9,7 +11,6 @@
 #include "daemon/core/job.h"
 #include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
-#include "daemon/report/job_report.h"
 
 /* Ranks report at different instants, so in a younger call they always seem to be apart. */
 enum {

@@ -3,7 +3,6 @@
 #include "daemon/report/job_report.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/error.h"
@@ -11,6 +10,7 @@
 #include "daemon/core/job.h"
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
+#include "daemon/report/diagnosis.h"
 
 /* A report is made in one turn of the loop, and read by a person. */
 enum {
@@ -21,30 +21,6 @@ enum {
     KEYS_MAX = 16,
     RANKS_MAX = 256
 };
-
-void report_append(json_t **array, json_t *item)
-{
-    if (json_array_append_new(*array, item) != 0) {
-        json_decref(*array);
-        *array = NULL;
-    }
-}
-
-struct blob *report_to_blob(struct account *account, json_t *json)
-{
-    char *text = json_dumps(json, JSON_COMPACT);
-    struct blob *blob = text ? blob_copy(account, rdzv_str(text)) : NULL;
-
-    free(text);
-    json_decref(json);
-    return blob;
-}
-
-enum rdzv_status report_answer(struct call *call, json_t *json)
-{
-    call->reply.body = report_to_blob(call->client->account, json);
-    return call->reply.body ? RDZV_OK : rdzv_fail_nomem("an answer in the daemon");
-}
 
 json_t *report_environment(const struct job *job)
 {

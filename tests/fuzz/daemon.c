@@ -3,7 +3,8 @@
  * The targets "native" and "torch": three peers and an admin talk to the daemon's channels and
  * core. Whatever state they bring about, its journal and its snapshot must load again.
  */
-#include "daemon/core/torch_client.h"
+#include "daemon/commands/attach.h"
+#include "daemon/core/job.h"
 #include "daemon/proto/native.h"
 #include "daemon/proto/torch.h"
 #include "tests/fuzz/rig.h"
@@ -74,7 +75,7 @@ static void open_channel(struct rig *rig, struct peer *peer)
     peer->connected = true;
     if (peer->protocol == &native_protocol)
         feed(peer, rdzv_mem(RDZV_CLIENT_MAGIC "\2\0", RDZV_GREETING_SIZE));
-    else if (torch_attach(job_find(rig->core, rdzv_str(DEFAULT_JOB)), link, "peer") != RDZV_OK)
+    else if (core_attach_torch(job_find(rig->core, rdzv_str(DEFAULT_JOB)), link, "peer") != RDZV_OK)
         channel_close(link);
 }
 

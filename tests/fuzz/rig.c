@@ -7,6 +7,8 @@
 
 #include "common/error.h"
 #include "common/io.h"
+#include "daemon/commands/core.h"
+#include "daemon/commands/expire.h"
 #include "daemon/core/job.h"
 #include "daemon/core/teardown.h"
 #include "daemon/journal/replay.h"

@@ -6,6 +6,9 @@
 #pragma once
 
 #include "common/clock.h"
+#include "daemon/commands/attach.h"
+#include "daemon/commands/core.h"
+#include "daemon/commands/expire.h"
 #include "daemon/journal/archive.h"
 #include "daemon/proto/channel.h"
 #include "daemon/settings.h"

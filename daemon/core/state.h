@@ -13,33 +13,13 @@
 #include "daemon/base/log.h"
 #include "daemon/base/siphash.h"
 #include "daemon/base/timers.h"
-#include "daemon/core/lazy_free.h"
+#include "daemon/core/limits.h"
 
 struct client;
 struct group;
 struct job;
 struct json_t;
 struct keyspace;
-
-struct core_settings {
-    uint64_t max_key;
-    uint64_t max_value;
-    uint64_t max_torch_value;
-    uint64_t max_message;
-    uint64_t max_request_keys;
-    uint64_t max_ranks;
-    uint64_t max_job_memory;
-    uint64_t max_job_clients;
-    uint64_t max_owner_memory;
-    uint64_t max_owner_clients;
-    uint64_t max_owner_jobs;
-    uint64_t max_owner_ports;
-    uint64_t max_memory;
-    uint64_t job_ttl_ms; /* 0 if none was given. */
-    uint64_t peer_timeout_ms;
-    uint64_t resume_grace_ms;
-    bool omits_job_failures; /* From the log, since the host program reports them. */
-};
 
 /** Totals since the start, for metrics. */
 struct counters {
@@ -154,10 +134,30 @@ struct recorder {
     bool is_stuck;         /* Nothing can be stored until somebody frees space. */
 };
 
+/**
+ * Clean-up that is too long for one turn of the loop, and that no client can see. It may point into
+ * a key space, so all of these are finished before a discarded key space is freed.
+ */
+struct lazy_free {
+    SLIST_ENTRY(lazy_free) in_core;
+    size_t left; /* Units of work, such as keys. */
+    /** Do @p units of them; left has been lowered already. The last call may free this struct. */
+    void (*work)(struct lazy_free *lazy_free, size_t units);
+};
+
+/** The callbacks of the model's timers. They run commands, so the layer above supplies them. */
+struct timer_handlers {
+    void (*job_ttl)(struct timer *timer);
+    void (*job_abort)(struct timer *timer);
+    void (*client_liveness)(struct timer *timer);
+    void (*wait_timeout)(struct timer *timer);
+};
+
 struct core {
     const struct core_settings *settings;
     struct logger *logger;
     struct core_host *host;
+    const struct timer_handlers *timer_handlers;
     struct recorder *recorder; /* NULL if nothing is recorded. */
     bool has_credentials;      /* Jobs are then created only on request. */
     bool replaying;
@@ -186,44 +186,8 @@ struct core {
     size_t waiter_count;
 };
 
-/**
- * Make a core that holds the job "default". Returns NULL if out of memory.
- * @param settings Borrowed for the core's life, like @p logger and @p host. It may change
- *                 between calls.
- * @param secret   Random. It keys the hash tables, and instance IDs derive from it.
- */
-struct core *core_new(const struct core_settings *settings, struct logger *logger,
-                      struct core_host *host, const struct siphash_key *secret, uint64_t now_ms);
-
-/** Links must be detached first. Accepts NULL. */
-void core_free(struct core *core);
-
-/** Give @p link a new or a returning client, and deliver the welcome. A failure delivers none. */
-enum rdzv_status core_attach(struct core *core, struct link *link,
-                             const struct rdzv_wire_request *request);
-
-/**
- * The connection is gone. Harmless if the link has no client.
- * @param closed_by_peer Its process has probably died, so its ranks get only the resume grace.
- */
-void core_detach(struct link *link, bool closed_by_peer);
-
-/** Run a request of the link's client. The answer is delivered now or later. */
-void core_apply(struct link *link, const struct rdzv_wire_request *request);
-
-/** Answer a request with @p status and the thread's error detail, changing nothing. */
-void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status);
-
-/** Note a sign of life. Harmless if the link has no client. */
-void core_heard(struct link *link);
-
 /** Who pays for the link's buffers at present. */
 struct account *core_payer(const struct core *core, const struct link *link);
-
-/** Do a bounded amount of the work that is due. Returns when to call again, or RDZV_NEVER. */
-uint64_t core_expire(struct core *core);
-
-/* For the core's own files. */
 
 /** A number that this core has never given out. */
 static inline uint64_t core_next_number(struct core *core)

@@ -1,0 +1,336 @@
+/* SPDX-License-Identifier: MIT */
+/* The table of commands, and the checks that they share. */
+#include "daemon/commands/dispatch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "common/units.h"
+#include "daemon/core/access.h"
+#include "daemon/core/client.h"
+#include "daemon/core/early_lookup.h"
+#include "daemon/core/failure.h"
+#include "daemon/core/job.h"
+#include "daemon/core/waiter.h"
+
+enum trait {
+    SILENT = 1 << 0,  /* Has no answer, and may free its client. */
+    ADMIN = 1 << 1,   /* For clients without a job, and only for them. */
+    WRITES = 1 << 2,  /* Changes the state if it succeeds, so it is recorded and its answer kept. */
+    GROWS = 1 << 3,   /* Stores something, so it needs room. Those that wait ask for their own. */
+    KEYS = 1 << 4,    /* Its items are keys. */
+    PAIRS = 1 << 5,   /* Its items are keys and values in turn. */
+    REPEATS = 1 << 6, /* Is allowed without room, yet can succeed any number of times. */
+    FREES = 1 << 7,   /* Removes something, so a journal that is short of room still takes it. */
+    ENDS = 1 << 8,    /* Ends a membership or a job's data, and no journal refuses it. */
+};
+
+struct command {
+    command_fn *run;
+    unsigned traits;
+};
+
+static const struct command commands[COMMAND_END] = {
+    [RDZV_OP_HEARTBEAT] = {run_heartbeat, SILENT},
+    [RDZV_OP_CANCEL] = {run_cancel, SILENT},
+    [RDZV_OP_BYE] = {run_bye, SILENT | WRITES},
+
+    [RDZV_OP_SET] = {run_set, WRITES | GROWS},
+    [RDZV_OP_GET] = {run_get, 0},
+    [RDZV_OP_GET_WAIT] = {run_get_wait, 0},
+    [RDZV_OP_ADD] = {run_add, WRITES | GROWS},
+    [RDZV_OP_WAIT] = {run_wait, KEYS},
+    [RDZV_OP_CHECK] = {run_check, KEYS},
+    [RDZV_OP_DELETE] = {run_delete, WRITES | FREES},
+    [RDZV_OP_APPEND] = {run_append, WRITES | GROWS},
+    [RDZV_OP_COMPARE_SET] = {run_compare_set, WRITES | GROWS},
+    [RDZV_OP_MULTI_GET] = {run_multi_get, KEYS},
+    [RDZV_OP_MULTI_SET] = {run_multi_set, WRITES | GROWS | PAIRS},
+    [RDZV_OP_LIST_KEYS] = {run_list_keys, 0},
+    [RDZV_OP_PUSH] = {run_push, WRITES | GROWS},
+    [RDZV_OP_POP] = {run_pop, WRITES | FREES},
+    [RDZV_OP_POP_WAIT] = {run_pop_wait, WRITES | FREES},
+    [RDZV_OP_QUEUE_LENGTH] = {run_queue_length, 0},
+
+    [RDZV_OP_JOIN] = {run_join, GROWS},
+    [RDZV_OP_LEAVE] = {run_leave, WRITES | ENDS},
+    [RDZV_OP_BARRIER] = {run_round, GROWS},
+    [RDZV_OP_BROADCAST] = {run_round, GROWS},
+    [RDZV_OP_ALL_GATHER] = {run_round, GROWS},
+    [RDZV_OP_ALL_GATHERV] = {run_round, GROWS},
+    [RDZV_OP_GATHERV] = {run_round, GROWS},
+    [RDZV_OP_SPLIT] = {run_round, GROWS},
+    [RDZV_OP_SHRINK] = {run_shrink, GROWS},
+    [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | REPEATS},
+    [RDZV_OP_PROBE_RANK] = {run_probe_rank, 0},
+
+    [RDZV_OP_STATUS] = {run_status, ADMIN},
+    [RDZV_OP_JOB_LIST] = {run_job_list, ADMIN},
+    [RDZV_OP_JOB_CREATE] = {run_job_create, ADMIN | WRITES | REPEATS},
+    [RDZV_OP_JOB_ENV] = {run_job_env, ADMIN},
+    [RDZV_OP_JOB_SHOW] = {run_job_show, ADMIN},
+    [RDZV_OP_JOB_ABORT] = {run_job_abort, ADMIN | WRITES | REPEATS},
+    [RDZV_OP_JOB_RESET] = {run_job_reset, ADMIN | WRITES | REPEATS | ENDS},
+    [RDZV_OP_JOB_DESTROY] = {run_job_destroy, ADMIN | WRITES | ENDS},
+
+    [COMMAND_DETACH] = {run_detach, SILENT},
+    [COMMAND_TIME_OUT] = {run_time_out, SILENT},
+    [COMMAND_LOSE_MEMBER] = {run_lose_member, SILENT | WRITES},
+    [COMMAND_EXPIRE_CLIENT] = {run_expire_client, SILENT | WRITES},
+    [COMMAND_EXPIRE_JOB] = {run_expire_job, SILENT | WRITES},
+    [COMMAND_TORCH_BARRIER] = {run_torch_barrier, WRITES | GROWS},
+    [COMMAND_ABORT_WAITS] = {run_abort_waits, SILENT | WRITES},
+};
+
+/* Roughly what the structs around one stored thing take. */
+enum {
+    OVERHEAD_PER_ITEM = 64
+};
+
+static enum rdzv_status check_sizes(const struct core_settings *settings, size_t key, size_t value)
+{
+    if (key > settings->max_key)
+        return check_limit("a key's size", key, "max-key", settings->max_key);
+    return check_limit("a value's size", value, "max-value", settings->max_value);
+}
+
+static enum rdzv_status check_items(const struct core_settings *settings,
+                                    const struct rdzv_list *items, bool pairs)
+{
+    struct rdzv_bytes rest = items->encoded;
+    struct rdzv_bytes key;
+    struct rdzv_bytes value = {0};
+    enum rdzv_status status = check_limit("the number of keys", items->count / (pairs ? 2 : 1),
+                                          "max-request-keys", settings->max_request_keys);
+
+    while (status == RDZV_OK && rdzv_item_next(&rest, &key)) {
+        if (pairs && !rdzv_item_next(&rest, &value))
+            return rdzv_fail(RDZV_ERR_INVALID, "multi-set: the key \"%s\" has no value",
+                             RDZV_ESCAPED(key));
+        status = check_sizes(settings, key.size, value.size);
+    }
+    return status;
+}
+
+static enum rdzv_status check_audience(const struct call *call, unsigned traits)
+{
+    const char *name = rdzv_op_name(call->request->op);
+
+    if (call->job && (traits & ADMIN))
+        return rdzv_fail(RDZV_ERR_INVALID, "%s needs a client whose hello names no job", name);
+    if (!call->job && !(traits & ADMIN))
+        return rdzv_fail(RDZV_ERR_INVALID, "%s needs a client whose hello names a job", name);
+    if (!call->job)
+        return access_check_admin(call->core, &call->client->identity, call->request);
+    if (call->job->aborted &&
+        (rdzv_op_waits(call->request->op) || call->request->op == COMMAND_TORCH_BARRIER))
+        return rdzv_fail(RDZV_ERR_ABORTED, "%s", blob_text(call->job->abort_message));
+    return RDZV_OK;
+}
+
+/* A timeout or a cancel finds its wait by the ID, and would end the wrong one of two. */
+static enum rdzv_status check_id(const struct call *call)
+{
+    if (call->client->is_torch || !waiter_find(call->client, call->request->id))
+        return RDZV_OK;
+    return rdzv_fail(RDZV_ERR_INVALID,
+                     "%s: request %" PRIu64 " is still waiting; give each request a new ID",
+                     rdzv_op_name(call->request->op), call->request->id);
+}
+
+static bool has_many_saved_replies(const struct client *client)
+{
+    enum {
+        UNACKNOWLEDGED_MAX = 64
+    };
+    const struct saved_reply *oldest = STAILQ_FIRST(&client->saved_replies);
+
+    return oldest && client->last_serial - oldest->serial >= UNACKNOWLEDGED_MAX;
+}
+
+static enum rdzv_status admit(const struct call *call, unsigned traits)
+{
+    const struct rdzv_wire_request *request = call->request;
+    const struct core_settings *settings = call->core->settings;
+    enum rdzv_status status = check_audience(call, traits);
+
+    if (status == RDZV_OK)
+        status = check_id(call);
+    if (status == RDZV_OK)
+        status = check_sizes(settings, request->key.size, request->value.size);
+    /* PyTorch's decoder has had to check each key as it arrived. */
+    if (status == RDZV_OK && ((traits & PAIRS) || ((traits & KEYS) && !call->client->is_torch)))
+        status = check_items(settings, &request->items, traits & PAIRS);
+    if (status == RDZV_OK &&
+        ((traits & GROWS) || ((traits & REPEATS) && has_many_saved_replies(call->client))))
+        status = account_admit(call->client->account,
+                               call_size(call) - request->expected.size +
+                                   (uint64_t)OVERHEAD_PER_ITEM * request->items.count);
+    if (status == RDZV_OK && (traits & (GROWS | WRITES)) && !(traits & ENDS))
+        status = call_reserve_record(call);
+    return status;
+}
+
+static enum rdzv_status run_and_answer(struct call *call, const struct command *command)
+{
+    struct client *client = call->client;
+    struct saved_reply *saved = NULL;
+    enum rdzv_status status = admit(call, command->traits);
+
+    if (status == RDZV_OK && (command->traits & WRITES) && !client->is_torch) {
+        saved = account_alloc(client->account, sizeof(*saved));
+        if (!saved)
+            status = rdzv_fail_nomem("an answer in the daemon");
+    }
+    if (status == RDZV_OK)
+        status = command->run(call);
+
+    if (status == RDZV_OK && !call->deferred)
+        client_send_and_save(client, saved, &call->reply);
+    else
+        account_free(saved);
+    if (status != RDZV_OK && client->link)
+        core_refuse(call->core, client->link, call->request->id, status);
+    blob_unref(call->reply.body);
+    free(call->reply.values);
+    return status;
+}
+
+/* Returns the command's status, and whether it must be recorded in call->changed. */
+static enum rdzv_status run(struct call *call)
+{
+    const struct command *command = &commands[call->request->op];
+    /* PyTorch's waits end with their connections, so they are no part of what a restart keeps. */
+    bool keeps_waits = call->client && !call->client->is_torch;
+    uint64_t last_number = call->core->last_number;
+    enum rdzv_status status =
+        command->traits & SILENT ? command->run(call) : run_and_answer(call, command);
+
+    if (status == RDZV_OK && ((command->traits & WRITES) || (call->deferred && keeps_waits)))
+        call->changed = true;
+    /* No replay sees a refused command, so the numbers that it took must go back. */
+    if (status != RDZV_OK && !call->changed)
+        call->core->last_number = last_number;
+    return status;
+}
+
+static struct call new_call(struct core *core, struct client *client,
+                            const struct rdzv_wire_request *request)
+{
+    return (struct call){
+        .core = core,
+        .frees = commands[request->op].traits & FREES,
+        .client = client,
+        .job = client ? client->job : NULL,
+        .request = request,
+        .reply.id = request->id,
+    };
+}
+
+/* @p job is the one whose clients could notice the command, or NULL. */
+static void record_for(struct core *core, struct job *job, const struct record *record)
+{
+    core->recorder->record(core->recorder, record);
+    if (job)
+        job->last_batch = core->recorder->last_batch;
+}
+
+void command_record_hello(struct client *client)
+{
+    if (!client->unrecorded)
+        return;
+
+    struct core *core = client->core;
+    struct rdzv_wire_request hello = {
+        .op = RDZV_OP_HELLO,
+        .hello.client_id = {client->id, sizeof(client->id)},
+        .hello.peer_timeout_ms = client->peer_timeout_ms,
+        .hello.job = rdzv_str(client->job ? client->job->name : ""),
+        .hello.host = blob_bytes(client->host),
+        .hello.pid = client->pid,
+    };
+    record_for(
+        core, client->job,
+        &(struct record){.now_ms = core->now_ms, .identity = client->identity, .request = &hello});
+    client->unrecorded = false;
+}
+
+/* The record follows the change, but is stored before any reply that reveals it leaves. */
+static void run_and_record(struct call *call)
+{
+    struct core *core = call->core;
+    struct client *client = call->client;
+    struct record record = {.now_ms = core->now_ms, .request = call->request};
+    bool may_free_client = commands[call->request->op].traits & SILENT;
+    uint8_t id[RDZV_CLIENT_ID_SIZE];
+
+    if (client && client->is_torch) {
+        record.actor = ACTOR_TORCH;
+        record.actor_name = rdzv_str(client->job->name);
+    } else if (client) {
+        record.actor = ACTOR_CLIENT;
+        record.actor_name = rdzv_mem(memcpy(id, client->id, sizeof(id)), sizeof(id));
+    }
+    run(call);
+    if (!call->changed)
+        return;
+    if (client && !may_free_client)
+        command_record_hello(client);
+    record.replay_input = call->replay_input;
+    /* A command from outside a job names the job in its key. */
+    record_for(core, call->job ? call->job : job_find(core, call->request->key), &record);
+}
+
+void command_run(struct core *core, struct client *client, const struct rdzv_wire_request *request)
+{
+    struct call call = new_call(core, client, request);
+    /* A client that the journal does not know owns nothing, so these can change only itself. */
+    bool is_private = client && client->unrecorded && (commands[request->op].traits & SILENT);
+
+    if (core->recorder && !is_private)
+        run_and_record(&call);
+    else
+        run(&call);
+}
+
+bool command_exists(unsigned op)
+{
+    return op < COMMAND_END && commands[op].run;
+}
+
+enum rdzv_status command_run_again(struct core *core, struct client *client,
+                                   const struct record *record)
+{
+    struct call call = new_call(core, client, record->request);
+
+    call.replay_input = record->replay_input;
+    return run(&call);
+}
+
+void core_apply(struct link *link, const struct rdzv_wire_request *request)
+{
+    struct client *client = link->client;
+
+    client->core->counters.requests++;
+    client->is_unconfirmed = false;
+    client_acknowledge(client, request->ack);
+    command_run(client->core, client, request);
+}
+
+void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status)
+{
+    struct blob *message = failure_of_thread(core_payer(core, link));
+
+    core->counters.requests_refused += status != RDZV_ERR_NOT_FOUND;
+    link->ops->deliver(link, &(struct reply){.status = status, .id = id, .body = message});
+    blob_unref(message);
+}
+
+void core_drop_wait(struct link *link)
+{
+    struct client *client = link->client;
+
+    if (!TAILQ_EMPTY(&client->waiters))
+        waiter_drop(TAILQ_FIRST(&client->waiters));
+}

@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: MIT */
+/* Turns the timers of the model into commands. */
+#include "daemon/commands/expire.h"
+
+#include "common/clock.h"
+#include "daemon/base/pages.h"
+#include "daemon/commands/dispatch.h"
+#include "daemon/core/group_failure.h"
+#include "daemon/core/job.h"
+#include "daemon/core/liveness.h"
+#include "daemon/core/teardown.h"
+#include "daemon/core/waiter.h"
+
+enum {
+    TIMERS_PER_STEP = 1024 /* About a millisecond of work. */
+};
+
+/* A reload may change the ttl, so the timer only says when to look, which is at least daily. */
+static void on_ttl(struct timer *timer)
+{
+    struct job *job = container_of(timer, struct job, ttl_timer);
+    char name[sizeof(job->name)]; /* The request outlives the job. */
+
+    if (job_end_ms(job) > job->core->now_ms) {
+        job_set_idle_since(job, job->idle_since_ms);
+        return;
+    }
+    memcpy(name, job->name, sizeof(name));
+    command_run(job->core, NULL,
+                &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_JOB, .key = rdzv_str(name)});
+}
+
+/* Waits go first, and no new one can begin, so failing a group afterwards answers nobody. */
+static void on_abort_timer(struct timer *timer)
+{
+    struct job *job = container_of(timer, struct job, abort_timer);
+    const struct waiter *waiter = TAILQ_FIRST(&job->waiters);
+
+    if (waiter)
+        command_run(job->core, waiter->client,
+                    &(struct rdzv_wire_request){.op = COMMAND_ABORT_WAITS});
+    else
+        job_abort_groups(job);
+    if (waiter || job->next_to_abort)
+        timer_set(&job->core->timers, timer, job->core->now_ms + 1);
+}
+
+static bool is_overdue(const struct member *member)
+{
+    return member->state == MEMBER_PRESENT &&
+           liveness_member_deadline(member) <= member->client->core->now_ms;
+}
+
+/*
+ * In steps, since a client may have very many. The oldest goes first: it is in the group that the
+ * user made, so its rank is the one that they know.
+ */
+static void lose_overdue_members(struct client *client)
+{
+    while (client->next_to_check && job_work_budget(client->job) > 0) {
+        const struct member *member = client->next_to_check;
+
+        client->next_to_check = TAILQ_NEXT(member, in_client);
+        job_spend_work(client->job, is_overdue(member) ? member_removal_cost(member) : 1);
+        if (is_overdue(member))
+            command_run(client->core, client,
+                        &(struct rdzv_wire_request){.op = COMMAND_LOSE_MEMBER,
+                                                    .group = member->handle,
+                                                    .number = client->closed_by_peer});
+    }
+    if (client->next_to_check)
+        timer_set(&client->core->timers, &client->liveness_timer, client->core->now_ms + 1);
+    else
+        liveness_schedule(client);
+}
+
+static struct member *first_present_member(const struct client *client)
+{
+    struct member *member = TAILQ_FIRST(&client->members);
+
+    while (member && member->state != MEMBER_PRESENT)
+        member = TAILQ_NEXT(member, in_client);
+    return member;
+}
+
+/* Returns when to look again, or 0 if the client's time is up. */
+static uint64_t next_check_ms(struct client *client)
+{
+    struct core_host *host = client->core->host;
+    uint64_t due_ms = liveness_client_deadline(client);
+
+    if (due_ms > client->core->now_ms)
+        return due_ms;
+    return host->postpone_loss ? host->postpone_loss(host, client, due_ms) : 0;
+}
+
+static void on_liveness_timer(struct timer *timer)
+{
+    struct client *client = container_of(timer, struct client, liveness_timer);
+
+    if (!client->is_ending && !client->next_to_check) {
+        uint64_t later_ms = next_check_ms(client);
+
+        if (later_ms) {
+            timer_set(&client->core->timers, timer, later_ms);
+            return;
+        }
+        client->next_to_check = first_present_member(client);
+    }
+    if (client->next_to_check)
+        lose_overdue_members(client);
+    else
+        command_run(client->core, client, &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_CLIENT});
+}
+
+/* Not for a pop: its client may give up meanwhile, and an item that it took then would be lost. */
+static uint64_t postponement(const struct waiter *waiter)
+{
+    struct core_host *host = waiter->client->core->host;
+
+    if (waiter->op == RDZV_OP_POP_WAIT || !host->postpone_timeout)
+        return 0;
+    return host->postpone_timeout(host, waiter->client->job, waiter->overdue_ms);
+}
+
+static void on_timeout(struct timer *timer)
+{
+    struct waiter *waiter = container_of(timer, struct waiter, timer);
+    struct core *core = waiter->client->core;
+
+    waiter->overdue_ms = MIN(waiter->overdue_ms, core->now_ms);
+
+    uint64_t later_ms = postponement(waiter);
+    if (later_ms)
+        timer_set(&core->timers, timer, later_ms);
+    else
+        command_run(
+            core, waiter->client,
+            &(struct rdzv_wire_request){.op = COMMAND_TIME_OUT, .number = (int64_t)waiter->id});
+}
+
+const struct timer_handlers expire_handlers = {
+    .job_ttl = on_ttl,
+    .job_abort = on_abort_timer,
+    .client_liveness = on_liveness_timer,
+    .wait_timeout = on_timeout,
+};
+
+uint64_t core_expire(struct core *core)
+{
+    for (int i = 0; i < TIMERS_PER_STEP && timers_fire_one(&core->timers, core->now_ms); i++)
+        continue;
+
+    bool has_freed_all = teardown_free_some(core);
+    bool trims_more = pages_trim(account_pages(core->memory), core->now_ms);
+    return has_freed_all && !trims_more ? timers_next(&core->timers) : core->now_ms;
+}

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+/* The passing of time: timeouts, losses and the ends of idle jobs. */
+#pragma once
+
+#include "daemon/core/state.h"
+
+extern const struct timer_handlers expire_handlers;
+
+/** Do a bounded amount of the work that is due. Returns when to call again, or RDZV_NEVER. */
+uint64_t core_expire(struct core *core);

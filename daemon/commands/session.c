@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: MIT */
+/* The commands about a client's session: heartbeats, probes, disconnecting and being lost. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "daemon/commands/command.h"
+#include "daemon/core/group_failure.h"
+#include "daemon/core/liveness.h"
+#include "daemon/core/teardown.h"
+#include "daemon/core/waiter.h"
+
+/* Takes the first or the next step, which may free the client. */
+static void end_client(struct call *call)
+{
+    /* A replay must stop at the same member. */
+    if (!call->core->replaying && call->job)
+        call->replay_input = MAX(job_work_budget(call->job), 1);
+    client_end(call->client, call->replay_input);
+}
+
+enum rdzv_status run_bye(struct call *call)
+{
+    end_client(call);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_detach(struct call *call)
+{
+    struct client *client = call->client;
+    struct waiter *next;
+
+    /* A dead client must not take an item. A live one sends its pop again. */
+    for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, in_client);
+        if (waiter->op == RDZV_OP_POP_WAIT) {
+            waiter_drop(waiter);
+            call->changed = true;
+        }
+    }
+    client->owes_probe_answer = false;
+    client->closed_by_peer = call->request->number;
+    if (client->closed_by_peer)
+        client->last_heard_ms = call->core->now_ms;
+    liveness_schedule(client);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_lose_member(struct call *call)
+{
+    struct member *member;
+    char cause[128];
+    enum rdzv_status status = member_find(call->client, call->request->group, &member);
+
+    if (status != RDZV_OK)
+        return status;
+    if (call->request->number)
+        snprintf(cause, sizeof(cause), "its connection closed, and it did not come back within %s",
+                 RDZV_DURATION(member->resume_grace_ms));
+    else
+        snprintf(cause, sizeof(cause), "it was silent for %s (host down, or process stopped)",
+                 RDZV_DURATION(member->peer_timeout_ms));
+    member_lose(member, cause);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_expire_client(struct call *call)
+{
+    struct client *client = call->client;
+    struct blob *message = blob_printf(client->account,
+                                       "the daemon gave up on this client after %s of silence: for "
+                                       "a debugger or a suspended job, raise RDZV_PEER_TIMEOUT",
+                                       RDZV_DURATION(call->core->now_ms - client->last_heard_ms));
+
+    client_expel(client, RDZV_ERR_EXPIRED, message);
+    blob_unref(message);
+    end_client(call);
+    return RDZV_OK;
+}
+
+/* A rank that cannot reach another asks this, to tell a broken network from a dead peer. */
+enum rdzv_status run_probe_rank(struct call *call)
+{
+    int64_t rank = call->request->number;
+    struct member *asker;
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &asker);
+
+    if (status != RDZV_OK)
+        return status;
+    if (rank < 0 || rank >= asker->group->size)
+        return rdzv_fail(RDZV_ERR_INVALID, "probe: group \"%s\" has no rank %" PRId64,
+                         GROUP_NAME(asker->group), rank);
+
+    const struct member *member = asker->group->members[rank];
+    if (member->state == MEMBER_LEFT) {
+        call->reply.number = RDZV_PROBED_LEFT;
+    } else if (member->state == MEMBER_LOST || !member->client || !member->client->link) {
+        call->reply.number = RDZV_PROBED_DISCONNECTED;
+    } else {
+        call->reply.number = (int64_t)(call->core->now_ms - member->client->last_heard_ms);
+        client_probe(member->client);
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status run_heartbeat(struct call *call)
+{
+    struct rdzv_bytes items = call->request->items.encoded;
+    struct rdzv_bytes item;
+    struct rdzv_progress progress;
+    struct member *member;
+
+    /* An item for a group that has just been left is no fault. */
+    while (rdzv_item_next(&items, &item)) {
+        if (rdzv_progress_decode(item, &progress) &&
+            member_find_sealed(call->client, progress.group, &member) == RDZV_OK)
+            call->changed |= member_note_progress(member, &progress);
+    }
+    call->client->owes_probe_answer = false;
+    client_send(call->client, &(struct reply){.kind = RDZV_REPLY_HEARTBEAT});
+    return RDZV_OK;
+}

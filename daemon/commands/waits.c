@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The commands that wait for keys, and those that end a wait. A wait checks its keys and watches
+ * the absent ones in one step, so it can miss no write.
+ */
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "daemon/commands/command.h"
+#include "daemon/core/group_failure.h"
+#include "daemon/core/job.h"
+#include "daemon/core/key_wait.h"
+#include "daemon/core/teardown.h"
+
+/* Finds the rank that the wait is tied to, if any. A group that has failed fails the wait. */
+static enum rdzv_status find_tie(const struct call *call, struct member **out)
+{
+    *out = NULL;
+    if (call->request->group == 0)
+        return RDZV_OK;
+
+    enum rdzv_status status = member_find_sealed(call->client, call->request->group, out);
+    return status == RDZV_OK ? group_check_health((*out)->group) : status;
+}
+
+/* A name that is new to the job needs an entry and its lists of watches too. */
+static enum rdzv_status admit_wait(struct call *call, uint32_t key_count, uint32_t new_names)
+{
+    const struct rdzv_wire_request *request = call->request;
+    enum rdzv_status status = account_admit(
+        call->client->account, sizeof(struct waiter) + key_count * sizeof(struct watch) +
+                                   new_names * (sizeof(struct entry) + sizeof(struct watchers)) +
+                                   request->key.size + request->items.encoded.size);
+
+    return status == RDZV_OK && !call->client->is_torch ? call_reserve_record(call) : status;
+}
+
+/* False if out of memory. */
+static bool start_waiting(struct call *call, struct member *tie, struct entry *const *entries,
+                          uint32_t count)
+{
+    struct waiter *waiter = call_defer(call);
+
+    if (!waiter)
+        return false;
+    if (!watch_set_enter(waiter, entries, count)) {
+        waiter_drop(waiter);
+        return false;
+    }
+    waiter->member = tie;
+    if (tie)
+        LIST_INSERT_HEAD(&tie->tied_waiters, waiter, in_tied);
+    return true;
+}
+
+static struct key_list listed_keys(const struct call *call)
+{
+    return (struct key_list){.rest = call->request->items.encoded,
+                             .by_torch = call->client->is_torch};
+}
+
+static enum rdzv_status fail_to_wait(struct call *call)
+{
+    entry_prune(call->job->keys, call_find(call, call->request->key));
+    keyspace_prune_all(call->job->keys, listed_keys(call));
+    return rdzv_fail_nomem("a wait in the daemon");
+}
+
+static enum rdzv_status wait_for_one(struct call *call, struct member *tie)
+{
+    enum rdzv_status status = admit_wait(call, 1, 1);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct entry *entry = call_obtain(call, call->request->key);
+    return entry && start_waiting(call, tie, &entry, 1) ? RDZV_OK : fail_to_wait(call);
+}
+
+enum rdzv_status wait_for_write(struct call *call)
+{
+    return wait_for_one(call, NULL);
+}
+
+enum rdzv_status run_get_wait(struct call *call)
+{
+    struct entry *entry = call_find(call, call->request->key);
+    struct member *tie;
+    enum rdzv_status status = find_tie(call, &tie);
+
+    if (status != RDZV_OK)
+        return status;
+    call->reply.body = blob_ref(entry ? entry->value : NULL);
+    return call->reply.body ? RDZV_OK : wait_for_one(call, tie);
+}
+
+enum rdzv_status run_pop_wait(struct call *call)
+{
+    struct entry *entry = call_find(call, call->request->key);
+    struct member *tie;
+    enum rdzv_status status = find_tie(call, &tie);
+
+    if (status != RDZV_OK)
+        return status;
+    return entry && entry->queue ? run_pop(call) : wait_for_one(call, tie);
+}
+
+/* Leaves an entry for each absent key at the front of @p entries. False if out of memory. */
+static bool obtain_absent(struct call *call, struct entry **entries)
+{
+    struct entry **absent = entries;
+
+    if (!keyspace_obtain_all(call->job->keys, listed_keys(call), entries))
+        return false;
+    for (uint32_t i = 0; i < call->request->items.count; i++) {
+        if (!entry_is_present(entries[i]))
+            *absent++ = entries[i];
+    }
+    return true;
+}
+
+static enum rdzv_status wait_for_absent(struct call *call, struct member *tie,
+                                        struct entry **entries)
+{
+    uint32_t absent = 0;
+    uint32_t new_names = 0;
+
+    for (uint32_t i = 0; i < call->request->items.count; i++) {
+        if (entry_is_present(entries[i]))
+            continue;
+        absent++;
+        new_names += !entries[i] || !entries[i]->watchers;
+    }
+    if (absent == 0)
+        return RDZV_OK;
+
+    enum rdzv_status status = admit_wait(call, absent, new_names);
+    if (status != RDZV_OK)
+        return status;
+    if (!obtain_absent(call, entries) || !start_waiting(call, tie, entries, absent))
+        return fail_to_wait(call);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_wait(struct call *call)
+{
+    struct member *tie;
+    enum rdzv_status status = find_tie(call, &tie);
+
+    if (status != RDZV_OK)
+        return status;
+
+    struct entry **entries = call_find_all(call);
+    if (!entries)
+        return rdzv_fail_nomem("a wait in the daemon");
+    status = wait_for_absent(call, tie, entries);
+    free(entries);
+    return status;
+}
+
+/* Finding nothing is normal: the answer and the cancel have crossed. */
+static enum rdzv_status give_up(struct call *call, enum rdzv_status status)
+{
+    struct waiter *waiter = waiter_find(call->client, (uint64_t)call->request->number);
+
+    call->changed = waiter != NULL;
+    if (waiter && waiter_is_for_keys(waiter))
+        key_wait_give_up(waiter, status);
+    else if (waiter)
+        round_give_up(waiter->member, status);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_cancel(struct call *call)
+{
+    return give_up(call, RDZV_ERR_CANCELLED);
+}
+
+enum rdzv_status run_time_out(struct call *call)
+{
+    return give_up(call, RDZV_ERR_TIMEOUT);
+}
+
+enum rdzv_status run_abort_waits(struct call *call)
+{
+    if (!call->job || !call->job->aborted)
+        return rdzv_fail(RDZV_ERR_INVALID, "the client's job has not been aborted");
+    job_abort_waits(call->job);
+    return RDZV_OK;
+}

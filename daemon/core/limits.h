@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* The settings that the core reads, most of which are limits. */
+#pragma once
+
+#include <rdzv/rdzv.h>
+
+struct core_settings {
+    uint64_t max_key;
+    uint64_t max_value;
+    uint64_t max_torch_value;
+    uint64_t max_message;
+    uint64_t max_request_keys;
+    uint64_t max_ranks;
+    uint64_t max_job_memory;
+    uint64_t max_job_clients;
+    uint64_t max_owner_memory;
+    uint64_t max_owner_clients;
+    uint64_t max_owner_jobs;
+    uint64_t max_owner_ports;
+    uint64_t max_memory;
+    uint64_t job_ttl_ms; /* 0 if none was given. */
+    uint64_t peer_timeout_ms;
+    uint64_t resume_grace_ms;
+    bool omits_job_failures; /* From the log, since the host program reports them. */
+};
+
+enum rdzv_status fail_over_limit(const char *what, uint64_t size, const char *name, uint64_t limit);
+
+/** Refuse, with RDZV_ERR_LIMIT, a @p what of @p size that is over the setting @p name. */
+static inline enum rdzv_status check_limit(const char *what, uint64_t size, const char *name,
+                                           uint64_t limit)
+{
+    return size <= limit ? RDZV_OK : fail_over_limit(what, size, name, limit);
+}
