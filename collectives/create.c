@@ -69,6 +69,7 @@ static enum rdzv_status choose_backend(struct rdzv_comm *comm)
         return RDZV_OK;
 #ifdef HAVE_LIBFABRIC
     comm->network = &rdzv_fabric_network;
+    comm->carrier = comm->network->carrier;
     return RDZV_OK;
 #else
     return rdzv_fail(RDZV_ERR_UNSUPPORTED,

@@ -127,22 +127,17 @@ static enum rdzv_status all_reduce_in_shares(struct rdzv_comm *comm, const struc
     return run_phase(comm, &phase, RDZV_OK);
 }
 
-static enum rdzv_status run_on_carrier(struct rdzv_comm *comm, const struct rdzv_call *call,
-                                       enum rdzv_status status)
-{
-    status = rdzv_agree_everywhere(comm, &call->signature, call, status);
-    if (status != RDZV_OK)
-        return status;
-    comm->last_transport = comm->network->transport;
-    return comm->network->run(comm, call, false);
-}
-
 enum rdzv_status rdzv_call_run(struct rdzv_comm *comm, struct rdzv_call *call,
                                enum rdzv_status status)
 {
     call->signature.transport = (uint8_t)comm->options.transport;
-    if (rdzv_carrier_of(comm))
-        return run_on_carrier(comm, call, status);
+    if (comm->carrier) {
+        status = rdzv_agree_everywhere(comm, &call->signature, call, status);
+        if (status != RDZV_OK)
+            return status;
+        comm->last_transport = comm->network->transport;
+        return comm->network->run(comm, call, false);
+    }
     if (status == RDZV_OK && call->signature.op == RDZV_OP_ALL_REDUCE && comm->backend->reduce &&
         comm->size > 2 && call->limit > WHOLE_REDUCTION_MAX)
         return all_reduce_in_shares(comm, call);

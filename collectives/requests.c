@@ -117,7 +117,7 @@ static enum rdzv_status check_departure(struct rdzv_comm *comm, void *context)
     const struct rdzv_request *request = context;
 
     if (request->peer < 0) {
-        enum rdzv_status status = rdzv_carrier_of(comm)->check(comm, request->rank);
+        enum rdzv_status status = comm->carrier->check(comm, request->rank);
 
         return status == RDZV_OK ? status : rdzv_comm_fail(comm, status);
     }

@@ -138,12 +138,6 @@ struct rdzv_carrier {
     enum rdzv_status (*close)(struct rdzv_comm *comm);
 };
 
-/** NULL on one node, and on CUDA. */
-static inline const struct rdzv_carrier *rdzv_carrier_of(const struct rdzv_comm *comm)
-{
-    return comm->network ? comm->network->carrier : NULL;
-}
-
 /* The implementations, among which create.c chooses. A build may lack all but the first. */
 extern const struct rdzv_backend rdzv_host_backend, rdzv_cuda_backend;
 extern const struct rdzv_network rdzv_fabric_network, rdzv_nccl_network;

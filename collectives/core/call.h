@@ -57,11 +57,16 @@ struct rdzv_call {
     const struct rdzv_window *window; /* The one that holds all that is sent, or NULL. */
 };
 
+/** Up to @p size bytes of @p part, from its byte @p start on. */
+static inline struct rdzv_part rdzv_slice(struct rdzv_part part, size_t start, size_t size)
+{
+    start = MIN(start, part.size);
+    return (struct rdzv_part){part.offset + start, MIN(part.size - start, size)};
+}
+
 static inline struct rdzv_part rdzv_call_share(const struct rdzv_call *call, int index)
 {
-    size_t offset = MIN((size_t)index * call->share, call->limit);
-
-    return (struct rdzv_part){offset, MIN(call->share, call->limit - offset)};
+    return rdzv_slice((struct rdzv_part){0, call->limit}, (size_t)index * call->share, call->share);
 }
 
 /** The part of @p from's send buffer that goes to @p to. Listed parts are known only to @p from. */

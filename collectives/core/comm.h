@@ -14,12 +14,6 @@
 #include "collectives/core/window_index.h"
 #include "common/descriptor.h"
 
-struct rdzv_backend;
-struct rdzv_board;
-struct rdzv_messages;
-struct rdzv_network;
-struct rdzv_seat;
-
 /** A range of a buffer. */
 struct rdzv_part {
     size_t offset, size;
@@ -59,6 +53,7 @@ struct rdzv_comm {
 
     const struct rdzv_backend *backend;
     const struct rdzv_network *network; /* NULL for host memory on one node. */
+    const struct rdzv_carrier *carrier; /* The network's. NULL on one node, and on CUDA. */
     void *backend_state, *network_state;
     struct rdzv_messages *messages; /* Host memory only. */
     struct rdzv_window *inboxes;    /* Likewise. See inbox.h. */

@@ -27,8 +27,8 @@ static enum rdzv_status finish(struct rdzv_comm *comm, enum rdzv_status status)
     if (status != RDZV_OK && rdzv_comm_spans_nodes(comm))
         status = rdzv_comm_fail(comm, status);
     status = rdzv_comm_tell(comm, status);
-    if (status != RDZV_OK && rdzv_carrier_of(comm))
-        rdzv_carrier_of(comm)->halt(comm);
+    if (status != RDZV_OK && comm->carrier)
+        comm->carrier->halt(comm);
     if (status != RDZV_OK)
         rdzv_reword("%s #%" PRIu64 ": %s", comm->activity, comm->call_number, rdzv_errmsg());
     comm->in_call = false;

@@ -115,28 +115,18 @@ static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
     return status == RDZV_OK ? create(comm, network) : status;
 }
 
-/** Takes the lock over. */
-static enum rdzv_status check_and_unlock(struct network *network)
+enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm, bool may_block)
 {
-    ncclResult_t state = network->nccl ? rdzv_nccl_state(network->nccl) : ncclSuccess;
+    struct network *network = comm->network_state;
 
+    if (may_block)
+        pthread_mutex_lock(&network->lock);
+    else if (pthread_mutex_trylock(&network->lock) != 0)
+        return RDZV_OK;
+
+    ncclResult_t state = network->nccl ? rdzv_nccl_state(network->nccl) : ncclSuccess;
     pthread_mutex_unlock(&network->lock);
     return rdzv_nccl_check(state, "NCCL");
-}
-
-enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm)
-{
-    struct network *network = comm->network_state;
-
-    pthread_mutex_lock(&network->lock);
-    return check_and_unlock(network);
-}
-
-enum rdzv_status rdzv_nccl_network_peek(struct rdzv_comm *comm)
-{
-    struct network *network = comm->network_state;
-
-    return pthread_mutex_trylock(&network->lock) == 0 ? check_and_unlock(network) : RDZV_OK;
 }
 
 /** With the lock held throughout, since only the thread that made a call may poll for its end. */

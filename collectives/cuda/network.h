@@ -8,11 +8,11 @@
 /** Prepare, without loading NCCL: many communicators never need it. */
 enum rdzv_status rdzv_nccl_network_open(struct rdzv_comm *comm, const struct rdzv_gpu *gpu);
 
-/** NCCL's asynchronous error, if it has one. */
-enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm);
-
-/** The same, for the watchdog. It never blocks: a rank that is inside NCCL looks for itself. */
-enum rdzv_status rdzv_nccl_network_peek(struct rdzv_comm *comm);
+/**
+ * NCCL's asynchronous error, if it has one.
+ * @param may_block False for the watchdog: a rank that is inside NCCL looks for itself.
+ */
+enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm, bool may_block);
 
 /**
  * For the watchdog, as often as it likes: have NCCL aborted. Never blocks.

@@ -88,21 +88,32 @@ static void take(struct reclaim *reclaim, struct rdzv_view *view)
     view->mapping = NULL;
 }
 
-static enum rdzv_status await_errand(struct rdzv_comm *comm, struct reclaim *reclaim,
-                                     CUresult *result)
+/**
+ * Run @p reclaim, which this takes over, and wait for it.
+ * @param excuse_dead A dead context gives nothing back until it ends, and that is no news by now.
+ */
+static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim, bool excuse_dead)
 {
+    enum rdzv_status status = RDZV_OK;
+
+    if (!reclaim)
+        return rdzv_fail_nomem("the list of GPU memory to release");
+    if (reclaim->count == 0 || (status = rdzv_errand_start(&reclaim->errand)) != RDZV_OK) {
+        free(reclaim);
+        return status;
+    }
+
     uint64_t since = rdzv_client_now(comm->client);
     const char *name = reclaim->name;
     bool done;
-
     for (unsigned turn = 0;
          !(done = rdzv_errand_is_done(&reclaim->errand)) && rdzv_cuda_linger(comm, since, &turn);)
         continue;
-    if (done)
-        *result = reclaim->result;
+
+    CUresult result = done ? reclaim->result : CUDA_SUCCESS;
     rdzv_errand_dismiss(&reclaim->errand, done, comm->client, rdzv_cuda_limit(comm, since));
     if (done)
-        return RDZV_OK;
+        return excuse_dead && rdzv_cuda_is_sticky(result) ? RDZV_OK : rdzv_cuda_check(result, name);
     if (comm->in_call && rdzv_client_is_cancelled(comm->client))
         return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
     return rdzv_fail(RDZV_ERR_TIMEOUT,
@@ -111,26 +122,11 @@ static enum rdzv_status await_errand(struct rdzv_comm *comm, struct reclaim *rec
                      name);
 }
 
-/** Takes @p reclaim over. @param result Receives the driver's, if the calls have returned. */
-static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim, CUresult *result)
-{
-    enum rdzv_status status = RDZV_OK;
-
-    *result = CUDA_SUCCESS;
-    if (!reclaim)
-        return rdzv_fail_nomem("the list of GPU memory to release");
-    if (reclaim->count > 0 && (status = rdzv_errand_start(&reclaim->errand)) == RDZV_OK)
-        return await_errand(comm, reclaim, result);
-    free(reclaim);
-    return status;
-}
-
 enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *const *windows,
                                  size_t count)
 {
     struct reclaim *reclaim = reclaim_new(comm, rdzv_cuda.cuIpcCloseMemHandle,
                                           "cuIpcCloseMemHandle", count * (size_t)comm->peer_count);
-    CUresult result;
 
     for (size_t i = 0; i < count; i++) {
         for (int peer = 0; peer < comm->peer_count; peer++) {
@@ -141,23 +137,10 @@ enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *con
         }
     }
 
-    enum rdzv_status status = perform(comm, reclaim, &result);
-    if (status == RDZV_OK)
-        status = rdzv_cuda_check(result, "cuIpcCloseMemHandle");
+    enum rdzv_status status = perform(comm, reclaim, false);
     if (status != RDZV_OK)
         atomic_store(&comm->peers[comm->me].seat->stuck, true);
     return status;
-}
-
-/** A dead context gives nothing back until it ends, and that is no news by now. */
-static enum rdzv_status perform_unless_dead(struct rdzv_comm *comm, struct reclaim *reclaim)
-{
-    const char *name = reclaim ? reclaim->name : NULL;
-    CUresult result;
-    enum rdzv_status status = perform(comm, reclaim, &result);
-
-    return status != RDZV_OK || rdzv_cuda_is_sticky(result) ? status
-                                                            : rdzv_cuda_check(result, name);
 }
 
 enum rdzv_status rdzv_cuda_free(struct rdzv_comm *comm, struct rdzv_window *const *windows,
@@ -173,7 +156,7 @@ enum rdzv_status rdzv_cuda_free(struct rdzv_comm *comm, struct rdzv_window *cons
     struct reclaim *reclaim = reclaim_new(comm, rdzv_cuda.cuMemFree, "cuMemFree", count);
     for (size_t i = first; i < count; i++)
         take(reclaim, &windows[i]->views[comm->me]);
-    return perform_unless_dead(comm, reclaim);
+    return perform(comm, reclaim, true);
 }
 
 static CUresult unregister(CUdeviceptr address)
@@ -186,5 +169,5 @@ enum rdzv_status rdzv_cuda_unregister_board(struct rdzv_comm *comm)
     struct reclaim *reclaim = reclaim_new(comm, unregister, "cuMemHostUnregister", 1);
 
     take(reclaim, &(struct rdzv_view){.mapping = comm->board});
-    return perform_unless_dead(comm, reclaim);
+    return perform(comm, reclaim, true);
 }

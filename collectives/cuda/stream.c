@@ -154,7 +154,7 @@ static enum rdzv_status query(struct rdzv_comm *comm, struct CUstream_st *const 
     *idle = result == CUDA_SUCCESS;
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
         return rdzv_cuda_check(result, "work on the GPU");
-    return rdzv_nccl_network_check(comm);
+    return rdzv_nccl_network_check(comm, true);
 }
 
 /* By polling: a plain synchronise has no deadline, and would not notice a failure. */

@@ -46,7 +46,7 @@ static void fail(struct rdzv_comm *comm, enum rdzv_status status)
 /** A peer's death would explain the error, so the daemon gets a moment to name the peer. */
 static void check_nccl(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
 {
-    enum rdzv_status status = rdzv_nccl_network_peek(comm);
+    enum rdzv_status status = rdzv_nccl_network_check(comm, false);
 
     if (status == RDZV_OK)
         return;
@@ -133,13 +133,6 @@ static uint64_t choose_release_time(const struct rdzv_comm *comm, uint64_t told_
     return now + NOTICE_MS + MIN(now - told_ms, RECONNECT_MS);
 }
 
-/** NCCL is aborted first, before the released streams can feed it wrong data. */
-static void release(struct rdzv_comm *comm, uint64_t waited_ms)
-{
-    if (rdzv_nccl_network_abort(comm) || waited_ms >= ABORT_WAIT_MS)
-        release_flags(comm);
-}
-
 static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
 {
     uint64_t told_ms = 0, release_ms = RDZV_NEVER;
@@ -160,9 +153,13 @@ static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
         if (told_ms != 0 && release_ms == RDZV_NEVER)
             release_ms = choose_release_time(comm, told_ms, now);
 
-        /* Again and again, as a slow peer's queued signal can overwrite a release. */
-        if (now >= release_ms)
-            release(comm, now - release_ms);
+        /*
+         * NCCL is aborted first, before the released streams can feed it wrong data. The release is
+         * repeated, as a slow peer's queued signal can overwrite it.
+         */
+        if (now >= release_ms &&
+            (rdzv_nccl_network_abort(comm) || now - release_ms >= ABORT_WAIT_MS))
+            release_flags(comm);
         rdzv_await_alarm(comm, alarm, told_ms != 0 ? RELEASE_PERIOD_MS : POLL_PERIOD_MS);
     }
 }

@@ -11,7 +11,6 @@
 #include "collectives/fabric/eager.h"
 #include "collectives/node/agree.h"
 #include "collectives/node/wait.h"
-#include "common/ranges.h"
 
 static uint64_t digest(int from, int to, size_t size)
 {

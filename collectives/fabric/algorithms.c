@@ -10,7 +10,6 @@
 #include "collectives/fabric/eager.h"
 #include "collectives/fabric/parts.h"
 #include "collectives/node/schedule.h"
-#include "common/ranges.h"
 
 enum {
     /* A rank sends or receives up to this in all, rather than take a second round. */
@@ -98,13 +97,6 @@ static struct rdzv_call listed_phase(const struct rdzv_comm *comm, const struct 
     return phase;
 }
 
-static struct rdzv_part slice_of(struct rdzv_part part, size_t start, size_t size)
-{
-    if (start >= part.size)
-        return (struct rdzv_part){0, 0};
-    return (struct rdzv_part){part.offset + start, MIN(part.size - start, size)};
-}
-
 /** Round by round, collect a slice of every rank's input, and reduce them. */
 static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_call *call)
 {
@@ -120,10 +112,10 @@ static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_c
         return RDZV_ERR_NOMEM;
 
     for (size_t start = 0; start < call->share; start += step) {
-        struct rdzv_part mine = slice_of(own, start, step);
+        struct rdzv_part mine = rdzv_slice(own, start, step);
 
         for (int rank = 0; rank < comm->size; rank++) {
-            sends[rank] = slice_of(rdzv_call_sent(call, comm->rank, rank), start, step);
+            sends[rank] = rdzv_slice(rdzv_call_sent(call, comm->rank, rank), start, step);
             recvs[rank] = (struct rdzv_part){(size_t)rank * step, mine.size};
             inputs[rank] = round.recv + recvs[rank].offset;
         }

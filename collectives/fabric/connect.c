@@ -73,25 +73,13 @@ static void unpack(void *to, size_t size, const struct rdzv_value *value)
     memcpy(to, value->data, MIN(size, value->size));
 }
 
-/** The first rank whose interface is known and lacks @p family, or -1. */
-static int first_without(const struct rdzv_value *reports, int count, sa_family_t family)
-{
-    for (int rank = 0; rank < count; rank++) {
-        struct rdzv_interface interface;
-
-        unpack(&interface, sizeof(interface), &reports[rank]);
-        if (interface.preferred != AF_UNSPEC && !rdzv_interface_address(&interface, family))
-            return rank;
-    }
-    return -1;
-}
-
 /* Dual-stack nodes may reach the daemon by different families. Then IPv4 is the safer guess. */
 static enum rdzv_status choose_id_and_family(const struct rdzv_value *reports, int count,
                                              struct decision *decision)
 {
     struct rdzv_interface example = {0};
     sa_family_t family = AF_INET6;
+    int without_v4 = -1, without_v6 = -1; /* The first rank whose known interface lacks each. */
 
     if (!rdzv_random_bytes(&decision->id, sizeof(decision->id)))
         return rdzv_fail_errno("rank 0 cannot read random bytes");
@@ -99,14 +87,16 @@ static enum rdzv_status choose_id_and_family(const struct rdzv_value *reports, i
         struct rdzv_interface interface;
 
         unpack(&interface, sizeof(interface), &reports[rank]);
-        if (interface.preferred != AF_UNSPEC)
-            example = interface;
+        if (interface.preferred == AF_UNSPEC)
+            continue;
+        example = interface;
         if (interface.preferred == AF_INET)
             family = AF_INET;
+        if (without_v4 < 0 && interface.v4.size == 0)
+            without_v4 = rank;
+        if (without_v6 < 0 && interface.v6.size == 0)
+            without_v6 = rank;
     }
-
-    int without_v4 = first_without(reports, count, AF_INET);
-    int without_v6 = first_without(reports, count, AF_INET6);
     if (without_v4 >= 0 && without_v6 >= 0)
         return rdzv_fail(RDZV_ERR_NETWORK,
                          "the interface of rank %d has only IPv6, and that of rank %d only IPv4: "
@@ -133,7 +123,7 @@ static enum rdzv_status choose_source(struct rdzv_comm *comm, struct rdzv_sockad
     rdzv_fabric_of(comm)->id = decision.id;
     if (interface.preferred == AF_UNSPEC)
         return rdzv_interface_towards(&decision.example, source);
-    *source = *rdzv_interface_address(&interface, decision.example.any.sa_family);
+    *source = decision.example.any.sa_family == AF_INET ? interface.v4 : interface.v6;
     return RDZV_OK;
 }
 

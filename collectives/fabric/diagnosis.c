@@ -148,15 +148,6 @@ static enum rdzv_status explain(struct rdzv_comm *comm, const struct rdzv_diagno
                      link->error != 0 ? rdzv_fi.fi_strerror(link->error) : "it cannot reconnect");
 }
 
-static void give_verdict(struct rdzv_comm *comm, const struct rdzv_diagnosis *diagnosis)
-{
-    enum rdzv_status status = explain(comm, diagnosis);
-
-    if (status == RDZV_ERR_NETWORK)
-        rdzv_comm_blame(comm, status, diagnosis->rank);
-    rdzv_comm_fail(comm, status);
-}
-
 void rdzv_diagnose(struct rdzv_comm *comm)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -174,6 +165,12 @@ void rdzv_diagnose(struct rdzv_comm *comm)
 
     bool certain = diagnosis->symptom != RDZV_SYMPTOM_CONNECTING || has_probe_failed(diagnosis);
     bool alive = diagnosis->alive_at_ms != 0 && now - diagnosis->alive_at_ms >= RECOVERY_MS;
-    if (certain && (alive || without_daemon) && fabric->remotes[diagnosis->rank].link.gone_ms == 0)
-        give_verdict(comm, diagnosis);
+    if (certain && (alive || without_daemon) &&
+        fabric->remotes[diagnosis->rank].link.gone_ms == 0) {
+        enum rdzv_status status = explain(comm, diagnosis);
+
+        if (status == RDZV_ERR_NETWORK)
+            rdzv_comm_blame(comm, status, diagnosis->rank);
+        rdzv_comm_fail(comm, status);
+    }
 }

@@ -91,14 +91,6 @@ enum rdzv_status rdzv_interface_find(const struct rdzv_sockaddr *source, struct 
     return RDZV_OK;
 }
 
-const struct rdzv_sockaddr *rdzv_interface_address(const struct rdzv_interface *interface,
-                                                   sa_family_t family)
-{
-    const struct rdzv_sockaddr *address = family == AF_INET ? &interface->v4 : &interface->v6;
-
-    return address->size > 0 ? address : NULL;
-}
-
 enum rdzv_status rdzv_interface_towards(const struct rdzv_sockaddr *other,
                                         struct rdzv_sockaddr *out)
 {

@@ -17,10 +17,6 @@ struct rdzv_interface {
 enum rdzv_status rdzv_interface_find(const struct rdzv_sockaddr *source,
                                      struct rdzv_interface *out);
 
-/** The interface's address of @p family, or NULL. */
-const struct rdzv_sockaddr *rdzv_interface_address(const struct rdzv_interface *interface,
-                                                   sa_family_t family);
-
 /**
  * For a rank that does not know its interface: find its address on the way to another rank's.
  * @param other Its family is AF_UNSPEC if no rank knows its interface, which means loopback.

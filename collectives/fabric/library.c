@@ -2,7 +2,6 @@
 /* Loads libfabric without letting it change the program's signal handlers. */
 #include "collectives/fabric/library.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 

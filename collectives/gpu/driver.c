@@ -2,7 +2,6 @@
 /* Loads libcuda.so.1, and wraps what several files need of it. */
 #include "collectives/gpu/driver.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -20,20 +19,6 @@ struct rdzv_cuda_calls rdzv_cuda;
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
 static char load_problem[RDZV_ERRMSG_MAX / 2];
 
-static void load_optional(void *library)
-{
-#if CUDA_VERSION >= RDZV_CUDA_BATCH_VERSION
-    static const struct rdzv_symbol symbol = {"cuMemcpyBatchAsync", &rdzv_cuda.copy_batch};
-    int version = 0;
-
-    if (rdzv_cuda.cuDriverGetVersion(&version) == CUDA_SUCCESS &&
-        version >= RDZV_CUDA_BATCH_VERSION)
-        rdzv_load_symbols(library, &symbol, 1);
-#else
-    (void)library;
-#endif
-}
-
 static void load(void)
 {
 #define SYMBOL(call) {RDZV_SYMBOL_NAME(call), &rdzv_cuda.call},
@@ -49,8 +34,15 @@ static void load(void)
     if (missing)
         snprintf(load_problem, sizeof(load_problem),
                  LIBRARY " has no %s: install a driver for CUDA 11.7 or later", missing);
-    else
-        load_optional(library);
+
+#if CUDA_VERSION >= RDZV_CUDA_BATCH_VERSION
+    static const struct rdzv_symbol optional = {"cuMemcpyBatchAsync", &rdzv_cuda.copy_batch};
+    int version = 0;
+
+    if (!missing && rdzv_cuda.cuDriverGetVersion(&version) == CUDA_SUCCESS &&
+        version >= RDZV_CUDA_BATCH_VERSION)
+        rdzv_load_symbols(library, &optional, 1);
+#endif
 }
 
 static const char *error_name(CUresult result)

@@ -14,7 +14,6 @@
 #include "collectives/node/segment.h"
 #include "collectives/node/wait.h"
 #include "collectives/node/window.h"
-#include "common/error.h"
 
 struct host {
     const struct rdzv_kernels *kernels;
@@ -35,7 +34,7 @@ static enum rdzv_status host_open(struct rdzv_comm *comm)
 /* The peers keep their mappings, and so the pages, for as long as they like: nobody has to wait. */
 static enum rdzv_status host_close(struct rdzv_comm *comm, bool *in_use)
 {
-    enum rdzv_status status = rdzv_carrier_of(comm) ? rdzv_carrier_of(comm)->close(comm) : RDZV_OK;
+    enum rdzv_status status = comm->carrier ? comm->carrier->close(comm) : RDZV_OK;
 
     *in_use = false;
     rdzv_messages_close(comm);

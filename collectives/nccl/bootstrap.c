@@ -17,17 +17,6 @@ struct announcement {
     char message[380];
 };
 
-static void announce(struct announcement *out)
-{
-    enum rdzv_status status = rdzv_nccl_load();
-
-    if (status == RDZV_OK)
-        status = rdzv_nccl_check(rdzv_nccl.ncclGetUniqueId(&out->id), "ncclGetUniqueId");
-    if (status != RDZV_OK)
-        snprintf(out->message, sizeof(out->message), "%s", rdzv_errmsg());
-    out->status = status;
-}
-
 enum rdzv_status rdzv_nccl_unique_id(struct rdzv_group *group, int64_t timeout_ms, void *id)
 {
     struct announcement announcement = {0};
@@ -35,8 +24,11 @@ enum rdzv_status rdzv_nccl_unique_id(struct rdzv_group *group, int64_t timeout_m
     if (!group || !id)
         return rdzv_fail(RDZV_ERR_INVALID, "share an NCCL ID: %s is NULL",
                          group ? "id" : "the group");
-    if (rdzv_group_rank(group) == 0)
-        announce(&announcement);
+    if (rdzv_group_rank(group) == 0 && (announcement.status = rdzv_nccl_load()) == RDZV_OK)
+        announcement.status =
+            rdzv_nccl_check(rdzv_nccl.ncclGetUniqueId(&announcement.id), "ncclGetUniqueId");
+    if (announcement.status != RDZV_OK)
+        snprintf(announcement.message, sizeof(announcement.message), "%s", rdzv_errmsg());
 
     enum rdzv_status status =
         rdzv_group_broadcast(group, &announcement, sizeof(announcement), 0, timeout_ms);

@@ -106,19 +106,6 @@ static enum rdzv_status copy_config(struct init *init, const ncclConfig_t *confi
     return RDZV_OK;
 }
 
-static enum rdzv_status take_ids(struct init *init, size_t ranks_per_id,
-                                 const struct rdzv_value *values)
-{
-    for (int i = 0; i < init->id_count; i++) {
-        size_t maker = (size_t)i * ranks_per_id;
-
-        if (values[maker].size != sizeof(ncclUniqueId))
-            return rdzv_fail(RDZV_ERR_CONFLICT, "rank %zu is in another call", maker);
-        memcpy(&init->ids[i], values[maker].data, sizeof(ncclUniqueId));
-    }
-    return RDZV_OK;
-}
-
 /** Bring the makers' IDs to rank 0. Each has its own in the first place. */
 static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
                                    struct init *init, bool makes_one)
@@ -128,8 +115,14 @@ static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_n
     enum rdzv_status status = rdzv_group_gatherv(
         group, mine, 0, rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms), &values);
 
-    if (values)
-        status = take_ids(init, plan->ranks_per_id, values);
+    for (int i = 0; values && status == RDZV_OK && i < init->id_count; i++) {
+        size_t maker = (size_t)i * plan->ranks_per_id;
+
+        if (values[maker].size == sizeof(ncclUniqueId))
+            memcpy(&init->ids[i], values[maker].data, sizeof(ncclUniqueId));
+        else
+            status = rdzv_fail(RDZV_ERR_CONFLICT, "rank %zu is in another call", maker);
+    }
     rdzv_values_free(values);
     return status;
 }

@@ -2,7 +2,6 @@
 /* Loads libnccl.so.2, and finds what its version offers. */
 #include "collectives/nccl/library.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 

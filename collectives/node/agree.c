@@ -8,32 +8,22 @@
 #include "collectives/core/backend.h"
 #include "collectives/node/barrier.h"
 
-static enum rdzv_status post(struct rdzv_comm *comm, enum rdzv_status status)
+enum rdzv_status rdzv_vote(struct rdzv_comm *comm, enum rdzv_status status)
 {
-    struct rdzv_note *note = rdzv_next_note(comm);
+    struct rdzv_note *own = rdzv_next_note(comm);
 
-    note->status = (uint8_t)status;
+    own->status = (uint8_t)status;
     if (status != RDZV_OK)
-        snprintf(note->body, RDZV_NOTE_BODY_MIN, "%s", rdzv_errmsg());
-    return rdzv_meet(comm);
-}
-
-static enum rdzv_status first_complaint(const struct rdzv_comm *comm)
-{
-    for (int peer = 0; peer < comm->peer_count; peer++) {
+        snprintf(own->body, RDZV_NOTE_BODY_MIN, "%s", rdzv_errmsg());
+    status = rdzv_meet(comm);
+    for (int peer = 0; status == RDZV_OK && peer < comm->peer_count; peer++) {
         const struct rdzv_note *note = rdzv_note_of(comm, peer);
 
         if (note->status != RDZV_OK)
             return rdzv_fail(note->status, "rank %d: %.*s", comm->peers[peer].rank,
                              RDZV_NOTE_BODY_MIN, note->body);
     }
-    return RDZV_OK;
-}
-
-enum rdzv_status rdzv_vote(struct rdzv_comm *comm, enum rdzv_status status)
-{
-    status = post(comm, status);
-    return status == RDZV_OK ? first_complaint(comm) : status;
+    return status;
 }
 
 static enum rdzv_status differ(const char *what, int a, const char *first, int b,
@@ -91,11 +81,9 @@ enum rdzv_status rdzv_agree_everywhere(struct rdzv_comm *comm,
                                        const struct rdzv_signature *signature,
                                        const struct rdzv_call *call, enum rdzv_status status)
 {
-    const struct rdzv_carrier *carrier = rdzv_carrier_of(comm);
-
     /* The communicator makes its own windows before it has a network. */
-    if (carrier && comm->in_call)
-        return carrier->agree(comm, signature, call, status);
+    if (comm->carrier && comm->in_call)
+        return comm->carrier->agree(comm, signature, call, status);
     return rdzv_agree(comm, signature, status);
 }
 

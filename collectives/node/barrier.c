@@ -5,7 +5,6 @@
 #include "collectives/core/failure.h"
 #include "collectives/core/futex.h"
 #include "collectives/node/wait.h"
-#include "common/ranges.h"
 
 static bool has_come(const struct rdzv_comm *comm, int peer)
 {

@@ -2,8 +2,6 @@
 /* No two keys have the same hash, so the table needs to store nothing else. */
 #include "collectives/node/match_table.h"
 
-#include <stdlib.h>
-
 #include "common/util.h"
 
 static struct rdzv_match *oldest_of(struct table *table, uint64_t hash)
@@ -39,10 +37,4 @@ struct rdzv_match *rdzv_match_pop(struct table *table, uint64_t key)
         table_insert(table, &oldest->next->link, rdzv_mix(key));
     }
     return oldest;
-}
-
-void rdzv_match_clear(struct table *table)
-{
-    free(table->buckets);
-    *table = (struct table){0};
 }

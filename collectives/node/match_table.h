@@ -15,6 +15,3 @@ void rdzv_match_push(struct table *table, uint64_t key, struct rdzv_match *match
 
 /** Take the oldest that has @p key, or return NULL. */
 struct rdzv_match *rdzv_match_pop(struct table *table, uint64_t key);
-
-/** Empty the table, without touching what it holds. */
-void rdzv_match_clear(struct table *table);

@@ -102,9 +102,9 @@ void rdzv_messages_close(struct rdzv_comm *comm)
         next = LIST_NEXT(at, link);
         free(at);
     }
-    rdzv_match_clear(&messages->posted);
-    rdzv_match_clear(&messages->early);
-    rdzv_match_clear(&messages->offered);
+    table_abandon(&messages->posted);
+    table_abandon(&messages->early);
+    table_abandon(&messages->offered);
     free(messages);
     comm->messages = NULL;
 }
@@ -123,17 +123,16 @@ size_t rdzv_notice_enclosure_size(const struct rdzv_notice *notice)
 static void send_to_other_node(struct rdzv_transfer *transfer, enum packet_kind kind)
 {
     struct rdzv_comm *comm = transfer->request->comm;
-    const struct rdzv_carrier *carrier = rdzv_carrier_of(comm);
     struct rdzv_notice notice = {transfer->id, kind == OFFER ? transfer->size : transfer->capacity,
                                  transfer->tag, kind};
 
     if (kind == OFFER)
         rdzv_match_push(&comm->messages->offered, transfer->id, &transfer->match);
     if (kind == PROCEED || kind == DATA)
-        carrier->carry(comm, transfer);
+        comm->carrier->carry(comm, transfer);
     if (kind != DATA)
-        carrier->notify(comm, transfer->request->rank, &notice, transfer->data,
-                        kind == FINISHED ? transfer : NULL);
+        comm->carrier->notify(comm, transfer->request->rank, &notice, transfer->data,
+                              kind == FINISHED ? transfer : NULL);
 }
 
 static void queue_packet(struct rdzv_transfer *transfer, enum packet_kind kind)
@@ -198,12 +197,10 @@ void rdzv_messages_post(struct rdzv_request *request)
 
 void rdzv_messages_retire(struct rdzv_request *request)
 {
-    const struct rdzv_carrier *carrier = rdzv_carrier_of(request->comm);
-
     /* Queues still lead to an unfinished one, so it waits for rdzv_messages_close(). */
     if (request->unfinished > 0) {
-        if (carrier)
-            carrier->halt(request->comm);
+        if (request->comm->carrier)
+            request->comm->carrier->halt(request->comm);
         return;
     }
     LIST_REMOVE(request, link);

@@ -16,14 +16,6 @@ enum {
     UNCACHED_MIN = 16 << 20,
 };
 
-/** The piece of a part that round @p round moves, if each moves @p step bytes. */
-static struct rdzv_part piece_of(struct rdzv_part part, size_t round, size_t step)
-{
-    size_t start = MIN(round * step, part.size);
-
-    return (struct rdzv_part){part.offset + start, MIN(part.size - start, step)};
-}
-
 static struct rdzv_part sent_to(const struct rdzv_comm *comm, const struct rdzv_call *call,
                                 int peer)
 {
@@ -40,7 +32,7 @@ static void stage(struct rdzv_comm *comm, const struct rdzv_call *call, size_t r
             continue;
 
         struct rdzv_lane lane = rdzv_lane(comm, call, comm->me, peer, comm->step + 1);
-        struct rdzv_part piece = piece_of(part, round, lane.size);
+        struct rdzv_part piece = rdzv_slice(part, round * lane.size, lane.size);
         if (piece.size > 0)
             comm->backend->copy(comm, lane.base, call->send + piece.offset, piece.size);
         if (!call->pattern->send_shares)
@@ -63,18 +55,10 @@ static bool is_eager(const struct rdzv_comm *comm, size_t total, size_t rounds)
            rounds <= 1;
 }
 
-static void write_listings(const struct rdzv_comm *comm, const struct rdzv_call *call)
-{
-    struct rdzv_listing *listings = (void *)rdzv_next_note(comm)->body;
-
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        listings[peer] = (struct rdzv_listing){sent_to(comm, call, peer), comm->peers[peer].lane_to,
-                                               call->recvs[comm->peers[peer].rank].size};
-}
-
 static void write_note(struct rdzv_comm *comm, const struct rdzv_call *call)
 {
     struct rdzv_note *note = rdzv_next_note(comm);
+    struct rdzv_listing *listings = (void *)note->body;
     size_t largest = 0, total = 0, rounds = 0;
 
     for (int peer = 0; peer < comm->peer_count; peer++) {
@@ -86,8 +70,9 @@ static void write_note(struct rdzv_comm *comm, const struct rdzv_call *call)
     if (total > 0)
         rounds = rdzv_lanes_are_fitted(comm, call) ? rdzv_fit_lanes(comm, call, total)
                                                    : howmany(largest, rdzv_lane_size(comm, call));
-    if (call->pattern->listed)
-        write_listings(comm, call);
+    for (int peer = 0; call->pattern->listed && peer < comm->peer_count; peer++)
+        listings[peer] = (struct rdzv_listing){sent_to(comm, call, peer), comm->peers[peer].lane_to,
+                                               call->recvs[comm->peers[peer].rank].size};
 
     /* Where work is done at once, the first round rides on the first meeting. */
     bool lends = can_lend(call) && !is_eager(comm, total, rounds);
@@ -172,7 +157,7 @@ static void pull_from(struct rdzv_comm *comm, const struct rdzv_call *call, int 
         struct rdzv_lane lane = rdzv_lane(comm, call, peer, comm->me, comm->step);
 
         from = lane.base;
-        part = piece_of(part, round, lane.size);
+        part = rdzv_slice(part, round * lane.size, lane.size);
     } else if (round > 0) {
         return; /* What is not staged needs no rounds, and goes in one copy. */
     }
@@ -205,7 +190,7 @@ static void pull(struct rdzv_comm *comm, const struct rdzv_call *call,
 static void reduce(struct rdzv_comm *comm, const struct rdzv_call *call, size_t round, size_t step)
 {
     struct rdzv_part whole = {0, rdzv_call_received(call, comm->rank, comm->rank).size};
-    struct rdzv_part piece = piece_of(whole, round, step);
+    struct rdzv_part piece = rdzv_slice(whole, round * step, step);
 
     if (piece.size == 0)
         return;

@@ -53,32 +53,10 @@ static enum rdzv_status check_room(size_t needed)
                      needed, room.is_cgroup ? "its memory cgroup" : "the node", room.bytes);
 }
 
-static enum rdzv_status reserve_in_steps(int segment, uint64_t offset, size_t size,
-                                         struct rdzv_patience patience)
-{
-    for (size_t done = 0; done < size;) {
-        size_t step = MIN(size - done, RESERVE_STEP);
-        enum rdzv_status status = done > 0 ? patience.check(patience.context) : RDZV_OK;
-
-        if (status != RDZV_OK)
-            return status;
-
-        /* At every step, since the node's other ranks may be drawing on the same memory. */
-        if (check_room(size - done) != RDZV_OK)
-            return RDZV_ERR_NOMEM;
-        if (fallocate(segment, 0, (off_t)(offset + done), (off_t)step) == 0) {
-            done += step;
-        } else if (errno != EINTR) {
-            rdzv_set_errmsg_errno("cannot reserve %zu bytes of shared memory", size);
-            return RDZV_ERR_NOMEM;
-        }
-    }
-    return RDZV_OK;
-}
-
 enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
                                       struct rdzv_patience patience)
 {
+    enum rdzv_status status = RDZV_OK;
     struct rlimit limit;
 
     /* Growing past this limit would raise SIGXFSZ. */
@@ -88,7 +66,22 @@ enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
                          "limit is %" PRIu64 ": raise it with ulimit -f",
                          offset + size, (uint64_t)limit.rlim_cur);
 
-    enum rdzv_status status = reserve_in_steps(segment, offset, size, patience);
+    for (size_t done = 0; done < size && status == RDZV_OK;) {
+        size_t step = MIN(size - done, RESERVE_STEP);
+
+        if (done > 0)
+            status = patience.check(patience.context);
+
+        /* At every step, since the node's other ranks may be drawing on the same memory. */
+        if (status != RDZV_OK || (status = check_room(size - done)) != RDZV_OK)
+            break;
+        if (fallocate(segment, 0, (off_t)(offset + done), (off_t)step) == 0) {
+            done += step;
+        } else if (errno != EINTR) {
+            rdzv_set_errmsg_errno("cannot reserve %zu bytes of shared memory", size);
+            status = RDZV_ERR_NOMEM;
+        }
+    }
     if (status != RDZV_OK)
         rdzv_segment_discard(segment, offset, size);
     return status;

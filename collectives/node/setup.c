@@ -54,16 +54,6 @@ static enum rdzv_status introduce(struct rdzv_comm *comm, const struct introduct
     return rdzv_prefer_loss(comm->group, rdzv_comm_deadline(comm), status);
 }
 
-static void read_affinity(struct introduction *mine)
-{
-    cpu_set_t allowed;
-
-    if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
-        memcpy(mine->processors, &allowed, MIN(sizeof(allowed), sizeof(mine->processors)));
-    else
-        memset(mine->processors, 0xff, sizeof(mine->processors)); /* More than the mask holds. */
-}
-
 static void seat_peers(struct rdzv_comm *comm, const struct introduction *all)
 {
     int processors = 0;
@@ -104,11 +94,15 @@ static enum rdzv_status share_segment(struct rdzv_comm *comm, struct introductio
     struct rdzv_patience patience = {check_patience, comm};
     enum rdzv_status status = RDZV_OK;
     int listener = -1;
+    cpu_set_t allowed;
 
     memset(&mine, 0, sizeof(mine)); /* The padding is sent too. */
     mine.rank = comm->rank;
     mine.process = comm->process;
-    read_affinity(&mine);
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
+        memcpy(mine.processors, &allowed, MIN(sizeof(allowed), sizeof(mine.processors)));
+    else
+        memset(mine.processors, 0xff, sizeof(mine.processors)); /* More than the mask holds. */
 
     if (comm->me == 0)
         status = rdzv_segment_create(comm->board_size, patience, &comm->segment);

@@ -31,10 +31,9 @@ static void relax(void)
 
 enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved)
 {
-    const struct rdzv_carrier *carrier = rdzv_carrier_of(comm);
     enum rdzv_status status = rdzv_messages_progress(comm, moved);
 
-    return status == RDZV_OK && carrier ? carrier->progress(comm, moved) : status;
+    return status == RDZV_OK && comm->carrier ? comm->carrier->progress(comm, moved) : status;
 }
 
 /** @param moved Set if a message made progress, which makes it worth staying awake. */
@@ -50,7 +49,6 @@ static enum rdzv_status poll_once(struct rdzv_comm *comm, const struct rdzv_cond
 static enum rdzv_status sleep_once(struct rdzv_comm *comm, const struct rdzv_condition *condition,
                                    bool *done, bool *moved)
 {
-    const struct rdzv_carrier *carrier = rdzv_carrier_of(comm);
     struct rdzv_board *board = comm->board;
     struct rdzv_seat *seat = comm->peers[comm->me].seat;
     uint32_t bell = atomic_load(&board->bell);
@@ -64,7 +62,7 @@ static enum rdzv_status sleep_once(struct rdzv_comm *comm, const struct rdzv_con
         status = rdzv_check_patience(comm);
     if (status == RDZV_OK && !*done && condition->check)
         status = condition->check(comm, condition->context);
-    if (status == RDZV_OK && !*done && !*moved && !(carrier && carrier->doze(comm)))
+    if (status == RDZV_OK && !*done && !*moved && !(comm->carrier && comm->carrier->doze(comm)))
         rdzv_await_wake(comm, bell, MIN((uint64_t)rdzv_comm_time_left(comm), SLEEP_MS));
 
     atomic_fetch_sub(&board->sleepers, 1);
@@ -87,7 +85,7 @@ int rdzv_publish_processor(struct rdzv_comm *comm)
 static bool may_spin(struct rdzv_comm *comm)
 {
     /* Beside a trip through the network a yield costs nothing, and the kernel has work to do. */
-    if (comm->crowded || rdzv_carrier_of(comm))
+    if (comm->crowded || comm->carrier)
         return false;
 
     int processor = rdzv_publish_processor(comm);

@@ -25,16 +25,12 @@ static enum rdzv_status find_by_base(const struct rdzv_comm *comm, const void *b
     return RDZV_OK;
 }
 
-static void release(struct rdzv_comm *comm, struct rdzv_window *window)
-{
-    comm->backend->release(comm, window);
-    free(window);
-}
-
 void rdzv_windows_release(struct rdzv_comm *comm)
 {
-    for (size_t i = comm->windows.count; i > 0; i--)
-        release(comm, comm->windows.by_id[i - 1]);
+    for (size_t i = comm->windows.count; i > 0; i--) {
+        comm->backend->release(comm, comm->windows.by_id[i - 1]);
+        free(comm->windows.by_id[i - 1]);
+    }
     rdzv_window_index_free(&comm->windows);
 }
 
@@ -45,7 +41,8 @@ static enum rdzv_status discard(struct rdzv_comm *comm, struct rdzv_window *wind
     if (window->segment_size > 0)
         rdzv_segment_discard(comm->segment.fd, window->segment_offset, window->segment_size);
     rdzv_window_index_remove(&comm->windows, window, window->views[comm->me].base);
-    release(comm, window);
+    comm->backend->release(comm, window);
+    free(window);
     return status;
 }
 
