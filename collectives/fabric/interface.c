@@ -8,13 +8,13 @@
 #include <ifaddrs.h>
 
 #include "common/error.h"
+#include "common/peer.h"
 #include "common/text.h"
 
-static bool leads_outside(const struct rdzv_sockaddr *address)
+/** @param host From host_of(). */
+static bool leads_outside(const struct rdzv_sockaddr *host)
 {
-    if (address->any.sa_family == AF_INET)
-        return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET;
-    return address->any.sa_family == AF_INET6 && !IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+    return host->size > 0 && !rdzv_is_loopback(host);
 }
 
 static bool is_link_local(const struct rdzv_sockaddr *address)
