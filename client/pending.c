@@ -152,7 +152,8 @@ uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_rpc *rpc,
 static void send_request(struct rdzv_client *client, struct rdzv_pending *pending)
 {
     struct rdzv_session *session = &client->session;
-    uint64_t deadline = pending->deadline, now = rdzv_run_clock_read(&client->clock);
+    /* rdzv_pending_add() or rdzv_pending_expire() has just read the clock. */
+    uint64_t deadline = pending->deadline, now = rdzv_run_clock_latest(&client->clock);
     uint64_t time_left = deadline == RDZV_NEVER ? RDZV_NEVER : deadline - MIN(deadline, now);
 
     rdzv_wire_request_refresh(pending->frame.data, session->ack, time_left);

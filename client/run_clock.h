@@ -38,6 +38,12 @@ static inline uint64_t rdzv_run_clock_read(struct rdzv_run_clock *clock)
     return now - stopped;
 }
 
+/** The latest reading by any thread, which spares a read of the system's clock. */
+static inline uint64_t rdzv_run_clock_latest(const struct rdzv_run_clock *clock)
+{
+    return atomic_load(&clock->latest_ms);
+}
+
 /** When this clock will show @p time_ms, on the clock of rdzv_now_ms(). */
 static inline uint64_t rdzv_run_clock_due(const struct rdzv_run_clock *clock, uint64_t time_ms)
 {
