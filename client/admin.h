@@ -14,6 +14,9 @@ enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options,
  */
 enum rdzv_status rdzv_client_connect_once(struct rdzv_client *client);
 
+/** Like rdzv_client_connect(), with a timeout as in the public functions. Works on any client. */
+enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client, int64_t timeout_ms);
+
 /** The daemon's max-message, once @p client has connected. */
 uint64_t rdzv_client_max_message(struct rdzv_client *client);
 

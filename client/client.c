@@ -77,11 +77,16 @@ void rdzv_client_free(struct rdzv_client *client)
     release(client);
 }
 
-enum rdzv_status rdzv_client_connect(struct rdzv_client *client)
+enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client, int64_t timeout_ms)
 {
-    struct rdzv_rpc rpc = {.request.op = RDZV_OP_HELLO};
+    struct rdzv_rpc rpc = {.request.op = RDZV_OP_HELLO, .timeout_ms = timeout_ms};
 
     return rdzv_client_call(client, &rpc);
+}
+
+enum rdzv_status rdzv_client_connect(struct rdzv_client *client)
+{
+    return rdzv_client_connect_within(client, RDZV_DEFAULT_TIMEOUT);
 }
 
 enum rdzv_status rdzv_client_connect_once(struct rdzv_client *client)

@@ -113,39 +113,26 @@ static enum rdzv_status read_port(struct attempt_job *job, json_t *answer)
     return RDZV_OK;
 }
 
-/* Ranks may compute for longer than the ttl with no client of their own. */
-static enum rdzv_status stay_connected(struct attempt_job *job)
-{
-    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
-
-    options.endpoint = job->daemon->endpoint;
-    options.job = job->name;
-
-    enum rdzv_status status = rdzv_client_new(&options, &job->keepalive);
-    return status == RDZV_OK ? rdzv_client_connect(job->keepalive) : status;
-}
-
 enum rdzv_status attempt_job_create(struct attempt_job *job, bool torch, const json_t *sources)
 {
     struct rdzv_wire_request request = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(job->name)};
-    struct rdzv_buffer create_options = {0};
+    struct rdzv_buffer options = {0};
     json_t *answer = NULL;
 
     if (!job->is_temporary)
         return RDZV_OK;
     /* If we are killed, nobody destroys the job, unless the daemon dies with us. */
-    rdzv_item_encode(&create_options, rdzv_str(job->daemon->server ? "ttl=never" : "ttl=24h"));
-    request.items.count =
-        1 + (torch ? encode_torch_options(&create_options, job->daemon, sources) : 0);
-    request.items.encoded = rdzv_mem(create_options.data, create_options.size);
+    rdzv_item_encode(&options, rdzv_str(job->daemon->server ? "ttl=never" : "ttl=24h"));
+    request.items.count = 1 + (torch ? encode_torch_options(&options, job->daemon, sources) : 0);
+    request.items.encoded = rdzv_mem(options.data, options.size);
 
-    enum rdzv_status status = create_options.failed ? rdzv_fail_nomem("the job's options")
-                                                    : daemon_request(job->daemon, &request,
-                                                                     RDZV_DEFAULT_TIMEOUT, &answer);
+    enum rdzv_status status =
+        options.failed ? rdzv_fail_nomem("the job's options")
+                       : daemon_request(job->daemon, &request, RDZV_DEFAULT_TIMEOUT, &answer);
     if (status == RDZV_OK && torch)
         status = read_port(job, answer);
     json_decref(answer);
-    rdzv_buffer_free(&create_options);
+    rdzv_buffer_free(&options);
     /* Waiting for the daemon a second time, to destroy nothing, would only delay the message. */
     job->is_temporary = status == RDZV_OK;
     if (status == RDZV_ERR_DENIED && torch && job->daemon->job)
@@ -154,8 +141,10 @@ enum rdzv_status attempt_job_create(struct attempt_job *job, bool torch, const j
             "--torch creates a job for each attempt: %s. With a job's token, leave "
             "--torch out, and give that job a port with `store-cli job create --torch --allow`",
             rdzv_errmsg());
+    /* A ttl runs while the job has no client, and ranks may compute for days without one. */
     if (status == RDZV_OK && !job->daemon->server)
-        status = stay_connected(job);
+        status =
+            daemon_connect(job->daemon, job->name, RDZV_DEFAULT_TIMEOUT, true, &job->keepalive);
     return status == RDZV_OK ? status : rdzv_fail(status, "create a job: %s", rdzv_errmsg());
 }
 

@@ -16,30 +16,37 @@
 #include "tools/rdzv-run/embedded.h"
 #include "tools/rdzv-run/report.h"
 
-static enum rdzv_status connect_admin(const struct daemon *daemon, int64_t timeout_ms,
-                                      struct rdzv_client **client)
+enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, int64_t timeout_ms,
+                                bool may_wait, struct rdzv_client **out)
 {
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
 
     options.endpoint = daemon->endpoint;
+    options.job = job;
     options.timeout_ms = timeout_ms;
-    enum rdzv_status status = rdzv_admin_new(&options, client);
+
+    enum rdzv_status status = job ? rdzv_client_new(&options, out) : rdzv_admin_new(&options, out);
     if (status == RDZV_OK)
-        status = rdzv_client_connect_once(*client);
-    if (status != RDZV_ERR_UNREACHABLE || timeout_ms != RDZV_DEFAULT_TIMEOUT)
+        status = rdzv_client_connect_once(*out);
+    if (status != RDZV_ERR_UNREACHABLE || !may_wait)
         return status;
     report("waiting for the daemon: %s", rdzv_errmsg());
-    return rdzv_client_connect(*client);
+    return rdzv_client_connect_within(*out, (int64_t)daemon->wait_ms);
 }
 
-/* A client for each request, so that none has to outlive a long job or a restarted daemon. */
+/*
+ * An attempt makes a few requests, perhaps days apart, and each has a session of its own. A kept
+ * session would end for good if this process were suspended past the peer timeout, or the daemon
+ * came back empty, and the request that destroys the job must work after either.
+ */
 enum rdzv_status daemon_request(const struct daemon *daemon,
                                 const struct rdzv_wire_request *request, int64_t timeout_ms,
                                 json_t **answer)
 {
-    struct rdzv_client *client = NULL;
+    struct rdzv_client *client;
     struct rdzv_value body = {0};
-    enum rdzv_status status = connect_admin(daemon, timeout_ms, &client);
+    enum rdzv_status status =
+        daemon_connect(daemon, NULL, timeout_ms, timeout_ms == RDZV_DEFAULT_TIMEOUT, &client);
 
     if (status == RDZV_OK)
         status = rdzv_admin_call(client, request, &body);
@@ -99,7 +106,7 @@ enum rdzv_status daemon_open(struct daemon *daemon, const struct options *option
 {
     uint64_t random;
 
-    *daemon = (struct daemon){.job = options->job};
+    *daemon = (struct daemon){.job = options->job, .wait_ms = options->timeout_ms};
     if (!rdzv_random_bytes(&random, sizeof(random)))
         return rdzv_fail_errno("get random bytes");
     snprintf(daemon->launch_id, sizeof(daemon->launch_id), "%016" PRIx64, random);

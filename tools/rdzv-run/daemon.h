@@ -18,11 +18,22 @@ struct daemon {
     const char *job;                /* NULL if none was named. */
     char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. Node 0's counts. */
     struct rdzv_server *server;     /* NULL unless the daemon runs in this process. */
+    uint64_t wait_ms;               /* How long the daemon may take to start. */
     char job_in_token[RDZV_NAME_MAX + 1];
 };
 
 /** Call daemon_close() whatever the result. */
 enum rdzv_status daemon_open(struct daemon *daemon, const struct options *options);
+
+/**
+ * Make a client and connect it.
+ * @param job        NULL makes an admin client.
+ * @param timeout_ms The client's default for requests.
+ * @param may_wait   If the daemon is unreachable, say so and wait for it, instead of failing.
+ * @param out        Release it with rdzv_client_free(), whatever the result.
+ */
+enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, int64_t timeout_ms,
+                                bool may_wait, struct rdzv_client **out);
 
 /**
  * Send one admin request. With RDZV_DEFAULT_TIMEOUT it waits for a daemon that has yet to start.

@@ -13,16 +13,14 @@
 
 #include "client/admin.h"
 #include "client/private.h"
-#include "common/clock.h"
 #include "common/ranges.h"
 #include "tools/rdzv-run/report.h"
 
 enum {
     /* For connecting, aborting and leaving. Calls that wait for other nodes have their own. */
     REQUEST_TIMEOUT_MS = 3000,
-    RETRY_MS = 200,
-    /* Node 0 listens a moment before it has created the job. */
-    CREATION_MS = 3000,
+    JOB_WAIT_MS = 3000,
+    JOB_RETRY_MS = 200,
     LINGER_MS = 10000,
     /* Of what launchers tell each other. The first had no number. */
     MESSAGES_VERSION = 2,
@@ -60,33 +58,15 @@ static enum rdzv_status all_gather(struct nodes *nodes, json_t *mine, int64_t ti
     return status;
 }
 
-static enum rdzv_status connect_once(struct nodes *nodes, const struct daemon *daemon)
+/* With --serve, node 0 listens a moment before it has created the job. */
+static enum rdzv_status connect_to_job(struct nodes *nodes, const struct daemon *daemon)
 {
-    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+    enum rdzv_status status =
+        daemon_connect(daemon, daemon->job, REQUEST_TIMEOUT_MS, true, &nodes->client);
 
-    options.endpoint = daemon->endpoint;
-    options.job = daemon->job;
-    options.timeout_ms = REQUEST_TIMEOUT_MS;
-    rdzv_client_free(nodes->client);
-
-    enum rdzv_status status = rdzv_client_new(&options, &nodes->client);
-    return status == RDZV_OK ? rdzv_client_connect_once(nodes->client) : status;
-}
-
-static enum rdzv_status connect_patiently(struct nodes *nodes, const struct daemon *daemon)
-{
-    uint64_t deadline_ms = rdzv_after(rdzv_now_ms(), nodes->options->timeout_ms);
-    enum rdzv_status status = connect_once(nodes, daemon);
-
-    if (status == RDZV_ERR_UNREACHABLE)
-        report("waiting for the daemon: %s", rdzv_errmsg());
-    while (status == RDZV_ERR_UNREACHABLE && rdzv_remaining_ms(deadline_ms) > 0) {
-        poll(NULL, 0, RETRY_MS);
-        status = connect_once(nodes, daemon);
-    }
-    for (int waited = 0; status == RDZV_ERR_NOT_FOUND && waited < CREATION_MS; waited += RETRY_MS) {
-        poll(NULL, 0, RETRY_MS);
-        status = connect_once(nodes, daemon);
+    for (int ms = 0; status == RDZV_ERR_NOT_FOUND && ms < JOB_WAIT_MS; ms += JOB_RETRY_MS) {
+        poll(NULL, 0, JOB_RETRY_MS);
+        status = rdzv_client_connect_once(nodes->client);
     }
     return status;
 }
@@ -198,7 +178,7 @@ enum rdzv_status nodes_join(struct nodes *nodes, struct daemon *daemon,
 
     *nodes = (struct nodes){.options = options, .abort_fd = -1};
     if (options->nodes > 1)
-        status = connect_patiently(nodes, daemon);
+        status = connect_to_job(nodes, daemon);
     if (status == RDZV_OK && options->torch)
         status = route_find(daemon, options, &nodes->route);
     if (status == RDZV_OK && options->nodes > 1)
