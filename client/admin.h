@@ -20,12 +20,28 @@ enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client, int64_t 
 /** The daemon's max-message, once @p client has connected. */
 uint64_t rdzv_client_max_message(struct rdzv_client *client);
 
-/** Whether the client has no connection, and nothing listened when it last tried. Any client. */
-bool rdzv_client_was_refused(struct rdzv_client *client);
-
 /**
  * Send one of RDZV_OP_STATUS to RDZV_OP_JOB_DESTROY. The request's ID and ack are filled in.
  * @param json Receives the answer's body. Release it with rdzv_value_free().
  */
 enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
                                  const struct rdzv_wire_request *request, struct rdzv_value *json);
+
+/** How long a client that has connected puts up with a daemon that does not answer. */
+struct rdzv_outage_limit {
+    uint64_t ms;           /* Time for which this process is stopped does not count. */
+    bool refusal_is_final; /* Give up promptly if nothing listens at the endpoint. */
+    /* Runs with the client's lock held, like an rdzv_failure_fn. NULL means no limit. */
+    void (*on_exceeded)(void *context, bool was_refused);
+    void *context;
+};
+
+/**
+ * Once an outage exceeds @p limit, cancel the client and run the callback. An outage counts from
+ * the daemon's last answer, or from when the client last had no limit if that is later.
+ */
+void rdzv_client_limit_outage(struct rdzv_client *client, struct rdzv_outage_limit limit);
+
+/** rdzv_group_abort(), as a consequence of the job's failure, which it therefore does not replace.
+ */
+void rdzv_group_abort_in_consequence(struct rdzv_group *group, const char *reason);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* A client's life, from creating and connecting it to freeing it. */
-#include <errno.h>
 #include <stdlib.h>
 
 #include "client/admin.h"
@@ -104,12 +103,13 @@ uint64_t rdzv_client_max_message(struct rdzv_client *client)
     return size;
 }
 
-bool rdzv_client_was_refused(struct rdzv_client *client)
+void rdzv_client_limit_outage(struct rdzv_client *client, struct rdzv_outage_limit limit)
 {
     pthread_mutex_lock(&client->lock);
-    bool refused = !client->session.link && client->session.error_number == ECONNREFUSED;
+    if (!client->session.outage_limit.on_exceeded)
+        client->session.reachable_at = rdzv_client_now(client);
+    client->session.outage_limit = limit;
     pthread_mutex_unlock(&client->lock);
-    return refused;
 }
 
 enum rdzv_status rdzv_admin_call(struct rdzv_client *client,

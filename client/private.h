@@ -40,10 +40,6 @@ RDZV_API void rdzv_group_on_failure(struct rdzv_group *group, rdzv_failure_fn *c
 RDZV_API enum rdzv_status rdzv_group_blame(const struct rdzv_group *group, enum rdzv_status status,
                                            const struct rdzv_ranges *ranks);
 
-/** For rdzv-run: rdzv_group_abort(), which leaves the job's failure in place, as it follows from
- * that. */
-void rdzv_group_abort_in_consequence(struct rdzv_group *group, const char *reason);
-
 /** rdzv_group_split(), with a word that tells people what the new group is for: "comm". */
 RDZV_API enum rdzv_status rdzv_group_split_as(struct rdzv_group *group, const char *label,
                                               int color, int key, int64_t timeout_ms,

@@ -2,6 +2,7 @@
 /* Connecting, resuming, heartbeats, and the daemon's events. */
 #include "client/session.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@ enum {
     /* Long, since an abandoned connection keeps its place in a slow daemon's listen queue. */
     WELCOME_TIMEOUT_MS = 10000,
     HEARTBEAT_MAX_MS = 10000, /* Keeps firewalls' state alive, whatever the peer timeout. */
+    OUTAGE_PROBE_MS = 250,    /* The longest time between heartbeats under an outage limit. */
     PROMPT_ACK_BYTES = 64 * 1024,
 };
 
@@ -292,7 +294,9 @@ static uint64_t dial(struct rdzv_client *client, uint64_t now)
 
 uint64_t rdzv_session_heartbeat_ms(const struct rdzv_session *session)
 {
-    return MAX(1, MIN(session->peer_timeout_ms / 6, HEARTBEAT_MAX_MS));
+    uint64_t longest = session->outage_limit.on_exceeded ? OUTAGE_PROBE_MS : HEARTBEAT_MAX_MS;
+
+    return MAX(1, MIN(session->peer_timeout_ms / 6, longest));
 }
 
 static uint64_t heartbeat_due_at(const struct rdzv_session *session)
@@ -346,8 +350,30 @@ static uint64_t keep_connected(struct rdzv_client *client, uint64_t now)
     return dial(client, now);
 }
 
+/* This needs no timer, because the loop wakes at every tick of the run clock. */
+static bool give_up_on_outage(struct rdzv_client *client)
+{
+    struct rdzv_session *session = &client->session;
+    const struct rdzv_outage_limit *limit = &session->outage_limit;
+    const struct rdzv_link *link = session->link;
+    uint64_t now = rdzv_run_clock_latest(&client->clock);
+    bool refused = limit->refusal_is_final && !link && session->error_number == ECONNREFUSED;
+
+    if (client->expulsion.status != RDZV_OK || (link && link->asked_at == RDZV_NEVER))
+        session->reachable_at = now;
+    /* A refusal has to last a moment, since another of the endpoint's addresses may accept. */
+    if (now - session->reachable_at <= (refused ? OUTAGE_PROBE_MS : limit->ms) ||
+        atomic_exchange(&client->cancelled, true))
+        return false;
+    limit->on_exceeded(limit->context, refused);
+    return true;
+}
+
 uint64_t rdzv_session_run_timers(struct rdzv_client *client, uint64_t now)
 {
+    if (client->session.outage_limit.on_exceeded && give_up_on_outage(client))
+        return now; /* The waiting callers are cancelled next. */
+
     uint64_t heartbeat_at = keep_alive(&client->session, now);
     uint64_t connection_at = keep_connected(client, now);
 

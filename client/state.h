@@ -12,6 +12,7 @@
 
 #include <pthread.h>
 
+#include "client/admin.h"
 #include "client/dialer.h"
 #include "client/link.h"
 #include "client/private.h"
@@ -69,6 +70,9 @@ struct rdzv_session {
     size_t unacknowledged_bytes;
     uint64_t heartbeat_at;
     bool heartbeat_due;
+
+    struct rdzv_outage_limit outage_limit;
+    uint64_t reachable_at; /* On the run clock. Kept up only while there is a limit. */
 };
 
 struct rdzv_client {

@@ -154,7 +154,7 @@ static void handle_remote_abort(struct attempt *attempt)
     attempt->aborted = true;
     if (attempt->phase != RUNNING)
         return;
-    if (!attempt->nodes->watch.gave_up)
+    if (!attempt->nodes->daemon_lost)
         find_lost_rank(attempt);
     enter(attempt, DRAINING, DRAIN_MS);
 }

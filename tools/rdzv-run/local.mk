@@ -6,7 +6,6 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
 	tools/rdzv-run/cause.c tools/rdzv-run/cause.h \
 	tools/rdzv-run/daemon.c tools/rdzv-run/daemon.h \
-	tools/rdzv-run/daemon_probe.c tools/rdzv-run/daemon_probe.h \
 	tools/rdzv-run/descendants.c tools/rdzv-run/descendants.h \
 	tools/rdzv-run/embedded.c tools/rdzv-run/embedded.h \
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \

@@ -14,6 +14,7 @@
 #include "client/admin.h"
 #include "client/private.h"
 #include "common/ranges.h"
+#include "common/units.h"
 #include "tools/rdzv-run/report.h"
 
 enum {
@@ -25,7 +26,8 @@ enum {
     /* Of what launchers tell each other. The first had no number. */
     MESSAGES_VERSION = 2,
     /* Whoever asks a launcher to stop does not want it to wait minutes for an absent daemon. */
-    PATIENCE_WHEN_STOPPED_MS = 2000,
+    STOPPING_OUTAGE_MS = 2000,
+    OUTAGE_MIN_MS = 1000, /* A shorter silence is only a slow answer. */
 };
 
 static enum rdzv_status parse_all(const struct rdzv_value *values, int count, json_t **out)
@@ -137,6 +139,30 @@ static enum rdzv_status add_node(struct nodes *nodes, int node)
     return RDZV_OK;
 }
 
+static void on_daemon_lost(void *context, bool was_refused)
+{
+    struct nodes *nodes = context;
+
+    nodes->daemon_has_ended = was_refused;
+    nodes->daemon_lost = true;
+    eventfd_write(nodes->abort_fd, 1);
+}
+
+/*
+ * A daemon that node 0 serves cannot come back, so losing it ends the job. A shared daemon may come
+ * back, so a launcher gives up on that only while it has no ranks to look after.
+ */
+static void limit_outage(struct nodes *nodes, bool ranks_run)
+{
+    struct rdzv_outage_limit limit = {.ms = MAX(nodes->outage_limit_ms, OUTAGE_MIN_MS),
+                                      .refusal_is_final = nodes->is_served,
+                                      .context = nodes};
+
+    if (nodes->is_served ? !nodes->options->serve : !ranks_run)
+        limit.on_exceeded = on_daemon_lost;
+    rdzv_client_limit_outage(nodes->client, limit);
+}
+
 static enum rdzv_status adopt_launch(struct nodes *nodes, struct daemon *daemon)
 {
     const struct options *options = nodes->options;
@@ -150,11 +176,10 @@ static enum rdzv_status adopt_launch(struct nodes *nodes, struct daemon *daemon)
     nodes->abort_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (nodes->abort_fd < 0)
         return rdzv_fail_errno("watch the other nodes");
-    nodes->watch.client = nodes->client;
-    nodes->watch.abort_fd = nodes->abort_fd;
-    nodes->watch.is_served = serves;
-    nodes->watch.patience_ms = serves ? options->peer_timeout_ms : options->timeout_ms;
-    return options->serve ? RDZV_OK : watch_start(&nodes->watch);
+    nodes->is_served = serves;
+    nodes->outage_limit_ms = serves ? options->peer_timeout_ms : options->timeout_ms;
+    limit_outage(nodes, false);
+    return RDZV_OK;
 }
 
 static enum rdzv_status exchange_infos(struct nodes *nodes, struct daemon *daemon)
@@ -200,13 +225,16 @@ static enum rdzv_status explain(const struct nodes *nodes, enum rdzv_status stat
 {
     if (status == RDZV_ERR_ABORTED)
         return status;
-    if (!nodes->watch.gave_up)
+    if (!nodes->daemon_lost)
         return rdzv_fail(status, "lost touch with the other nodes: %s", rdzv_errmsg());
-    if (nodes->watch.is_served)
+    if (nodes->daemon_has_ended)
+        rdzv_set_errmsg("it has ended");
+    else
+        rdzv_set_errmsg("it was out of reach for %s", RDZV_DURATION(nodes->outage_limit_ms));
+    if (nodes->is_served)
         return rdzv_fail(status, "lost node 0 (%s), which served the daemon: %s", host_of(nodes, 0),
-                         nodes->watch.reason);
-    return rdzv_fail(status, "lost the daemon, and with it the other nodes: %s",
-                     nodes->watch.reason);
+                         rdzv_errmsg());
+    return rdzv_fail(status, "lost the daemon, and with it the other nodes: %s", rdzv_errmsg());
 }
 
 static void on_group_failure(void *context, const struct rdzv_failure *failure)
@@ -245,14 +273,14 @@ enum rdzv_status nodes_create_job(struct nodes *nodes, struct attempt_job *job)
     status = all_gather(nodes, mine, RDZV_FOREVER, &all);
     status = status == RDZV_OK ? read_job_port(nodes, all, job) : explain(nodes, status);
     json_decref(all);
-    nodes->watch.ranks_run = status == RDZV_OK;
+    limit_outage(nodes, status == RDZV_OK);
     return status;
 }
 
 /* If it does not get through, the shrink that follows aborts the group too. */
 void nodes_abort(struct nodes *nodes, const char *reason, bool daemon_knows_cause)
 {
-    if (!nodes->group || nodes->watch.gave_up)
+    if (!nodes->group || nodes->daemon_lost)
         return;
     if (daemon_knows_cause)
         rdzv_group_abort_in_consequence(nodes->group, reason);
@@ -340,11 +368,12 @@ void nodes_agree(struct nodes *nodes, struct outcome *outcome)
 {
     int stop_signal = outcome->stop_signal;
 
-    if (stop_signal && nodes->watch.patience_ms > PATIENCE_WHEN_STOPPED_MS)
-        nodes->watch.patience_ms = PATIENCE_WHEN_STOPPED_MS;
-    nodes->watch.ranks_run = false;
-    if (!nodes->group ||
-        (outcome->blame == BLAME_NONE && rdzv_group_barrier(nodes->group, RDZV_FOREVER) == RDZV_OK))
+    if (!nodes->group)
+        return;
+    if (stop_signal && !nodes->daemon_lost)
+        nodes->outage_limit_ms = MIN(nodes->outage_limit_ms, STOPPING_OUTAGE_MS);
+    limit_outage(nodes, false);
+    if (outcome->blame == BLAME_NONE && rdzv_group_barrier(nodes->group, RDZV_FOREVER) == RDZV_OK)
         return;
     agree_on_failure(nodes, outcome);
     outcome->stop_signal = stop_signal;
@@ -352,18 +381,17 @@ void nodes_agree(struct nodes *nodes, struct outcome *outcome)
 
 bool nodes_is_leader(const struct nodes *nodes)
 {
-    return !nodes->group || (rdzv_group_rank(nodes->group) == 0 && !nodes->watch.gave_up);
+    return !nodes->group || (rdzv_group_rank(nodes->group) == 0 && !nodes->daemon_lost);
 }
 
 void nodes_leave(struct nodes *nodes)
 {
     struct rdzv_group *alone;
 
-    watch_stop(&nodes->watch);
     /* A shrink ends when all other nodes have left. Freeing the client frees the new group. */
     if (nodes->group && nodes->options->serve)
         rdzv_group_shrink(nodes->group, LINGER_MS, &alone);
-    else if (!nodes->watch.gave_up)
+    else if (!nodes->daemon_lost)
         rdzv_group_leave(nodes->group);
     rdzv_client_free(nodes->client);
     if (nodes->abort_fd >= 0)

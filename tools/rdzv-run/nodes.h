@@ -9,8 +9,9 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "tools/rdzv-run/attempt_job.h"
-#include "tools/rdzv-run/daemon_probe.h"
 #include "tools/rdzv-run/outcome.h"
 
 struct nodes {
@@ -24,7 +25,11 @@ struct nodes {
     struct rdzv_client *client;
     struct rdzv_group *group;
     json_t *infos; /* By node. */
-    struct watch watch;
+
+    bool is_served;           /* The daemon runs in node 0's launcher. */
+    uint64_t outage_limit_ms; /* How long the daemon may be out of reach. */
+    atomic_bool daemon_lost;  /* Set by the client's loop. The client is then cancelled for good. */
+    bool daemon_has_ended;    /* Once it is lost: its endpoint refuses connections. */
 };
 
 /** Wait for the others, and take node 0's launch ID. Call nodes_leave() whatever the result. */
