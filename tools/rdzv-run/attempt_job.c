@@ -2,12 +2,14 @@
 /* Creates and destroys an attempt's job. */
 #include "tools/rdzv-run/attempt_job.h"
 
+#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/peer.h"
 #include "tools/rdzv-run/report.h"
 
 /* Once ranks have run, an absent daemon must not hold up our exit. */
@@ -40,7 +42,10 @@ struct attempt_job attempt_job_plan(const struct daemon *daemon, const struct op
 
 static bool is_loopback(const char *host)
 {
-    return rdzv_starts_with(rdzv_str(host), rdzv_str("127.")) || strcmp(host, "::1") == 0;
+    struct rdzv_sockaddr v4 = {.v4.sin_family = AF_INET}, v6 = {.v6.sin6_family = AF_INET6};
+
+    return (inet_pton(AF_INET, host, &v4.v4.sin_addr) == 1 && rdzv_is_loopback(&v4)) ||
+           (inet_pton(AF_INET6, host, &v6.v6.sin6_addr) == 1 && rdzv_is_loopback(&v6));
 }
 
 /* A launcher on the daemon's host reaches the daemon from the daemon's address, or on loopback. */
