@@ -2,6 +2,7 @@
 /* /proc/PID/environ holds what a process was started with, whatever it has set since. */
 #include "client/ancestry.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,37 +15,32 @@ enum {
     DEPTH_MAX = 256
 };
 
-static FILE *open_in_proc(pid_t pid, const char *name)
-{
-    char path[64];
-
-    snprintf(path, sizeof(path), "/proc/%d/%s", (int)pid, name);
-    return fopen(path, "re");
-}
-
 /* Returns the length, which is 0 if the file cannot be read. */
 static size_t read_start(pid_t pid, const char *name, char *out, size_t capacity)
 {
-    FILE *file = open_in_proc(pid, name);
-    size_t length = 0;
+    char path[64];
+    ssize_t length = 0;
 
-    if (file) {
-        length = fread(out, 1, capacity - 1, file);
-        fclose(file);
+    snprintf(path, sizeof(path), "/proc/%d/%s", (int)pid, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        length = read(fd, out, capacity - 1);
+        close(fd);
     }
+    length = MAX(length, 0);
     out[length] = '\0';
-    return length;
+    return (size_t)length;
 }
 
 /* The line begins "PID (NAME) STATE PARENT", and the name may hold any character. */
-static pid_t parent_of(pid_t pid)
+pid_t rdzv_parent_of(pid_t pid)
 {
-    char line[128];
+    char line[256];
     size_t length = read_start(pid, "stat", line, sizeof(line));
     const char *name_end = strrchr(line, ')');
     size_t offset = name_end ? (size_t)(name_end - line) + strlen(") S ") : length;
 
-    return offset < length ? (pid_t)strtol(line + offset, NULL, 10) : 0;
+    return offset < length ? (pid_t)strtol(line + offset, NULL, 10) : -1;
 }
 
 /* Not getpid(), because /proc may belong to an outer PID namespace. */
@@ -72,9 +68,11 @@ static bool has_variable(FILE *environment, const char *name, const char *value)
 
 static bool was_started_with(pid_t pid, const char *const *names, size_t count)
 {
-    FILE *environment = open_in_proc(pid, "environ");
+    char path[64];
     bool has_all = true;
 
+    snprintf(path, sizeof(path), "/proc/%d/environ", (int)pid);
+    FILE *environment = fopen(path, "re");
     if (!environment)
         return false;
     for (size_t i = 0; has_all && i < count; i++) {
@@ -90,10 +88,10 @@ static bool was_started_with(pid_t pid, const char *const *names, size_t count)
 struct rdzv_origin rdzv_find_origin(const char *const *names, size_t count)
 {
     pid_t pid = own_pid();
-    struct rdzv_origin origin = {.pid = pid, .parent = parent_of(pid)};
+    struct rdzv_origin origin = {.pid = pid, .parent = rdzv_parent_of(pid)};
 
     for (int depth = 1; pid > 0 && depth <= DEPTH_MAX; depth++) {
-        pid_t parent = parent_of(pid);
+        pid_t parent = rdzv_parent_of(pid);
 
         if (was_started_with(pid, names, count))
             origin = (struct rdzv_origin){.depth = depth, .pid = pid, .parent = parent};

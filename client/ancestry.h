@@ -19,5 +19,8 @@ struct rdzv_origin {
  */
 struct rdzv_origin rdzv_find_origin(const char *const *names, size_t count);
 
+/** 0 at the top of the tree, and -1 if @p pid is gone or hidden. It allocates nothing. */
+pid_t rdzv_parent_of(pid_t pid);
+
 /** Read the start of a command line, with spaces between its words; "" if it cannot be read. */
 char *rdzv_read_command_line(pid_t pid, char *out, size_t capacity);

@@ -16,13 +16,6 @@ enum {
     DEFAULT_TIMEOUT_MS = 5 * 60 * 1000
 };
 
-static const char *variable_or(const char *name, const char *fallback)
-{
-    const char *value = rdzv_getenv(name);
-
-    return value ? value : fallback;
-}
-
 static enum rdzv_status prefix_error(const char *variable_name, enum rdzv_status status)
 {
     return status == RDZV_OK ? status : rdzv_fail(status, "%s: %s", variable_name, rdzv_errmsg());
@@ -75,7 +68,8 @@ static enum rdzv_status choose_endpoint(const char *given, struct rdzv_client_co
 static enum rdzv_status choose_job(const char *given, struct rdzv_client_config *out)
 {
     const char *fallback = out->token.kind == RDZV_TOKEN_JOB ? out->token.job : "default";
-    const char *job = given ? given : variable_or("RDZV_JOB", fallback);
+    const char *named = given ? given : rdzv_getenv("RDZV_JOB");
+    const char *job = named ? named : fallback;
     enum rdzv_status status = rdzv_check_job_name(rdzv_str(job));
 
     snprintf(out->job, sizeof(out->job), "%s", job);

@@ -7,49 +7,29 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/ancestry.h"
+
 enum {
-    GONE = -1,
     TRIES = 4,
     PAUSE_US = 2000,
 };
-
-/* Returns 0 at the top of the tree. */
-static pid_t parent_of(pid_t pid)
-{
-    char path[32], line[256];
-
-    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return GONE;
-
-    ssize_t length = read(fd, line, sizeof(line) - 1);
-    close(fd);
-    line[length > 0 ? length : 0] = '\0';
-
-    /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
-    const char *rest = strrchr(line, ')');
-    return rest && strlen(rest) > strlen(") S ") ? (pid_t)strtol(rest + 4, NULL, 10) : GONE;
-}
 
 pid_t child_leading_to(pid_t pid, pid_t ancestor)
 {
     for (int tries = 0; tries < TRIES; tries++) {
         pid_t child = pid, parent;
 
-        while ((parent = parent_of(child)) > 0 && parent != ancestor)
+        while ((parent = rdzv_parent_of(child)) > 0 && parent != ancestor)
             child = parent;
         if (parent == ancestor)
             return child;
         /* Otherwise a process on the way up has just died, and its children have a new parent. */
-        if (parent != GONE || child == pid)
+        if (parent == 0 || child == pid)
             break;
     }
     return 0;
