@@ -3,7 +3,6 @@
 #include "client/environment.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -142,25 +141,21 @@ enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, 
     return status;
 }
 
-static enum rdzv_status take_launchers_rank(struct rdzv_join_config *out)
-{
-    enum rdzv_status status = rdzv_choose_launcher(&out->launchers, &out->chosen);
-
-    if (status == RDZV_OK) {
-        out->join.rank = out->chosen->rank;
-        out->join.size = (uint32_t)out->chosen->size;
-    }
-    return status;
-}
-
 static enum rdzv_status choose_rank(const struct rdzv_group_options *options,
                                     struct rdzv_join_config *out)
 {
     if (options->group_size == 0 && options->rank != 0)
         return rdzv_fail(RDZV_ERR_INVALID, "rank is %d but group_size is 0: set both, or neither",
                          options->rank);
-    if (options->group_size == 0)
-        return take_launchers_rank(out);
+    if (options->group_size == 0) {
+        enum rdzv_status status = rdzv_choose_launcher(&out->launchers, &out->chosen);
+
+        if (status == RDZV_OK) {
+            out->join.rank = out->chosen->rank;
+            out->join.size = (uint32_t)out->chosen->size;
+        }
+        return status;
+    }
     if (options->group_size < 0 || options->rank < RDZV_ANY_RANK ||
         options->rank >= options->group_size)
         return rdzv_fail(RDZV_ERR_INVALID, "there is no rank %d in a group of %d", options->rank,

@@ -121,11 +121,13 @@ void rdzv_client_stop(struct rdzv_client *client)
     pthread_mutex_destroy(&client->lock);
 }
 
-static void submit(struct rdzv_client *client, struct rdzv_rpc *rpc, struct rdzv_buffer *frame,
-                   uint64_t now)
+static void submit_and_wait(struct rdzv_client *client, struct rdzv_rpc *rpc,
+                            struct rdzv_buffer *frame)
 {
     const struct rdzv_wire_request *request = &rpc->request;
     struct rdzv_session *session = &client->session;
+    uint64_t now = rdzv_now_ms();
+    uint64_t until = now + CALLER_POLL_MS;
     uint64_t due_at = rdzv_pending_add(client, rpc, frame);
 
     if (request->op == RDZV_OP_JOIN && request->join.peer_timeout_ms > 0) {
@@ -139,15 +141,7 @@ static void submit(struct rdzv_client *client, struct rdzv_rpc *rpc, struct rdzv
         if (client->polling)
             rdzv_client_wake(client);
     }
-}
 
-static void submit_and_wait(struct rdzv_client *client, struct rdzv_rpc *rpc,
-                            struct rdzv_buffer *frame)
-{
-    uint64_t now = rdzv_now_ms();
-    uint64_t until = now + CALLER_POLL_MS;
-
-    submit(client, rpc, frame, now);
     while (!client->polling && !rpc->done && now < until)
         now = poll_once(client, until);
     if (!client->polling && !TAILQ_EMPTY(&client->pending))

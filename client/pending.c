@@ -368,28 +368,14 @@ bool rdzv_pending_has_abandoned(const struct rdzv_client *client)
     return false;
 }
 
-static void give_up_with_error(struct rdzv_client *client, struct rdzv_pending *pending,
-                               enum rdzv_status status)
+void rdzv_pending_give_up(struct rdzv_client *client, enum rdzv_status status)
 {
     char reason[RDZV_ERRMSG_MAX];
 
     snprintf(reason, sizeof(reason), "%s: %s", client->config.endpoint, client->session.error);
-    give_up(client, pending, status, reason);
-}
-
-void rdzv_pending_end_pass(struct rdzv_client *client)
-{
     PENDING_FOREACH (pending, client) {
-        if (pending->rpc && pending->rpc->single_pass)
-            give_up_with_error(client, pending, RDZV_ERR_UNREACHABLE);
-    }
-}
-
-void rdzv_pending_give_up_all(struct rdzv_client *client, enum rdzv_status status)
-{
-    PENDING_FOREACH (pending, client) {
-        if (pending->rpc)
-            give_up_with_error(client, pending, status);
+        if (pending->rpc && (status != RDZV_ERR_UNREACHABLE || pending->rpc->single_pass))
+            give_up(client, pending, status, reason);
     }
 }
 

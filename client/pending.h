@@ -42,11 +42,11 @@ void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held);
 /** Act on deadlines and on cancellation. Returns when to do that next. */
 uint64_t rdzv_pending_expire(struct rdzv_client *client);
 
-/** Fail the calls that asked for a single pass over the addresses. */
-void rdzv_pending_end_pass(struct rdzv_client *client);
-
-/** Stop waiting for any answer, because of what the session's error says. */
-void rdzv_pending_give_up_all(struct rdzv_client *client, enum rdzv_status status);
+/**
+ * Fail the waiting callers with the session's error. RDZV_ERR_UNREACHABLE may pass, so it fails
+ * only those that asked for a single pass over the addresses.
+ */
+void rdzv_pending_give_up(struct rdzv_client *client, enum rdzv_status status);
 
 /** Fail and forget every request: the daemon will never answer one. */
 void rdzv_pending_drop_all(struct rdzv_client *client, const struct rdzv_failure *failure);

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "client/pending.h"
-#include "common/clock.h"
 
 enum {
     /* Long, since an abandoned connection keeps its place in a slow daemon's listen queue. */
@@ -156,7 +155,7 @@ static void drain_link(struct rdzv_client *client, enum rdzv_status status)
     rdzv_client_log(client, RDZV_LOG_WARNING, "lost the connection to %s: %s",
                     client->config.endpoint, session->error);
     if (status == RDZV_ERR_PROTOCOL)
-        rdzv_pending_give_up_all(client, status);
+        rdzv_pending_give_up(client, status);
 }
 
 /* Only a failure to get through is worth the callers' waiting for another attempt. */
@@ -171,9 +170,9 @@ static void fail_attempt(struct rdzv_client *client, enum rdzv_status status)
     rdzv_client_log(client, RDZV_LOG_DEBUG, "connect to %s: %s", client->config.endpoint,
                     session->error);
     if (status != RDZV_ERR_UNREACHABLE && !session->link)
-        rdzv_pending_give_up_all(client, status);
+        rdzv_pending_give_up(client, status);
     if (rdzv_dialer_failed(&session->dialer, was_dropped))
-        rdzv_pending_end_pass(client);
+        rdzv_pending_give_up(client, RDZV_ERR_UNREACHABLE);
 }
 
 static void accept_refusal(struct rdzv_client *client, const struct rdzv_wire_reply *reply)

@@ -123,25 +123,20 @@ static void abort_attempt(struct attempt *attempt, const char *reason)
     nodes_abort(attempt->nodes, reason, attempt->cause.is_known);
 }
 
-static void announce_failure(struct attempt *attempt)
-{
-    char reason[RDZV_ERRMSG_MAX];
-
-    if (attempt->failure.type == RANK_ENDED &&
-        (attempt->running > 0 || attempt->options->nodes > 1))
-        find_lost_rank(attempt);
-    describe_failure(attempt, reason);
-    abort_attempt(attempt, reason);
-}
-
 static void note_failure(struct attempt *attempt, const struct keeper_event *event)
 {
     if (!attempt->failed) {
         attempt->failed = true;
         attempt->failure = *event;
         attempt->blame = MAX(attempt->blame, BLAME_FOLLOWER);
-        if (!attempt->aborted)
-            announce_failure(attempt);
+        if (!attempt->aborted) {
+            char reason[RDZV_ERRMSG_MAX];
+
+            if (event->type == RANK_ENDED && (attempt->running > 0 || attempt->options->nodes > 1))
+                find_lost_rank(attempt);
+            describe_failure(attempt, reason);
+            abort_attempt(attempt, reason);
+        }
     }
     if (attempt->phase <= DRAINING && attempt->lost_pid > 0 && event->pid == attempt->lost_pid) {
         attempt->failure = *event;
@@ -273,8 +268,7 @@ static bool run_ranks(struct attempt *attempt)
     struct keeper_config config = {options->ranks, nodes->first_rank, options->program,
                                    &environment, NULL};
 
-    environment_init(&environment);
-    enum rdzv_status status = environment_set_job(&environment, nodes, attempt->job);
+    enum rdzv_status status = environment_init(&environment, nodes, attempt->job);
     if (status == RDZV_OK && options->label)
         status = labels_new(nodes->first_rank, options->ranks, nodes->world_size, &config.labels);
     if (status == RDZV_OK)

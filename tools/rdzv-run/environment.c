@@ -14,18 +14,6 @@ enum {
     RANK_VARIABLES = 3
 };
 
-/* Returns the count if the name is new. */
-static size_t find(const struct environment *environment, const char *variable)
-{
-    size_t length = strcspn(variable, "=") + 1;
-    size_t index = 0;
-
-    while (index < environment->count &&
-           strncmp(environment->variables[index], variable, length) != 0)
-        index++;
-    return index;
-}
-
 static bool grow(struct environment *environment)
 {
     char **variables = reallocarray(environment->variables, environment->count + 2, sizeof(char *));
@@ -40,8 +28,12 @@ static bool grow(struct environment *environment)
 
 static void adopt(struct environment *environment, char *variable)
 {
-    size_t index = find(environment, variable);
+    size_t length = strcspn(variable, "=") + 1;
+    size_t index = 0;
 
+    while (index < environment->count &&
+           strncmp(environment->variables[index], variable, length) != 0)
+        index++;
     if (index < RANK_VARIABLES) {
         free(variable);
     } else if (index < environment->count || grow(environment)) {
@@ -79,11 +71,27 @@ static void set_for_torch(struct environment *environment, const struct options 
         set(environment, "OMP_NUM_THREADS=1");
 }
 
-enum rdzv_status environment_set_job(struct environment *environment, const struct nodes *nodes,
-                                     const struct attempt_job *job)
+static void copy_ours(struct environment *environment)
+{
+    char **variables = calloc(RANK_VARIABLES + 1, sizeof(char *));
+
+    *environment = (struct environment){.variables = variables, .failed = !variables};
+    if (!variables)
+        return;
+    variables[environment->count++] = environment->rank;
+    variables[environment->count++] = environment->torch_rank;
+    variables[environment->count++] = environment->local_rank;
+    environment_set_rank(environment, 0, 0);
+    for (char **variable = environ; *variable; variable++)
+        set(environment, "%s", *variable);
+}
+
+enum rdzv_status environment_init(struct environment *environment, const struct nodes *nodes,
+                                  const struct attempt_job *job)
 {
     const struct options *options = nodes->options;
 
+    copy_ours(environment);
     set(environment, "RDZV_ENDPOINT=%s", job->daemon->endpoint);
     set(environment, "RDZV_JOB=%s", job->name);
     set(environment, "RDZV_ATTEMPT=%s", job->tag);
@@ -108,21 +116,6 @@ void environment_set_rank(struct environment *environment, int rank, int local_r
     snprintf(environment->rank, sizeof(environment->rank), "RDZV_RANK=%d", rank);
     snprintf(environment->torch_rank, sizeof(environment->torch_rank), "RANK=%d", rank);
     snprintf(environment->local_rank, sizeof(environment->local_rank), "LOCAL_RANK=%d", local_rank);
-}
-
-void environment_init(struct environment *environment)
-{
-    char **variables = calloc(RANK_VARIABLES + 1, sizeof(char *));
-
-    *environment = (struct environment){.variables = variables, .failed = !variables};
-    if (!variables)
-        return;
-    variables[environment->count++] = environment->rank;
-    variables[environment->count++] = environment->torch_rank;
-    variables[environment->count++] = environment->local_rank;
-    environment_set_rank(environment, 0, 0);
-    for (char **variable = environ; *variable; variable++)
-        set(environment, "%s", *variable);
 }
 
 void environment_free(struct environment *environment)

@@ -11,12 +11,12 @@ struct environment {
     char rank[32], torch_rank[32], local_rank[32];
 };
 
-/** Copy the launcher's. @p environment must not move afterwards. */
-void environment_init(struct environment *environment);
-
-/** Set the variables that all of this node's ranks share in one attempt. */
-enum rdzv_status environment_set_job(struct environment *environment, const struct nodes *nodes,
-                                     const struct attempt_job *job);
+/**
+ * Copy the launcher's variables, and set those that this node's ranks share in one attempt. @p
+ * environment must not move afterwards. Call environment_free() whatever the result.
+ */
+enum rdzv_status environment_init(struct environment *environment, const struct nodes *nodes,
+                                  const struct attempt_job *job);
 
 /** Set the variables that differ between ranks. It allocates nothing, so it may follow a fork. */
 void environment_set_rank(struct environment *environment, int rank, int local_rank);

@@ -25,20 +25,11 @@ static bool fill_standard_streams(void)
     return true;
 }
 
-static void note_forwarded_signals(void)
+enum rdzv_status inherited_override(void)
 {
     static const int candidates[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     struct sigaction action;
 
-    sigemptyset(&inherited.forwarded);
-    for (size_t i = 0; i < ARRAY_SIZE(candidates); i++) {
-        if (sigaction(candidates[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&inherited.forwarded, candidates[i]);
-    }
-}
-
-enum rdzv_status inherited_override(void)
-{
     if (!fill_standard_streams())
         return rdzv_fail_errno("open /dev/null");
     if (getrlimit(RLIMIT_NOFILE, &inherited.files) != 0)
@@ -46,7 +37,11 @@ enum rdzv_status inherited_override(void)
 
     /* A rank costs up to three descriptors here. A limit that stays too low is named when hit. */
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){inherited.files.rlim_max, inherited.files.rlim_max});
-    note_forwarded_signals();
+    sigemptyset(&inherited.forwarded);
+    for (size_t i = 0; i < ARRAY_SIZE(candidates); i++) {
+        if (sigaction(candidates[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&inherited.forwarded, candidates[i]);
+    }
     pthread_sigmask(SIG_SETMASK, NULL, &inherited.mask);
     /* With SIGCHLD ignored, the kernel would discard the ranks' statuses. */
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inherited.on_child);

@@ -183,7 +183,7 @@ static _Noreturn void become_keeper(struct keeper_state *state)
     _exit(EXIT_SUCCESS);
 }
 
-static enum rdzv_status fork_keeper(struct keeper *keeper, struct keeper_state *state)
+enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_config *config)
 {
     enum rdzv_status status = RDZV_OK;
     int ends[2];
@@ -192,31 +192,19 @@ static enum rdzv_status fork_keeper(struct keeper *keeper, struct keeper_state *
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return rdzv_fail_errno("prepare to start the ranks");
-    keeper->socket = ends[0];
-    state->socket = ends[1];
-    keeper->pid = fork();
+
+    pid_t *pids = calloc((size_t)config->ranks, sizeof(*pids));
+    *keeper = (struct keeper){.pid = pids ? fork() : -1, .socket = ends[0]};
     if (keeper->pid == 0) {
         close(keeper->socket);
-        become_keeper(state);
+        become_keeper(&(struct keeper_state){.config = config, .pids = pids, .socket = ends[1]});
     }
     if (keeper->pid < 0) {
-        status = rdzv_fail_errno("start a process");
+        status = pids ? rdzv_fail_errno("start a process") : rdzv_fail_nomem("the list of ranks");
         close(keeper->socket);
     }
-    close(state->socket);
-    return status;
-}
-
-enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_config *config)
-{
-    struct keeper_state state = {.config = config,
-                                 .pids = calloc((size_t)config->ranks, sizeof(pid_t))};
-
-    if (!state.pids)
-        return rdzv_fail_nomem("the list of ranks");
-
-    enum rdzv_status status = fork_keeper(keeper, &state);
-    free(state.pids);
+    close(ends[1]);
+    free(pids);
     return status;
 }
 

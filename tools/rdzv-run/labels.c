@@ -175,11 +175,14 @@ static bool add_stream(struct labels *labels, int rank, int world_size, int dest
     return fcntl(stream->reader, F_SETFL, O_NONBLOCK) == 0;
 }
 
-static enum rdzv_status open_streams(struct labels *labels, int first_rank, int ranks,
-                                     int world_size)
+enum rdzv_status labels_new(int first_rank, int ranks, int world_size, struct labels **out)
 {
-    bool opened = (labels->ranks_gone = eventfd(0, EFD_CLOEXEC)) >= 0;
+    struct labels *labels = *out = calloc(1, sizeof(*labels));
 
+    if (!labels)
+        return rdzv_fail_nomem("the ranks' output");
+
+    bool opened = (labels->ranks_gone = eventfd(0, EFD_CLOEXEC)) >= 0;
     labels->streams = calloc(2 * (size_t)ranks, sizeof(*labels->streams));
     labels->events = calloc(2 * (size_t)ranks + 1, sizeof(*labels->events));
     if (!labels->streams || !labels->events)
@@ -190,22 +193,6 @@ static enum rdzv_status open_streams(struct labels *labels, int first_rank, int 
     if (!opened)
         return rdzv_fail_errno("--label needs %d descriptors (see ulimit -Hn)", 4 * ranks);
     return RDZV_OK;
-}
-
-enum rdzv_status labels_new(int first_rank, int ranks, int world_size, struct labels **out)
-{
-    struct labels *labels = calloc(1, sizeof(*labels));
-
-    *out = NULL;
-    if (!labels)
-        return rdzv_fail_nomem("the ranks' output");
-
-    enum rdzv_status status = open_streams(labels, first_rank, ranks, world_size);
-    if (status == RDZV_OK)
-        *out = labels;
-    else
-        labels_finish(labels);
-    return status;
 }
 
 bool labels_redirect(const struct labels *labels, int rank)

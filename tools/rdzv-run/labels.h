@@ -9,7 +9,7 @@
 
 struct labels;
 
-/** Make two pipes for each of this node's ranks. */
+/** Make two pipes for each of this node's ranks. Call labels_finish() whatever the result. */
 enum rdzv_status labels_new(int first_rank, int ranks, int world_size, struct labels **out);
 
 /** In a rank, before exec: send standard output and error into its pipes. */

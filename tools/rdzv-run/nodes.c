@@ -30,17 +30,6 @@ enum {
     OUTAGE_MIN_MS = 1000, /* A shorter silence is only a slow answer. */
 };
 
-static enum rdzv_status parse_all(const struct rdzv_value *values, int count, json_t **out)
-{
-    *out = json_array();
-    for (int i = 0; i < count; i++) {
-        if (json_array_append_new(*out, json_loadb(values[i].data, values[i].size, 0, NULL)) != 0)
-            return rdzv_fail(RDZV_ERR_PROTOCOL, "cannot read what another launcher sent: \"%s\"",
-                             RDZV_ESCAPED(rdzv_mem(values[i].data, values[i].size)));
-    }
-    return RDZV_OK;
-}
-
 /* Gather a JSON value from each launcher into an array. Releases @p mine, which may be NULL. */
 static enum rdzv_status all_gather(struct nodes *nodes, json_t *mine, int64_t timeout_ms,
                                    json_t **all)
@@ -51,9 +40,12 @@ static enum rdzv_status all_gather(struct nodes *nodes, json_t *mine, int64_t ti
         text ? rdzv_group_all_gatherv(nodes->group, rdzv_str(text), timeout_ms, &values)
              : rdzv_fail_nomem("a message to the other nodes");
 
-    *all = NULL;
-    if (status == RDZV_OK)
-        status = parse_all(values, rdzv_group_size(nodes->group), all);
+    *all = json_array();
+    for (int i = 0; status == RDZV_OK && i < rdzv_group_size(nodes->group); i++) {
+        if (json_array_append_new(*all, json_loadb(values[i].data, values[i].size, 0, NULL)) != 0)
+            status = rdzv_fail(RDZV_ERR_PROTOCOL, "cannot read what another launcher sent: \"%s\"",
+                               RDZV_ESCAPED(rdzv_mem(values[i].data, values[i].size)));
+    }
     rdzv_values_free(values);
     free(text);
     json_decref(mine);
@@ -71,22 +63,6 @@ static enum rdzv_status connect_to_job(struct nodes *nodes, const struct daemon 
         status = rdzv_client_connect_once(nodes->client);
     }
     return status;
-}
-
-static enum rdzv_status join(struct nodes *nodes)
-{
-    struct rdzv_group_options options = RDZV_GROUP_OPTIONS_INIT;
-
-    options.name = "rdzv-run";
-    options.rank = nodes->options->node_rank;
-    options.group_size = nodes->options->nodes;
-    options.timeout_ms = (int64_t)nodes->options->timeout_ms;
-
-    enum rdzv_status status = rdzv_group_join(nodes->client, &options, &nodes->group);
-    if (status == RDZV_OK)
-        return RDZV_OK;
-    return rdzv_fail(status, "meet the other nodes (a rank here is a --node-rank): %s",
-                     rdzv_errmsg());
 }
 
 static json_t *encode_info(const struct nodes *nodes, const struct daemon *daemon)
@@ -182,16 +158,22 @@ static enum rdzv_status adopt_launch(struct nodes *nodes, struct daemon *daemon)
     return RDZV_OK;
 }
 
-static enum rdzv_status exchange_infos(struct nodes *nodes, struct daemon *daemon)
+static enum rdzv_status join_group(struct nodes *nodes, struct daemon *daemon)
 {
-    const struct options *options = nodes->options;
-    enum rdzv_status status = join(nodes);
+    struct rdzv_group_options options = RDZV_GROUP_OPTIONS_INIT;
 
-    if (status == RDZV_OK)
-        status = all_gather(nodes, encode_info(nodes, daemon), (int64_t)options->timeout_ms,
-                            &nodes->infos);
+    options.name = "rdzv-run";
+    options.rank = nodes->options->node_rank;
+    options.group_size = nodes->options->nodes;
+    options.timeout_ms = (int64_t)nodes->options->timeout_ms;
+
+    enum rdzv_status status = rdzv_group_join(nodes->client, &options, &nodes->group);
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "meet the other nodes (a rank here is a --node-rank): %s",
+                         rdzv_errmsg());
+    status = all_gather(nodes, encode_info(nodes, daemon), options.timeout_ms, &nodes->infos);
     nodes->sources = json_array();
-    for (int node = 0; status == RDZV_OK && node < options->nodes; node++)
+    for (int node = 0; status == RDZV_OK && node < options.group_size; node++)
         status = add_node(nodes, node);
     return status == RDZV_OK ? adopt_launch(nodes, daemon) : status;
 }
@@ -207,7 +189,7 @@ enum rdzv_status nodes_join(struct nodes *nodes, struct daemon *daemon,
     if (status == RDZV_OK && options->torch)
         status = route_find(daemon, options, &nodes->route);
     if (status == RDZV_OK && options->nodes > 1)
-        return exchange_infos(nodes, daemon);
+        return join_group(nodes, daemon);
     nodes->world_size = options->ranks;
     nodes->sources = json_incref(nodes->route.sources);
     return status;
@@ -303,6 +285,7 @@ static enum rdzv_status gather_from_survivors(struct nodes *nodes, const struct 
             break;
         rdzv_group_leave(nodes->group);
         nodes->group = survivors;
+        json_decref(*all);
         status =
             all_gather(nodes, outcome_encode(mine, node, host_of(nodes, node)), RDZV_FOREVER, all);
     }
@@ -330,22 +313,16 @@ static enum rdzv_status name_lost_nodes(const struct nodes *nodes, const json_t 
                      host_of(nodes, (int)lost.lowest), lost.count > 1 ? ", ..." : "", cause);
 }
 
-/* The group remembers only its first failure, which may be an alarm from before the loss. */
-static void find_cause_of_loss(struct rdzv_group *group, char out[RDZV_ERRMSG_MAX])
-{
-    const struct rdzv_failure *loss =
-        rdzv_group_status(group) == RDZV_ERR_PEER_LOST ? rdzv_last_failure() : NULL;
-
-    snprintf(out, RDZV_ERRMSG_MAX, "%s",
-             loss && loss->reason[0] ? loss->reason : "its launcher died or fell silent");
-}
-
 static void agree_on_failure(struct nodes *nodes, struct outcome *outcome)
 {
     char cause[RDZV_ERRMSG_MAX];
     json_t *all = NULL;
 
-    find_cause_of_loss(nodes->group, cause);
+    /* The group remembers only its first failure, which may be an abort from before the loss. */
+    const struct rdzv_failure *loss =
+        rdzv_group_status(nodes->group) == RDZV_ERR_PEER_LOST ? rdzv_last_failure() : NULL;
+    snprintf(cause, sizeof(cause), "%s",
+             loss && loss->reason[0] ? loss->reason : "its launcher died or fell silent");
 
     enum rdzv_status status = gather_from_survivors(nodes, outcome, &all);
     if (status != RDZV_OK) {

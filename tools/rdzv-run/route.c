@@ -6,30 +6,24 @@
 
 #include "common/error.h"
 
-static bool find_source(const struct rdzv_sockaddr *destination, struct rdzv_address *out)
-{
-    struct rdzv_sockaddr own;
-
-    if (!rdzv_address_source(destination, &own))
-        return false;
-    rdzv_address_from_sockaddr(&own, out);
-    *strchrnul(out->host, '%') = '\0'; /* The interface means nothing to another host. */
-    return true;
-}
-
 /* PyTorch may choose any of a name's addresses. */
 static enum rdzv_status find_sources(const struct rdzv_address *address, struct route *out)
 {
     struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
-    struct rdzv_address source;
     size_t count = 0;
     enum rdzv_status status = rdzv_address_resolve(address, resolved, &count);
 
     snprintf(out->host, sizeof(out->host), "%s", address->host);
     out->sources = json_array();
     for (size_t i = 0; i < count; i++) {
-        if (find_source(&resolved[i], &source) &&
-            json_array_append_new(out->sources, json_string(source.host)) != 0)
+        struct rdzv_sockaddr own;
+        struct rdzv_address source;
+
+        if (!rdzv_address_source(&resolved[i], &own))
+            continue;
+        rdzv_address_from_sockaddr(&own, &source);
+        *strchrnul(source.host, '%') = '\0'; /* The interface means nothing to another host. */
+        if (json_array_append_new(out->sources, json_string(source.host)) != 0)
             return rdzv_fail_nomem("this node's addresses");
     }
     if (status == RDZV_OK && json_array_size(out->sources) == 0)
