@@ -8,7 +8,7 @@
 #include "collectives/core/backend.h"
 #include "common/error.h"
 
-static enum rdzv_status measure_shares(const struct rdzv_comm *comm, struct rdzv_call *call)
+static enum rdzv_status measure_shares(const struct rdzv_comm *comm, struct rdzv_coll *call)
 {
     const struct rdzv_pattern *pattern = call->pattern;
     size_t element = pattern->reduces ? rdzv_type_size(call->signature.type) : 1;
@@ -37,14 +37,14 @@ static struct rdzv_part extent_of(const struct rdzv_part *parts, int count)
 }
 
 /** The ranges of its two buffers that this rank uses. */
-static void find_extents(const struct rdzv_comm *comm, const struct rdzv_call *call,
+static void find_extents(const struct rdzv_comm *comm, const struct rdzv_coll *call,
                          struct rdzv_part *sent, struct rdzv_part *received)
 {
     const struct rdzv_pattern *pattern = call->pattern;
     bool is_root = comm->rank == call->signature.root;
 
     *sent = *received = (struct rdzv_part){0, 0};
-    if (pattern->listed) {
+    if (pattern->variable_size) {
         *sent = extent_of(call->sends, comm->size);
         *received = extent_of(call->recvs, comm->size);
         return;
@@ -56,7 +56,7 @@ static void find_extents(const struct rdzv_comm *comm, const struct rdzv_call *c
 }
 
 /** @param window Receives the window that holds the range, if there is one. */
-static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_call *call,
+static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_coll *call,
                                      const char *name, const char *buffer, struct rdzv_part used,
                                      const struct rdzv_window **window)
 {
@@ -100,10 +100,10 @@ static bool intersect(struct rdzv_part a, struct rdzv_part b)
     return a.size > 0 && b.size > 0 && a.offset < b.offset + b.size && b.offset < a.offset + a.size;
 }
 
-static bool own_part_is_in_place(const struct rdzv_comm *comm, const struct rdzv_call *call)
+static bool own_part_is_in_place(const struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
-    struct rdzv_part from = located(call->send, rdzv_call_sent(call, comm->rank, comm->rank));
-    struct rdzv_part to = located(call->recv, rdzv_call_received(call, comm->rank, comm->rank));
+    struct rdzv_part from = located(call->send, rdzv_coll_sent(call, comm->rank, comm->rank));
+    struct rdzv_part to = located(call->recv, rdzv_coll_received(call, comm->rank, comm->rank));
 
     return from.offset == to.offset && from.size == to.size;
 }
@@ -140,8 +140,8 @@ static enum rdzv_status overlapping(void)
                      "the send and receive buffers overlap, and not in the call's in-place form");
 }
 
-/* Listed parts may interleave, and one range may be sent to several ranks. */
-static enum rdzv_status check_listed_overlap(struct rdzv_comm *comm, const struct rdzv_call *call)
+/* Variable-size parts may interleave, and one range may be sent to several ranks. */
+static enum rdzv_status check_variable_overlap(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     struct rdzv_part *sends = comm->parts + 2 * (size_t)comm->size, *recvs = sends + comm->size;
     int own = own_part_is_in_place(comm, call) ? comm->rank : -1;
@@ -163,27 +163,27 @@ static enum rdzv_status check_listed_overlap(struct rdzv_comm *comm, const struc
     return RDZV_OK;
 }
 
-static enum rdzv_status check_overlap(struct rdzv_comm *comm, const struct rdzv_call *call,
+static enum rdzv_status check_overlap(struct rdzv_comm *comm, const struct rdzv_coll *call,
                                       struct rdzv_part sent, struct rdzv_part received)
 {
     const struct rdzv_pattern *pattern = call->pattern;
     bool has_in_place_form = !pattern->send_shares || !pattern->recv_shares || comm->size == 1;
 
-    if (pattern->listed)
-        return check_listed_overlap(comm, call);
+    if (pattern->variable_size)
+        return check_variable_overlap(comm, call);
     if (intersect(located(call->send, sent), located(call->recv, received)) &&
         !(has_in_place_form && own_part_is_in_place(comm, call)))
         return overlapping();
     return RDZV_OK;
 }
 
-enum rdzv_status rdzv_call_check(struct rdzv_comm *comm, struct rdzv_call *call)
+enum rdzv_status rdzv_coll_check(struct rdzv_comm *comm, struct rdzv_coll *call)
 {
     const struct rdzv_window *recv_window;
     struct rdzv_part sent, received;
     enum rdzv_status status = rdzv_comm_check_rank(comm, "the root", call->signature.root);
 
-    if (status == RDZV_OK && !call->pattern->listed)
+    if (status == RDZV_OK && !call->pattern->variable_size)
         status = measure_shares(comm, call);
     if (status == RDZV_OK)
         status = comm->backend->check_stream(comm, call->stream, &call->capturing);

@@ -5,4 +5,4 @@
 #include "collectives/core/call.h"
 
 /** Check a call's arguments on this rank alone, and fill in what follows from them. */
-enum rdzv_status rdzv_call_check(struct rdzv_comm *comm, struct rdzv_call *call);
+enum rdzv_status rdzv_coll_check(struct rdzv_comm *comm, struct rdzv_coll *call);

@@ -69,7 +69,7 @@ static enum rdzv_status choose_backend(struct rdzv_comm *comm)
         return RDZV_OK;
 #ifdef HAVE_LIBFABRIC
     comm->network = &rdzv_fabric_network;
-    comm->carrier = comm->network->carrier;
+    comm->host_net = comm->network->host_net;
     return RDZV_OK;
 #else
     return rdzv_fail(RDZV_ERR_UNSUPPORTED,
@@ -79,7 +79,7 @@ static enum rdzv_status choose_backend(struct rdzv_comm *comm)
 #endif
 }
 
-/** Hold every rank's options, and the layout of its board, to those of rank 0. */
+/** Hold every rank's options, and the layout of its control block, to those of rank 0. */
 static enum rdzv_status compare_options(struct rdzv_comm *comm)
 {
     const struct rdzv_comm_options *options = &comm->options;
@@ -106,10 +106,10 @@ static enum rdzv_status prepare_copies(struct rdzv_comm *comm)
     const struct rdzv_backend *backend = comm->backend;
     size_t size = comm->options.staging_size;
 
-    if (size == 0 && comm->crowded)
-        size = backend->crowded_staging_size;
+    if (size == 0 && comm->oversubscribed)
+        size = backend->oversubscribed_staging_size;
     size = MAX(size > 0 ? size : backend->default_staging_size,
-               (size_t)comm->peer_count * RDZV_STAGING_PER_PEER_MIN);
+               (size_t)comm->local_size * RDZV_STAGING_PER_RANK_MIN);
     enum rdzv_status status = rdzv_window_new(comm, size, &comm->staging);
     if (status != RDZV_OK)
         return status;
@@ -122,7 +122,7 @@ static enum rdzv_status prepare_copies(struct rdzv_comm *comm)
 }
 
 /** The steps that need the back end. They end with all ranks sure that all have succeeded. */
-static enum rdzv_status equip(struct rdzv_comm *comm)
+static enum rdzv_status open_backend(struct rdzv_comm *comm)
 {
     const struct rdzv_backend *backend = comm->backend;
     enum rdzv_status status = rdzv_vote(comm, backend->open(comm));
@@ -134,8 +134,8 @@ static enum rdzv_status equip(struct rdzv_comm *comm)
 
     status = prepare_copies(comm);
     if (status == RDZV_OK && comm->options.memory == RDZV_MEMORY_HOST)
-        status = rdzv_messages_open(comm);
-    if (status == RDZV_OK && comm->messages)
+        status = rdzv_p2p_open(comm);
+    if (status == RDZV_OK && comm->p2p)
         status = rdzv_window_new(comm, sizeof(struct rdzv_inbox), &comm->inboxes);
     if (status == RDZV_OK &&
         (rdzv_comm_spans_nodes(comm) || comm->options.transport == RDZV_TRANSPORT_NCCL))
@@ -150,7 +150,7 @@ static enum rdzv_status set_up(struct rdzv_comm *comm)
     enum rdzv_status status = rdzv_process_token(&comm->process);
 
     comm->parts = calloc(4 * (size_t)comm->size, sizeof(*comm->parts));
-    comm->inputs = calloc((size_t)comm->peer_count, sizeof(*comm->inputs));
+    comm->inputs = calloc((size_t)comm->local_size, sizeof(*comm->inputs));
     if (!comm->parts || !comm->inputs)
         return rdzv_fail_nomem("a communicator");
     if (status == RDZV_OK)
@@ -165,8 +165,8 @@ static enum rdzv_status set_up(struct rdzv_comm *comm)
         status = rdzv_node_join(comm);
     if (status != RDZV_OK)
         return status;
-    rdzv_group_on_failure(comm->group, rdzv_comm_hear_failure, comm);
-    return equip(comm);
+    rdzv_group_on_failure(comm->group, rdzv_comm_on_group_failure, comm);
+    return open_backend(comm);
 }
 
 /** Leave the group, unless that has been done. @param status What has gone wrong in freeing. */
@@ -180,7 +180,7 @@ static enum rdzv_status leave_group(struct rdzv_comm *comm, enum rdzv_status sta
     comm->group = NULL;
 
     /* The peers of a healthy communicator depend on the daemon's hearing that this rank left. */
-    if (status == RDZV_OK && comm->board && !rdzv_comm_has_failed(comm))
+    if (status == RDZV_OK && comm->control && !rdzv_comm_has_failed(comm))
         return rdzv_group_leave_within(group, rdzv_comm_time_left(comm));
     return rdzv_leave_after(group, status);
 }
@@ -189,10 +189,10 @@ static enum rdzv_status close_backend(struct rdzv_comm *comm, bool *in_use)
 {
     enum rdzv_status left = RDZV_OK;
 
-    rdzv_board_depart(comm);
+    rdzv_node_depart(comm);
 
     /* NCCL's finalize may wait for ranks of other nodes, so they have to hear of this first. */
-    if (comm->backend->queue && rdzv_comm_spans_nodes(comm) && !rdzv_comm_has_failed(comm))
+    if (comm->backend->streams && rdzv_comm_spans_nodes(comm) && !rdzv_comm_has_failed(comm))
         left = leave_group(comm, RDZV_OK);
 
     char detail[RDZV_ERRMSG_MAX];
@@ -202,13 +202,13 @@ static enum rdzv_status close_backend(struct rdzv_comm *comm, bool *in_use)
     return status != RDZV_OK || left == RDZV_OK ? status : rdzv_fail(left, "%s", detail);
 }
 
-/** Within the deadline of the current activity. */
+/** Within the deadline of the current operation. */
 static enum rdzv_status destroy(struct rdzv_comm *comm)
 {
     bool in_use = false;
-    enum rdzv_status status = comm->board ? close_backend(comm, &in_use) : RDZV_OK;
+    enum rdzv_status status = comm->control ? close_backend(comm, &in_use) : RDZV_OK;
 
-    /* Only the group's notice can release its streams, so the group stays until the client goes. */
+    /* Only the group's callback can release its streams, so the group goes with the client. */
     if (in_use && rdzv_comm_awaits_announcement(comm))
         return status;
     status = leave_group(comm, status);
@@ -229,7 +229,7 @@ static void discard(struct rdzv_group *group, struct rdzv_comm *comm, enum rdzv_
 {
     const struct rdzv_failure failure = *rdzv_thread_failure();
 
-    if (comm && comm->board)
+    if (comm && comm->control)
         rdzv_comm_record_failure(comm, status);
     rdzv_spread_failure(group, status);
     if (comm)
@@ -258,14 +258,14 @@ static enum rdzv_status create(struct rdzv_group *group, const struct rdzv_comm_
             .options = *options,
             .rank = rdzv_group_rank(group),
             .size = rdzv_group_size(group),
-            .me = rdzv_group_local_rank(group),
-            .peer_count = rdzv_group_local_size(group),
+            .local_rank = rdzv_group_local_rank(group),
+            .local_size = rdzv_group_local_size(group),
             .segment.fd = -1,
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .failing = ATOMIC_FLAG_INIT,
             .counter = rdzv_group_call_counter(group),
         };
-        rdzv_comm_set_activity(comm, "rdzv_comm_new", RDZV_DEFAULT_TIMEOUT);
+        rdzv_comm_set_operation(comm, "rdzv_comm_new", RDZV_DEFAULT_TIMEOUT);
         rdzv_comm_backdate(comm, since_ms);
         status = set_up(comm);
     } else if (status == RDZV_OK) {
@@ -307,7 +307,7 @@ enum rdzv_status rdzv_comm_new(struct rdzv_group *group, const struct rdzv_comm_
 enum rdzv_status rdzv_comm_split(struct rdzv_comm *comm, int color, int key, struct rdzv_comm **out)
 {
     struct rdzv_group *group = NULL;
-    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_OP_SPLIT].name);
+    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_COLL_SPLIT].name);
 
     if (out)
         *out = NULL;
@@ -315,7 +315,7 @@ enum rdzv_status rdzv_comm_split(struct rdzv_comm *comm, int color, int key, str
         return status;
 
     /* The new communicators inherit the transport, so it is part of the agreement. */
-    struct rdzv_signature signature = {.op = RDZV_OP_SPLIT, .transport = comm->options.transport};
+    struct rdzv_signature signature = {.op = RDZV_COLL_SPLIT, .transport = comm->options.transport};
     if (!out)
         status = rdzv_fail(RDZV_ERR_INVALID, "out is NULL");
     else if (color < RDZV_NO_COLOR)
@@ -350,10 +350,11 @@ enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm)
     if (!comm || !rdzv_process_is(comm->process))
         return RDZV_OK;
     rdzv_comm_lock(comm);
-    rdzv_comm_set_activity(comm, "rdzv_comm_free", RDZV_DEFAULT_TIMEOUT);
+    rdzv_comm_set_operation(comm, "rdzv_comm_free", RDZV_DEFAULT_TIMEOUT);
     rdzv_comm_unlock(comm);
 
-    enum rdzv_status untold = comm->backend->queue ? comm->backend->queue->finish(comm) : RDZV_OK;
+    enum rdzv_status untold =
+        comm->backend->streams ? comm->backend->streams->finish(comm) : RDZV_OK;
     if (untold == RDZV_OK)
         return destroy(comm);
 

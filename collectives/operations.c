@@ -6,24 +6,24 @@
 #include "collectives/core/failure.h"
 #include "collectives/dispatch.h"
 
-static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_call *call)
+static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_coll *call)
 {
     call->pattern = &rdzv_patterns[call->signature.op];
     return rdzv_comm_enter(comm, call->pattern->name);
 }
 
 /** @param status What the caller has found wrong so far. */
-static enum rdzv_status run(struct rdzv_comm *comm, struct rdzv_call *call, enum rdzv_status status)
+static enum rdzv_status run(struct rdzv_comm *comm, struct rdzv_coll *call, enum rdzv_status status)
 {
     if (status == RDZV_OK)
-        status = rdzv_call_check(comm, call);
-    return rdzv_comm_leave(comm, rdzv_call_run(comm, call, status));
+        status = rdzv_coll_check(comm, call);
+    return rdzv_comm_leave(comm, rdzv_coll_run(comm, call, status));
 }
 
-static enum rdzv_status move(struct rdzv_comm *comm, enum rdzv_op op, const void *send, void *recv,
-                             size_t size, int root, struct CUstream_st *stream)
+static enum rdzv_status move(struct rdzv_comm *comm, enum rdzv_coll_op op, const void *send,
+                             void *recv, size_t size, int root, struct CUstream_st *stream)
 {
-    struct rdzv_call call = {
+    struct rdzv_coll call = {
         .signature = {.op = op, .count = size, .root = root},
         .send = send,
         .recv = recv,
@@ -36,41 +36,41 @@ static enum rdzv_status move(struct rdzv_comm *comm, enum rdzv_op op, const void
 
 enum rdzv_status rdzv_barrier(struct rdzv_comm *comm, struct CUstream_st *stream)
 {
-    return move(comm, RDZV_OP_BARRIER, NULL, NULL, 0, 0, stream);
+    return move(comm, RDZV_COLL_BARRIER, NULL, NULL, 0, 0, stream);
 }
 
 enum rdzv_status rdzv_broadcast(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
                                 int root, struct CUstream_st *stream)
 {
-    return move(comm, RDZV_OP_BROADCAST, send, recv, size, root, stream);
+    return move(comm, RDZV_COLL_BROADCAST, send, recv, size, root, stream);
 }
 
 enum rdzv_status rdzv_scatter(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
                               int root, struct CUstream_st *stream)
 {
-    return move(comm, RDZV_OP_SCATTER, send, recv, size, root, stream);
+    return move(comm, RDZV_COLL_SCATTER, send, recv, size, root, stream);
 }
 
 enum rdzv_status rdzv_gather(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
                              int root, struct CUstream_st *stream)
 {
-    return move(comm, RDZV_OP_GATHER, send, recv, size, root, stream);
+    return move(comm, RDZV_COLL_GATHER, send, recv, size, root, stream);
 }
 
 enum rdzv_status rdzv_all_gather(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
                                  struct CUstream_st *stream)
 {
-    return move(comm, RDZV_OP_ALL_GATHER, send, recv, size, 0, stream);
+    return move(comm, RDZV_COLL_ALL_GATHER, send, recv, size, 0, stream);
 }
 
 enum rdzv_status rdzv_all_to_all(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
                                  struct CUstream_st *stream)
 {
-    return move(comm, RDZV_OP_ALL_TO_ALL, send, recv, size, 0, stream);
+    return move(comm, RDZV_COLL_ALL_TO_ALL, send, recv, size, 0, stream);
 }
 
 /** Give the call two tables of empty parts, and return them: those sent, then those received. */
-static struct rdzv_part *empty_tables(struct rdzv_comm *comm, struct rdzv_call *call)
+static struct rdzv_part *empty_tables(struct rdzv_comm *comm, struct rdzv_coll *call)
 {
     memset(comm->parts, 0, 2 * (size_t)comm->size * sizeof(*comm->parts));
     call->sends = comm->parts;
@@ -101,8 +101,8 @@ enum rdzv_status rdzv_all_to_allv(struct rdzv_comm *comm, const void *send,
                                   const size_t *recv_sizes, const size_t *recv_offsets,
                                   struct CUstream_st *stream)
 {
-    struct rdzv_call call = {
-        .signature = {.op = RDZV_OP_ALL_TO_ALLV}, .send = send, .recv = recv, .stream = stream};
+    struct rdzv_coll call = {
+        .signature = {.op = RDZV_COLL_ALL_TO_ALLV}, .send = send, .recv = recv, .stream = stream};
     enum rdzv_status status = enter(comm, &call);
 
     if (status != RDZV_OK)
@@ -115,7 +115,7 @@ enum rdzv_status rdzv_all_to_allv(struct rdzv_comm *comm, const void *send,
     return run(comm, &call, status);
 }
 
-static enum rdzv_status list_targets(struct rdzv_comm *comm, struct rdzv_call *call,
+static enum rdzv_status list_targets(struct rdzv_comm *comm, struct rdzv_coll *call,
                                      const int *targets)
 {
     struct rdzv_part *sends = empty_tables(comm, call), *recvs = sends + comm->size;
@@ -150,8 +150,8 @@ static enum rdzv_status list_targets(struct rdzv_comm *comm, struct rdzv_call *c
 enum rdzv_status rdzv_permute(struct rdzv_comm *comm, const void *send, void *recv, size_t size,
                               const int *targets, struct CUstream_st *stream)
 {
-    struct rdzv_call call = {
-        .signature = {.op = RDZV_OP_PERMUTE, .count = size},
+    struct rdzv_coll call = {
+        .signature = {.op = RDZV_COLL_PERMUTE, .count = size},
         .send = send,
         .recv = recv,
         .stream = stream,
@@ -176,8 +176,8 @@ static enum rdzv_status list_one(const struct rdzv_comm *comm, struct rdzv_part 
 enum rdzv_status rdzv_sendrecv(struct rdzv_comm *comm, const void *send, size_t send_size, int to,
                                void *recv, size_t recv_size, int from, struct CUstream_st *stream)
 {
-    struct rdzv_call call = {
-        .signature = {.op = RDZV_OP_SENDRECV}, .send = send, .recv = recv, .stream = stream};
+    struct rdzv_coll call = {
+        .signature = {.op = RDZV_COLL_SENDRECV}, .send = send, .recv = recv, .stream = stream};
     enum rdzv_status status = enter(comm, &call);
 
     if (status != RDZV_OK)
@@ -190,11 +190,11 @@ enum rdzv_status rdzv_sendrecv(struct rdzv_comm *comm, const void *send, size_t 
     return run(comm, &call, status);
 }
 
-static enum rdzv_status combine(struct rdzv_comm *comm, enum rdzv_op op, const void *send,
+static enum rdzv_status combine(struct rdzv_comm *comm, enum rdzv_coll_op op, const void *send,
                                 void *recv, size_t count, enum rdzv_type type,
                                 enum rdzv_reduction reduction, int root, struct CUstream_st *stream)
 {
-    struct rdzv_call call = {
+    struct rdzv_coll call = {
         .signature = {.op = op, .count = count, .root = root, .type = type, .reduction = reduction},
         .send = send,
         .recv = recv,
@@ -215,21 +215,21 @@ enum rdzv_status rdzv_all_reduce(struct rdzv_comm *comm, const void *send, void 
                                  enum rdzv_type type, enum rdzv_reduction reduction,
                                  struct CUstream_st *stream)
 {
-    return combine(comm, RDZV_OP_ALL_REDUCE, send, recv, count, type, reduction, 0, stream);
+    return combine(comm, RDZV_COLL_ALL_REDUCE, send, recv, count, type, reduction, 0, stream);
 }
 
 enum rdzv_status rdzv_reduce(struct rdzv_comm *comm, const void *send, void *recv, size_t count,
                              enum rdzv_type type, enum rdzv_reduction reduction, int root,
                              struct CUstream_st *stream)
 {
-    return combine(comm, RDZV_OP_REDUCE, send, recv, count, type, reduction, root, stream);
+    return combine(comm, RDZV_COLL_REDUCE, send, recv, count, type, reduction, root, stream);
 }
 
 enum rdzv_status rdzv_reduce_scatter(struct rdzv_comm *comm, const void *send, void *recv,
                                      size_t count, enum rdzv_type type,
                                      enum rdzv_reduction reduction, struct CUstream_st *stream)
 {
-    return combine(comm, RDZV_OP_REDUCE_SCATTER, send, recv, count, type, reduction, 0, stream);
+    return combine(comm, RDZV_COLL_REDUCE_SCATTER, send, recv, count, type, reduction, 0, stream);
 }
 
 enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stream,
@@ -244,10 +244,10 @@ enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stre
         return status;
 
     const struct rdzv_backend *backend = comm->backend;
-    if (!backend->queue)
+    if (!backend->streams)
         return backend->check_stream(comm, stream, &capturing);
 
-    rdzv_comm_set_activity(comm, "rdzv_comm_wait", timeout_ms);
+    rdzv_comm_set_operation(comm, "rdzv_comm_wait", timeout_ms);
     status = backend->bind(comm);
     if (status != RDZV_OK)
         return rdzv_comm_tell(comm, rdzv_comm_fail(comm, status));
@@ -255,7 +255,7 @@ enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stre
     if (status == RDZV_OK && capturing)
         status = rdzv_fail(RDZV_ERR_INVALID, "cannot wait for a stream that is being captured");
     if (status == RDZV_OK)
-        status = backend->queue->drain(comm, &stream);
+        status = backend->streams->drain(comm, &stream);
     backend->unbind(comm);
     return rdzv_comm_tell(comm, status);
 }

@@ -26,7 +26,7 @@ static enum rdzv_status check_post(struct rdzv_comm *comm, const struct rdzv_rec
 
     if (status != RDZV_OK)
         return status;
-    if (!comm->messages)
+    if (!comm->p2p)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "tagged messages are for host memory: on CUDA use "
                                                "rdzv_sendrecv(), which is ordered on a stream");
     if (!buffers || count < 1 || count > RDZV_RECV_BUFFERS_MAX)
@@ -51,18 +51,18 @@ static enum rdzv_status post(struct rdzv_comm *comm, bool sends,
     if (status != RDZV_OK)
         return status;
 
-    struct rdzv_request *request = malloc(sizeof(*request) + count * sizeof(struct rdzv_transfer));
+    struct rdzv_request *request = malloc(sizeof(*request) + count * sizeof(struct rdzv_message));
     if (!request)
         return rdzv_fail_nomem("a request");
     *request = (struct rdzv_request){
         .comm = comm,
         .rank = rank,
-        .peer = rdzv_comm_find_peer(comm, rank),
+        .local_rank = rdzv_local_rank_of(comm, rank),
         .sends = sends,
         .count = count,
     };
     for (size_t i = 0; i < count; i++)
-        request->transfers[i] = (struct rdzv_transfer){
+        request->messages[i] = (struct rdzv_message){
             .data = buffers[i].data,
             .size = sends ? buffers[i].capacity : 0,
             .capacity = buffers[i].capacity,
@@ -71,13 +71,13 @@ static enum rdzv_status post(struct rdzv_comm *comm, bool sends,
 
     bool moved = false;
     rdzv_comm_lock(comm);
-    rdzv_comm_set_activity(comm, sends ? "a send" : "a receive", RDZV_DEFAULT_TIMEOUT);
-    rdzv_messages_post(request);
+    rdzv_comm_set_operation(comm, sends ? "a send" : "a receive", RDZV_DEFAULT_TIMEOUT);
+    rdzv_p2p_post(request);
     status = rdzv_progress(comm, &moved);
     if (status == RDZV_OK)
         *out = request;
     else
-        rdzv_messages_retire(request);
+        rdzv_p2p_retire(request);
     rdzv_comm_unlock(comm);
     return status;
 }
@@ -116,14 +116,14 @@ static enum rdzv_status check_departure(struct rdzv_comm *comm, void *context)
 {
     const struct rdzv_request *request = context;
 
-    if (request->peer < 0) {
-        enum rdzv_status status = comm->carrier->check(comm, request->rank);
+    if (request->local_rank < 0) {
+        enum rdzv_status status = comm->host_net->check(comm, request->rank);
 
         return status == RDZV_OK ? status : rdzv_comm_fail(comm, status);
     }
 
     /* In this order: what it sent before it left may yet finish the request. */
-    if (!atomic_load(&comm->peers[request->peer].seat->gone) || rdzv_messages_in_transit(comm))
+    if (!atomic_load(&comm->locals[request->local_rank].slot->gone) || rdzv_p2p_in_transit(comm))
         return RDZV_OK;
     return rdzv_comm_fail(comm, rdzv_fail_for_leaver(comm, request->rank));
 }
@@ -142,14 +142,14 @@ static enum rdzv_status outcome(const struct rdzv_request *request, size_t *size
     enum rdzv_status status = RDZV_OK;
 
     for (size_t i = 0; i < request->count; i++) {
-        const struct rdzv_transfer *transfer = &request->transfers[i];
+        const struct rdzv_message *message = &request->messages[i];
 
         if (sizes)
-            sizes[i] = transfer->size;
-        if (transfer->size > transfer->capacity && status == RDZV_OK) {
-            rdzv_set_errmsg("the message has %zu bytes, but its buffer holds %zu", transfer->size,
-                            transfer->capacity);
-            status = describe(request, transfer->tag, RDZV_ERR_TOO_LONG);
+            sizes[i] = message->size;
+        if (message->size > message->capacity && status == RDZV_OK) {
+            rdzv_set_errmsg("the message has %zu bytes, but its buffer holds %zu", message->size,
+                            message->capacity);
+            status = describe(request, message->tag, RDZV_ERR_TOO_LONG);
         }
     }
     return status;
@@ -165,13 +165,13 @@ static enum rdzv_status settle(struct rdzv_request **handle, enum rdzv_status st
     if (failed)
         status = rdzv_comm_failure(request->comm);
     if (status != RDZV_OK)
-        status = describe(request, request->transfers[0].tag, status);
+        status = describe(request, request->messages[0].tag, status);
     if (!failed && request->unfinished > 0)
         return status;
 
     if (!failed)
         status = outcome(request, sizes);
-    rdzv_messages_retire(request);
+    rdzv_p2p_retire(request);
     *handle = NULL;
     return status;
 }
@@ -213,7 +213,7 @@ enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeou
     struct rdzv_comm *comm = (*request)->comm;
     struct rdzv_condition finished = {is_finished, check_departure, *request};
     rdzv_comm_lock(comm);
-    rdzv_comm_set_activity(comm, "rdzv_request_wait", timeout_ms);
+    rdzv_comm_set_operation(comm, "rdzv_request_wait", timeout_ms);
     if ((*request)->unfinished > 0)
         status = rdzv_await(comm, &finished);
     status = settle(request, status, sizes);

@@ -4,19 +4,19 @@
 
 #include "collectives/core/call.h"
 
-struct rdzv_notice;
-struct rdzv_transfer;
+struct rdzv_p2p_header;
+struct rdzv_message;
 
 /** A kind of memory that the ranks of a node can share. Members marked optional may be NULL. */
 struct rdzv_backend {
     size_t default_staging_size;
-    size_t crowded_staging_size; /* Optional: the default where ranks share processors. */
-    bool trades_lanes; /* Only if a peer's memory stays mapped, whatever becomes of the peer. */
+    size_t oversubscribed_staging_size; /* Optional: the default where ranks share processors. */
+    bool swaps_slots; /* Only if a peer's memory stays mapped, whatever becomes of the peer. */
 
-    /* A send buffer up to this size is staged even from a window, which saves a meeting. */
+    /* A send buffer up to this size is staged even from a window, which saves a barrier. */
     size_t eager_size;
 
-    /** Set up this rank, once the board is there. close() follows even if it fails. */
+    /** Set up this rank, once the control block is there. close() follows even if it fails. */
     enum rdzv_status (*open)(struct rdzv_comm *comm);
 
     /**
@@ -45,14 +45,14 @@ struct rdzv_backend {
     /** Allocate or adopt this rank's part of a window, and describe it to the peers. */
     enum rdzv_status (*share)(struct rdzv_comm *comm, struct rdzv_window *window,
                               struct rdzv_handle *handle);
-    enum rdzv_status (*map)(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
+    enum rdzv_status (*map)(struct rdzv_comm *comm, struct rdzv_window *window, int local,
                             const struct rdzv_handle *handle);
     enum rdzv_status (*unmap)(struct rdzv_comm *comm, struct rdzv_window *window); /* Optional. */
 
     /** If the memory cannot be given back, this ends the communicator. */
     void (*release)(struct rdzv_comm *comm, struct rdzv_window *window);
 
-    /* Work has no status: a failure ends the communicator, which the next meeting notices. */
+    /* Work has no status: a failure ends the communicator, which the next barrier shows. */
     void (*copy)(struct rdzv_comm *comm, void *to, const void *from, size_t size);
 
     /** Optional: the same, into a buffer that is too large to stay in the cache. */
@@ -63,18 +63,18 @@ struct rdzv_backend {
                    const void *const *inputs, int input_count, size_t size);
 
     /* NULL if work is done by the time it returns. */
-    const struct rdzv_queue *queue;
+    const struct rdzv_stream_ops *streams;
 };
 
 /** The order of work that runs later than its call. */
-struct rdzv_queue {
+struct rdzv_stream_ops {
     /** Bracket a call's work, which runs on its stream after that of all earlier calls. */
-    void (*begin)(struct rdzv_comm *comm, const struct rdzv_call *call);
-    void (*end)(struct rdzv_comm *comm, const struct rdzv_call *call);
+    void (*begin)(struct rdzv_comm *comm, const struct rdzv_coll *call);
+    void (*end)(struct rdzv_comm *comm, const struct rdzv_coll *call);
 
     /** Announce that the work so far is done; hold back later work until a peer's is. */
     void (*signal)(struct rdzv_comm *comm, uint64_t step);
-    void (*await)(struct rdzv_comm *comm, int peer, uint64_t step);
+    void (*await)(struct rdzv_comm *comm, int local, uint64_t step);
 
     /** Wait for the communicator's calls, and for @p stream unless that is NULL. */
     enum rdzv_status (*drain)(struct rdzv_comm *comm, struct CUstream_st *const *stream);
@@ -87,7 +87,7 @@ struct rdzv_queue {
 };
 
 /** An engine that reaches every rank, on whichever node. */
-struct rdzv_network {
+struct rdzv_net_ops {
     enum rdzv_transport transport;
 
     /**
@@ -97,30 +97,30 @@ struct rdzv_network {
     enum rdzv_status (*connect)(struct rdzv_comm *comm);
 
     /** Run a whole call, or only its parts that go to and from other nodes. */
-    enum rdzv_status (*run)(struct rdzv_comm *comm, const struct rdzv_call *call, bool remote_only);
+    enum rdzv_status (*run)(struct rdzv_comm *comm, const struct rdzv_coll *call, bool remote_only);
 
     /* NULL if work is queued, and moves by itself. */
-    const struct rdzv_carrier *carrier;
+    const struct rdzv_host_net_ops *host_net;
 };
 
 /**
  * A network for host memory, which the rank's own thread drives. It runs calls whole, and uses the
  * memcpy schedule for their parts on this node.
  */
-struct rdzv_carrier {
+struct rdzv_host_net_ops {
     /** As rdzv_agree_everywhere(). */
     enum rdzv_status (*agree)(struct rdzv_comm *comm, const struct rdzv_signature *signature,
-                              const struct rdzv_call *call, enum rdzv_status status);
+                              const struct rdzv_coll *call, enum rdzv_status status);
 
     /**
-     * Have rdzv_messages_hear() called on @p rank, in order. Both notice and enclosure are copied.
-     * @param ends NULL, or the transfer to finish once the notice has left.
+     * Have rdzv_p2p_on_header() called on @p rank, in order. Header and payload are copied.
+     * @param ends NULL, or the message to finish once the header has left.
      */
-    void (*notify)(struct rdzv_comm *comm, int rank, const struct rdzv_notice *notice,
-                   const void *enclosure, struct rdzv_transfer *ends);
+    void (*send_header)(struct rdzv_comm *comm, int rank, const struct rdzv_p2p_header *header,
+                        const void *payload, struct rdzv_message *ends);
 
-    /** Send or receive the data of a matched transfer, and then finish it. */
-    void (*carry)(struct rdzv_comm *comm, struct rdzv_transfer *transfer);
+    /** Send or receive the data of a matched message, and then finish it. */
+    void (*move_data)(struct rdzv_comm *comm, struct rdzv_message *message);
 
     /** Fail if nothing more can come from @p rank. */
     enum rdzv_status (*check)(struct rdzv_comm *comm, int rank);
@@ -129,7 +129,7 @@ struct rdzv_carrier {
     enum rdzv_status (*progress)(struct rdzv_comm *comm, bool *moved);
 
     /** If anything is under way, sleep briefly or until it can move, and return true. */
-    bool (*doze)(struct rdzv_comm *comm);
+    bool (*wait)(struct rdzv_comm *comm);
 
     /** Once the communicator has failed: let go of the caller's buffers. */
     void (*halt)(struct rdzv_comm *comm);
@@ -140,4 +140,4 @@ struct rdzv_carrier {
 
 /* The implementations, among which create.c chooses. A build may lack all but the first. */
 extern const struct rdzv_backend rdzv_host_backend, rdzv_cuda_backend;
-extern const struct rdzv_network rdzv_fabric_network, rdzv_nccl_network;
+extern const struct rdzv_net_ops rdzv_fabric_network, rdzv_nccl_network;

@@ -4,24 +4,24 @@
 
 #include "collectives/core/comm.h"
 
-enum rdzv_op {
-    RDZV_OP_BARRIER,
-    RDZV_OP_BROADCAST,
-    RDZV_OP_SCATTER,
-    RDZV_OP_GATHER,
-    RDZV_OP_ALL_GATHER,
-    RDZV_OP_ALL_TO_ALL,
-    RDZV_OP_ALL_TO_ALLV,
-    RDZV_OP_PERMUTE,
-    RDZV_OP_SENDRECV,
-    RDZV_OP_ALL_REDUCE,
-    RDZV_OP_REDUCE,
-    RDZV_OP_REDUCE_SCATTER,
-    RDZV_OP_SPLIT,
-    RDZV_OP_WINDOW_ALLOC,
-    RDZV_OP_WINDOW_REGISTER,
-    RDZV_OP_WINDOW_FREE,
-    RDZV_OP_COUNT
+enum rdzv_coll_op {
+    RDZV_COLL_BARRIER,
+    RDZV_COLL_BROADCAST,
+    RDZV_COLL_SCATTER,
+    RDZV_COLL_GATHER,
+    RDZV_COLL_ALL_GATHER,
+    RDZV_COLL_ALL_TO_ALL,
+    RDZV_COLL_ALL_TO_ALLV,
+    RDZV_COLL_PERMUTE,
+    RDZV_COLL_SENDRECV,
+    RDZV_COLL_ALL_REDUCE,
+    RDZV_COLL_REDUCE,
+    RDZV_COLL_REDUCE_SCATTER,
+    RDZV_COLL_SPLIT,
+    RDZV_COLL_WINDOW_ALLOC,
+    RDZV_COLL_WINDOW_REGISTER,
+    RDZV_COLL_WINDOW_FREE,
+    RDZV_COLL_COUNT
 };
 
 /** Who sends what to whom. */
@@ -30,11 +30,11 @@ struct rdzv_pattern {
     bool from_root, to_root; /* Only the root sends; only the root receives. */
     bool send_shares;        /* Each receiver gets its own part, not all the same one. */
     bool recv_shares;        /* Each sender's part has its own place. */
-    bool listed;             /* The parts are in the call's tables, not of one size. */
+    bool variable_size;      /* The parts are in the call's tables, not of one size. */
     bool reduces;
 };
 
-extern const struct rdzv_pattern rdzv_patterns[RDZV_OP_COUNT];
+extern const struct rdzv_pattern rdzv_patterns[RDZV_COLL_COUNT];
 
 /** What all ranks must agree on. */
 struct rdzv_signature {
@@ -44,14 +44,14 @@ struct rdzv_signature {
     uint8_t op, type, reduction, transport;
 };
 
-struct rdzv_call {
+struct rdzv_coll {
     struct rdzv_signature signature;
     const struct rdzv_pattern *pattern; /* The operation's, or that of one of its phases. */
     const char *send;
     char *recv;
-    size_t share;                          /* The bytes of a part, unless parts are listed. */
+    size_t share;                          /* The bytes of a part, unless sizes vary. */
     size_t limit;                          /* Shares end here, so the last ones may be short. */
-    const struct rdzv_part *sends, *recvs; /* If listed: by rank. */
+    const struct rdzv_part *sends, *recvs; /* If sizes vary: by rank. */
     struct CUstream_st *stream;
     bool capturing;
     const struct rdzv_window *window; /* The one that holds all that is sent, or NULL. */
@@ -64,32 +64,32 @@ static inline struct rdzv_part rdzv_slice(struct rdzv_part part, size_t start, s
     return (struct rdzv_part){part.offset + start, MIN(part.size - start, size)};
 }
 
-static inline struct rdzv_part rdzv_call_share(const struct rdzv_call *call, int index)
+static inline struct rdzv_part rdzv_coll_share(const struct rdzv_coll *call, int index)
 {
     return rdzv_slice((struct rdzv_part){0, call->limit}, (size_t)index * call->share, call->share);
 }
 
-/** The part of @p from's send buffer that goes to @p to. Listed parts are known only to @p from. */
-static inline struct rdzv_part rdzv_call_sent(const struct rdzv_call *call, int from, int to)
+/** The part of @p from's send buffer that goes to @p to. If sizes vary, only @p from knows it. */
+static inline struct rdzv_part rdzv_coll_sent(const struct rdzv_coll *call, int from, int to)
 {
     const struct rdzv_pattern *pattern = call->pattern;
     int root = call->signature.root;
 
-    if (pattern->listed)
+    if (pattern->variable_size)
         return call->sends[to];
     if ((pattern->from_root && from != root) || (pattern->to_root && to != root))
         return (struct rdzv_part){0, 0};
     if (pattern->send_shares)
-        return rdzv_call_share(call, to);
-    return (struct rdzv_part){0, rdzv_call_share(call, pattern->recv_shares ? from : 0).size};
+        return rdzv_coll_share(call, to);
+    return (struct rdzv_part){0, rdzv_coll_share(call, pattern->recv_shares ? from : 0).size};
 }
 
 /** Where that part lands in the receive buffer of @p to, which is this rank. */
-static inline struct rdzv_part rdzv_call_received(const struct rdzv_call *call, int from, int to)
+static inline struct rdzv_part rdzv_coll_received(const struct rdzv_coll *call, int from, int to)
 {
-    if (call->pattern->listed)
+    if (call->pattern->variable_size)
         return call->recvs[from];
 
-    size_t offset = call->pattern->recv_shares ? rdzv_call_share(call, from).offset : 0;
-    return (struct rdzv_part){offset, rdzv_call_sent(call, from, to).size};
+    size_t offset = call->pattern->recv_shares ? rdzv_coll_share(call, from).offset : 0;
+    return (struct rdzv_part){offset, rdzv_coll_sent(call, from, to).size};
 }

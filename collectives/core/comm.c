@@ -8,19 +8,19 @@
 #include "common/clock.h"
 #include "common/error.h"
 
-int rdzv_comm_find_peer(const struct rdzv_comm *comm, int rank)
+int rdzv_local_rank_of(const struct rdzv_comm *comm, int rank)
 {
-    int low = 0, high = comm->peer_count - 1;
+    int low = 0, high = comm->local_size - 1;
 
     while (low < high) {
         int middle = low + (high - low) / 2;
 
-        if (comm->peers[middle].rank < rank)
+        if (comm->locals[middle].rank < rank)
             low = middle + 1;
         else
             high = middle;
     }
-    return comm->peers[low].rank == rank ? low : -1;
+    return comm->locals[low].rank == rank ? low : -1;
 }
 
 enum rdzv_status rdzv_comm_check_handle(const struct rdzv_comm *comm)
@@ -50,9 +50,9 @@ enum rdzv_status rdzv_check_timeout(int64_t timeout_ms)
     return RDZV_OK;
 }
 
-void rdzv_comm_set_activity(struct rdzv_comm *comm, const char *activity, int64_t timeout_ms)
+void rdzv_comm_set_operation(struct rdzv_comm *comm, const char *operation, int64_t timeout_ms)
 {
-    comm->activity = activity;
+    comm->operation = operation;
     comm->given_timeout_ms =
         timeout_ms == RDZV_DEFAULT_TIMEOUT ? comm->options.timeout_ms : timeout_ms;
     comm->deadline_ms = 0;

@@ -27,10 +27,10 @@ static enum rdzv_status finish(struct rdzv_comm *comm, enum rdzv_status status)
     if (status != RDZV_OK && rdzv_comm_spans_nodes(comm))
         status = rdzv_comm_fail(comm, status);
     status = rdzv_comm_tell(comm, status);
-    if (status != RDZV_OK && comm->carrier)
-        comm->carrier->halt(comm);
+    if (status != RDZV_OK && comm->host_net)
+        comm->host_net->halt(comm);
     if (status != RDZV_OK)
-        rdzv_reword("%s #%" PRIu64 ": %s", comm->activity, comm->call_number, rdzv_errmsg());
+        rdzv_reword("%s #%" PRIu64 ": %s", comm->operation, comm->call_number, rdzv_errmsg());
     comm->in_call = false;
     atomic_store_explicit(&comm->counter->finished, comm->call_number, memory_order_release);
     rdzv_comm_unlock(comm);
@@ -45,7 +45,7 @@ enum rdzv_status rdzv_comm_enter(struct rdzv_comm *comm, const char *name)
         return status;
     rdzv_comm_lock(comm);
     count_entry(comm, name);
-    rdzv_comm_set_activity(comm, name, RDZV_DEFAULT_TIMEOUT);
+    rdzv_comm_set_operation(comm, name, RDZV_DEFAULT_TIMEOUT);
     comm->in_call = true;
 
     status = rdzv_comm_health(comm);

@@ -20,37 +20,37 @@ enum {
 
 enum rdzv_status rdzv_comm_failure(const struct rdzv_comm *comm)
 {
-    const struct rdzv_seat *seat = comm->peers[atomic_load(&comm->board->failed) - 1].seat;
+    const struct rdzv_rank_slot *slot = comm->locals[atomic_load(&comm->control->failed) - 1].slot;
 
-    return rdzv_set_failure(&seat->failure);
+    return rdzv_set_failure(&slot->failure);
 }
 
-void rdzv_board_close_gates(struct rdzv_comm *comm)
+void rdzv_close_gates(struct rdzv_comm *comm)
 {
-    for (int peer = 0; comm->flags && peer < comm->peer_count; peer++) {
+    for (int local = 0; comm->flags && local < comm->local_size; local++) {
         uint64_t open = 0;
 
         /* A stream compares by signed difference. */
-        atomic_compare_exchange_strong(rdzv_gate(comm, peer), &open, (uint64_t)-1);
+        atomic_compare_exchange_strong(rdzv_gate(comm, local), &open, (uint64_t)-1);
     }
 }
 
 static void record(struct rdzv_comm *comm, enum rdzv_status status,
                    const struct rdzv_failure *failure)
 {
-    struct rdzv_seat *seat = comm->peers[comm->me].seat;
     uint32_t healthy = 0;
 
-    /* Each rank writes to its own seat first, so one that dies midway blocks nobody. */
+    /* Each rank writes to its own slot first, so one that dies midway blocks nobody. */
     if (!atomic_flag_test_and_set(&comm->failing)) {
-        seat->failure = *failure;
-        seat->failure.status = status;
+        comm->slot->failure = *failure;
+        comm->slot->failure.status = status;
 
         /* First, since any rank that sees the failure may be released. */
-        rdzv_board_close_gates(comm);
-        atomic_compare_exchange_strong(&comm->board->failed, &healthy, (uint32_t)comm->me + 1);
+        rdzv_close_gates(comm);
+        atomic_compare_exchange_strong(&comm->control->failed, &healthy,
+                                       (uint32_t)comm->local_rank + 1);
         rdzv_wake_all(comm);
-        rdzv_sound_alarm(comm);
+        rdzv_abort_futex_wake(comm);
     }
 
     /* Another thread of this rank may be between those lines. */
@@ -63,7 +63,7 @@ void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status)
     record(comm, status, rdzv_thread_failure());
 }
 
-void rdzv_comm_hear_failure(void *context, const struct rdzv_failure *failure)
+void rdzv_comm_on_group_failure(void *context, const struct rdzv_failure *failure)
 {
     struct rdzv_comm *comm = context;
 
@@ -88,10 +88,10 @@ enum rdzv_status rdzv_fail_for_leaver(const struct rdzv_comm *comm, int rank)
 
 enum rdzv_status rdzv_comm_tell(struct rdzv_comm *comm, enum rdzv_status status)
 {
-    if (!comm->backend->queue || !rdzv_comm_has_failed(comm))
+    if (!comm->backend->streams || !rdzv_comm_has_failed(comm))
         return status;
     if (!atomic_exchange(&comm->told, true))
-        rdzv_sound_alarm(comm);
+        rdzv_abort_futex_wake(comm);
     return rdzv_comm_failure(comm);
 }
 
@@ -122,9 +122,9 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
     if (status != RDZV_ERR_PEER_LOST && status != RDZV_ERR_ABORTED && status != RDZV_ERR_NETWORK) {
         if (comm->in_call)
             rdzv_reword("%s (rank %d, in %s #%" PRIu64 ")", rdzv_errmsg(), comm->rank,
-                        comm->activity, comm->call_number);
+                        comm->operation, comm->call_number);
         else
-            rdzv_reword("%s (rank %d, in %s)", rdzv_errmsg(), comm->rank, comm->activity);
+            rdzv_reword("%s (rank %d, in %s)", rdzv_errmsg(), comm->rank, comm->operation);
     }
     rdzv_comm_record_failure(comm, status);
 
@@ -148,7 +148,7 @@ static void report_long_wait(struct rdzv_comm *comm, uint64_t now)
     }
 }
 
-enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm)
+enum rdzv_status rdzv_should_stop(struct rdzv_comm *comm)
 {
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_health(comm);
@@ -176,7 +176,7 @@ enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, uint64_t deadline_ms
                                   enum rdzv_status status)
 {
     struct rdzv_client *client = rdzv_group_client(group);
-    uint64_t until = rdzv_grace_until(client, RDZV_LOSS_NOTICE_MS, deadline_ms);
+    uint64_t until = rdzv_grace_until(client, RDZV_LOSS_DETECTION_MS, deadline_ms);
     const struct rdzv_failure failure = *rdzv_thread_failure();
 
     for (unsigned turn = 0; rdzv_client_now(client) < until; rdzv_back_off(&turn)) {
@@ -225,10 +225,10 @@ enum rdzv_status rdzv_comm_on_failure(struct rdzv_comm *comm, rdzv_comm_failure_
 
     if (status != RDZV_OK)
         return status;
-    if (!comm->backend->queue)
+    if (!comm->backend->streams)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED,
                          "a communicator on host memory has no failure callback: each call returns "
                          "its own failure, and rdzv_comm_status() tells between calls");
-    comm->backend->queue->on_failure(comm, callback, context);
+    comm->backend->streams->on_failure(comm, callback, context);
     return RDZV_OK;
 }

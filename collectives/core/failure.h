@@ -6,12 +6,12 @@
 
 /* A little over the daemon's default resume-grace, after which it reports a process that died. */
 enum {
-    RDZV_LOSS_NOTICE_MS = 750
+    RDZV_LOSS_DETECTION_MS = 750
 };
 
 static inline bool rdzv_comm_has_failed(const struct rdzv_comm *comm)
 {
-    return atomic_load(&comm->board->failed) != 0;
+    return atomic_load(&comm->control->failed) != 0;
 }
 
 /** Whether it has failed, and other nodes may not know, since the daemon has yet to say so. */
@@ -30,13 +30,13 @@ static inline enum rdzv_status rdzv_comm_health(const struct rdzv_comm *comm)
 }
 
 /** Close the gates of all the node's ranks that have not been released. */
-void rdzv_board_close_gates(struct rdzv_comm *comm);
+void rdzv_close_gates(struct rdzv_comm *comm);
 
 /** Record the calling thread's failure, and wake everybody. Any thread may call. */
 void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status);
 
 /** The same for the daemon's, as the callback of the communicator's group. */
-void rdzv_comm_hear_failure(void *context, const struct rdzv_failure *failure);
+void rdzv_comm_on_group_failure(void *context, const struct rdzv_failure *failure);
 
 /** Make @p rank the one behind the calling thread's failure. Returns @p status. */
 enum rdzv_status rdzv_comm_blame(const struct rdzv_comm *comm, enum rdzv_status status, int rank);
@@ -57,7 +57,7 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
 enum rdzv_status rdzv_comm_tell(struct rdzv_comm *comm, enum rdzv_status status);
 
 /** The reasons to stop waiting that every wait has: a failure, a cancellation, the deadline. */
-enum rdzv_status rdzv_check_patience(struct rdzv_comm *comm);
+enum rdzv_status rdzv_should_stop(struct rdzv_comm *comm);
 
 /** The end of a grace that starts now, cut short so that a call can still end in time. */
 uint64_t rdzv_grace_until(struct rdzv_client *client, uint64_t grace_ms, uint64_t deadline_ms);

@@ -14,13 +14,13 @@ enum {
     BACK_OFF_MAX_US = 1000,
 };
 
-static uint32_t bit_of(int peer)
+static uint32_t bit_of(int local)
 {
-    return UINT32_C(1) << (peer % 32);
+    return UINT32_C(1) << (local % 32);
 }
 
 /* Whatever ends the sleep, the caller looks again, so the result does not matter. */
-static void futex_sleep(_Atomic uint32_t *word, uint32_t seen, uint32_t bits, uint64_t timeout_ms)
+static void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint32_t bits, uint64_t timeout_ms)
 {
     uint64_t until_ms = rdzv_after(rdzv_now_ms(), timeout_ms);
     struct timespec until = {(time_t)(until_ms / 1000), (long)(until_ms % 1000) * 1000000};
@@ -29,36 +29,36 @@ static void futex_sleep(_Atomic uint32_t *word, uint32_t seen, uint32_t bits, ui
             bits);
 }
 
-static void futex_ring(_Atomic uint32_t *word, uint32_t bits)
+static void futex_wake(_Atomic uint32_t *word, uint32_t bits)
 {
     atomic_fetch_add(word, 1);
     syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
 }
 
-void rdzv_wake_peer(struct rdzv_comm *comm, int peer)
+void rdzv_wake_local(struct rdzv_comm *comm, int local)
 {
-    if (atomic_load(&comm->peers[peer].seat->asleep))
-        futex_ring(&comm->board->bell, bit_of(peer));
+    if (atomic_load(&comm->locals[local].slot->asleep))
+        futex_wake(&comm->control->wake_futex, bit_of(local));
 }
 
 void rdzv_wake_all(struct rdzv_comm *comm)
 {
-    futex_ring(&comm->board->bell, FUTEX_BITSET_MATCH_ANY);
+    futex_wake(&comm->control->wake_futex, FUTEX_BITSET_MATCH_ANY);
 }
 
-void rdzv_await_wake(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms)
+void rdzv_wake_futex_wait(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms)
 {
-    futex_sleep(&comm->board->bell, seen, bit_of(comm->me), timeout_ms);
+    futex_wait(&comm->control->wake_futex, seen, bit_of(comm->local_rank), timeout_ms);
 }
 
-void rdzv_sound_alarm(struct rdzv_comm *comm)
+void rdzv_abort_futex_wake(struct rdzv_comm *comm)
 {
-    futex_ring(&comm->board->alarm, FUTEX_BITSET_MATCH_ANY);
+    futex_wake(&comm->control->abort_futex, FUTEX_BITSET_MATCH_ANY);
 }
 
-void rdzv_await_alarm(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms)
+void rdzv_abort_futex_wait(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms)
 {
-    futex_sleep(&comm->board->alarm, seen, FUTEX_BITSET_MATCH_ANY, timeout_ms);
+    futex_wait(&comm->control->abort_futex, seen, FUTEX_BITSET_MATCH_ANY, timeout_ms);
 }
 
 void rdzv_back_off(unsigned *turn)

@@ -5,17 +5,17 @@
 #include "collectives/core/control_block.h"
 
 /** Call these after making a sleeper's condition true, with a sequentially consistent store. */
-void rdzv_wake_peer(struct rdzv_comm *comm, int peer);
+void rdzv_wake_local(struct rdzv_comm *comm, int local);
 void rdzv_wake_all(struct rdzv_comm *comm);
 
-/** Sleep while the board's bell is still @p seen, for at most @p timeout_ms. */
-void rdzv_await_wake(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms);
+/** Sleep while the wake futex is still @p seen, for at most @p timeout_ms. */
+void rdzv_wake_futex_wait(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms);
 
 /** Wake the node's watchdogs. */
-void rdzv_sound_alarm(struct rdzv_comm *comm);
+void rdzv_abort_futex_wake(struct rdzv_comm *comm);
 
-/** Sleep while the board's alarm is still @p seen, for at most @p timeout_ms. */
-void rdzv_await_alarm(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms);
+/** Sleep while the abort futex is still @p seen, for at most @p timeout_ms. */
+void rdzv_abort_futex_wait(struct rdzv_comm *comm, uint32_t seen, uint64_t timeout_ms);
 
 /** For what can only be polled: pause for longer each time. @p turn starts at 0. */
 void rdzv_back_off(unsigned *turn);

@@ -2,23 +2,23 @@
 /* The tables of operations, types and other choices. */
 #include "collectives/core/call.h"
 
-const struct rdzv_pattern rdzv_patterns[RDZV_OP_COUNT] = {
-    [RDZV_OP_BARRIER] = {.name = "barrier"},
-    [RDZV_OP_BROADCAST] = {.name = "broadcast", .from_root = true},
-    [RDZV_OP_SCATTER] = {.name = "scatter", .from_root = true, .send_shares = true},
-    [RDZV_OP_GATHER] = {.name = "gather", .to_root = true, .recv_shares = true},
-    [RDZV_OP_ALL_GATHER] = {.name = "all-gather", .recv_shares = true},
-    [RDZV_OP_ALL_TO_ALL] = {.name = "all-to-all", .send_shares = true, .recv_shares = true},
-    [RDZV_OP_ALL_TO_ALLV] = {.name = "all-to-allv", .listed = true, .send_shares = true},
-    [RDZV_OP_PERMUTE] = {.name = "permute", .listed = true},
-    [RDZV_OP_SENDRECV] = {.name = "sendrecv", .listed = true},
-    [RDZV_OP_ALL_REDUCE] = {.name = "all-reduce", .reduces = true},
-    [RDZV_OP_REDUCE] = {.name = "reduce", .reduces = true, .to_root = true},
-    [RDZV_OP_REDUCE_SCATTER] = {.name = "reduce-scatter", .reduces = true, .send_shares = true},
-    [RDZV_OP_SPLIT] = {.name = "split"},
-    [RDZV_OP_WINDOW_ALLOC] = {.name = "window-alloc"},
-    [RDZV_OP_WINDOW_REGISTER] = {.name = "window-register"},
-    [RDZV_OP_WINDOW_FREE] = {.name = "window-free"},
+const struct rdzv_pattern rdzv_patterns[RDZV_COLL_COUNT] = {
+    [RDZV_COLL_BARRIER] = {.name = "barrier"},
+    [RDZV_COLL_BROADCAST] = {.name = "broadcast", .from_root = true},
+    [RDZV_COLL_SCATTER] = {.name = "scatter", .from_root = true, .send_shares = true},
+    [RDZV_COLL_GATHER] = {.name = "gather", .to_root = true, .recv_shares = true},
+    [RDZV_COLL_ALL_GATHER] = {.name = "all-gather", .recv_shares = true},
+    [RDZV_COLL_ALL_TO_ALL] = {.name = "all-to-all", .send_shares = true, .recv_shares = true},
+    [RDZV_COLL_ALL_TO_ALLV] = {.name = "all-to-allv", .variable_size = true, .send_shares = true},
+    [RDZV_COLL_PERMUTE] = {.name = "permute", .variable_size = true},
+    [RDZV_COLL_SENDRECV] = {.name = "sendrecv", .variable_size = true},
+    [RDZV_COLL_ALL_REDUCE] = {.name = "all-reduce", .reduces = true},
+    [RDZV_COLL_REDUCE] = {.name = "reduce", .reduces = true, .to_root = true},
+    [RDZV_COLL_REDUCE_SCATTER] = {.name = "reduce-scatter", .reduces = true, .send_shares = true},
+    [RDZV_COLL_SPLIT] = {.name = "split"},
+    [RDZV_COLL_WINDOW_ALLOC] = {.name = "window-alloc"},
+    [RDZV_COLL_WINDOW_REGISTER] = {.name = "window-register"},
+    [RDZV_COLL_WINDOW_FREE] = {.name = "window-free"},
 };
 
 static const struct {

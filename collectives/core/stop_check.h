@@ -4,7 +4,7 @@
 
 #include <rdzv/rdzv.h>
 
-struct rdzv_patience {
+struct rdzv_stop_check {
     enum rdzv_status (*check)(void *context); /* Called often; a failure ends the step. */
     void *context;
 };

@@ -24,7 +24,7 @@ struct rdzv_window {
     char reason[320];                      /* Why it is not shared. */
     uint64_t segment_offset, segment_size; /* On host memory: the range that holds all parts. */
     uint64_t buffer_id;                    /* On CUDA: names the allocation of this rank's part. */
-    struct rdzv_view views[];              /* By peer. */
+    struct rdzv_view views[];              /* By local rank. */
 };
 
 /** This rank's part of a window. */
@@ -47,7 +47,7 @@ bool rdzv_window_index_reserve(struct rdzv_window_index *index);
 /** List a window, whose ID is above all the others. */
 void rdzv_window_index_add(struct rdzv_window_index *index, struct rdzv_window *window);
 
-/** Let a listed window be found by address, once it has one. */
+/** Let an added window be found by address, once it has one. */
 void rdzv_window_index_place(struct rdzv_window_index *index, struct rdzv_window *window,
                              const void *start, size_t size);
 
@@ -58,7 +58,7 @@ void rdzv_window_index_remove(struct rdzv_window_index *index, const struct rdzv
 /** Release the arrays, but not the windows. */
 void rdzv_window_index_free(struct rdzv_window_index *index);
 
-/** The window with this ID, which must be listed. */
+/** The window with this ID, which must be in the index. */
 struct rdzv_window *rdzv_window_numbered(const struct rdzv_window_index *index, uint32_t id);
 
 /** The newest window that starts at @p start, or NULL. */

@@ -12,8 +12,8 @@
 #include "collectives/cuda/watchdog.h"
 #include "common/clock.h"
 
-/** Let streams wait on the board's flags, and write them. */
-static enum rdzv_status register_board(struct rdzv_comm *comm)
+/** Let streams wait on the control block's flags, and write them. */
+static enum rdzv_status register_control_block(struct rdzv_comm *comm)
 {
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
     int supported = 0;
@@ -24,12 +24,12 @@ static enum rdzv_status register_board(struct rdzv_comm *comm)
     if (status == RDZV_OK && !supported)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "its GPU has no 64-bit stream memory operations");
     if (status == RDZV_OK)
-        status = RDZV_CUDA(cuMemHostRegister, comm->board, comm->board_size,
+        status = RDZV_CUDA(cuMemHostRegister, comm->control, comm->control_size,
                            CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
     if (status != RDZV_OK)
         return status;
-    cuda->board_registered = true;
-    return RDZV_CUDA(cuMemHostGetDevicePointer, &cuda->board, comm->board, 0);
+    cuda->control_registered = true;
+    return RDZV_CUDA(cuMemHostGetDevicePointer, &cuda->control, comm->control, 0);
 }
 
 static enum rdzv_status cuda_open(struct rdzv_comm *comm)
@@ -52,7 +52,7 @@ static enum rdzv_status cuda_open(struct rdzv_comm *comm)
     if (status == RDZV_OK)
         status = rdzv_watchdog_start(comm);
     if (status == RDZV_OK)
-        rdzv_siblings_add(comm);
+        rdzv_registry_add(comm);
     return status;
 }
 
@@ -78,11 +78,11 @@ const struct rdzv_backend rdzv_cuda_backend = {
     .check_stream = rdzv_cuda_check_stream,
     .check_buffer = rdzv_cuda_check_buffer,
     .check_window = rdzv_cuda_check_window,
-    .enable_copies = register_board,
+    .enable_copies = register_control_block,
     .share = rdzv_cuda_share,
     .map = rdzv_cuda_map,
     .unmap = unmap_window,
     .release = release_window,
     .copy = rdzv_cuda_copy,
-    .queue = &rdzv_cuda_queue,
+    .streams = &rdzv_cuda_stream_ops,
 };

@@ -78,7 +78,7 @@ enum rdzv_status rdzv_cuda_check_buffer(struct rdzv_comm *comm, const char *name
 enum rdzv_status rdzv_cuda_check_window(const struct rdzv_comm *comm, const char *name,
                                         const struct rdzv_window *window)
 {
-    const char *base = window->views[comm->me].base;
+    const char *base = window->views[comm->local_rank].base;
     struct rdzv_pointer_facts facts;
 
     /* Memory that cannot be exported has no mappings to go stale, and may be remapped. */
@@ -132,7 +132,7 @@ enum rdzv_status rdzv_cuda_share(struct rdzv_comm *comm, struct rdzv_window *win
                                  struct rdzv_handle *handle)
 {
     const struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
-    struct rdzv_view *view = &window->views[comm->me];
+    struct rdzv_view *view = &window->views[comm->local_rank];
     struct device_handle mine = {.uuid = cuda->gpu.uuid, .context = cuda->gpu.context};
     enum rdzv_status status = window->registered ? RDZV_OK : allocate(view);
 
@@ -192,11 +192,11 @@ static enum rdzv_status map_from_process(struct rdzv_view *view, const struct de
     return status;
 }
 
-enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
+enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *window, int local,
                                const struct rdzv_handle *handle)
 {
     const struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
-    struct rdzv_view *view = &window->views[peer];
+    struct rdzv_view *view = &window->views[local];
     struct device_handle theirs;
     enum rdzv_status status;
 
@@ -210,11 +210,11 @@ enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *windo
         status = check_peer_access(&cuda->gpu, &theirs.uuid);
 
     if (status == RDZV_OK)
-        status = comm->peers[peer].process == comm->process
+        status = comm->locals[local].process == comm->process
                      ? map_from_thread(&cuda->gpu, view, &theirs)
                      : map_from_process(view, &theirs);
     if (status != RDZV_OK)
         return rdzv_fail(status, "rank %d cannot map the memory of rank %d: %s", comm->rank,
-                         comm->peers[peer].rank, rdzv_errmsg());
+                         comm->locals[local].rank, rdzv_errmsg());
     return RDZV_OK;
 }

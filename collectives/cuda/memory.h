@@ -10,5 +10,5 @@ enum rdzv_status rdzv_cuda_check_window(const struct rdzv_comm *comm, const char
                                         const struct rdzv_window *window);
 enum rdzv_status rdzv_cuda_share(struct rdzv_comm *comm, struct rdzv_window *window,
                                  struct rdzv_handle *handle);
-enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
+enum rdzv_status rdzv_cuda_map(struct rdzv_comm *comm, struct rdzv_window *window, int local,
                                const struct rdzv_handle *handle);

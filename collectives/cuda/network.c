@@ -26,8 +26,8 @@ enum {
     ABORT_ONSET_MS = 20,
 };
 
-struct ending {
-    struct rdzv_errand errand;
+struct teardown {
+    struct rdzv_task task;
     ncclComm_t nccl;
     atomic_bool abort;           /* Otherwise finalize and destroy. */
     _Atomic uint64_t aborted_ms; /* When the call was made, or 0. */
@@ -38,10 +38,10 @@ struct network {
     bool connected;
     bool captured; /* A graph holds some of its calls, or did. */
 
-    pthread_mutex_t lock;  /* Held around every call on the communicator, and for these: */
-    ncclComm_t nccl;       /* NULL before it is needed, and once it is being ended. */
-    struct ending *ending; /* Made with it, so that ending it needs no memory. */
-    bool is_ending;
+    pthread_mutex_t lock;      /* Held around every call on the communicator, and for these: */
+    ncclComm_t nccl;           /* NULL before it is needed, and once it is being ended. */
+    struct teardown *teardown; /* Made with it, so that its teardown needs no memory. */
+    bool in_teardown;
     bool abandoned; /* It will never be closed, so nobody joins the thread that ends it. */
 
     enum rdzv_status refusal; /* Why the ranks cannot have one. */
@@ -51,14 +51,15 @@ struct network {
 enum rdzv_status rdzv_nccl_network_open(struct rdzv_comm *comm, const struct rdzv_gpu *gpu)
 {
     struct network *network = malloc(sizeof(*network));
-    struct ending *ending = calloc(1, sizeof(*ending));
+    struct teardown *teardown = calloc(1, sizeof(*teardown));
 
-    if (!network || !ending) {
+    if (!network || !teardown) {
         free(network);
-        free(ending);
+        free(teardown);
         return rdzv_fail_nomem("a communicator");
     }
-    *network = (struct network){.gpu = gpu, .lock = PTHREAD_MUTEX_INITIALIZER, .ending = ending};
+    *network =
+        (struct network){.gpu = gpu, .lock = PTHREAD_MUTEX_INITIALIZER, .teardown = teardown};
     comm->network_state = network;
     return RDZV_OK;
 }
@@ -66,11 +67,11 @@ enum rdzv_status rdzv_nccl_network_open(struct rdzv_comm *comm, const struct rdz
 static enum rdzv_status create(struct rdzv_comm *comm, struct network *network)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    struct rdzv_nccl_plan plan = {network->gpu, &config, RDZV_NCCL_RANKS_PER_ID,
+    struct rdzv_nccl_args args = {network->gpu, &config, RDZV_NCCL_RANKS_PER_ID,
                                   rdzv_comm_deadline(comm)};
     ncclComm_t nccl;
     bool unanimous;
-    enum rdzv_status status = rdzv_nccl_survey(comm->group, &plan, RDZV_OK, &unanimous);
+    enum rdzv_status status = rdzv_nccl_preflight(comm->group, &args, RDZV_OK, &unanimous);
 
     if (status != RDZV_OK && unanimous) {
         snprintf(network->reason, sizeof(network->reason), "%s", rdzv_errmsg());
@@ -78,7 +79,7 @@ static enum rdzv_status create(struct rdzv_comm *comm, struct network *network)
     }
     config.blocking = 0;
     if (status == RDZV_OK)
-        status = rdzv_nccl_init(comm->group, &plan, &nccl);
+        status = rdzv_nccl_init(comm->group, &args, &nccl);
     if (status != RDZV_OK)
         return rdzv_comm_fail(comm, rdzv_spread_failure(comm->group, status));
 
@@ -89,15 +90,15 @@ static enum rdzv_status create(struct rdzv_comm *comm, struct network *network)
     return RDZV_OK;
 }
 
-/** Init allocates and synchronises, which would spoil a capture. All peers read the same notes. */
+/** Init allocates and synchronises, which would spoil a capture. All peers decide alike. */
 static enum rdzv_status check_captures(const struct rdzv_comm *comm)
 {
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        if (rdzv_note_of(comm, peer)->capturing)
+    for (int local = 0; local < comm->local_size; local++) {
+        if (rdzv_desc_of(comm, local)->capturing)
             return rdzv_fail(RDZV_ERR_UNSUPPORTED,
                              "NCCL cannot start while rank %d captures a graph: first make one "
                              "call with the nccl transport",
-                             comm->peers[peer].rank);
+                             comm->locals[local].rank);
     }
     return RDZV_OK;
 }
@@ -131,7 +132,7 @@ enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm, bool may_block)
 
 /** With the lock held throughout, since only the thread that made a call may poll for its end. */
 static enum rdzv_status launch(struct rdzv_comm *comm, ncclComm_t nccl,
-                               const struct rdzv_call *call, bool remote_only)
+                               const struct rdzv_coll *call, bool remote_only)
 {
     ncclResult_t result = rdzv_nccl_enqueue(comm, nccl, call, remote_only);
 
@@ -140,7 +141,7 @@ static enum rdzv_status launch(struct rdzv_comm *comm, ncclComm_t nccl,
 
     /* Until this is over the work is not on the stream, and later work would overtake it. */
     for (unsigned turn = 0; result == ncclInProgress; result = rdzv_nccl_state(nccl)) {
-        enum rdzv_status status = rdzv_check_patience(comm);
+        enum rdzv_status status = rdzv_should_stop(comm);
 
         if (status != RDZV_OK)
             return rdzv_comm_fail(comm, status);
@@ -149,10 +150,10 @@ static enum rdzv_status launch(struct rdzv_comm *comm, ncclComm_t nccl,
     return rdzv_nccl_check(result, "NCCL");
 }
 
-static enum rdzv_status run(struct rdzv_comm *comm, const struct rdzv_call *call, bool remote_only)
+static enum rdzv_status run(struct rdzv_comm *comm, const struct rdzv_coll *call, bool remote_only)
 {
     struct network *network = comm->network_state;
-    struct rdzv_call placed = *call;
+    struct rdzv_coll placed = *call;
     enum rdzv_status status = RDZV_OK;
 
     /*
@@ -171,48 +172,48 @@ static enum rdzv_status run(struct rdzv_comm *comm, const struct rdzv_call *call
     return status == RDZV_OK ? rdzv_comm_health(comm) : rdzv_cuda_fail(comm, status);
 }
 
-const struct rdzv_network rdzv_nccl_network = {
+const struct rdzv_net_ops rdzv_nccl_network = {
     .transport = RDZV_TRANSPORT_NCCL,
     .connect = connect_ranks,
     .run = run,
 };
 
-static void run_ending(struct rdzv_errand *errand)
+static void run_teardown(struct rdzv_task *task)
 {
-    struct ending *ending = container_of(errand, struct ending, errand);
+    struct teardown *teardown = container_of(task, struct teardown, task);
     ncclResult_t state = ncclInProgress;
 
-    if (!atomic_load(&ending->abort))
-        state = rdzv_nccl.ncclCommFinalize(ending->nccl);
+    if (!atomic_load(&teardown->abort))
+        state = rdzv_nccl.ncclCommFinalize(teardown->nccl);
     if (state == ncclSuccess)
         state = ncclInProgress;
-    for (unsigned turn = 0; state == ncclInProgress && !atomic_load(&ending->abort);
+    for (unsigned turn = 0; state == ncclInProgress && !atomic_load(&teardown->abort);
          rdzv_back_off(&turn))
-        state = rdzv_nccl_state(ending->nccl);
+        state = rdzv_nccl_state(teardown->nccl);
 
     if (state == ncclSuccess) {
-        rdzv_nccl.ncclCommDestroy(ending->nccl);
+        rdzv_nccl.ncclCommDestroy(teardown->nccl);
         return;
     }
-    atomic_store(&ending->aborted_ms, rdzv_now_ms());
-    rdzv_nccl.ncclCommAbort(ending->nccl);
+    atomic_store(&teardown->aborted_ms, rdzv_now_ms());
+    rdzv_nccl.ncclCommAbort(teardown->nccl);
 }
 
 /** With the lock held, or no other thread left. */
-static void start_ending(struct network *network, bool abort)
+static void start_teardown(struct network *network, bool abort)
 {
-    struct ending *ending = network->ending;
+    struct teardown *teardown = network->teardown;
 
     if (!network->nccl)
         return;
-    ending->errand = (struct rdzv_errand){.run = run_ending, .gpu = *network->gpu};
-    ending->nccl = network->nccl;
-    atomic_store(&ending->abort, abort);
-    network->is_ending = rdzv_errand_start(&ending->errand) == RDZV_OK;
-    if (network->is_ending)
+    teardown->task = (struct rdzv_task){.run = run_teardown, .gpu = *network->gpu};
+    teardown->nccl = network->nccl;
+    atomic_store(&teardown->abort, abort);
+    network->in_teardown = rdzv_task_start(&teardown->task) == RDZV_OK;
+    if (network->in_teardown)
         network->nccl = NULL;
-    if (network->is_ending && network->abandoned)
-        pthread_detach(ending->errand.thread);
+    if (network->in_teardown && network->abandoned)
+        pthread_detach(teardown->task.thread);
 }
 
 void rdzv_nccl_network_abandon(struct rdzv_comm *comm)
@@ -223,8 +224,8 @@ void rdzv_nccl_network_abandon(struct rdzv_comm *comm)
         return;
     pthread_mutex_lock(&network->lock);
     network->abandoned = true;
-    if (network->is_ending)
-        pthread_detach(network->ending->errand.thread);
+    if (network->in_teardown)
+        pthread_detach(network->teardown->task.thread);
     pthread_mutex_unlock(&network->lock);
 }
 
@@ -234,10 +235,10 @@ bool rdzv_nccl_network_abort(struct rdzv_comm *comm)
 
     if (pthread_mutex_trylock(&network->lock) != 0)
         return false;
-    start_ending(network, true);
+    start_teardown(network, true);
 
-    uint64_t aborted_ms = atomic_load(&network->ending->aborted_ms);
-    bool stopped = network->is_ending
+    uint64_t aborted_ms = atomic_load(&network->teardown->aborted_ms);
+    bool stopped = network->in_teardown
                        ? aborted_ms != 0 && rdzv_now_ms() >= aborted_ms + ABORT_ONSET_MS
                        : !network->nccl;
     pthread_mutex_unlock(&network->lock);
@@ -247,26 +248,26 @@ bool rdzv_nccl_network_abort(struct rdzv_comm *comm)
 /** Whether a peer died after it stopped its watchdog. It had left, so the daemon says nothing. */
 static bool sees_late_death(struct rdzv_comm *comm)
 {
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        struct rdzv_seat *seat = comm->peers[peer].seat;
-        int error = peer == comm->me ? EBUSY : pthread_mutex_trylock(&seat->ending);
+    for (int local = 0; local < comm->local_size; local++) {
+        struct rdzv_rank_slot *slot = comm->locals[local].slot;
+        int error = local == comm->local_rank ? EBUSY : pthread_mutex_trylock(&slot->teardown_lock);
 
         if (error == EOWNERDEAD) {
-            atomic_store(&seat->died_ending, true);
-            pthread_mutex_consistent(&seat->ending);
+            atomic_store(&slot->died_in_teardown, true);
+            pthread_mutex_consistent(&slot->teardown_lock);
         }
         if (error == 0 || error == EOWNERDEAD)
-            pthread_mutex_unlock(&seat->ending);
-        if (atomic_load(&seat->died_ending))
+            pthread_mutex_unlock(&slot->teardown_lock);
+        if (atomic_load(&slot->died_in_teardown))
             return true;
     }
     return false;
 }
 
 /** Wait for NCCL's end, and turn it into an abort if it takes too long. Returns whether it came. */
-static bool await_ending(struct rdzv_comm *comm, struct network *network)
+static bool await_teardown(struct rdzv_comm *comm, struct network *network)
 {
-    struct ending *ending = network->ending;
+    struct teardown *teardown = network->teardown;
     uint64_t now = rdzv_client_now(comm->client), deadline = MAX(rdzv_comm_deadline(comm), now);
 
     /* The abort has to fit into the deadline too. */
@@ -275,14 +276,13 @@ static bool await_ending(struct rdzv_comm *comm, struct network *network)
     /* NCCL waits for its graphs to be destroyed, which the caller cannot do while it is here. */
     if (network->captured)
         until = MIN(until, now + GRAPH_GRACE_MS);
-    for (unsigned turn = 0; !rdzv_errand_is_done(&ending->errand) && !atomic_load(&ending->abort) &&
+    for (unsigned turn = 0; !rdzv_task_is_done(&teardown->task) && !atomic_load(&teardown->abort) &&
                             !rdzv_comm_has_failed(comm) && !sees_late_death(comm) && now < until;
          now = rdzv_client_now(comm->client))
         rdzv_back_off(&turn);
-    atomic_store(&ending->abort, true);
+    atomic_store(&teardown->abort, true);
     until = rdzv_cuda_limit(comm, now);
-    return rdzv_errand_dismiss(&ending->errand, true, comm->client,
-                               MIN(until, now + ABORT_GRACE_MS));
+    return rdzv_task_detach(&teardown->task, true, comm->client, MIN(until, now + ABORT_GRACE_MS));
 }
 
 enum rdzv_status rdzv_nccl_network_close(struct rdzv_comm *comm, bool together)
@@ -291,14 +291,14 @@ enum rdzv_status rdzv_nccl_network_close(struct rdzv_comm *comm, bool together)
 
     if (!network)
         return RDZV_OK;
-    start_ending(network, !together || rdzv_comm_has_failed(comm));
+    start_teardown(network, !together || rdzv_comm_has_failed(comm));
 
-    bool ended = network->is_ending ? await_ending(comm, network) : !network->nccl;
+    bool ended = network->in_teardown ? await_teardown(comm, network) : !network->nccl;
     const char *advice =
         network->captured ? ": first destroy the graphs that captured its calls" : "";
 
-    if (!network->is_ending)
-        free(network->ending);
+    if (!network->in_teardown)
+        free(network->teardown);
     pthread_mutex_destroy(&network->lock);
     free(network);
     comm->network_state = NULL;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Gives memory back under a deadline. Closing, freeing and unregistering may wait for all work on
- * the GPU, and the program's own may never end, so they run as errands.
+ * the GPU, and the program's own may never end, so they run as tasks.
  */
 #include "collectives/cuda/reclaim.h"
 
@@ -25,7 +25,7 @@ enum {
 };
 
 struct reclaim {
-    struct rdzv_errand errand;
+    struct rdzv_task task;
     CUresult (*call)(CUdeviceptr address);
     const char *name;
     CUresult result; /* The first error. */
@@ -55,9 +55,9 @@ bool rdzv_cuda_linger(struct rdzv_comm *comm, uint64_t since_ms, unsigned *turn)
 }
 
 /* It carries on after its waiter has gone, so the memory comes back if the GPU ever does. */
-static void run_reclaim(struct rdzv_errand *errand)
+static void run_reclaim(struct rdzv_task *task)
 {
-    struct reclaim *reclaim = container_of(errand, struct reclaim, errand);
+    struct reclaim *reclaim = container_of(task, struct reclaim, task);
 
     for (size_t i = 0; i < reclaim->count; i++) {
         CUresult result = reclaim->call(reclaim->addresses[i]);
@@ -73,7 +73,7 @@ static struct reclaim *reclaim_new(const struct rdzv_comm *comm, CUresult (*call
     struct reclaim *reclaim = calloc(1, sizeof(*reclaim) + capacity * sizeof(CUdeviceptr));
 
     if (reclaim) {
-        reclaim->errand = (struct rdzv_errand){.run = run_reclaim, .gpu = rdzv_cuda_of(comm)->gpu};
+        reclaim->task = (struct rdzv_task){.run = run_reclaim, .gpu = rdzv_cuda_of(comm)->gpu};
         reclaim->call = call;
         reclaim->name = name;
     }
@@ -98,7 +98,7 @@ static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim,
 
     if (!reclaim)
         return rdzv_fail_nomem("the list of GPU memory to release");
-    if (reclaim->count == 0 || (status = rdzv_errand_start(&reclaim->errand)) != RDZV_OK) {
+    if (reclaim->count == 0 || (status = rdzv_task_start(&reclaim->task)) != RDZV_OK) {
         free(reclaim);
         return status;
     }
@@ -107,11 +107,11 @@ static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim,
     const char *name = reclaim->name;
     bool done;
     for (unsigned turn = 0;
-         !(done = rdzv_errand_is_done(&reclaim->errand)) && rdzv_cuda_linger(comm, since, &turn);)
+         !(done = rdzv_task_is_done(&reclaim->task)) && rdzv_cuda_linger(comm, since, &turn);)
         continue;
 
     CUresult result = done ? reclaim->result : CUDA_SUCCESS;
-    rdzv_errand_dismiss(&reclaim->errand, done, comm->client, rdzv_cuda_limit(comm, since));
+    rdzv_task_detach(&reclaim->task, done, comm->client, rdzv_cuda_limit(comm, since));
     if (done)
         return excuse_dead && rdzv_cuda_is_sticky(result) ? RDZV_OK : rdzv_cuda_check(result, name);
     if (comm->in_call && rdzv_client_is_cancelled(comm->client))
@@ -126,20 +126,20 @@ enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *con
                                  size_t count)
 {
     struct reclaim *reclaim = reclaim_new(comm, rdzv_cuda.cuIpcCloseMemHandle,
-                                          "cuIpcCloseMemHandle", count * (size_t)comm->peer_count);
+                                          "cuIpcCloseMemHandle", count * (size_t)comm->local_size);
 
     for (size_t i = 0; i < count; i++) {
-        for (int peer = 0; peer < comm->peer_count; peer++) {
-            if (peer == comm->me)
+        for (int local = 0; local < comm->local_size; local++) {
+            if (local == comm->local_rank)
                 continue;
-            take(reclaim, &windows[i]->views[peer]);
-            windows[i]->views[peer].base = NULL;
+            take(reclaim, &windows[i]->views[local]);
+            windows[i]->views[local].base = NULL;
         }
     }
 
     enum rdzv_status status = perform(comm, reclaim, false);
     if (status != RDZV_OK)
-        atomic_store(&comm->peers[comm->me].seat->stuck, true);
+        atomic_store(&comm->slot->stuck, true);
     return status;
 }
 
@@ -148,14 +148,14 @@ enum rdzv_status rdzv_cuda_free(struct rdzv_comm *comm, struct rdzv_window *cons
 {
     size_t first = 0;
 
-    while (first < count && !windows[first]->views[comm->me].mapping)
+    while (first < count && !windows[first]->views[comm->local_rank].mapping)
         first++;
     if (first == count)
         return RDZV_OK;
 
     struct reclaim *reclaim = reclaim_new(comm, rdzv_cuda.cuMemFree, "cuMemFree", count);
     for (size_t i = first; i < count; i++)
-        take(reclaim, &windows[i]->views[comm->me]);
+        take(reclaim, &windows[i]->views[comm->local_rank]);
     return perform(comm, reclaim, true);
 }
 
@@ -164,10 +164,10 @@ static CUresult unregister(CUdeviceptr address)
     return rdzv_cuda.cuMemHostUnregister(rdzv_device_pointer(address));
 }
 
-enum rdzv_status rdzv_cuda_unregister_board(struct rdzv_comm *comm)
+enum rdzv_status rdzv_cuda_unregister_control_block(struct rdzv_comm *comm)
 {
     struct reclaim *reclaim = reclaim_new(comm, unregister, "cuMemHostUnregister", 1);
 
-    take(reclaim, &(struct rdzv_view){.mapping = comm->board});
+    take(reclaim, &(struct rdzv_view){.mapping = comm->control});
     return perform(comm, reclaim, true);
 }

@@ -16,4 +16,4 @@ enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *con
                                  size_t count);
 enum rdzv_status rdzv_cuda_free(struct rdzv_comm *comm, struct rdzv_window *const *windows,
                                 size_t count);
-enum rdzv_status rdzv_cuda_unregister_board(struct rdzv_comm *comm);
+enum rdzv_status rdzv_cuda_unregister_control_block(struct rdzv_comm *comm);

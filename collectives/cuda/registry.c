@@ -8,21 +8,21 @@
 #include "collectives/cuda/state.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, rdzv_sibling) all = LIST_HEAD_INITIALIZER(all);
+static LIST_HEAD(, rdzv_registry_entry) all = LIST_HEAD_INITIALIZER(all);
 
-void rdzv_siblings_add(struct rdzv_comm *comm)
+void rdzv_registry_add(struct rdzv_comm *comm)
 {
-    struct rdzv_sibling *self = &rdzv_cuda_of(comm)->sibling;
+    struct rdzv_registry_entry *self = &rdzv_cuda_of(comm)->entry;
 
     pthread_mutex_lock(&lock);
-    *self = (struct rdzv_sibling){.comm = comm, .creator = pthread_self()};
+    *self = (struct rdzv_registry_entry){.comm = comm, .creator = pthread_self()};
     LIST_INSERT_HEAD(&all, self, link);
     pthread_mutex_unlock(&lock);
 }
 
-void rdzv_siblings_remove(struct rdzv_comm *comm)
+void rdzv_registry_remove(struct rdzv_comm *comm)
 {
-    struct rdzv_sibling *self = &rdzv_cuda_of(comm)->sibling;
+    struct rdzv_registry_entry *self = &rdzv_cuda_of(comm)->entry;
 
     pthread_mutex_lock(&lock);
     if (self->comm)
@@ -32,12 +32,12 @@ void rdzv_siblings_remove(struct rdzv_comm *comm)
 }
 
 /* Ranks may share a client and a GPU, but never a thread. */
-static bool are_siblings(const struct rdzv_comm *a, const struct rdzv_comm *b)
+static bool have_same_rank(const struct rdzv_comm *a, const struct rdzv_comm *b)
 {
     const struct rdzv_cuda_state *first = rdzv_cuda_of(a), *second = rdzv_cuda_of(b);
 
     return a != b && a->client == b->client && first->gpu.context == second->gpu.context &&
-           pthread_equal(first->sibling.creator, second->sibling.creator);
+           pthread_equal(first->entry.creator, second->entry.creator);
 }
 
 static bool holds_streams(const struct rdzv_comm *comm)
@@ -46,14 +46,14 @@ static bool holds_streams(const struct rdzv_comm *comm)
            rdzv_cuda.cuEventQuery(rdzv_cuda_of(comm)->done) == CUDA_ERROR_NOT_READY;
 }
 
-enum rdzv_status rdzv_siblings_check(struct rdzv_comm *comm, bool tell)
+enum rdzv_status rdzv_registry_check(struct rdzv_comm *comm, bool tell)
 {
     enum rdzv_status status = RDZV_OK;
-    const struct rdzv_sibling *other;
+    const struct rdzv_registry_entry *other;
 
     pthread_mutex_lock(&lock);
     LIST_FOREACH (other, &all, link) {
-        if (are_siblings(comm, other->comm) && holds_streams(other->comm))
+        if (have_same_rank(comm, other->comm) && holds_streams(other->comm))
             status = tell ? rdzv_comm_tell(other->comm, RDZV_OK) : rdzv_comm_failure(other->comm);
     }
     pthread_mutex_unlock(&lock);

@@ -4,11 +4,11 @@
 
 #include "collectives/core/comm.h"
 
-void rdzv_siblings_add(struct rdzv_comm *comm);
-void rdzv_siblings_remove(struct rdzv_comm *comm);
+void rdzv_registry_add(struct rdzv_comm *comm);
+void rdzv_registry_remove(struct rdzv_comm *comm);
 
 /**
  * The failure of another communicator of this rank, if that one is holding its streams.
  * @param tell Whether the result will reach the program, so that those streams can be released.
  */
-enum rdzv_status rdzv_siblings_check(struct rdzv_comm *comm, bool tell);
+enum rdzv_status rdzv_registry_check(struct rdzv_comm *comm, bool tell);

@@ -11,8 +11,8 @@
 struct rdzv_watchdog {
     pthread_t thread;
     sem_t ready;
-    int error; /* From taking its hold. */
-    bool running, ending;
+    int error; /* From taking its mapping lock. */
+    bool running, in_teardown;
     atomic_bool stop;
     uint64_t error_seen_ms;     /* When NCCL first showed an error, or 0. */
     uint64_t call, call_due_ms; /* The last call that it saw, and when that is overdue. */
@@ -24,16 +24,16 @@ struct rdzv_watchdog {
 };
 
 /** A communicator's entry in the list of the process's. */
-struct rdzv_sibling {
-    LIST_ENTRY(rdzv_sibling) link;
-    struct rdzv_comm *comm; /* NULL unless it is listed. */
+struct rdzv_registry_entry {
+    LIST_ENTRY(rdzv_registry_entry) link;
+    struct rdzv_comm *comm; /* NULL unless it is in the list. */
     pthread_t creator;
 };
 
 struct rdzv_cuda_state {
     struct rdzv_gpu gpu;
-    CUdeviceptr board; /* As the GPU addresses it, or 0 if it cannot. */
-    bool board_registered;
+    CUdeviceptr control; /* As the GPU addresses it, or 0 if it cannot. */
+    bool control_registered;
 
     atomic_bool bound;                /* The rank is in a call, which will return any failure. */
     CUstreamCaptureMode capture_mode; /* Of that call's thread. */
@@ -49,7 +49,7 @@ struct rdzv_cuda_state {
 
     uint64_t give_up_ms; /* See rdzv_cuda_limit(). */
     struct rdzv_watchdog watchdog;
-    struct rdzv_sibling sibling;
+    struct rdzv_registry_entry entry;
 };
 
 static inline struct rdzv_cuda_state *rdzv_cuda_of(const struct rdzv_comm *comm)

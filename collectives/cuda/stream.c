@@ -81,10 +81,10 @@ static void check_enqueued(struct rdzv_comm *comm, enum rdzv_status status)
 
 static CUdeviceptr on_device(const struct rdzv_comm *comm, const _Atomic uint64_t *flag)
 {
-    return rdzv_cuda_of(comm)->board + ((uintptr_t)flag - (uintptr_t)comm->board);
+    return rdzv_cuda_of(comm)->control + ((uintptr_t)flag - (uintptr_t)comm->control);
 }
 
-static void begin(struct rdzv_comm *comm, const struct rdzv_call *call)
+static void begin(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
 
@@ -103,7 +103,7 @@ static void check_tracked(struct rdzv_comm *comm, enum rdzv_status status)
     check_enqueued(comm, status);
 }
 
-static void end(struct rdzv_comm *comm, const struct rdzv_call *call)
+static void end(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
 
@@ -112,8 +112,9 @@ static void end(struct rdzv_comm *comm, const struct rdzv_call *call)
     cuda->forked = false;
 
     /* The gate's value never changes, so a graph can replay this wait, unlike the others. */
-    if (cuda->board && comm->size > 1)
-        ENQUEUE(comm, rdzv_batch_wait(&cuda->batch, on_device(comm, rdzv_gate(comm, comm->me)), 0));
+    if (cuda->control && comm->size > 1)
+        ENQUEUE(comm, rdzv_batch_wait(&cuda->batch,
+                                      on_device(comm, rdzv_gate(comm, comm->local_rank)), 0));
     ENQUEUE(comm, rdzv_batch_submit(&cuda->batch));
     if (!call->capturing)
         check_tracked(comm, RDZV_CUDA(cuEventRecord, cuda->done, call->stream));
@@ -129,20 +130,21 @@ static void signal_step(struct rdzv_comm *comm, uint64_t step)
 {
     struct rdzv_batch *batch = &rdzv_cuda_of(comm)->batch;
 
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        if (peer != comm->me)
-            ENQUEUE(comm, rdzv_batch_write(batch, on_device(comm, rdzv_flag(comm, peer, comm->me)),
-                                           step));
+    for (int local = 0; local < comm->local_size; local++) {
+        if (local != comm->local_rank)
+            ENQUEUE(comm,
+                    rdzv_batch_write(
+                        batch, on_device(comm, rdzv_flag(comm, local, comm->local_rank)), step));
     }
 
-    /* Now, since the peers submit their waits as soon as this rank has met them. */
+    /* Now, since the peers submit their waits as soon as this rank has come to the barrier. */
     ENQUEUE(comm, rdzv_batch_submit(batch));
 }
 
-static void await_step(struct rdzv_comm *comm, int peer, uint64_t step)
+static void await_step(struct rdzv_comm *comm, int local, uint64_t step)
 {
     ENQUEUE(comm, rdzv_batch_wait(&rdzv_cuda_of(comm)->batch,
-                                  on_device(comm, rdzv_flag(comm, comm->me, peer)), step));
+                                  on_device(comm, rdzv_flag(comm, comm->local_rank, local)), step));
 }
 
 static enum rdzv_status query(struct rdzv_comm *comm, struct CUstream_st *const *stream, bool *idle)
@@ -157,7 +159,7 @@ static enum rdzv_status query(struct rdzv_comm *comm, struct CUstream_st *const 
     return rdzv_nccl_network_check(comm, true);
 }
 
-/* By polling: a plain synchronise has no deadline, and would not notice a failure. */
+/* By polling: a plain synchronise has no deadline, and would not see a failure. */
 static enum rdzv_status drain(struct rdzv_comm *comm, struct CUstream_st *const *stream)
 {
     for (unsigned turn = 0;; rdzv_back_off(&turn)) {
@@ -171,11 +173,11 @@ static enum rdzv_status drain(struct rdzv_comm *comm, struct CUstream_st *const 
         if (idle)
             return rdzv_comm_health(comm);
 
-        status = rdzv_check_patience(comm);
+        status = rdzv_should_stop(comm);
         if (status == RDZV_OK &&
             rdzv_client_now(comm->client) >= comm->waiting_since_ms + BLOCKED_AFTER_MS) {
             /* A program that only waits can mend that and wait again, but not one that frees. */
-            status = rdzv_siblings_check(comm, false);
+            status = rdzv_registry_check(comm, false);
             if (status != RDZV_OK)
                 return stream ? status : rdzv_comm_fail(comm, status);
         }
@@ -198,7 +200,7 @@ static enum rdzv_status finish(struct rdzv_comm *comm)
             status = drain(comm, NULL);
 
         /* By now this one's work is done or its gates are closed, so wrong data goes no further. */
-        blocker = rdzv_siblings_check(comm, true);
+        blocker = rdzv_registry_check(comm, true);
         rdzv_cuda_unbind(comm);
     }
     if (atomic_load(&comm->told) || (status == RDZV_OK && !rdzv_comm_has_failed(comm)))
@@ -206,7 +208,7 @@ static enum rdzv_status finish(struct rdzv_comm *comm)
     return rdzv_comm_fail(comm, status);
 }
 
-const struct rdzv_queue rdzv_cuda_queue = {
+const struct rdzv_stream_ops rdzv_cuda_stream_ops = {
     .begin = begin,
     .end = end,
     .signal = signal_step,

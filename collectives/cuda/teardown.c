@@ -43,30 +43,30 @@ static enum rdzv_status await_peers(struct rdzv_comm *comm, bool *together)
     uint64_t since = rdzv_client_now(comm->client);
 
     /* Without a window, there was nothing to map, and peers may have no watchdog yet. */
-    for (int peer = 0; comm->windows.count > 0 && peer < comm->peer_count; peer++) {
-        struct rdzv_seat *seat = comm->peers[peer].seat;
-        int rank = comm->peers[peer].rank;
+    for (int local = 0; comm->windows.count > 0 && local < comm->local_size; local++) {
+        struct rdzv_rank_slot *slot = comm->locals[local].slot;
+        int rank = comm->locals[local].rank;
 
-        for (unsigned turn = 0; !rdzv_watchdog_has_let_go(comm, peer);) {
+        for (unsigned turn = 0; !rdzv_watchdog_has_stopped(comm, local);) {
             if (!rdzv_cuda_linger(comm, since, &turn))
                 return rdzv_fail(RDZV_ERR_TIMEOUT, "rank %d has not freed the communicator", rank);
         }
-        if (peer != comm->me && atomic_load(&seat->stuck))
+        if (local != comm->local_rank && atomic_load(&slot->stuck))
             return rdzv_fail(RDZV_ERR_GPU, "rank %d could not unmap it", rank);
-        *together &= atomic_load(&seat->gone);
+        *together &= atomic_load(&slot->gone);
     }
     return RDZV_OK;
 }
 
-/** Unregister the board, or else keep it mapped. A later error does not replace @p status. */
-static enum rdzv_status release_board(struct rdzv_comm *comm, enum rdzv_status status)
+/** Unregister the control block, or keep it mapped. A later error does not replace @p status. */
+static enum rdzv_status release_control_block(struct rdzv_comm *comm, enum rdzv_status status)
 {
     char detail[RDZV_ERRMSG_MAX];
 
     snprintf(detail, sizeof(detail), "%s", rdzv_errmsg());
 
-    enum rdzv_status unregistered = rdzv_cuda_unregister_board(comm);
-    comm->board_in_use = unregistered != RDZV_OK;
+    enum rdzv_status unregistered = rdzv_cuda_unregister_control_block(comm);
+    comm->control_in_use = unregistered != RDZV_OK;
     return status == RDZV_OK ? unregistered : rdzv_fail(status, "%s", detail);
 }
 
@@ -89,13 +89,13 @@ static enum rdzv_status wind_down(struct rdzv_comm *comm)
     if (status == RDZV_OK)
         status = rdzv_cuda_free(comm, windows->by_id, windows->count);
     for (size_t i = 0; i < windows->count; i++)
-        windows->by_id[i]->views[comm->me].mapping = NULL;
+        windows->by_id[i]->views[comm->local_rank].mapping = NULL;
     rdzv_windows_release(comm);
 
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
-    comm->board_in_use = cuda->board_registered;
-    if (ended == RDZV_OK && cuda->board_registered)
-        status = release_board(comm, status);
+    comm->control_in_use = cuda->control_registered;
+    if (ended == RDZV_OK && cuda->control_registered)
+        status = release_control_block(comm, status);
     if (ended == RDZV_OK && cuda->side)
         rdzv_cuda.cuStreamDestroy(cuda->side);
     if (cuda->link)
@@ -130,7 +130,7 @@ enum rdzv_status rdzv_cuda_close(struct rdzv_comm *comm, bool *in_use)
     *in_use = false;
     if (!cuda)
         return RDZV_OK;
-    rdzv_siblings_remove(comm);
+    rdzv_registry_remove(comm);
 
     enum rdzv_status status = cuda->done ? close_bound(comm, in_use) : RDZV_OK;
     if (*in_use) {

@@ -5,7 +5,7 @@
  * unasked, and for a call that the driver blocks. It makes no CUDA call, since the driver may be
  * what is stuck.
  *
- * It also holds its seat's robust mutex. The kernel gives that up if the process dies, so a peer
+ * It also holds its slot's robust mutex. The kernel gives that up if the process dies, so a peer
  * can tell a rank that still maps its memory from one that never will again.
  */
 #include "collectives/cuda/watchdog.h"
@@ -31,7 +31,7 @@ enum {
     /* Past a deadline. A rank that waits for a peer can name it, and so has the first word. */
     BLOCKED_CALL_GRACE_MS = 400,
 
-    NOTICE_MS = 50,      /* For other ranks to read the notice that this one has read. */
+    PROPAGATION_MS = 50, /* For other ranks to hear what the daemon has told this one. */
     RECONNECT_MS = 2000, /* For them to find a daemon that has come back. */
     ABORT_WAIT_MS = 250, /* How long the release waits for NCCL's abort. */
 };
@@ -54,8 +54,8 @@ static void check_nccl(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
     uint64_t now = rdzv_client_now(comm->client);
     if (watchdog->error_seen_ms == 0)
         watchdog->error_seen_ms = now;
-    rdzv_board_close_gates(comm);
-    if (now < watchdog->error_seen_ms + RDZV_LOSS_NOTICE_MS)
+    rdzv_close_gates(comm);
+    if (now < watchdog->error_seen_ms + RDZV_LOSS_DETECTION_MS)
         return;
     rdzv_set_errmsg("%s (rank %d)", rdzv_errmsg(), comm->rank);
     fail(comm, status);
@@ -91,7 +91,7 @@ static void call_back(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
     atomic_store(&comm->told, true);
 }
 
-static void look_out(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
+static void poll_failures(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
 {
     pthread_mutex_lock(&watchdog->lock);
     if (!watchdog->muted && !rdzv_comm_has_failed(comm))
@@ -115,8 +115,8 @@ static bool is_told(struct rdzv_comm *comm)
 
 static void release_flags(struct rdzv_comm *comm)
 {
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        atomic_store(rdzv_flag(comm, comm->me, peer), RELEASED);
+    for (int local = 0; local < comm->local_size; local++)
+        atomic_store(rdzv_flag(comm, comm->local_rank, local), RELEASED);
 }
 
 /*
@@ -130,7 +130,7 @@ static uint64_t choose_release_time(const struct rdzv_comm *comm, uint64_t told_
         return now;
     if (rdzv_comm_awaits_announcement(comm))
         return RDZV_NEVER;
-    return now + NOTICE_MS + MIN(now - told_ms, RECONNECT_MS);
+    return now + PROPAGATION_MS + MIN(now - told_ms, RECONNECT_MS);
 }
 
 static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
@@ -138,14 +138,14 @@ static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
     uint64_t told_ms = 0, release_ms = RDZV_NEVER;
 
     for (;;) {
-        uint32_t alarm = atomic_load(&comm->board->alarm);
+        uint32_t seen = atomic_load(&comm->control->abort_futex);
 
         if (atomic_load(&watchdog->stop))
             return;
 
         /* Sampled first, so that a callback which is due runs before the release. */
         bool told = is_told(comm);
-        look_out(comm, watchdog);
+        poll_failures(comm, watchdog);
 
         uint64_t now = rdzv_now_ms();
         if (told_ms == 0 && (told || atomic_load(&comm->told)))
@@ -160,7 +160,7 @@ static void keep_watch(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
         if (now >= release_ms &&
             (rdzv_nccl_network_abort(comm) || now - release_ms >= ABORT_WAIT_MS))
             release_flags(comm);
-        rdzv_await_alarm(comm, alarm, told_ms != 0 ? RELEASE_PERIOD_MS : POLL_PERIOD_MS);
+        rdzv_abort_futex_wait(comm, seen, told_ms != 0 ? RELEASE_PERIOD_MS : POLL_PERIOD_MS);
     }
 }
 
@@ -168,8 +168,8 @@ static void *watch(void *argument)
 {
     struct rdzv_comm *comm = argument;
     struct rdzv_watchdog *watchdog = &rdzv_cuda_of(comm)->watchdog;
-    pthread_mutex_t *hold = &comm->peers[comm->me].seat->hold;
-    int error = watchdog->error = pthread_mutex_lock(hold);
+    pthread_mutex_t *mapping_lock = &comm->slot->mapping_lock;
+    int error = watchdog->error = pthread_mutex_lock(mapping_lock);
 
     sem_post(&watchdog->ready);
     if (error != 0)
@@ -178,11 +178,11 @@ static void *watch(void *argument)
 
     /* A graph's replay may still come to the gate, and nobody would open it later. */
     release_flags(comm);
-    pthread_mutex_unlock(hold);
+    pthread_mutex_unlock(mapping_lock);
     return NULL;
 }
 
-static int create_hold(pthread_mutex_t *hold)
+static int create_robust_mutex(pthread_mutex_t *mutex)
 {
     pthread_mutexattr_t attributes;
     int error = pthread_mutexattr_init(&attributes);
@@ -193,7 +193,7 @@ static int create_hold(pthread_mutex_t *hold)
     if (error == 0)
         error = pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
     if (error == 0)
-        error = pthread_mutex_init(hold, &attributes);
+        error = pthread_mutex_init(mutex, &attributes);
     pthread_mutexattr_destroy(&attributes);
     return error;
 }
@@ -203,9 +203,9 @@ enum rdzv_status rdzv_watchdog_start(struct rdzv_comm *comm)
     struct rdzv_watchdog *watchdog = &rdzv_cuda_of(comm)->watchdog;
 
     watchdog->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    errno = create_hold(&comm->peers[comm->me].seat->hold);
+    errno = create_robust_mutex(&comm->slot->mapping_lock);
     if (errno == 0)
-        errno = create_hold(&comm->peers[comm->me].seat->ending);
+        errno = create_robust_mutex(&comm->slot->teardown_lock);
     if (errno != 0 || sem_init(&watchdog->ready, 0, 0) != 0)
         return rdzv_fail_errno("cannot prepare the watchdog");
 
@@ -227,7 +227,7 @@ void rdzv_watchdog_on_failure(struct rdzv_comm *comm, rdzv_comm_failure_fn *call
     watchdog->callback = callback;
     watchdog->context = context;
     pthread_mutex_unlock(&watchdog->lock);
-    rdzv_sound_alarm(comm);
+    rdzv_abort_futex_wake(comm);
 }
 
 void rdzv_watchdog_mute(struct rdzv_comm *comm)
@@ -247,9 +247,9 @@ void rdzv_watchdog_stop(struct rdzv_comm *comm)
 
     if (!watchdog->running)
         return;
-    watchdog->ending = pthread_mutex_lock(&comm->peers[comm->me].seat->ending) == 0;
+    watchdog->in_teardown = pthread_mutex_lock(&comm->slot->teardown_lock) == 0;
     atomic_store(&watchdog->stop, true);
-    rdzv_sound_alarm(comm);
+    rdzv_abort_futex_wake(comm);
     pthread_join(watchdog->thread, NULL);
     sem_destroy(&watchdog->ready);
     watchdog->running = false;
@@ -257,18 +257,18 @@ void rdzv_watchdog_stop(struct rdzv_comm *comm)
 
 void rdzv_watchdog_depart(struct rdzv_comm *comm)
 {
-    if (rdzv_cuda_of(comm)->watchdog.ending)
-        pthread_mutex_unlock(&comm->peers[comm->me].seat->ending);
+    if (rdzv_cuda_of(comm)->watchdog.in_teardown)
+        pthread_mutex_unlock(&comm->slot->teardown_lock);
 }
 
-bool rdzv_watchdog_has_let_go(struct rdzv_comm *comm, int peer)
+bool rdzv_watchdog_has_stopped(struct rdzv_comm *comm, int local)
 {
-    pthread_mutex_t *hold = &comm->peers[peer].seat->hold;
-    int error = pthread_mutex_trylock(hold);
+    pthread_mutex_t *mapping_lock = &comm->locals[local].slot->mapping_lock;
+    int error = pthread_mutex_trylock(mapping_lock);
 
     if (error == EOWNERDEAD)
-        pthread_mutex_consistent(hold);
+        pthread_mutex_consistent(mapping_lock);
     if (error == 0 || error == EOWNERDEAD)
-        pthread_mutex_unlock(hold);
+        pthread_mutex_unlock(mapping_lock);
     return error != EBUSY;
 }

@@ -18,4 +18,4 @@ void rdzv_watchdog_stop(struct rdzv_comm *comm);
 void rdzv_watchdog_depart(struct rdzv_comm *comm);
 
 /** Whether a peer has stopped its watchdog, or died. */
-bool rdzv_watchdog_has_let_go(struct rdzv_comm *comm, int peer);
+bool rdzv_watchdog_has_stopped(struct rdzv_comm *comm, int local);

@@ -17,15 +17,15 @@ static uint64_t digest(int from, int to, size_t size)
     return rdzv_mix(rdzv_mix((uint64_t)from << 32 | (uint64_t)to) + size);
 }
 
-/** Senders add what receivers take away, so the ranks' balances cancel if all pairs agree. */
-static uint64_t balance_of(const struct rdzv_comm *comm, const struct rdzv_call *call)
+/** Senders add what receivers take away, so the ranks' size checksums cancel if all pairs agree. */
+static uint64_t checksum_of(const struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
-    uint64_t balance = 0;
+    uint64_t checksum = 0;
 
     for (int rank = 0; rank < comm->size; rank++)
-        balance += digest(comm->rank, rank, call->sends[rank].size) -
-                   digest(rank, comm->rank, call->recvs[rank].size);
-    return balance;
+        checksum += digest(comm->rank, rank, call->sends[rank].size) -
+                    digest(rank, comm->rank, call->recvs[rank].size);
+    return checksum;
 }
 
 /* A node is silent until all its ranks have come, so from here they cannot be told apart. */
@@ -52,19 +52,19 @@ static void name_the_silent(const struct rdzv_comm *comm)
     free(silent);
 }
 
-static enum rdzv_status compare_stances(const struct rdzv_comm *comm, uint64_t *balance)
+static enum rdzv_status compare_headers(const struct rdzv_comm *comm, uint64_t *checksum)
 {
     const struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     enum rdzv_status status = RDZV_OK;
 
     for (int rank = 0; rank < comm->size && status == RDZV_OK; rank++) {
-        const struct rdzv_stance *stance = &fabric->stances[fabric->remotes[rank].node];
+        const struct rdzv_call_header *header = &fabric->call_headers[fabric->remotes[rank].node];
 
         if (fabric->remotes[rank].local_rank != 0)
             continue;
-        status =
-            rdzv_compare_signatures(0, &fabric->stances[0].signature, rank, &stance->signature);
-        *balance += stance->balance;
+        status = rdzv_compare_signatures(0, &fabric->call_headers[0].signature, rank,
+                                         &header->signature);
+        *checksum += header->size_checksum;
     }
     return status;
 }
@@ -76,7 +76,7 @@ static bool never(const struct rdzv_comm *comm, void *context)
 }
 
 /** All ranks know that some pair disagrees. Its receiver finds out, and ends the communicator. */
-static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_call *call)
+static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     size_t table_size = (size_t)comm->size * sizeof(size_t);
     size_t *sending = rdzv_fabric_scratch(comm, 2 * table_size);
@@ -85,9 +85,9 @@ static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_
         return RDZV_ERR_NOMEM;
 
     size_t *coming = sending + comm->size;
-    struct rdzv_call sizes = {
-        .signature = {.op = RDZV_OP_ALL_TO_ALL},
-        .pattern = &rdzv_patterns[RDZV_OP_ALL_TO_ALL],
+    struct rdzv_coll sizes = {
+        .signature = {.op = RDZV_COLL_ALL_TO_ALL},
+        .pattern = &rdzv_patterns[RDZV_COLL_ALL_TO_ALL],
         .send = (char *)sending,
         .recv = (char *)coming,
         .share = sizeof(size_t),
@@ -95,7 +95,7 @@ static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_
     };
     for (int rank = 0; rank < comm->size; rank++)
         sending[rank] = call->sends[rank].size;
-    rdzv_fabric_of(comm)->enclosing = false; /* The letters hold the call's parts, not these. */
+    rdzv_fabric_of(comm)->inlining = false; /* The headers hold the call's parts, not these. */
 
     enum rdzv_status status = rdzv_fabric_move(comm, &sizes);
     for (int from = 0; from < comm->size && status == RDZV_OK; from++)
@@ -105,39 +105,40 @@ static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_
     return rdzv_await(comm, &(struct rdzv_condition){never, NULL, NULL});
 }
 
-static enum rdzv_status take_stance(struct rdzv_comm *comm, const struct rdzv_signature *signature)
+static enum rdzv_status fill_own_header(struct rdzv_comm *comm,
+                                        const struct rdzv_signature *signature)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
-    if (!fabric->stances)
-        fabric->stances =
-            calloc((size_t)rdzv_group_node_count(comm->group), sizeof(*fabric->stances));
-    if (!fabric->stances)
+    if (!fabric->call_headers)
+        fabric->call_headers =
+            calloc((size_t)rdzv_group_node_count(comm->group), sizeof(*fabric->call_headers));
+    if (!fabric->call_headers)
         return rdzv_fail_nomem("the other nodes' calls");
 
-    struct rdzv_stance *own = &fabric->stances[fabric->remotes[comm->rank].node];
+    struct rdzv_call_header *own = &fabric->call_headers[fabric->remotes[comm->rank].node];
     own->signature = *signature;
     own->signature.transport = RDZV_TRANSPORT_AUTO; /* Each node may choose for itself. */
-    own->balance = 0;
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        own->balance += rdzv_note_of(comm, peer)->balance;
+    own->size_checksum = 0;
+    for (int local = 0; local < comm->local_size; local++)
+        own->size_checksum += rdzv_desc_of(comm, local)->size_checksum;
     return RDZV_OK;
 }
 
 enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
-                                   const struct rdzv_call *call, enum rdzv_status status)
+                                   const struct rdzv_coll *call, enum rdzv_status status)
 {
-    bool listed = status == RDZV_OK && call && call->pattern->listed;
-    uint64_t balance = 0;
+    bool variable = status == RDZV_OK && call && call->pattern->variable_size;
+    uint64_t checksum = 0;
 
-    rdzv_next_note(comm)->balance = listed ? balance_of(comm, call) : 0;
+    rdzv_next_desc(comm)->size_checksum = variable ? checksum_of(comm, call) : 0;
     status = rdzv_agree(comm, signature, status);
     if (status == RDZV_OK)
-        status = take_stance(comm, signature);
+        status = fill_own_header(comm, signature);
     if (status == RDZV_OK)
-        status = rdzv_letters_exchange(
+        status = rdzv_eager_exchange(
             comm, call && rdzv_fabric_goes_direct(comm, call) ? call : NULL, name_the_silent);
     if (status == RDZV_OK)
-        status = compare_stances(comm, &balance);
-    return status == RDZV_OK && listed && balance != 0 ? find_the_pair(comm, call) : status;
+        status = compare_headers(comm, &checksum);
+    return status == RDZV_OK && variable && checksum != 0 ? find_the_pair(comm, call) : status;
 }

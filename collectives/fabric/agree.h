@@ -6,4 +6,4 @@
 
 /** As rdzv_agree_everywhere(). */
 enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
-                                   const struct rdzv_call *call, enum rdzv_status status);
+                                   const struct rdzv_coll *call, enum rdzv_status status);

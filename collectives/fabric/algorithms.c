@@ -37,25 +37,25 @@ void *rdzv_fabric_scratch(struct rdzv_comm *comm, size_t size)
 }
 
 /* Each rank starts at a different one, so that no one link carries everybody's first part. */
-static void start_remote_parts(struct rdzv_comm *comm, const struct rdzv_call *call)
+static void start_remote_parts(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     for (int turn = 1; turn < comm->size; turn++) {
         int from = (comm->rank + comm->size - turn) % comm->size;
-        struct rdzv_part part = rdzv_call_received(call, from, comm->rank);
+        struct rdzv_part part = rdzv_coll_received(call, from, comm->rank);
 
         if (part.size == 0 || !rdzv_is_remote(comm, from))
             continue;
-        if (rdzv_letter_encloses(comm, from, comm->rank, part.size))
-            rdzv_letter_unpack(comm, from, call->recv + part.offset, part.size);
+        if (rdzv_eager_is_inline(comm, from, comm->rank, part.size))
+            rdzv_eager_unpack(comm, from, call->recv + part.offset, part.size);
         else
             rdzv_part_receive(comm, from, call->recv + part.offset, part.size);
     }
     for (int turn = 1; turn < comm->size; turn++) {
         int to = (comm->rank + turn) % comm->size;
-        struct rdzv_part part = rdzv_call_sent(call, comm->rank, to);
+        struct rdzv_part part = rdzv_coll_sent(call, comm->rank, to);
 
         if (part.size > 0 && rdzv_is_remote(comm, to) &&
-            !rdzv_letter_encloses(comm, comm->rank, to, part.size))
+            !rdzv_eager_is_inline(comm, comm->rank, to, part.size))
             rdzv_part_send(comm, to, call->send + part.offset, part.size);
     }
 }
@@ -73,23 +73,23 @@ static void name_the_slow(const struct rdzv_comm *comm)
     rdzv_group_blame(comm->group, RDZV_ERR_TIMEOUT, &ranks);
 }
 
-enum rdzv_status rdzv_fabric_move(struct rdzv_comm *comm, const struct rdzv_call *call)
+enum rdzv_status rdzv_fabric_move(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
-    struct rdzv_survey survey;
+    struct rdzv_call_summary summary;
 
     start_remote_parts(comm, call);
 
-    enum rdzv_status status = rdzv_schedule_propose(comm, call, RDZV_OK, &survey);
+    enum rdzv_status status = rdzv_schedule_propose(comm, call, RDZV_OK, &summary);
     if (status == RDZV_OK)
-        status = rdzv_schedule_run(comm, call, &survey);
+        status = rdzv_schedule_run(comm, call, &summary);
     return status == RDZV_OK ? rdzv_parts_await(comm, name_the_slow) : status;
 }
 
 /** A phase of @p call, whose parts are in the communicator's tables: sends, and then receives. */
-static struct rdzv_call listed_phase(const struct rdzv_comm *comm, const struct rdzv_call *call,
-                                     enum rdzv_op like)
+static struct rdzv_coll variable_size_phase(const struct rdzv_comm *comm,
+                                            const struct rdzv_coll *call, enum rdzv_coll_op like)
 {
-    struct rdzv_call phase = *call;
+    struct rdzv_coll phase = *call;
 
     phase.pattern = &rdzv_patterns[like];
     phase.sends = comm->parts;
@@ -98,13 +98,13 @@ static struct rdzv_call listed_phase(const struct rdzv_comm *comm, const struct 
 }
 
 /** Round by round, collect a slice of every rank's input, and reduce them. */
-static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_call *call)
+static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     const void **inputs = rdzv_fabric_of(comm)->inputs;
     size_t ranks = (size_t)comm->size;
-    size_t step = roundup(MIN(call->share, MAX(INPUTS_MAX / ranks, SHARE_MIN)), RDZV_LINE);
-    struct rdzv_part own = rdzv_call_sent(call, comm->rank, comm->rank);
-    struct rdzv_call round = listed_phase(comm, call, RDZV_OP_ALL_TO_ALLV);
+    size_t step = roundup(MIN(call->share, MAX(INPUTS_MAX / ranks, SHARE_MIN)), RDZV_ALIGN);
+    struct rdzv_part own = rdzv_coll_sent(call, comm->rank, comm->rank);
+    struct rdzv_coll round = variable_size_phase(comm, call, RDZV_COLL_ALL_TO_ALLV);
     struct rdzv_part *sends = comm->parts, *recvs = sends + ranks;
 
     round.recv = rdzv_fabric_scratch(comm, ranks * step);
@@ -115,7 +115,7 @@ static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_c
         struct rdzv_part mine = rdzv_slice(own, start, step);
 
         for (int rank = 0; rank < comm->size; rank++) {
-            sends[rank] = rdzv_slice(rdzv_call_sent(call, comm->rank, rank), start, step);
+            sends[rank] = rdzv_slice(rdzv_coll_sent(call, comm->rank, rank), start, step);
             recvs[rank] = (struct rdzv_part){(size_t)rank * step, mine.size};
             inputs[rank] = round.recv + recvs[rank].offset;
         }
@@ -133,40 +133,41 @@ static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_c
 }
 
 /** The first phase of a call whose buffer is cut into a share for each rank. */
-static struct rdzv_call in_shares(const struct rdzv_comm *comm, const struct rdzv_call *call,
-                                  enum rdzv_op like)
+static struct rdzv_coll in_shares(const struct rdzv_comm *comm, const struct rdzv_coll *call,
+                                  enum rdzv_coll_op like)
 {
-    struct rdzv_call phase = *call;
+    struct rdzv_coll phase = *call;
 
     phase.pattern = &rdzv_patterns[like];
-    phase.share = roundup(MAX(howmany(call->limit, (size_t)comm->size), SHARE_MIN), RDZV_LINE);
+    phase.share = roundup(MAX(howmany(call->limit, (size_t)comm->size), SHARE_MIN), RDZV_ALIGN);
     return phase;
 }
 
 /** Each rank reduces one share into @p own, and then those who want the result gather it. */
-static enum rdzv_status reduce_and_gather(struct rdzv_comm *comm, const struct rdzv_call *call,
-                                          struct rdzv_call phase, char *own)
+static enum rdzv_status reduce_and_gather(struct rdzv_comm *comm, const struct rdzv_coll *call,
+                                          struct rdzv_coll phase, char *own)
 {
     phase.recv = own;
     enum rdzv_status status = reduce_parts(comm, &phase);
     if (status != RDZV_OK)
         return status;
 
-    phase.pattern = &rdzv_patterns[call->pattern->to_root ? RDZV_OP_GATHER : RDZV_OP_ALL_GATHER];
+    phase.pattern =
+        &rdzv_patterns[call->pattern->to_root ? RDZV_COLL_GATHER : RDZV_COLL_ALL_GATHER];
     phase.send = own;
     phase.recv = call->recv;
     phase.window =
-        rdzv_window_holding(&comm->windows, own, rdzv_call_share(&phase, comm->rank).size);
+        rdzv_window_holding(&comm->windows, own, rdzv_coll_share(&phase, comm->rank).size);
     return rdzv_fabric_move(comm, &phase);
 }
 
-static enum rdzv_status reduce_in_shares(struct rdzv_comm *comm, const struct rdzv_call *call)
+static enum rdzv_status reduce_in_shares(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
-    struct rdzv_call phase = in_shares(comm, call, RDZV_OP_REDUCE_SCATTER);
+    struct rdzv_coll phase = in_shares(comm, call, RDZV_COLL_REDUCE_SCATTER);
 
     if (!call->pattern->to_root || comm->rank == call->signature.root)
         return reduce_and_gather(comm, call, phase,
-                                 call->recv + rdzv_call_share(&phase, comm->rank).offset);
+                                 call->recv + rdzv_coll_share(&phase, comm->rank).offset);
 
     char *own = malloc(phase.share);
     if (!own)
@@ -176,17 +177,17 @@ static enum rdzv_status reduce_in_shares(struct rdzv_comm *comm, const struct rd
     enum rdzv_status status = reduce_and_gather(comm, call, phase, own);
     if (status != RDZV_OK) {
         status = rdzv_comm_fail(comm, status);
-        rdzv_deliveries_halt(comm);
+        rdzv_transfers_halt(comm);
     }
     free(own);
     return status;
 }
 
 /** The root scatters the buffer, and each rank passes its share to all but the root. */
-static enum rdzv_status broadcast_in_shares(struct rdzv_comm *comm, const struct rdzv_call *call)
+static enum rdzv_status broadcast_in_shares(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
-    struct rdzv_call scatter = in_shares(comm, call, RDZV_OP_SCATTER);
-    struct rdzv_part own = rdzv_call_share(&scatter, comm->rank), nothing = {0, 0};
+    struct rdzv_coll scatter = in_shares(comm, call, RDZV_COLL_SCATTER);
+    struct rdzv_part own = rdzv_coll_share(&scatter, comm->rank), nothing = {0, 0};
     int root = call->signature.root;
 
     scatter.recv = call->recv + own.offset;
@@ -196,35 +197,35 @@ static enum rdzv_status broadcast_in_shares(struct rdzv_comm *comm, const struct
     if (comm->rank == root && call->recv != call->send)
         comm->backend->copy(comm, call->recv, call->send, call->limit);
 
-    struct rdzv_call relay = listed_phase(comm, call, RDZV_OP_PERMUTE);
+    struct rdzv_coll forward = variable_size_phase(comm, call, RDZV_COLL_PERMUTE);
     struct rdzv_part *sends = comm->parts, *recvs = sends + comm->size;
     for (int rank = 0; rank < comm->size; rank++) {
         sends[rank] = rank == root ? nothing : own;
-        recvs[rank] = comm->rank == root ? nothing : rdzv_call_share(&scatter, rank);
+        recvs[rank] = comm->rank == root ? nothing : rdzv_coll_share(&scatter, rank);
     }
-    relay.send = call->recv;
-    relay.window = rdzv_window_holding(&comm->windows, call->recv, call->limit);
-    return rdzv_fabric_move(comm, &relay);
+    forward.send = call->recv;
+    forward.window = rdzv_window_holding(&comm->windows, call->recv, call->limit);
+    return rdzv_fabric_move(comm, &forward);
 }
 
-/* A reduction then takes one round if its parts are short, so a letter's part is used only once. */
-bool rdzv_fabric_goes_direct(const struct rdzv_comm *comm, const struct rdzv_call *call)
+/* A reduction then takes one round if its parts are short, so an inline payload is used once. */
+bool rdzv_fabric_goes_direct(const struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     return comm->size == 2 || call->share <= DIRECT_MAX / (size_t)comm->size;
 }
 
-enum rdzv_status rdzv_fabric_run(struct rdzv_comm *comm, const struct rdzv_call *call,
+enum rdzv_status rdzv_fabric_run(struct rdzv_comm *comm, const struct rdzv_coll *call,
                                  bool remote_only)
 {
-    enum rdzv_op op = call->signature.op;
+    enum rdzv_coll_op op = call->signature.op;
     bool direct = rdzv_fabric_goes_direct(comm, call);
 
     (void)remote_only;
-    if (call->share == 0 && !call->pattern->listed)
+    if (call->share == 0 && !call->pattern->variable_size)
         return RDZV_OK;
-    if (!direct && op == RDZV_OP_BROADCAST)
+    if (!direct && op == RDZV_COLL_BROADCAST)
         return broadcast_in_shares(comm, call);
-    if (!direct && (op == RDZV_OP_ALL_REDUCE || op == RDZV_OP_REDUCE))
+    if (!direct && (op == RDZV_COLL_ALL_REDUCE || op == RDZV_COLL_REDUCE))
         return reduce_in_shares(comm, call);
     return call->pattern->reduces ? reduce_parts(comm, call) : rdzv_fabric_move(comm, call);
 }

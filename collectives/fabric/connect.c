@@ -197,7 +197,7 @@ static int find_neighbour(const struct rdzv_comm *comm)
     int node = (remotes[comm->rank].node + 1) % rdzv_group_node_count(comm->group), rank = 0;
 
     while (remotes[rank].node != node ||
-           remotes[rank].local_rank != comm->me % remotes[rank].local_size)
+           remotes[rank].local_rank != comm->local_rank % remotes[rank].local_size)
         rank++;
     return rank;
 }
@@ -225,7 +225,7 @@ static enum rdzv_status probe_neighbour(struct rdzv_comm *comm)
         error = rdzv_probe_wait(&probe, PROBE_POLL_MS);
         if (error == EINPROGRESS && rdzv_client_now(comm->client) >= until)
             error = ETIMEDOUT;
-        status = rdzv_check_patience(comm);
+        status = rdzv_should_stop(comm);
     }
     rdzv_descriptor_close(&probe);
     if (status != RDZV_OK || error == 0)
@@ -248,7 +248,7 @@ static enum rdzv_status providers_differ(const struct report *first, int rank,
 }
 
 /* Different providers come first, since they would explain a failed probe. */
-static enum rdzv_status judge_reports(const struct rdzv_value *reports, int count,
+static enum rdzv_status check_reports(const struct rdzv_value *reports, int count,
                                       struct decision *decision)
 {
     enum rdzv_status status = RDZV_OK;
@@ -286,7 +286,7 @@ static enum rdzv_status check_reachability(struct rdzv_comm *comm)
 
     size_t size = offsetof(struct report, message) + strlen(report.message);
     enum rdzv_status status =
-        decide_on_rank_0(comm, rdzv_mem(&report, size), judge_reports, &decision);
+        decide_on_rank_0(comm, rdzv_mem(&report, size), check_reports, &decision);
     if (status == RDZV_OK)
         fabric->piece_max = decision.piece_max;
     return status;
@@ -298,7 +298,7 @@ enum rdzv_status rdzv_fabric_connect(struct rdzv_comm *comm)
 
     /* Before the last round, after which a peer's failure belongs to this rank's first call. */
     if (status == RDZV_OK)
-        status = rdzv_mailbox_open(comm);
+        status = rdzv_receive_ring_open(comm);
     if (status == RDZV_OK)
         status = exchange_addresses(comm);
     return status == RDZV_OK ? check_reachability(comm) : status;

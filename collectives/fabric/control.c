@@ -5,91 +5,90 @@
 #include "collectives/fabric/link.h"
 #include "collectives/node/wait.h"
 
-void rdzv_notices_send(struct rdzv_comm *comm, int rank, struct rdzv_envelope *envelope,
-                       struct rdzv_bytes enclosure, rdzv_done_fn *done, void *subject)
+void rdzv_control_send(struct rdzv_comm *comm, int rank, struct rdzv_control_header *header,
+                       struct rdzv_bytes payload, rdzv_done_fn *done, void *subject)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     struct rdzv_link *link = &fabric->remotes[rank].link;
-    struct rdzv_delivery send = {
+    struct rdzv_transfer send = {
         .sends = true,
-        .dispensable = !rdzv_control_is_counted(envelope->content),
-        .line = RDZV_LINE_NOTICE,
+        .dispensable = !rdzv_control_is_counted(header->kind),
+        .tag_class = RDZV_TAG_CONTROL,
         .rank = rank,
-        .size = sizeof(*envelope) + enclosure.size,
+        .size = sizeof(*header) + payload.size,
         .done = done,
         .subject = subject,
     };
 
-    envelope->id = fabric->id;
-    envelope->from = comm->rank;
-    envelope->sent = link->sent;
-    envelope->received = link->received;
-    link->sent.messages += rdzv_control_is_counted(envelope->content);
+    header->id = fabric->id;
+    header->from = comm->rank;
+    header->sent = link->sent;
+    header->received = link->received;
+    link->sent.messages += rdzv_control_is_counted(header->kind);
     link->idle = 0;
 
-    struct rdzv_delivery *delivery = rdzv_delivery_new(comm, &send, send.size);
-    if (!delivery)
+    struct rdzv_transfer *transfer = rdzv_transfer_new(comm, &send, send.size);
+    if (!transfer)
         return;
-    delivery->data = memcpy(delivery->copy, envelope, sizeof(*envelope));
-    if (enclosure.data && enclosure.size > 0)
-        memcpy(delivery->copy + sizeof(*envelope), enclosure.data, enclosure.size);
-    rdzv_delivery_start(comm, delivery);
+    transfer->data = memcpy(transfer->copy, header, sizeof(*header));
+    if (payload.data && payload.size > 0)
+        memcpy(transfer->copy + sizeof(*header), payload.data, payload.size);
+    rdzv_transfer_start(comm, transfer);
 }
 
-void rdzv_notices_signal(struct rdzv_comm *comm, int rank, enum rdzv_content content,
+void rdzv_control_signal(struct rdzv_comm *comm, int rank, enum rdzv_control_kind kind,
                          rdzv_done_fn *done)
 {
-    rdzv_notices_send(comm, rank, &(struct rdzv_envelope){.content = content}, rdzv_mem(NULL, 0),
+    rdzv_control_send(comm, rank, &(struct rdzv_control_header){.kind = kind}, rdzv_mem(NULL, 0),
                       done, NULL);
 }
 
-static void ping_left(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+static void ping_left(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
-    rdzv_fabric_of(comm)->remotes[delivery->rank].link.pinging = false;
+    rdzv_fabric_of(comm)->remotes[transfer->rank].link.pinging = false;
 }
 
 /* One at a time, so that they do not pile up behind a long transfer or a broken connection. */
-void rdzv_notices_ping(struct rdzv_comm *comm, int rank, enum rdzv_content content)
+void rdzv_control_ping(struct rdzv_comm *comm, int rank, enum rdzv_control_kind kind)
 {
     struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[rank].link;
 
     if (!link->pinging) {
         link->pinging = true;
-        rdzv_notices_signal(comm, rank, content, ping_left);
+        rdzv_control_signal(comm, rank, kind, ping_left);
     }
 }
 
-static void end_transfer(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+static void finish_message(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
     (void)comm;
-    rdzv_messages_finish(delivery->subject);
+    rdzv_p2p_finish(transfer->subject);
 }
 
-void rdzv_fabric_notify(struct rdzv_comm *comm, int rank, const struct rdzv_notice *notice,
-                        const void *enclosure, struct rdzv_transfer *ends)
+void rdzv_fabric_send_header(struct rdzv_comm *comm, int rank, const struct rdzv_p2p_header *p2p,
+                             const void *payload, struct rdzv_message *ends)
 {
-    struct rdzv_envelope envelope = {.content = RDZV_CONTENT_NOTICE};
+    struct rdzv_control_header header = {.kind = RDZV_CONTROL_P2P};
 
-    envelope.notice = *notice;
-    rdzv_notices_send(comm, rank, &envelope,
-                      rdzv_mem(enclosure, rdzv_notice_enclosure_size(notice)),
-                      ends ? end_transfer : NULL, ends);
+    header.p2p = *p2p;
+    rdzv_control_send(comm, rank, &header, rdzv_mem(payload, rdzv_p2p_inline_size(p2p)),
+                      ends ? finish_message : NULL, ends);
 }
 
-void rdzv_fabric_carry(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
+void rdzv_fabric_move_data(struct rdzv_comm *comm, struct rdzv_message *message)
 {
-    struct rdzv_delivery delivery = {
-        .sends = transfer->request->sends,
-        .line = RDZV_LINE_MESSAGE,
-        .rank = transfer->request->rank,
-        .number = transfer->id,
-        .data = transfer->data,
-        .size = transfer->size,
-        .done = end_transfer,
-        .subject = transfer,
+    struct rdzv_transfer transfer = {
+        .sends = message->request->sends,
+        .tag_class = RDZV_TAG_P2P,
+        .rank = message->request->rank,
+        .number = message->id,
+        .data = message->data,
+        .size = message->size,
+        .done = finish_message,
+        .subject = message,
     };
 
-    rdzv_delivery_start(comm, rdzv_delivery_new(comm, &delivery, 0));
+    rdzv_transfer_start(comm, rdzv_transfer_new(comm, &transfer, 0));
 }
 
 /** @param context The first rank that may not be done with, which this moves on. */
@@ -111,7 +110,7 @@ static bool all_have_acknowledged(const struct rdzv_comm *comm, void *context)
  * The daemon learns of collectives but not of messages, so it cannot tell who waits for us. And a
  * send is complete once the kernel has it, which drops it if a ping reaches the closed socket.
  */
-enum rdzv_status rdzv_notices_say_goodbye(struct rdzv_comm *comm)
+enum rdzv_status rdzv_control_say_goodbye(struct rdzv_comm *comm)
 {
     int first = 0;
 
@@ -119,7 +118,7 @@ enum rdzv_status rdzv_notices_say_goodbye(struct rdzv_comm *comm)
         const struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[rank].link;
 
         if ((link->connected || link->received.messages > 0) && link->gone_ms == 0)
-            rdzv_notices_signal(comm, rank, RDZV_CONTENT_GOODBYE, NULL);
+            rdzv_control_signal(comm, rank, RDZV_CONTROL_GOODBYE, NULL);
     }
     rdzv_fabric_of(comm)->leaving = true;
 

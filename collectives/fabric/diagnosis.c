@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Picks the worst link, probes it, asks the daemon about its rank, and gives the verdict. */
+/* Picks the worst link, probes it, asks the daemon about its rank, and names the cause. */
 #include "collectives/fabric/diagnosis.h"
 
 #include <errno.h>
@@ -11,7 +11,7 @@
 
 enum {
     STALLED_TICKS_MIN = 3,
-    LAST_MOMENT_MS = 1200, /* Before a deadline: what a verdict takes, with a margin. */
+    LAST_MOMENT_MS = 1200, /* Before a deadline: what a diagnosis takes, with a margin. */
 
     IN_FLIGHT_MS = 50, /* A heartbeat may arrive this long after its sender's death. */
     RECOVERY_MS = 400, /* For a running rank to reconnect, or to spread a failure of its own. */
@@ -21,7 +21,7 @@ enum {
 
 /*
  * Congestion is silent too, so silence counts only near the deadline, and only if it has lasted for
- * half the wait. At the deadline itself, the verdict would race with other ranks' timeouts.
+ * half the wait. At the deadline itself, the diagnosis would race with other ranks' timeouts.
  */
 static bool is_silent(struct rdzv_comm *comm, const struct rdzv_remote *remote, uint64_t now)
 {

@@ -8,5 +8,5 @@
 
 #include "collectives/core/comm.h"
 
-/** Take the next step, at each tick. A verdict ends the communicator. */
+/** Take the next step, at each tick. Finding the cause ends the communicator. */
 void rdzv_diagnose(struct rdzv_comm *comm);

@@ -22,8 +22,8 @@ enum rdzv_status rdzv_link_report_loss(struct rdzv_comm *comm, int rank)
     return rdzv_comm_fail(comm, rdzv_comm_blame(comm, RDZV_ERR_NETWORK, rank));
 }
 
-enum rdzv_status rdzv_link_hear(struct rdzv_comm *comm, int rank, struct rdzv_counts sent,
-                                struct rdzv_counts received, bool counted)
+enum rdzv_status rdzv_link_on_header(struct rdzv_comm *comm, int rank, struct rdzv_counts sent,
+                                     struct rdzv_counts received, bool counted)
 {
     struct rdzv_link *link = link_with(comm, rank);
 
@@ -59,7 +59,7 @@ enum rdzv_status rdzv_link_check(struct rdzv_comm *comm, int rank)
     struct rdzv_link *link = link_with(comm, rank);
 
     link->waited_for = true;
-    if (link->gone_ms == 0 || rdzv_now_ms() < link->gone_ms + RDZV_LOSS_NOTICE_MS)
+    if (link->gone_ms == 0 || rdzv_now_ms() < link->gone_ms + RDZV_LOSS_DETECTION_MS)
         return RDZV_OK;
     return rdzv_fail_for_leaver(comm, rank);
 }

@@ -19,8 +19,8 @@
  * Check the numbers of a control message from @p rank. A gap ends the communicator.
  * @param counted Whether the message has a sequence number of its own.
  */
-enum rdzv_status rdzv_link_hear(struct rdzv_comm *comm, int rank, struct rdzv_counts sent,
-                                struct rdzv_counts received, bool counted);
+enum rdzv_status rdzv_link_on_header(struct rdzv_comm *comm, int rank, struct rdzv_counts sent,
+                                     struct rdzv_counts received, bool counted);
 
 void rdzv_link_count_piece(struct rdzv_link *link, bool sent);
 

@@ -15,7 +15,7 @@
 #include "common/thread.h"
 
 enum {
-    DOZE_MS = 1, /* The node's other ranks ring a futex, which no sleep on the provider can hear. */
+    WAIT_MS = 1, /* The node's other ranks wake a futex, which no sleep on the provider can hear. */
     POLLS_PER_TICK = 1000, /* Bounds how long the progress thread keeps the rank's own waiting. */
     SWEEP_TICKS = 50,      /* Nothing shows that a provider has accepted a connection anew. */
 };
@@ -55,14 +55,14 @@ static enum rdzv_status tick(struct rdzv_comm *comm, bool *moved)
     atomic_store(&fabric->tick_due, false);
     for (int i = 0; i < POLLS_PER_TICK && more; i++) {
         more = false;
-        rdzv_deliveries_progress(comm, &more);
+        rdzv_transfers_progress(comm, &more);
         *moved |= more;
     }
 
     uint64_t keepalive_ticks = rdzv_client_heartbeat_ms(comm->client) / RDZV_TICK_MS;
     for (int rank = 0; rank < comm->size && !rdzv_comm_has_failed(comm); rank++) {
         if (rdzv_link_tick(comm, rank, keepalive_ticks))
-            rdzv_notices_ping(comm, rank, RDZV_CONTENT_PING);
+            rdzv_control_ping(comm, rank, RDZV_CONTROL_PING);
     }
     if (!rdzv_comm_has_failed(comm))
         rdzv_diagnose(comm);
@@ -82,12 +82,12 @@ static void *run_progress_thread(void *argument)
     uint64_t next_ms = rdzv_now_ms() + RDZV_TICK_MS;
 
     for (;;) {
-        uint32_t alarm = atomic_load(&comm->board->alarm);
+        uint32_t seen = atomic_load(&comm->control->abort_futex);
         bool moved = false;
 
         if (atomic_load(&fabric->stopping) || rdzv_comm_has_failed(comm))
             return NULL;
-        rdzv_await_alarm(comm, alarm, rdzv_remaining_ms(next_ms));
+        rdzv_abort_futex_wait(comm, seen, rdzv_remaining_ms(next_ms));
         if (rdzv_now_ms() < next_ms)
             continue;
 
@@ -127,7 +127,7 @@ static bool is_busy(const struct rdzv_comm *comm)
     const struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
     return fabric && (fabric->under_way > 0 || fabric->awaited > 0 || fabric->leaving ||
-                      rdzv_messages_pending(comm));
+                      rdzv_p2p_pending(comm));
 }
 
 static enum rdzv_status progress(struct rdzv_comm *comm, bool *moved)
@@ -140,18 +140,18 @@ static enum rdzv_status progress(struct rdzv_comm *comm, bool *moved)
         return RDZV_OK;
 
     /* Once for all the connections that a call makes, and before it returns. */
-    enum rdzv_status status = rdzv_deliveries_progress(comm, moved);
+    enum rdzv_status status = rdzv_transfers_progress(comm, moved);
     if (fabric->awaited == 0)
         mark_new_sockets(comm);
     return status;
 }
 
-static bool doze(struct rdzv_comm *comm)
+static bool wait_for_traffic(struct rdzv_comm *comm)
 {
     bool busy = is_busy(comm);
 
     if (busy)
-        rdzv_endpoint_sleep(&rdzv_fabric_of(comm)->endpoint, DOZE_MS);
+        rdzv_endpoint_sleep(&rdzv_fabric_of(comm)->endpoint, WAIT_MS);
     return busy;
 }
 
@@ -165,23 +165,23 @@ static enum rdzv_status close_network(struct rdzv_comm *comm)
     if (comm->has_progress_thread) {
         rdzv_comm_lock(comm);
         if (!rdzv_comm_has_failed(comm))
-            status = rdzv_notices_say_goodbye(comm);
+            status = rdzv_control_say_goodbye(comm);
         atomic_store(&fabric->stopping, true);
-        rdzv_sound_alarm(comm);
+        rdzv_abort_futex_wake(comm);
         pthread_join(fabric->thread, NULL);
         rdzv_comm_unlock(comm);
     }
     rdzv_descriptor_close(&fabric->diagnosis.probe);
-    rdzv_deliveries_halt(comm);
+    rdzv_transfers_halt(comm);
     rdzv_endpoint_close(&fabric->endpoint);
     for (int rank = 0; rank < comm->size; rank++) {
-        free(fabric->remotes[rank].letters[0]);
-        free(fabric->remotes[rank].letters[1]);
+        free(fabric->remotes[rank].eager[0]);
+        free(fabric->remotes[rank].eager[1]);
         rdzv_parts_release(&fabric->remotes[rank].parts);
     }
     rdzv_values_free(fabric->addresses);
-    free(fabric->mailbox);
-    free(fabric->stances);
+    free(fabric->ring);
+    free(fabric->call_headers);
     free(fabric->inputs);
     free(fabric->scratch);
     free(fabric);
@@ -189,20 +189,20 @@ static enum rdzv_status close_network(struct rdzv_comm *comm)
     return status;
 }
 
-static const struct rdzv_carrier carrier = {
+static const struct rdzv_host_net_ops host_net = {
     .agree = rdzv_fabric_agree,
-    .notify = rdzv_fabric_notify,
-    .carry = rdzv_fabric_carry,
+    .send_header = rdzv_fabric_send_header,
+    .move_data = rdzv_fabric_move_data,
     .check = rdzv_link_check,
     .progress = progress,
-    .doze = doze,
-    .halt = rdzv_deliveries_halt,
+    .wait = wait_for_traffic,
+    .halt = rdzv_transfers_halt,
     .close = close_network,
 };
 
-const struct rdzv_network rdzv_fabric_network = {
+const struct rdzv_net_ops rdzv_fabric_network = {
     .transport = RDZV_TRANSPORT_MEMCPY, /* A transport is what the ranks of one node use. */
     .connect = connect_ranks,
     .run = rdzv_fabric_run,
-    .carrier = &carrier,
+    .host_net = &host_net,
 };

@@ -8,8 +8,8 @@
 #include "collectives/fabric/link.h"
 #include "collectives/node/wait.h"
 
-struct rdzv_early_part {
-    STAILQ_ENTRY(rdzv_early_part) link;
+struct rdzv_unexpected_part {
+    STAILQ_ENTRY(rdzv_unexpected_part) link;
     size_t size;
     char data[];
 };
@@ -25,25 +25,25 @@ void rdzv_part_expect(struct rdzv_comm *comm, int rank)
     rdzv_fabric_of(comm)->awaited++;
 }
 
-void rdzv_part_settle(struct rdzv_comm *comm, int rank)
+void rdzv_part_complete(struct rdzv_comm *comm, int rank)
 {
     parts_with(comm, rank)->awaited--;
     rdzv_fabric_of(comm)->awaited--;
 }
 
-void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
-    if (delivery->moved == delivery->size)
-        rdzv_part_settle(comm, delivery->rank);
+    if (transfer->moved == transfer->size)
+        rdzv_part_complete(comm, transfer->rank);
 }
 
-static struct rdzv_delivery *new_long_part(struct rdzv_comm *comm, bool sends, int rank, void *data,
+static struct rdzv_transfer *new_long_part(struct rdzv_comm *comm, bool sends, int rank, void *data,
                                            size_t size)
 {
     struct rdzv_parts *parts = parts_with(comm, rank);
-    struct rdzv_delivery part = {
+    struct rdzv_transfer part = {
         .sends = sends,
-        .line = RDZV_LINE_COLLECTIVE,
+        .tag_class = RDZV_TAG_COLLECTIVE,
         .rank = rank,
         .number = sends ? ++parts->long_sent : ++parts->long_received,
         .data = data,
@@ -51,16 +51,16 @@ static struct rdzv_delivery *new_long_part(struct rdzv_comm *comm, bool sends, i
         .done = rdzv_part_done,
     };
 
-    return rdzv_delivery_new(comm, &part, 0);
+    return rdzv_transfer_new(comm, &part, 0);
 }
 
 static void send_if_cleared(struct rdzv_comm *comm, struct rdzv_parts *parts)
 {
-    struct rdzv_delivery *part = parts->held;
+    struct rdzv_transfer *part = parts->held;
 
     if (part && parts->cleared >= part->number) {
         parts->held = NULL;
-        rdzv_delivery_start(comm, part);
+        rdzv_transfer_start(comm, part);
     }
 }
 
@@ -70,7 +70,7 @@ void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t s
 
     rdzv_part_expect(comm, rank);
     if (size <= RDZV_PACKET_DATA_MAX) {
-        rdzv_notices_send(comm, rank, &(struct rdzv_envelope){.content = RDZV_CONTENT_PART},
+        rdzv_control_send(comm, rank, &(struct rdzv_control_header){.kind = RDZV_CONTROL_PART},
                           rdzv_mem(data, size), rdzv_part_done, NULL);
     } else {
         parts->held = new_long_part(comm, true, rank, (void *)data, size);
@@ -78,7 +78,7 @@ void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t s
     }
 }
 
-void rdzv_part_hear_clear_to_send(struct rdzv_comm *comm, int rank)
+void rdzv_part_on_cts(struct rdzv_comm *comm, int rank)
 {
     parts_with(comm, rank)->cleared++;
     send_if_cleared(comm, parts_with(comm, rank));
@@ -95,30 +95,30 @@ static void fill_buffer(struct rdzv_comm *comm, int rank, const char *data, size
     }
     memcpy(parts->buffer, data, size);
     parts->buffer = NULL;
-    rdzv_part_settle(comm, rank);
+    rdzv_part_complete(comm, rank);
 }
 
 void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size)
 {
     struct rdzv_parts *parts = parts_with(comm, rank);
-    struct rdzv_early_part *early = STAILQ_FIRST(&parts->early);
+    struct rdzv_unexpected_part *unexpected = STAILQ_FIRST(&parts->unexpected);
 
     rdzv_part_expect(comm, rank);
     if (size > RDZV_PACKET_DATA_MAX) {
-        rdzv_delivery_start(comm, new_long_part(comm, false, rank, data, size));
-        rdzv_notices_signal(comm, rank, RDZV_CONTENT_CLEAR_TO_SEND, NULL);
+        rdzv_transfer_start(comm, new_long_part(comm, false, rank, data, size));
+        rdzv_control_signal(comm, rank, RDZV_CONTROL_CTS, NULL);
         return;
     }
     parts->buffer = data;
     parts->buffer_size = size;
-    if (early) {
-        STAILQ_REMOVE_HEAD(&parts->early, link);
-        fill_buffer(comm, rank, early->data, early->size);
-        free(early);
+    if (unexpected) {
+        STAILQ_REMOVE_HEAD(&parts->unexpected, link);
+        fill_buffer(comm, rank, unexpected->data, unexpected->size);
+        free(unexpected);
     }
 }
 
-void rdzv_part_hear_data(struct rdzv_comm *comm, int rank, const char *data, size_t size)
+void rdzv_part_on_data(struct rdzv_comm *comm, int rank, const char *data, size_t size)
 {
     struct rdzv_parts *parts = parts_with(comm, rank);
 
@@ -127,21 +127,21 @@ void rdzv_part_hear_data(struct rdzv_comm *comm, int rank, const char *data, siz
         return;
     }
 
-    struct rdzv_early_part *early = malloc(sizeof(*early) + size);
-    if (!early) {
+    struct rdzv_unexpected_part *unexpected = malloc(sizeof(*unexpected) + size);
+    if (!unexpected) {
         rdzv_comm_fail(comm, rdzv_fail_nomem("a part that came before its buffer"));
         return;
     }
-    early->size = size;
-    memcpy(early->data, data, size);
-    if (STAILQ_EMPTY(&parts->early))
-        STAILQ_INIT(&parts->early);
-    STAILQ_INSERT_TAIL(&parts->early, early, link);
+    unexpected->size = size;
+    memcpy(unexpected->data, data, size);
+    if (STAILQ_EMPTY(&parts->unexpected))
+        STAILQ_INIT(&parts->unexpected);
+    STAILQ_INSERT_TAIL(&parts->unexpected, unexpected, link);
 }
 
 void rdzv_parts_release(struct rdzv_parts *parts)
 {
-    for (struct rdzv_early_part *next, *at = STAILQ_FIRST(&parts->early); at; at = next) {
+    for (struct rdzv_unexpected_part *next, *at = STAILQ_FIRST(&parts->unexpected); at; at = next) {
         next = STAILQ_NEXT(at, link);
         free(at);
     }

@@ -6,7 +6,7 @@
  * reading the connection, and so hide the loss of an earlier message.
  *
  * A pair of ranks has one part under way in each direction, at most. Starting one has no status: a
- * failure ends the communicator, which the next wait notices.
+ * failure ends the communicator, which the next wait reports.
  */
 #pragma once
 
@@ -16,15 +16,15 @@ void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t s
 void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size);
 
 /* A control message from @p rank has brought a short part, or leave to send a long one. */
-void rdzv_part_hear_data(struct rdzv_comm *comm, int rank, const char *data, size_t size);
-void rdzv_part_hear_clear_to_send(struct rdzv_comm *comm, int rank);
+void rdzv_part_on_data(struct rdzv_comm *comm, int rank, const char *data, size_t size);
+void rdzv_part_on_cts(struct rdzv_comm *comm, int rank);
 
 /* Count a part that travels in another way, and count it off. */
 void rdzv_part_expect(struct rdzv_comm *comm, int rank);
-void rdzv_part_settle(struct rdzv_comm *comm, int rank);
+void rdzv_part_complete(struct rdzv_comm *comm, int rank);
 
-/** Count off the part of a delivery, unless it failed: then the call fails, and names the rank. */
-void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_delivery *delivery);
+/** Count off the part of a transfer, unless it failed: then the call fails, and names the rank. */
+void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_transfer *transfer);
 
 /**
  * Wait for all parts. The caller ends the communicator if this fails.

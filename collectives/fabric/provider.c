@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Asks libfabric what it offers, and picks among the offers. */
+/* Asks libfabric for its providers, and picks among them. */
 #include "collectives/fabric/provider.h"
 
 #include "common/error.h"
@@ -24,11 +24,11 @@ enum {
     TCP_MAX = 1 << 20,
 };
 
-/** How good an offer is, given what was chosen so far. 0 rules it out. */
-typedef int score_fn(const struct fi_info *offer, const struct fi_info *chosen,
+/** How good a candidate is, given what was chosen so far. 0 rules it out. */
+typedef int score_fn(const struct fi_info *candidate, const struct fi_info *chosen,
                      const struct rdzv_sockaddr *source);
 
-/* libfabric offers only the providers whose demands are among the mode bits here. */
+/* libfabric returns only the providers whose demands are among the mode bits here. */
 static void write_hints(struct fi_info *hints)
 {
     hints->caps = FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_COMM;
@@ -44,16 +44,16 @@ static void write_hints(struct fi_info *hints)
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
 }
 
-static bool is_from(const struct fi_info *offer, const char *provider)
+static bool is_from(const struct fi_info *candidate, const char *provider)
 {
-    return strcmp(offer->fabric_attr->prov_name, provider) == 0;
+    return strcmp(candidate->fabric_attr->prov_name, provider) == 0;
 }
 
 /* It takes whole messages, and has no layer to slow the short ones. libfabric 2 calls it tcp. */
-static bool is_plain_tcp(const struct fi_info *offer)
+static bool is_plain_tcp(const struct fi_info *candidate)
 {
-    return is_from(offer, "tcp") ||
-           (is_from(offer, "net") && offer->fabric_attr->prov_version >= NET_VERSION_MIN);
+    return is_from(candidate, "tcp") ||
+           (is_from(candidate, "net") && candidate->fabric_attr->prov_version >= NET_VERSION_MIN);
 }
 
 bool rdzv_provider_is_tcp(const struct fi_info *info)
@@ -71,52 +71,52 @@ size_t rdzv_provider_message_max(const struct fi_info *info)
 }
 
 /* psm3 aborts the process when a peer is out of reach, so it has to be asked for by name. */
-static int score_safety(const struct fi_info *offer, const struct fi_info *chosen,
+static int score_safety(const struct fi_info *candidate, const struct fi_info *chosen,
                         const struct rdzv_sockaddr *source)
 {
     const char *wanted = rdzv_getenv("FI_PROVIDER");
 
     (void)chosen, (void)source;
-    return !strstr(offer->fabric_attr->prov_name, "psm3") || (wanted && strstr(wanted, "psm3"));
+    return !strstr(candidate->fabric_attr->prov_name, "psm3") || (wanted && strstr(wanted, "psm3"));
 }
 
-static int score_tcp(const struct fi_info *offer, const struct fi_info *chosen,
+static int score_tcp(const struct fi_info *candidate, const struct fi_info *chosen,
                      const struct rdzv_sockaddr *source)
 {
     (void)source;
-    return is_plain_tcp(offer) ? 2 : is_from(offer, chosen->fabric_attr->prov_name);
+    return is_plain_tcp(candidate) ? 2 : is_from(candidate, chosen->fabric_attr->prov_name);
 }
 
-/** The chosen provider's offer that has the address @p source, or else one of its family. */
-static int score_closeness(const struct fi_info *offer, const struct fi_info *chosen,
+/** The chosen provider's candidate that has the address @p source, or else one of its family. */
+static int score_closeness(const struct fi_info *candidate, const struct fi_info *chosen,
                            const struct rdzv_sockaddr *source)
 {
     struct rdzv_sockaddr own = {0};
-    uint32_t format = offer->addr_format;
+    uint32_t format = candidate->addr_format;
 
-    if (!is_from(offer, chosen->fabric_attr->prov_name))
+    if (!is_from(candidate, chosen->fabric_attr->prov_name))
         return 0;
-    if (offer->src_addr &&
+    if (candidate->src_addr &&
         (format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6))
-        memcpy(&own.v6, offer->src_addr, MIN(offer->src_addrlen, sizeof(own.v6)));
+        memcpy(&own.v6, candidate->src_addr, MIN(candidate->src_addrlen, sizeof(own.v6)));
     return 1 + (own.any.sa_family == source->any.sa_family) + rdzv_sockaddr_equal(&own, source);
 }
 
-/** Replace @p chosen by the first of the best offers. @return -FI_ENODATA if there is none. */
+/** Replace @p chosen by the first of the best candidates. @return -FI_ENODATA if there is none. */
 static int pick(const struct fi_info *hints, score_fn *score, const struct rdzv_sockaddr *source,
                 struct fi_info **chosen)
 {
     const struct fi_info *best = NULL;
-    struct fi_info *offers;
-    int best_score = 0, result = rdzv_fi.fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &offers);
+    struct fi_info *candidates;
+    int best_score = 0, result = rdzv_fi.fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &candidates);
 
     if (result != 0)
         return result;
-    for (const struct fi_info *offer = offers; offer; offer = offer->next) {
-        int points = score(offer, *chosen, source);
+    for (const struct fi_info *candidate = candidates; candidate; candidate = candidate->next) {
+        int points = score(candidate, *chosen, source);
 
         if (points > best_score) {
-            best = offer;
+            best = candidate;
             best_score = points;
         }
     }
@@ -124,7 +124,7 @@ static int pick(const struct fi_info *hints, score_fn *score, const struct rdzv_
         rdzv_fi.fi_freeinfo(*chosen);
         *chosen = rdzv_fi.fi_dupinfo(best);
     }
-    rdzv_fi.fi_freeinfo(offers);
+    rdzv_fi.fi_freeinfo(candidates);
     if (!best)
         return -FI_ENODATA;
     return *chosen ? 0 : -FI_ENOMEM;

@@ -11,7 +11,7 @@ enum {
 
 /**
  * Find the provider that libfabric prefers, or a faster one for TCP. A TCP provider gets the
- * address @p source, and any other gets it if it offers it.
+ * address @p source, and any other gets it if it has it.
  * @param out Release it with fi_freeinfo().
  */
 enum rdzv_status rdzv_provider_choose(const struct rdzv_sockaddr *source, struct fi_info **out);

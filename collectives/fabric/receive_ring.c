@@ -11,74 +11,74 @@
 
 enum {
     SLOTS = 16,
-    MESSAGE_MAX = sizeof(struct rdzv_envelope) + RDZV_PACKET_DATA_MAX,
+    MESSAGE_MAX = sizeof(struct rdzv_control_header) + RDZV_PACKET_DATA_MAX,
 };
 
 struct slot {
     bool filled;
     size_t size;
-    struct rdzv_envelope envelope;
-    char enclosure[RDZV_PACKET_DATA_MAX];
+    struct rdzv_control_header header;
+    char payload[RDZV_PACKET_DATA_MAX];
 };
 
 /* Receives are matched in order but may complete out of it, so the slots are read in turn. */
-struct rdzv_mailbox {
+struct rdzv_receive_ring {
     size_t next;
     struct slot slots[SLOTS];
 };
 
-static void slot_filled(struct rdzv_comm *comm, const struct rdzv_delivery *delivery);
+static void slot_filled(struct rdzv_comm *comm, const struct rdzv_transfer *transfer);
 
-static void offer_slot(struct rdzv_comm *comm, struct slot *slot)
+static void post_slot(struct rdzv_comm *comm, struct slot *slot)
 {
-    struct rdzv_delivery receive = {
-        .line = RDZV_LINE_NOTICE,
-        .data = (char *)slot + offsetof(struct slot, envelope),
+    struct rdzv_transfer receive = {
+        .tag_class = RDZV_TAG_CONTROL,
+        .data = (char *)slot + offsetof(struct slot, header),
         .size = MESSAGE_MAX,
         .done = slot_filled,
         .subject = slot,
     };
 
     slot->filled = false;
-    rdzv_delivery_start(comm, rdzv_delivery_new(comm, &receive, 0));
+    rdzv_transfer_start(comm, rdzv_transfer_new(comm, &receive, 0));
 }
 
 static bool is_well_formed(const struct rdzv_comm *comm, const struct slot *slot)
 {
-    const struct rdzv_envelope *envelope = &slot->envelope;
+    const struct rdzv_control_header *header = &slot->header;
 
-    if (envelope->from < 0 || envelope->from >= comm->size || !rdzv_is_remote(comm, envelope->from))
+    if (header->from < 0 || header->from >= comm->size || !rdzv_is_remote(comm, header->from))
         return false;
-    if (envelope->content == RDZV_CONTENT_NOTICE)
-        return slot->size - sizeof(*envelope) == rdzv_notice_enclosure_size(&envelope->notice);
-    return envelope->content >= 0 && envelope->content < RDZV_CONTENT_COUNT;
+    if (header->kind == RDZV_CONTROL_P2P)
+        return slot->size - sizeof(*header) == rdzv_p2p_inline_size(&header->p2p);
+    return header->kind >= 0 && header->kind < RDZV_CONTROL_COUNT;
 }
 
 static void dispatch(struct rdzv_comm *comm, const struct slot *slot)
 {
-    const struct rdzv_envelope *envelope = &slot->envelope;
-    size_t size = slot->size - sizeof(*envelope);
-    int rank = envelope->from;
+    const struct rdzv_control_header *header = &slot->header;
+    size_t size = slot->size - sizeof(*header);
+    int rank = header->from;
 
-    switch (envelope->content) {
-    case RDZV_CONTENT_LETTER:
-        rdzv_letter_keep(comm, rank, &envelope->stance, slot->enclosure, size);
+    switch (header->kind) {
+    case RDZV_CONTROL_CALL:
+        rdzv_eager_store(comm, rank, &header->call, slot->payload, size);
         break;
-    case RDZV_CONTENT_PART:
-        rdzv_part_hear_data(comm, rank, slot->enclosure, size);
+    case RDZV_CONTROL_PART:
+        rdzv_part_on_data(comm, rank, slot->payload, size);
         break;
-    case RDZV_CONTENT_CLEAR_TO_SEND:
-        rdzv_part_hear_clear_to_send(comm, rank);
+    case RDZV_CONTROL_CTS:
+        rdzv_part_on_cts(comm, rank);
         break;
-    case RDZV_CONTENT_NOTICE:
-        rdzv_messages_hear(comm, rank, &envelope->notice, slot->enclosure);
+    case RDZV_CONTROL_P2P:
+        rdzv_p2p_on_header(comm, rank, &header->p2p, slot->payload);
         break;
-    case RDZV_CONTENT_GOODBYE:
-        rdzv_notices_ping(comm, rank, RDZV_CONTENT_PONG);
+    case RDZV_CONTROL_GOODBYE:
+        rdzv_control_ping(comm, rank, RDZV_CONTROL_PONG);
         rdzv_link_mark_gone(&rdzv_fabric_of(comm)->remotes[rank].link);
         break;
-    case RDZV_CONTENT_PING:
-        rdzv_notices_ping(comm, rank, RDZV_CONTENT_PONG);
+    case RDZV_CONTROL_PING:
+        rdzv_control_ping(comm, rank, RDZV_CONTROL_PONG);
         break;
     default: /* An answer has only its numbers. */
         break;
@@ -88,10 +88,10 @@ static void dispatch(struct rdzv_comm *comm, const struct slot *slot)
 static void read_slot(struct rdzv_comm *comm, const struct slot *slot)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
-    const struct rdzv_envelope *envelope = &slot->envelope;
+    const struct rdzv_control_header *header = &slot->header;
 
     /* A connection ended midway, or a rank of another job took this port for its old peer's. */
-    if (slot->size < sizeof(*envelope) || envelope->id != fabric->id)
+    if (slot->size < sizeof(*header) || header->id != fabric->id)
         return;
     if (!is_well_formed(comm, slot)) {
         rdzv_comm_fail(comm, rdzv_fail(RDZV_ERR_PROTOCOL, "a malformed message of %zu bytes came",
@@ -99,27 +99,27 @@ static void read_slot(struct rdzv_comm *comm, const struct slot *slot)
         return;
     }
     fabric->has_new_sockets |=
-        !fabric->remotes[envelope->from].link.connected && envelope->sent.messages == 0;
-    if (rdzv_link_hear(comm, envelope->from, envelope->sent, envelope->received,
-                       rdzv_control_is_counted(envelope->content)) == RDZV_OK)
+        !fabric->remotes[header->from].link.connected && header->sent.messages == 0;
+    if (rdzv_link_on_header(comm, header->from, header->sent, header->received,
+                            rdzv_control_is_counted(header->kind)) == RDZV_OK)
         dispatch(comm, slot);
 }
 
-static void slot_filled(struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+static void slot_filled(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
-    struct rdzv_mailbox *mailbox = rdzv_fabric_of(comm)->mailbox;
-    struct slot *slot = delivery->subject;
+    struct rdzv_receive_ring *ring = rdzv_fabric_of(comm)->ring;
+    struct slot *slot = transfer->subject;
 
     slot->filled = true;
-    slot->size = delivery->moved;
-    while ((slot = &mailbox->slots[mailbox->next])->filled && !rdzv_comm_has_failed(comm)) {
-        mailbox->next = (mailbox->next + 1) % SLOTS;
+    slot->size = transfer->moved;
+    while ((slot = &ring->slots[ring->next])->filled && !rdzv_comm_has_failed(comm)) {
+        ring->next = (ring->next + 1) % SLOTS;
         read_slot(comm, slot);
-        offer_slot(comm, slot);
+        post_slot(comm, slot);
     }
 }
 
-enum rdzv_status rdzv_mailbox_open(struct rdzv_comm *comm)
+enum rdzv_status rdzv_receive_ring_open(struct rdzv_comm *comm)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
@@ -128,10 +128,10 @@ enum rdzv_status rdzv_mailbox_open(struct rdzv_comm *comm)
                          "libfabric's provider takes only messages of up to %zu bytes: choose "
                          "another with FI_PROVIDER",
                          fabric->piece_max);
-    fabric->mailbox = calloc(1, sizeof(*fabric->mailbox));
-    if (!fabric->mailbox)
+    fabric->ring = calloc(1, sizeof(*fabric->ring));
+    if (!fabric->ring)
         return rdzv_fail_nomem("a communicator");
     for (size_t i = 0; i < SLOTS; i++)
-        offer_slot(comm, &fabric->mailbox->slots[i]);
+        post_slot(comm, &fabric->ring->slots[i]);
     return rdzv_comm_health(comm);
 }

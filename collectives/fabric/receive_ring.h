@@ -4,5 +4,5 @@
 
 #include "collectives/core/comm.h"
 
-/** Post the ring. Release fabric->mailbox with free(), once the endpoint is stopped. */
-enum rdzv_status rdzv_mailbox_open(struct rdzv_comm *comm);
+/** Post the ring. Release fabric->ring with free(), once the endpoint is stopped. */
+enum rdzv_status rdzv_receive_ring_open(struct rdzv_comm *comm);

@@ -14,7 +14,7 @@
  *   link.c          sequence numbers and timers, which show a loss; diagnosis.c finds its cause
  *   endpoint.c      libfabric's objects, with provider.c and cloexec.c
  *
- * Both ends of a delivery know its size beforehand, or its largest, so the provider never meets a
+ * Both ends of a transfer know its size beforehand, or its largest, so the provider never gets a
  * message that is too long for its buffer, which not all of them survive.
  */
 #pragma once
@@ -71,10 +71,10 @@ struct rdzv_diagnosis {
     int probe_result;
 };
 
-/** Deliveries that the provider has had no room for, oldest first. */
+/** Transfers that the provider has had no room for, oldest first. */
 struct rdzv_backlog {
     TAILQ_ENTRY(rdzv_backlog) link;
-    STAILQ_HEAD(, rdzv_delivery) waiting;
+    STAILQ_HEAD(, rdzv_transfer) waiting;
 };
 
 /** The parts between this rank and one other. */
@@ -83,17 +83,17 @@ struct rdzv_parts {
 
     uint64_t long_sent, long_received; /* Long parts are numbered. */
     uint64_t cleared;                  /* How many of them the other rank has posted buffers for. */
-    struct rdzv_delivery *held;        /* A long part that has to wait for that. */
+    struct rdzv_transfer *held;        /* A long part that has to wait for that. */
 
-    STAILQ_HEAD(, rdzv_early_part) early; /* Short parts that came before their buffers. */
-    void *buffer;                         /* For the next short part, or NULL. */
+    STAILQ_HEAD(, rdzv_unexpected_part) unexpected; /* Short parts without a buffer yet. */
+    void *buffer;                                   /* For the next short part, or NULL. */
     size_t buffer_size;
 };
 
 /** What a node has agreed on. */
-struct rdzv_stance {
+struct rdzv_call_header {
     struct rdzv_signature signature;
-    uint64_t balance;
+    uint64_t size_checksum;
 };
 
 /** What this rank knows of another. Only ranks of other nodes have more than a place. */
@@ -108,8 +108,8 @@ struct rdzv_remote {
     struct rdzv_link link;
     struct rdzv_parts parts;
 
-    uint64_t heard;                 /* How many letters have come from it. */
-    struct rdzv_letter *letters[2]; /* The last two, by the parity of their number. */
+    uint64_t eager_count;                /* How many call headers have come from it. */
+    struct rdzv_eager_message *eager[2]; /* The last two, by the parity of their number. */
 };
 
 struct rdzv_fabric {
@@ -125,18 +125,18 @@ struct rdzv_fabric {
     bool leaving;
     struct rdzv_diagnosis diagnosis;
 
-    LIST_HEAD(, rdzv_delivery) deliveries;
+    LIST_HEAD(, rdzv_transfer) transfers;
     TAILQ_HEAD(, rdzv_backlog) backlogs; /* Those that are not empty. */
     struct rdzv_backlog receives;
-    size_t under_way; /* Deliveries, apart from the standing receives for notices. */
+    size_t under_way; /* Transfers, apart from those of the receive ring. */
     size_t sends_posted;
     size_t awaited; /* Parts of the current collective. */
 
-    struct rdzv_mailbox *mailbox;
-    struct rdzv_stance *stances; /* By node. */
-    uint64_t exchanges;          /* Of letters, so far. */
-    bool enclosing;              /* The current call's short parts travel in letters. */
-    const void **inputs;         /* Of a reduction, by rank. */
+    struct rdzv_receive_ring *ring;
+    struct rdzv_call_header *call_headers; /* By node. */
+    uint64_t exchanges;                    /* Of call headers, so far. */
+    bool inlining;       /* The current call's short parts travel inline with its headers. */
+    const void **inputs; /* Of a reduction, by rank. */
     char *scratch;
     size_t scratch_size;
 

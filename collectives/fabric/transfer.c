@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Posts deliveries as the provider has room for them, and reads their completions. */
+/* Posts transfers as the provider has room for them, and reads their completions. */
 #include "collectives/fabric/transfer.h"
 
 #include <rdma/fi_tagged.h>
@@ -9,48 +9,48 @@
 
 enum {
     /* A tag holds the sender, since not every provider can match on addresses. */
-    LINE_BITS = 2,
+    CLASS_BITS = 2,
     RANK_BITS = 20,
 
     COMPLETIONS_MAX = 32,
 };
 
-static bool is_standing(const struct rdzv_delivery *delivery)
+static bool is_ring_receive(const struct rdzv_transfer *transfer)
 {
-    return delivery->line == RDZV_LINE_NOTICE && !delivery->sends;
+    return transfer->tag_class == RDZV_TAG_CONTROL && !transfer->sends;
 }
 
 /* A control message has the ID in its header, so that a stranger's can be read and dropped. */
-static uint64_t tag_of(const struct rdzv_comm *comm, const struct rdzv_delivery *delivery)
+static uint64_t tag_of(const struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
-    if (delivery->line == RDZV_LINE_NOTICE)
-        return RDZV_LINE_NOTICE;
+    if (transfer->tag_class == RDZV_TAG_CONTROL)
+        return RDZV_TAG_CONTROL;
 
-    uint64_t sender = (uint64_t)(delivery->sends ? comm->rank : delivery->rank);
-    uint64_t name = (delivery->number << RANK_BITS | sender) ^ rdzv_fabric_of(comm)->id;
-    return (name << LINE_BITS | delivery->line) % (UINT64_C(1) << RDZV_TAG_BITS);
+    uint64_t sender = (uint64_t)(transfer->sends ? comm->rank : transfer->rank);
+    uint64_t name = (transfer->number << RANK_BITS | sender) ^ rdzv_fabric_of(comm)->id;
+    return (name << CLASS_BITS | transfer->tag_class) % (UINT64_C(1) << RDZV_TAG_BITS);
 }
 
-static size_t next_piece(const struct rdzv_fabric *fabric, const struct rdzv_delivery *delivery)
+static size_t next_piece(const struct rdzv_fabric *fabric, const struct rdzv_transfer *transfer)
 {
-    return MIN(delivery->size - delivery->moved, fabric->piece_max);
+    return MIN(transfer->size - transfer->moved, fabric->piece_max);
 }
 
-static void release(struct rdzv_fabric *fabric, struct rdzv_delivery *delivery)
+static void release(struct rdzv_fabric *fabric, struct rdzv_transfer *transfer)
 {
-    if (delivery->region)
-        fi_close(&delivery->region->fid);
-    if (!is_standing(delivery))
+    if (transfer->region)
+        fi_close(&transfer->region->fid);
+    if (!is_ring_receive(transfer))
         fabric->under_way--;
-    LIST_REMOVE(delivery, link);
-    free(delivery);
+    LIST_REMOVE(transfer, link);
+    free(transfer);
 }
 
-static void finish(struct rdzv_comm *comm, struct rdzv_delivery *delivery)
+static void finish(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
 {
-    if (delivery->done)
-        delivery->done(comm, delivery);
-    release(rdzv_fabric_of(comm), delivery);
+    if (transfer->done)
+        transfer->done(comm, transfer);
+    release(rdzv_fabric_of(comm), transfer);
 }
 
 static void mark_stalled(struct rdzv_link *link)
@@ -58,24 +58,24 @@ static void mark_stalled(struct rdzv_link *link)
     link->stalled = MAX(link->stalled, 1);
 }
 
-static void give_up(struct rdzv_comm *comm, struct rdzv_delivery *delivery, int error)
+static void give_up(struct rdzv_comm *comm, struct rdzv_transfer *transfer, int error)
 {
-    struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[delivery->rank].link;
+    struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[transfer->rank].link;
 
-    if (delivery->dispensable)
+    if (transfer->dispensable)
         mark_stalled(link);
-    else if (!is_standing(delivery) && link->error == 0)
+    else if (!is_ring_receive(transfer) && link->error == 0)
         link->error = error;
-    if (delivery->line == RDZV_LINE_NOTICE)
-        finish(comm, delivery);
+    if (transfer->tag_class == RDZV_TAG_CONTROL)
+        finish(comm, transfer);
     else
-        release(rdzv_fabric_of(comm), delivery);
+        release(rdzv_fabric_of(comm), transfer);
 }
 
-static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_delivery *delivery, void *descriptor)
+static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_transfer *transfer, void *descriptor)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
-    struct rdzv_remote *remote = &fabric->remotes[delivery->rank];
+    struct rdzv_remote *remote = &fabric->remotes[transfer->rank];
 
     /* The provider would try for ever to connect again. */
     if (remote->link.error != 0 || (remote->link.gone_ms != 0 && remote->link.stalled > 1))
@@ -88,14 +88,14 @@ static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_delivery *delivery,
         remote->resolved = true;
     }
 
-    ssize_t result = fi_tsend(fabric->endpoint.ep, delivery->data + delivery->moved,
-                              next_piece(fabric, delivery), descriptor, remote->address,
-                              tag_of(comm, delivery), &delivery->context);
+    ssize_t result = fi_tsend(fabric->endpoint.ep, transfer->data + transfer->moved,
+                              next_piece(fabric, transfer), descriptor, remote->address,
+                              tag_of(comm, transfer), &transfer->context);
     if (result == 0) {
         remote->sends_posted++;
         fabric->sends_posted++;
         fabric->has_new_sockets |= remote->link.stalled > 0;
-        if (!delivery->dispensable)
+        if (!transfer->dispensable)
             remote->link.stalled = 0;
     } else if (remote->sends_posted == 0 &&
                fabric->sends_posted < fabric->endpoint.info->tx_attr->size) {
@@ -106,51 +106,51 @@ static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_delivery *delivery,
     return result;
 }
 
-static ssize_t post(struct rdzv_comm *comm, struct rdzv_delivery *delivery)
+static ssize_t post(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
-    void *descriptor = delivery->region ? fi_mr_desc(delivery->region) : NULL;
+    void *descriptor = transfer->region ? fi_mr_desc(transfer->region) : NULL;
 
-    if (delivery->sends)
-        return post_send(comm, delivery, descriptor);
-    return fi_trecv(fabric->endpoint.ep, delivery->data + delivery->moved,
-                    next_piece(fabric, delivery), descriptor, FI_ADDR_UNSPEC,
-                    tag_of(comm, delivery), 0, &delivery->context);
+    if (transfer->sends)
+        return post_send(comm, transfer, descriptor);
+    return fi_trecv(fabric->endpoint.ep, transfer->data + transfer->moved,
+                    next_piece(fabric, transfer), descriptor, FI_ADDR_UNSPEC,
+                    tag_of(comm, transfer), 0, &transfer->context);
 }
 
-static void refused(struct rdzv_comm *comm, struct rdzv_delivery *delivery, ssize_t result)
+static void refused(struct rdzv_comm *comm, struct rdzv_transfer *transfer, ssize_t result)
 {
-    if (delivery->sends)
-        give_up(comm, delivery, (int)-result);
+    if (transfer->sends)
+        give_up(comm, transfer, (int)-result);
     else
         rdzv_comm_fail(comm, rdzv_fi_check(result, "fi_trecv"));
 }
 
-static void submit(struct rdzv_comm *comm, struct rdzv_delivery *delivery)
+static void submit(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     struct rdzv_backlog *backlog =
-        delivery->sends ? &fabric->remotes[delivery->rank].sends : &fabric->receives;
+        transfer->sends ? &fabric->remotes[transfer->rank].sends : &fabric->receives;
 
     if (STAILQ_EMPTY(&backlog->waiting)) {
-        ssize_t result = post(comm, delivery);
+        ssize_t result = post(comm, transfer);
 
         if (result != -FI_EAGAIN) {
             if (result != 0)
-                refused(comm, delivery, result);
+                refused(comm, transfer, result);
             return;
         }
         STAILQ_INIT(&backlog->waiting);
         TAILQ_INSERT_TAIL(&fabric->backlogs, backlog, link);
     }
-    STAILQ_INSERT_TAIL(&backlog->waiting, delivery, backlog_link);
+    STAILQ_INSERT_TAIL(&backlog->waiting, transfer, backlog_link);
 }
 
-static void work_off(struct rdzv_comm *comm, struct rdzv_backlog *backlog, bool *moved)
+static void drain_backlog(struct rdzv_comm *comm, struct rdzv_backlog *backlog, bool *moved)
 {
     for (bool empty = false; !empty;) {
-        struct rdzv_delivery *delivery = STAILQ_FIRST(&backlog->waiting);
-        ssize_t result = post(comm, delivery);
+        struct rdzv_transfer *transfer = STAILQ_FIRST(&backlog->waiting);
+        ssize_t result = post(comm, transfer);
 
         if (result == -FI_EAGAIN)
             return;
@@ -159,12 +159,12 @@ static void work_off(struct rdzv_comm *comm, struct rdzv_backlog *backlog, bool 
         if (empty)
             TAILQ_REMOVE(&rdzv_fabric_of(comm)->backlogs, backlog, link);
         if (result != 0)
-            refused(comm, delivery, result);
+            refused(comm, transfer, result);
         *moved = true;
     }
 }
 
-struct rdzv_delivery *rdzv_delivery_new(struct rdzv_comm *comm, const struct rdzv_delivery *model,
+struct rdzv_transfer *rdzv_transfer_new(struct rdzv_comm *comm, const struct rdzv_transfer *model,
                                         size_t copy_size)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -172,63 +172,63 @@ struct rdzv_delivery *rdzv_delivery_new(struct rdzv_comm *comm, const struct rdz
     if (rdzv_comm_has_failed(comm))
         return NULL;
 
-    struct rdzv_delivery *delivery = malloc(sizeof(*delivery) + copy_size);
-    if (!delivery) {
+    struct rdzv_transfer *transfer = malloc(sizeof(*transfer) + copy_size);
+    if (!transfer) {
         rdzv_comm_fail(comm, rdzv_fail_nomem("a message to or from another node"));
         return NULL;
     }
-    *delivery = *model;
-    LIST_INSERT_HEAD(&fabric->deliveries, delivery, link);
-    if (!is_standing(delivery))
+    *transfer = *model;
+    LIST_INSERT_HEAD(&fabric->transfers, transfer, link);
+    if (!is_ring_receive(transfer))
         fabric->under_way++;
-    return delivery;
+    return transfer;
 }
 
-void rdzv_delivery_start(struct rdzv_comm *comm, struct rdzv_delivery *delivery)
+void rdzv_transfer_start(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
 {
-    if (!delivery)
+    if (!transfer)
         return;
 
     enum rdzv_status status =
-        rdzv_endpoint_register(&rdzv_fabric_of(comm)->endpoint, delivery->data, delivery->size,
-                               delivery->sends, &delivery->region);
+        rdzv_endpoint_register(&rdzv_fabric_of(comm)->endpoint, transfer->data, transfer->size,
+                               transfer->sends, &transfer->region);
     if (status == RDZV_OK)
-        submit(comm, delivery);
+        submit(comm, transfer);
     else
         rdzv_comm_fail(comm, status);
 }
 
-/** The provider has let go of a delivery, well or badly. */
-static struct rdzv_delivery *take_back(struct rdzv_fabric *fabric, void *context)
+/** The provider has let go of a transfer, well or badly. */
+static struct rdzv_transfer *take_back(struct rdzv_fabric *fabric, void *context)
 {
-    struct rdzv_delivery *delivery = context;
+    struct rdzv_transfer *transfer = context;
 
-    fabric->remotes[delivery->rank].sends_posted -= delivery->sends;
-    fabric->sends_posted -= delivery->sends;
-    return delivery;
+    fabric->remotes[transfer->rank].sends_posted -= transfer->sends;
+    fabric->sends_posted -= transfer->sends;
+    return transfer;
 }
 
 static void complete(struct rdzv_comm *comm, const struct fi_cq_msg_entry *completion)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
-    struct rdzv_delivery *delivery = take_back(fabric, completion->op_context);
-    struct rdzv_link *link = &fabric->remotes[delivery->rank].link;
-    size_t expected = next_piece(fabric, delivery);
-    size_t size = delivery->sends ? expected : completion->len;
+    struct rdzv_transfer *transfer = take_back(fabric, completion->op_context);
+    struct rdzv_link *link = &fabric->remotes[transfer->rank].link;
+    size_t expected = next_piece(fabric, transfer);
+    size_t size = transfer->sends ? expected : completion->len;
 
-    if (delivery->sends) {
+    if (transfer->sends) {
         link->connected = true;
         link->stalled = 0;
     }
-    if (delivery->line != RDZV_LINE_NOTICE)
-        rdzv_link_count_piece(link, delivery->sends);
-    delivery->moved += size;
-    if (is_standing(delivery) || delivery->moved == delivery->size)
-        finish(comm, delivery);
+    if (transfer->tag_class != RDZV_TAG_CONTROL)
+        rdzv_link_count_piece(link, transfer->sends);
+    transfer->moved += size;
+    if (is_ring_receive(transfer) || transfer->moved == transfer->size)
+        finish(comm, transfer);
     else if (size == expected)
-        submit(comm, delivery);
+        submit(comm, transfer);
     else
-        rdzv_link_report_loss(comm, delivery->rank); /* The last piece came in another's place. */
+        rdzv_link_report_loss(comm, transfer->rank); /* The last piece came in another's place. */
 }
 
 static void read_error(struct rdzv_comm *comm)
@@ -241,7 +241,7 @@ static void read_error(struct rdzv_comm *comm)
         give_up(comm, take_back(fabric, entry.op_context), entry.err ? abs(entry.err) : FI_EOTHER);
 }
 
-enum rdzv_status rdzv_deliveries_progress(struct rdzv_comm *comm, bool *moved)
+enum rdzv_status rdzv_transfers_progress(struct rdzv_comm *comm, bool *moved)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     struct fi_cq_msg_entry completions[COMPLETIONS_MAX];
@@ -260,18 +260,18 @@ enum rdzv_status rdzv_deliveries_progress(struct rdzv_comm *comm, bool *moved)
 
     for (struct rdzv_backlog *next, *at = TAILQ_FIRST(&fabric->backlogs); at; at = next) {
         next = TAILQ_NEXT(at, link);
-        work_off(comm, at, moved);
+        drain_backlog(comm, at, moved);
     }
     return rdzv_comm_health(comm);
 }
 
-void rdzv_deliveries_halt(struct rdzv_comm *comm)
+void rdzv_transfers_halt(struct rdzv_comm *comm)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
     rdzv_endpoint_stop(&fabric->endpoint);
     TAILQ_INIT(&fabric->backlogs);
-    for (struct rdzv_delivery *next, *at = LIST_FIRST(&fabric->deliveries); at; at = next) {
+    for (struct rdzv_transfer *next, *at = LIST_FIRST(&fabric->transfers); at; at = next) {
         next = LIST_NEXT(at, link);
         release(fabric, at);
     }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs errands. Of the thread and its waiter, the last to let go frees the block. */
+/* Runs tasks. Of the thread and its waiter, the last to let go frees the block. */
 #include "collectives/gpu/task.h"
 
 #include <stdlib.h>
@@ -15,65 +15,65 @@ enum {
     DETACHED = 16, /* The waiter has. */
 };
 
-static void *run_errand(void *argument)
+static void *run_task(void *argument)
 {
-    struct rdzv_errand *errand = argument;
-    struct rdzv_gpu *gpu = &errand->gpu;
+    struct rdzv_task *task = argument;
+    struct rdzv_gpu *gpu = &task->gpu;
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-    /* Should the context be dead, the errand's own calls fail and say so. */
+    /* Should the context be dead, the task's own calls fail and say so. */
     if (rdzv_cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device) != CUDA_SUCCESS)
         gpu->context = NULL;
     bool pushed = gpu->context && rdzv_gpu_push(gpu, &mode) == RDZV_OK;
 
-    errand->run(errand);
-    atomic_fetch_or(&errand->state, DONE);
-    if (errand->undo) {
-        for (unsigned turn = 0; !(atomic_load(&errand->state) & (ACCEPTED | ABANDONED));)
+    task->run(task);
+    atomic_fetch_or(&task->state, DONE);
+    if (task->undo) {
+        for (unsigned turn = 0; !(atomic_load(&task->state) & (ACCEPTED | ABANDONED));)
             rdzv_back_off(&turn);
-        if (rdzv_errand_is_abandoned(errand))
-            errand->undo(errand);
+        if (rdzv_task_is_abandoned(task))
+            task->undo(task);
     }
 
     if (pushed)
         rdzv_gpu_pop(mode);
     rdzv_gpu_release(gpu);
-    if (atomic_fetch_or(&errand->state, ENDED) & DETACHED)
-        free(errand);
+    if (atomic_fetch_or(&task->state, ENDED) & DETACHED)
+        free(task);
     return NULL;
 }
 
-enum rdzv_status rdzv_errand_start(struct rdzv_errand *errand)
+enum rdzv_status rdzv_task_start(struct rdzv_task *task)
 {
-    atomic_init(&errand->state, 0);
-    return rdzv_thread_start(&errand->thread, "rdzv-gpu", run_errand, errand);
+    atomic_init(&task->state, 0);
+    return rdzv_thread_start(&task->thread, "rdzv-gpu", run_task, task);
 }
 
-bool rdzv_errand_is_done(const struct rdzv_errand *errand)
+bool rdzv_task_is_done(const struct rdzv_task *task)
 {
-    return atomic_load(&errand->state) & DONE;
+    return atomic_load(&task->state) & DONE;
 }
 
-bool rdzv_errand_is_abandoned(const struct rdzv_errand *errand)
+bool rdzv_task_is_abandoned(const struct rdzv_task *task)
 {
-    return atomic_load(&errand->state) & ABANDONED;
+    return atomic_load(&task->state) & ABANDONED;
 }
 
-bool rdzv_errand_dismiss(struct rdzv_errand *errand, bool accept, struct rdzv_client *client,
-                         uint64_t until_ms)
+bool rdzv_task_detach(struct rdzv_task *task, bool accept, struct rdzv_client *client,
+                      uint64_t until_ms)
 {
-    pthread_t thread = errand->thread;
+    pthread_t thread = task->thread;
 
-    atomic_fetch_or(&errand->state, accept ? ACCEPTED : ABANDONED);
+    atomic_fetch_or(&task->state, accept ? ACCEPTED : ABANDONED);
     for (unsigned turn = 0;
-         !(atomic_load(&errand->state) & ENDED) && rdzv_client_now(client) < until_ms;)
+         !(atomic_load(&task->state) & ENDED) && rdzv_client_now(client) < until_ms;)
         rdzv_back_off(&turn);
 
-    if (!(atomic_fetch_or(&errand->state, DETACHED) & ENDED)) {
+    if (!(atomic_fetch_or(&task->state, DETACHED) & ENDED)) {
         pthread_detach(thread);
         return false;
     }
     pthread_join(thread, NULL);
-    free(errand);
+    free(task);
     return true;
 }

@@ -34,10 +34,10 @@ static enum rdzv_status host_open(struct rdzv_comm *comm)
 /* The peers keep their mappings, and so the pages, for as long as they like: nobody has to wait. */
 static enum rdzv_status host_close(struct rdzv_comm *comm, bool *in_use)
 {
-    enum rdzv_status status = comm->carrier ? comm->carrier->close(comm) : RDZV_OK;
+    enum rdzv_status status = comm->host_net ? comm->host_net->close(comm) : RDZV_OK;
 
     *in_use = false;
-    rdzv_messages_close(comm);
+    rdzv_p2p_close(comm);
     rdzv_windows_release(comm);
     free(comm->backend_state);
     return status;
@@ -69,11 +69,11 @@ static enum rdzv_status check_buffer(struct rdzv_comm *comm, const char *name, c
 }
 
 /** Where a peer's part starts within its window. Even an empty part has an address of its own. */
-static size_t part_offset(const struct rdzv_window *window, int peer)
+static size_t part_offset(const struct rdzv_window *window, int local)
 {
     size_t page = (size_t)getpagesize(), offset = 0;
 
-    for (int i = 0; i < peer; i++)
+    for (int i = 0; i < local; i++)
         offset += roundup(MAX(window->views[i].size, 1), page);
     return offset;
 }
@@ -82,7 +82,7 @@ static size_t part_offset(const struct rdzv_window *window, int peer)
 static uint64_t end_of_segment(const struct rdzv_comm *comm)
 {
     if (comm->windows.count < 2)
-        return comm->board_size;
+        return comm->control_size;
 
     const struct rdzv_window *previous = comm->windows.by_id[comm->windows.count - 2];
     return previous->segment_offset + previous->segment_size;
@@ -96,15 +96,16 @@ static enum rdzv_status keep_up(void *context)
     enum rdzv_status status = rdzv_progress(comm, &moved);
 
     if (status == RDZV_OK)
-        status = rdzv_check_patience(comm);
+        status = rdzv_should_stop(comm);
     return status == RDZV_OK ? RDZV_OK : rdzv_comm_fail(comm, status);
 }
 
 static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window,
                               struct rdzv_handle *handle)
 {
-    struct rdzv_view *view = &window->views[comm->me];
-    size_t size = part_offset(window, comm->peer_count), own = part_offset(window, comm->me);
+    struct rdzv_view *view = &window->views[comm->local_rank];
+    size_t size = part_offset(window, comm->local_size),
+           own = part_offset(window, comm->local_rank);
 
     (void)handle;
     window->segment_offset = end_of_segment(comm);
@@ -112,8 +113,8 @@ static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window
 
     /* Each rank reserves its own part, which puts the pages near its processor. */
     enum rdzv_status status = rdzv_segment_reserve(comm->segment.fd, window->segment_offset + own,
-                                                   part_offset(window, comm->me + 1) - own,
-                                                   (struct rdzv_patience){keep_up, comm});
+                                                   part_offset(window, comm->local_rank + 1) - own,
+                                                   (struct rdzv_stop_check){keep_up, comm});
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_failure(comm);
     if (status == RDZV_OK)
@@ -124,18 +125,19 @@ static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window
     return RDZV_OK;
 }
 
-static enum rdzv_status map(struct rdzv_comm *comm, struct rdzv_window *window, int peer,
+static enum rdzv_status map(struct rdzv_comm *comm, struct rdzv_window *window, int local,
                             const struct rdzv_handle *handle)
 {
     (void)handle;
-    window->views[peer].base = (char *)window->views[comm->me].mapping + part_offset(window, peer);
+    window->views[local].base =
+        (char *)window->views[comm->local_rank].mapping + part_offset(window, local);
     return RDZV_OK;
 }
 
 static void release(struct rdzv_comm *comm, struct rdzv_window *window)
 {
-    if (window->views[comm->me].mapping)
-        munmap(window->views[comm->me].mapping, window->segment_size);
+    if (window->views[comm->local_rank].mapping)
+        munmap(window->views[comm->local_rank].mapping, window->segment_size);
 }
 
 static void copy(struct rdzv_comm *comm, void *to, const void *from, size_t size)
@@ -153,9 +155,9 @@ static void reduce(struct rdzv_comm *comm, const struct rdzv_signature *signatur
 }
 
 const struct rdzv_backend rdzv_host_backend = {
-    .default_staging_size = 768 << 10, /* What a call uses of it stays in a core's cache. */
-    .crowded_staging_size = 3 << 20,   /* A round costs more in context switches than in misses. */
-    .trades_lanes = true,
+    .default_staging_size = 768 << 10,      /* What a call uses of it stays in a core's cache. */
+    .oversubscribed_staging_size = 3 << 20, /* Context switches cost more than cache misses. */
+    .swaps_slots = true,
     .eager_size = 1 << 10,
     .open = host_open,
     .close = host_close,

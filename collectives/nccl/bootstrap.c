@@ -55,20 +55,20 @@ static enum rdzv_status init_in(struct rdzv_group *private, const struct rdzv_nc
     ncclConfig_t blocking = NCCL_CONFIG_INITIALIZER;
     struct rdzv_nccl_options copy;
     struct rdzv_gpu gpu = {0};
-    struct rdzv_nccl_plan plan = {&gpu, &blocking, RDZV_NCCL_RANKS_PER_ID, deadline_ms};
+    struct rdzv_nccl_args args = {&gpu, &blocking, RDZV_NCCL_RANKS_PER_ID, deadline_ms};
     bool unanimous;
     enum rdzv_status status = read_options(&copy, options);
 
     blocking.blocking = 1;
     if (status == RDZV_OK && copy.config)
-        plan.config = copy.config;
+        args.config = copy.config;
     if (status == RDZV_OK && copy.ranks_per_id > 0)
-        plan.ranks_per_id = copy.ranks_per_id;
+        args.ranks_per_id = copy.ranks_per_id;
     if (status == RDZV_OK)
         status = rdzv_gpu_acquire(&gpu);
-    status = rdzv_nccl_survey(private, &plan, status, &unanimous);
+    status = rdzv_nccl_preflight(private, &args, status, &unanimous);
     if (status == RDZV_OK)
-        status = rdzv_nccl_init(private, &plan, out);
+        status = rdzv_nccl_init(private, &args, out);
     rdzv_gpu_release(&gpu);
     return status;
 }

@@ -16,7 +16,7 @@ enum {
 
 /** It may outlive the call, so it borrows nothing. */
 struct init {
-    struct rdzv_errand errand;
+    struct rdzv_task task;
     int rank, size;
     union {
         ncclConfig_t config;
@@ -30,9 +30,9 @@ struct init {
     ncclUniqueId ids[];
 };
 
-static void run_init(struct rdzv_errand *errand)
+static void run_init(struct rdzv_task *task)
 {
-    struct init *init = container_of(errand, struct init, errand);
+    struct init *init = container_of(task, struct init, task);
 
     if (init->id_count > 1)
         init->result = rdzv_nccl.init_scalable(&init->comm, init->size, init->rank, init->id_count,
@@ -44,14 +44,14 @@ static void run_init(struct rdzv_errand *errand)
     /* A non-blocking init may return ncclSuccess too before it has finished. */
     if (init->result == ncclSuccess)
         init->result = ncclInProgress;
-    for (unsigned turn = 0; init->result == ncclInProgress && !rdzv_errand_is_abandoned(errand);
+    for (unsigned turn = 0; init->result == ncclInProgress && !rdzv_task_is_abandoned(task);
          rdzv_back_off(&turn))
         init->result = rdzv_nccl_state(init->comm);
 }
 
-static void undo_init(struct rdzv_errand *errand)
+static void undo_init(struct rdzv_task *task)
 {
-    struct init *init = container_of(errand, struct init, errand);
+    struct init *init = container_of(task, struct init, task);
 
     if (init->comm)
         rdzv_nccl.ncclCommAbort(init->comm);
@@ -107,16 +107,16 @@ static enum rdzv_status copy_config(struct init *init, const ncclConfig_t *confi
 }
 
 /** Bring the makers' IDs to rank 0. Each has its own in the first place. */
-static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_nccl_args *args,
                                    struct init *init, bool makes_one)
 {
     struct rdzv_bytes mine = rdzv_mem(init->ids, makes_one ? sizeof(ncclUniqueId) : 0);
     struct rdzv_value *values;
     enum rdzv_status status = rdzv_group_gatherv(
-        group, mine, 0, rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms), &values);
+        group, mine, 0, rdzv_timeout_until(rdzv_group_client(group), args->deadline_ms), &values);
 
     for (int i = 0; values && status == RDZV_OK && i < init->id_count; i++) {
-        size_t maker = (size_t)i * plan->ranks_per_id;
+        size_t maker = (size_t)i * args->ranks_per_id;
 
         if (values[maker].size == sizeof(ncclUniqueId))
             memcpy(&init->ids[i], values[maker].data, sizeof(ncclUniqueId));
@@ -128,42 +128,42 @@ static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_n
 }
 
 /** An ID is the address of a listener in its maker, so the makers are spread over the group. */
-static enum rdzv_status exchange_ids(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+static enum rdzv_status exchange_ids(struct rdzv_group *group, const struct rdzv_nccl_args *args,
                                      struct init *init)
 {
     bool several = init->id_count > 1;
-    bool makes_one = several ? (size_t)init->rank % plan->ranks_per_id == 0 : init->rank == 0;
+    bool makes_one = several ? (size_t)init->rank % args->ranks_per_id == 0 : init->rank == 0;
     enum rdzv_status status = RDZV_OK;
 
     if (makes_one)
         status = rdzv_nccl_check(rdzv_nccl.ncclGetUniqueId(init->ids), "ncclGetUniqueId");
     if (status == RDZV_OK && several)
-        status = gather_ids(group, plan, init, makes_one);
+        status = gather_ids(group, args, init, makes_one);
     if (status != RDZV_OK)
         return status;
     return rdzv_group_broadcast(group, init->ids, (size_t)init->id_count * sizeof(ncclUniqueId), 0,
-                                rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms));
+                                rdzv_timeout_until(rdzv_group_client(group), args->deadline_ms));
 }
 
-static enum rdzv_status start_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+static enum rdzv_status start_init(struct rdzv_group *group, const struct rdzv_nccl_args *args,
                                    struct init **out)
 {
     int size = rdzv_group_size(group);
-    size_t id_count = rdzv_nccl.init_scalable ? ((size_t)size - 1) / plan->ranks_per_id + 1 : 1;
+    size_t id_count = rdzv_nccl.init_scalable ? ((size_t)size - 1) / args->ranks_per_id + 1 : 1;
     struct init *init = calloc(1, sizeof(*init) + id_count * sizeof(ncclUniqueId));
 
     if (!init)
         return rdzv_fail_nomem("NCCL's IDs");
-    init->errand = (struct rdzv_errand){.run = run_init, .undo = undo_init, .gpu = *plan->gpu};
+    init->task = (struct rdzv_task){.run = run_init, .undo = undo_init, .gpu = *args->gpu};
     init->rank = rdzv_group_rank(group);
     init->size = size;
     init->id_count = (int)id_count;
 
-    enum rdzv_status status = copy_config(init, plan->config);
+    enum rdzv_status status = copy_config(init, args->config);
     if (status == RDZV_OK)
-        status = exchange_ids(group, plan, init);
+        status = exchange_ids(group, args, init);
     if (status == RDZV_OK)
-        status = rdzv_errand_start(&init->errand);
+        status = rdzv_task_start(&init->task);
     if (status == RDZV_OK)
         *out = init;
     else
@@ -174,7 +174,7 @@ static enum rdzv_status start_init(struct rdzv_group *group, const struct rdzv_n
 static enum rdzv_status await_init(struct rdzv_group *group, const struct init *init,
                                    uint64_t deadline_ms)
 {
-    for (unsigned turn = 0; !rdzv_errand_is_done(&init->errand); rdzv_back_off(&turn)) {
+    for (unsigned turn = 0; !rdzv_task_is_done(&init->task); rdzv_back_off(&turn)) {
         enum rdzv_status status = rdzv_group_status(group);
 
         if (status != RDZV_OK)
@@ -193,16 +193,16 @@ static enum rdzv_status await_init(struct rdzv_group *group, const struct init *
     return rdzv_group_barrier(group, rdzv_timeout_until(rdzv_group_client(group), deadline_ms));
 }
 
-enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl_args *args,
                                 ncclComm_t *out)
 {
     struct init *init = NULL;
-    enum rdzv_status status = start_init(group, plan, &init);
+    enum rdzv_status status = start_init(group, args, &init);
 
     if (status != RDZV_OK)
         return rdzv_spread_failure(group, status);
 
-    status = await_init(group, init, plan->deadline_ms);
+    status = await_init(group, init, args->deadline_ms);
     if (status == RDZV_OK)
         *out = init->comm;
     else
@@ -210,7 +210,7 @@ enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl
 
     struct rdzv_client *client = rdzv_group_client(group);
     uint64_t grace_ms = status == RDZV_OK ? END_GRACE_MS : ABORT_GRACE_MS;
-    rdzv_errand_dismiss(&init->errand, status == RDZV_OK, client,
-                        rdzv_grace_until(client, grace_ms, plan->deadline_ms));
+    rdzv_task_detach(&init->task, status == RDZV_OK, client,
+                     rdzv_grace_until(client, grace_ms, args->deadline_ms));
     return status;
 }

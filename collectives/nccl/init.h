@@ -5,8 +5,8 @@
 #include "collectives/nccl/preflight.h"
 
 /**
- * Collective, after a survey: exchange IDs and run NCCL's init. A failure on one rank aborts
- * @p group, which ends the wait of the others.
+ * Collective, after the preflight check: exchange IDs and run NCCL's init. A failure on one rank
+ * aborts @p group, which ends the wait of the others.
  */
-enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
+enum rdzv_status rdzv_nccl_init(struct rdzv_group *group, const struct rdzv_nccl_args *args,
                                 ncclComm_t *out);

@@ -22,10 +22,10 @@ static bool is_error(ncclResult_t result)
 }
 
 static ncclResult_t exchange_with(const struct rdzv_comm *comm, ncclComm_t nccl,
-                                  const struct rdzv_call *call, int rank)
+                                  const struct rdzv_coll *call, int rank)
 {
-    struct rdzv_part sent = rdzv_call_sent(call, comm->rank, rank);
-    struct rdzv_part received = rdzv_call_received(call, rank, comm->rank);
+    struct rdzv_part sent = rdzv_coll_sent(call, comm->rank, rank);
+    struct rdzv_part received = rdzv_coll_received(call, rank, comm->rank);
     ncclResult_t result = ncclSuccess;
 
     if (rank == comm->rank && sent.size > 0 &&
@@ -41,14 +41,14 @@ static ncclResult_t exchange_with(const struct rdzv_comm *comm, ncclComm_t nccl,
 }
 
 static ncclResult_t exchange(const struct rdzv_comm *comm, ncclComm_t nccl,
-                             const struct rdzv_call *call, bool remote_only)
+                             const struct rdzv_coll *call, bool remote_only)
 {
     ncclResult_t result = rdzv_nccl.ncclGroupStart();
 
     if (is_error(result))
         return result;
     for (int rank = 0; rank < comm->size && !is_error(result); rank++) {
-        if (!remote_only || rdzv_comm_find_peer(comm, rank) < 0)
+        if (!remote_only || rdzv_local_rank_of(comm, rank) < 0)
             result = exchange_with(comm, nccl, call, rank);
     }
 
@@ -66,7 +66,7 @@ static ncclResult_t barrier(const struct rdzv_comm *comm, ncclComm_t nccl, cudaS
 }
 
 ncclResult_t rdzv_nccl_enqueue(struct rdzv_comm *comm, ncclComm_t nccl,
-                               const struct rdzv_call *call, bool remote_only)
+                               const struct rdzv_coll *call, bool remote_only)
 {
     const struct rdzv_nccl_calls *lib = &rdzv_nccl;
     const void *send = call->send;
@@ -77,31 +77,31 @@ ncclResult_t rdzv_nccl_enqueue(struct rdzv_comm *comm, ncclComm_t nccl,
     int root = call->signature.root;
     cudaStream_t stream = call->stream;
 
-    if (call->signature.op == RDZV_OP_BARRIER)
+    if (call->signature.op == RDZV_COLL_BARRIER)
         return barrier(comm, nccl, stream);
-    if (count == 0 && !call->pattern->listed)
+    if (count == 0 && !call->pattern->variable_size)
         return ncclSuccess;
 
     switch (call->signature.op) {
-    case RDZV_OP_ALL_REDUCE:
+    case RDZV_COLL_ALL_REDUCE:
         return lib->ncclAllReduce(send, recv, count, type, op, nccl, stream);
-    case RDZV_OP_REDUCE:
+    case RDZV_COLL_REDUCE:
         return lib->ncclReduce(send, recv, count, type, op, root, nccl, stream);
-    case RDZV_OP_REDUCE_SCATTER:
+    case RDZV_COLL_REDUCE_SCATTER:
         return lib->ncclReduceScatter(send, recv, count, type, op, nccl, stream);
-    case RDZV_OP_BROADCAST:
+    case RDZV_COLL_BROADCAST:
         return lib->ncclBroadcast(send, recv, count, ncclUint8, root, nccl, stream);
-    case RDZV_OP_ALL_GATHER:
+    case RDZV_COLL_ALL_GATHER:
         return lib->ncclAllGather(send, recv, count, ncclUint8, nccl, stream);
-    case RDZV_OP_SCATTER:
+    case RDZV_COLL_SCATTER:
         if (lib->scatter)
             return lib->scatter(send, recv, count, ncclUint8, root, nccl, stream);
         break;
-    case RDZV_OP_GATHER:
+    case RDZV_COLL_GATHER:
         if (lib->gather)
             return lib->gather(send, recv, count, ncclUint8, root, nccl, stream);
         break;
-    case RDZV_OP_ALL_TO_ALL:
+    case RDZV_COLL_ALL_TO_ALL:
         /* Each node chooses its own transport, and only sends and receives match either choice. */
         if (lib->all_to_all && !rdzv_comm_spans_nodes(comm) && send != recv)
             return lib->all_to_all(send, recv, count, ncclUint8, nccl, stream);

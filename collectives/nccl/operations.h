@@ -7,4 +7,4 @@
 
 /** Issue a whole call, or only its parts that go to and from other nodes. */
 ncclResult_t rdzv_nccl_enqueue(struct rdzv_comm *comm, ncclComm_t nccl,
-                               const struct rdzv_call *call, bool remote_only);
+                               const struct rdzv_coll *call, bool remote_only);

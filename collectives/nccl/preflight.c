@@ -26,7 +26,7 @@ struct report {
     char message[]; /* If there is a status. */
 };
 
-struct verdict {
+struct decision {
     int32_t status;
     char message[1020];
 };
@@ -96,20 +96,20 @@ static enum rdzv_status read_reports(const struct rdzv_value *values, struct rep
     return check_reports(reports, count);
 }
 
-static void judge(const struct rdzv_value *values, int count, struct verdict *verdict)
+static void decide(const struct rdzv_value *values, int count, struct decision *decision)
 {
     struct report *reports = calloc((size_t)count, sizeof(*reports));
     enum rdzv_status status =
         reports ? read_reports(values, reports, count) : rdzv_fail_nomem("the ranks' GPUs");
 
-    verdict->status = status;
+    decision->status = status;
     if (status != RDZV_OK)
-        snprintf(verdict->message, sizeof(verdict->message), "%s", rdzv_errmsg());
+        snprintf(decision->message, sizeof(decision->message), "%s", rdzv_errmsg());
     free(reports);
 }
 
 /** @return The report's size. */
-static size_t write_report(char *out, int rank, const struct rdzv_nccl_plan *plan,
+static size_t write_report(char *out, int rank, const struct rdzv_nccl_args *args,
                            enum rdzv_status status)
 {
     struct report report = {.status = status, .rank = rank};
@@ -118,8 +118,8 @@ static size_t write_report(char *out, int rank, const struct rdzv_nccl_plan *pla
     if (status == RDZV_OK) {
         report.version = rdzv_nccl.version;
         report.may_share = sharing_is_enabled();
-        report.ranks_per_id = plan->ranks_per_id;
-        report.identity = (struct identity){plan->gpu->uuid, digest(getenv("NCCL_HOSTID"))};
+        report.ranks_per_id = args->ranks_per_id;
+        report.identity = (struct identity){args->gpu->uuid, digest(getenv("NCCL_HOSTID"))};
     } else {
         length = strnlen(rdzv_errmsg(), RDZV_ERRMSG_MAX);
         memcpy(out + sizeof(report), rdzv_errmsg(), length);
@@ -128,30 +128,30 @@ static size_t write_report(char *out, int rank, const struct rdzv_nccl_plan *pla
     return sizeof(report) + length;
 }
 
-enum rdzv_status rdzv_nccl_survey(struct rdzv_group *group, const struct rdzv_nccl_plan *plan,
-                                  enum rdzv_status status, bool *unanimous)
+enum rdzv_status rdzv_nccl_preflight(struct rdzv_group *group, const struct rdzv_nccl_args *args,
+                                     enum rdzv_status status, bool *unanimous)
 {
     char mine[sizeof(struct report) + RDZV_ERRMSG_MAX];
-    struct verdict verdict = {0};
+    struct decision decision = {0};
     struct rdzv_value *values;
 
     if (status == RDZV_OK)
         status = rdzv_nccl_load();
 
-    size_t size = write_report(mine, rdzv_group_rank(group), plan, status);
+    size_t size = write_report(mine, rdzv_group_rank(group), args, status);
     status = rdzv_group_gatherv(group, rdzv_mem(mine, size), 0,
-                                rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms),
+                                rdzv_timeout_until(rdzv_group_client(group), args->deadline_ms),
                                 &values);
     if (values)
-        judge(values, rdzv_group_size(group), &verdict);
+        decide(values, rdzv_group_size(group), &decision);
     rdzv_values_free(values);
     if (status == RDZV_OK)
         status =
-            rdzv_group_broadcast(group, &verdict, sizeof(verdict), 0,
-                                 rdzv_timeout_until(rdzv_group_client(group), plan->deadline_ms));
+            rdzv_group_broadcast(group, &decision, sizeof(decision), 0,
+                                 rdzv_timeout_until(rdzv_group_client(group), args->deadline_ms));
 
     *unanimous = status == RDZV_OK;
-    if (status != RDZV_OK || verdict.status == RDZV_OK)
+    if (status != RDZV_OK || decision.status == RDZV_OK)
         return status;
-    return rdzv_fail(verdict.status, "%.*s", (int)sizeof(verdict.message), verdict.message);
+    return rdzv_fail(decision.status, "%.*s", (int)sizeof(decision.message), decision.message);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Compares the ranks' notes, and puts their differences into words. */
+/* Compares the ranks' call descriptors, and puts their differences into words. */
 #include "collectives/node/agree.h"
 
 #include <inttypes.h>
@@ -10,18 +10,18 @@
 
 enum rdzv_status rdzv_vote(struct rdzv_comm *comm, enum rdzv_status status)
 {
-    struct rdzv_note *own = rdzv_next_note(comm);
+    struct rdzv_call_desc *own = rdzv_next_desc(comm);
 
     own->status = (uint8_t)status;
     if (status != RDZV_OK)
-        snprintf(own->body, RDZV_NOTE_BODY_MIN, "%s", rdzv_errmsg());
-    status = rdzv_meet(comm);
-    for (int peer = 0; status == RDZV_OK && peer < comm->peer_count; peer++) {
-        const struct rdzv_note *note = rdzv_note_of(comm, peer);
+        snprintf(own->body, RDZV_DESC_BODY_MIN, "%s", rdzv_errmsg());
+    status = rdzv_node_barrier(comm);
+    for (int local = 0; status == RDZV_OK && local < comm->local_size; local++) {
+        const struct rdzv_call_desc *desc = rdzv_desc_of(comm, local);
 
-        if (note->status != RDZV_OK)
-            return rdzv_fail(note->status, "rank %d: %.*s", comm->peers[peer].rank,
-                             RDZV_NOTE_BODY_MIN, note->body);
+        if (desc->status != RDZV_OK)
+            return rdzv_fail(desc->status, "rank %d: %.*s", comm->locals[local].rank,
+                             RDZV_DESC_BODY_MIN, desc->body);
     }
     return status;
 }
@@ -61,29 +61,29 @@ enum rdzv_status rdzv_compare_signatures(int a, const struct rdzv_signature *x, 
                       rdzv_transport_name(y->transport));
     if (x->subject != y->subject)
         return rdzv_fail(RDZV_ERR_CONFLICT, "ranks %d and %d disagree on the %s", a, b,
-                         x->op == RDZV_OP_PERMUTE ? "targets" : "window");
+                         x->op == RDZV_COLL_PERMUTE ? "targets" : "window");
     return RDZV_OK;
 }
 
 enum rdzv_status rdzv_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
                             enum rdzv_status status)
 {
-    rdzv_next_note(comm)->signature = *signature;
+    rdzv_next_desc(comm)->signature = *signature;
     status = rdzv_vote(comm, status);
-    for (int peer = 1; peer < comm->peer_count && status == RDZV_OK; peer++)
-        status =
-            rdzv_compare_signatures(comm->peers[0].rank, &rdzv_note_of(comm, 0)->signature,
-                                    comm->peers[peer].rank, &rdzv_note_of(comm, peer)->signature);
+    for (int local = 1; local < comm->local_size && status == RDZV_OK; local++)
+        status = rdzv_compare_signatures(comm->locals[0].rank, &rdzv_desc_of(comm, 0)->signature,
+                                         comm->locals[local].rank,
+                                         &rdzv_desc_of(comm, local)->signature);
     return status;
 }
 
 enum rdzv_status rdzv_agree_everywhere(struct rdzv_comm *comm,
                                        const struct rdzv_signature *signature,
-                                       const struct rdzv_call *call, enum rdzv_status status)
+                                       const struct rdzv_coll *call, enum rdzv_status status)
 {
     /* The communicator makes its own windows before it has a network. */
-    if (comm->carrier && comm->in_call)
-        return comm->carrier->agree(comm, signature, call, status);
+    if (comm->host_net && comm->in_call)
+        return comm->host_net->agree(comm, signature, call, status);
     return rdzv_agree(comm, signature, status);
 }
 
@@ -97,18 +97,18 @@ enum rdzv_status rdzv_compare_sizes(int from, size_t sent, int to, size_t expect
         sent, to, expected);
 }
 
-enum rdzv_status rdzv_check_listings(const struct rdzv_comm *comm)
+enum rdzv_status rdzv_check_part_sizes(const struct rdzv_comm *comm)
 {
     enum rdzv_status status = RDZV_OK;
 
-    for (int from = 0; from < comm->peer_count; from++) {
-        const struct rdzv_listing *sender = (const void *)rdzv_note_of(comm, from)->body;
+    for (int from = 0; from < comm->local_size; from++) {
+        const struct rdzv_part_entry *sender = (const void *)rdzv_desc_of(comm, from)->body;
 
-        for (int to = 0; to < comm->peer_count && status == RDZV_OK; to++) {
-            const struct rdzv_listing *receiver = (const void *)rdzv_note_of(comm, to)->body;
+        for (int to = 0; to < comm->local_size && status == RDZV_OK; to++) {
+            const struct rdzv_part_entry *receiver = (const void *)rdzv_desc_of(comm, to)->body;
 
-            status = rdzv_compare_sizes(comm->peers[from].rank, sender[to].sent.size,
-                                        comm->peers[to].rank, receiver[from].received);
+            status = rdzv_compare_sizes(comm->locals[from].rank, sender[to].sent.size,
+                                        comm->locals[to].rank, receiver[from].received);
         }
     }
     return status;

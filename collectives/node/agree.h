@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Meetings that end in a verdict. Every rank of the node reads the same notes, so all reach the
- * same one, and stay in step whatever it is.
+ * Barriers that end in a decision. Every rank of the node reads the same descriptors, so all reach
+ * the same one, and stay in step whatever it is.
  */
 #pragma once
 
 #include "collectives/core/call.h"
 
 /**
- * Post the next note, and fail if any rank did.
+ * Post the next descriptor, and fail if any rank did.
  * @param status This rank's own, with the detail in rdzv_errmsg().
  */
 enum rdzv_status rdzv_vote(struct rdzv_comm *comm, enum rdzv_status status);
@@ -23,7 +23,7 @@ enum rdzv_status rdzv_agree(struct rdzv_comm *comm, const struct rdzv_signature 
  */
 enum rdzv_status rdzv_agree_everywhere(struct rdzv_comm *comm,
                                        const struct rdzv_signature *signature,
-                                       const struct rdzv_call *call, enum rdzv_status status);
+                                       const struct rdzv_coll *call, enum rdzv_status status);
 
 /** Fail unless ranks @p a and @p b have the same signature. */
 enum rdzv_status rdzv_compare_signatures(int a, const struct rdzv_signature *x, int b,
@@ -32,5 +32,5 @@ enum rdzv_status rdzv_compare_signatures(int a, const struct rdzv_signature *x, 
 /** Fail unless rank @p to expects what rank @p from sends it. */
 enum rdzv_status rdzv_compare_sizes(int from, size_t sent, int to, size_t expected);
 
-/** After a meeting for listed parts: check that each pair of peers gave one size. */
-enum rdzv_status rdzv_check_listings(const struct rdzv_comm *comm);
+/** After a barrier for variable-size parts: check that each pair of peers gave one size. */
+enum rdzv_status rdzv_check_part_sizes(const struct rdzv_comm *comm);

@@ -6,17 +6,17 @@
 #include "collectives/core/futex.h"
 #include "collectives/node/wait.h"
 
-static bool has_come(const struct rdzv_comm *comm, int peer)
+static bool has_come(const struct rdzv_comm *comm, int local)
 {
-    return atomic_load(&rdzv_note_at(comm, peer, comm->step)->step) == comm->step;
+    return atomic_load(&rdzv_desc_at(comm, local, comm->step)->step) == comm->step;
 }
 
-/** The first peer from @p peer on that has not come, or the number of peers. */
-static int first_absent(const struct rdzv_comm *comm, int peer)
+/** The first peer from @p local on that has not come, or the number of peers. */
+static int first_absent(const struct rdzv_comm *comm, int local)
 {
-    while (peer < comm->peer_count && has_come(comm, peer))
-        peer++;
-    return peer;
+    while (local < comm->local_size && has_come(comm, local))
+        local++;
+    return local;
 }
 
 static bool all_have_come(const struct rdzv_comm *comm, void *context)
@@ -24,15 +24,15 @@ static bool all_have_come(const struct rdzv_comm *comm, void *context)
     int *absent = context;
 
     *absent = first_absent(comm, *absent);
-    return *absent == comm->peer_count;
+    return *absent == comm->local_size;
 }
 
 static enum rdzv_status check_departures(struct rdzv_comm *comm, void *context)
 {
-    for (int peer = *(int *)context; peer < comm->peer_count; peer++) {
-        /* In this order: a rank may come to its last meeting and depart in between. */
-        if (atomic_load(&comm->peers[peer].seat->gone) && !has_come(comm, peer))
-            return rdzv_fail_for_leaver(comm, comm->peers[peer].rank);
+    for (int local = *(int *)context; local < comm->local_size; local++) {
+        /* In this order: a rank may come to its last barrier and depart in between. */
+        if (atomic_load(&comm->locals[local].slot->gone) && !has_come(comm, local))
+            return rdzv_fail_for_leaver(comm, comm->locals[local].rank);
     }
     return RDZV_OK;
 }
@@ -41,9 +41,9 @@ static void name_the_absent(const struct rdzv_comm *comm)
 {
     struct rdzv_ranges absent = {0};
 
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        if (!has_come(comm, peer))
-            rdzv_ranges_add(&absent, (uint32_t)comm->peers[peer].rank);
+    for (int local = 0; local < comm->local_size; local++) {
+        if (!has_come(comm, local))
+            rdzv_ranges_add(&absent, (uint32_t)comm->locals[local].rank);
     }
     rdzv_set_errmsg("%s: missing %s of %d", rdzv_errmsg(), rdzv_ranges_finish(&absent), comm->size);
     rdzv_group_blame(comm->group, RDZV_ERR_TIMEOUT, &absent);
@@ -61,7 +61,7 @@ static enum rdzv_status await_peers(struct rdzv_comm *comm, int absent)
     return rdzv_comm_fail(comm, status);
 }
 
-enum rdzv_status rdzv_meet(struct rdzv_comm *comm)
+enum rdzv_status rdzv_node_barrier(struct rdzv_comm *comm)
 {
     /* A rank that failed may have skipped work, so its peers must not take it as present. */
     if (rdzv_comm_has_failed(comm))
@@ -69,23 +69,23 @@ enum rdzv_status rdzv_meet(struct rdzv_comm *comm)
 
     rdzv_publish_processor(comm);
 
-    struct rdzv_note *note = rdzv_next_note(comm);
-    atomic_store(&note->step, ++comm->step);
+    struct rdzv_call_desc *desc = rdzv_next_desc(comm);
+    atomic_store(&desc->step, ++comm->step);
 
     int absent = first_absent(comm, 0);
-    if (absent < comm->peer_count)
+    if (absent < comm->local_size)
         return await_peers(comm, absent);
 
-    /* Only the last to come wakes the others. Of two that tie, at least one sees both notes. */
-    if (atomic_load(&comm->board->sleepers) > 0)
+    /* Only the last to come wakes the others. Of two that tie, at least one sees the other. */
+    if (atomic_load(&comm->control->sleepers) > 0)
         rdzv_wake_all(comm);
 
     /* A peer that gave up has its buffers back, so what was read from them may be anything. */
     return rdzv_comm_health(comm);
 }
 
-void rdzv_board_depart(struct rdzv_comm *comm)
+void rdzv_node_depart(struct rdzv_comm *comm)
 {
-    atomic_store(&comm->peers[comm->me].seat->gone, true);
+    atomic_store(&comm->slot->gone, true);
     rdzv_wake_all(comm);
 }

@@ -8,19 +8,19 @@
 
 #include "collectives/core/stop_check.h"
 
-struct rdzv_ticket {
+struct rdzv_fd_credentials {
     uint64_t address;
-    uint8_t taker_secret[16];
-    uint8_t giver_secret[16];
+    uint8_t receiver_secret[16];
+    uint8_t sender_secret[16];
 };
 
-/** Make a fresh ticket, and listen at its address. The caller closes @p listener. */
-enum rdzv_status rdzv_handover_open(struct rdzv_ticket *ticket, int *listener);
+/** Make fresh credentials, and listen at their address. The caller closes @p listener. */
+enum rdzv_status rdzv_fd_listen(struct rdzv_fd_credentials *credentials, int *listener);
 
-/** Hand @p descriptor to @p takers holders of the ticket, and to nobody else. */
-enum rdzv_status rdzv_handover_give(const struct rdzv_ticket *ticket, int listener, int descriptor,
-                                    int takers, struct rdzv_patience patience);
+/** Hand @p descriptor to @p receivers holders of the credentials, and to nobody else. */
+enum rdzv_status rdzv_fd_send(const struct rdzv_fd_credentials *credentials, int listener,
+                              int descriptor, int receivers, struct rdzv_stop_check stop);
 
-/** Fails with RDZV_ERR_UNREACHABLE if the ticket's maker is not at its address. */
-enum rdzv_status rdzv_handover_take(const struct rdzv_ticket *ticket, struct rdzv_patience patience,
-                                    int *descriptor);
+/** Fails with RDZV_ERR_UNREACHABLE if the maker of the credentials is not at their address. */
+enum rdzv_status rdzv_fd_receive(const struct rdzv_fd_credentials *credentials,
+                                 struct rdzv_stop_check stop, int *descriptor);

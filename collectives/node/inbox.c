@@ -2,33 +2,33 @@
 /* A bounded queue with many writers and one reader, and no lock for a dying rank to hold. */
 #include "collectives/node/inbox.h"
 
-static bool is_full(const struct rdzv_inbox *inbox, uint64_t ticket)
+static bool is_full(const struct rdzv_inbox *inbox, uint64_t position)
 {
-    /* A stale ticket may be behind; its exchange then fails, and brings a fresh one. */
-    return ticket >= atomic_load(&inbox->taken) + RDZV_INBOX_CELLS;
+    /* A stale position may be behind; its exchange then fails, and brings a fresh one. */
+    return position >= atomic_load(&inbox->taken) + RDZV_INBOX_CELLS;
 }
 
 struct rdzv_packet *rdzv_inbox_claim(struct rdzv_inbox *inbox)
 {
-    uint64_t ticket = atomic_load(&inbox->claimed);
+    uint64_t position = atomic_load(&inbox->claimed);
 
     do {
-        if (is_full(inbox, ticket)) {
+        if (is_full(inbox, position)) {
             /* Look again: the reader may have made room just before it could see the flag. */
-            atomic_store(&inbox->crowded, true);
-            if (is_full(inbox, ticket))
+            atomic_store(&inbox->was_full, true);
+            if (is_full(inbox, position))
                 return NULL;
         }
-    } while (!atomic_compare_exchange_weak(&inbox->claimed, &ticket, ticket + 1));
+    } while (!atomic_compare_exchange_weak(&inbox->claimed, &position, position + 1));
 
-    struct rdzv_packet *packet = &inbox->cells[ticket % RDZV_INBOX_CELLS];
-    packet->ticket = ticket;
+    struct rdzv_packet *packet = &inbox->cells[position % RDZV_INBOX_CELLS];
+    packet->position = position;
     return packet;
 }
 
 void rdzv_inbox_seal(struct rdzv_packet *packet)
 {
-    atomic_store(&packet->sealed, packet->ticket + 1);
+    atomic_store(&packet->sealed, packet->position + 1);
 }
 
 const struct rdzv_packet *rdzv_inbox_peek(const struct rdzv_inbox *inbox)
@@ -42,5 +42,5 @@ const struct rdzv_packet *rdzv_inbox_peek(const struct rdzv_inbox *inbox)
 bool rdzv_inbox_drop(struct rdzv_inbox *inbox)
 {
     atomic_fetch_add(&inbox->taken, 1);
-    return atomic_load(&inbox->crowded) && atomic_exchange(&inbox->crowded, false);
+    return atomic_load(&inbox->was_full) && atomic_exchange(&inbox->was_full, false);
 }

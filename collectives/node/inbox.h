@@ -14,12 +14,12 @@ enum {
 
 struct rdzv_packet {
     _Atomic uint64_t sealed; /* 1 + its place in the queue, once it is complete. */
-    uint64_t ticket;         /* Its place in the queue. */
+    uint64_t position;       /* Its place in the queue. */
     uint64_t id;             /* Of the message, as its sender numbers them. */
     uint64_t size;
     uint64_t offset;
     uint32_t window;
-    int32_t from; /* A peer. */
+    int32_t from; /* A local rank. */
     int32_t tag;
     uint8_t kind;
     alignas(64) char data[RDZV_PACKET_DATA_MAX];
@@ -27,10 +27,10 @@ struct rdzv_packet {
 
 /** All zeroes is an empty one. */
 struct rdzv_inbox {
-    alignas(RDZV_LINE) _Atomic uint64_t claimed;
-    alignas(RDZV_LINE) _Atomic uint64_t taken;
-    atomic_bool crowded; /* A sender has found it full, and may be asleep. */
-    alignas(RDZV_LINE) struct rdzv_packet cells[RDZV_INBOX_CELLS];
+    alignas(RDZV_ALIGN) _Atomic uint64_t claimed;
+    alignas(RDZV_ALIGN) _Atomic uint64_t taken;
+    atomic_bool was_full; /* A sender has found it full, and may be asleep. */
+    alignas(RDZV_ALIGN) struct rdzv_packet cells[RDZV_INBOX_CELLS];
 };
 
 /** A packet to fill in and then seal, or NULL if the inbox is full. */

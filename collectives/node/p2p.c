@@ -11,44 +11,44 @@
 #include "collectives/core/futex.h"
 
 enum packet_kind {
-    OFFER,    /* id, tag, size; and the data, or its window and offset, or neither. */
-    FINISHED, /* id; size is the buffer's capacity, which shows whether the message fitted. */
-    PROCEED,  /* id; size is the buffer's capacity. */
-    DATA,     /* id, size, data. */
+    RTS,  /* id, tag, size; and the data, or its window and offset, or neither. */
+    FIN,  /* id; size is the buffer's capacity, which shows whether the message fitted. */
+    CTS,  /* id; size is the buffer's capacity. */
+    DATA, /* id, size, data. */
 };
 
-TAILQ_HEAD(transfers, rdzv_transfer);
+TAILQ_HEAD(message_queue, rdzv_message);
 
-struct offer {
+struct rts {
     uint64_t id;
     size_t size;
     int tag;
     const char *data; /* NULL if it has to be asked for. */
 };
 
-/** An offer that no buffer has matched yet. */
-struct early_offer {
+/** An RTS that no buffer has matched yet. */
+struct unexpected_message {
     struct rdzv_match match;
-    LIST_ENTRY(early_offer) link;
-    struct offer offer;
+    LIST_ENTRY(unexpected_message) link;
+    struct rts rts;
     char copy[];
 };
 
 /** The packets that are under way with one peer. Each queue is oldest first. */
-struct channel {
-    struct transfers outgoing;  /* Have a packet to send. */
-    struct transfers receiving; /* Buffers that await data, which comes in this order. */
+struct p2p_queues {
+    struct message_queue outgoing;  /* Have a packet to send. */
+    struct message_queue receiving; /* Buffers that await data, which comes in this order. */
 };
 
-struct rdzv_messages {
+struct rdzv_p2p {
     LIST_HEAD(, rdzv_request) requests;
-    LIST_HEAD(, early_offer) early_offers;
-    struct table posted;  /* Buffers that await an offer, by sender and tag. */
-    struct table early;   /* The early offers, likewise. */
-    struct table offered; /* Sends that await an answer, by ID. */
+    LIST_HEAD(, unexpected_message) unexpected_list;
+    struct table posted;     /* Buffers that await an RTS, by sender and tag. */
+    struct table unexpected; /* The unexpected messages, likewise. */
+    struct table unanswered; /* Sends that await an answer, by ID. */
     size_t unfinished, outgoing;
     uint64_t last_id;
-    struct channel channels[]; /* By peer. */
+    struct p2p_queues queues[]; /* By local rank. */
 };
 
 static uint64_t key_of(int rank, int tag)
@@ -56,261 +56,261 @@ static uint64_t key_of(int rank, int tag)
     return (uint64_t)rank << 32 | (uint32_t)tag;
 }
 
-static struct rdzv_transfer *pop_transfer(struct table *table, uint64_t key)
+static struct rdzv_message *pop_message(struct table *table, uint64_t key)
 {
     struct rdzv_match *match = rdzv_match_pop(table, key);
 
-    return match ? container_of(match, struct rdzv_transfer, match) : NULL;
+    return match ? container_of(match, struct rdzv_message, match) : NULL;
 }
 
-static struct rdzv_inbox *inbox_of(const struct rdzv_comm *comm, int peer)
+static struct rdzv_inbox *inbox_of(const struct rdzv_comm *comm, int local)
 {
-    return (void *)comm->inboxes->views[peer].base;
+    return (void *)comm->inboxes->views[local].base;
 }
 
-static struct channel *channel_of(const struct rdzv_transfer *transfer)
+static struct p2p_queues *queues_of(const struct rdzv_message *message)
 {
-    return &transfer->request->comm->messages->channels[transfer->request->peer];
+    return &message->request->comm->p2p->queues[message->request->local_rank];
 }
 
-enum rdzv_status rdzv_messages_open(struct rdzv_comm *comm)
+enum rdzv_status rdzv_p2p_open(struct rdzv_comm *comm)
 {
-    struct rdzv_messages *messages =
-        calloc(1, sizeof(*messages) + (size_t)comm->peer_count * sizeof(struct channel));
+    struct rdzv_p2p *p2p =
+        calloc(1, sizeof(*p2p) + (size_t)comm->local_size * sizeof(struct p2p_queues));
 
-    if (!messages)
+    if (!p2p)
         return rdzv_fail_nomem("a communicator");
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        TAILQ_INIT(&messages->channels[peer].outgoing);
-        TAILQ_INIT(&messages->channels[peer].receiving);
+    for (int local = 0; local < comm->local_size; local++) {
+        TAILQ_INIT(&p2p->queues[local].outgoing);
+        TAILQ_INIT(&p2p->queues[local].receiving);
     }
-    comm->messages = messages;
+    comm->p2p = p2p;
     return RDZV_OK;
 }
 
-void rdzv_messages_close(struct rdzv_comm *comm)
+void rdzv_p2p_close(struct rdzv_comm *comm)
 {
-    struct rdzv_messages *messages = comm->messages;
+    struct rdzv_p2p *p2p = comm->p2p;
 
-    if (!messages)
+    if (!p2p)
         return;
-    for (struct rdzv_request *next, *at = LIST_FIRST(&messages->requests); at; at = next) {
+    for (struct rdzv_request *next, *at = LIST_FIRST(&p2p->requests); at; at = next) {
         next = LIST_NEXT(at, link);
         free(at);
     }
-    for (struct early_offer *next, *at = LIST_FIRST(&messages->early_offers); at; at = next) {
+    for (struct unexpected_message *next, *at = LIST_FIRST(&p2p->unexpected_list); at; at = next) {
         next = LIST_NEXT(at, link);
         free(at);
     }
-    table_abandon(&messages->posted);
-    table_abandon(&messages->early);
-    table_abandon(&messages->offered);
-    free(messages);
-    comm->messages = NULL;
+    table_abandon(&p2p->posted);
+    table_abandon(&p2p->unexpected);
+    table_abandon(&p2p->unanswered);
+    free(p2p);
+    comm->p2p = NULL;
 }
 
-void rdzv_messages_finish(struct rdzv_transfer *transfer)
+void rdzv_p2p_finish(struct rdzv_message *message)
 {
-    transfer->request->unfinished--;
-    transfer->request->comm->messages->unfinished--;
+    message->request->unfinished--;
+    message->request->comm->p2p->unfinished--;
 }
 
-size_t rdzv_notice_enclosure_size(const struct rdzv_notice *notice)
+size_t rdzv_p2p_inline_size(const struct rdzv_p2p_header *header)
 {
-    return notice->kind == OFFER && notice->size <= RDZV_PACKET_DATA_MAX ? notice->size : 0;
+    return header->kind == RTS && header->size <= RDZV_PACKET_DATA_MAX ? header->size : 0;
 }
 
-static void send_to_other_node(struct rdzv_transfer *transfer, enum packet_kind kind)
+static void send_to_other_node(struct rdzv_message *message, enum packet_kind kind)
 {
-    struct rdzv_comm *comm = transfer->request->comm;
-    struct rdzv_notice notice = {transfer->id, kind == OFFER ? transfer->size : transfer->capacity,
-                                 transfer->tag, kind};
+    struct rdzv_comm *comm = message->request->comm;
+    struct rdzv_p2p_header header = {message->id, kind == RTS ? message->size : message->capacity,
+                                     message->tag, kind};
 
-    if (kind == OFFER)
-        rdzv_match_push(&comm->messages->offered, transfer->id, &transfer->match);
-    if (kind == PROCEED || kind == DATA)
-        comm->carrier->carry(comm, transfer);
+    if (kind == RTS)
+        rdzv_match_push(&comm->p2p->unanswered, message->id, &message->match);
+    if (kind == CTS || kind == DATA)
+        comm->host_net->move_data(comm, message);
     if (kind != DATA)
-        comm->carrier->notify(comm, transfer->request->rank, &notice, transfer->data,
-                              kind == FINISHED ? transfer : NULL);
+        comm->host_net->send_header(comm, message->request->rank, &header, message->data,
+                                    kind == FIN ? message : NULL);
 }
 
-static void queue_packet(struct rdzv_transfer *transfer, enum packet_kind kind)
+static void queue_packet(struct rdzv_message *message, enum packet_kind kind)
 {
-    if (transfer->request->peer < 0) {
-        send_to_other_node(transfer, kind);
+    if (message->request->local_rank < 0) {
+        send_to_other_node(message, kind);
         return;
     }
-    transfer->next_packet = kind;
-    TAILQ_INSERT_TAIL(&channel_of(transfer)->outgoing, transfer, link);
-    transfer->request->comm->messages->outgoing++;
+    message->next_packet = kind;
+    TAILQ_INSERT_TAIL(&queues_of(message)->outgoing, message, link);
+    message->request->comm->p2p->outgoing++;
 }
 
-static void match(struct rdzv_transfer *buffer, const struct offer *offer)
+static void match(struct rdzv_message *buffer, const struct rts *rts)
 {
-    bool fits = offer->size <= buffer->capacity;
+    bool fits = rts->size <= buffer->capacity;
 
-    buffer->id = offer->id;
-    buffer->size = offer->size;
-    if (fits && offer->data && offer->size > 0)
-        rdzv_copy(buffer->data, offer->data, offer->size);
-    queue_packet(buffer, fits && !offer->data ? PROCEED : FINISHED);
+    buffer->id = rts->id;
+    buffer->size = rts->size;
+    if (fits && rts->data && rts->size > 0)
+        rdzv_copy(buffer->data, rts->data, rts->size);
+    queue_packet(buffer, fits && !rts->data ? CTS : FIN);
 }
 
-static void post_buffer(struct rdzv_transfer *buffer)
+static void post_buffer(struct rdzv_message *buffer)
 {
-    struct rdzv_messages *messages = buffer->request->comm->messages;
+    struct rdzv_p2p *p2p = buffer->request->comm->p2p;
     uint64_t key = key_of(buffer->request->rank, buffer->tag);
-    struct rdzv_match *found = rdzv_match_pop(&messages->early, key);
+    struct rdzv_match *found = rdzv_match_pop(&p2p->unexpected, key);
 
     if (!found) {
-        rdzv_match_push(&messages->posted, key, &buffer->match);
+        rdzv_match_push(&p2p->posted, key, &buffer->match);
         return;
     }
 
-    struct early_offer *early = container_of(found, struct early_offer, match);
-    match(buffer, &early->offer);
-    LIST_REMOVE(early, link);
-    free(early);
+    struct unexpected_message *unexpected = container_of(found, struct unexpected_message, match);
+    match(buffer, &unexpected->rts);
+    LIST_REMOVE(unexpected, link);
+    free(unexpected);
 }
 
-void rdzv_messages_post(struct rdzv_request *request)
+void rdzv_p2p_post(struct rdzv_request *request)
 {
-    struct rdzv_messages *messages = request->comm->messages;
+    struct rdzv_p2p *p2p = request->comm->p2p;
 
-    LIST_INSERT_HEAD(&messages->requests, request, link);
+    LIST_INSERT_HEAD(&p2p->requests, request, link);
     request->unfinished = request->count;
-    messages->unfinished += request->count;
+    p2p->unfinished += request->count;
 
     for (size_t i = 0; i < request->count; i++) {
-        struct rdzv_transfer *transfer = &request->transfers[i];
+        struct rdzv_message *message = &request->messages[i];
 
-        transfer->request = request;
+        message->request = request;
         if (request->sends) {
-            transfer->id = ++messages->last_id;
-            queue_packet(transfer, OFFER);
+            message->id = ++p2p->last_id;
+            queue_packet(message, RTS);
         } else {
-            post_buffer(transfer);
+            post_buffer(message);
         }
     }
 }
 
-void rdzv_messages_retire(struct rdzv_request *request)
+void rdzv_p2p_retire(struct rdzv_request *request)
 {
-    /* Queues still lead to an unfinished one, so it waits for rdzv_messages_close(). */
+    /* Queues still lead to an unfinished one, so it waits for rdzv_p2p_close(). */
     if (request->unfinished > 0) {
-        if (request->comm->carrier)
-            request->comm->carrier->halt(request->comm);
+        if (request->comm->host_net)
+            request->comm->host_net->halt(request->comm);
         return;
     }
     LIST_REMOVE(request, link);
     free(request);
 }
 
-static enum rdzv_status take_offer(struct rdzv_comm *comm, int rank, struct offer offer)
+static enum rdzv_status take_rts(struct rdzv_comm *comm, int rank, struct rts rts)
 {
-    struct rdzv_messages *messages = comm->messages;
-    bool enclosed = offer.size <= RDZV_PACKET_DATA_MAX;
-    struct rdzv_transfer *buffer = pop_transfer(&messages->posted, key_of(rank, offer.tag));
+    struct rdzv_p2p *p2p = comm->p2p;
+    bool is_inline = rts.size <= RDZV_PACKET_DATA_MAX;
+    struct rdzv_message *buffer = pop_message(&p2p->posted, key_of(rank, rts.tag));
 
     if (buffer) {
-        match(buffer, &offer);
+        match(buffer, &rts);
         return RDZV_OK;
     }
 
-    struct early_offer *early = malloc(sizeof(*early) + (enclosed ? offer.size : 0));
-    if (!early)
+    struct unexpected_message *unexpected =
+        malloc(sizeof(*unexpected) + (is_inline ? rts.size : 0));
+    if (!unexpected)
         return rdzv_comm_fail(comm, rdzv_fail_nomem("a message that came before its buffer"));
-    if (enclosed)
-        offer.data = memcpy(early->copy, offer.data, offer.size);
-    early->offer = offer;
-    LIST_INSERT_HEAD(&messages->early_offers, early, link);
-    rdzv_match_push(&messages->early, key_of(rank, offer.tag), &early->match);
+    if (is_inline)
+        rts.data = memcpy(unexpected->copy, rts.data, rts.size);
+    unexpected->rts = rts;
+    LIST_INSERT_HEAD(&p2p->unexpected_list, unexpected, link);
+    rdzv_match_push(&p2p->unexpected, key_of(rank, rts.tag), &unexpected->match);
     return RDZV_OK;
 }
 
-static struct offer read_offer(struct rdzv_comm *comm, const struct rdzv_packet *packet)
+static struct rts read_rts(struct rdzv_comm *comm, const struct rdzv_packet *packet)
 {
-    struct offer offer = {packet->id, packet->size, packet->tag, NULL};
+    struct rts rts = {packet->id, packet->size, packet->tag, NULL};
 
     if (packet->size <= RDZV_PACKET_DATA_MAX)
-        offer.data = packet->data;
+        rts.data = packet->data;
     else if (packet->window != 0)
-        offer.data =
-            rdzv_window_numbered(&comm->windows, packet->window)->views[packet->from].base +
-            packet->offset;
-    return offer;
+        rts.data = rdzv_window_numbered(&comm->windows, packet->window)->views[packet->from].base +
+                   packet->offset;
+    return rts;
 }
 
 static enum rdzv_status take_answer(struct rdzv_comm *comm, int rank, uint64_t id,
                                     enum packet_kind kind, size_t capacity)
 {
-    struct rdzv_transfer *send = pop_transfer(&comm->messages->offered, id);
+    struct rdzv_message *send = pop_message(&comm->p2p->unanswered, id);
 
     if (!send || send->request->rank != rank)
         return rdzv_comm_fail(
             comm,
             rdzv_fail(RDZV_ERR_PROTOCOL, "rank %d answered a message that it was not sent", rank));
     send->capacity = capacity;
-    if (kind == PROCEED)
+    if (kind == CTS)
         queue_packet(send, DATA);
     else
-        rdzv_messages_finish(send);
+        rdzv_p2p_finish(send);
     return RDZV_OK;
 }
 
-void rdzv_messages_hear(struct rdzv_comm *comm, int rank, const struct rdzv_notice *notice,
-                        const char *enclosure)
+void rdzv_p2p_on_header(struct rdzv_comm *comm, int rank, const struct rdzv_p2p_header *header,
+                        const char *payload)
 {
-    if (notice->kind == OFFER)
-        take_offer(comm, rank,
-                   (struct offer){notice->id, notice->size, notice->tag,
-                                  notice->size <= RDZV_PACKET_DATA_MAX ? enclosure : NULL});
+    if (header->kind == RTS)
+        take_rts(comm, rank,
+                 (struct rts){header->id, header->size, header->tag,
+                              header->size <= RDZV_PACKET_DATA_MAX ? payload : NULL});
     else
-        take_answer(comm, rank, notice->id, notice->kind, notice->size);
+        take_answer(comm, rank, header->id, header->kind, header->size);
 }
 
-static void take_data(struct channel *channel, const struct rdzv_packet *packet)
+static void take_data(struct p2p_queues *queues, const struct rdzv_packet *packet)
 {
-    struct rdzv_transfer *buffer = TAILQ_FIRST(&channel->receiving);
+    struct rdzv_message *buffer = TAILQ_FIRST(&queues->receiving);
 
     assert(buffer && buffer->id == packet->id);
     rdzv_copy(buffer->data + buffer->moved, packet->data, packet->size);
     buffer->moved += packet->size;
     if (buffer->moved == buffer->size) {
-        TAILQ_REMOVE(&channel->receiving, buffer, link);
-        rdzv_messages_finish(buffer);
+        TAILQ_REMOVE(&queues->receiving, buffer, link);
+        rdzv_p2p_finish(buffer);
     }
 }
 
 /* At most an inboxful, so that busy senders cannot keep this rank from its own work. */
 static enum rdzv_status take_packets(struct rdzv_comm *comm, bool *moved)
 {
-    struct rdzv_inbox *inbox = inbox_of(comm, comm->me);
+    struct rdzv_inbox *inbox = inbox_of(comm, comm->local_rank);
     const struct rdzv_packet *packet;
 
     for (int i = 0; i < RDZV_INBOX_CELLS && (packet = rdzv_inbox_peek(inbox)); i++) {
-        int rank = comm->peers[packet->from].rank;
+        int rank = comm->locals[packet->from].rank;
         enum rdzv_status status = RDZV_OK;
 
         if (packet->kind == DATA)
-            take_data(&comm->messages->channels[packet->from], packet);
-        else if (packet->kind == OFFER)
-            status = take_offer(comm, rank, read_offer(comm, packet));
+            take_data(&comm->p2p->queues[packet->from], packet);
+        else if (packet->kind == RTS)
+            status = take_rts(comm, rank, read_rts(comm, packet));
         else
             status = take_answer(comm, rank, packet->id, packet->kind, packet->size);
         if (status != RDZV_OK)
             return status;
 
-        if (rdzv_inbox_drop(inbox) && atomic_load(&comm->board->sleepers) > 0)
+        if (rdzv_inbox_drop(inbox) && atomic_load(&comm->control->sleepers) > 0)
             rdzv_wake_all(comm);
         *moved = true;
     }
     return RDZV_OK;
 }
 
-static void write_offer(const struct rdzv_comm *comm, const struct rdzv_transfer *send,
-                        struct rdzv_packet *packet)
+static void write_rts(const struct rdzv_comm *comm, const struct rdzv_message *send,
+                      struct rdzv_packet *packet)
 {
     const struct rdzv_window *window = NULL;
 
@@ -321,97 +321,96 @@ static void write_offer(const struct rdzv_comm *comm, const struct rdzv_transfer
     packet->tag = send->tag;
     packet->size = send->size;
     packet->window = window ? window->id : 0;
-    packet->offset = window ? (size_t)(send->data - window->views[comm->me].base) : 0;
+    packet->offset = window ? (size_t)(send->data - window->views[comm->local_rank].base) : 0;
 }
 
-/** Fill in a transfer's next packet, and move the transfer on. */
-static void write_packet(struct rdzv_comm *comm, struct rdzv_transfer *transfer,
+/** Fill in a message's next packet, and move the message on. */
+static void write_packet(struct rdzv_comm *comm, struct rdzv_message *message,
                          struct rdzv_packet *packet)
 {
-    struct channel *channel = channel_of(transfer);
-    enum packet_kind kind = transfer->next_packet;
+    struct p2p_queues *queues = queues_of(message);
+    enum packet_kind kind = message->next_packet;
 
     packet->kind = kind;
-    packet->from = comm->me;
-    packet->id = transfer->id;
-    packet->size = transfer->capacity;
-    if (kind == OFFER)
-        write_offer(comm, transfer, packet);
+    packet->from = comm->local_rank;
+    packet->id = message->id;
+    packet->size = message->capacity;
+    if (kind == RTS)
+        write_rts(comm, message, packet);
     if (kind == DATA) {
-        packet->size = MIN(transfer->size - transfer->moved, RDZV_PACKET_DATA_MAX);
-        rdzv_copy(packet->data, transfer->data + transfer->moved, packet->size);
-        transfer->moved += packet->size;
-        if (transfer->moved < transfer->size)
+        packet->size = MIN(message->size - message->moved, RDZV_PACKET_DATA_MAX);
+        rdzv_copy(packet->data, message->data + message->moved, packet->size);
+        message->moved += packet->size;
+        if (message->moved < message->size)
             return;
     }
 
-    TAILQ_REMOVE(&channel->outgoing, transfer, link);
-    comm->messages->outgoing--;
-    if (kind == OFFER)
-        rdzv_match_push(&comm->messages->offered, transfer->id, &transfer->match);
-    else if (kind == PROCEED)
-        TAILQ_INSERT_TAIL(&channel->receiving, transfer, link);
+    TAILQ_REMOVE(&queues->outgoing, message, link);
+    comm->p2p->outgoing--;
+    if (kind == RTS)
+        rdzv_match_push(&comm->p2p->unanswered, message->id, &message->match);
+    else if (kind == CTS)
+        TAILQ_INSERT_TAIL(&queues->receiving, message, link);
     else
-        rdzv_messages_finish(transfer);
+        rdzv_p2p_finish(message);
 }
 
-static void send_packets(struct rdzv_comm *comm, int peer, bool *moved)
+static void send_packets(struct rdzv_comm *comm, int local, bool *moved)
 {
-    struct transfers *outgoing = &comm->messages->channels[peer].outgoing;
+    struct message_queue *outgoing = &comm->p2p->queues[local].outgoing;
 
     for (int i = 0; i < RDZV_INBOX_CELLS && !TAILQ_EMPTY(outgoing); i++) {
-        struct rdzv_packet *packet = rdzv_inbox_claim(inbox_of(comm, peer));
+        struct rdzv_packet *packet = rdzv_inbox_claim(inbox_of(comm, local));
 
         if (!packet)
             return;
         write_packet(comm, TAILQ_FIRST(outgoing), packet);
         rdzv_inbox_seal(packet);
-        rdzv_wake_peer(comm, peer);
+        rdzv_wake_local(comm, local);
         *moved = true;
     }
 }
 
-bool rdzv_messages_pending(const struct rdzv_comm *comm)
+bool rdzv_p2p_pending(const struct rdzv_comm *comm)
 {
-    return comm->messages && comm->messages->unfinished > 0;
+    return comm->p2p && comm->p2p->unfinished > 0;
 }
 
-enum rdzv_status rdzv_messages_progress(struct rdzv_comm *comm, bool *moved)
+enum rdzv_status rdzv_p2p_progress(struct rdzv_comm *comm, bool *moved)
 {
-    const struct rdzv_messages *messages = comm->messages;
+    const struct rdzv_p2p *p2p = comm->p2p;
 
-    /* Offers can wait in the inbox: until this rank posts something, none of them can finish. */
-    if (!rdzv_messages_pending(comm))
+    /* An RTS can wait in the inbox: until this rank posts something, no message can finish. */
+    if (!rdzv_p2p_pending(comm))
         return RDZV_OK;
 
     /* After a failure the buffers are the caller's again. */
     enum rdzv_status status = rdzv_comm_health(comm);
     if (status == RDZV_OK)
         status = take_packets(comm, moved);
-    for (int peer = 0; status == RDZV_OK && messages->outgoing > 0 && peer < comm->peer_count;
-         peer++)
-        send_packets(comm, peer, moved);
+    for (int local = 0; status == RDZV_OK && p2p->outgoing > 0 && local < comm->local_size; local++)
+        send_packets(comm, local, moved);
     return status;
 }
 
-bool rdzv_messages_use(const struct rdzv_comm *comm, const struct rdzv_window *window)
+bool rdzv_p2p_uses(const struct rdzv_comm *comm, const struct rdzv_window *window)
 {
     const struct rdzv_request *request;
 
-    if (!comm->messages)
+    if (!comm->p2p)
         return false;
-    LIST_FOREACH (request, &comm->messages->requests, link) {
+    LIST_FOREACH (request, &comm->p2p->requests, link) {
         for (size_t i = 0; request->unfinished > 0 && i < request->count; i++) {
-            if (rdzv_window_holding(&comm->windows, request->transfers[i].data, 1) == window)
+            if (rdzv_window_holding(&comm->windows, request->messages[i].data, 1) == window)
                 return true;
         }
     }
     return false;
 }
 
-bool rdzv_messages_in_transit(const struct rdzv_comm *comm)
+bool rdzv_p2p_in_transit(const struct rdzv_comm *comm)
 {
-    const struct rdzv_inbox *inbox = inbox_of(comm, comm->me);
+    const struct rdzv_inbox *inbox = inbox_of(comm, comm->local_rank);
 
     return atomic_load(&inbox->claimed) != atomic_load(&inbox->taken);
 }

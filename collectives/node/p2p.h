@@ -2,10 +2,11 @@
 /*
  * Tagged messages between two ranks.
  *
- * A sender offers its message. Once a buffer matches, the receiver answers that it is too long, or
- * that it has taken it (from the offer itself, or from the sender's window), or asks for the data,
- * which follows in packets. So both ends learn the outcome, and no unwanted data is ever queued.
- * Between nodes the same talk goes by the network's carrier, as notices, and the data in one go.
+ * This is MPI's rendezvous protocol. A sender announces its message with an RTS. Once a buffer
+ * matches, the receiver answers FIN if the message is too long, or if it has taken the data (from
+ * the RTS itself, or from the sender's window). Otherwise it answers CTS, and the data follows in
+ * packets. So both ends learn the outcome, and no unwanted data is ever queued. Between nodes the
+ * same headers go through struct rdzv_host_net_ops, and the data in one go.
  */
 #pragma once
 
@@ -15,15 +16,15 @@
 #include "collectives/node/match_table.h"
 
 /** A packet for another node. */
-struct rdzv_notice {
+struct rdzv_p2p_header {
     uint64_t id, size;
     int32_t tag, kind;
 };
 
 /** One message, at one of its ends. */
-struct rdzv_transfer {
+struct rdzv_message {
     union {
-        TAILQ_ENTRY(rdzv_transfer) link;
+        TAILQ_ENTRY(rdzv_message) link;
         struct rdzv_match match;
     };
     struct rdzv_request *request;
@@ -38,41 +39,41 @@ struct rdzv_transfer {
 struct rdzv_request {
     LIST_ENTRY(rdzv_request) link;
     struct rdzv_comm *comm;
-    int rank, peer; /* Of the other end, whose peer is -1 on another node. */
+    int rank, local_rank; /* Of the other end, whose local rank is -1 on another node. */
     bool sends;
     size_t count, unfinished;
-    struct rdzv_transfer transfers[];
+    struct rdzv_message messages[];
 };
 
 /** The caller makes comm->inboxes next. */
-enum rdzv_status rdzv_messages_open(struct rdzv_comm *comm);
+enum rdzv_status rdzv_p2p_open(struct rdzv_comm *comm);
 
 /** Releases the requests too. */
-void rdzv_messages_close(struct rdzv_comm *comm);
+void rdzv_p2p_close(struct rdzv_comm *comm);
 
-/** Take over a request, whose transfers have their data, tag, and size or capacity. */
-void rdzv_messages_post(struct rdzv_request *request);
+/** Take over a request, whose messages have their data, tag, and size or capacity. */
+void rdzv_p2p_post(struct rdzv_request *request);
 
-/** Release a request that has no unfinished transfer, or whose communicator has failed. */
-void rdzv_messages_retire(struct rdzv_request *request);
+/** Release a request that has no unfinished message, or whose communicator has failed. */
+void rdzv_p2p_retire(struct rdzv_request *request);
 
-/** The bytes of data that travel with a notice. */
-size_t rdzv_notice_enclosure_size(const struct rdzv_notice *notice);
+/** The bytes of data that travel inline with a header. */
+size_t rdzv_p2p_inline_size(const struct rdzv_p2p_header *header);
 
-/** For the carrier: a notice has come from @p rank. A failure ends the communicator. */
-void rdzv_messages_hear(struct rdzv_comm *comm, int rank, const struct rdzv_notice *notice,
-                        const char *enclosure);
+/** For the network: a header has come from @p rank. A failure ends the communicator. */
+void rdzv_p2p_on_header(struct rdzv_comm *comm, int rank, const struct rdzv_p2p_header *header,
+                        const char *payload);
 
-void rdzv_messages_finish(struct rdzv_transfer *transfer);
+void rdzv_p2p_finish(struct rdzv_message *message);
 
-/** Whether any transfer is unfinished. */
-bool rdzv_messages_pending(const struct rdzv_comm *comm);
+/** Whether any message is unfinished. */
+bool rdzv_p2p_pending(const struct rdzv_comm *comm);
 
 /** The part of rdzv_progress() that stays on this node. */
-enum rdzv_status rdzv_messages_progress(struct rdzv_comm *comm, bool *moved);
+enum rdzv_status rdzv_p2p_progress(struct rdzv_comm *comm, bool *moved);
 
 /** Whether an unfinished request has a buffer in @p window. */
-bool rdzv_messages_use(const struct rdzv_comm *comm, const struct rdzv_window *window);
+bool rdzv_p2p_uses(const struct rdzv_comm *comm, const struct rdzv_window *window);
 
 /** Whether a packet for this rank has yet to be taken. */
-bool rdzv_messages_in_transit(const struct rdzv_comm *comm);
+bool rdzv_p2p_in_transit(const struct rdzv_comm *comm);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Stages, meets and pulls, round by round. */
+/* Stages, synchronises and pulls, round by round. */
 #include "collectives/node/schedule.h"
 
 #include "collectives/core/backend.h"
@@ -9,155 +9,161 @@
 #include "collectives/node/staging.h"
 
 enum {
-    /* Where ranks share processors, a meeting is a round of context switches, and worth more. */
-    CROWDED_EAGER_FACTOR = 32,
+    /* Where ranks share processors, a barrier is a round of context switches, and worth more. */
+    OVERSUBSCRIBED_EAGER_FACTOR = 32,
 
     /* With its source, such a result is more than a core's last-level cache will keep. */
     UNCACHED_MIN = 16 << 20,
 };
 
-static struct rdzv_part sent_to(const struct rdzv_comm *comm, const struct rdzv_call *call,
-                                int peer)
+static struct rdzv_part sent_to(const struct rdzv_comm *comm, const struct rdzv_coll *call,
+                                int local)
 {
-    return rdzv_call_sent(call, comm->rank, comm->peers[peer].rank);
+    return rdzv_coll_sent(call, comm->rank, comm->locals[local].rank);
 }
 
-/** Fill this rank's lanes for the next meeting. */
-static void stage(struct rdzv_comm *comm, const struct rdzv_call *call, size_t round)
+/** Fill this rank's slots for the next barrier. */
+static void stage(struct rdzv_comm *comm, const struct rdzv_coll *call, size_t round)
 {
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        struct rdzv_part part = sent_to(comm, call, peer);
+    for (int local = 0; local < comm->local_size; local++) {
+        struct rdzv_part part = sent_to(comm, call, local);
 
-        if (peer == comm->me || part.size == 0)
+        if (local == comm->local_rank || part.size == 0)
             continue;
 
-        struct rdzv_lane lane = rdzv_lane(comm, call, comm->me, peer, comm->step + 1);
-        struct rdzv_part piece = rdzv_slice(part, round * lane.size, lane.size);
+        struct rdzv_staging_slot slot =
+            rdzv_staging_slot(comm, call, comm->local_rank, local, comm->step + 1);
+        struct rdzv_part piece = rdzv_slice(part, round * slot.size, slot.size);
         if (piece.size > 0)
-            comm->backend->copy(comm, lane.base, call->send + piece.offset, piece.size);
+            comm->backend->copy(comm, slot.base, call->send + piece.offset, piece.size);
         if (!call->pattern->send_shares)
             return;
     }
 }
 
-static bool can_lend(const struct rdzv_call *call)
+static bool allows_zero_copy(const struct rdzv_coll *call)
 {
     /* Here the result would overwrite an input that the peers are still reading. */
-    if (call->pattern == &rdzv_patterns[RDZV_OP_ALL_REDUCE] && call->send == call->recv)
+    if (call->pattern == &rdzv_patterns[RDZV_COLL_ALL_REDUCE] && call->send == call->recv)
         return false;
     return call->window && call->window->shared;
 }
 
-/** Whether staging is one round, whose copies cost less than the meeting that ends a loan. */
+/** Whether staging is one round, whose copies cost less than zero-copy's closing barrier. */
 static bool is_eager(const struct rdzv_comm *comm, size_t total, size_t rounds)
 {
-    return total <= comm->backend->eager_size * (comm->crowded ? CROWDED_EAGER_FACTOR : 1) &&
+    return total <= comm->backend->eager_size *
+                        (comm->oversubscribed ? OVERSUBSCRIBED_EAGER_FACTOR : 1) &&
            rounds <= 1;
 }
 
-static void write_note(struct rdzv_comm *comm, const struct rdzv_call *call)
+static void write_desc(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
-    struct rdzv_note *note = rdzv_next_note(comm);
-    struct rdzv_listing *listings = (void *)note->body;
+    struct rdzv_call_desc *desc = rdzv_next_desc(comm);
+    struct rdzv_part_entry *entries = (void *)desc->body;
     size_t largest = 0, total = 0, rounds = 0;
 
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        size_t size = peer == comm->me ? 0 : sent_to(comm, call, peer).size;
+    for (int local = 0; local < comm->local_size; local++) {
+        size_t size = local == comm->local_rank ? 0 : sent_to(comm, call, local).size;
 
         largest = MAX(largest, size);
         total = call->pattern->send_shares ? total + size : largest;
     }
     if (total > 0)
-        rounds = rdzv_lanes_are_fitted(comm, call) ? rdzv_fit_lanes(comm, call, total)
-                                                   : howmany(largest, rdzv_lane_size(comm, call));
-    for (int peer = 0; call->pattern->listed && peer < comm->peer_count; peer++)
-        listings[peer] = (struct rdzv_listing){sent_to(comm, call, peer), comm->peers[peer].lane_to,
-                                               call->recvs[comm->peers[peer].rank].size};
+        rounds = rdzv_slots_are_fitted(comm, call) ? rdzv_fit_slots(comm, call, total)
+                                                   : howmany(largest, rdzv_slot_size(comm, call));
+    for (int local = 0; call->pattern->variable_size && local < comm->local_size; local++)
+        entries[local] =
+            (struct rdzv_part_entry){sent_to(comm, call, local), comm->locals[local].staging_to,
+                                     call->recvs[comm->locals[local].rank].size};
 
-    /* Where work is done at once, the first round rides on the first meeting. */
-    bool lends = can_lend(call) && !is_eager(comm, total, rounds);
-    if (!lends && !comm->backend->queue)
+    /* Where work is done at once, the first round rides on the first barrier. */
+    bool zero_copy = allows_zero_copy(call) && !is_eager(comm, total, rounds);
+    if (!zero_copy && !comm->backend->streams)
         stage(comm, call, 0);
 
     /* Last, and together: the peers are spinning on this line, and would take it back each time. */
-    note->size = largest;
-    note->capturing = call->capturing;
-    note->window = lends ? call->window->id : 0;
-    if (lends)
-        note->offset = (uintptr_t)call->send - (uintptr_t)call->window->views[comm->me].base;
+    desc->size = largest;
+    desc->capturing = call->capturing;
+    desc->window = zero_copy ? call->window->id : 0;
+    if (zero_copy)
+        desc->offset =
+            (uintptr_t)call->send - (uintptr_t)call->window->views[comm->local_rank].base;
     else
-        note->rounds = rounds;
+        desc->rounds = rounds;
 }
 
-/** Keep what this rank needs of a peer's note, which lasts only until the next meeting. */
-static void read_note(struct rdzv_comm *comm, const struct rdzv_call *call, int peer,
-                      struct rdzv_survey *survey)
+/** Keep what this rank needs of a peer's descriptor, which lasts only until the next barrier. */
+static void read_desc(struct rdzv_comm *comm, const struct rdzv_coll *call, int local,
+                      struct rdzv_call_summary *summary)
 {
-    const struct rdzv_note *note = rdzv_note_of(comm, peer);
+    const struct rdzv_call_desc *desc = rdzv_desc_of(comm, local);
     struct rdzv_part part;
 
-    if (call->pattern->listed) {
-        const struct rdzv_listing *listing = (const struct rdzv_listing *)note->body + comm->me;
+    if (call->pattern->variable_size) {
+        const struct rdzv_part_entry *entry =
+            (const struct rdzv_part_entry *)desc->body + comm->local_rank;
 
-        part = listing->sent;
-        comm->peers[peer].lane_from = listing->lane;
+        part = entry->sent;
+        comm->locals[local].staging_from = entry->staging;
     } else {
-        part = rdzv_call_sent(call, comm->peers[peer].rank, comm->rank);
+        part = rdzv_coll_sent(call, comm->locals[local].rank, comm->rank);
     }
 
-    comm->peers[peer].lent = NULL;
-    if (note->window != 0 && part.size > 0)
-        comm->peers[peer].lent =
-            rdzv_window_numbered(&comm->windows, note->window)->views[peer].base +
-            (note->offset + part.offset);
+    comm->locals[local].direct_source = NULL;
+    if (desc->window != 0 && part.size > 0)
+        comm->locals[local].direct_source =
+            rdzv_window_numbered(&comm->windows, desc->window)->views[local].base +
+            (desc->offset + part.offset);
 
-    survey->received += part.size;
-    survey->largest = MAX(survey->largest, note->size);
-    if (note->window == 0)
-        survey->rounds = MAX(survey->rounds, note->rounds);
-    survey->any_lent |= note->window != 0;
-    survey->any_capturing |= note->capturing;
+    summary->received += part.size;
+    summary->largest = MAX(summary->largest, desc->size);
+    if (desc->window == 0)
+        summary->rounds = MAX(summary->rounds, desc->rounds);
+    summary->any_zero_copy |= desc->window != 0;
+    summary->any_capturing |= desc->capturing;
 }
 
-enum rdzv_status rdzv_schedule_propose(struct rdzv_comm *comm, const struct rdzv_call *call,
-                                       enum rdzv_status status, struct rdzv_survey *survey)
+enum rdzv_status rdzv_schedule_propose(struct rdzv_comm *comm, const struct rdzv_coll *call,
+                                       enum rdzv_status status, struct rdzv_call_summary *summary)
 {
-    *survey = (struct rdzv_survey){0};
+    *summary = (struct rdzv_call_summary){0};
     if (status == RDZV_OK)
-        write_note(comm, call);
+        write_desc(comm, call);
     status = rdzv_agree(comm, &call->signature, status);
-    if (status == RDZV_OK && call->pattern->listed)
-        status = rdzv_check_listings(comm);
+    if (status == RDZV_OK && call->pattern->variable_size)
+        status = rdzv_check_part_sizes(comm);
     if (status != RDZV_OK)
         return status;
 
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        read_note(comm, call, peer, survey);
-    survey->lends = rdzv_note_of(comm, comm->me)->window != 0;
+    for (int local = 0; local < comm->local_size; local++)
+        read_desc(comm, call, local, summary);
+    summary->zero_copy = rdzv_desc_of(comm, comm->local_rank)->window != 0;
     return RDZV_OK;
 }
 
-/** Where this rank reads the whole of what @p peer sends it, or NULL if that is staged. */
-static const char *unstaged(const struct rdzv_comm *comm, const struct rdzv_call *call, int peer)
+/** Where this rank reads the whole of what @p local sends it, or NULL if that is staged. */
+static const char *unstaged(const struct rdzv_comm *comm, const struct rdzv_coll *call, int local)
 {
-    return peer == comm->me ? call->send + sent_to(comm, call, peer).offset
-                            : comm->peers[peer].lent;
+    return local == comm->local_rank ? call->send + sent_to(comm, call, local).offset
+                                     : comm->locals[local].direct_source;
 }
 
-static void pull_from(struct rdzv_comm *comm, const struct rdzv_call *call, int peer, size_t round,
+static void pull_from(struct rdzv_comm *comm, const struct rdzv_coll *call, int local, size_t round,
                       bool uncached)
 {
-    struct rdzv_part part = rdzv_call_received(call, comm->peers[peer].rank, comm->rank);
+    struct rdzv_part part = rdzv_coll_received(call, comm->locals[local].rank, comm->rank);
 
     if (part.size == 0)
         return;
 
-    const char *from = unstaged(comm, call, peer);
+    const char *from = unstaged(comm, call, local);
     if (!from) {
-        struct rdzv_lane lane = rdzv_lane(comm, call, peer, comm->me, comm->step);
+        struct rdzv_staging_slot slot =
+            rdzv_staging_slot(comm, call, local, comm->local_rank, comm->step);
 
-        from = lane.base;
-        part = rdzv_slice(part, round * lane.size, lane.size);
+        from = slot.base;
+        part = rdzv_slice(part, round * slot.size, slot.size);
     } else if (round > 0) {
         return; /* What is not staged needs no rounds, and goes in one copy. */
     }
@@ -170,65 +176,67 @@ static void pull_from(struct rdzv_comm *comm, const struct rdzv_call *call, int 
 }
 
 /* Each rank starts at a different peer, so that no one peer's link carries everybody's copies. */
-static void pull(struct rdzv_comm *comm, const struct rdzv_call *call,
-                 const struct rdzv_survey *survey, size_t round)
+static void pull(struct rdzv_comm *comm, const struct rdzv_coll *call,
+                 const struct rdzv_call_summary *summary, size_t round)
 {
-    const struct rdzv_queue *queue = comm->backend->queue;
-    bool uncached = comm->backend->copy_uncached && survey->received >= UNCACHED_MIN;
+    const struct rdzv_stream_ops *streams = comm->backend->streams;
+    bool uncached = comm->backend->copy_uncached && summary->received >= UNCACHED_MIN;
 
-    for (int turn = 1; turn <= comm->peer_count; turn++) {
-        int peer = comm->me + turn - (comm->me + turn < comm->peer_count ? 0 : comm->peer_count);
+    for (int turn = 1; turn <= comm->local_size; turn++) {
+        int local = comm->local_rank + turn -
+                    (comm->local_rank + turn < comm->local_size ? 0 : comm->local_size);
 
         /* Even with nothing to copy: this is also how a rank learns that its other area is free. */
-        if (queue && peer != comm->me)
-            queue->await(comm, peer, comm->step);
-        pull_from(comm, call, peer, round, uncached);
+        if (streams && local != comm->local_rank)
+            streams->await(comm, local, comm->step);
+        pull_from(comm, call, local, round, uncached);
     }
 }
 
 /** @param step The bytes of each input that a round combines. */
-static void reduce(struct rdzv_comm *comm, const struct rdzv_call *call, size_t round, size_t step)
+static void reduce(struct rdzv_comm *comm, const struct rdzv_coll *call, size_t round, size_t step)
 {
-    struct rdzv_part whole = {0, rdzv_call_received(call, comm->rank, comm->rank).size};
+    struct rdzv_part whole = {0, rdzv_coll_received(call, comm->rank, comm->rank).size};
     struct rdzv_part piece = rdzv_slice(whole, round * step, step);
 
     if (piece.size == 0)
         return;
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        const char *input = unstaged(comm, call, peer);
+    for (int local = 0; local < comm->local_size; local++) {
+        const char *input = unstaged(comm, call, local);
 
-        comm->inputs[peer] =
-            input ? input + piece.offset : rdzv_lane(comm, call, peer, comm->me, comm->step).base;
+        comm->inputs[local] =
+            input ? input + piece.offset
+                  : rdzv_staging_slot(comm, call, local, comm->local_rank, comm->step).base;
     }
     comm->backend->reduce(comm, &call->signature, call->recv + piece.offset, comm->inputs,
-                          comm->peer_count, piece.size);
+                          comm->local_size, piece.size);
 }
 
-static enum rdzv_status signal_and_meet(struct rdzv_comm *comm)
+static enum rdzv_status signal_and_barrier(struct rdzv_comm *comm)
 {
-    if (comm->backend->queue)
-        comm->backend->queue->signal(comm, comm->step + 1);
-    return rdzv_meet(comm);
+    if (comm->backend->streams)
+        comm->backend->streams->signal(comm, comm->step + 1);
+    return rdzv_node_barrier(comm);
 }
 
 /** See that all peers have finished reading, so that this rank's buffers are its own again. */
 static enum rdzv_status conclude(struct rdzv_comm *comm)
 {
-    const struct rdzv_queue *queue = comm->backend->queue;
-    enum rdzv_status status = signal_and_meet(comm);
+    const struct rdzv_stream_ops *streams = comm->backend->streams;
+    enum rdzv_status status = signal_and_barrier(comm);
 
-    for (int peer = 0; queue && status == RDZV_OK && peer < comm->peer_count; peer++) {
-        if (peer != comm->me)
-            queue->await(comm, peer, comm->step);
+    for (int local = 0; streams && status == RDZV_OK && local < comm->local_size; local++) {
+        if (local != comm->local_rank)
+            streams->await(comm, local, comm->step);
     }
     return status;
 }
 
-enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_call *call,
-                                   const struct rdzv_survey *survey)
+enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_coll *call,
+                                   const struct rdzv_call_summary *summary)
 {
-    bool queued = comm->backend->queue != NULL, staged = survey->rounds > 0;
-    size_t step = staged ? rdzv_lane_size(comm, call) : SIZE_MAX, rounds = MAX(survey->rounds, 1);
+    bool queued = comm->backend->streams != NULL, staged = summary->rounds > 0;
+    size_t step = staged ? rdzv_slot_size(comm, call) : SIZE_MAX, rounds = MAX(summary->rounds, 1);
 
     /* A rank's own input is not staged, and may be longer than any that is. */
     if (staged && call->pattern->reduces)
@@ -236,19 +244,19 @@ enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_cal
 
     for (size_t round = 0; round < rounds; round++) {
         if (queued || round > 0) {
-            if (!survey->lends)
+            if (!summary->zero_copy)
                 stage(comm, call, round);
 
-            enum rdzv_status status = signal_and_meet(comm);
+            enum rdzv_status status = signal_and_barrier(comm);
             if (status != RDZV_OK)
                 return status;
         }
         if (call->pattern->reduces)
             reduce(comm, call, round, step);
         else
-            pull(comm, call, survey, round);
+            pull(comm, call, summary, round);
         if (staged)
-            rdzv_swap_lanes(comm, call);
+            rdzv_swap_slots(comm, call);
     }
-    return queued || survey->any_lent ? conclude(comm) : RDZV_OK;
+    return queued || summary->any_zero_copy ? conclude(comm) : RDZV_OK;
 }

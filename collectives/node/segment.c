@@ -20,12 +20,12 @@ enum {
     SPARE_MEMORY = 16 << 20,
 };
 
-enum rdzv_status rdzv_segment_create(size_t size, struct rdzv_patience patience,
+enum rdzv_status rdzv_segment_create(size_t size, struct rdzv_stop_check stop,
                                      struct rdzv_descriptor *segment)
 {
     if (!rdzv_descriptor_adopt(segment, memfd_create("rdzv", MFD_CLOEXEC)))
         return rdzv_fail_errno("cannot create shared memory");
-    return rdzv_segment_reserve(segment->fd, 0, size, patience);
+    return rdzv_segment_reserve(segment->fd, 0, size, stop);
 }
 
 void *rdzv_segment_map(int segment, uint64_t offset, size_t size)
@@ -54,7 +54,7 @@ static enum rdzv_status check_room(size_t needed)
 }
 
 enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
-                                      struct rdzv_patience patience)
+                                      struct rdzv_stop_check stop)
 {
     enum rdzv_status status = RDZV_OK;
     struct rlimit limit;
@@ -70,7 +70,7 @@ enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
         size_t step = MIN(size - done, RESERVE_STEP);
 
         if (done > 0)
-            status = patience.check(patience.context);
+            status = stop.check(stop.context);
 
         /* At every step, since the node's other ranks may be drawing on the same memory. */
         if (status != RDZV_OK || (status = check_room(size - done)) != RDZV_OK)

@@ -12,14 +12,14 @@
 #include "collectives/node/segment.h"
 
 /** What a rank tells the others of its node. */
-struct introduction {
+struct local_info {
     int32_t rank;
     uint64_t process;
-    uint8_t processors[128];   /* The start of its affinity mask. */
-    struct rdzv_ticket ticket; /* Only the first peer's is used. */
+    uint8_t processors[128];                /* The start of its affinity mask. */
+    struct rdzv_fd_credentials credentials; /* Only the first peer's is used. */
 };
 
-static enum rdzv_status check_patience(void *context)
+static enum rdzv_status should_stop(void *context)
 {
     struct rdzv_comm *comm = context;
 
@@ -31,8 +31,8 @@ static enum rdzv_status check_patience(void *context)
 }
 
 /** Gather within the node only, so that the cost does not grow with the square of the job. */
-static enum rdzv_status introduce(struct rdzv_comm *comm, const struct introduction *mine,
-                                  struct introduction *all)
+static enum rdzv_status gather_local_info(struct rdzv_comm *comm, const struct local_info *mine,
+                                          struct local_info *all)
 {
     struct rdzv_group *node;
 
@@ -54,29 +54,30 @@ static enum rdzv_status introduce(struct rdzv_comm *comm, const struct introduct
     return rdzv_prefer_loss(comm->group, rdzv_comm_deadline(comm), status);
 }
 
-static void seat_peers(struct rdzv_comm *comm, const struct introduction *all)
+static void record_locals(struct rdzv_comm *comm, const struct local_info *all)
 {
     int processors = 0;
 
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        comm->peers[peer].rank = all[peer].rank;
-        comm->peers[peer].process = all[peer].process;
+    for (int local = 0; local < comm->local_size; local++) {
+        comm->locals[local].rank = all[local].rank;
+        comm->locals[local].process = all[local].process;
     }
     for (size_t i = 0; i < sizeof(all->processors); i++) {
         unsigned any = 0;
 
-        for (int peer = 0; peer < comm->peer_count; peer++)
-            any |= all[peer].processors[i];
+        for (int local = 0; local < comm->local_size; local++)
+            any |= all[local].processors[i];
         processors += __builtin_popcount(any);
     }
-    comm->crowded = comm->peer_count > processors;
+    comm->oversubscribed = comm->local_size > processors;
 }
 
-static enum rdzv_status take_segment(struct rdzv_comm *comm, const struct rdzv_ticket *ticket)
+static enum rdzv_status receive_segment(struct rdzv_comm *comm,
+                                        const struct rdzv_fd_credentials *credentials)
 {
-    struct rdzv_patience patience = {check_patience, comm};
+    struct rdzv_stop_check stop = {should_stop, comm};
     int fd;
-    enum rdzv_status status = rdzv_handover_take(ticket, patience, &fd);
+    enum rdzv_status status = rdzv_fd_receive(credentials, stop, &fd);
 
     if (status == RDZV_OK && !rdzv_descriptor_adopt(&comm->segment, fd))
         return rdzv_fail_errno("cannot keep the node's shared memory");
@@ -84,14 +85,14 @@ static enum rdzv_status take_segment(struct rdzv_comm *comm, const struct rdzv_t
         return status;
     rdzv_set_errmsg("rank %d cannot reach rank %d on its node (%s): if they are in different "
                     "network namespaces, give each its own RDZV_NODE",
-                    comm->rank, comm->peers[0].rank, rdzv_errmsg());
+                    comm->rank, comm->locals[0].rank, rdzv_errmsg());
     return rdzv_prefer_loss(comm->group, rdzv_comm_deadline(comm), RDZV_ERR_UNSUPPORTED);
 }
 
-static enum rdzv_status share_segment(struct rdzv_comm *comm, struct introduction *all)
+static enum rdzv_status share_segment(struct rdzv_comm *comm, struct local_info *all)
 {
-    struct introduction mine;
-    struct rdzv_patience patience = {check_patience, comm};
+    struct local_info mine;
+    struct rdzv_stop_check stop = {should_stop, comm};
     enum rdzv_status status = RDZV_OK;
     int listener = -1;
     cpu_set_t allowed;
@@ -104,68 +105,69 @@ static enum rdzv_status share_segment(struct rdzv_comm *comm, struct introductio
     else
         memset(mine.processors, 0xff, sizeof(mine.processors)); /* More than the mask holds. */
 
-    if (comm->me == 0)
-        status = rdzv_segment_create(comm->board_size, patience, &comm->segment);
-    if (status == RDZV_OK && comm->me == 0 && comm->peer_count > 1)
-        status = rdzv_handover_open(&mine.ticket, &listener);
+    if (comm->local_rank == 0)
+        status = rdzv_segment_create(comm->control_size, stop, &comm->segment);
+    if (status == RDZV_OK && comm->local_rank == 0 && comm->local_size > 1)
+        status = rdzv_fd_listen(&mine.credentials, &listener);
     if (status == RDZV_OK)
-        status = introduce(comm, &mine, all);
+        status = gather_local_info(comm, &mine, all);
     if (status == RDZV_OK) {
-        seat_peers(comm, all);
-        status = comm->me > 0 ? take_segment(comm, &all[0].ticket)
-                              : rdzv_handover_give(&mine.ticket, listener, comm->segment.fd,
-                                                   comm->peer_count - 1, patience);
+        record_locals(comm, all);
+        status = comm->local_rank > 0 ? receive_segment(comm, &all[0].credentials)
+                                      : rdzv_fd_send(&mine.credentials, listener, comm->segment.fd,
+                                                     comm->local_size - 1, stop);
     }
     if (listener >= 0)
         close(listener);
     return status;
 }
 
-static size_t seat_size(const struct rdzv_comm *comm)
+static size_t slot_size(const struct rdzv_comm *comm)
 {
-    return sizeof(struct rdzv_seat) + 2 * comm->note_size;
+    return sizeof(struct rdzv_rank_slot) + 2 * comm->desc_size;
 }
 
 static size_t flags_offset(const struct rdzv_comm *comm)
 {
-    return sizeof(struct rdzv_board) + (size_t)comm->peer_count * seat_size(comm);
+    return sizeof(struct rdzv_control_block) + (size_t)comm->local_size * slot_size(comm);
 }
 
-static enum rdzv_status map_board(struct rdzv_comm *comm)
+static enum rdzv_status map_control_block(struct rdzv_comm *comm)
 {
-    comm->board = rdzv_segment_map(comm->segment.fd, 0, comm->board_size);
-    if (!comm->board)
+    comm->control = rdzv_segment_map(comm->segment.fd, 0, comm->control_size);
+    if (!comm->control)
         return RDZV_ERR_SYSTEM;
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        comm->peers[peer].seat =
-            (void *)((char *)(comm->board + 1) + (size_t)peer * seat_size(comm));
+    for (int local = 0; local < comm->local_size; local++)
+        comm->locals[local].slot =
+            (void *)((char *)(comm->control + 1) + (size_t)local * slot_size(comm));
+    comm->slot = comm->locals[comm->local_rank].slot;
     if (comm->options.memory == RDZV_MEMORY_CUDA)
-        comm->flags = (void *)((char *)comm->board + flags_offset(comm));
+        comm->flags = (void *)((char *)comm->control + flags_offset(comm));
     return RDZV_OK;
 }
 
 enum rdzv_status rdzv_node_join(struct rdzv_comm *comm)
 {
-    size_t peers = (size_t)comm->peer_count;
-    size_t body = MAX(RDZV_NOTE_BODY_MIN, peers * sizeof(struct rdzv_listing));
-    size_t flags = comm->options.memory == RDZV_MEMORY_CUDA ? peers * peers : 0;
-    struct introduction *all = calloc(peers, sizeof(*all));
+    size_t locals = (size_t)comm->local_size;
+    size_t body = MAX(RDZV_DESC_BODY_MIN, locals * sizeof(struct rdzv_part_entry));
+    size_t flags = comm->options.memory == RDZV_MEMORY_CUDA ? locals * locals : 0;
+    struct local_info *all = calloc(locals, sizeof(*all));
 
-    comm->peers = calloc(peers, sizeof(*comm->peers));
-    comm->note_size = roundup(sizeof(struct rdzv_note) + body, RDZV_LINE);
-    comm->board_size =
+    comm->locals = calloc(locals, sizeof(*comm->locals));
+    comm->desc_size = roundup(sizeof(struct rdzv_call_desc) + body, RDZV_ALIGN);
+    comm->control_size =
         roundup(flags_offset(comm) + flags * sizeof(*comm->flags), (size_t)getpagesize());
 
     enum rdzv_status status =
-        all && comm->peers ? share_segment(comm, all) : rdzv_fail_nomem("the node's ranks");
+        all && comm->locals ? share_segment(comm, all) : rdzv_fail_nomem("the node's ranks");
     free(all);
-    return status == RDZV_OK ? map_board(comm) : status;
+    return status == RDZV_OK ? map_control_block(comm) : status;
 }
 
 void rdzv_node_leave(struct rdzv_comm *comm)
 {
-    if (comm->board && !comm->board_in_use)
-        munmap(comm->board, comm->board_size);
+    if (comm->control && !comm->control_in_use)
+        munmap(comm->control, comm->control_size);
     rdzv_descriptor_close(&comm->segment);
-    free(comm->peers);
+    free(comm->locals);
 }

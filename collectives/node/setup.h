@@ -4,7 +4,7 @@
 
 #include "collectives/core/comm.h"
 
-/** Collective: fill in the communicator's peers, and map the board. */
+/** Collective: fill in the communicator's local ranks, and map the control block. */
 enum rdzv_status rdzv_node_join(struct rdzv_comm *comm);
 
 /** Release whatever rdzv_node_join() got, even if it failed. */

@@ -13,7 +13,7 @@
 enum {
     SPINS = 1000,  /* Some tens of microseconds. */
     YIELDS = 400,  /* A few hundred more, unless others need the processor. */
-    SLEEP_MS = 50, /* Nobody rings the bell for a cancellation. */
+    SLEEP_MS = 50, /* Nobody wakes the futex for a cancellation. */
 
     SLOW_YIELD_US = 500, /* Less than any time slice. */
     YIELD_BACKOFF_GROWTH = 4,
@@ -31,9 +31,9 @@ static void relax(void)
 
 enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved)
 {
-    enum rdzv_status status = rdzv_messages_progress(comm, moved);
+    enum rdzv_status status = rdzv_p2p_progress(comm, moved);
 
-    return status == RDZV_OK && comm->carrier ? comm->carrier->progress(comm, moved) : status;
+    return status == RDZV_OK && comm->host_net ? comm->host_net->progress(comm, moved) : status;
 }
 
 /** @param moved Set if a message made progress, which makes it worth staying awake. */
@@ -49,30 +49,29 @@ static enum rdzv_status poll_once(struct rdzv_comm *comm, const struct rdzv_cond
 static enum rdzv_status sleep_once(struct rdzv_comm *comm, const struct rdzv_condition *condition,
                                    bool *done, bool *moved)
 {
-    struct rdzv_board *board = comm->board;
-    struct rdzv_seat *seat = comm->peers[comm->me].seat;
-    uint32_t bell = atomic_load(&board->bell);
+    struct rdzv_control_block *control = comm->control;
+    uint32_t seen = atomic_load(&control->wake_futex);
 
     /* Announce the sleep before the last look: a waker does the same in the opposite order. */
-    atomic_store(&seat->asleep, true);
-    atomic_fetch_add(&board->sleepers, 1);
+    atomic_store(&comm->slot->asleep, true);
+    atomic_fetch_add(&control->sleepers, 1);
 
     enum rdzv_status status = poll_once(comm, condition, done, moved);
     if (status == RDZV_OK && !*done)
-        status = rdzv_check_patience(comm);
+        status = rdzv_should_stop(comm);
     if (status == RDZV_OK && !*done && condition->check)
         status = condition->check(comm, condition->context);
-    if (status == RDZV_OK && !*done && !*moved && !(comm->carrier && comm->carrier->doze(comm)))
-        rdzv_await_wake(comm, bell, MIN((uint64_t)rdzv_comm_time_left(comm), SLEEP_MS));
+    if (status == RDZV_OK && !*done && !*moved && !(comm->host_net && comm->host_net->wait(comm)))
+        rdzv_wake_futex_wait(comm, seen, MIN((uint64_t)rdzv_comm_time_left(comm), SLEEP_MS));
 
-    atomic_fetch_sub(&board->sleepers, 1);
-    atomic_store(&seat->asleep, false);
+    atomic_fetch_sub(&control->sleepers, 1);
+    atomic_store(&comm->slot->asleep, false);
     return status;
 }
 
 int rdzv_publish_processor(struct rdzv_comm *comm)
 {
-    atomic_int *published = &comm->peers[comm->me].seat->processor;
+    atomic_int *published = &comm->slot->processor;
     int processor = sched_getcpu();
 
     /* The peers keep this line in their caches for as long as it is not written. */
@@ -85,15 +84,15 @@ int rdzv_publish_processor(struct rdzv_comm *comm)
 static bool may_spin(struct rdzv_comm *comm)
 {
     /* Beside a trip through the network a yield costs nothing, and the kernel has work to do. */
-    if (comm->crowded || comm->carrier)
+    if (comm->oversubscribed || comm->host_net)
         return false;
 
     int processor = rdzv_publish_processor(comm);
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        const struct rdzv_seat *seat = comm->peers[peer].seat;
+    for (int local = 0; local < comm->local_size; local++) {
+        const struct rdzv_rank_slot *slot = comm->locals[local].slot;
 
-        if (peer != comm->me &&
-            atomic_load_explicit(&seat->processor, memory_order_relaxed) == processor)
+        if (local != comm->local_rank &&
+            atomic_load_explicit(&slot->processor, memory_order_relaxed) == processor)
             return false;
     }
     return true;
@@ -141,7 +140,7 @@ enum rdzv_status rdzv_await(struct rdzv_comm *comm, const struct rdzv_condition 
         } else if (yields > 0) {
             status = poll_once(comm, condition, &done, &moved);
             if (status == RDZV_OK && !done)
-                status = rdzv_check_patience(comm);
+                status = rdzv_should_stop(comm);
             if (status == RDZV_OK && !done)
                 yields = try_to_yield(comm) ? yields - 1 : 0;
         } else {

@@ -15,7 +15,7 @@ struct rdzv_condition {
 
 /**
  * Wait until the condition holds or fails, the communicator fails, the client is cancelled or the
- * activity's deadline passes. It does not itself end the communicator. Tagged messages move
+ * operation's deadline passes. It does not itself end the communicator. Tagged messages move
  * meanwhile.
  */
 enum rdzv_status rdzv_await(struct rdzv_comm *comm, const struct rdzv_condition *condition);

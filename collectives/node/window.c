@@ -14,7 +14,7 @@
 #include "collectives/node/p2p.h"
 #include "collectives/node/segment.h"
 
-static_assert(sizeof(struct rdzv_handle) <= RDZV_NOTE_BODY_MIN, "a handle travels in a note");
+static_assert(sizeof(struct rdzv_handle) <= RDZV_DESC_BODY_MIN, "a handle travels in a note");
 
 static enum rdzv_status find_by_base(const struct rdzv_comm *comm, const void *base,
                                      struct rdzv_window **out)
@@ -40,7 +40,7 @@ static enum rdzv_status discard(struct rdzv_comm *comm, struct rdzv_window *wind
 {
     if (window->segment_size > 0)
         rdzv_segment_discard(comm->segment.fd, window->segment_offset, window->segment_size);
-    rdzv_window_index_remove(&comm->windows, window, window->views[comm->me].base);
+    rdzv_window_index_remove(&comm->windows, window, window->views[comm->local_rank].base);
     comm->backend->release(comm, window);
     free(window);
     return status;
@@ -51,10 +51,11 @@ static enum rdzv_status map_parts(struct rdzv_comm *comm, struct rdzv_window *wi
 {
     enum rdzv_status status = RDZV_OK;
 
-    for (int peer = 0; peer < comm->peer_count; peer++) {
-        const struct rdzv_handle *handle = (const void *)rdzv_note_of(comm, peer)->body;
+    for (int local = 0; local < comm->local_size; local++) {
+        const struct rdzv_handle *handle = (const void *)rdzv_desc_of(comm, local)->body;
 
-        if (peer != comm->me && comm->backend->map(comm, window, peer, handle) != RDZV_OK) {
+        if (local != comm->local_rank &&
+            comm->backend->map(comm, window, local, handle) != RDZV_OK) {
             snprintf(window->reason, sizeof(window->reason), "%s", rdzv_errmsg());
             status = RDZV_ERR_UNSUPPORTED;
         }
@@ -71,17 +72,17 @@ static enum rdzv_status map_parts(struct rdzv_comm *comm, struct rdzv_window *wi
 /** The rest of making a window, once the ranks have posted their sizes. */
 static enum rdzv_status share_parts(struct rdzv_comm *comm, struct rdzv_window *window)
 {
-    for (int peer = 0; peer < comm->peer_count; peer++)
-        window->views[peer].size = rdzv_note_of(comm, peer)->size;
+    for (int local = 0; local < comm->local_size; local++)
+        window->views[local].size = rdzv_desc_of(comm, local)->size;
 
-    /* Listed at once: if the communicator fails, peers may map it until they free theirs. */
+    /* Indexed at once: if the communicator fails, peers may map it until they free theirs. */
     window->id = ++comm->last_window_id;
     rdzv_window_index_add(&comm->windows, window);
 
     enum rdzv_status status =
-        rdzv_vote(comm, comm->backend->share(comm, window, (void *)rdzv_next_note(comm)->body));
+        rdzv_vote(comm, comm->backend->share(comm, window, (void *)rdzv_next_desc(comm)->body));
     if (status == RDZV_OK) {
-        const struct rdzv_view *own = &window->views[comm->me];
+        const struct rdzv_view *own = &window->views[comm->local_rank];
 
         rdzv_window_index_place(&comm->windows, window, own->base, own->size);
         return map_parts(comm, window);
@@ -91,27 +92,27 @@ static enum rdzv_status share_parts(struct rdzv_comm *comm, struct rdzv_window *
     return discard(comm, window, status);
 }
 
-static enum rdzv_status create(struct rdzv_comm *comm, enum rdzv_op op, void *base, size_t size,
-                               enum rdzv_status status, struct rdzv_window **out)
+static enum rdzv_status create(struct rdzv_comm *comm, enum rdzv_coll_op op, void *base,
+                               size_t size, enum rdzv_status status, struct rdzv_window **out)
 {
     struct rdzv_signature signature = {.op = op};
     struct rdzv_window *window =
-        calloc(1, sizeof(*window) + (size_t)comm->peer_count * sizeof(*window->views));
+        calloc(1, sizeof(*window) + (size_t)comm->local_size * sizeof(*window->views));
 
     if (!window || !rdzv_window_index_reserve(&comm->windows))
         status = rdzv_fail_nomem("a window");
-    else if (status == RDZV_OK && size > PTRDIFF_MAX / 2 / (size_t)comm->peer_count)
+    else if (status == RDZV_OK && size > PTRDIFF_MAX / 2 / (size_t)comm->local_size)
         status = rdzv_fail(RDZV_ERR_NOMEM, "no memory holds a window of %zu bytes", size);
 
-    rdzv_next_note(comm)->size = size;
+    rdzv_next_desc(comm)->size = size;
     status = rdzv_agree_everywhere(comm, &signature, NULL, status);
     if (status != RDZV_OK) {
         free(window);
         return status;
     }
     assert(window);
-    window->registered = op == RDZV_OP_WINDOW_REGISTER;
-    window->views[comm->me].base = base;
+    window->registered = op == RDZV_COLL_WINDOW_REGISTER;
+    window->views[comm->local_rank].base = base;
     status = share_parts(comm, window);
     if (status == RDZV_OK)
         *out = window;
@@ -120,13 +121,13 @@ static enum rdzv_status create(struct rdzv_comm *comm, enum rdzv_op op, void *ba
 
 enum rdzv_status rdzv_window_new(struct rdzv_comm *comm, size_t size, struct rdzv_window **out)
 {
-    return create(comm, RDZV_OP_WINDOW_ALLOC, NULL, size, RDZV_OK, out);
+    return create(comm, RDZV_COLL_WINDOW_ALLOC, NULL, size, RDZV_OK, out);
 }
 
 enum rdzv_status rdzv_window_alloc(struct rdzv_comm *comm, size_t size, void **base)
 {
     struct rdzv_window *window = NULL;
-    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_OP_WINDOW_ALLOC].name);
+    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_COLL_WINDOW_ALLOC].name);
 
     if (base)
         *base = NULL;
@@ -134,17 +135,17 @@ enum rdzv_status rdzv_window_alloc(struct rdzv_comm *comm, size_t size, void **b
         return status;
     if (!base)
         status = rdzv_fail(RDZV_ERR_INVALID, "base is NULL");
-    status = create(comm, RDZV_OP_WINDOW_ALLOC, NULL, size, status, &window);
+    status = create(comm, RDZV_COLL_WINDOW_ALLOC, NULL, size, status, &window);
     status = rdzv_comm_leave(comm, status);
     if (status == RDZV_OK && base && window)
-        *base = window->views[comm->me].base;
+        *base = window->views[comm->local_rank].base;
     return status;
 }
 
 enum rdzv_status rdzv_window_register(struct rdzv_comm *comm, void *base, size_t size)
 {
     struct rdzv_window *window;
-    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_OP_WINDOW_REGISTER].name);
+    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_COLL_WINDOW_REGISTER].name);
 
     if (status != RDZV_OK)
         return status;
@@ -155,29 +156,29 @@ enum rdzv_status rdzv_window_register(struct rdzv_comm *comm, void *base, size_t
     else if (size > 0)
         status = comm->backend->check_buffer(comm, "window", base, size);
     return rdzv_comm_leave(comm,
-                           create(comm, RDZV_OP_WINDOW_REGISTER, base, size, status, &window));
+                           create(comm, RDZV_COLL_WINDOW_REGISTER, base, size, status, &window));
 }
 
-/* Freeing GPU memory that a peer still maps is undefined: drain, unmap, meet, and then free. */
+/* Freeing GPU memory that a peer still maps is undefined: drain, unmap, barrier, and then free. */
 static enum rdzv_status retire(struct rdzv_comm *comm, struct rdzv_window *window)
 {
     const struct rdzv_backend *backend = comm->backend;
-    enum rdzv_status status = backend->queue ? backend->queue->drain(comm, NULL) : RDZV_OK;
+    enum rdzv_status status = backend->streams ? backend->streams->drain(comm, NULL) : RDZV_OK;
 
     if (status != RDZV_OK)
         return status;
     if (backend->unmap) {
         status = backend->unmap(comm, window);
-        status = status == RDZV_OK ? rdzv_meet(comm) : rdzv_comm_fail(comm, status);
+        status = status == RDZV_OK ? rdzv_node_barrier(comm) : rdzv_comm_fail(comm, status);
     }
     return status == RDZV_OK ? discard(comm, window, RDZV_OK) : status;
 }
 
 enum rdzv_status rdzv_window_free(struct rdzv_comm *comm, void *base)
 {
-    struct rdzv_signature signature = {.op = RDZV_OP_WINDOW_FREE};
+    struct rdzv_signature signature = {.op = RDZV_COLL_WINDOW_FREE};
     struct rdzv_window *window;
-    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_OP_WINDOW_FREE].name);
+    enum rdzv_status status = rdzv_comm_enter(comm, rdzv_patterns[RDZV_COLL_WINDOW_FREE].name);
 
     if (status != RDZV_OK)
         return status;
@@ -186,7 +187,7 @@ enum rdzv_status rdzv_window_free(struct rdzv_comm *comm, void *base)
         return rdzv_comm_leave(comm, rdzv_agree(comm, &signature, status));
 
     signature.subject = window->id;
-    if (rdzv_messages_use(comm, window))
+    if (rdzv_p2p_uses(comm, window))
         status = rdzv_fail(RDZV_ERR_INVALID, "a pending request has a buffer in the window");
     status = rdzv_agree_everywhere(comm, &signature, NULL, status);
     return rdzv_comm_leave(comm, status == RDZV_OK ? retire(comm, window) : status);
@@ -208,11 +209,11 @@ enum rdzv_status rdzv_window_peer(struct rdzv_comm *comm, const void *base, int 
     if (status != RDZV_OK)
         return status;
 
-    int peer = rdzv_comm_find_peer(comm, rank);
-    if (peer < 0)
+    int local = rdzv_local_rank_of(comm, rank);
+    if (local < 0)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "rank %d is on another node", rank);
 
-    const struct rdzv_view *view = &window->views[peer];
+    const struct rdzv_view *view = &window->views[local];
     if (!view->base && view->size > 0)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "rank %d's part of the window is not mapped: %s",
                          rank, window->reason);

@@ -105,7 +105,7 @@ static void run_row(size_t bytes, size_t ahead_since[WAY_COUNT])
     wrong_in_all += wrong;
 }
 
-static void give_verdict(const size_t ahead_since[WAY_COUNT])
+static void print_conclusion(const size_t ahead_since[WAY_COUNT])
 {
     for (enum way way = PLAIN_NCCL; way < WAY_COUNT; way++) {
         if (!applies(way))
@@ -149,7 +149,7 @@ static void run_all(void)
              bytes *= options.factor)
             run_row(bytes, ahead_since);
         if (applies(OUR_MEMCPY) && !shares_a_gpu)
-            give_verdict(ahead_since);
+            print_conclusion(ahead_since);
         if (strcmp(options.operation->name, "all-to-all") == 0)
             threshold = ahead_since[OUR_NCCL];
     }

@@ -214,7 +214,7 @@ static void fork_a_child(struct rank *self)
     }
     expect(waitpid(child, &status, 0) == child && status == 0);
 
-    /* So that the peer has to wait, and would notice if the child had freed this rank's seat. */
+    /* So that the peer has to wait, and would notice if the child had freed this rank's slot. */
     if (self->rank == 0)
         usleep(20000);
     run_mixed_trials(self, 10);

@@ -132,7 +132,7 @@ static void leave_early(struct rank *self)
 {
     expect_ok(rdzv_barrier(self->comm, self->stream));
     expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank != 1)
         expect_error(rdzv_barrier(self->comm, self->stream), RDZV_ERR_PEER_LOST, "rank 1 ");
 }
@@ -149,7 +149,7 @@ static void be_late(struct rank *self)
     const char *text = "missing ranks 1,3 of 4 (rank 0, in barrier #1)";
     bool late = self->rank % 2 == 1;
 
-    /* Only rank 0 is impatient. A loaded machine may need a few tries to set up in its time. */
+    /* Only rank 0 times out. A loaded machine may need a few tries to set up in its time. */
     options.timeout_ms = self->rank == 0 ? 500 : 0;
     for (int tries = 0, made = 0; made < self->size; tries++) {
         int mine, all[JOB_SIZE_MAX];
@@ -162,11 +162,11 @@ static void be_late(struct rank *self)
     }
 
     if (late)
-        meet_outside(self);
+        daemon_barrier(self);
     expect_error(rdzv_barrier(self->comm, self->stream), RDZV_ERR_TIMEOUT, text);
     expect_error(rdzv_comm_status(self->comm), RDZV_ERR_TIMEOUT, "timed out after 500ms");
     if (!late)
-        meet_outside(self);
+        daemon_barrier(self);
 }
 
 START_TEST(a_timeout_names_the_missing_ranks_to_all_even_the_late)
@@ -179,7 +179,7 @@ static void give_up(struct rank *self)
 {
     bool cancels = self->settings.argument;
 
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank == 2 && cancels)
         rdzv_client_cancel(self->client);
     if (self->rank == 2 && !cancels)

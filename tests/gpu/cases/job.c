@@ -67,7 +67,7 @@ struct rdzv_comm_options comm_options(const struct rank *self)
     return options;
 }
 
-void meet_outside(struct rank *self)
+void daemon_barrier(struct rank *self)
 {
     expect_ok(rdzv_group_barrier(self->world, RDZV_DEFAULT_TIMEOUT));
 }

@@ -63,8 +63,8 @@ bool is_full_run(void);
 /** The options that the rank's settings ask for. */
 struct rdzv_comm_options comm_options(const struct rank *self);
 
-/** Meet the other ranks in the daemon, away from the communicator. */
-void meet_outside(struct rank *self);
+/** A barrier of all ranks in the daemon, away from the communicator. */
+void daemon_barrier(struct rank *self);
 
 /* Check's assertions are for one thread only, so ranks use these. A failure ends the process. */
 

@@ -9,7 +9,7 @@ static const int job_sizes[] = {1, 2, 3, 4, 8};
 
 /*
  * The fourth is several times the staging window, and past where an all-reduce changes its method.
- * The fifth, for a full run only, also spans several pieces of the double's copies and channels.
+ * The fifth, for a full run only, also spans several pieces of the double's copies and FIFOs.
  */
 static const size_t byte_counts[] = {0, 1, 37, 12345, 140003};
 
@@ -157,7 +157,7 @@ START_TEST(ten_thousand_mixed_calls_leave_no_wrong_byte)
 }
 END_TEST
 
-/* Between two ranks every lane has one reader, so all patterns share the same memory. */
+/* Between two ranks every staging slot has one reader, so all patterns share the same memory. */
 START_TEST(mixed_calls_between_two_ranks_leave_no_wrong_byte)
 {
     struct settings settings = {.size = 2, .transport = RDZV_TRANSPORT_MEMCPY, .argument = 300};

@@ -13,7 +13,7 @@ enum {
     OVERRUN_MAX_MS = 1000,
 };
 
-static struct settings impatient(int size)
+static struct settings short_timeout(int size)
 {
     return (struct settings){
         .size = size, .transport = RDZV_TRANSPORT_MEMCPY, .timeout_ms = TIMEOUT_MS};
@@ -48,14 +48,14 @@ static void free_beside_endless_work(struct rank *self)
         expect_in_time(began);
     }
     free_and_leak(self, RDZV_ERR_TIMEOUT, "other work");
-    meet_outside(self);
+    daemon_barrier(self);
     gate_open(gate);
 }
 
 /* Alone, a rank blocks in freeing its own memory; with a peer, already in unmapping the peer's. */
 START_TEST(freeing_ends_in_time_though_the_driver_waits_for_other_work)
 {
-    struct settings settings = impatient(1 + _i % 2);
+    struct settings settings = short_timeout(1 + _i % 2);
 
     settings.argument = _i / 2;
     job_run(free_beside_endless_work, settings,
@@ -71,24 +71,24 @@ static void free_under_queued_copies(struct rank *self)
     expect_ok(rdzv_window_alloc(self->comm, 16, &window));
     gate_block(gate, self->stream);
     expect_ok(rdzv_all_to_all(self->comm, window, (char *)window + 8, 4, self->stream));
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->settings.argument)
         expect_ok(rdzv_comm_abort(self->comm, NULL));
     free_and_leak(self, RDZV_ERR_TIMEOUT, "still queued");
-    meet_outside(self);
+    daemon_barrier(self);
     gate_open(gate);
     expect_drained(self->stream);
 }
 
 START_TEST(freeing_ends_in_time_though_its_own_work_is_stuck)
 {
-    job_run(free_under_queued_copies, impatient(2), ARGS("GPU_DOUBLE_LEAKS=ignore"));
+    job_run(free_under_queued_copies, short_timeout(2), ARGS("GPU_DOUBLE_LEAKS=ignore"));
 }
 END_TEST
 
 START_TEST(an_error_that_is_not_sticky_does_not_mean_that_the_work_is_over)
 {
-    struct settings settings = impatient(2);
+    struct settings settings = short_timeout(2);
 
     settings.argument = true;
     job_run(free_under_queued_copies, settings,
@@ -98,16 +98,16 @@ END_TEST
 
 static void free_before_the_peer(struct rank *self)
 {
-    meet_outside(self);
+    daemon_barrier(self);
     expect_ok(rdzv_comm_abort(self->comm, NULL));
     if (self->rank == 0)
         free_and_leak(self, RDZV_ERR_TIMEOUT, "rank 1 has not freed");
-    meet_outside(self);
+    daemon_barrier(self);
 }
 
 START_TEST(freeing_after_a_failure_ends_in_time_though_a_peer_never_does)
 {
-    job_run(free_before_the_peer, impatient(2), ARGS("GPU_DOUBLE_LEAKS=ignore"));
+    job_run(free_before_the_peer, short_timeout(2), ARGS("GPU_DOUBLE_LEAKS=ignore"));
 }
 END_TEST
 
@@ -124,7 +124,7 @@ static void free_before_the_graph(struct rank *self)
 
 START_TEST(freeing_ends_in_time_though_a_graph_keeps_nccl_alive)
 {
-    struct settings settings = impatient(2);
+    struct settings settings = short_timeout(2);
 
     settings.transport = RDZV_TRANSPORT_NCCL;
     job_run(free_before_the_graph, settings, ARGS("GPU_DOUBLE_LEAKS=ignore"));
@@ -156,8 +156,8 @@ static void free_across_a_suspension(struct rank *self)
 START_TEST(time_for_which_a_rank_was_stopped_does_not_count_against_freeing)
 {
     struct daemon daemon = daemon_start(NULL);
-    struct ranks ranks =
-        job_start(&daemon, free_across_a_suspension, impatient(1), ARGS("GPU_DOUBLE_SYNC_FREE=1"));
+    struct ranks ranks = job_start(&daemon, free_across_a_suspension, short_timeout(1),
+                                   ARGS("GPU_DOUBLE_SYNC_FREE=1"));
 
     for (int waited_ms = 0; process_state(ranks.process[0]->pid) != 'T'; waited_ms += 10) {
         ck_assert_int_lt(waited_ms, PROCESS_WAIT_MS);
@@ -241,7 +241,7 @@ static void free_after_a_peer_that_dies_in_freeing(struct rank *self)
 {
     expect_ok(rdzv_barrier(self->comm, self->stream));
     expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
-    meet_outside(self);
+    daemon_barrier(self);
     printf("freeing\n");
     if (self->rank != 2)
         expect(rdzv_group_barrier(self->world, RDZV_DEFAULT_TIMEOUT) == RDZV_ERR_PEER_LOST);

@@ -156,7 +156,7 @@ static void init_and_report(struct rank *self)
     options.timeout_ms = self->settings.timeout_ms;
     if (self->comm)
         expect_ok(rdzv_window_alloc(self->comm, 1, &window));
-    meet_outside(self);
+    daemon_barrier(self);
     printf("running\n");
     report_failure(self->comm ? rdzv_all_reduce(self->comm, window, window, 1, RDZV_INT8, RDZV_SUM,
                                                 self->stream)

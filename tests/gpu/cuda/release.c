@@ -57,7 +57,7 @@ static void learn_of_the_timeout(struct rank *self, enum way way)
     expect(hearing.calls == (way == BY_A_CALLBACK));
 }
 
-/** Rank 0's stream is stuck, rank 1 loses patience, and rank 2 would wait for ever. */
+/** Rank 0's stream is stuck, rank 1 times out, and rank 2 would wait for ever. */
 static void give_up_on_a_stuck_stream(struct rank *self)
 {
     int *numbers = numbers_window(self);
@@ -66,18 +66,18 @@ static void give_up_on_a_stuck_stream(struct rank *self)
     if (self->rank == 0)
         gate_block(gate, self->stream);
     expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 0, self->stream));
-    meet_outside(self);
+    daemon_barrier(self);
 
     if (self->rank == 1) {
         expect_error(rdzv_comm_wait(self->comm, self->stream, 50), RDZV_ERR_TIMEOUT, "the GPU");
         expect_drained(self->stream);
     }
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank == 2) {
         expect_blocked(self->stream);
         learn_of_the_timeout(self, self->settings.argument);
     }
-    meet_outside(self);
+    daemon_barrier(self);
 
     gate_open(gate);
     if (self->rank == 0)
@@ -109,12 +109,12 @@ static void echo_too_early(struct rank *self)
     }
     expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 1, self->stream));
     expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 0, self->stream));
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank == 0) {
         expect_ok(rdzv_comm_abort(self->comm, "enough"));
         expect_drained(self->stream);
     }
-    meet_outside(self);
+    daemon_barrier(self);
 
     gate_open(gate);
     if (self->rank == 1)
@@ -155,7 +155,7 @@ static void give_up_without_the_daemon(struct rank *self)
         }
         printf("gave up\n");
     }
-    meet_outside(self);
+    daemon_barrier(self);
     gate_open(gate);
     expect_drained(self->stream);
     gate_free(gate);
@@ -191,7 +191,7 @@ static void signal_after_the_release(struct rank *self)
     if (self->rank == 1)
         gate_block(second, self->stream);
     expect_ok(rdzv_barrier(self->comm, self->stream));
-    meet_outside(self);
+    daemon_barrier(self);
     expect_ok(rdzv_comm_abort(self->comm, "enough"));
 
     usleep(HEAD_START_US);
@@ -199,12 +199,12 @@ static void signal_after_the_release(struct rank *self)
         gate_open(first);
         usleep(HEAD_START_US);
     }
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank == 0) {
         gate_open(first);
         expect_drained(self->stream);
     }
-    meet_outside(self);
+    daemon_barrier(self);
 
     gate_open(second);
     expect_drained(self->stream);
@@ -300,7 +300,7 @@ static void block_in_the_driver(struct rank *self)
     for (int call = 0; call < 100 && status == RDZV_OK; call++)
         status = rdzv_barrier(self->comm, self->stream);
     expect_error(status, RDZV_ERR_TIMEOUT, "missing rank 0");
-    meet_outside(self);
+    daemon_barrier(self);
     gate_open(gate);
     expect_drained(self->stream);
     gate_free(gate);
@@ -358,8 +358,8 @@ START_TEST(a_call_that_the_driver_blocks_still_has_its_deadline)
 }
 END_TEST
 
-/** Rank 0's kernel meets the error, while no rank is in a call that asks NCCL anything. */
-static void meet_a_network_error(struct rank *self)
+/** Rank 0's kernel hits the error, while no rank is in a call that asks NCCL anything. */
+static void hit_a_network_error(struct rank *self)
 {
     struct gate gate = gate_new();
     enum rdzv_status status = RDZV_OK;
@@ -382,7 +382,7 @@ static void meet_a_network_error(struct rank *self)
 
 START_TEST(an_error_in_nccls_network_fails_all_ranks_between_their_calls)
 {
-    job_run(meet_a_network_error, (struct settings){.size = 2, .nodes = _i},
+    job_run(hit_a_network_error, (struct settings){.size = 2, .nodes = _i},
             ARGS("GPU_DOUBLE_NCCL_STALL_MS=200"));
 }
 END_TEST
@@ -404,7 +404,7 @@ static void queue_behind_a_failed_call(struct rank *self)
         gate_block(gate, self->stream);
     expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 2, self->stream));
     expect_ok(rdzv_barrier(pair, self->stream));
-    meet_outside(self);
+    daemon_barrier(self);
 
     if (self->rank == 2) {
         expect_ok(rdzv_comm_abort(self->comm, "enough"));
@@ -418,7 +418,7 @@ static void queue_behind_a_failed_call(struct rank *self)
         expect_blocked(self->stream);
         expect_error(rdzv_comm_status(self->comm), RDZV_ERR_ABORTED, "enough");
     }
-    meet_outside(self);
+    daemon_barrier(self);
     gate_open(gate);
     if (pair)
         expect_ok(rdzv_comm_wait(pair, self->stream, RDZV_DEFAULT_TIMEOUT));

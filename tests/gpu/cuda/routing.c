@@ -433,7 +433,7 @@ static void span_nodes(struct rank *self)
     enum rdzv_transport own = self->rank % 3 ? RDZV_TRANSPORT_MEMCPY : RDZV_TRANSPORT_NCCL;
     expect_ok(rdzv_comm_set_transport(self->comm, own));
     expect(all_to_all_in(self, window, SMALL) == own);
-    meet_outside(self);
+    daemon_barrier(self);
 
     /* Other nodes have no way to skip a call that one refused. */
     enum rdzv_status status = rdzv_all_to_all(self->comm, self->rank == 4 ? NULL : window,

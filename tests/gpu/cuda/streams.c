@@ -22,7 +22,7 @@ static void broadcast_late_data(struct rank *self)
     expect_ok(rdzv_broadcast(self->comm, numbers, numbers, sizeof(int), 0, self->stream));
 
     /* The call has returned on every rank, though no GPU can have finished it. */
-    meet_outside(self);
+    daemon_barrier(self);
     usleep(HEAD_START_US);
     gate_open(gate);
     expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));
@@ -108,7 +108,7 @@ START_TEST(threads_whose_streams_share_a_queue_do_not_deadlock)
 END_TEST
 
 /** Whichever call fails, every rank ends with an error that names it, and none hangs. */
-static void meet_a_driver_error(struct rank *self)
+static void hit_a_driver_error(struct rank *self)
 {
     struct rdzv_comm_options options = comm_options(self);
     enum rdzv_status status = rdzv_comm_new(self->world, &options, &self->comm);
@@ -148,7 +148,7 @@ START_TEST(one_ranks_driver_error_reaches_all)
     /* A dead context cannot unmap, so its peer has to leak. */
     const char *leaks = strstr(how, "sticky") ? "GPU_DOUBLE_LEAKS=ignore" : "GPU_DOUBLE_LEAKS=fail";
     for (int rank = 0; rank < ranks.size; rank++)
-        ranks.process[rank] = job_start_process(&daemon, meet_a_driver_error, settings, rank,
+        ranks.process[rank] = job_start_process(&daemon, hit_a_driver_error, settings, rank,
                                                 ARGS(leaks, rank == 1 ? how : NULL));
     require_reports(&ranks, driver_errors[_i].text, rdzv_now_ms(), PROCESS_WAIT_MS);
     ranks_finish(&ranks);

@@ -86,7 +86,7 @@ static void stage_one_part_and_many(struct rank *self)
     int spread = count_a_staged_all_to_allv(self, buffer, self->size - 1);
     int whole = count_a_staged_all_to_allv(self, buffer, 1);
 
-    /* Lanes are rounded up to cache lines, so three of them hold a little more than one. */
+    /* Staging slots are rounded up to cache lines, so three hold a little more than one. */
     if (self->rank == 0 && whole > spread + spread / 4)
         rank_fail(__FILE__, __LINE__, "it took %d calls, and %d when spread", whole, spread);
     memory_free(buffer);
@@ -124,7 +124,7 @@ static void send_past_a_stuck_copy(struct rank *self)
     pass_along(self, numbers);
     if (self->rank == 1)
         expect_drained(self->stream);
-    meet_outside(self);
+    daemon_barrier(self);
 
     gate_open(gate);
     expect_ok(rdzv_comm_wait(self->comm, self->stream, RDZV_DEFAULT_TIMEOUT));

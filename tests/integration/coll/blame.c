@@ -52,7 +52,7 @@ END_TEST
 static void need_a_rank_that_has_gone(struct rank *self)
 {
     /* Otherwise the failure could reach a rank that is still creating the communicator. */
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank != 1)
         expect_blame(rdzv_barrier(self->comm, NULL), RDZV_ERR_PEER_LOST, 1);
 }

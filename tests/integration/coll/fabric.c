@@ -17,7 +17,7 @@
 enum {
     PEER_TIMEOUT_MS = 3000,
     ROUNDS_COUNT = 350001, /* Of 8 bytes: with three ranks, a share takes several rounds. */
-    ENCLOSURE_MAX = 16320, /* The longest part that travels with the nodes' agreement. */
+    INLINE_MAX = 16320,    /* The longest part that travels with the nodes' agreement. */
 };
 
 void renew(struct rank *self)
@@ -86,7 +86,7 @@ START_TEST(large_calls_are_right_and_the_daemons_own_node_finds_its_interface)
 }
 END_TEST
 
-static void parts_around_the_enclosure_limit(struct rank *self)
+static void parts_around_the_inline_limit(struct rank *self)
 {
     struct batch batch;
 
@@ -94,7 +94,7 @@ static void parts_around_the_enclosure_limit(struct rank *self)
     for (int operation = BROADCAST; operation < OPERATION_COUNT; operation++) {
         for (int i = 0; i < 4; i++)
             batch_add(&batch, (struct trial){.operation = operation,
-                                             .count = ENCLOSURE_MAX + (size_t)i / 2,
+                                             .count = INLINE_MAX + (size_t)i / 2,
                                              .type = RDZV_UINT8,
                                              .in_place = i % 2});
     }
@@ -106,7 +106,7 @@ static void message_behind_a_collective(struct rank *self)
 {
     static const size_t size = 1 << 20;
     struct rdzv_request *request;
-    char *bytes = calloc(1, size + (size_t)self->size * ENCLOSURE_MAX), *shares = bytes + size;
+    char *bytes = calloc(1, size + (size_t)self->size * INLINE_MAX), *shares = bytes + size;
 
     expect(bytes);
     bytes[size - 1] = (char)(self->rank == 0);
@@ -117,8 +117,8 @@ static void message_behind_a_collective(struct rank *self)
         expect_ok(rdzv_request_wait(&request, RDZV_DEFAULT_TIMEOUT, NULL));
         expect(bytes[size - 1] == 1);
     }
-    expect_ok(rdzv_all_gather(self->comm, shares + (size_t)self->rank * ENCLOSURE_MAX, shares,
-                              ENCLOSURE_MAX, NULL));
+    expect_ok(rdzv_all_gather(self->comm, shares + (size_t)self->rank * INLINE_MAX, shares,
+                              INLINE_MAX, NULL));
     if (self->rank == 0)
         expect_ok(rdzv_request_wait(&request, RDZV_DEFAULT_TIMEOUT, NULL));
     free(bytes);
@@ -126,7 +126,7 @@ static void message_behind_a_collective(struct rank *self)
 
 static void short_parts(struct rank *self)
 {
-    parts_around_the_enclosure_limit(self);
+    parts_around_the_inline_limit(self);
     message_behind_a_collective(self);
 }
 
@@ -150,7 +150,7 @@ static void every_message(struct rank *self)
     expect(signal(SIGINT, on_signal) != SIG_ERR);
     for (int number = 1; number < NSIG; number++)
         sigaction(number, NULL, &before[number]);
-    meet_outside(self); /* So that no thread of this process is loading libfabric yet. */
+    daemon_barrier(self); /* So that no thread of this process is loading libfabric yet. */
     renew(self);
     for (int number = 1; number < NSIG; number++)
         expect(sigaction(number, NULL, &after) != 0 ||
@@ -245,7 +245,7 @@ static void miss_a_call(struct rank *self)
 {
     struct rdzv_comm_options options = comm_options(self);
 
-    /* Only rank 0 is impatient. A loaded machine may need it to be less so, to set up in time. */
+    /* Only rank 0 times out. A loaded machine may need a longer timeout, to set up in time. */
     for (int tries = 0, made = 0; made < self->size; tries++) {
         int mine, all[JOB_SIZE_MAX];
 
@@ -260,7 +260,7 @@ static void miss_a_call(struct rank *self)
         expect(rdzv_barrier(self->comm, NULL) != RDZV_OK);
         expect(strstr(rdzv_errmsg(), "s: missing rank 1 of 3 (rank 0, in barrier #1)"));
     }
-    meet_outside(self);
+    daemon_barrier(self);
 }
 
 /** Rank 1 frees the communicator while the others wait for a message, or for a collective. */
@@ -270,7 +270,7 @@ static void leave_early(struct rank *self, bool message)
     char byte;
 
     renew(self);
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank == 1)
         return;
 

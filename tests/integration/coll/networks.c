@@ -126,7 +126,7 @@ static void run_out_of_descriptors(struct rank *self)
     expect(status != RDZV_OK || self->settings.argument >= FEWEST_DESCRIPTORS);
     if (status != RDZV_OK && !strstr(rdzv_errmsg(), "ulimit -n"))
         rank_fail(__FILE__, __LINE__, "the limit is not blamed: %s", rdzv_errmsg());
-    meet_outside(self);
+    daemon_barrier(self);
 }
 
 START_TEST(a_low_limit_on_descriptors_is_blamed_and_not_the_firewall)
@@ -142,7 +142,7 @@ static void call_on_cue(struct rank *self)
     printf("ready\n");
     await_cue();
     expect_error(rdzv_barrier(self->comm, NULL), RDZV_ERR_NETWORK, "cannot connect with rank");
-    meet_outside(self);
+    daemon_barrier(self);
 }
 
 /* Nobody is lost, so a program that shrinks on PEER_LOST would get the same ranks for ever. */
@@ -166,7 +166,7 @@ static void call_again_on_cue(struct rank *self)
     printf("ready\n");
     await_cue();
     expect_error(rdzv_barrier(self->comm, NULL), RDZV_ERR_NETWORK, "has had no answer");
-    meet_outside(self);
+    daemon_barrier(self);
 }
 
 START_TEST(a_link_that_goes_silent_is_blamed_and_not_the_rank_behind_it)
@@ -195,7 +195,7 @@ static void broadcast_more_than_time_allows(struct rank *self)
     if ((status != RDZV_ERR_TIMEOUT && status != RDZV_ERR_ABORTED) ||
         !strstr(rdzv_errmsg(), "timed out"))
         rank_fail(__FILE__, __LINE__, "it is not a timeout: %s", rdzv_errmsg());
-    meet_outside(self);
+    daemon_barrier(self);
     free(bytes);
 }
 

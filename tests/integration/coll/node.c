@@ -24,11 +24,11 @@ static void hide_from_the_others(struct rank *self)
     struct rdzv_comm_options options = comm_options(self);
 
     expect(syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0);
-    meet_outside(self);
+    daemon_barrier(self);
     expect_ok(rdzv_comm_new(self->world, &options, &self->comm));
     megabytes(self);
     expect(!dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD));
-    meet_outside(self);
+    daemon_barrier(self);
     expect(prctl(PR_SET_DUMPABLE, 1) == 0); /* LeakSanitizer has to look in. */
 }
 

@@ -157,7 +157,7 @@ static void pass_a_byte(struct rank *self, int from, int to, void (*meanwhile)(v
         expect_ok(rdzv_isend(self->comm, &byte, 1, to, 0, &request));
     if (self->rank == from && meanwhile)
         meanwhile();
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank == to)
         expect_ok(rdzv_irecv(self->comm, &byte, 1, from, 0, &request));
     if (request)
@@ -169,14 +169,14 @@ static void talk_to_one_rank(struct rank *self)
     struct connection connections[CONNECTIONS_MAX];
 
     await_no_connections();
-    meet_outside(self);
+    daemon_barrier(self);
     pass_a_byte(self, 0, 1, NULL);
-    meet_outside(self);
+    daemon_barrier(self);
     if (self->rank < 2)
         expect(list_connections(connections) > 0);
     else
         await_no_connections();
-    meet_outside(self);
+    daemon_barrier(self);
 
     /* tcp;ofi_rxm leaks a probe's connection that it has accepted, and not yet seen the end of. */
     expect_ok(rdzv_barrier(self->comm, NULL));
@@ -244,12 +244,12 @@ static void execute_a_child(struct rank *self)
     /* This queues behind the probe from rank 2, so rank 0 then has nothing more to accept. */
     pass_a_byte(self, 2, 0, NULL);
     pass_a_byte(self, 0, 1, check_what_a_child_inherits);
-    meet_outside(self);
+    daemon_barrier(self);
 
     expect_ok(rdzv_barrier(self->comm, NULL));
     expect(list_connections(connections) > 0);
     check_what_a_child_inherits();
-    meet_outside(self);
+    daemon_barrier(self);
 }
 
 START_TEST(an_executed_child_inherits_nothing_of_a_communicator)

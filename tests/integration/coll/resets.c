@@ -28,7 +28,7 @@ enum {
     DELAY_MAX_US = 20000,
     AFTERMATH_MS = 100, /* For how long calls have to go on succeeding after a reset. */
     CALLS_PER_VOTE = 16,
-    VERDICT_MS = 2000,
+    DIAGNOSIS_MS = 2000,
     HAS_FIREWALL = 1 << 16, /* In a job's argument, beside its number. */
 };
 
@@ -148,7 +148,7 @@ static struct connection pick_a_connection(uint64_t choice)
 }
 
 /** A failure has to blame the network, and name both ends. */
-static void check_verdict(enum rdzv_status status)
+static void check_diagnosis(enum rdzv_status status)
 {
     const char *loss = strstr(rdzv_errmsg(), " lost ");
 
@@ -178,7 +178,7 @@ static void suffer_a_reset(struct rank *self, int operation, uint64_t *random)
     expect_ok(rdzv_barrier(self->comm, NULL));
     for (int call = 0; call < CALLS_PER_VOTE; call++)
         expect_ok(call_and_check(self, &trial, image));
-    meet_outside(self);
+    daemon_barrier(self);
 
     if (self->rank == victim) {
         reset.connection = pick_a_connection(choice);
@@ -187,7 +187,7 @@ static void suffer_a_reset(struct rank *self, int operation, uint64_t *random)
     enum rdzv_status status = call_until_past(self, &trial, image, &reset);
     uint64_t ended_at = rdzv_now_ms();
     if (status != RDZV_OK)
-        check_verdict(status);
+        check_diagnosis(status);
     if (self->rank == victim)
         expect(pthread_join(thread, NULL) == 0 && close(reset.connection.fd) == 0);
 
@@ -197,14 +197,14 @@ static void suffer_a_reset(struct rank *self, int operation, uint64_t *random)
         printf("operation %d, count %zu, reset by %s: %s after %" PRId64 " ms\n", operation,
                trial.count, reset.by_firewall ? "a firewall" : "one end", rdzv_strerror(status),
                (int64_t)(ended_at - reset_at));
-    if (status != RDZV_OK && ended_at > reset_at + VERDICT_MS)
+    if (status != RDZV_OK && ended_at > reset_at + DIAGNOSIS_MS)
         rank_fail(__FILE__, __LINE__, "the error took %" PRIu64 " ms", ended_at - reset_at);
 
     expect_ok(rdzv_comm_free(self->comm));
     self->comm = NULL;
     if (self->rank == victim && reset.by_firewall)
         run_nft("delete table ip reset_test");
-    meet_outside(self);
+    daemon_barrier(self);
     free(image);
 }
 

@@ -72,9 +72,9 @@ static blkcnt_t segment_blocks(struct rank *self)
 {
     struct stat segment = {0};
 
-    meet_outside(self);
+    daemon_barrier(self);
     expect(stat_segment(getpid(), &segment) == 1);
-    meet_outside(self);
+    daemon_barrier(self);
     return segment.st_blocks;
 }
 
@@ -185,7 +185,7 @@ static void outgrow_the_cgroup(struct rank *self)
     expect_error(rdzv_window_alloc(self->comm, 300 << 20, &window), RDZV_ERR_NOMEM,
                  "the window needs 629145600 bytes");
     expect(strstr(rdzv_errmsg(), "its memory cgroup has only"));
-    meet_outside(self);
+    daemon_barrier(self);
     expect_ok(rdzv_window_alloc(self->comm, 100 << 20, &window));
 }
 

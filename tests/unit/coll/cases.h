@@ -4,7 +4,7 @@
 
 #include "tests/lib/suite.h"
 
-void add_handover_cases(Suite *suite);
+void add_fd_passing_cases(Suite *suite);
 void add_kernel_cases(Suite *suite);
-void add_lane_cases(Suite *suite);
+void add_staging_cases(Suite *suite);
 void add_window_cases(Suite *suite);

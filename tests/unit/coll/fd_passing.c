@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A descriptor goes to the holders of the ticket, and comes only from its maker. */
+/* A descriptor goes to the holders of the credentials, and comes only from their maker. */
 #include "collectives/node/fd_passing.h"
 
 #include <pthread.h>
@@ -11,9 +11,9 @@
 #include "common/error.h"
 #include "tests/unit/coll/cases.h"
 
-struct giver {
-    struct rdzv_ticket ticket;
-    int listener, pipe[2], takers;
+struct sender {
+    struct rdzv_fd_credentials credentials;
+    int listener, pipe[2], receivers;
     uint64_t deadline;
     enum rdzv_status status;
     pthread_t thread;
@@ -26,64 +26,64 @@ static enum rdzv_status check_deadline(void *deadline)
 
 static void *give(void *argument)
 {
-    struct giver *giver = argument;
+    struct sender *sender = argument;
 
-    giver->status =
-        rdzv_handover_give(&giver->ticket, giver->listener, giver->pipe[1], giver->takers,
-                           (struct rdzv_patience){check_deadline, &giver->deadline});
+    sender->status =
+        rdzv_fd_send(&sender->credentials, sender->listener, sender->pipe[1], sender->receivers,
+                     (struct rdzv_stop_check){check_deadline, &sender->deadline});
     return NULL;
 }
 
-static void start_giver(struct giver *giver, int takers)
+static void start_sender(struct sender *sender, int receivers)
 {
-    *giver = (struct giver){.takers = takers, .deadline = rdzv_now_ms() + 30000};
-    ck_assert_int_eq(pipe(giver->pipe), 0);
-    ck_assert_int_eq(rdzv_handover_open(&giver->ticket, &giver->listener), RDZV_OK);
-    ck_assert_int_eq(pthread_create(&giver->thread, NULL, give, giver), 0);
+    *sender = (struct sender){.receivers = receivers, .deadline = rdzv_now_ms() + 30000};
+    ck_assert_int_eq(pipe(sender->pipe), 0);
+    ck_assert_int_eq(rdzv_fd_listen(&sender->credentials, &sender->listener), RDZV_OK);
+    ck_assert_int_eq(pthread_create(&sender->thread, NULL, give, sender), 0);
 }
 
-static enum rdzv_status take(const struct rdzv_ticket *ticket, uint64_t patience_ms,
+static enum rdzv_status take(const struct rdzv_fd_credentials *credentials, uint64_t timeout_ms,
                              int *descriptor)
 {
-    uint64_t deadline = rdzv_now_ms() + patience_ms;
+    uint64_t deadline = rdzv_now_ms() + timeout_ms;
 
-    return rdzv_handover_take(ticket, (struct rdzv_patience){check_deadline, &deadline},
-                              descriptor);
+    return rdzv_fd_receive(credentials, (struct rdzv_stop_check){check_deadline, &deadline},
+                           descriptor);
 }
 
-static void take_and_use(struct giver *giver)
+static void take_and_use(struct sender *sender)
 {
     int descriptor;
     char byte = 0;
 
-    ck_assert_int_eq(take(&giver->ticket, 30000, &descriptor), RDZV_OK);
+    ck_assert_int_eq(take(&sender->credentials, 30000, &descriptor), RDZV_OK);
     ck_assert_int_eq(write(descriptor, "x", 1), 1);
-    ck_assert_int_eq(read(giver->pipe[0], &byte, 1), 1);
+    ck_assert_int_eq(read(sender->pipe[0], &byte, 1), 1);
     ck_assert_int_eq(byte, 'x');
 }
 
-static void finish_giver(struct giver *giver)
+static void finish_sender(struct sender *sender)
 {
-    ck_assert_int_eq(pthread_join(giver->thread, NULL), 0);
-    ck_assert_int_eq(giver->status, RDZV_OK);
-    close(giver->listener);
+    ck_assert_int_eq(pthread_join(sender->thread, NULL), 0);
+    ck_assert_int_eq(sender->status, RDZV_OK);
+    close(sender->listener);
 }
 
 START_TEST(a_wrong_secret_gets_nothing_and_takes_nobodys_turn)
 {
-    struct giver giver;
+    struct sender sender;
     int descriptor;
 
-    start_giver(&giver, 2);
-    struct rdzv_ticket guess = giver.ticket;
-    guess.taker_secret[15] ^= 1;
+    start_sender(&sender, 2);
+    struct rdzv_fd_credentials guess = sender.credentials;
+    guess.receiver_secret[15] ^= 1;
     ck_assert_int_eq(take(&guess, 50, &descriptor), RDZV_ERR_TIMEOUT);
     ck_assert_int_eq(descriptor, -1);
 
-    take_and_use(&giver);
-    take_and_use(&giver);
-    finish_giver(&giver);
-    ck_assert_int_eq(take(&giver.ticket, 30000, &descriptor), RDZV_ERR_UNREACHABLE);
+    take_and_use(&sender);
+    take_and_use(&sender);
+    finish_sender(&sender);
+    ck_assert_int_eq(take(&sender.credentials, 30000, &descriptor), RDZV_ERR_UNREACHABLE);
 }
 END_TEST
 
@@ -91,41 +91,41 @@ START_TEST(silent_connections_hold_up_nobody)
 {
     struct sockaddr_un address;
     socklen_t length = sizeof(address);
-    struct giver giver;
+    struct sender sender;
 
-    start_giver(&giver, 1);
-    ck_assert_int_eq(getsockname(giver.listener, (struct sockaddr *)&address, &length), 0);
+    start_sender(&sender, 1);
+    ck_assert_int_eq(getsockname(sender.listener, (struct sockaddr *)&address, &length), 0);
     for (int i = 0; i < 50; i++) {
         int silent = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 
         ck_assert_int_eq(connect(silent, (struct sockaddr *)&address, length), 0);
     }
-    take_and_use(&giver);
-    finish_giver(&giver);
+    take_and_use(&sender);
+    finish_sender(&sender);
 }
 END_TEST
 
 START_TEST(a_descriptor_from_anyone_else_is_refused_and_closed)
 {
-    struct giver giver;
+    struct sender sender;
     int descriptor;
     char byte;
 
-    start_giver(&giver, 1);
-    struct rdzv_ticket other = giver.ticket;
-    other.giver_secret[0] ^= 1;
+    start_sender(&sender, 1);
+    struct rdzv_fd_credentials other = sender.credentials;
+    other.sender_secret[0] ^= 1;
     ck_assert_int_eq(take(&other, 30000, &descriptor), RDZV_ERR_UNREACHABLE);
     ck_assert_int_eq(descriptor, -1);
-    finish_giver(&giver);
+    finish_sender(&sender);
 
-    close(giver.pipe[1]);
-    ck_assert_int_eq(read(giver.pipe[0], &byte, 1), 0);
+    close(sender.pipe[1]);
+    ck_assert_int_eq(read(sender.pipe[0], &byte, 1), 0);
 }
 END_TEST
 
-void add_handover_cases(Suite *suite)
+void add_fd_passing_cases(Suite *suite)
 {
-    TCase *tcase = suite_add_case(suite, "handover");
+    TCase *tcase = suite_add_case(suite, "fd_passing");
 
     tcase_add_test(tcase, a_wrong_secret_gets_nothing_and_takes_nobodys_turn);
     tcase_add_test(tcase, silent_connections_hold_up_nobody);

@@ -6,9 +6,9 @@ int main(void)
 {
     Suite *suite = suite_create("collectives' parts");
 
-    add_handover_cases(suite);
+    add_fd_passing_cases(suite);
     add_kernel_cases(suite);
-    add_lane_cases(suite);
+    add_staging_cases(suite);
     add_window_cases(suite);
     return suite_run(suite);
 }

@@ -79,15 +79,15 @@ static enum rdzv_status run_out_at_last(void *checks_left)
     return --*(int *)checks_left > 0 ? RDZV_OK : RDZV_ERR_TIMEOUT;
 }
 
-START_TEST(reserving_memory_stops_when_patience_ends_and_gives_it_back)
+START_TEST(reserving_memory_stops_when_told_to_and_gives_it_back)
 {
     int checks_left = 3;
-    struct rdzv_patience patience = {run_out_at_last, &checks_left};
+    struct rdzv_stop_check stop = {run_out_at_last, &checks_left};
     struct rdzv_descriptor segment = {.fd = -1};
     struct stat status;
 
-    ck_assert_int_eq(rdzv_segment_create(0, patience, &segment), RDZV_OK);
-    ck_assert_int_eq(rdzv_segment_reserve(segment.fd, 0, 64 << 20, patience), RDZV_ERR_TIMEOUT);
+    ck_assert_int_eq(rdzv_segment_create(0, stop, &segment), RDZV_OK);
+    ck_assert_int_eq(rdzv_segment_reserve(segment.fd, 0, 64 << 20, stop), RDZV_ERR_TIMEOUT);
     ck_assert_int_eq(fstat(segment.fd, &status), 0);
     ck_assert_int_lt(status.st_size, 16 << 20);
     ck_assert_int_eq(status.st_blocks, 0);
@@ -100,5 +100,5 @@ void add_window_cases(Suite *suite)
     TCase *tcase = suite_add_case(suite, "windows");
 
     tcase_add_test(tcase, the_index_finds_what_a_search_of_every_window_finds);
-    tcase_add_test(tcase, reserving_memory_stops_when_patience_ends_and_gives_it_back);
+    tcase_add_test(tcase, reserving_memory_stops_when_told_to_and_gives_it_back);
 }

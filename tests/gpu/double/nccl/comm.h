@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The insides of the NCCL double. A communicator is a file that its ranks share, with a one-message
- * channel for each ordered pair. It has no thread: slow calls advance when they are polled.
+ * FIFO for each ordered pair. It has no thread: slow calls advance when they are polled.
  */
 #pragma once
 
@@ -70,7 +70,7 @@ struct batch {
     struct call calls[];
 };
 
-struct channel {
+struct fifo {
     atomic_bool full;
     struct label label;
     char chunk[CHUNK_SIZE];
@@ -97,7 +97,7 @@ struct member {
 
 struct segment {
     struct member members[MAX_RANKS];
-    struct channel channels[]; /* at sender * size + receiver */
+    struct fifo fifos[]; /* at sender * size + receiver */
 };
 
 struct ncclComm {

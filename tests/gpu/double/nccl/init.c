@@ -18,13 +18,13 @@ static struct own_id *own_ids;
 
 size_t segment_size(int ranks)
 {
-    return sizeof(struct segment) + sizeof(struct channel) * ranks * ranks;
+    return sizeof(struct segment) + sizeof(struct fifo) * ranks * ranks;
 }
 
 static struct share id_new(void)
 {
     struct own_id *id = double_allocate(sizeof(*id));
-    /* The file is sparse: only the channels in use cost memory. */
+    /* The file is sparse: only the FIFOs in use cost memory. */
     struct share share = double_share_create(segment_size(MAX_RANKS));
 
     id->share = share;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The kernel: moves a batch's bytes through the channels, asleep whenever it can do nothing. */
+/* The kernel: moves a batch's bytes through the FIFOs, asleep whenever it can do nothing. */
 #include "tests/gpu/double/nccl/comm.h"
 
 #include "common/clock.h"
@@ -43,7 +43,7 @@ static void check_agreement(ncclComm_t comm, const struct transfer *transfer,
                  theirs->root);
 }
 
-static void move_chunk(struct transfer *transfer, struct channel *channel)
+static void move_chunk(struct transfer *transfer, struct fifo *fifo)
 {
     size_t size = MIN(transfer->left, CHUNK_SIZE);
 
@@ -51,9 +51,9 @@ static void move_chunk(struct transfer *transfer, struct channel *channel)
     if (size == 0)
         return;
     if (transfer->sends)
-        memcpy(channel->chunk, transfer->bytes, size);
+        memcpy(fifo->chunk, transfer->bytes, size);
     else
-        memcpy(transfer->bytes, channel->chunk, size);
+        memcpy(transfer->bytes, fifo->chunk, size);
     transfer->bytes += size;
     transfer->left -= size;
 }
@@ -61,33 +61,33 @@ static void move_chunk(struct transfer *transfer, struct channel *channel)
 /** A send is finished only when its last chunk has been taken. */
 static void advance_send(ncclComm_t comm, struct transfer *transfer)
 {
-    struct channel *channel = &comm->segment->channels[comm->rank * comm->size + transfer->peer];
+    struct fifo *fifo = &comm->segment->fifos[comm->rank * comm->size + transfer->peer];
 
-    if (channel->full)
+    if (fifo->full)
         return;
     transfer->finished = transfer->started && transfer->left == 0;
     if (transfer->finished)
         return;
-    channel->label = transfer->label;
-    move_chunk(transfer, channel);
-    channel->full = true;
+    fifo->label = transfer->label;
+    move_chunk(transfer, fifo);
+    fifo->full = true;
     ring_doorbell(comm, transfer->peer);
 }
 
 static void advance_receive(ncclComm_t comm, struct transfer *transfer)
 {
-    struct channel *channel = &comm->segment->channels[transfer->peer * comm->size + comm->rank];
+    struct fifo *fifo = &comm->segment->fifos[transfer->peer * comm->size + comm->rank];
 
-    if (!channel->full)
+    if (!fifo->full)
         return;
-    check_agreement(comm, transfer, &channel->label);
-    move_chunk(transfer, channel);
+    check_agreement(comm, transfer, &fifo->label);
+    move_chunk(transfer, fifo);
     transfer->finished = transfer->left == 0;
-    channel->full = false;
+    fifo->full = false;
     ring_doorbell(comm, transfer->peer);
 }
 
-/** Advance the oldest unfinished transfer of each channel. True once all are finished. */
+/** Advance the oldest unfinished transfer of each FIFO. True once all are finished. */
 static bool advance_all(ncclComm_t comm, struct transfer *transfers, size_t count)
 {
     bool taken[2][MAX_RANKS] = {0};
