@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Reads the command line, where options may stand before, between and after the other words. */
+#include "tools/store-cli/arguments.h"
+
 #include <getopt.h>
 #include <stdlib.h>
 
@@ -7,7 +9,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "tools/store-cli/cli.h"
+#include "tools/store-cli/commands.h"
 
 #define SEE_HELP "; see store-cli --help"
 
@@ -64,11 +66,6 @@ static const char help_tail[] =
     "\n"
     "Exit status: 0 done; 1 not found, or false; 2 usage; 3 timeout; 4 daemon unreachable, or not\n"
     "an rdzv daemon; 5 denied; 6 peer lost or job aborted; 7 refused.\n";
-
-const char *cli_option_name(enum cli_option option)
-{
-    return long_options[option].name;
-}
 
 static void write_help(struct rdzv_buffer *out)
 {
@@ -214,7 +211,7 @@ static enum rdzv_status check_usage(struct cli *cli)
     for (enum cli_option option = 0; option < OPTION_COUNT; option++) {
         if (cli->options[option] && !(command->options & TAKES(option)))
             return rdzv_fail(RDZV_ERR_INVALID, "%s takes no --%s; usage: store-cli %s%s%s",
-                             command->name, cli_option_name(option), command->name, space,
+                             command->name, long_options[option].name, command->name, space,
                              command->usage);
     }
     if (cli->arg_count < command->min_args || cli->arg_count > command->max_args)

@@ -35,6 +35,7 @@ struct cli_command {
     unsigned options;
     bool reads_value; /* Standard input stands in for a second argument. */
     bool is_admin;
+    bool prints_exports;                          /* Its output is for a shell's eval. */
     bool is_offline;                              /* It needs no daemon. */
     enum rdzv_status (*prepare)(struct cli *cli); /* Reads the arguments; may be NULL. */
     enum rdzv_status (*run)(struct cli *cli);
@@ -68,12 +69,3 @@ struct cli {
     bool is_false;
     struct rdzv_value popped; /* Kept, to go back on its queue if the result cannot be written. */
 };
-
-/** Ends with a NULL name. */
-extern const struct cli_command cli_commands[];
-
-/** Fill in @p cli. For --help and --version, that is its text and no command. */
-enum rdzv_status cli_parse(struct cli *cli, int argc, char **argv);
-
-/** The long name of an option, without dashes. */
-const char *cli_option_name(enum cli_option option);

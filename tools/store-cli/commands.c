@@ -40,11 +40,11 @@ const struct cli_command cli_commands[] = {
     {"job create", "NAME [--owner USER] [--torch] [--allow CIDR]... [--ttl D] [--peer-timeout D] "
                    "[--resume-grace D]",
      "create a job, and print its variables",
-     JOB_COMMAND, .max_args = 1, .run = cli_job_create,
+     JOB_COMMAND, .max_args = 1, .prints_exports = true, .run = cli_job_create,
      .options = TAKES(OPTION_OWNER) | TAKES(OPTION_TTL) | TAKES(OPTION_PEER_TIMEOUT) |
                 TAKES(OPTION_RESUME_GRACE) | TAKES(OPTION_TORCH) | TAKES(OPTION_ALLOW)},
     {"job env", "NAME", "print a job's variables, for eval",
-     JOB_COMMAND, .max_args = 1, .run = cli_job_env},
+     JOB_COMMAND, .max_args = 1, .prints_exports = true, .run = cli_job_env},
     {"job show", "NAME", "say why a job is stuck",
      JOB_COMMAND, .max_args = 1, .run = cli_job_show},
     {"job abort", "NAME [REASON]", "fail a job's waits, rounds and collectives",

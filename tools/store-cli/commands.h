@@ -4,6 +4,9 @@
 
 #include "tools/store-cli/cli.h"
 
+/** Ends with a NULL name. */
+extern const struct cli_command cli_commands[];
+
 /* store.c */
 enum rdzv_status cli_set(struct cli *cli);
 enum rdzv_status cli_get(struct cli *cli);

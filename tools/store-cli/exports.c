@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "tools/store-cli/commands.h"
 
 static bool is_file_open_to_others(struct stat *file)
 {
@@ -34,7 +33,7 @@ enum rdzv_status exports_keep_private(const struct cli *cli)
 static bool may_be_for_eval(const struct cli *cli, char **argv)
 {
     if (cli->command)
-        return cli->command->run == cli_job_create || cli->command->run == cli_job_env;
+        return cli->command->prints_exports;
     for (; *argv; argv++) {
         if (strcmp(*argv, "job") == 0 || strcmp(*argv, "create") == 0 || strcmp(*argv, "env") == 0)
             return true;

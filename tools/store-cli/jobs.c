@@ -19,9 +19,12 @@ enum {
     PROBE_FIRST_PAUSE_MS = 5,
 };
 
-/* Each is also the name of a duration among a job's settings. */
-static const enum cli_option job_settings[] = {OPTION_TTL, OPTION_PEER_TIMEOUT,
-                                               OPTION_RESUME_GRACE};
+/* The options of "job create" that are durations. The daemon knows each by the option's name. */
+static const char *const duration_names[OPTION_COUNT] = {
+    [OPTION_TTL] = "ttl",
+    [OPTION_PEER_TIMEOUT] = "peer-timeout",
+    [OPTION_RESUME_GRACE] = "resume-grace",
+};
 
 /* The answer replaces the document. */
 static enum rdzv_status ask(struct cli *cli, const struct rdzv_wire_request *request)
@@ -133,12 +136,10 @@ enum rdzv_status cli_prepare_job(struct cli *cli)
 {
     uint64_t ignored;
 
-    for (size_t i = 0; i < ARRAY_SIZE(job_settings); i++) {
-        const char *text = cli->options[job_settings[i]];
-
-        if (text && rdzv_parse_duration(text, &ignored) != RDZV_OK)
-            return rdzv_fail(RDZV_ERR_INVALID, "--%s: %s", cli_option_name(job_settings[i]),
-                             rdzv_errmsg());
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        if (duration_names[i] && cli->options[i] &&
+            rdzv_parse_duration(cli->options[i], &ignored) != RDZV_OK)
+            return rdzv_fail(RDZV_ERR_INVALID, "--%s: %s", duration_names[i], rdzv_errmsg());
     }
     if (cli->options[OPTION_OWNER] && find_owner(cli, cli->options[OPTION_OWNER]) != RDZV_OK)
         return RDZV_ERR_INVALID;
@@ -146,14 +147,14 @@ enum rdzv_status cli_prepare_job(struct cli *cli)
 }
 
 /* Does nothing if @p value is NULL. */
-static void add_setting(struct rdzv_buffer *list, uint32_t *count, enum cli_option option,
+static void add_setting(struct rdzv_buffer *list, uint32_t *count, const char *name,
                         const char *value)
 {
     struct rdzv_buffer item = {0};
 
     if (!value)
         return;
-    rdzv_buffer_printf(&item, "%s=%s", cli_option_name(option), value);
+    rdzv_buffer_printf(&item, "%s=%s", name, value);
     rdzv_item_encode(list, rdzv_mem(item.data, item.size));
     list->failed |= item.failed;
     ++*count;
@@ -166,12 +167,13 @@ enum rdzv_status cli_job_create(struct cli *cli)
     struct rdzv_buffer settings = {0};
     uint32_t *count = &request.items.count;
 
-    for (size_t i = 0; i < ARRAY_SIZE(job_settings); i++)
-        add_setting(&settings, count, job_settings[i], cli->options[job_settings[i]]);
-    add_setting(&settings, count, OPTION_OWNER, cli->options[OPTION_OWNER] ? cli->owner_id : NULL);
-    add_setting(&settings, count, OPTION_TORCH, cli->options[OPTION_TORCH] ? "yes" : NULL);
+    for (size_t i = 0; i < OPTION_COUNT; i++)
+        add_setting(&settings, count, duration_names[i],
+                    duration_names[i] ? cli->options[i] : NULL);
+    add_setting(&settings, count, "owner", cli->options[OPTION_OWNER] ? cli->owner_id : NULL);
+    add_setting(&settings, count, "torch", cli->options[OPTION_TORCH] ? "yes" : NULL);
     for (const char **range = cli->allowed; *range; range++)
-        add_setting(&settings, count, OPTION_ALLOW, *range);
+        add_setting(&settings, count, "allow", *range);
     request.items.encoded = rdzv_mem(settings.data, settings.size);
 
     enum rdzv_status status = settings.failed ? rdzv_fail_nomem("the request") : ask(cli, &request);

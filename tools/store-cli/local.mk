@@ -2,7 +2,7 @@
 
 bin_PROGRAMS += tools/store-cli/store-cli
 tools_store_cli_store_cli_SOURCES = \
-	tools/store-cli/arguments.c \
+	tools/store-cli/arguments.c tools/store-cli/arguments.h \
 	tools/store-cli/cli.h \
 	tools/store-cli/commands.c tools/store-cli/commands.h \
 	tools/store-cli/exports.c tools/store-cli/exports.h \

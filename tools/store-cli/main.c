@@ -15,7 +15,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "tools/store-cli/cli.h"
+#include "tools/store-cli/arguments.h"
 #include "tools/store-cli/exports.h"
 
 enum exit_status {
