@@ -100,13 +100,6 @@ static bool find_socket(int diagnostics, const struct rdzv_sockaddr *from,
         (struct rdzv_netlink_message){SOCK_DIAG_BY_FAMILY, out, sizeof(*out)});
 }
 
-static bool was_reset(int fd)
-{
-    struct rdzv_sockaddr peer = {.size = sizeof(peer.v6)};
-
-    return getpeername(fd, &peer.any, &peer.size) != 0;
-}
-
 /* A socket that no process holds is shown as root's. One that has only shut down is still held. */
 static bool is_held_open(const struct inet_diag_msg *found)
 {
@@ -130,7 +123,9 @@ static enum rdzv_peer_state find_tcp_user(int diagnostics, int fd, const struct 
 
     bool exists = is_answered && found.idiag_state != TCP_LISTEN;
     /* Asked after the lookup: once it is reset, somebody else may connect from the same port. */
-    if (was_reset(fd) || (exists && !is_held_open(&found)))
+    struct rdzv_sockaddr ignored = {.size = sizeof(ignored.v6)};
+    bool was_reset = getpeername(fd, &ignored.any, &ignored.size) != 0;
+    if (was_reset || (exists && !is_held_open(&found)))
         return RDZV_PEER_CLOSED;
     if (exists) {
         *out = found.idiag_uid;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Starts a thread that takes no signals. */
+/* Sets up threads and condition variables. On Linux these calls on attributes cannot fail. */
 #include "common/thread.h"
 
 #include <errno.h>
@@ -12,34 +12,24 @@ enum {
     STACK_SIZE_MIN = 8 << 20
 };
 
-static int create(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-    pthread_attr_t attributes;
-    size_t size = 0;
-    int error = pthread_attr_init(&attributes);
-
-    if (error)
-        return error;
-    error = pthread_attr_getstacksize(&attributes, &size);
-    if (!error && size < STACK_SIZE_MIN)
-        error = pthread_attr_setstacksize(&attributes, STACK_SIZE_MIN);
-    if (!error)
-        error = pthread_create(thread, &attributes, run, argument);
-    pthread_attr_destroy(&attributes);
-    return error;
-}
-
 enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                    void *argument)
 {
-    sigset_t all;
-    sigset_t callers;
+    pthread_attr_t attributes;
+    size_t stack_size = 0;
+    sigset_t all, callers;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &stack_size);
+    if (stack_size < STACK_SIZE_MIN)
+        pthread_attr_setstacksize(&attributes, STACK_SIZE_MIN);
 
     /* The mask is inherited; blocking from inside the thread would leave a gap. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int error = create(thread, run, argument);
+    int error = pthread_create(thread, &attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    pthread_attr_destroy(&attributes);
     if (error) {
         errno = error;
         return rdzv_fail_errno("start the thread %s", name);
@@ -48,7 +38,6 @@ enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*
     return RDZV_OK;
 }
 
-/* On Linux none of these calls allocates, and so none fails. */
 void rdzv_monotonic_cond_init(pthread_cond_t *condition)
 {
     pthread_condattr_t attributes;

@@ -154,8 +154,7 @@ static const char *way_to_privacy(const struct stat *file, bool is_read_only)
     if (is_read_only)
         return "it is mounted read-only, so mount it with mode 0400 (for a Kubernetes Secret, set "
                "defaultMode: 0400, and fsGroup unless the pod runs as root), or use a copy made "
-               "with "
-               "install -m 600";
+               "with install -m 600";
     if (file->st_uid != geteuid() && geteuid() != 0)
         return "have its owner run chmod 600 on it, and give you a copy of your own";
     return "run chmod 600 on it";

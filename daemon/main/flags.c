@@ -68,20 +68,16 @@ static struct option *make_options(void)
     return options;
 }
 
-static int add_override(struct config *config, const struct setting *setting, const char *text)
-{
-    if (overrides_add(&config->flags, setting, text, 0) == RDZV_OK)
-        return KEEP_GOING;
-    fprintf(stderr, "rdzvd: --%s\n", rdzv_errmsg());
-    return EXIT_USAGE;
-}
-
 static int take_flag(struct config *config, int option)
 {
-    if (option >= OPTION_SETTING)
-        return add_override(config, &setting_table[option - OPTION_SETTING],
-                            optarg ? optarg : "yes");
+    if (option >= OPTION_SETTING) {
+        const struct setting *setting = &setting_table[option - OPTION_SETTING];
 
+        if (overrides_add(&config->flags, setting, optarg ? optarg : "yes", 0) == RDZV_OK)
+            return KEEP_GOING;
+        fprintf(stderr, "rdzvd: --%s\n", rdzv_errmsg());
+        return EXIT_USAGE;
+    }
     switch (option) {
     case OPTION_CONFIG:
         if (config->path) {

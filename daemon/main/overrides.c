@@ -6,20 +6,13 @@
 
 #include "common/error.h"
 
-static enum rdzv_status check(const struct setting *setting, const char *text)
-{
-    struct settings scratch = {0};
-    enum rdzv_status status = settings_set(&scratch, setting->name, text);
-
-    settings_free(&scratch);
-    return status;
-}
-
 enum rdzv_status overrides_add(struct overrides *overrides, const struct setting *setting,
                                const char *text, unsigned line)
 {
-    enum rdzv_status status = check(setting, text);
+    struct settings scratch = {0}; /* Parsing the text checks it. */
+    enum rdzv_status status = settings_set(&scratch, setting->name, text);
 
+    settings_free(&scratch);
     if (status != RDZV_OK)
         return status;
 

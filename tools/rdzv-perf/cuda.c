@@ -7,7 +7,6 @@
 #ifdef HAVE_CUDA
 
 #include <cuda.h>
-#include <dlfcn.h>
 #include <stdio.h>
 
 /* clang-format off */

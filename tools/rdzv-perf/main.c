@@ -51,17 +51,11 @@ static int run_rank(struct rdzv_group *group, const struct options *options)
 
     if (status == RDZV_OK)
         status = run_sizes(&rig, &wrong);
-    if (status != RDZV_OK) {
-        int exit_status = failure(status);
 
-        rig_close(&rig);
-        return exit_status;
-    }
-
+    /* Report a failure before rig_close() can replace its message. */
+    int exit_status = status != RDZV_OK ? failure(status) : wrong > 0 ? EXIT_WRONG : EXIT_SUCCESS;
     status = rig_close(&rig);
-    if (wrong > 0)
-        return EXIT_WRONG;
-    return status == RDZV_OK ? EXIT_SUCCESS : failure(status);
+    return exit_status == EXIT_SUCCESS && status != RDZV_OK ? failure(status) : exit_status;
 }
 
 int main(int argc, char **argv)

@@ -15,10 +15,7 @@
 
 /* Far beyond any buffer, and low enough that no size, times any factor, overflows. */
 #define SIZE_LIMIT (UINT64_C(1) << 42)
-
-enum {
-    FACTOR_MAX = 1 << 20
-};
+#define FACTOR_MAX (1 << 20)
 
 enum {
     FLAG_MEMORY = 256,

@@ -194,33 +194,24 @@ void pattern_spoil(const struct plan *plan, char *recv)
     }
 }
 
-static uint64_t count_wrong_from(const struct plan *plan, int sender, const char *recv)
-{
-    size_t size = rdzv_type_size(plan->options->type);
-    struct part part = plan_part(plan, sender);
-    uint64_t wrong = 0;
-
-    for (size_t i = 0; i < part.count; i++) {
-        /* An element is the first bytes of these, so only those can come to differ. */
-        uint64_t sent = random_bits(plan, sender, part.from + i);
-        union element found = {.u64 = sent};
-
-        copy_element(&found, recv + (part.to + i) * size, size);
-        if (plan->options->operation->reduces)
-            wrong += !is_right_reduction(plan, part.from + i, found);
-        else
-            wrong += found.u64 != sent;
-    }
-    return wrong;
-}
-
 uint64_t pattern_count_wrong(const struct plan *plan, const char *recv)
 {
-    /* In a reduction every sender's part is the same one. */
-    int senders = plan->options->operation->reduces ? 1 : plan->ranks;
+    size_t size = rdzv_type_size(plan->options->type);
+    bool reduces = plan->options->operation->reduces;
     uint64_t wrong = 0;
 
-    for (int sender = 0; sender < senders; sender++)
-        wrong += count_wrong_from(plan, sender, recv);
+    /* In a reduction every sender's part is the same one. */
+    for (int sender = 0; sender < (reduces ? 1 : plan->ranks); sender++) {
+        struct part part = plan_part(plan, sender);
+
+        for (size_t i = 0; i < part.count; i++) {
+            /* An element is the first bytes of these, so only those can come to differ. */
+            uint64_t sent = random_bits(plan, sender, part.from + i);
+            union element found = {.u64 = sent};
+
+            copy_element(&found, recv + (part.to + i) * size, size);
+            wrong += reduces ? !is_right_reduction(plan, part.from + i, found) : found.u64 != sent;
+        }
+    }
     return wrong;
 }

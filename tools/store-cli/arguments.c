@@ -86,15 +86,6 @@ static void write_help(struct rdzv_buffer *out)
     rdzv_buffer_printf(out, "%s", help_tail);
 }
 
-static void add_allowed(struct cli *cli, const char *range)
-{
-    const char **end = cli->allowed;
-
-    while (*end)
-        end++;
-    *end = cli->options[OPTION_ALLOW] = range;
-}
-
 static enum rdzv_status take_option(struct cli *cli, int key, const char *word)
 {
     switch (key) {
@@ -122,7 +113,7 @@ static enum rdzv_status take_option(struct cli *cli, int key, const char *word)
         rdzv_buffer_printf(&cli->text, "store-cli %s\n", rdzv_version());
         return RDZV_OK;
     case KEY_OF_COMMAND + OPTION_ALLOW:
-        add_allowed(cli, optarg);
+        cli->allowed[cli->allowed_count++] = cli->options[OPTION_ALLOW] = optarg;
         return RDZV_OK;
     case ':':
         return rdzv_fail(RDZV_ERR_INVALID, "%s needs a value" SEE_HELP,

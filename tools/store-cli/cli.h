@@ -47,7 +47,8 @@ struct cli {
     struct rdzv_bytes *args; /* Each ends in a NUL, unless it came from standard input. */
     size_t arg_count;
     const char *options[OPTION_COUNT]; /* NULL if not given. */
-    const char **allowed;              /* Every --allow, and then NULL. */
+    const char **allowed;              /* Every --allow. */
+    size_t allowed_count;
     const char *endpoint;
     const char *job;
     const char *token_file;

@@ -43,6 +43,15 @@ static enum rdzv_status ask(struct cli *cli, const struct rdzv_wire_request *req
     return status;
 }
 
+static enum rdzv_status ask_about_job(struct cli *cli, enum rdzv_op op, uint16_t flags)
+{
+    /* Only "job abort" has a second argument: its reason. */
+    struct rdzv_bytes value = cli->arg_count > 1 ? cli->args[1] : rdzv_str("");
+
+    return ask(cli, &(struct rdzv_wire_request){
+                        .op = op, .flags = flags, .key = cli->args[0], .value = value});
+}
+
 static enum rdzv_status show(struct cli *cli, enum rdzv_status status, render_fn *render)
 {
     if (status == RDZV_OK && !cli->json)
@@ -172,8 +181,8 @@ enum rdzv_status cli_job_create(struct cli *cli)
                     duration_names[i] ? cli->options[i] : NULL);
     add_setting(&settings, count, "owner", cli->options[OPTION_OWNER] ? cli->owner_id : NULL);
     add_setting(&settings, count, "torch", cli->options[OPTION_TORCH] ? "yes" : NULL);
-    for (const char **range = cli->allowed; *range; range++)
-        add_setting(&settings, count, "allow", *range);
+    for (size_t i = 0; i < cli->allowed_count; i++)
+        add_setting(&settings, count, "allow", cli->allowed[i]);
     request.items.encoded = rdzv_mem(settings.data, settings.size);
 
     enum rdzv_status status = settings.failed ? rdzv_fail_nomem("the request") : ask(cli, &request);
@@ -183,51 +192,37 @@ enum rdzv_status cli_job_create(struct cli *cli)
 
 enum rdzv_status cli_job_env(struct cli *cli)
 {
-    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ENV, .key = cli->args[0]};
-
-    return show_exports(cli, ask(cli, &request));
+    return show_exports(cli, ask_about_job(cli, RDZV_OP_JOB_ENV, 0));
 }
 
 /* The probe makes every rank report where it is now. One that is stopped never will. */
 enum rdzv_status cli_job_show(struct cli *cli)
 {
-    struct rdzv_wire_request request = {
-        .op = RDZV_OP_JOB_SHOW, .flags = RDZV_FLAG_PROBE, .key = cli->args[0]};
     uint64_t give_up_at = rdzv_now_ms() + PROBE_PATIENCE_MS;
-    enum rdzv_status status = ask(cli, &request);
+    enum rdzv_status status = ask_about_job(cli, RDZV_OP_JOB_SHOW, RDZV_FLAG_PROBE);
 
-    request.flags = 0;
     for (int pause = PROBE_FIRST_PAUSE_MS; status == RDZV_OK; pause *= 2) {
         int time_left = rdzv_poll_timeout(give_up_at);
 
         if (!time_left || !json_integer_value(json_object_get(cli->document, "unanswered_probes")))
             break;
         poll(NULL, 0, MIN(pause, time_left));
-        status = ask(cli, &request);
+        status = ask_about_job(cli, RDZV_OP_JOB_SHOW, 0);
     }
     return show(cli, status, render_job);
 }
 
 enum rdzv_status cli_job_abort(struct cli *cli)
 {
-    struct rdzv_bytes reason = cli->arg_count > 1 ? cli->args[1] : rdzv_str("");
-
-    return ask(cli, &(struct rdzv_wire_request){
-                        .op = RDZV_OP_JOB_ABORT, .key = cli->args[0], .value = reason});
+    return ask_about_job(cli, RDZV_OP_JOB_ABORT, 0);
 }
 
 enum rdzv_status cli_job_reset(struct cli *cli)
 {
-    const struct rdzv_wire_request request = {
-        .op = RDZV_OP_JOB_RESET,
-        .flags = cli->options[OPTION_FORCE] ? RDZV_FLAG_FORCE : 0,
-        .key = cli->args[0],
-    };
-
-    return ask(cli, &request);
+    return ask_about_job(cli, RDZV_OP_JOB_RESET, cli->options[OPTION_FORCE] ? RDZV_FLAG_FORCE : 0);
 }
 
 enum rdzv_status cli_job_destroy(struct cli *cli)
 {
-    return ask(cli, &(struct rdzv_wire_request){.op = RDZV_OP_JOB_DESTROY, .key = cli->args[0]});
+    return ask_about_job(cli, RDZV_OP_JOB_DESTROY, 0);
 }

@@ -5,14 +5,6 @@
 #include "common/token.h"
 #include "tools/store-cli/commands.h"
 
-static enum rdzv_status draw_cluster_key(struct rdzv_token *out)
-{
-    out->kind = RDZV_TOKEN_ADMIN;
-    return rdzv_random_bytes(out->secret, sizeof(out->secret))
-               ? RDZV_OK
-               : rdzv_fail_errno("draw a random key");
-}
-
 static enum rdzv_status derive_node_credential(const char *key_file, struct rdzv_token *out)
 {
     struct rdzv_token key = {0};
@@ -29,11 +21,13 @@ static enum rdzv_status derive_node_credential(const char *key_file, struct rdzv
 
 enum rdzv_status cli_keygen(struct cli *cli)
 {
-    struct rdzv_token token = {0};
-    enum rdzv_status status = cli->options[OPTION_NODE]
-                                  ? derive_node_credential(cli->token_file, &token)
-                                  : draw_cluster_key(&token);
+    struct rdzv_token token = {.kind = RDZV_TOKEN_ADMIN};
+    enum rdzv_status status = RDZV_OK;
 
+    if (cli->options[OPTION_NODE])
+        status = derive_node_credential(cli->token_file, &token);
+    else if (!rdzv_random_bytes(token.secret, sizeof(token.secret)))
+        status = rdzv_fail_errno("draw a random key");
     if (status == RDZV_OK)
         status = rdzv_token_write(cli->args[0].data, &token);
     explicit_bzero(&token, sizeof(token));

@@ -16,6 +16,7 @@ enum {
 enum format {
     AS_IS,
     AS_DURATION,
+    AS_TIMEOUT, /* A duration, for which null means "never". */
     AS_SIZE,
     AS_QUOTED_LIST,
     AS_USER,
@@ -131,9 +132,11 @@ static void put(struct rdzv_buffer *out, const char *before, json_t *object, con
     rdzv_buffer_printf(out, "%s", before);
     if (format == AS_QUOTED_LIST)
         put_quoted_list(out, value, omitted_from(object, field));
+    else if (format == AS_TIMEOUT && json_is_null(value))
+        rdzv_buffer_printf(out, "never");
     else if (!json_is_integer(value))
         put_string(out, value);
-    else if (format == AS_DURATION)
+    else if (format == AS_DURATION || format == AS_TIMEOUT)
         rdzv_buffer_printf(out, "%s", RDZV_DURATION((uint64_t)number));
     else if (format == AS_USER)
         put_user(out, number);
@@ -217,15 +220,6 @@ static void put_verdict(struct rdzv_buffer *out, json_t *report)
     }
 }
 
-static void put_limit(struct rdzv_buffer *out, const char *before, json_t *report,
-                      const char *field)
-{
-    if (json_is_null(json_object_get(report, field)))
-        rdzv_buffer_printf(out, "%snever", before);
-    else
-        put(out, before, report, field, AS_DURATION);
-}
-
 /* The message has the rank's number in its own group. */
 static void put_world_rank(struct rdzv_buffer *out, json_t *failure)
 {
@@ -250,9 +244,9 @@ static void put_summary(struct rdzv_buffer *out, json_t *report)
     put(out, ", memory ", report, "memory", AS_SIZE);
     if (number_of(report, "torch_port") > 0)
         put(out, ", PyTorch port ", report, "torch_port", AS_IS);
-    put_limit(out, "\n  ttl ", report, "ttl_ms");
-    put_limit(out, ", peer-timeout ", report, "peer_timeout_ms");
-    put_limit(out, ", resume-grace ", report, "resume_grace_ms");
+    put(out, "\n  ttl ", report, "ttl_ms", AS_TIMEOUT);
+    put(out, ", peer-timeout ", report, "peer_timeout_ms", AS_TIMEOUT);
+    put(out, ", resume-grace ", report, "resume_grace_ms", AS_TIMEOUT);
     if (json_is_object(failure)) {
         put(out, "\n  last failure, ", failure, "age_ms", AS_DURATION);
         put(out, " ago: ", failure, "message", AS_IS);
