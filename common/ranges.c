@@ -19,7 +19,7 @@ static void write_run(struct rdzv_ranges *ranges)
             (uint32_t)snprintf(end, room, "%s%u-%u", comma, ranges->run_first, ranges->run_last);
 }
 
-static void note_run(struct rdzv_ranges *ranges)
+static void record_run(struct rdzv_ranges *ranges)
 {
     struct rdzv_rank_range run = {(int)ranges->run_first, (int)ranges->run_last};
 
@@ -41,7 +41,7 @@ void rdzv_ranges_add_run(struct rdzv_ranges *ranges, uint32_t first, uint32_t en
     }
     ranges->run_last = end - 1;
     ranges->count += end - first;
-    note_run(ranges);
+    record_run(ranges);
 }
 
 void rdzv_ranges_add(struct rdzv_ranges *ranges, uint32_t rank)

@@ -60,7 +60,7 @@ static bool write_line(const char *line, size_t size)
     return size == 0;
 }
 
-static void count_a_dropped_line(void)
+static void count_dropped_line(void)
 {
     writer.dropped++;
     writer.unreported++;
@@ -74,7 +74,7 @@ static bool write_next_line(void)
     bool written = write_line(line, size);
 
     if (!written)
-        count_a_dropped_line();
+        count_dropped_line();
     writer.start += size + 1;
     if (--writer.queued == 0) {
         writer.start = writer.end = 0;
@@ -174,7 +174,7 @@ void stderr_writer_printf(const char *format, ...)
     pthread_mutex_lock(&lock);
     writer.is_full |= size > sizeof(writer.queue) - writer.end;
     if (writer.is_full) {
-        count_a_dropped_line();
+        count_dropped_line();
     } else {
         snprintf(writer.queue + writer.end, size, "%s\n", line);
         writer.end += size;

@@ -42,7 +42,7 @@ static void push(struct table *table, struct table_link *link)
     *bucket = link;
 }
 
-static bool make_room_for_a_bucket(struct table *table)
+static bool reserve_bucket(struct table *table)
 {
     if (table->buckets && table->splits + 1 < table->capacity)
         return true;
@@ -88,7 +88,7 @@ void table_insert(struct table *table, struct table_link *link, uint64_t hash)
     link->hash = hash;
     push(table, link);
     /* Without memory the chains just grow longer. */
-    if (++table->count > table->splits + 1 && make_room_for_a_bucket(table))
+    if (++table->count > table->splits + 1 && reserve_bucket(table))
         split_one_bucket(table);
 }
 

@@ -20,7 +20,7 @@ static BIO_METHOD *socket_method; /* Never freed, like OpenSSL's own. */
 static pthread_once_t socket_method_once = PTHREAD_ONCE_INIT;
 
 /* Returns what a BIO should after a failed system call. */
-static int note_socket_error(BIO *bio, int direction)
+static int record_socket_error(BIO *bio, int direction)
 {
     struct rdzv_tls *tls = BIO_get_data(bio);
 
@@ -37,7 +37,7 @@ static int socket_write(BIO *bio, const char *bytes, int size)
     ssize_t count = send(tls->fd, bytes, (size_t)size, MSG_NOSIGNAL);
 
     BIO_clear_retry_flags(bio);
-    return count < 0 ? note_socket_error(bio, BIO_FLAGS_WRITE) : (int)count;
+    return count < 0 ? record_socket_error(bio, BIO_FLAGS_WRITE) : (int)count;
 }
 
 static ssize_t take_input(struct rdzv_tls *tls, char *into, size_t capacity)
@@ -65,7 +65,7 @@ static int socket_read(BIO *bio, char *into, int capacity)
 
     BIO_clear_retry_flags(bio);
     if (count < 0)
-        return note_socket_error(bio, BIO_FLAGS_READ);
+        return record_socket_error(bio, BIO_FLAGS_READ);
     tls->at_end = count == 0;
     if (tls->handshake_size < sizeof(tls->first_bytes))
         memcpy(tls->first_bytes + tls->handshake_size, into,
@@ -239,7 +239,7 @@ static enum rdzv_status explain_to_server(const struct rdzv_tls *tls)
 }
 
 /* OpenSSL 3.6 gives up after the header of a record, which is too little to tell who answered. */
-static struct rdzv_bytes first_words(const struct rdzv_tls *tls, uint8_t *out)
+static struct rdzv_bytes first_received(const struct rdzv_tls *tls, uint8_t *out)
 {
     size_t size = MIN(tls->handshake_size, sizeof(tls->first_bytes));
     ssize_t more = recv(tls->fd, out + size, sizeof(tls->first_bytes) - size, MSG_DONTWAIT);
@@ -250,7 +250,7 @@ static struct rdzv_bytes first_words(const struct rdzv_tls *tls, uint8_t *out)
 
 static enum rdzv_status explain_to_client(const struct rdzv_tls *tls)
 {
-    struct rdzv_bytes said = first_words(tls, (uint8_t[sizeof(tls->first_bytes)]){0});
+    struct rdzv_bytes received = first_received(tls, (uint8_t[sizeof(tls->first_bytes)]){0});
     int reason = ERR_GET_REASON(ERR_peek_error()) - SSL_AD_REASON_OFFSET;
 
     rdzv_fail_openssl(RDZV_ERR_DENIED, "TLS");
@@ -259,12 +259,12 @@ static enum rdzv_status explain_to_client(const struct rdzv_tls *tls)
         return rdzv_fail(RDZV_ERR_DENIED,
                          "denied: we have a token, but the daemon has no key and speaks plain "
                          "text; start it with --key-file, or unset RDZV_TOKEN and RDZV_TOKEN_FILE");
-    if (said.size == 0 || reason == SSL_AD_INTERNAL_ERROR)
+    if (received.size == 0 || reason == SSL_AD_INTERNAL_ERROR)
         return RDZV_ERR_UNREACHABLE;
     if (tls->first_bytes[0] != SSL3_RT_HANDSHAKE && tls->first_bytes[0] != SSL3_RT_ALERT)
         return rdzv_fail(RDZV_ERR_PROTOCOL,
                          "not an rdzv daemon: it said \"%s\"; check the address and the port",
-                         RDZV_ESCAPED(said));
+                         RDZV_ESCAPED(received));
     /* OpenSSL 3.0 reports a wrong key with the second alert, and later releases with the first. */
     if (reason == SSL_AD_DECRYPT_ERROR || reason == SSL_AD_ILLEGAL_PARAMETER)
         return rdzv_fail(RDZV_ERR_DENIED,

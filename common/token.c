@@ -149,7 +149,7 @@ enum rdzv_status rdzv_token_derive(const struct rdzv_token *cluster_key, struct 
     return status;
 }
 
-static const char *way_to_privacy(const struct stat *file, bool is_read_only)
+static const char *privacy_advice(const struct stat *file, bool is_read_only)
 {
     if (is_read_only)
         return "it is mounted read-only, so mount it with mode 0400 (for a Kubernetes Secret, set "
@@ -168,12 +168,12 @@ static enum rdzv_status check_private(int fd, const struct stat *file)
 {
     struct statvfs mount;
     bool is_read_only = fstatvfs(fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
-    bool is_lent = file->st_uid == 0 && (geteuid() != 0 || is_read_only);
+    bool is_shared_by_root = file->st_uid == 0 && (geteuid() != 0 || is_read_only);
 
-    if (file->st_mode & (S_IRWXO | S_IWGRP | (is_lent ? 0 : S_IRGRP)))
+    if (file->st_mode & (S_IRWXO | S_IWGRP | (is_shared_by_root ? 0 : S_IRGRP)))
         return rdzv_fail(RDZV_ERR_INVALID,
                          "other users can get at this key, whose mode is %04o: %s",
-                         (unsigned)file->st_mode & ALLPERMS, way_to_privacy(file, is_read_only));
+                         (unsigned)file->st_mode & ALLPERMS, privacy_advice(file, is_read_only));
     return RDZV_OK;
 }
 

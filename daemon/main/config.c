@@ -29,10 +29,10 @@ enum rdzv_status config_load(struct config *config, struct settings *settings)
 static void swap_bytes(uint8_t *a, uint8_t *b, size_t size)
 {
     for (size_t i = 0; i < size; i++) {
-        uint8_t kept = a[i];
+        uint8_t saved = a[i];
 
         a[i] = b[i];
-        b[i] = kept;
+        b[i] = saved;
     }
 }
 

@@ -14,18 +14,18 @@ static int failure(enum rdzv_status status)
 static enum rdzv_status run_size(struct rig *rig, size_t bytes, uint64_t *wrong)
 {
     bool has_in_place = rig->plan.options->operation->has_in_place;
-    struct measurement apart;
+    struct measurement out_of_place;
     struct measurement in_place = {0};
 
     plan_resize(&rig->plan, bytes);
-    enum rdzv_status status = measure(rig, false, &apart);
+    enum rdzv_status status = measure(rig, false, &out_of_place);
     if (status == RDZV_OK && has_in_place)
         status = measure(rig, true, &in_place);
     if (status != RDZV_OK)
         return status;
 
-    *wrong += apart.wrong + in_place.wrong;
-    return report_size(&rig->plan, &apart, has_in_place ? &in_place : NULL);
+    *wrong += out_of_place.wrong + in_place.wrong;
+    return report_size(&rig->plan, &out_of_place, has_in_place ? &in_place : NULL);
 }
 
 static enum rdzv_status run_sizes(struct rig *rig, uint64_t *wrong)

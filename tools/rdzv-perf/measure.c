@@ -9,7 +9,7 @@
 #include "tools/rdzv-perf/pattern.h"
 
 /** What each rank tells the others, through the daemon: not through the collectives under test. */
-struct outcome {
+struct rank_result {
     double time_us;
     uint64_t wrong;
 };
@@ -26,7 +26,7 @@ static enum rdzv_status allocate_buffers(struct rig *rig, const struct options *
     if (status == RDZV_OK)
         status = host_device.allocate(size, &rig->scratch);
     if (status == RDZV_OK)
-        status = host_device.allocate(rig->plan.ranks * sizeof(struct outcome), &rig->gathered);
+        status = host_device.allocate(rig->plan.ranks * sizeof(struct rank_result), &rig->gathered);
     return status;
 }
 
@@ -71,16 +71,16 @@ static double now_us(void)
     return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
 }
 
-static enum rdzv_status finish(struct rig *rig, enum rdzv_status status)
+static enum rdzv_status synchronize(struct rig *rig, enum rdzv_status status)
 {
     if (status != RDZV_OK)
         return status;
     return rdzv_comm_wait(rig->comm, rig->device.stream, RDZV_DEFAULT_TIMEOUT);
 }
 
-static enum rdzv_status meet(struct rig *rig)
+static enum rdzv_status barrier(struct rig *rig)
 {
-    return finish(rig, rdzv_barrier(rig->comm, rig->device.stream));
+    return synchronize(rig, rdzv_barrier(rig->comm, rig->device.stream));
 }
 
 static enum rdzv_status repeat(struct rig *rig, int times)
@@ -89,7 +89,7 @@ static enum rdzv_status repeat(struct rig *rig, int times)
 
     for (int i = 0; i < times && status == RDZV_OK; i++)
         status = rig->plan.options->operation->call(rig->comm, &rig->plan, rig->device.stream);
-    return finish(rig, status);
+    return synchronize(rig, status);
 }
 
 static size_t in_bytes(const struct plan *plan, size_t count)
@@ -102,25 +102,26 @@ static enum rdzv_status prepare(struct rig *rig)
 {
     const struct plan *plan = &rig->plan;
 
-    pattern_spoil(plan, rig->scratch);
+    pattern_poison(plan, rig->scratch);
     enum rdzv_status status =
         rig->device.upload(plan->recv, rig->scratch, in_bytes(plan, plan_recv_count(plan)));
 
     /* An upload may still be reading the scratch buffer when it returns. */
-    status = finish(rig, status);
+    status = synchronize(rig, status);
     if (status != RDZV_OK)
         return status;
 
     pattern_fill(plan, rig->scratch);
     status = rig->device.upload(plan->send, rig->scratch, in_bytes(plan, plan_send_count(plan)));
-    return status == RDZV_OK ? meet(rig) : status;
+    return status == RDZV_OK ? barrier(rig) : status;
 }
 
 static enum rdzv_status verify(struct rig *rig, uint64_t *wrong)
 {
     const struct plan *plan = &rig->plan;
     size_t size = in_bytes(plan, plan_recv_count(plan));
-    enum rdzv_status status = finish(rig, rig->device.download(rig->scratch, plan->recv, size));
+    enum rdzv_status status =
+        synchronize(rig, rig->device.download(rig->scratch, plan->recv, size));
 
     if (status == RDZV_OK)
         *wrong = pattern_count_wrong(plan, rig->scratch);
@@ -133,7 +134,7 @@ static enum rdzv_status time_calls(struct rig *rig, double *time_us)
     enum rdzv_status status = repeat(rig, options->warmup);
 
     if (status == RDZV_OK)
-        status = meet(rig);
+        status = barrier(rig);
     if (status != RDZV_OK)
         return status;
 
@@ -144,9 +145,9 @@ static enum rdzv_status time_calls(struct rig *rig, double *time_us)
 }
 
 /* A call in place may consume its input, so there the first result is checked, not the last. */
-static enum rdzv_status measure_here(struct rig *rig, bool in_place, struct outcome *mine)
+static enum rdzv_status measure_this_rank(struct rig *rig, bool in_place, struct rank_result *mine)
 {
-    plan_place(&rig->plan, rig->send, in_place ? rig->send : rig->recv);
+    plan_set_buffers(&rig->plan, rig->send, in_place ? rig->send : rig->recv);
 
     enum rdzv_status status = prepare(rig);
     if (status == RDZV_OK && in_place)
@@ -162,9 +163,9 @@ static enum rdzv_status measure_here(struct rig *rig, bool in_place, struct outc
 
 enum rdzv_status measure(struct rig *rig, bool in_place, struct measurement *out)
 {
-    struct outcome mine = {0};
-    struct outcome *all = rig->gathered;
-    enum rdzv_status status = measure_here(rig, in_place, &mine);
+    struct rank_result mine = {0};
+    struct rank_result *all = rig->gathered;
+    enum rdzv_status status = measure_this_rank(rig, in_place, &mine);
 
     if (status == RDZV_OK)
         status = rdzv_group_all_gather(rig->group, &mine, all, sizeof(mine), RDZV_DEFAULT_TIMEOUT);

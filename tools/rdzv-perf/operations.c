@@ -95,7 +95,7 @@ const struct operation operations[] = {
     {"broadcast", broadcast, FROM_ROOT, .has_in_place = true},
     {"scatter", scatter, FROM_ROOT, .send_has_shares = true, .has_in_place = true},
     {"gather", gather, TO_ROOT, .recv_has_shares = true, .has_in_place = true},
-    {"permute", permute, .flow = HALFWAY_ROUND},
+    {"permute", permute, .flow = SHIFT_BY_HALF},
     {"sendrecv", sendrecv, .flow = RING},
     {0},
 };
@@ -171,7 +171,7 @@ void plan_resize(struct plan *plan, size_t bytes)
     }
 }
 
-void plan_place(struct plan *plan, char *send, char *recv)
+void plan_set_buffers(struct plan *plan, char *send, char *recv)
 {
     const struct operation *operation = plan->options->operation;
     size_t own_share = send == recv ? plan->rank * plan->share_size : 0;
@@ -198,7 +198,7 @@ size_t plan_recv_count(const struct plan *plan)
     return plan->share * (operation->recv_has_shares ? plan->ranks : 1);
 }
 
-static bool sends_here(const struct plan *plan, int sender)
+static bool sends_to_this_rank(const struct plan *plan, int sender)
 {
     switch (plan->options->operation->flow) {
     case TO_ROOT:
@@ -207,7 +207,7 @@ static bool sends_here(const struct plan *plan, int sender)
         return sender == plan->options->root;
     case RING:
         return rank_after(plan, sender, 1) == plan->rank;
-    case HALFWAY_ROUND:
+    case SHIFT_BY_HALF:
         return plan->targets[sender] == plan->rank;
     default:
         return true;
@@ -223,7 +223,7 @@ struct part plan_part(const struct plan *plan, int sender)
     return (struct part){
         .from = operation->send_has_shares ? plan->rank * plan->share : 0,
         .to = operation->recv_has_shares ? sender * plan->share : 0,
-        .count = sends_here(plan, sender) ? plan->share : 0,
+        .count = sends_to_this_rank(plan, sender) ? plan->share : 0,
     };
 }
 

@@ -32,7 +32,7 @@ enum flow {
     TO_ROOT,
     FROM_ROOT,
     RING,
-    HALFWAY_ROUND,
+    SHIFT_BY_HALF,
     RAGGED,
 };
 
@@ -60,7 +60,7 @@ void plan_free(struct plan *plan);
 void plan_resize(struct plan *plan, size_t bytes);
 
 /** Point the plan at its buffers, which is in place if they are the same. */
-void plan_place(struct plan *plan, char *send, char *recv);
+void plan_set_buffers(struct plan *plan, char *send, char *recv);
 
 size_t plan_send_count(const struct plan *plan);
 size_t plan_recv_count(const struct plan *plan);

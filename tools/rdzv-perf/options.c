@@ -76,7 +76,7 @@ static _Noreturn void print_and_exit(const char *text)
     exit(fputs(text, stdout) < 0 || fflush(stdout) != 0 ? EXIT_FAILED : EXIT_SUCCESS);
 }
 
-static _Noreturn PRINTF_LIKE(1) void refuse(const char *format, ...)
+static _Noreturn PRINTF_LIKE(1) void usage_error(const char *format, ...)
 {
     char problem[512];
     va_list arguments;
@@ -93,7 +93,7 @@ static int read_number(const char *flag, int min, int max)
     int64_t value = 0;
 
     if (rdzv_parse_int(optarg, min, max, &value) != RDZV_OK)
-        refuse("%s: %s", flag, rdzv_errmsg());
+        usage_error("%s: %s", flag, rdzv_errmsg());
     return (int)value;
 }
 
@@ -102,26 +102,26 @@ static uint64_t read_size(const char *flag, uint64_t min)
     uint64_t size = 0;
 
     if (rdzv_parse_size(optarg, &size) != RDZV_OK)
-        refuse("%s: %s", flag, rdzv_errmsg());
+        usage_error("%s: %s", flag, rdzv_errmsg());
     if (size < min || size > SIZE_LIMIT)
-        refuse("%s: %s is not from %s to %s", flag, RDZV_SIZE(size), RDZV_SIZE(min),
-               RDZV_SIZE(SIZE_LIMIT));
+        usage_error("%s: %s is not from %s to %s", flag, RDZV_SIZE(size), RDZV_SIZE(min),
+                    RDZV_SIZE(SIZE_LIMIT));
     return size;
 }
 
 /** The number whose name is @p text. The names end at the first NULL. */
 static int read_name(const char *what, const char *text, const char *(*name_of)(int))
 {
-    char choices[256] = "";
+    char names[256] = "";
 
     for (int i = 0; name_of(i); i++) {
-        size_t used = strlen(choices);
+        size_t used = strlen(names);
 
         if (strcmp(text, name_of(i)) == 0)
             return i;
-        snprintf(choices + used, sizeof(choices) - used, "%s%s", i ? ", " : "", name_of(i));
+        snprintf(names + used, sizeof(names) - used, "%s%s", i ? ", " : "", name_of(i));
     }
-    refuse("unknown %s \"%s\": choose from %s", what, RDZV_ESCAPED(rdzv_str(text)), choices);
+    usage_error("unknown %s \"%s\": choose from %s", what, RDZV_ESCAPED(rdzv_str(text)), names);
 }
 
 static const char *operation_name(int index)
@@ -219,7 +219,7 @@ static void apply_flag(struct options *options, int flag)
 }
 
 /** An end of the range that was left out is the default, unless the other end lies beyond that. */
-static void settle_range(struct options *options)
+static void default_range(struct options *options)
 {
     const uint64_t usual = 32 << 20;
 
@@ -228,8 +228,8 @@ static void settle_range(struct options *options)
     if (options->max_bytes == UINT64_MAX)
         options->max_bytes = MAX(usual, options->min_bytes);
     if (options->min_bytes > options->max_bytes)
-        refuse("-b %s is larger than -e %s", RDZV_SIZE(options->min_bytes),
-               RDZV_SIZE(options->max_bytes));
+        usage_error("-b %s is larger than -e %s", RDZV_SIZE(options->min_bytes),
+                    RDZV_SIZE(options->max_bytes));
 }
 
 struct options options_parse(int argc, char **argv)
@@ -247,11 +247,11 @@ struct options options_parse(int argc, char **argv)
     while ((flag = getopt_long(argc, argv, "b:e:i:f:n:w:d:o:r:h", flags, NULL)) != -1)
         apply_flag(&options, flag);
     if (optind + 1 != argc)
-        refuse("name one operation, such as all-to-all");
+        usage_error("name one operation, such as all-to-all");
     options.operation = &operations[read_name("operation", argv[optind], operation_name)];
     if (options.transport == RDZV_TRANSPORT_NCCL && options.memory != RDZV_MEMORY_CUDA)
-        refuse("--transport nccl needs --memory cuda");
-    settle_range(&options);
+        usage_error("--transport nccl needs --memory cuda");
+    default_range(&options);
     return options;
 }
 

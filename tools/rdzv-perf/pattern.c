@@ -14,7 +14,7 @@
 #include "common/util.h"
 
 enum {
-    PLAYERS_MAX = 3,
+    CONTRIBUTORS_MAX = 3,
     HALF_FROM_FLOAT = (127 - 15) << 10, /* The difference in exponent bias, in a float16's bits. */
 };
 
@@ -108,9 +108,9 @@ static double epsilon(enum rdzv_type type)
     return gaps[type];
 }
 
-static unsigned player_number(uint64_t bits, unsigned player)
+static unsigned contribution(uint64_t bits, unsigned contributor)
 {
-    return 2 + (bits >> 2 * player & 3);
+    return 2 + (bits >> 2 * contributor & 3);
 }
 
 static unsigned operand(const struct plan *plan, size_t index)
@@ -119,20 +119,21 @@ static unsigned operand(const struct plan *plan, size_t index)
         [RDZV_SUM] = 0, [RDZV_PROD] = 1, [RDZV_MAX] = 1, [RDZV_MIN] = 6, [RDZV_AVG] = 0,
     };
     uint64_t bits = random_bits(plan, 0, index);
-    unsigned player = ((uint32_t)(bits >> 33) + plan->rank) % plan->ranks;
+    unsigned contributor = ((uint32_t)(bits >> 33) + plan->rank) % plan->ranks;
 
-    return player < PLAYERS_MAX ? player_number(bits, player) : neutral[plan->options->reduction];
+    return contributor < CONTRIBUTORS_MAX ? contribution(bits, contributor)
+                                          : neutral[plan->options->reduction];
 }
 
 /** The reduction of all operands, but for an average's division. */
-static unsigned combined(const struct plan *plan, size_t index)
+static unsigned expected_reduction(const struct plan *plan, size_t index)
 {
     enum rdzv_reduction reduction = plan->options->reduction;
     uint64_t bits = random_bits(plan, 0, index);
-    unsigned result = player_number(bits, 0);
+    unsigned result = contribution(bits, 0);
 
-    for (int player = 1; player < MIN(plan->ranks, PLAYERS_MAX); player++) {
-        unsigned number = player_number(bits, player);
+    for (int contributor = 1; contributor < MIN(plan->ranks, CONTRIBUTORS_MAX); contributor++) {
+        unsigned number = contribution(bits, contributor);
 
         if (reduction == RDZV_PROD)
             result *= number;
@@ -149,7 +150,7 @@ static unsigned combined(const struct plan *plan, size_t index)
 static bool is_right_reduction(const struct plan *plan, size_t index, union element element)
 {
     double found = decode(plan->options->type, element);
-    unsigned total = combined(plan, index);
+    unsigned total = expected_reduction(plan, index);
 
     if (plan->options->reduction != RDZV_AVG)
         return found == total;
@@ -175,7 +176,7 @@ void pattern_fill(const struct plan *plan, char *send)
     }
 }
 
-void pattern_spoil(const struct plan *plan, char *recv)
+void pattern_poison(const struct plan *plan, char *recv)
 {
     size_t size = rdzv_type_size(plan->options->type);
 

@@ -8,7 +8,7 @@
 void pattern_fill(const struct plan *plan, char *send);
 
 /** Write plan_recv_count() elements that are all wrong, so that one left unwritten is noticed. */
-void pattern_spoil(const struct plan *plan, char *recv);
+void pattern_poison(const struct plan *plan, char *recv);
 
 /** How many of the plan_recv_count() elements are wrong. */
 uint64_t pattern_count_wrong(const struct plan *plan, const char *recv);

@@ -42,7 +42,7 @@ static double algorithm_gbs(const struct plan *plan, const struct measurement *m
     return measurement->time_us > 0 ? (double)plan->size / measurement->time_us / 1e3 : 0;
 }
 
-static void print_heading(const struct plan *plan, const struct rdzv_value *places)
+static void print_heading(const struct plan *plan, const struct rdzv_value *locations)
 {
     const struct options *options = plan->options;
     const char *columns = "       time   algbw   busbw  #wrong transport";
@@ -53,7 +53,7 @@ static void print_heading(const struct plan *plan, const struct rdzv_value *plac
            rdzv_memory_name(options->memory), buffers_name(options),
            rdzv_transport_name(options->transport), options->warmup, options->iterations);
     for (int rank = 0; rank < plan->ranks; rank++)
-        printf("#   rank %d: %s\n", rank, RDZV_ESCAPED(rdzv_str(places[rank].data)));
+        printf("#   rank %d: %s\n", rank, RDZV_ESCAPED(rdzv_str(locations[rank].data)));
 
     bool twice = options->operation->has_in_place;
     printf("#\n#%73s%*s\n", "out-of-place", twice ? 43 : 0, twice ? "in-place" : "");
@@ -64,19 +64,19 @@ static void print_heading(const struct plan *plan, const struct rdzv_value *plac
 enum rdzv_status report_start(const struct rig *rig)
 {
     char host[HOST_NAME_MAX + 1] = "";
-    char place[sizeof(host) + sizeof(rig->device.name) + 32];
-    struct rdzv_value *places;
+    char location[sizeof(host) + sizeof(rig->device.name) + 32];
+    struct rdzv_value *locations;
 
     gethostname(host, sizeof(host) - 1);
-    snprintf(place, sizeof(place), "pid %d on %s, %s", getpid(), host, rig->device.name);
+    snprintf(location, sizeof(location), "pid %d on %s, %s", getpid(), host, rig->device.name);
 
     enum rdzv_status status =
-        rdzv_group_gatherv(rig->group, rdzv_str(place), 0, RDZV_DEFAULT_TIMEOUT, &places);
+        rdzv_group_gatherv(rig->group, rdzv_str(location), 0, RDZV_DEFAULT_TIMEOUT, &locations);
     if (status != RDZV_OK)
         return status;
     if (prints_table(&rig->plan))
-        print_heading(&rig->plan, places);
-    rdzv_values_free(places);
+        print_heading(&rig->plan, locations);
+    rdzv_values_free(locations);
     return flush();
 }
 
@@ -89,14 +89,14 @@ static void print_columns(const struct plan *plan, const struct measurement *mea
            rdzv_transport_name(measurement->transport));
 }
 
-static void print_row(const struct plan *plan, const struct measurement *apart,
+static void print_row(const struct plan *plan, const struct measurement *out_of_place,
                       const struct measurement *in_place)
 {
     const struct options *options = plan->options;
 
     printf("%12zu %11zu %8s %6s %5d", plan->size, plan->share, rdzv_type_name(options->type),
            reduction_name(options), root_or_none(options));
-    print_columns(plan, apart);
+    print_columns(plan, out_of_place);
     if (in_place)
         print_columns(plan, in_place);
     printf("\n");
@@ -113,7 +113,7 @@ static void print_fields(const struct plan *plan, const struct measurement *meas
            gbs * plan_bus_factor(plan), wrong);
 }
 
-static void print_object(const struct plan *plan, const struct measurement *apart,
+static void print_object(const struct plan *plan, const struct measurement *out_of_place,
                          const struct measurement *in_place)
 {
     const struct options *options = plan->options;
@@ -125,7 +125,7 @@ static void print_object(const struct plan *plan, const struct measurement *apar
            reduction_name(options), root_or_none(options));
 
     /* The outer count covers both forms, so that a script which reads only that misses nothing. */
-    print_fields(plan, apart, apart->wrong + (in_place ? in_place->wrong : 0));
+    print_fields(plan, out_of_place, out_of_place->wrong + (in_place ? in_place->wrong : 0));
     if (in_place) {
         printf(",\"in_place\":{");
         print_fields(plan, in_place, in_place->wrong);
@@ -134,13 +134,13 @@ static void print_object(const struct plan *plan, const struct measurement *apar
     printf("}\n");
 }
 
-enum rdzv_status report_size(const struct plan *plan, const struct measurement *apart,
+enum rdzv_status report_size(const struct plan *plan, const struct measurement *out_of_place,
                              const struct measurement *in_place)
 {
     if (prints_table(plan))
-        print_row(plan, apart, in_place);
+        print_row(plan, out_of_place, in_place);
     else if (plan->rank == 0)
-        print_object(plan, apart, in_place);
+        print_object(plan, out_of_place, in_place);
     return flush();
 }
 

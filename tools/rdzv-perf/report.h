@@ -8,7 +8,7 @@
 enum rdzv_status report_start(const struct rig *rig);
 
 /** @param in_place NULL if the operation has no such form. */
-enum rdzv_status report_size(const struct plan *plan, const struct measurement *apart,
+enum rdzv_status report_size(const struct plan *plan, const struct measurement *out_of_place,
                              const struct measurement *in_place);
 
 enum rdzv_status report_end(const struct plan *plan, uint64_t wrong);

@@ -135,7 +135,7 @@ static bool is_option(const char *word)
 }
 
 /* Stops at --help and --version, which leave text. */
-static enum rdzv_status sort_words(struct cli *cli, int argc, char **argv)
+static enum rdzv_status parse_words(struct cli *cli, int argc, char **argv)
 {
     enum rdzv_status status = RDZV_OK;
     bool options_ended = false;
@@ -219,7 +219,7 @@ enum rdzv_status cli_parse(struct cli *cli, int argc, char **argv)
     if (!cli->args || !cli->allowed)
         return rdzv_fail_nomem("the arguments");
 
-    enum rdzv_status status = sort_words(cli, argc, argv);
+    enum rdzv_status status = parse_words(cli, argc, argv);
     if (status != RDZV_OK || cli->text.size > 0)
         return status;
     status = find_command(cli);

@@ -15,7 +15,7 @@
 #include "tools/store-cli/render.h"
 
 enum {
-    PROBE_PATIENCE_MS = 1000,
+    PROBE_TIMEOUT_MS = 1000,
     PROBE_FIRST_PAUSE_MS = 5,
 };
 
@@ -27,7 +27,7 @@ static const char *const duration_names[OPTION_COUNT] = {
 };
 
 /* The answer replaces the document. */
-static enum rdzv_status ask(struct cli *cli, const struct rdzv_wire_request *request)
+static enum rdzv_status admin_rpc(struct cli *cli, const struct rdzv_wire_request *request)
 {
     struct rdzv_value answer;
     enum rdzv_status status = rdzv_admin_call(cli->client, request, &answer);
@@ -43,13 +43,13 @@ static enum rdzv_status ask(struct cli *cli, const struct rdzv_wire_request *req
     return status;
 }
 
-static enum rdzv_status ask_about_job(struct cli *cli, enum rdzv_op op, uint16_t flags)
+static enum rdzv_status job_rpc(struct cli *cli, enum rdzv_op op, uint16_t flags)
 {
     /* Only "job abort" has a second argument: its reason. */
     struct rdzv_bytes value = cli->arg_count > 1 ? cli->args[1] : rdzv_str("");
 
-    return ask(cli, &(struct rdzv_wire_request){
-                        .op = op, .flags = flags, .key = cli->args[0], .value = value});
+    return admin_rpc(cli, &(struct rdzv_wire_request){
+                              .op = op, .flags = flags, .key = cli->args[0], .value = value});
 }
 
 static enum rdzv_status show(struct cli *cli, enum rdzv_status status, render_fn *render)
@@ -66,7 +66,8 @@ static enum rdzv_status show_exports(struct cli *cli, enum rdzv_status status)
 
 enum rdzv_status cli_status(struct cli *cli)
 {
-    return show(cli, ask(cli, &(struct rdzv_wire_request){.op = RDZV_OP_STATUS}), render_status);
+    return show(cli, admin_rpc(cli, &(struct rdzv_wire_request){.op = RDZV_OP_STATUS}),
+                render_status);
 }
 
 static enum rdzv_status collect_jobs(struct cli *cli, json_t *jobs)
@@ -74,7 +75,7 @@ static enum rdzv_status collect_jobs(struct cli *cli, json_t *jobs)
     struct rdzv_wire_request request = {.op = RDZV_OP_JOB_LIST};
 
     do {
-        enum rdzv_status status = ask(cli, &request);
+        enum rdzv_status status = admin_rpc(cli, &request);
 
         if (status != RDZV_OK)
             return status;
@@ -185,44 +186,45 @@ enum rdzv_status cli_job_create(struct cli *cli)
         add_setting(&settings, count, "allow", cli->allowed[i]);
     request.items.encoded = rdzv_mem(settings.data, settings.size);
 
-    enum rdzv_status status = settings.failed ? rdzv_fail_nomem("the request") : ask(cli, &request);
+    enum rdzv_status status =
+        settings.failed ? rdzv_fail_nomem("the request") : admin_rpc(cli, &request);
     rdzv_buffer_free(&settings);
     return show_exports(cli, status);
 }
 
 enum rdzv_status cli_job_env(struct cli *cli)
 {
-    return show_exports(cli, ask_about_job(cli, RDZV_OP_JOB_ENV, 0));
+    return show_exports(cli, job_rpc(cli, RDZV_OP_JOB_ENV, 0));
 }
 
 /* The probe makes every rank report where it is now. One that is stopped never will. */
 enum rdzv_status cli_job_show(struct cli *cli)
 {
-    uint64_t give_up_at = rdzv_now_ms() + PROBE_PATIENCE_MS;
-    enum rdzv_status status = ask_about_job(cli, RDZV_OP_JOB_SHOW, RDZV_FLAG_PROBE);
+    uint64_t deadline = rdzv_now_ms() + PROBE_TIMEOUT_MS;
+    enum rdzv_status status = job_rpc(cli, RDZV_OP_JOB_SHOW, RDZV_FLAG_PROBE);
 
     for (int pause = PROBE_FIRST_PAUSE_MS; status == RDZV_OK; pause *= 2) {
-        int time_left = rdzv_poll_timeout(give_up_at);
+        int time_left = rdzv_poll_timeout(deadline);
 
         if (!time_left || !json_integer_value(json_object_get(cli->document, "unanswered_probes")))
             break;
         poll(NULL, 0, MIN(pause, time_left));
-        status = ask_about_job(cli, RDZV_OP_JOB_SHOW, 0);
+        status = job_rpc(cli, RDZV_OP_JOB_SHOW, 0);
     }
     return show(cli, status, render_job);
 }
 
 enum rdzv_status cli_job_abort(struct cli *cli)
 {
-    return ask_about_job(cli, RDZV_OP_JOB_ABORT, 0);
+    return job_rpc(cli, RDZV_OP_JOB_ABORT, 0);
 }
 
 enum rdzv_status cli_job_reset(struct cli *cli)
 {
-    return ask_about_job(cli, RDZV_OP_JOB_RESET, cli->options[OPTION_FORCE] ? RDZV_FLAG_FORCE : 0);
+    return job_rpc(cli, RDZV_OP_JOB_RESET, cli->options[OPTION_FORCE] ? RDZV_FLAG_FORCE : 0);
 }
 
 enum rdzv_status cli_job_destroy(struct cli *cli)
 {
-    return ask_about_job(cli, RDZV_OP_JOB_DESTROY, 0);
+    return job_rpc(cli, RDZV_OP_JOB_DESTROY, 0);
 }

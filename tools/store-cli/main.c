@@ -146,7 +146,7 @@ static enum rdzv_status talk_to_daemon(struct cli *cli)
 }
 
 /* With a client of its own, as whatever feeds us may go on for longer than a job would wait. */
-static enum rdzv_status ask_for_the_limit(struct cli *cli, uint64_t *limit)
+static enum rdzv_status query_max_message(struct cli *cli, uint64_t *limit)
 {
     enum rdzv_status status = create_client(cli);
 
@@ -178,7 +178,7 @@ static enum rdzv_status read_value(struct cli *cli, struct rdzv_buffer *input)
     if (status == RDZV_ERR_LIMIT) {
         uint64_t limit = 0;
 
-        status = ask_for_the_limit(cli, &limit);
+        status = query_max_message(cli, &limit);
         if (status == RDZV_OK)
             status = read_input(limit, input);
     }
@@ -230,7 +230,7 @@ static enum rdzv_status write_result(const struct cli *cli)
     return RDZV_OK;
 }
 
-static void put_back(struct cli *cli)
+static void requeue_item(struct cli *cli)
 {
     enum rdzv_status status = create_client(cli);
 
@@ -274,7 +274,7 @@ int main(int argc, char **argv)
     }
     enum rdzv_status written = report(write_result(&cli));
     if (written != RDZV_OK && cli.command && cli.popped.data)
-        put_back(&cli);
+        requeue_item(&cli);
     if (status == RDZV_OK)
         status = written;
     rdzv_value_free(&cli.popped);

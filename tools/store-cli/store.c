@@ -50,7 +50,7 @@ static void show_value(struct cli *cli, const struct rdzv_value *value)
     }
 }
 
-static void show_truth(struct cli *cli, const char *field, bool truth)
+static void show_boolean(struct cli *cli, const char *field, bool truth)
 {
     cli->is_false = !truth;
     if (cli->json)
@@ -104,7 +104,7 @@ enum rdzv_status cli_check(struct cli *cli)
     bool present;
     enum rdzv_status status = rdzv_check(cli->client, cli->args, cli->arg_count, &present);
 
-    show_truth(cli, "present", present);
+    show_boolean(cli, "present", present);
     return status;
 }
 
@@ -135,7 +135,7 @@ enum rdzv_status cli_cas(struct cli *cli)
     enum rdzv_status status = rdzv_compare_set(cli->client, cli->args[0], expected,
                                                cli->args[cli->arg_count - 1], &stored, &current);
 
-    show_truth(cli, "stored", stored);
+    show_boolean(cli, "stored", stored);
     show_value(cli, &current);
     rdzv_value_free(&current);
     return status;
