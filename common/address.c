@@ -14,7 +14,7 @@
 #define UNIX_PREFIX "unix:"
 #define HOST_ALPHABET "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
-/* Each of these returns what is wrong, or NULL. */
+/* Each parser returns a description of what is wrong, or NULL. */
 
 static const char *parse_unix(const char *path, struct rdzv_address *out)
 {
@@ -80,10 +80,10 @@ static const char *parse_host(const char *text, struct rdzv_address *out)
     if (length == 0 || length >= sizeof(out->host))
         return "the host must have 1 to 255 characters";
     memcpy(out->host, text, length);
-    /* With a port after it, that name would read as a path. */
+    /* Printed with its port, a host called "unix" would read back as a socket's path. */
     if (strcmp(out->host, "unix") == 0)
         return "the socket has no name";
-    /* The resolver would read a lone port number as an address, and a typing slip as a name. */
+    /* getaddrinfo() would take a lone port for an address, and a mistyped address for a name. */
     if (strspn(text, "0123456789.") == length && inet_pton(AF_INET, out->host, &ignored) != 1)
         return "the host is neither a name nor an IPv4 address";
     return parse_port(text + length, out);
@@ -176,7 +176,7 @@ void rdzv_address_from_sockaddr(const struct rdzv_sockaddr *sockaddr, struct rdz
     }
 }
 
-/* Connecting a datagram socket chooses a route, and sends nothing. */
+/* Connecting a UDP socket makes the kernel choose a route, and sends nothing. */
 bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_sockaddr *out)
 {
     int fd = socket(destination->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);

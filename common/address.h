@@ -10,8 +10,7 @@
 #define RDZV_DEFAULT_ENDPOINT "127.0.0.1:29300"
 #define RDZV_SYSTEM_SOCKET "/run/rdzv/rdzv.sock"
 
-/* How the abstract socket of the daemon inside rdzv-run is named. It listens before any rank runs.
- */
+/* The prefix of the abstract socket of rdzv-run's embedded daemon, which is up before any rank. */
 #define RDZV_LAUNCHER_SOCKET "rdzv-run-"
 
 enum {
@@ -49,17 +48,17 @@ char *rdzv_address_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_add
 enum rdzv_status rdzv_address_resolve(const struct rdzv_address *address,
                                       struct rdzv_sockaddr out[RDZV_RESOLVED_MAX], size_t *count);
 
-/** Find which of this machine's addresses leads to @p destination. If none does, errno says why. */
+/** Find the local source address of the route to @p destination. Sets errno on failure. */
 bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_sockaddr *out);
 
-/** For an IP address. */
+/** @p sockaddr must be an IP address. */
 void rdzv_sockaddr_set_port(struct rdzv_sockaddr *sockaddr, uint16_t port);
 
 /** Whether both are IP addresses, with the same host and port. */
 bool rdzv_sockaddr_equal(const struct rdzv_sockaddr *a, const struct rdzv_sockaddr *b);
 
-/** The reverse of resolving, in numbers and with no lookup. */
+/** Convert a socket address to its numeric form, with no reverse lookup. */
 void rdzv_address_from_sockaddr(const struct rdzv_sockaddr *sockaddr, struct rdzv_address *out);
 
-/** The same, as text. Returns @p out. */
+/** Print a socket address in numeric form. Returns @p out. */
 char *rdzv_sockaddr_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_sockaddr *sockaddr);

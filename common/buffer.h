@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A growing array of bytes. A failed allocation sticks, so a run of appends is checked once. */
+/* A growing array of bytes. The failed flag is sticky, so a series of appends is checked once. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Monotonic time. RDZV_NEVER is both an endless duration and a deadline never reached. */
+/* Monotonic time. RDZV_NEVER is both an infinite duration and a deadline that never comes. */
 #pragma once
 
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeps a list of the open descriptors, for a fork handler that closes them in the child. */
+/* Lists the open descriptors, so that a pthread_atfork() handler can close them in the child. */
 #include "common/descriptor.h"
 
 #include <errno.h>
@@ -22,7 +22,7 @@ bool rdzv_reserve_standard_descriptors(void)
         if (fcntl(fd, F_GETFD) >= 0)
             continue;
 
-        /* Not with dup2(), which would close what another thread has put there meanwhile. */
+        /* open() takes the lowest free number. dup2() could close another thread's new file. */
         int placeholder = open("/dev/null", O_PATH | O_CLOEXEC);
         if (placeholder < 0)
             return false;
@@ -59,7 +59,7 @@ static void install_handlers(void)
     handlers_error = pthread_atfork(lock_list, unlock_list, close_all_in_child);
 }
 
-/** Lock the list. list_and_unlock() follows, unless this fails. */
+/** On success the list is locked, and the caller must call list_and_unlock(). */
 static bool begin_opening(struct rdzv_descriptor *descriptor)
 {
     descriptor->fd = -1;

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Descriptors that no child inherits, whether or not it goes on to exec. A child that held its
- * parent's connection open would hide the parent's death from the daemon, and one that held a
- * node's shared memory would keep it allocated.
+ * Close-on-fork descriptors. A child that held its parent's connection open would hide the parent's
+ * death from the daemon, and one that held a node's shared memory would keep it allocated.
  */
 #pragma once
 
@@ -11,24 +10,23 @@
 
 /** Must not move while it is open. */
 struct rdzv_descriptor {
-    int fd; /* -1 once closed, and so in a forked child. */
+    int fd; /* -1 once closed, and in a forked child. */
     LIST_ENTRY(rdzv_descriptor) entry;
 };
 
 /**
- * Put a placeholder in each of 0, 1 and 2 that is closed, or else the program's next puts() could
- * land in a socket. That covers what libevent, libfabric and CUDA open for us too. As before, reads
- * and writes there fail with EBADF, and an executed program finds them closed. Sets errno on
- * failure.
+ * Open a placeholder on each of descriptors 0, 1 and 2 that is closed. Otherwise a socket of ours,
+ * or of libevent, libfabric or CUDA, could get that number and receive the program's output. Reads
+ * and writes on a placeholder still fail with EBADF, and exec closes it. Sets errno on failure.
  */
 bool rdzv_reserve_standard_descriptors(void);
 
-/* These set errno on failure. The first two are non-blocking. */
+/* Both open a non-blocking descriptor, and set errno on failure. */
 bool rdzv_descriptor_open_socket(struct rdzv_descriptor *descriptor, int family);
 bool rdzv_descriptor_open_eventfd(struct rdzv_descriptor *descriptor);
 
-/** Take over @p fd, which is close-on-exec, whatever the result. Passes on the failure of a -1. */
+/** Take ownership of a close-on-exec @p fd, even on failure. An @p fd of -1 fails, with errno. */
 bool rdzv_descriptor_adopt(struct rdzv_descriptor *descriptor, int fd);
 
-/** Accepts one that failed to open. */
+/** Accepts a descriptor that failed to open. */
 void rdzv_descriptor_close(struct rdzv_descriptor *descriptor);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Status texts, and each thread's last error detail. */
+/* Status texts, and each thread's last error message. */
 #include "common/error.h"
 
 #include <errno.h>
@@ -77,7 +77,7 @@ int rdzv_thread_errno(void)
 VPRINTF_LIKE(1) static void set_detail(const char *format, va_list arguments)
 {
     int error = errno;
-    char text[RDZV_ERRMSG_MAX]; /* An argument may be the old detail. */
+    char text[RDZV_ERRMSG_MAX]; /* An argument may be the old message. */
 
     vsnprintf(text, sizeof(text), format, arguments);
     memcpy(last.message, text, strlen(text) + 1);

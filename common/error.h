@@ -14,27 +14,27 @@ enum {
 const char *rdzv_status_name(enum rdzv_status status);
 
 /**
- * Set the calling thread's detail, for a failure that has no fields. rdzv_errmsg() may be among the
- * arguments. Keeps errno.
+ * Set the calling thread's error message, and clear the fields that rdzv_last_failure() returns.
+ * rdzv_errmsg() may be among the arguments. Preserves errno.
  */
 RDZV_API void rdzv_set_errmsg(const char *format, ...) PRINTF_LIKE(1);
 
-/** The same, followed by errno's text. */
+/** As rdzv_set_errmsg(), with errno's text appended. */
 RDZV_API void rdzv_set_errmsg_errno(const char *format, ...) PRINTF_LIKE(1);
 
-/** Set the detail to the text of @p error alone. */
+/** Set the message to the text of the errno value @p error alone. */
 void rdzv_set_error(int error);
 
-/** The errno that the detail was made from by either of those two, or 0. */
+/** The errno behind the message, if rdzv_set_errmsg_errno() or rdzv_set_error() set it; else 0. */
 int rdzv_thread_errno(void);
 
-/** Say more about the same failure: set the detail, and keep the fields. */
+/** Replace the message, to add context, but keep the failure's fields. */
 RDZV_API void rdzv_reword(const char *format, ...) PRINTF_LIKE(1);
 
-/** Never NULL. If the group's name is empty, only the message counts. */
+/** This thread's last failure, never NULL. If its group is empty, only its message is valid. */
 RDZV_API const struct rdzv_failure *rdzv_thread_failure(void);
 
-/** Set the detail and the fields. Returns the failure's status. */
+/** Set the message and the fields. Returns the failure's status. */
 RDZV_API enum rdzv_status rdzv_set_failure(const struct rdzv_failure *failure);
 
 /* Macros, so that compilers and analysers see which status comes back. */

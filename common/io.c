@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Whole reads and writes. */
+/* Loops around read(), write() and getrandom(). */
 #include "common/io.h"
 
 #include <errno.h>

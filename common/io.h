@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* System calls that finish their job through short counts and signals. All set errno on failure. */
+/* System calls that are retried after short counts and EINTR. All set errno on failure. */
 #pragma once
 
 #include "common/buffer.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds a library's calls at run time, so that one build runs with and without a GPU. */
+/* Fills a table of function pointers with dlsym(), so that one build runs with or without a GPU. */
 #pragma once
 
 #include <dlfcn.h>
@@ -14,10 +14,10 @@
 
 struct rdzv_symbol {
     const char *name;
-    void *member; /* Of the table. */
+    void *member; /* The function pointer to fill in. */
 };
 
-/** Fill in the members. Returns the name of the first that is missing, or NULL. */
+/** Look up each symbol. Returns the name of the first that is missing, or NULL. */
 static inline const char *rdzv_load_symbols(void *library, const struct rdzv_symbol *symbols,
                                             size_t count)
 {

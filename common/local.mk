@@ -21,15 +21,15 @@ common_libcommon_la_SOURCES = \
 	common/util.h \
 	common/wire.c common/wire.h
 
-# Apart from the rest because it needs OpenSSL.
+# A separate library because it needs OpenSSL.
 noinst_LTLIBRARIES += common/libtls.la
 common_libtls_la_SOURCES = common/tls.c common/tls.h common/token.c common/token.h
 common_libtls_la_LIBADD = $(OPENSSL_LIBS)
 
-# Apart from the rest because it has state: librdzv-coll must share librdzv's copy.
+# A separate library because it has state: librdzv-coll must share librdzv's copy.
 noinst_LTLIBRARIES += common/liberror.la
 common_liberror_la_SOURCES = common/error.c common/error.h
 
-# Apart from the rest because only programs may print.
+# A separate library because only programs may print.
 noinst_LTLIBRARIES += common/libstderr.la
 common_libstderr_la_SOURCES = common/stderr_writer.c common/stderr_writer.h

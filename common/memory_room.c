@@ -11,12 +11,12 @@
 
 #include "common/util.h"
 
-/** The names that one version of cgroups uses. */
+/** The file names of one cgroup version. */
 struct hierarchy {
     const char *controllers; /* As /proc/self/cgroup lists them, between colons. */
     const char *mount;
     const char *limit, *usage;
-    const char *throttle; /* A lower limit, past which the process crawls. May be NULL. */
+    const char *throttle; /* A lower limit, past which the kernel throttles. May be NULL. */
     const char *active_cache, *inactive_cache; /* In memory.stat. */
 };
 
@@ -85,7 +85,10 @@ static void narrow_to_unused(struct rdzv_memory_room *room, const struct hierarc
         *room = (struct rdzv_memory_room){limit - MIN(limit, used), true};
 }
 
-/* A container may have its own cgroup at the mount, under another name. The walk ends there too. */
+/*
+ * Visit the cgroup and each ancestor up to the mount point. A container may have its own cgroup
+ * mounted there, under another name than /proc gives, and the last step then finds it.
+ */
 static void narrow_to_ancestors(struct rdzv_memory_room *room, const struct hierarchy *names,
                                 const char *cgroup, narrow_fn *narrow)
 {

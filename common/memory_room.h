@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* How much more memory this process can take before the out-of-memory killer comes. */
+/* The memory headroom of this process: what it can still take before the OOM killer acts. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,17 +7,17 @@
 
 struct rdzv_memory_room {
     uint64_t bytes; /* UINT64_MAX if the system does not say. */
-    bool is_cgroup; /* A cgroup's limit is what bounds it, and not the machine's memory. */
+    bool is_cgroup; /* The bound is a cgroup's limit, and not the machine's memory. */
 };
 
-/** File cache counts as room, since the kernel drops it on demand. So does the machine's swap. */
+/** Free swap counts as headroom, and so does page cache, which the kernel reclaims on demand. */
 struct rdzv_memory_room rdzv_memory_room(void);
 
 /** The least of the machine's memory and the limits of the process and of its cgroups. */
 uint64_t rdzv_memory_limit(void);
 
-/** What RLIMIT_AS leaves; UINT64_MAX without that limit. */
+/** The address space that is left under RLIMIT_AS, or UINT64_MAX without that limit. */
 uint64_t rdzv_address_space_room(void);
 
-/** Make allocations fail once the process has grown by @p bytes. False if that cannot be done. */
+/** Lower RLIMIT_DATA, so that the process can grow by at most @p bytes. False on failure. */
 bool rdzv_limit_growth(uint64_t bytes);

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Copies size-stamped options. */
+/* Copies an options struct whose first field is its size, as Linux does with extensible structs. */
 #include "common/options.h"
 
 #include "common/error.h"
 
-/* Far beyond any real struct: a larger size is junk, and reading that far could fault. */
+/* No real struct is this large. A larger size is garbage, and reading that far could fault. */
 enum {
     OPTIONS_SIZE_MAX = 4096
 };

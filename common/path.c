@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Puts the working folder before a socket's path. */
+/* Makes the relative path of a Unix socket absolute. */
 #include "common/path.h"
 
 #include <stdio.h>

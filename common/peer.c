@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Unix sockets have SO_PEERCRED. For TCP, sock_diag finds the peer's socket by its addresses. */
+/* Finds a peer's user: with SO_PEERCRED on a Unix socket, and with sock_diag on TCP. */
 #include "common/peer.h"
 
 #include <errno.h>
@@ -27,7 +27,7 @@ int rdzv_netlink_open(int protocol)
     return socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
 }
 
-/* The kernel answers within the send. Only a privileged process could write to us besides. */
+/* The kernel replies before sendmsg() returns. Only a privileged process could forge a reply. */
 bool rdzv_netlink_ask(int netlink, struct rdzv_netlink_message request,
                       struct rdzv_netlink_message answer)
 {
@@ -39,7 +39,7 @@ bool rdzv_netlink_ask(int netlink, struct rdzv_netlink_message request,
     struct iovec parts[] = {{&header, sizeof(header)}, {request.body, request.size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts)};
 
-    /* An answer that an earlier request left behind would be about somebody else. */
+    /* Drain any stale reply to an earlier request, which would describe another socket. */
     while (recv(netlink, &(char){0}, 1, 0) > 0)
         continue;
     if (sendmsg(netlink, &message, 0) < 0)
@@ -100,7 +100,7 @@ static bool find_socket(int diagnostics, const struct rdzv_sockaddr *from,
         (struct rdzv_netlink_message){SOCK_DIAG_BY_FAMILY, out, sizeof(*out)});
 }
 
-/* A socket that no process holds is shown as root's. One that has only shut down is still held. */
+/* sock_diag shows an orphaned socket as root's. A half-closed socket still has its owner. */
 static bool is_held_open(const struct inet_diag_msg *found)
 {
     return found->idiag_inode != 0 &&
@@ -122,7 +122,7 @@ static enum rdzv_peer_state find_tcp_user(int diagnostics, int fd, const struct 
         return RDZV_PEER_TRY_AGAIN;
 
     bool exists = is_answered && found.idiag_state != TCP_LISTEN;
-    /* Asked after the lookup: once it is reset, somebody else may connect from the same port. */
+    /* Check after the lookup: after a reset, another user may connect from the same port. */
     struct rdzv_sockaddr ignored = {.size = sizeof(ignored.v6)};
     bool was_reset = getpeername(fd, &ignored.any, &ignored.size) != 0;
     if (was_reset || (exists && !is_held_open(&found)))
@@ -131,7 +131,7 @@ static enum rdzv_peer_state find_tcp_user(int diagnostics, int fd, const struct 
         *out = found.idiag_uid;
         return RDZV_PEER_KNOWN;
     }
-    /* A kernel that cannot find our own end either has no sock_diag for TCP. */
+    /* If the kernel cannot find our own socket either, it has no sock_diag for TCP. */
     if (find_socket(diagnostics, &own, peer, &found))
         return RDZV_PEER_HIDDEN;
     return rdzv_is_shortage(errno) ? RDZV_PEER_TRY_AGAIN : RDZV_PEER_UNKNOWABLE;
@@ -148,7 +148,7 @@ static enum rdzv_peer_state find_unix_user(int fd, uid_t *out)
     return RDZV_PEER_KNOWN;
 }
 
-/* Without the file, the kernel has no user namespaces. False only on a shortage. */
+/* A kernel without uid_map has no user namespaces. Fails only on a shortage of resources. */
 static bool read_user_map(bool *maps_everybody)
 {
     FILE *map = fopen("/proc/self/uid_map", "re");
@@ -166,7 +166,7 @@ static bool read_user_map(bool *maps_everybody)
 bool rdzv_user_lookup_open(struct rdzv_user_lookup *lookup, enum rdzv_lookup_use use)
 {
     *lookup = (struct rdzv_user_lookup){.diagnostics = -1};
-    /* The map matters only to the overflow user, whom a server may yet become. */
+    /* The map matters only if we run as the overflow UID, to which a server may yet switch. */
     if ((use == RDZV_ALL_FUTURE_PEERS || geteuid() == OVERFLOW_UID) &&
         !read_user_map(&lookup->maps_everybody))
         return false;
@@ -189,7 +189,7 @@ enum rdzv_peer_state rdzv_peer_user(const struct rdzv_user_lookup *lookup, int f
                                      ? find_unix_user(fd, out)
                                      : find_tcp_user(lookup->diagnostics, fd, peer, out);
 
-    /* All whom our user namespace does not map have this one ID, and would pass for us. */
+    /* Users that our user namespace does not map all have the overflow UID, and look like us. */
     if (state == RDZV_PEER_KNOWN && *out == OVERFLOW_UID && geteuid() == OVERFLOW_UID &&
         !lookup->maps_everybody)
         return RDZV_PEER_UNKNOWABLE;

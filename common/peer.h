@@ -9,12 +9,12 @@
 enum rdzv_peer_state {
     RDZV_PEER_KNOWN,
     RDZV_PEER_CLOSED,     /* A closed TCP socket has no user, though its bytes may still be read. */
-    RDZV_PEER_HIDDEN,     /* Its socket is behind address translation, or is bound to a device. */
+    RDZV_PEER_HIDDEN,     /* The peer is behind NAT, or its socket is bound to a device. */
     RDZV_PEER_UNKNOWABLE, /* The kernel cannot tell users apart for us. */
     RDZV_PEER_TRY_AGAIN,  /* The kernel lacked the memory to answer. errno is set. */
 };
 
-/** What it takes descriptors to learn, so that a lookup itself needs none. */
+/** State that is opened in advance, so that a lookup works even when descriptors have run out. */
 struct rdzv_user_lookup {
     int diagnostics;     /* A socket for NETLINK_SOCK_DIAG, or -1. Only TCP needs it. */
     bool maps_everybody; /* In our user namespace, every user has an ID of their own. */
@@ -26,14 +26,14 @@ enum rdzv_lookup_use {
     RDZV_ALL_FUTURE_PEERS,
 };
 
-/** False, with errno, if descriptors or memory are short. Close it whatever the result. */
+/** Fails, with errno, if descriptors or memory are short. Close @p lookup after a failure too. */
 bool rdzv_user_lookup_open(struct rdzv_user_lookup *lookup, enum rdzv_lookup_use use);
 void rdzv_user_lookup_close(struct rdzv_user_lookup *lookup);
 
-/** Whether @p error says that descriptors or memory are short, which may pass. */
+/** Whether the errno value @p error is a transient lack of descriptors or memory. */
 bool rdzv_is_shortage(int error);
 
-/** A socket for rdzv_netlink_ask(), or -1, as in some sandboxes. */
+/** Open a socket for rdzv_netlink_ask(). Returns -1 on failure, as in some sandboxes. */
 int rdzv_netlink_open(int protocol);
 
 struct rdzv_netlink_message {
@@ -42,14 +42,14 @@ struct rdzv_netlink_message {
     size_t size;
 };
 
-/** Get the start of the one answer to a request, without blocking. Sets errno if there is none. */
+/** Send a request and read the start of its one reply, without blocking. Sets errno on failure. */
 bool rdzv_netlink_ask(int netlink, struct rdzv_netlink_message request,
                       struct rdzv_netlink_message answer);
 
-/** Whether it is in 127.0.0.0/8, also as mapped into IPv6, or is ::1. */
+/** Whether @p address is ::1, or is in 127.0.0.0/8 as IPv4 or IPv4-mapped IPv6. */
 bool rdzv_is_loopback(const struct rdzv_sockaddr *address);
 
-/** Find who holds the other end of @p fd. If that is a listener's end, it must be accepted. */
+/** Find the user at the other end of @p fd. If that end is a server's, it must have accepted. */
 enum rdzv_peer_state rdzv_peer_user(const struct rdzv_user_lookup *lookup, int fd,
                                     const struct rdzv_sockaddr *peer, uid_t *out);
 

@@ -6,12 +6,12 @@
 
 #include "common/error.h"
 
-/* Under a shorter one, the scheduling of a busy machine would lose healthy ranks. */
+/* With a shorter timeout, scheduling delays on a busy machine would lose healthy ranks. */
 enum {
     RDZV_PEER_TIMEOUT_MIN_MS = 100
 };
 
-/** 0, which stands for a default, passes. */
+/** Accepts 0, which selects the default. */
 static inline enum rdzv_status rdzv_check_peer_timeout(uint64_t ms)
 {
     if (ms == 0 || ms >= RDZV_PEER_TIMEOUT_MIN_MS)

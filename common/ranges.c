@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Writes a set of ranks as runs. */
+/* Run-length encodes a set of ranks, as text and as a failure's ranges. */
 #include "common/ranges.h"
 
 #include <stdio.h>

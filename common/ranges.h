@@ -17,7 +17,7 @@ struct rdzv_ranges {
     uint32_t run_first, run_last; /* The newest run, which is not yet in the text. */
     uint32_t omitted;
     uint32_t length;
-    uint32_t run_count; /* The first runs, the newest included, as data. */
+    uint32_t run_count; /* Of runs[], which holds the first runs, even an unfinished one. */
     struct rdzv_rank_range runs[ARRAY_SIZE((struct rdzv_failure){0}.ranges)];
     char list[RDZV_RANGES_TEXT_MAX - 48];
     char text[RDZV_RANGES_TEXT_MAX];
@@ -29,7 +29,7 @@ void rdzv_ranges_add(struct rdzv_ranges *ranges, uint32_t rank);
 /** Add the ranks from @p first up to, but not including, @p end. There may be none. */
 void rdzv_ranges_add_run(struct rdzv_ranges *ranges, uint32_t first, uint32_t end);
 
-/** Make the set the ranks of @p failure. */
+/** Store the set in the rank fields of @p failure. */
 void rdzv_ranges_export(const struct rdzv_ranges *ranges, struct rdzv_failure *failure);
 
 /**

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Writes on a thread of its own, which may block. O_NONBLOCK would not do: it would apply to every
- * process that shares the pipe or the terminal, and it means nothing for a file on a hung server.
+ * Asynchronous logging: a thread drains a bounded queue, and only that thread blocks. O_NONBLOCK
+ * would affect every process that shares the pipe or terminal, and does nothing for a hung file.
  */
 #include "common/stderr_writer.h"
 
@@ -33,7 +33,7 @@ static struct {
     uint64_t period_started_ms, period_waited_ms;
     uint64_t queued, dropped, unreported; /* In lines. */
 
-    /* Once full, it takes nothing until it is empty, so that a stall leaves one gap in the log. */
+    /* A full queue refuses lines until it is empty, so that a stall leaves one gap in the log. */
     bool is_full;
     size_t start, end;
     char queue[QUEUE_BYTES];
@@ -41,7 +41,7 @@ static struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Releases the lock meanwhile. Another process may have made the description non-blocking. */
+/* Releases the lock while writing. Another process may have made standard error non-blocking. */
 static bool write_line(const char *line, size_t size)
 {
     pthread_mutex_unlock(&lock);
@@ -66,7 +66,7 @@ static void count_dropped_line(void)
     writer.unreported++;
 }
 
-/* One line at a time, which a pipe never mixes with the output of other processes. */
+/* One write a line, which is atomic on a pipe: other processes' output cannot split the line. */
 static bool write_next_line(void)
 {
     const char *line = writer.queue + writer.start;
@@ -141,8 +141,8 @@ static void wait_until_idle(uint64_t deadline_ms)
 }
 
 /*
- * While the reader keeps up, a line is written before its caller goes on. So it precedes the reply
- * that it explains, and a crash does not take the last lines with it.
+ * While the reader keeps up, a line is written before its caller continues. The line then precedes
+ * the reply that it explains, and a crash does not lose the last lines.
  */
 static void wake_thread_and_wait(void)
 {
@@ -196,7 +196,7 @@ uint64_t stderr_writer_dropped(void)
 uint64_t stderr_writer_flush(void)
 {
     pthread_mutex_lock(&lock);
-    /* A reader that has taken nothing for that long already is not waited for again. */
+    /* Count from the last progress, so that a reader that is already stalled costs no new wait. */
     wait_until_idle(writer.progress_at_ms + FLUSH_MS);
     uint64_t lost = writer.queued + writer.unreported;
     pthread_mutex_unlock(&lock);

@@ -17,7 +17,7 @@
  */
 enum rdzv_status stderr_writer_start(const char *warning_prefix, uint64_t dropped);
 
-/** Write one line, given without its newline. It waits 25 ms at the most. */
+/** Write one line, given without its newline. Blocks for at most 25 ms. */
 void stderr_writer_printf(const char *format, ...) PRINTF_LIKE(1);
 
 /** How many lines have been dropped. */
@@ -29,5 +29,5 @@ uint64_t stderr_writer_dropped(void);
  */
 uint64_t stderr_writer_flush(void);
 
-/** Flush, and end the thread unless the reader holds it up. Does nothing if it never started. */
+/** Flush, and join the thread unless it is blocked in a write. Does nothing if it never started. */
 void stderr_writer_stop(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A bucket is named by the low bits of a hash: one more bit once it has been split. */
+/* Linear hashing. The low bits of a hash index a bucket, with one more bit once it is split. */
 #include "common/table.h"
 
 #include <stdbool.h>
@@ -10,7 +10,7 @@ enum {
     SPLITS_AHEAD = 8
 };
 
-/* The bits that name the newest bucket. */
+/* The mask that covers the index of the newest bucket. */
 static uint64_t widest_mask(const struct table *table)
 {
     return table->splits ? UINT64_MAX >> __builtin_clzll(table->splits) : 0;
@@ -25,7 +25,7 @@ static struct table_link **bucket_of(struct table *table, uint64_t hash)
     return &table->buckets[(hash & mask) <= table->splits ? hash & mask : hash & mask >> 1];
 }
 
-/* The links before that one should have been prefetched a while ago. */
+/* Prefetch the link at @p depth of a chain, whose earlier links should be in the cache by now. */
 PREFETCHER prefetch_link(const struct table_link *link, size_t depth)
 {
     for (; link && depth > 0; depth--)
@@ -87,7 +87,7 @@ void table_insert(struct table *table, struct table_link *link, uint64_t hash)
 {
     link->hash = hash;
     push(table, link);
-    /* Without memory the chains just grow longer. */
+    /* If the bucket array cannot grow, the chains grow longer instead. */
     if (++table->count > table->splits + 1 && reserve_bucket(table))
         split_one_bucket(table);
 }
@@ -146,7 +146,7 @@ struct table_link *table_scan(struct table *table, uint64_t *cursor)
         mask >>= 1;
         bit >>= 1;
     }
-    /* Count with the bits reversed: the two halves of a later split are then neighbours. */
+    /* Reverse binary iteration, as in Redis's SCAN: the two halves of a split are neighbours. */
     for (*cursor &= mask; *cursor & bit; bit >>= 1)
         *cursor ^= bit;
     *cursor |= bit;

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* gcc drops the call of a function that only prefetches, since it seems to have no effect. */
+/* Forces inlining: gcc drops calls to a function that only prefetches, as having no effect. */
 #define PREFETCHER static inline __attribute__((always_inline)) void
 
 struct table_link {
@@ -40,17 +40,17 @@ struct table_link *table_next(const struct table_link *link);
 #define TABLE_FOREACH_MATCH(link, table, hash) \
     for ((link) = table_first(table, hash); link; (link) = table_next(link))
 
-/** Prepare for a few dozen look-ups, so that their cache misses overlap. */
+/** Prefetch the chains for a batch of a few dozen look-ups, so that their cache misses overlap. */
 void table_prefetch(struct table *table, const uint64_t *hashes, size_t count);
 
 /**
- * Walk the table a bucket at a time, while it may change between steps. Start with a cursor of 0;
- * it is 0 again at the end. A link that is there throughout is seen exactly once.
+ * Scan one bucket. The table may change between calls. Start with a cursor of 0, which is 0 again
+ * at the end. A link that is in the table for the whole scan is seen exactly once.
  * @return The bucket's chain, which may be empty.
  */
 struct table_link *table_scan(struct table *table, uint64_t *cursor);
 
-/** The link after @p link, or with NULL the first. Nothing may come or go meanwhile. */
+/** The link after @p link, or the first if @p link is NULL. The table must not change in a walk. */
 struct table_link *table_walk(struct table *table, const struct table_link *link);
 
 #define TABLE_FOREACH(link, table) \

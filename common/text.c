@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Escapes and checks names. */
+/* Escapes bytes, and parses job names and log levels. */
 #include "common/text.h"
 
 #include <stdio.h>

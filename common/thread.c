@@ -24,7 +24,7 @@ enum rdzv_status rdzv_thread_start(pthread_t *thread, const char *name, void *(*
     if (stack_size < STACK_SIZE_MIN)
         pthread_attr_setstacksize(&attributes, STACK_SIZE_MIN);
 
-    /* The mask is inherited; blocking from inside the thread would leave a gap. */
+    /* The new thread inherits the mask. If it blocked signals itself, one could arrive first. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
     int error = pthread_create(thread, &attributes, run, argument);

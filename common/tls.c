@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* OpenSSL, held to external pre-shared keys, behind a BIO of our own that raises no SIGPIPE. */
+/* TLS-PSK with OpenSSL. A custom BIO does the socket I/O, so that no write raises SIGPIPE. */
 #include "common/tls.h"
 
 #include <errno.h>
@@ -11,7 +11,7 @@
 #include "common/error.h"
 #include "common/wire.h"
 
-/* A key is tied to one hash, and OpenSSL silently skips it under a suite with another. */
+/* A pre-shared key is tied to one hash. OpenSSL silently skips it in a suite with another hash. */
 #define SUITES "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256"
 
 static const uint8_t first_suite_id[] = {0x13, 0x01};
@@ -53,7 +53,7 @@ static ssize_t take_input(struct rdzv_tls *tls, char *into, size_t capacity)
     errno = EAGAIN;
 
     ssize_t count = size > 0 ? recv(tls->fd, into, size, 0) : -1;
-    /* After a short read, another would only be told EAGAIN. */
+    /* A short read has drained the socket, so another recv() would only return EAGAIN. */
     tls->read_budget = count == (ssize_t)size ? tls->read_budget - size : 0;
     return count;
 }
@@ -92,7 +92,7 @@ static void make_socket_method(void)
         BIO_meth_free(method);
 }
 
-/* OpenSSL takes the result over and changes it, so each call makes a new one. */
+/* OpenSSL takes ownership of the session and modifies it, so each handshake needs a new one. */
 static SSL_SESSION *make_session(SSL *ssl, struct rdzv_token token, const struct rdzv_token *key)
 {
     SSL_SESSION *session = SSL_SESSION_new();
@@ -123,8 +123,8 @@ static int offer_key(SSL *ssl, const EVP_MD *hash, const unsigned char **identit
 }
 
 /*
- * Anybody can name any identity. OpenSSL asks about each in turn until it takes one, so the last
- * claim is the one whose key a finished handshake has used.
+ * A client may offer any identities. OpenSSL calls this for each until it accepts one, so after a
+ * finished handshake the last claim is the identity whose key was used.
  */
 static int find_key(SSL *ssl, const unsigned char *identity, size_t size, SSL_SESSION **session)
 {
@@ -137,7 +137,7 @@ static int find_key(SSL *ssl, const unsigned char *identity, size_t size, SSL_SE
     return *session != NULL;
 }
 
-/* A server that does not know the key may offer a certificate instead. None is good enough. */
+/* A server that does not know the key may offer a certificate instead. Reject every one. */
 static int refuse_certificate(X509_STORE_CTX *chain, void *context)
 {
     (void)context;
@@ -145,7 +145,7 @@ static int refuse_certificate(X509_STORE_CTX *chain, void *context)
     return 0;
 }
 
-/* Other groups cost several times as much. A machine in FIPS mode may lack the first. */
+/* Other key exchange groups cost several times as much. FIPS mode may lack X25519. */
 static bool choose_groups(SSL_CTX *context)
 {
     bool chosen = SSL_CTX_set1_groups_list(context, "X25519:P-256") ||
@@ -156,7 +156,7 @@ static bool choose_groups(SSL_CTX *context)
     return chosen;
 }
 
-/* These override the machine's openssl.cnf. */
+/* These options override the machine's openssl.cnf. */
 static bool configure(SSL_CTX *context, bool is_server)
 {
     SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_KTLS);
@@ -238,7 +238,7 @@ static enum rdzv_status explain_to_server(const struct rdzv_tls *tls)
                      rdzv_identity_format(identity, tls->claim), rdzv_errmsg());
 }
 
-/* OpenSSL 3.6 gives up after the header of a record, which is too little to tell who answered. */
+/* OpenSSL 3.6 stops after a record's header, which is too little to identify the peer. Read on. */
 static struct rdzv_bytes first_received(const struct rdzv_tls *tls, uint8_t *out)
 {
     size_t size = MIN(tls->handshake_size, sizeof(tls->first_bytes));
@@ -276,7 +276,7 @@ static enum rdzv_status explain_to_client(const struct rdzv_tls *tls)
                      rdzv_errmsg());
 }
 
-/* There is no close alert to expect: the frames inside show whether the end was clean. */
+/* Neither end sends close_notify: the protocol's own frames show whether the end was clean. */
 static enum rdzv_status explain_failure(const struct rdzv_tls *tls, int error)
 {
     char text[128];
@@ -290,13 +290,13 @@ static enum rdzv_status explain_failure(const struct rdzv_tls *tls, int error)
     }
     if (!tls->is_proven)
         return tls->claim ? explain_to_server(tls) : explain_to_client(tls);
-    /* The network damaged a record. A new connection mends that. */
+    /* A record was corrupted in transit. Report a lost connection, since reconnecting helps. */
     rdzv_fail_openssl(RDZV_ERR_UNREACHABLE, "TLS");
     errno = EBADMSG;
     return RDZV_ERR_UNREACHABLE;
 }
 
-/* A handshake fits any socket's buffer, so having to wait for room is a failure like others. */
+/* A handshake fits in any socket's buffer, so SSL_ERROR_WANT_WRITE counts as a failure. */
 enum rdzv_status rdzv_tls_shake_hands(struct rdzv_tls *tls)
 {
     ERR_clear_error();
@@ -324,7 +324,7 @@ enum rdzv_status rdzv_tls_read(struct rdzv_tls *tls, void *into, size_t capacity
             return status;
     }
 
-    /* What OpenSSL holds from last time is less than a record, so everything will fit. */
+    /* OpenSSL has buffered less than one record, so with this budget all the plain text fits. */
     tls->read_budget = capacity - SSL3_RT_MAX_PACKET_SIZE;
     while (SSL_read_ex(tls->ssl, (char *)into + *received, capacity - *received, &size)) {
         *received += size;
@@ -337,7 +337,7 @@ enum rdzv_status rdzv_tls_read(struct rdzv_tls *tls, void *into, size_t capacity
         return RDZV_OK;
     if (*received == 0)
         return explain_failure(tls, error);
-    /* The peer's last words come first. This makes sure that the failure is polled afterwards. */
+    /* Deliver the data first. The shutdown makes the socket readable, so the next read fails. */
     ERR_clear_error();
     shutdown(tls->fd, SHUT_RD);
     return RDZV_OK;

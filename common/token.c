@@ -161,8 +161,9 @@ static const char *privacy_advice(const struct stat *file, bool is_read_only)
 }
 
 /*
- * Root may lend us a file through a group or, as systemd does, through an ACL. Kubernetes lends a
- * Secret to the pod's fsGroup whatever mode is asked for, even if the pod runs as root.
+ * A file that root owns may be group-readable: root may share it through a group or, as systemd
+ * does, an ACL. Kubernetes gives a Secret to the pod's fsGroup whatever its mode, even in a root
+ * pod.
  */
 static enum rdzv_status check_private(int fd, const struct stat *file)
 {
@@ -195,7 +196,7 @@ static enum rdzv_status read_open_file(int fd, struct rdzv_token *out)
 
 enum rdzv_status rdzv_token_read(const char *path, struct rdzv_token *out)
 {
-    /* An easy mistake, after which the path must not be shown. */
+    /* The user gave a token instead of a path. The error must not show that secret. */
     if (strstr(path, PREFIX))
         return rdzv_fail(RDZV_ERR_INVALID, "that is a token, where the path of its file belongs");
 

@@ -6,7 +6,7 @@
  *   rdzv1:node:SECRET                a compute node's
  *   rdzv1:job:NAME:INSTANCE:SECRET   one job's
  *
- * Everything follows from the cluster key and the identity, so the daemon stores no tokens.
+ * A secret is an HMAC of its identity under the cluster key, so the daemon stores no tokens.
  */
 #pragma once
 
@@ -27,7 +27,7 @@ enum rdzv_token_kind {
 
 struct rdzv_token {
     enum rdzv_token_kind kind;
-    char job[RDZV_NAME_MAX + 1]; /* For RDZV_TOKEN_JOB, like the instance. */
+    char job[RDZV_NAME_MAX + 1]; /* Only RDZV_TOKEN_JOB has a job and an instance. */
     uint64_t instance;
     uint8_t secret[RDZV_SECRET_SIZE];
 };
@@ -35,7 +35,7 @@ struct rdzv_token {
 /** Read a token, ignoring white space around it. The error never quotes @p text. */
 enum rdzv_status rdzv_token_parse(struct rdzv_bytes text, struct rdzv_token *out);
 
-/** Read a token's file. One that holds more than a job's token must be private. */
+/** Read a token from a file. The file must be private, unless it holds a job's token. */
 enum rdzv_status rdzv_token_read(const char *path, struct rdzv_token *out);
 
 /** Create a private file that holds @p token. An existing file is never replaced. */
@@ -44,15 +44,15 @@ enum rdzv_status rdzv_token_write(const char *path, const struct rdzv_token *tok
 /** The text that rdzv_token_parse() reads back. Returns @p out. */
 char *rdzv_token_format(char out[RDZV_TOKEN_TEXT_MAX], const struct rdzv_token *token);
 
-/** The public part of that text. Returns @p out. */
+/** The token's identity: its text without the secret. Returns @p out. */
 char *rdzv_identity_format(char out[RDZV_IDENTITY_MAX], const struct rdzv_token *token);
 
-/** Read the public part, leaving the secret zero. */
+/** Parse an identity, leaving the secret zero. */
 bool rdzv_identity_parse(struct rdzv_bytes identity, struct rdzv_token *out);
 
 /**
- * Replace @p token's secret with the one that @p cluster_key gives its identity. That is the
- * identity's key in TLS, the admin's included, so that the cluster key itself has only one use.
+ * Set @p token's secret to HMAC-SHA256(@p cluster_key, identity). The result is that identity's
+ * pre-shared key in TLS. The admin's is derived too, so that the cluster key has only this one use.
  */
 enum rdzv_status rdzv_token_derive(const struct rdzv_token *cluster_key, struct rdzv_token *token);
 

@@ -24,7 +24,7 @@ struct unit {
     const char *names[6]; /* The first is the one that is printed. */
 };
 
-/* Both run from the largest unit to the smallest, and end with a scale of 0. */
+/* Both tables run from the largest unit to the smallest, and end with a scale of 0. */
 static const struct unit duration_units[] = {
     {DAY, {"d", "day", "days"}},
     {HOUR, {"h", "hr", "hrs", "hour", "hours"}},
@@ -59,12 +59,12 @@ enum rdzv_status rdzv_parse_int(const char *text, int64_t min, int64_t max, int6
     return RDZV_OK;
 }
 
-/* Such as "1.5 min". In integers, because strtod() is inexact and depends on the locale. */
+/* A term such as "1.5 min", in fixed point: strtod() is inexact and depends on the locale. */
 struct term {
     __uint128_t digits;
     uint64_t divisor; /* A power of ten. */
     const struct unit *unit;
-    bool is_bare; /* It has no unit's name. */
+    bool is_bare; /* The number was written without a unit. */
 };
 
 static bool take_number(const char **cursor, struct term *term)
@@ -107,7 +107,7 @@ static const char *after_inner_space(const char *text)
     return text + (text[0] == ' ' && text[1]);
 }
 
-/* Its unit is @p unit or a smaller one. */
+/* Parse one term, whose unit must be @p unit or a smaller one. */
 static bool take_term(const char **cursor, const struct unit *unit, struct term *term)
 {
     if (!take_number(cursor, term))
@@ -166,7 +166,7 @@ enum rdzv_status rdzv_parse_size(const char *text, uint64_t *out)
     const char *rest = text;
     struct term term;
 
-    /* There are no fractions of a byte: 1.000 is somebody's thousand, and 1.5 has lost its unit. */
+    /* Refuse fractions of a byte: 1.000 may mean a thousand, and 1.5 lacks its unit. */
     if (!take_term(&rest, size_units, &term) || *rest || value_of(&term) > INT64_MAX ||
         (term.unit->scale == 1 && term.divisor > 1))
         return rdzv_fail(RDZV_ERR_INVALID, "bad size \"%s\": write it like 512, 4K, 64M or 1G",

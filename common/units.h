@@ -23,6 +23,6 @@ char *rdzv_format_duration(char out[RDZV_UNIT_TEXT_MAX], uint64_t ms);
 /** In the largest unit that keeps it exact: "64M", "1025". Returns @p out. */
 char *rdzv_format_size(char out[RDZV_UNIT_TEXT_MAX], uint64_t bytes);
 
-/* The same, for messages. The text lives until the end of the enclosing block. */
+/* Both formats, for messages. The text lives until the end of the enclosing block. */
 #define RDZV_DURATION(ms) rdzv_format_duration((char[RDZV_UNIT_TEXT_MAX]){0}, ms)
 #define RDZV_SIZE(bytes) rdzv_format_size((char[RDZV_UNIT_TEXT_MAX]){0}, bytes)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Small things that C lacks. */
+/* General-purpose macros, and an integer hash. */
 #pragma once
 
 #include <stddef.h>
@@ -16,7 +16,7 @@
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define VPRINTF_LIKE(format_index) __attribute__((format(printf, format_index, 0)))
 
-/** SplitMix64's finalizer, which scatters numbers and maps different ones to different ones. */
+/** Hash an integer with SplitMix64's finalizer, a bijection: no two inputs collide. */
 static inline uint64_t rdzv_mix(uint64_t x)
 {
     x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One table gives each message's fields in wire order; one encoder and one decoder follow it. */
+/* A table-driven codec: one encoder and one decoder follow each message's list of fields. */
 #include "common/wire.h"
 
 #include "common/error.h"
@@ -23,7 +23,7 @@ struct operation {
     struct field fields[9];
 };
 
-/* Those of a struct rdzv_failure, as they travel. */
+/* The fields of a struct rdzv_failure, in their wire types. */
 struct failure_fields {
     uint32_t rank_count;
     int32_t pid, world_rank;
@@ -406,7 +406,7 @@ static void copy_printable(char *out, size_t capacity, struct rdzv_bytes bytes)
     out[length] = '\0';
 }
 
-/* Stops at one that is out of order, or that the count does not cover. */
+/* Stops at a range that is out of order, or that would exceed the failure's rank_count. */
 static void take_ranges(struct rdzv_bytes rest, struct rdzv_failure *out)
 {
     int64_t previous = -1, listed = 0;

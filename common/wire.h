@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The native protocol as structs and bytes; docs/protocol.md specifies it. Decoders allocate
- * nothing: what they return points into the bytes that they were given.
+ * The native protocol as structs and bytes; docs/protocol.md specifies it. Decoding is zero-copy:
+ * the results point into the bytes that the decoder was given.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 #include "common/buffer.h"
 
-/* The two differ, so that a service that echoes cannot pass for a daemon. */
+/* The two differ, so that an echo server cannot pass for a daemon. */
 #define RDZV_CLIENT_MAGIC "RDZV?\n"
 #define RDZV_DAEMON_MAGIC "RDZV!\n"
 
@@ -25,7 +25,7 @@ enum {
     RDZV_REPLY_HEADER_SIZE = 32,
 };
 
-/* In place of an item's length: a key that has no value. */
+/* In place of an item's length, marks a key that has no value. */
 #define RDZV_ABSENT UINT32_MAX
 
 enum rdzv_op {
@@ -111,7 +111,7 @@ struct rdzv_list {
 
 struct rdzv_hello {
     struct rdzv_bytes client_id;
-    uint64_t connection; /* Counts this client's attempts, so that a stale one is refused. */
+    uint64_t connection; /* Counts the client's connections, so that a stale one is refused. */
     uint64_t instance;   /* From the first welcome; 0 until then. */
     uint64_t peer_timeout_ms;
     struct rdzv_bytes job;
@@ -167,7 +167,7 @@ struct rdzv_welcome {
     struct rdzv_list held; /* The IDs, 8 bytes each, of requests that must not be sent again. */
 };
 
-/** The body of the answer to JOIN, SPLIT and SHRINK. */
+/** A rank's membership of a group: the body of the answer to JOIN, SPLIT and SHRINK. */
 struct rdzv_place {
     uint64_t group;      /* This member's handle. */
     uint64_t generation; /* The same on every rank. */
@@ -238,7 +238,7 @@ static inline bool rdzv_item_next(struct rdzv_bytes *encoded, struct rdzv_bytes 
 /** Append a whole frame. One of 4 GiB or more sets the buffer's failed flag. */
 void rdzv_wire_request_encode(struct rdzv_buffer *out, const struct rdzv_wire_request *request);
 
-/** Bring an encoded request's ack, and its timeout if it has one, up to date before sending. */
+/** Update an encoded request's ack, and its timeout if it has one, just before it is sent. */
 void rdzv_wire_request_refresh(uint8_t *frame, uint64_t ack, uint64_t timeout_ms);
 
 /** Decode only the header. */
@@ -256,7 +256,7 @@ void rdzv_wire_reply_encode_header(uint8_t out[RDZV_REPLY_HEADER_SIZE],
 /** Decode a whole frame, of at least a header. */
 void rdzv_wire_reply_decode(const uint8_t *frame, size_t size, struct rdzv_wire_reply *out);
 
-/* These decoders ignore bytes past the fields that they know, which leaves room to grow. */
+/* For forward compatibility, these decoders ignore bytes past the fields that they know. */
 void rdzv_welcome_encode(struct rdzv_buffer *out, const struct rdzv_welcome *welcome);
 bool rdzv_welcome_decode(struct rdzv_bytes body, struct rdzv_welcome *out);
 void rdzv_place_encode(struct rdzv_buffer *out, const struct rdzv_place *place);

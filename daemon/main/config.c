@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Layers the flags over the file, at the start and on each reload. */
+/* Merges the flags and the file into the settings, at the start and on each reload. */
 #include "daemon/main/config.h"
 
 #include <sys/stat.h>
@@ -25,7 +25,7 @@ enum rdzv_status config_load(struct config *config, struct settings *settings)
     return load(config, &config->file_at_start, settings);
 }
 
-/* A swap, so that whatever the old value owns is freed with the rest of the fresh settings. */
+/* Swapping, and not copying, frees whatever the old value owns along with the fresh settings. */
 static void swap_bytes(uint8_t *a, uint8_t *b, size_t size)
 {
     for (size_t i = 0; i < size; i++) {
@@ -55,7 +55,7 @@ static void update(const struct config *config, const struct overrides *file,
     }
 }
 
-/* A pipe would block the loop, or read as empty and so undo every setting. */
+/* Reading a pipe again would block the loop, or give no lines and so reset every setting. */
 static enum rdzv_status check_rereadable(const char *path)
 {
     struct stat file;

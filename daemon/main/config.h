@@ -16,8 +16,8 @@ struct config {
 enum rdzv_status config_load(struct config *config, struct settings *settings);
 
 /**
- * Read the file again and update @p settings in place, since the core points into them. Each change
- * that needs a restart is logged and left out. On failure nothing changes.
+ * Read the file again and update @p settings in place, since the core holds pointers into them. A
+ * change that needs a restart is logged and not applied. On failure nothing changes.
  */
 enum rdzv_status config_reload(const struct config *config, struct settings *settings,
                                const struct logger *logger);

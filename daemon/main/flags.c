@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes a flag of each setting, and prints the help. */
+/* Parses rdzvd's flags and prints its help. Every row of the table of settings is a flag. */
 #include "daemon/main/flags.h"
 
 #include <getopt.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Where the buffers lie: in host memory, or on a GPU. */
+/* The interface to the memory under test. host.c and cuda.c implement it. */
 #pragma once
 
 #include <rdzv/coll.h>
@@ -11,7 +11,7 @@ struct device {
     enum rdzv_status (*allocate)(size_t size, void **out);
     void (*release)(void *buffer); /* Accepts NULL. */
 
-    /* In stream order. @p from may be reused at once; @p to is ready after rdzv_comm_wait(). */
+    /* Asynchronous copies in stream order. Leave both buffers alone until rdzv_comm_wait(). */
     enum rdzv_status (*upload)(void *to, const void *from, size_t size);
     enum rdzv_status (*download)(void *to, const void *from, size_t size);
 
@@ -20,5 +20,5 @@ struct device {
 
 extern const struct device host_device;
 
-/** Make a GPU current on this thread. Local ranks take the visible ones in turn. */
+/** Make a GPU current on this thread. Local ranks take the visible GPUs round-robin. */
 enum rdzv_status cuda_device_open(int local_rank, struct device *out);

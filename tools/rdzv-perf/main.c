@@ -39,7 +39,7 @@ static enum rdzv_status run_sizes(struct rig *rig, uint64_t *wrong)
     if (status == RDZV_OK)
         status = report_end(&rig->plan, *wrong);
 
-    /* A launcher stops all ranks once one exits 1, so none may until rank 0 has printed. */
+    /* A launcher stops all ranks when one exits 1, so all wait until rank 0 has printed. */
     return status == RDZV_OK ? rdzv_group_barrier(rig->group, RDZV_DEFAULT_TIMEOUT) : status;
 }
 

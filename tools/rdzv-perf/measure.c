@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "tools/rdzv-perf/pattern.h"
 
-/** What each rank tells the others, through the daemon: not through the collectives under test. */
+/** Ranks exchange their results through the daemon, and not through the collectives under test. */
 struct rank_result {
     double time_us;
     uint64_t wrong;
@@ -49,7 +49,7 @@ enum rdzv_status rig_open(struct rig *rig, struct rdzv_group *group, const struc
 
 enum rdzv_status rig_close(struct rig *rig)
 {
-    /* First, since it waits for the calls that still use the buffers. It takes the window along. */
+    /* This goes first, since it waits for the calls that use the buffers. It frees the window. */
     enum rdzv_status status = rdzv_comm_free(rig->comm);
 
     if (rig->plan.options->plain_buffers)
@@ -97,7 +97,7 @@ static size_t in_bytes(const struct plan *plan, size_t count)
     return count * rdzv_type_size(plan->options->type);
 }
 
-/* The input goes in second, because in place it lies within the output. */
+/* Upload the input last, because for an in-place call it may lie within the output. */
 static enum rdzv_status prepare(struct rig *rig)
 {
     const struct plan *plan = &rig->plan;
@@ -144,7 +144,7 @@ static enum rdzv_status time_calls(struct rig *rig, double *time_us)
     return status;
 }
 
-/* A call in place may consume its input, so there the first result is checked, not the last. */
+/* An in-place call may overwrite its input, so its first result is checked, and not its last. */
 static enum rdzv_status measure_this_rank(struct rig *rig, bool in_place, struct rank_result *mine)
 {
     plan_set_buffers(&rig->plan, rig->send, in_place ? rig->send : rig->recv);

@@ -16,10 +16,10 @@ struct rig {
     void *gathered;
 };
 
-/** Of all ranks together. */
+/** The result of one size, over all ranks. */
 struct measurement {
     double time_us; /* Of one call, averaged over the ranks. */
-    uint64_t wrong; /* Elements. */
+    uint64_t wrong; /* The number of wrong elements. */
     enum rdzv_transport transport;
 };
 
@@ -27,5 +27,5 @@ struct measurement {
 enum rdzv_status rig_open(struct rig *rig, struct rdzv_group *group, const struct options *options);
 enum rdzv_status rig_close(struct rig *rig);
 
-/** Time and check the plan at its present size. All ranks call this. */
+/** Time and check the plan at its current size. This is collective: all ranks call it. */
 enum rdzv_status measure(struct rig *rig, bool in_place, struct measurement *out);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A table of the operations, and the geometry that follows from each row. */
+/* The table of collectives, and the buffer sizes and offsets that follow from each row. */
 #include "tools/rdzv-perf/operations.h"
 
 #include <stdlib.h>
@@ -143,7 +143,7 @@ static size_t ragged_boundary(const struct plan *plan, int slice)
     return (size_t)(fraction * (double)plan->share);
 }
 
-/* Slices grow as 1 : 2 : 3 and so on with the distance, so all ranks send and receive as much. */
+/* Slices grow as 1 : 2 : 3 ... with the distance between ranks, so all ranks' totals are equal. */
 static struct part ragged_part(const struct plan *plan, int sender, int receiver)
 {
     int distance = rank_after(plan, receiver, -sender);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The operations: how to call each, and where its result comes from. Counts are elements. */
+/* The collectives: how to call each, and which data goes where. Counts are in elements. */
 #pragma once
 
 #include "tools/rdzv-perf/options.h"
@@ -9,8 +9,8 @@ struct plan {
     const struct options *options;
     int rank;
     int ranks;
-    size_t share;      /* The count of one rank's share, or of everything if there are no shares. */
-    size_t share_size; /* The same in bytes. */
+    size_t share;      /* The elements of one rank's share, or of the buffer if it has no shares. */
+    size_t share_size; /* The share in bytes. */
     size_t size;       /* The bytes of the larger buffer, which is the size that is reported. */
     void *send;
     void *recv;
@@ -59,7 +59,7 @@ void plan_free(struct plan *plan);
 /** Set the size: @p bytes, rounded down to whole elements and equal shares. */
 void plan_resize(struct plan *plan, size_t bytes);
 
-/** Point the plan at its buffers, which is in place if they are the same. */
+/** Set the plan's buffers. If @p send and @p recv are the same, the call is in place. */
 void plan_set_buffers(struct plan *plan, char *send, char *recv);
 
 size_t plan_send_count(const struct plan *plan);

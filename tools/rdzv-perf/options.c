@@ -109,7 +109,7 @@ static uint64_t read_size(const char *flag, uint64_t min)
     return size;
 }
 
-/** The number whose name is @p text. The names end at the first NULL. */
+/** The index for which @p name_of returns @p text. The names end at the first NULL. */
 static int read_name(const char *what, const char *text, const char *(*name_of)(int))
 {
     char names[256] = "";
@@ -156,7 +156,7 @@ static const char *buffers_name(int is_plain)
 
 static enum rdzv_type read_type(void)
 {
-    /* What nccl-tests calls them. */
+    /* The names that nccl-tests uses. */
     if (strcmp(optarg, "half") == 0)
         return RDZV_FLOAT16;
     if (strcmp(optarg, "float") == 0)
@@ -218,7 +218,7 @@ static void apply_flag(struct options *options, int flag)
     }
 }
 
-/** An end of the range that was left out is the default, unless the other end lies beyond that. */
+/** A missing end of the range is 32M, or equals the other end if 32M lies beyond that end. */
 static void default_range(struct options *options)
 {
     const uint64_t usual = 32 << 20;

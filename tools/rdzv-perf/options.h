@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The command line. */
+/* rdzv-perf's command line. */
 #pragma once
 
 #include <rdzv/coll.h>
@@ -15,7 +15,7 @@ struct options {
     uint64_t min_bytes;
     uint64_t max_bytes;
     uint64_t step_bytes;
-    int factor; /* 0 to go by step_bytes instead. */
+    int factor; /* 0 to add step_bytes instead. */
     int iterations;
     int warmup;
     enum rdzv_type type;
@@ -30,5 +30,5 @@ struct options {
 /** Exits after --help, --version and bad usage. */
 struct options options_parse(int argc, char **argv);
 
-/** The size that follows @p bytes, which is above max_bytes after the last. */
+/** The size that follows @p bytes. After the last size, the result is above max_bytes. */
 uint64_t options_next_size(const struct options *options, uint64_t bytes);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Every element is a function of its rank, its index and the size, so any rank can work out what it
- * should have received. Data that is only moved is random bits.
+ * Generates and checks the test data. An element is a hash of its rank, its index and the size, so
+ * every rank can compute what it should have received.
  *
  * A reduction must be exact in any type and order, with any number of ranks. So for each element up
- * to three ranks, a different run of them each time, give a number from 2 to 5. The rest give one
- * that changes nothing.
+ * to three consecutive ranks, chosen by the hash, contribute a number from 2 to 5. The other ranks
+ * contribute a neutral value.
  */
 #include "tools/rdzv-perf/pattern.h"
 
@@ -72,7 +72,7 @@ static union element encode(enum rdzv_type type, unsigned number)
     }
 }
 
-/** Exact for the positive numbers that can be right. Anything else comes out far from those. */
+/** Exact for the positive numbers that a result should be. Other bits decode far from those. */
 static double decode(enum rdzv_type type, union element element)
 {
     switch (type) {
@@ -95,7 +95,7 @@ static double decode(enum rdzv_type type, union element element)
     }
 }
 
-/** The gap between 1 and the next number of the type; 0 for an integer. */
+/** The type's machine epsilon; 0 for an integer type. */
 static double epsilon(enum rdzv_type type)
 {
     static const double gaps[] = {
@@ -125,7 +125,7 @@ static unsigned operand(const struct plan *plan, size_t index)
                                           : neutral[plan->options->reduction];
 }
 
-/** The reduction of all operands, but for an average's division. */
+/** The reduction of all ranks' operands. For an average, this is the sum before the division. */
 static unsigned expected_reduction(const struct plan *plan, size_t index)
 {
     enum rdzv_reduction reduction = plan->options->reduction;
@@ -206,7 +206,7 @@ uint64_t pattern_count_wrong(const struct plan *plan, const char *recv)
         struct part part = plan_part(plan, sender);
 
         for (size_t i = 0; i < part.count; i++) {
-            /* An element is the first bytes of these, so only those can come to differ. */
+            /* An element is the first bytes of these 8, so only those bytes can differ. */
             uint64_t sent = random_bits(plan, sender, part.from + i);
             union element found = {.u64 = sent};
 

@@ -7,7 +7,7 @@
 /** Write this rank's plan_send_count() elements. */
 void pattern_fill(const struct plan *plan, char *send);
 
-/** Write plan_recv_count() elements that are all wrong, so that one left unwritten is noticed. */
+/** Poison the receive buffer with wrong elements, so that one left unwritten is noticed. */
 void pattern_poison(const struct plan *plan, char *recv);
 
 /** How many of the plan_recv_count() elements are wrong. */

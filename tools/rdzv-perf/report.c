@@ -124,7 +124,7 @@ static void print_object(const struct plan *plan, const struct measurement *out_
            buffers_name(options), plan->size, plan->share, rdzv_type_name(options->type),
            reduction_name(options), root_or_none(options));
 
-    /* The outer count covers both forms, so that a script which reads only that misses nothing. */
+    /* The outer "wrong" includes the in-place errors, so a script that reads only it sees all. */
     print_fields(plan, out_of_place, out_of_place->wrong + (in_place ? in_place->wrong : 0));
     if (in_place) {
         printf(",\"in_place\":{");

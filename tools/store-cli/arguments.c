@@ -21,7 +21,7 @@ enum {
     HELP_COLUMN = 34,
 };
 
-/* The commands' options come first, so that an enum cli_option is an index. */
+/* The commands' own options come first, so that an enum cli_option indexes this table. */
 #define COMMAND_OPTION(option, name, argument) \
     [option] = {name, argument, NULL, KEY_OF_COMMAND + (option)}
 
@@ -128,13 +128,13 @@ static enum rdzv_status take_option(struct cli *cli, int key, const char *word)
     }
 }
 
-/* A negative number is none, so that "add KEY -5" works as typed. */
+/* A negative number is not an option, so that "add KEY -5" works as typed. */
 static bool is_option(const char *word)
 {
     return word[0] == '-' && word[1] != '\0' && (word[1] < '0' || word[1] > '9');
 }
 
-/* Stops at --help and --version, which leave text. */
+/* Separate options from arguments. Stops after --help or --version, which fill in cli->text. */
 static enum rdzv_status parse_words(struct cli *cli, int argc, char **argv)
 {
     enum rdzv_status status = RDZV_OK;

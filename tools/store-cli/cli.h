@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the parts of store-cli share: the commands, and one run of one of them. */
+/* What the files of store-cli share: a command's description, and the state of one invocation. */
 #pragma once
 
 #include <jansson.h>
@@ -62,11 +62,11 @@ struct cli {
     struct rdzv_group_options group;
 
     struct rdzv_client *client;
-    int64_t wait_ms; /* What connecting left of the timeout. */
+    int64_t wait_ms; /* The timeout, less the time spent connecting. */
 
-    /* The result. It is written once the daemon has been left, and only one form is built. */
+    /* The result, as text or as JSON. It is written after the client has disconnected. */
     struct rdzv_buffer text;
     json_t *document;
     bool is_false;
-    struct rdzv_value popped; /* Kept, to go back on its queue if the result cannot be written. */
+    struct rdzv_value popped; /* Pushed back on its queue if the result cannot be written. */
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The handlers in the table of commands. */
+/* The table of commands, and its handlers. */
 #pragma once
 
 #include "tools/store-cli/cli.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sees that a job's variables reach nobody else, and that their absence is noticed. */
+/* Keeps a job's token out of files that others can read, and makes an eval fail when we do. */
 #include "tools/store-cli/exports.h"
 
 #include <sys/stat.h>
@@ -41,7 +41,7 @@ static bool may_be_for_eval(const struct cli *cli, char **argv)
     return false;
 }
 
-/* An eval of no text succeeds, whatever became of the command that was to print it. */
+/* An eval of empty text succeeds, even if the command that should have printed the text failed. */
 void exports_fail(struct cli *cli, char **argv, int exit_status)
 {
     if (!cli->json && may_be_for_eval(cli, argv) && !isatty(STDOUT_FILENO))

@@ -26,7 +26,7 @@ static const char *const duration_names[OPTION_COUNT] = {
     [OPTION_RESUME_GRACE] = "resume-grace",
 };
 
-/* The answer replaces the document. */
+/* Send one request. Its JSON answer replaces cli->document. */
 static enum rdzv_status admin_rpc(struct cli *cli, const struct rdzv_wire_request *request)
 {
     struct rdzv_value answer;
@@ -98,7 +98,7 @@ static int compare_names(const void *left, const void *right)
     return strverscmp(name_of(*(json_t *const *)left), name_of(*(json_t *const *)right));
 }
 
-/* The daemon lists them in the order of a hash with a random key. */
+/* The daemon lists jobs in the order of its hash table, which is random. */
 static enum rdzv_status sort_jobs(json_t *jobs)
 {
     size_t count = json_array_size(jobs);
@@ -197,7 +197,7 @@ enum rdzv_status cli_job_env(struct cli *cli)
     return show_exports(cli, job_rpc(cli, RDZV_OP_JOB_ENV, 0));
 }
 
-/* The probe makes every rank report where it is now. One that is stopped never will. */
+/* The probe asks every rank for its progress. Poll with back-off: a stopped rank never answers. */
 enum rdzv_status cli_job_show(struct cli *cli)
 {
     uint64_t deadline = rdzv_now_ms() + PROBE_TIMEOUT_MS;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The command that makes keys. It needs no daemon. */
+/* The keygen command, which makes a cluster key or a node's credential without a daemon. */
 #include "common/error.h"
 #include "common/io.h"
 #include "common/token.h"

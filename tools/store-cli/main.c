@@ -34,7 +34,7 @@ enum {
     NO_WAIT_DEADLINE_MS = 5000,
     /* A quicker connect is not deducted, so that "-t 30s" times out "after 30s". */
     NEGLIGIBLE_CONNECT_MS = 250,
-    /* So much input is read before the daemon is asked how much it takes. */
+    /* Input up to this size is read without asking the daemon for its max-message. */
     SHORT_INPUT_BYTES = 64 * 1024,
 };
 
@@ -132,7 +132,7 @@ static enum rdzv_status connect_client(struct cli *cli)
     return status;
 }
 
-/* Signals are caught only in here, so that they simply end a blocked read or write elsewhere. */
+/* Signals are caught only here. Elsewhere their default action ends a blocked read or write. */
 static enum rdzv_status talk_to_daemon(struct cli *cli)
 {
     client_to_cancel = cli->client;
@@ -145,7 +145,7 @@ static enum rdzv_status talk_to_daemon(struct cli *cli)
     return status;
 }
 
-/* With a client of its own, as whatever feeds us may go on for longer than a job would wait. */
+/* Uses a short-lived client, so that none stays in the job while standard input trickles in. */
 static enum rdzv_status query_max_message(struct cli *cli, uint64_t *limit)
 {
     enum rdzv_status status = create_client(cli);
@@ -267,7 +267,7 @@ int main(int argc, char **argv)
     if (status != RDZV_OK)
         exports_fail(&cli, argv, exit_status_for(status));
 
-    /* Dying of the write would lose the item. */
+    /* If a failed write killed the process, the popped item would be lost. */
     if (cli.popped.data) {
         signal(SIGPIPE, SIG_IGN);
         signal(SIGXFSZ, SIG_IGN);

@@ -22,7 +22,7 @@ enum format {
     AS_USER,
 };
 
-/* Lists of these end with a NULL title. */
+/* A list of columns ends with a NULL title. */
 struct column {
     const char *title;
     const char *field;
@@ -220,7 +220,7 @@ static void put_verdict(struct rdzv_buffer *out, json_t *report)
     }
 }
 
-/* The message has the rank's number in its own group. */
+/* The failure's message numbers the rank within its group, so add the world rank if it differs. */
 static void put_world_rank(struct rdzv_buffer *out, json_t *failure)
 {
     json_t *rank = json_array_get(json_object_get(failure, "ranks"), 0);
@@ -300,7 +300,7 @@ void render_job(struct rdzv_buffer *out, json_t *answer)
     }
 }
 
-/* Whatever answers on a socket could otherwise set PATH or LD_PRELOAD in the caller's shell. */
+/* An allow-list: a rogue server could otherwise set PATH or LD_PRELOAD in the user's shell. */
 static bool may_be_exported(const char *name)
 {
     static const char *const names[] = {

@@ -30,7 +30,7 @@ static json_t *value_to_json(const struct rdzv_value *value)
     return json;
 }
 
-/* Takes over @p value. */
+/* Takes ownership of @p value. */
 static void set_field(struct cli *cli, const char *name, json_t *value)
 {
     if (!cli->document)
@@ -212,7 +212,7 @@ enum rdzv_status cli_prepare_barrier(struct cli *cli)
     return RDZV_OK;
 }
 
-/* A join returns when all have joined, and the next one starts a new generation. */
+/* A join is a barrier: it returns when all have joined, and the next starts a new generation. */
 enum rdzv_status cli_barrier(struct cli *cli)
 {
     struct rdzv_group *group;
