@@ -69,7 +69,7 @@ static enum rdzv_status choose_backend(struct rdzv_comm *comm)
         return RDZV_OK;
 #ifdef HAVE_LIBFABRIC
     comm->network = &rdzv_fabric_network;
-    comm->host_net = comm->network->host_net;
+    comm->host_net = &rdzv_fabric_host_net;
     return RDZV_OK;
 #else
     return rdzv_fail(RDZV_ERR_UNSUPPORTED,
@@ -150,7 +150,7 @@ static enum rdzv_status set_up(struct rdzv_comm *comm)
     enum rdzv_status status = rdzv_process_token(&comm->process);
 
     comm->parts = calloc(4 * (size_t)comm->size, sizeof(*comm->parts));
-    comm->inputs = calloc((size_t)comm->local_size, sizeof(*comm->inputs));
+    comm->inputs = calloc((size_t)comm->size, sizeof(*comm->inputs));
     if (!comm->parts || !comm->inputs)
         return rdzv_fail_nomem("a communicator");
     if (status == RDZV_OK)
@@ -230,7 +230,7 @@ static void discard(struct rdzv_group *group, struct rdzv_comm *comm, enum rdzv_
     const struct rdzv_failure failure = *rdzv_thread_failure();
 
     if (comm && comm->control)
-        rdzv_comm_record_failure(comm, status);
+        rdzv_comm_record_failure(comm, status, &failure);
     rdzv_spread_failure(group, status);
     if (comm)
         destroy(comm);

@@ -35,7 +35,6 @@ collectives_librdzv_coll_la_SOURCES = \
 	collectives/node/agree.c collectives/node/agree.h \
 	collectives/node/barrier.c collectives/node/barrier.h \
 	collectives/node/inbox.c collectives/node/inbox.h \
-	collectives/node/match_table.c collectives/node/match_table.h \
 	collectives/node/p2p.c collectives/node/p2p.h \
 	collectives/node/schedule.c collectives/node/schedule.h \
 	collectives/node/setup.c collectives/node/setup.h \

@@ -20,18 +20,33 @@ static enum rdzv_status run(struct rdzv_comm *comm, struct rdzv_coll *call, enum
     return rdzv_comm_leave(comm, rdzv_coll_run(comm, call, status));
 }
 
-static enum rdzv_status move(struct rdzv_comm *comm, enum rdzv_coll_op op, const void *send,
-                             void *recv, size_t size, int root, struct CUstream_st *stream)
+/** A collective whose parts all have one size. */
+static enum rdzv_status run_uniform(struct rdzv_comm *comm, enum rdzv_coll_op op, const void *send,
+                                    void *recv, size_t count, enum rdzv_type type,
+                                    enum rdzv_reduction reduction, int root,
+                                    struct CUstream_st *stream)
 {
     struct rdzv_coll call = {
-        .signature = {.op = op, .count = size, .root = root},
+        .signature = {.op = op, .count = count, .root = root, .type = type, .reduction = reduction},
         .send = send,
         .recv = recv,
         .stream = stream,
     };
     enum rdzv_status status = enter(comm, &call);
 
-    return status == RDZV_OK ? run(comm, &call, RDZV_OK) : status;
+    if (status != RDZV_OK)
+        return status;
+    if (call.pattern->reduces && !rdzv_type_name(type))
+        status = rdzv_fail(RDZV_ERR_INVALID, "unknown type %d", (int)type);
+    else if (call.pattern->reduces && !rdzv_reduction_name(reduction))
+        status = rdzv_fail(RDZV_ERR_INVALID, "unknown reduction %d", (int)reduction);
+    return run(comm, &call, status);
+}
+
+static enum rdzv_status move(struct rdzv_comm *comm, enum rdzv_coll_op op, const void *send,
+                             void *recv, size_t size, int root, struct CUstream_st *stream)
+{
+    return run_uniform(comm, op, send, recv, size, RDZV_INT8, RDZV_SUM, root, stream);
 }
 
 enum rdzv_status rdzv_barrier(struct rdzv_comm *comm, struct CUstream_st *stream)
@@ -190,46 +205,26 @@ enum rdzv_status rdzv_sendrecv(struct rdzv_comm *comm, const void *send, size_t 
     return run(comm, &call, status);
 }
 
-static enum rdzv_status combine(struct rdzv_comm *comm, enum rdzv_coll_op op, const void *send,
-                                void *recv, size_t count, enum rdzv_type type,
-                                enum rdzv_reduction reduction, int root, struct CUstream_st *stream)
-{
-    struct rdzv_coll call = {
-        .signature = {.op = op, .count = count, .root = root, .type = type, .reduction = reduction},
-        .send = send,
-        .recv = recv,
-        .stream = stream,
-    };
-    enum rdzv_status status = enter(comm, &call);
-
-    if (status != RDZV_OK)
-        return status;
-    if (!rdzv_type_name(type))
-        status = rdzv_fail(RDZV_ERR_INVALID, "unknown type %d", (int)type);
-    else if (!rdzv_reduction_name(reduction))
-        status = rdzv_fail(RDZV_ERR_INVALID, "unknown reduction %d", (int)reduction);
-    return run(comm, &call, status);
-}
-
 enum rdzv_status rdzv_all_reduce(struct rdzv_comm *comm, const void *send, void *recv, size_t count,
                                  enum rdzv_type type, enum rdzv_reduction reduction,
                                  struct CUstream_st *stream)
 {
-    return combine(comm, RDZV_COLL_ALL_REDUCE, send, recv, count, type, reduction, 0, stream);
+    return run_uniform(comm, RDZV_COLL_ALL_REDUCE, send, recv, count, type, reduction, 0, stream);
 }
 
 enum rdzv_status rdzv_reduce(struct rdzv_comm *comm, const void *send, void *recv, size_t count,
                              enum rdzv_type type, enum rdzv_reduction reduction, int root,
                              struct CUstream_st *stream)
 {
-    return combine(comm, RDZV_COLL_REDUCE, send, recv, count, type, reduction, root, stream);
+    return run_uniform(comm, RDZV_COLL_REDUCE, send, recv, count, type, reduction, root, stream);
 }
 
 enum rdzv_status rdzv_reduce_scatter(struct rdzv_comm *comm, const void *send, void *recv,
                                      size_t count, enum rdzv_type type,
                                      enum rdzv_reduction reduction, struct CUstream_st *stream)
 {
-    return combine(comm, RDZV_COLL_REDUCE_SCATTER, send, recv, count, type, reduction, 0, stream);
+    return run_uniform(comm, RDZV_COLL_REDUCE_SCATTER, send, recv, count, type, reduction, 0,
+                       stream);
 }
 
 enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stream,

@@ -98,9 +98,6 @@ struct rdzv_net_ops {
 
     /** Run a whole call, or only its parts that go to and from other nodes. */
     enum rdzv_status (*run)(struct rdzv_comm *comm, const struct rdzv_coll *call, bool remote_only);
-
-    /* NULL if work is queued, and moves by itself. */
-    const struct rdzv_host_net_ops *host_net;
 };
 
 /**
@@ -141,3 +138,4 @@ struct rdzv_host_net_ops {
 /* The implementations, among which create.c chooses. A build may lack all but the first. */
 extern const struct rdzv_backend rdzv_host_backend, rdzv_cuda_backend;
 extern const struct rdzv_net_ops rdzv_fabric_network, rdzv_nccl_network;
+extern const struct rdzv_host_net_ops rdzv_fabric_host_net;

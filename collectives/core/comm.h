@@ -55,7 +55,7 @@ struct rdzv_comm {
 
     const struct rdzv_backend *backend;
     const struct rdzv_net_ops *network;       /* NULL for host memory on one node. */
-    const struct rdzv_host_net_ops *host_net; /* The network's. NULL on one node, and on CUDA. */
+    const struct rdzv_host_net_ops *host_net; /* NULL on one node, and on CUDA. */
     void *backend_state, *network_state;
     struct rdzv_p2p *p2p;        /* Host memory only. */
     struct rdzv_window *inboxes; /* Likewise. See inbox.h. */
@@ -80,7 +80,7 @@ struct rdzv_comm {
     enum rdzv_transport last_transport;
 
     struct rdzv_part *parts; /* Scratch: four for each rank. */
-    const void **inputs;     /* Scratch: one for each peer. */
+    const void **inputs;     /* Scratch: a reduction's inputs, one for each rank. */
 };
 
 static inline bool rdzv_comm_spans_nodes(const struct rdzv_comm *comm)

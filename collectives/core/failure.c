@@ -35,8 +35,8 @@ void rdzv_close_gates(struct rdzv_comm *comm)
     }
 }
 
-static void record(struct rdzv_comm *comm, enum rdzv_status status,
-                   const struct rdzv_failure *failure)
+void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status,
+                              const struct rdzv_failure *failure)
 {
     uint32_t healthy = 0;
 
@@ -58,16 +58,11 @@ static void record(struct rdzv_comm *comm, enum rdzv_status status,
         rdzv_back_off(&turn);
 }
 
-void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status)
-{
-    record(comm, status, rdzv_thread_failure());
-}
-
 void rdzv_comm_on_group_failure(void *context, const struct rdzv_failure *failure)
 {
     struct rdzv_comm *comm = context;
 
-    record(comm, failure->status, failure);
+    rdzv_comm_record_failure(comm, failure->status, failure);
     atomic_store(&comm->announced, true);
 }
 
@@ -126,7 +121,7 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
         else
             rdzv_reword("%s (rank %d, in %s)", rdzv_errmsg(), comm->rank, comm->operation);
     }
-    rdzv_comm_record_failure(comm, status);
+    rdzv_comm_record_failure(comm, status, rdzv_thread_failure());
 
     /* One node needs no daemon for this, and so cannot be held up by an unreachable one. */
     if (rdzv_comm_spans_nodes(comm))
@@ -204,7 +199,7 @@ enum rdzv_status rdzv_comm_abort(struct rdzv_comm *comm, const char *reason)
 
     struct rdzv_failure failure = *rdzv_thread_failure();
     rdzv_escape(failure.reason, sizeof(failure.reason), rdzv_str(reason));
-    record(comm, RDZV_ERR_ABORTED, &failure);
+    rdzv_comm_record_failure(comm, RDZV_ERR_ABORTED, &failure);
     if (rdzv_group_status(comm->group) == RDZV_OK)
         rdzv_group_fail(comm->group, RDZV_ERR_ABORTED, reason);
     rdzv_comm_tell(comm, RDZV_OK);

@@ -32,8 +32,9 @@ static inline enum rdzv_status rdzv_comm_health(const struct rdzv_comm *comm)
 /** Close the gates of all the node's ranks that have not been released. */
 void rdzv_close_gates(struct rdzv_comm *comm);
 
-/** Record the calling thread's failure, and wake everybody. Any thread may call. */
-void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status);
+/** Record @p failure with @p status, unless one came first, and wake everybody. From any thread. */
+void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status,
+                              const struct rdzv_failure *failure);
 
 /** The same for the daemon's, as the callback of the communicator's group. */
 void rdzv_comm_on_group_failure(void *context, const struct rdzv_failure *failure);

@@ -90,19 +90,6 @@ static enum rdzv_status create(struct rdzv_comm *comm, struct network *network)
     return RDZV_OK;
 }
 
-/** Init allocates and synchronises, which would spoil a capture. All peers decide alike. */
-static enum rdzv_status check_captures(const struct rdzv_comm *comm)
-{
-    for (int local = 0; local < comm->local_size; local++) {
-        if (rdzv_desc_of(comm, local)->capturing)
-            return rdzv_fail(RDZV_ERR_UNSUPPORTED,
-                             "NCCL cannot start while rank %d captures a graph: first make one "
-                             "call with the nccl transport",
-                             comm->locals[local].rank);
-    }
-    return RDZV_OK;
-}
-
 static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
 {
     struct network *network = comm->network_state;
@@ -112,8 +99,15 @@ static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
     if (network->connected)
         return RDZV_OK;
 
-    enum rdzv_status status = check_captures(comm);
-    return status == RDZV_OK ? create(comm, network) : status;
+    /* Init allocates and synchronises, which would spoil a capture. All peers decide alike. */
+    for (int local = 0; local < comm->local_size; local++) {
+        if (rdzv_desc_of(comm, local)->capturing)
+            return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                             "NCCL cannot start while rank %d captures a graph: first make one "
+                             "call with the nccl transport",
+                             comm->locals[local].rank);
+    }
+    return create(comm, network);
 }
 
 enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm, bool may_block)

@@ -4,8 +4,7 @@
 
 #include "collectives/core/comm.h"
 
-/** When a step of cleaning up that began at @p since_ms has to give up. A failure brings it closer.
- */
+/** When a clean-up step that began at @p since_ms has to give up. A failure brings it closer. */
 uint64_t rdzv_cuda_limit(struct rdzv_comm *comm, uint64_t since_ms);
 
 /** In such a step's loop: pause, and return whether there is time to look again. */

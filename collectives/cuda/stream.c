@@ -20,17 +20,6 @@ static bool is_misuse(CUresult result)
            result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 }
 
-static enum rdzv_status find_device(CUcontext context, CUdevice *device)
-{
-    enum rdzv_status status = RDZV_CUDA(cuCtxPushCurrent, context);
-
-    if (status != RDZV_OK)
-        return status;
-    status = RDZV_CUDA(cuCtxGetDevice, device);
-    rdzv_cuda.cuCtxPopCurrent(&context);
-    return status;
-}
-
 static enum rdzv_status check_stream_context(const struct rdzv_cuda_state *cuda, CUstream stream)
 {
     CUcontext context = NULL;
@@ -39,7 +28,11 @@ static enum rdzv_status check_stream_context(const struct rdzv_cuda_state *cuda,
 
     if (status != RDZV_OK || context == cuda->gpu.context)
         return status;
-    status = find_device(context, &device);
+    status = RDZV_CUDA(cuCtxPushCurrent, context);
+    if (status == RDZV_OK) {
+        status = RDZV_CUDA(cuCtxGetDevice, &device);
+        rdzv_cuda.cuCtxPopCurrent(&context);
+    }
     if (status != RDZV_OK)
         return status;
     if (device != cuda->gpu.device)

@@ -2,6 +2,7 @@
 /* Takes down a communicator's share of a GPU. What is not safe to free in time is leaked. */
 #include "collectives/cuda/teardown.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -37,6 +38,19 @@ static enum rdzv_status await_own_work(struct rdzv_comm *comm)
     return RDZV_OK;
 }
 
+/** Whether a peer has stopped its watchdog, or died. */
+static bool has_stopped(struct rdzv_comm *comm, int local)
+{
+    pthread_mutex_t *mapping_lock = &comm->locals[local].slot->mapping_lock;
+    int error = pthread_mutex_trylock(mapping_lock);
+
+    if (error == EOWNERDEAD)
+        pthread_mutex_consistent(mapping_lock);
+    if (error == 0 || error == EOWNERDEAD)
+        pthread_mutex_unlock(mapping_lock);
+    return error != EBUSY;
+}
+
 /** @param together Cleared if a peer has let go by dying. */
 static enum rdzv_status await_peers(struct rdzv_comm *comm, bool *together)
 {
@@ -47,7 +61,7 @@ static enum rdzv_status await_peers(struct rdzv_comm *comm, bool *together)
         struct rdzv_rank_slot *slot = comm->locals[local].slot;
         int rank = comm->locals[local].rank;
 
-        for (unsigned turn = 0; !rdzv_watchdog_has_stopped(comm, local);) {
+        for (unsigned turn = 0; !has_stopped(comm, local);) {
             if (!rdzv_cuda_linger(comm, since, &turn))
                 return rdzv_fail(RDZV_ERR_TIMEOUT, "rank %d has not freed the communicator", rank);
         }

@@ -39,7 +39,7 @@ enum {
 /** End the communicator on every node, with the thread's detail. */
 static void fail(struct rdzv_comm *comm, enum rdzv_status status)
 {
-    rdzv_comm_record_failure(comm, status);
+    rdzv_comm_record_failure(comm, status, rdzv_thread_failure());
     rdzv_spread_failure(comm->group, status);
 }
 
@@ -259,16 +259,4 @@ void rdzv_watchdog_depart(struct rdzv_comm *comm)
 {
     if (rdzv_cuda_of(comm)->watchdog.in_teardown)
         pthread_mutex_unlock(&comm->slot->teardown_lock);
-}
-
-bool rdzv_watchdog_has_stopped(struct rdzv_comm *comm, int local)
-{
-    pthread_mutex_t *mapping_lock = &comm->locals[local].slot->mapping_lock;
-    int error = pthread_mutex_trylock(mapping_lock);
-
-    if (error == EOWNERDEAD)
-        pthread_mutex_consistent(mapping_lock);
-    if (error == 0 || error == EOWNERDEAD)
-        pthread_mutex_unlock(mapping_lock);
-    return error != EBUSY;
 }

@@ -16,6 +16,3 @@ void rdzv_watchdog_stop(struct rdzv_comm *comm);
 
 /** Once this rank has ended NCCL, for which its peers may be waiting. */
 void rdzv_watchdog_depart(struct rdzv_comm *comm);
-
-/** Whether a peer has stopped its watchdog, or died. */
-bool rdzv_watchdog_has_stopped(struct rdzv_comm *comm, int local);

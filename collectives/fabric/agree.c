@@ -105,24 +105,16 @@ static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_
     return rdzv_await(comm, &(struct rdzv_condition){never, NULL, NULL});
 }
 
-static enum rdzv_status fill_own_header(struct rdzv_comm *comm,
-                                        const struct rdzv_signature *signature)
+static void fill_own_header(struct rdzv_comm *comm, const struct rdzv_signature *signature)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
-
-    if (!fabric->call_headers)
-        fabric->call_headers =
-            calloc((size_t)rdzv_group_node_count(comm->group), sizeof(*fabric->call_headers));
-    if (!fabric->call_headers)
-        return rdzv_fail_nomem("the other nodes' calls");
-
     struct rdzv_call_header *own = &fabric->call_headers[fabric->remotes[comm->rank].node];
+
     own->signature = *signature;
     own->signature.transport = RDZV_TRANSPORT_AUTO; /* Each node may choose for itself. */
     own->size_checksum = 0;
     for (int local = 0; local < comm->local_size; local++)
         own->size_checksum += rdzv_desc_of(comm, local)->size_checksum;
-    return RDZV_OK;
 }
 
 enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
@@ -133,11 +125,12 @@ enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_sig
 
     rdzv_next_desc(comm)->size_checksum = variable ? checksum_of(comm, call) : 0;
     status = rdzv_agree(comm, signature, status);
-    if (status == RDZV_OK)
-        status = fill_own_header(comm, signature);
-    if (status == RDZV_OK)
-        status = rdzv_eager_exchange(
-            comm, call && rdzv_fabric_goes_direct(comm, call) ? call : NULL, name_the_silent);
+    if (status != RDZV_OK)
+        return status;
+
+    const struct rdzv_coll *inlined = call && rdzv_fabric_goes_direct(comm, call) ? call : NULL;
+    fill_own_header(comm, signature);
+    status = rdzv_eager_exchange(comm, inlined, name_the_silent);
     if (status == RDZV_OK)
         status = compare_headers(comm, &checksum);
     return status == RDZV_OK && variable && checksum != 0 ? find_the_pair(comm, call) : status;

@@ -100,7 +100,7 @@ static struct rdzv_coll variable_size_phase(const struct rdzv_comm *comm,
 /** Round by round, collect a slice of every rank's input, and reduce them. */
 static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
-    const void **inputs = rdzv_fabric_of(comm)->inputs;
+    const void **inputs = comm->inputs;
     size_t ranks = (size_t)comm->size;
     size_t step = roundup(MIN(call->share, MAX(INPUTS_MAX / ranks, SHARE_MIN)), RDZV_ALIGN);
     struct rdzv_part own = rdzv_coll_sent(call, comm->rank, comm->rank);

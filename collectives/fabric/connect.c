@@ -233,33 +233,26 @@ static enum rdzv_status probe_neighbour(struct rdzv_comm *comm)
     return rdzv_probe_explain(error, comm->rank, source, rank, &destination);
 }
 
-static enum rdzv_status providers_differ(const struct report *first, int rank,
-                                         const struct report *other)
-{
-    int length = sizeof(first->provider);
-
-    return rdzv_fail(RDZV_ERR_CONFLICT,
-                     "ranks disagree on libfabric's provider: rank 0 has %.*s of libfabric %u.%u, "
-                     "rank %d has %.*s of libfabric %u.%u: give all the same %s",
-                     length, first->provider, FI_MAJOR(first->version), FI_MINOR(first->version),
-                     rank, length, other->provider, FI_MAJOR(other->version),
-                     FI_MINOR(other->version),
-                     first->version == other->version ? "FI_PROVIDER" : "version of libfabric");
-}
-
 /* Different providers come first, since they would explain a failed probe. */
 static enum rdzv_status check_reports(const struct rdzv_value *reports, int count,
                                       struct decision *decision)
 {
     enum rdzv_status status = RDZV_OK;
     struct report first, report;
+    int length = sizeof(first.provider);
 
     unpack(&first, sizeof(first), &reports[0]);
     decision->piece_max = SIZE_MAX;
     for (int rank = 0; rank < count; rank++) {
         unpack(&report, sizeof(report), &reports[rank]);
         if (memcmp(report.provider, first.provider, sizeof(first.provider)) != 0)
-            return providers_differ(&first, rank, &report);
+            return rdzv_fail(
+                RDZV_ERR_CONFLICT,
+                "ranks disagree on libfabric's provider: rank 0 has %.*s of libfabric %u.%u, "
+                "rank %d has %.*s of libfabric %u.%u: give all the same %s",
+                length, first.provider, FI_MAJOR(first.version), FI_MINOR(first.version), rank,
+                length, report.provider, FI_MAJOR(report.version), FI_MINOR(report.version),
+                first.version == report.version ? "FI_PROVIDER" : "version of libfabric");
         if (status == RDZV_OK && report.status != RDZV_OK)
             status = rdzv_fail(report.status, "%.*s", (int)sizeof(report.message), report.message);
         decision->piece_max = MIN(decision->piece_max, report.piece_max);

@@ -6,7 +6,6 @@
 
 #include "collectives/fabric/link.h"
 #include "collectives/fabric/probe.h"
-#include "common/clock.h"
 #include "common/units.h"
 
 enum {

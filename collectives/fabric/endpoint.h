@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A reliable, tagged libfabric endpoint that keeps the order of messages, for one thread at a time.
- */
+/* A reliable, ordered, tagged libfabric endpoint, for one thread at a time. */
 #pragma once
 
 #include <rdma/fi_domain.h>

@@ -36,17 +36,6 @@ enum rdzv_status rdzv_link_on_header(struct rdzv_comm *comm, int rank, struct rd
     return RDZV_OK;
 }
 
-void rdzv_link_count_piece(struct rdzv_link *link, bool sent)
-{
-    if (sent) {
-        link->sent.pieces++;
-    } else {
-        link->received.pieces++;
-        link->overdue = 0;
-    }
-    link->unanswered = 0;
-}
-
 void rdzv_link_mark_gone(struct rdzv_link *link)
 {
     if (link->gone_ms == 0)

@@ -22,8 +22,6 @@
 enum rdzv_status rdzv_link_on_header(struct rdzv_comm *comm, int rank, struct rdzv_counts sent,
                                      struct rdzv_counts received, bool counted);
 
-void rdzv_link_count_piece(struct rdzv_link *link, bool sent);
-
 /** End the communicator, since a message from @p rank is missing. */
 enum rdzv_status rdzv_link_report_loss(struct rdzv_comm *comm, int rank);
 

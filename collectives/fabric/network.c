@@ -103,7 +103,7 @@ static void *run_progress_thread(void *argument)
 
 static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
 {
-    size_t ranks = (size_t)comm->size;
+    size_t ranks = (size_t)comm->size, nodes = (size_t)rdzv_group_node_count(comm->group);
     struct rdzv_fabric *fabric = calloc(1, sizeof(*fabric) + ranks * sizeof(*fabric->remotes));
 
     if (!fabric)
@@ -111,9 +111,9 @@ static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
     comm->network_state = fabric;
     TAILQ_INIT(&fabric->backlogs);
     fabric->diagnosis.probe.fd = -1;
-    fabric->inputs = calloc(ranks, sizeof(*fabric->inputs));
-    if (!fabric->inputs)
-        return rdzv_fail_nomem("a communicator");
+    fabric->call_headers = calloc(nodes, sizeof(*fabric->call_headers));
+    if (!fabric->call_headers)
+        return rdzv_fail_nomem("the other nodes' calls");
 
     enum rdzv_status status = rdzv_fabric_connect(comm);
     if (status == RDZV_OK)
@@ -182,14 +182,13 @@ static enum rdzv_status close_network(struct rdzv_comm *comm)
     rdzv_values_free(fabric->addresses);
     free(fabric->ring);
     free(fabric->call_headers);
-    free(fabric->inputs);
     free(fabric->scratch);
     free(fabric);
     comm->network_state = NULL;
     return status;
 }
 
-static const struct rdzv_host_net_ops host_net = {
+const struct rdzv_host_net_ops rdzv_fabric_host_net = {
     .agree = rdzv_fabric_agree,
     .send_header = rdzv_fabric_send_header,
     .move_data = rdzv_fabric_move_data,
@@ -204,5 +203,4 @@ const struct rdzv_net_ops rdzv_fabric_network = {
     .transport = RDZV_TRANSPORT_MEMCPY, /* A transport is what the ranks of one node use. */
     .connect = connect_ranks,
     .run = rdzv_fabric_run,
-    .host_net = &host_net,
 };

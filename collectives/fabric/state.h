@@ -135,8 +135,7 @@ struct rdzv_fabric {
     struct rdzv_receive_ring *ring;
     struct rdzv_call_header *call_headers; /* By node. */
     uint64_t exchanges;                    /* Of call headers, so far. */
-    bool inlining;       /* The current call's short parts travel inline with its headers. */
-    const void **inputs; /* Of a reduction, by rank. */
+    bool inlining; /* The current call's short parts travel inline with its headers. */
     char *scratch;
     size_t scratch_size;
 

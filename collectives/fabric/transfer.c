@@ -220,8 +220,12 @@ static void complete(struct rdzv_comm *comm, const struct fi_cq_msg_entry *compl
         link->connected = true;
         link->stalled = 0;
     }
-    if (transfer->tag_class != RDZV_TAG_CONTROL)
-        rdzv_link_count_piece(link, transfer->sends);
+    if (transfer->tag_class != RDZV_TAG_CONTROL) {
+        (transfer->sends ? &link->sent : &link->received)->pieces++;
+        link->unanswered = 0;
+        if (!transfer->sends)
+            link->overdue = 0;
+    }
     transfer->moved += size;
     if (is_ring_receive(transfer) || transfer->moved == transfer->size)
         finish(comm, transfer);

@@ -56,9 +56,49 @@ static uint64_t key_of(int rank, int tag)
     return (uint64_t)rank << 32 | (uint32_t)tag;
 }
 
+static struct rdzv_match *oldest_of(struct table *table, uint64_t hash)
+{
+    struct table_link *link = table_first(table, hash);
+
+    return link ? container_of(link, struct rdzv_match, link) : NULL;
+}
+
+/*
+ * The match queues are a FIFO for each key, in one hash table, so that matching costs the same in
+ * any order. No two keys have the same hash, so the table needs to store nothing else.
+ */
+static void match_push(struct table *table, uint64_t key, struct rdzv_match *match)
+{
+    struct rdzv_match *oldest = oldest_of(table, rdzv_mix(key));
+
+    match->next = NULL;
+    if (oldest) {
+        oldest->newest->next = match;
+        oldest->newest = match;
+    } else {
+        match->newest = match;
+        table_insert(table, &match->link, rdzv_mix(key));
+    }
+}
+
+/** Take the oldest that has @p key, or return NULL. */
+static struct rdzv_match *match_pop(struct table *table, uint64_t key)
+{
+    struct rdzv_match *oldest = oldest_of(table, rdzv_mix(key));
+
+    if (!oldest)
+        return NULL;
+    table_remove(table, &oldest->link);
+    if (oldest->next) {
+        oldest->next->newest = oldest->newest;
+        table_insert(table, &oldest->next->link, rdzv_mix(key));
+    }
+    return oldest;
+}
+
 static struct rdzv_message *pop_message(struct table *table, uint64_t key)
 {
-    struct rdzv_match *match = rdzv_match_pop(table, key);
+    struct rdzv_match *match = match_pop(table, key);
 
     return match ? container_of(match, struct rdzv_message, match) : NULL;
 }
@@ -127,7 +167,7 @@ static void send_to_other_node(struct rdzv_message *message, enum packet_kind ki
                                      message->tag, kind};
 
     if (kind == RTS)
-        rdzv_match_push(&comm->p2p->unanswered, message->id, &message->match);
+        match_push(&comm->p2p->unanswered, message->id, &message->match);
     if (kind == CTS || kind == DATA)
         comm->host_net->move_data(comm, message);
     if (kind != DATA)
@@ -161,10 +201,10 @@ static void post_buffer(struct rdzv_message *buffer)
 {
     struct rdzv_p2p *p2p = buffer->request->comm->p2p;
     uint64_t key = key_of(buffer->request->rank, buffer->tag);
-    struct rdzv_match *found = rdzv_match_pop(&p2p->unexpected, key);
+    struct rdzv_match *found = match_pop(&p2p->unexpected, key);
 
     if (!found) {
-        rdzv_match_push(&p2p->posted, key, &buffer->match);
+        match_push(&p2p->posted, key, &buffer->match);
         return;
     }
 
@@ -226,7 +266,7 @@ static enum rdzv_status take_rts(struct rdzv_comm *comm, int rank, struct rts rt
         rts.data = memcpy(unexpected->copy, rts.data, rts.size);
     unexpected->rts = rts;
     LIST_INSERT_HEAD(&p2p->unexpected_list, unexpected, link);
-    rdzv_match_push(&p2p->unexpected, key_of(rank, rts.tag), &unexpected->match);
+    match_push(&p2p->unexpected, key_of(rank, rts.tag), &unexpected->match);
     return RDZV_OK;
 }
 
@@ -348,7 +388,7 @@ static void write_packet(struct rdzv_comm *comm, struct rdzv_message *message,
     TAILQ_REMOVE(&queues->outgoing, message, link);
     comm->p2p->outgoing--;
     if (kind == RTS)
-        rdzv_match_push(&comm->p2p->unanswered, message->id, &message->match);
+        match_push(&comm->p2p->unanswered, message->id, &message->match);
     else if (kind == CTS)
         TAILQ_INSERT_TAIL(&queues->receiving, message, link);
     else

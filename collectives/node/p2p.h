@@ -13,12 +13,19 @@
 #include <sys/queue.h>
 
 #include "collectives/node/inbox.h"
-#include "collectives/node/match_table.h"
+#include "common/table.h"
 
 /** A packet for another node. */
 struct rdzv_p2p_header {
     uint64_t id, size;
     int32_t tag, kind;
+};
+
+/** An entry of a match queue. The oldest of a key stands in the hash table for all of them. */
+struct rdzv_match {
+    struct table_link link;
+    struct rdzv_match *next;
+    struct rdzv_match *newest; /* Only in the oldest. */
 };
 
 /** One message, at one of its ends. */

@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "common/error.h"
 #include "common/memory_room.h"
