@@ -113,12 +113,7 @@ END_TEST
 
 static void free_before_the_graph(struct rank *self)
 {
-    void *buffer = memory_alloc(1);
-    CUgraph graph;
-
-    CUDA(cuStreamBeginCapture, self->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    expect_ok(rdzv_all_reduce(self->comm, buffer, buffer, 1, RDZV_INT8, RDZV_SUM, self->stream));
-    CUDA(cuStreamEndCapture, self->stream, &graph);
+    capture_nccl_call(self);
     free_and_leak(self, RDZV_ERR_GPU, "destroy the graphs");
 }
 

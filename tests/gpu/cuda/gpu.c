@@ -185,3 +185,13 @@ enum rdzv_transport all_to_all_in(struct rank *self, void *image, size_t count)
     free(host);
     return rdzv_comm_last_transport(self->comm);
 }
+
+void capture_nccl_call(struct rank *self)
+{
+    void *buffer = memory_alloc(1);
+    CUgraph graph;
+
+    CUDA(cuStreamBeginCapture, self->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    expect_ok(rdzv_all_reduce(self->comm, buffer, buffer, 1, RDZV_INT8, RDZV_SUM, self->stream));
+    CUDA(cuStreamEndCapture, self->stream, &graph);
+}

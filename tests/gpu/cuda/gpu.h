@@ -98,6 +98,9 @@ enum {
  */
 int *numbers_window(struct rank *self);
 
+/** Capture an all-reduce in a graph that is never destroyed, and so keeps NCCL alive. */
+void capture_nccl_call(struct rank *self);
+
 /** Run and check an all-to-all in @p image. @return The transport that it took. */
 enum rdzv_transport all_to_all_in(struct rank *self, void *image, size_t count);
 

@@ -123,14 +123,9 @@ START_TEST(nccls_work_keeps_its_place_on_the_per_thread_stream)
 }
 END_TEST
 
-static void free_before_the_graph(struct rank *self)
+static void free_well_before_the_timeout(struct rank *self)
 {
-    void *buffer = memory_alloc(1);
-    CUgraph graph;
-
-    CUDA(cuStreamBeginCapture, self->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    expect_ok(rdzv_all_reduce(self->comm, buffer, buffer, 1, RDZV_INT8, RDZV_SUM, self->stream));
-    CUDA(cuStreamEndCapture, self->stream, &graph);
+    capture_nccl_call(self);
 
     uint64_t start = rdzv_now_ms();
     expect_error(rdzv_comm_free(self->comm), RDZV_ERR_GPU, "destroy the graphs");
@@ -140,7 +135,8 @@ static void free_before_the_graph(struct rank *self)
 
 START_TEST(a_graph_that_keeps_nccl_alive_is_named)
 {
-    job_run(free_before_the_graph, (struct settings){.size = 2, .transport = RDZV_TRANSPORT_NCCL},
+    job_run(free_well_before_the_timeout,
+            (struct settings){.size = 2, .transport = RDZV_TRANSPORT_NCCL},
             ARGS("GPU_DOUBLE_LEAKS=ignore"));
 }
 END_TEST
