@@ -217,15 +217,3 @@ CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags)
     context->peer_enabled[peerContext->device] = true;
     return CUDA_SUCCESS;
 }
-
-CUresult cuCtxDisablePeerAccess(CUcontext peerContext)
-{
-    CALL_STATUS status = enter(__func__, NEED_CONTEXT);
-    if (status != CUDA_SUCCESS)
-        return status;
-    object_check(peerContext, "peer context");
-    if (!context_current()->peer_enabled[peerContext->device])
-        return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
-    context_current()->peer_enabled[peerContext->device] = false;
-    return CUDA_SUCCESS;
-}

@@ -105,14 +105,6 @@ static CUresult copy_on_legacy_stream(struct span to, struct span from)
     return status == CUDA_SUCCESS && has_host ? stream_drain(stream) : status;
 }
 
-CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
-{
-    CALL_STATUS status = enter(__func__, NEED_NO_CAPTURE);
-    if (status != CUDA_SUCCESS)
-        return status;
-    return copy_on_legacy_stream(any_span(dst, ByteCount), any_span(src, ByteCount));
-}
-
 CUresult cuMemcpyHtoD(CUdeviceptr dst, const void *src, size_t size)
 {
     CALL_STATUS status = enter(__func__, NEED_NO_CAPTURE);
@@ -135,14 +127,6 @@ CUresult cuMemcpyDtoD(CUdeviceptr dst, CUdeviceptr src, size_t size)
     if (status != CUDA_SUCCESS)
         return status;
     return copy_on_legacy_stream(device_span(dst, size), device_span(src, size));
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream stream)
-{
-    CALL_STATUS status = enter_stream(__func__, &stream);
-    if (status != CUDA_SUCCESS)
-        return status;
-    return copy(stream, any_span(dst, ByteCount), any_span(src, ByteCount));
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void *src, size_t size, CUstream stream)
@@ -253,11 +237,6 @@ static CUresult fill(const char *call, CUstream stream, CUdeviceptr address, uin
 CUresult cuMemsetD8(CUdeviceptr dst, unsigned char uc, size_t N)
 {
     return fill(__func__, CU_STREAM_LEGACY, dst, uc, N, sizeof(uc));
-}
-
-CUresult cuMemsetD32(CUdeviceptr dst, unsigned ui, size_t N)
-{
-    return fill(__func__, CU_STREAM_LEGACY, dst, ui, N, sizeof(ui));
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char uc, size_t N, CUstream stream)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs code in stream order: host functions, the NCCL double's kernels, and empty ones for PTX. */
+/* Runs code in stream order: the NCCL double's kernels, and empty ones for PTX. */
 #include "tests/gpu/double/cuda/driver.h"
 
 #include <string.h>
@@ -10,19 +10,6 @@ static void run_function(const struct work *work, CUcontext context)
     driver_unlock();
     work->function(work->data);
     driver_lock();
-}
-
-CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void *userData)
-{
-    CALL_STATUS status = enter_stream(__func__, &stream);
-    if (status != CUDA_SUCCESS)
-        return status;
-
-    struct work *work = work_new(run_function, 0);
-    work->function = fn;
-    work->data = userData;
-    stream_submit(stream, work);
-    return CUDA_SUCCESS;
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)

@@ -112,12 +112,6 @@ static CUresult allocate_pinned(void **out, size_t size)
     return status;
 }
 
-CUresult cuMemAllocHost(void **pp, size_t bytesize)
-{
-    CALL_STATUS status = enter(__func__, NEED_NO_CAPTURE);
-    return status == CUDA_SUCCESS ? allocate_pinned(pp, bytesize) : status;
-}
-
 CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags)
 {
     CALL_STATUS status = enter(__func__, NEED_NO_CAPTURE);

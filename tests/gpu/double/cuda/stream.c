@@ -213,12 +213,3 @@ CUresult cuEventQuery(CUevent hEvent)
         return status;
     return mark_is_reached(hEvent->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
-
-CUresult cuEventSynchronize(CUevent hEvent)
-{
-    CALL_STATUS status = enter_event(__func__, hEvent);
-    if (status != CUDA_SUCCESS)
-        return status;
-    mark_await(hEvent->mark);
-    return hEvent->object.context->error;
-}

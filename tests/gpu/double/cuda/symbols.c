@@ -13,11 +13,11 @@
     X(cuCtxCreate, 12050) X(cuCtxDestroy, 4000) X(cuCtxPopCurrent, 4000) X(cuCtxPushCurrent, 4000) \
     X(cuDeviceGetUuid, 11040) X(cuDevicePrimaryCtxRelease, 11000) X(cuEventDestroy, 4000)          \
     X(cuGetProcAddress, 12000) X(cuGraphInstantiate, 11040) X(cuIpcOpenMemHandle, 11000)           \
-    X(cuMemAlloc, 3020) X(cuMemAllocHost, 3020) X(cuMemFree, 3020) X(cuMemGetAddressRange, 3020)   \
+    X(cuMemAlloc, 3020) X(cuMemFree, 3020) X(cuMemGetAddressRange, 3020)                           \
     X(cuMemHostGetDevicePointer, 3020) X(cuMemHostRegister, 6050)                                  \
     X(cuMemcpyDtoD, 3020) X(cuMemcpyDtoDAsync, 3020) X(cuMemcpyDtoH, 3020)                         \
     X(cuMemcpyDtoHAsync, 3020) X(cuMemcpyHtoD, 3020) X(cuMemcpyHtoDAsync, 3020)                    \
-    X(cuMemsetD32, 3020) X(cuMemsetD8, 3020) X(cuStreamBatchMemOp, 11070)                          \
+    X(cuMemsetD8, 3020) X(cuStreamBatchMemOp, 11070)                                               \
     X(cuStreamBeginCapture, 10010) X(cuStreamDestroy, 4000) X(cuStreamWaitValue32, 11070)          \
     X(cuStreamWaitValue64, 11070) X(cuStreamWriteValue32, 11070) X(cuStreamWriteValue64, 11070)
 /* clang-format on */
@@ -69,7 +69,6 @@ static const struct {
     ERROR_NAME(CUDA_ERROR_NOT_READY),
     ERROR_NAME(CUDA_ERROR_ILLEGAL_ADDRESS),
     ERROR_NAME(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED),
-    ERROR_NAME(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED),
     ERROR_NAME(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED),
     ERROR_NAME(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED),
     ERROR_NAME(CUDA_ERROR_NOT_SUPPORTED),
