@@ -250,7 +250,7 @@ void core_detach(struct link *link, bool closed_by_peer)
     client_set_link(client, NULL);
     /* A live client hangs up if we are slow to welcome it, and we may read its hello only then. */
     closed_by_peer &= !client->is_unconfirmed;
-    if (client->is_torch)
+    if (client->is_sessionless)
         client_free(client);
     else
         command_run(client->core, client,

@@ -29,12 +29,14 @@ enum rdzv_status call_reserve_record(const struct call *call)
 
 struct entry *call_find(const struct call *call, struct rdzv_bytes spelling)
 {
-    return keyspace_find(call->job->keys, key_from_spelling(spelling, call->client->is_torch));
+    return keyspace_find(call->job->keys,
+                         key_from_spelling(spelling, call->client->has_torch_keys));
 }
 
 struct entry *call_obtain(const struct call *call, struct rdzv_bytes spelling)
 {
-    return keyspace_obtain(call->job->keys, key_from_spelling(spelling, call->client->is_torch));
+    return keyspace_obtain(call->job->keys,
+                           key_from_spelling(spelling, call->client->has_torch_keys));
 }
 
 struct entry **call_find_all(const struct call *call)

@@ -132,7 +132,7 @@ static enum rdzv_status check_audience(const struct call *call, unsigned traits)
 /* A timeout or a cancel finds its wait by the ID, and would end the wrong one of two. */
 static enum rdzv_status check_id(const struct call *call)
 {
-    if (call->client->is_torch || !waiter_find(call->client, call->request->id))
+    if (call->client->has_torch_waits || !waiter_find(call->client, call->request->id))
         return RDZV_OK;
     return rdzv_fail(RDZV_ERR_INVALID,
                      "%s: request %" PRIu64 " is still waiting; give each request a new ID",
@@ -160,7 +160,8 @@ static enum rdzv_status admit(const struct call *call, unsigned traits)
     if (status == RDZV_OK)
         status = check_sizes(settings, request->key.size, request->value.size);
     /* PyTorch's decoder has had to check each key as it arrived. */
-    if (status == RDZV_OK && ((traits & PAIRS) || ((traits & KEYS) && !call->client->is_torch)))
+    if (status == RDZV_OK &&
+        ((traits & PAIRS) || ((traits & KEYS) && !call->client->has_torch_keys)))
         status = check_items(settings, &request->items, traits & PAIRS);
     if (status == RDZV_OK &&
         ((traits & GROWS) || ((traits & REPEATS) && has_many_saved_replies(call->client))))
@@ -178,7 +179,7 @@ static enum rdzv_status run_and_answer(struct call *call, const struct command *
     struct saved_reply *saved = NULL;
     enum rdzv_status status = admit(call, command->traits);
 
-    if (status == RDZV_OK && (command->traits & WRITES) && !client->is_torch) {
+    if (status == RDZV_OK && (command->traits & WRITES) && !client->is_sessionless) {
         saved = account_alloc(client->account, sizeof(*saved));
         if (!saved)
             status = rdzv_fail_nomem("an answer in the daemon");
@@ -202,7 +203,7 @@ static enum rdzv_status run(struct call *call)
 {
     const struct command *command = &commands[call->request->op];
     /* PyTorch's waits end with their connections, so they are no part of what a restart keeps. */
-    bool keeps_waits = call->client && !call->client->is_torch;
+    bool keeps_waits = call->client && !call->client->is_sessionless;
     uint64_t last_number = call->core->last_number;
     enum rdzv_status status =
         command->traits & SILENT ? command->run(call) : run_and_answer(call, command);
@@ -265,7 +266,7 @@ static void run_and_record(struct call *call)
     bool may_free_client = commands[call->request->op].traits & SILENT;
     uint8_t id[RDZV_CLIENT_ID_SIZE];
 
-    if (client && client->is_torch) {
+    if (client && client->is_sessionless) {
         record.actor = ACTOR_TORCH;
         record.actor_name = rdzv_str(client->job->name);
     } else if (client) {

@@ -67,7 +67,7 @@ static enum rdzv_status add(struct call *call, struct entry *entry, int64_t delt
                             struct blob **out)
 {
     const struct blob *old = entry ? entry->value : NULL;
-    counter_add_fn *add_to = call->client->is_torch ? counter_add_like_torch : counter_add;
+    counter_add_fn *add_to = call->client->has_torch_keys ? counter_add_like_torch : counter_add;
     enum rdzv_status status = add_to(call->request->key, old, delta, &call->reply.number);
 
     if (status != RDZV_OK)
@@ -172,9 +172,9 @@ enum rdzv_status run_compare_set(struct call *call)
     struct blob *current = find_value(call, request->key);
     bool expects_absent = request->flags & RDZV_FLAG_EXPECT_ABSENT;
     /* PyTorch has no way to tell absent from empty. */
-    bool matches = current
-                       ? !expects_absent && rdzv_bytes_equal(blob_bytes(current), request->expected)
-                       : expects_absent || (call->client->is_torch && request->expected.size == 0);
+    bool matches =
+        current ? !expects_absent && rdzv_bytes_equal(blob_bytes(current), request->expected)
+                : expects_absent || (call->client->has_torch_keys && request->expected.size == 0);
 
     if (matches) {
         call->reply.number = RDZV_COMPARE_STORED | RDZV_COMPARE_PRESENT;
@@ -216,7 +216,7 @@ enum rdzv_status run_multi_get(struct call *call)
         size += sizeof(uint32_t) + blob_bytes(reply->values[i]).size;
     }
     free(entries);
-    if (call->client->is_torch) {
+    if (call->client->has_torch_keys) {
         reply->body = torch_reply_cache_obtain(call->job, reply->values, reply->value_count);
         return RDZV_OK; /* Its protocol has no frame for the answer to fit. */
     }
@@ -256,7 +256,7 @@ static void assign_all(struct job *job, struct entry **entries, struct blob **va
 enum rdzv_status run_multi_set(struct call *call)
 {
     struct keyspace *keys = call->job->keys;
-    const struct key_list list = {call->request->items.encoded, call->client->is_torch,
+    const struct key_list list = {call->request->items.encoded, call->client->has_torch_keys,
                                   .has_values = true};
     size_t count = call->request->items.count / 2;
     struct entry **entries = calloc(count + 1, sizeof(struct entry *));

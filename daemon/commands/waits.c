@@ -32,7 +32,7 @@ static enum rdzv_status admit_wait(struct call *call, uint32_t key_count, uint32
                                    new_names * (sizeof(struct entry) + sizeof(struct watchers)) +
                                    request->key.size + request->items.encoded.size);
 
-    return status == RDZV_OK && !call->client->is_torch ? call_reserve_record(call) : status;
+    return status == RDZV_OK && !call->client->is_sessionless ? call_reserve_record(call) : status;
 }
 
 /* False if out of memory. */
@@ -56,7 +56,7 @@ static bool start_waiting(struct call *call, struct member *tie, struct entry *c
 static struct key_list listed_keys(const struct call *call)
 {
     return (struct key_list){.rest = call->request->items.encoded,
-                             .by_torch = call->client->is_torch};
+                             .by_torch = call->client->has_torch_keys};
 }
 
 static enum rdzv_status fail_to_wait(struct call *call)

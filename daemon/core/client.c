@@ -90,7 +90,7 @@ struct client *client_new_torch(struct job *job, struct rdzv_bytes peer)
     struct client *client = allocate(job->core, job, job->account, peer);
 
     if (client)
-        client->is_torch = true;
+        client->has_torch_keys = client->has_torch_waits = client->is_sessionless = true;
     return client;
 }
 

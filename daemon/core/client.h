@@ -28,7 +28,12 @@ struct client {
     LIST_ENTRY(client) in_job;
     struct blob *host; /* Escaped text. */
     uint32_t pid;
-    bool is_torch;
+
+    /* What sets PyTorch's clients apart. */
+    bool has_torch_keys;  /* Its keys are spelt "/a" for "a", and follow TCPStore's semantics. */
+    bool has_torch_waits; /* It has one wait at most, whose ID is an opcode. See WATCH_TORCH. */
+    bool is_sessionless;  /* It ends with its connection, and has no ID and no saved replies. */
+
     bool unrecorded; /* Its hello came when the journal was full. */
     bool is_ending;  /* It is gone for good, and only lets go of its members. */
 
@@ -55,7 +60,7 @@ struct client {
 struct client *client_new(struct core *core, struct job *job, const struct identity *identity,
                           const struct rdzv_hello *hello);
 
-/** A client with no ID, which keeps no answers and never expires. */
+/** A client for a connection to a PyTorch port. It has all three of PyTorch's properties. */
 struct client *client_new_torch(struct job *job, struct rdzv_bytes peer);
 
 struct client *client_find(struct core *core, struct rdzv_bytes id);

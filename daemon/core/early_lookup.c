@@ -81,10 +81,10 @@ void early_lookup_use(const struct client *client, struct key_list list, struct 
 struct entry **early_lookup_find_all(const struct client *client, const struct rdzv_list *items)
 {
     struct keyspace *keys = client->job->keys;
-    const struct key_list list = {.rest = items->encoded, .by_torch = client->is_torch};
+    const struct key_list list = {.rest = items->encoded, .by_torch = client->has_torch_keys};
 
     if (!client->early_lookup || client->early_lookup->count == 0)
-        return keyspace_find_all(keys, items, client->is_torch);
+        return keyspace_find_all(keys, items, client->has_torch_keys);
 
     struct entry **entries = calloc((size_t)items->count + 1, sizeof(struct entry *));
     if (entries) {

@@ -50,9 +50,9 @@ void client_free(struct client *client)
     client_acknowledge(client, UINT64_MAX);
 
     timer_stop(&core->timers, &client->liveness_timer);
-    if (client->is_torch)
+    if (client->has_torch_keys)
         torch_runs_leave_all(client);
-    else
+    if (!client->is_sessionless)
         table_remove(&core->clients, &client->by_id);
     LIST_REMOVE(client, in_job);
     if (client->job) {
@@ -99,7 +99,7 @@ static void torch_close_clients(struct job *job)
 
     for (struct client *client = LIST_FIRST(&job->clients); client; client = next) {
         next = LIST_NEXT(client, in_job);
-        if (client->is_torch)
+        if (client->has_torch_keys)
             client_free(client);
     }
     torch_runs_clear(&job->torch_runs);

@@ -21,7 +21,7 @@ enum {
 
 static enum watch_kind kind_of(const struct waiter *waiter)
 {
-    if (waiter->client->is_torch)
+    if (waiter->client->has_torch_waits)
         return WATCH_TORCH;
 
     switch (waiter->op) {

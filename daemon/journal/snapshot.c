@@ -202,7 +202,7 @@ static void archive_client_state(struct archive *archive, struct client *client)
 static void save_client(struct archive *archive, struct client *client)
 {
     struct rdzv_hello hello = {
-        .client_id = {client->id, client->is_torch ? 0 : sizeof(client->id)},
+        .client_id = {client->id, client->is_sessionless ? 0 : sizeof(client->id)},
         .pid = client->pid,
         .peer_timeout_ms = client->peer_timeout_ms,
     };
@@ -248,14 +248,14 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
     TABLE_FOREACH (link, &job->keys->entries)
         save_entry(archive, container_of(link, struct entry, by_name));
     LIST_FOREACH (client, &job->clients, in_job) {
-        if (with_torch || !client->is_torch)
+        if (with_torch || !client->is_sessionless)
             save_client(archive, client);
     }
     TAILQ_FOREACH (group, &job->groups, in_job)
         snapshot_save_group(archive, group);
     /* Oldest first, which also restores the order of every list that a waiter is on. */
     TAILQ_FOREACH (waiter, &job->waiters, in_job) {
-        if (with_torch || !waiter->client->is_torch)
+        if (with_torch || !waiter->client->is_sessionless)
             snapshot_save_waiter(archive, waiter);
     }
     if (with_torch)

@@ -125,7 +125,7 @@ static bool can_add_member(const struct snapshot_loader *loader, uint32_t rank,
     return group && rank < group->size && comes_next(group, rank) && origin->handle > 0 &&
            origin->handle <= loader->core->last_number &&
            !table_first(&loader->core->members, origin->handle) &&
-           (!client || (client->job == group->job && !client->is_torch));
+           (!client || (client->job == group->job && !client->is_sessionless));
 }
 
 void snapshot_load_member(struct snapshot_loader *loader)
@@ -257,7 +257,7 @@ void snapshot_save_waiter(struct archive *archive, struct waiter *waiter)
 
 static bool can_share(const struct client *client, const struct client *sharer)
 {
-    return client->is_torch && sharer->is_torch && sharer->job == client->job &&
+    return client->has_torch_waits && sharer->has_torch_waits && sharer->job == client->job &&
            !TAILQ_EMPTY(&sharer->waiters);
 }
 
@@ -269,7 +269,7 @@ static bool is_possible_wait(const struct stored_wait *wait, const struct member
         return !member && can_share(wait->client, wait->sharer);
     if (op == RDZV_OP_WAIT)
         return wait->key_count > 0 && (!member || !member->group->forming);
-    if (wait->client->is_torch)
+    if (wait->client->has_torch_waits)
         return op == COMMAND_TORCH_BARRIER && wait->key_count == 1;
     if (op == RDZV_OP_GET_WAIT || op == RDZV_OP_POP_WAIT)
         return wait->key_count == 1 && (!member || !member->group->forming);

@@ -65,7 +65,7 @@ static void load_member(struct archive *archive, const struct job *job, struct t
 
     archive_member(archive, &stored);
 
-    bool fits = stored.client && stored.client->is_torch && stored.client->job == job;
+    bool fits = stored.client && stored.client->has_torch_keys && stored.client->job == job;
     struct torch_member *member = fits ? torch_member_new(run, stored.client) : NULL;
     if (!member) {
         archive->failed = true;

@@ -157,7 +157,8 @@ void channel_feed(struct channel *channel, const uint8_t *bytes, size_t size)
         buffer_input(channel, rdzv_mem((const uint8_t *)all.data + done, all.size - done),
                      rdzv_str(""));
     if (channel->link.client && channel->input && channel->input->size < channel->expected)
-        partial_request_scan(channel->link.client, blob_bytes(channel->input));
+        partial_request_scan(channel->link.client, channel->protocol->has_torch_framing,
+                             blob_bytes(channel->input));
 }
 
 void channel_flush_soon(struct channel *channel)

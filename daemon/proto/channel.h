@@ -20,6 +20,7 @@ enum channel_state {
 
 struct protocol {
     struct link_ops link_ops;
+    bool has_torch_framing;
     /**
      * Run the first request in @p bytes, and return its size. If it is incomplete, return 0 after
      * channel_expect(), channel_discard() or channel_reject(). To run it in a later turn instead,

@@ -23,16 +23,16 @@ enum {
     LEAST_SIZE = 64
 };
 
-static const struct list_request *identify(const uint8_t *request, bool is_torch)
+static const struct list_request *identify(const uint8_t *request, bool torch_framing)
 {
     struct rdzv_wire_request header = {0};
 
-    if (!is_torch)
+    if (!torch_framing)
         rdzv_wire_request_decode_header(request, &header);
     for (size_t i = 0; i < ARRAY_SIZE(list_requests); i++) {
         const struct list_request *kind = &list_requests[i];
 
-        if (is_torch ? kind->torch_opcode == request[0] : kind->op == header.op)
+        if (torch_framing ? kind->torch_opcode == request[0] : kind->op == header.op)
             return kind;
     }
     return NULL;
@@ -71,22 +71,21 @@ static uint32_t take_keys(struct rdzv_bytes *rest, size_t width, bool has_values
     return count;
 }
 
-void partial_request_scan(struct client *client, struct rdzv_bytes partial)
+void partial_request_scan(struct client *client, bool torch_framing, struct rdzv_bytes partial)
 {
     const uint8_t *request = partial.data;
-    bool is_torch = client->is_torch;
     const struct list_request *kind =
-        client->job && partial.size >= LEAST_SIZE ? identify(request, is_torch) : NULL;
+        client->job && partial.size >= LEAST_SIZE ? identify(request, torch_framing) : NULL;
 
     if (!kind)
         return;
 
     /* PyTorch's protocol counts keys, and the native one counts values too. */
-    size_t width = is_torch ? sizeof(uint64_t) : sizeof(uint32_t);
-    size_t count_offset = is_torch ? 1 : RDZV_REQUEST_HEADER_SIZE + kind->native_fields;
+    size_t width = torch_framing ? sizeof(uint64_t) : sizeof(uint32_t);
+    size_t count_offset = torch_framing ? 1 : RDZV_REQUEST_HEADER_SIZE + kind->native_fields;
     uint64_t items = load_number(request + count_offset, width);
     struct early_lookup *lookup =
-        early_lookup_obtain(client, kind->has_values && !is_torch ? items / 2 : items);
+        early_lookup_obtain(client, kind->has_values && !torch_framing ? items / 2 : items);
     if (!lookup || lookup->has_stopped)
         return;
 
@@ -95,7 +94,8 @@ void partial_request_scan(struct client *client, struct rdzv_bytes partial)
     struct rdzv_buffer keys = {0};
     uint32_t count =
         take_keys(&rest, width, kind->has_values, client->core->settings->max_key, &keys);
-    const struct key_list list = {.rest = {keys.data, keys.size}, .by_torch = is_torch};
+    const struct key_list list = {.rest = {keys.data, keys.size},
+                                  .by_torch = client->has_torch_keys};
 
     if (!keys.failed && early_lookup_add(lookup, list, count, kind->makes_entries))
         lookup->bytes_seen = partial.size - rest.size;

@@ -5,4 +5,4 @@
 #include "daemon/core/state.h"
 
 /** @p partial is the start of the client's next request. Call this each time that it grows. */
-void partial_request_scan(struct client *client, struct rdzv_bytes partial);
+void partial_request_scan(struct client *client, bool torch_framing, struct rdzv_bytes partial);

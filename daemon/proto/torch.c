@@ -249,5 +249,6 @@ static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size
 
 const struct protocol torch_protocol = {
     .link_ops = {.deliver = deliver, .close = channel_close},
+    .has_torch_framing = true,
     .run_one = run_one,
 };

@@ -187,7 +187,7 @@ static struct torch_run *new_run(struct job *job, const struct name *name)
         return NULL;
     run->replaces_members = run->kind == TORCH_RUN_AGENTS || run->kind == TORCH_RUN_WORKER_COUNT;
     LIST_FOREACH (client, &job->clients, in_job) {
-        if (client->is_torch && client->connection == 0)
+        if (client->is_sessionless && client->connection == 0)
             run->ended_at =
                 run->replaces_members ? RDZV_NEVER : job->torch_runs.unnumbered_ended_at;
     }

@@ -243,12 +243,12 @@ static json_t *report_wait(const struct waiter *waiter)
     }
     /* clang-format off */
     return json_pack("{ss so sI ss so so}",
-                     "op", !client->is_torch ? rdzv_op_name(waiter->op)
+                     "op", !client->has_torch_waits ? rdzv_op_name(waiter->op)
                            : waiter->op == RDZV_OP_WAIT ? "torch wait" : "torch barrier",
                      "keys", keys,
                      "keys_omitted", (json_int_t)(set->unseen - json_array_size(keys)),
                      "host", blob_text(client->host),
-                     "pid", client->is_torch ? json_null() : json_integer(client->pid),
+                     "pid", client->is_sessionless ? json_null() : json_integer(client->pid),
                      "waited_ms", age(client->job, waiter->since_ms));
     /* clang-format on */
 }

@@ -181,7 +181,8 @@ static enum rdzv_status load_connection(struct handover *handover, struct archiv
     struct output output = {0};
 
     archive_connection(handover, archive, &stored);
-    if (!archive_require(archive, stored.client && stored.client->is_torch && !stored.client->link))
+    if (!archive_require(archive,
+                         stored.client && stored.client->is_sessionless && !stored.client->link))
         return RDZV_OK;
     load_output(archive, &stored, &output);
 
@@ -222,7 +223,7 @@ static void save_sockets(struct handover *handover, struct archive *archive)
 
         save_port(handover, archive, job->host_port);
         LIST_FOREACH (client, &job->clients, in_job) {
-            if (client->is_torch)
+            if (client->is_sessionless)
                 save_connection(handover, archive, client);
         }
     }
