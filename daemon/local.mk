@@ -22,6 +22,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/commands/queues.c \
 	daemon/commands/rounds.c \
 	daemon/commands/session.c \
+	daemon/commands/torch_rules.c daemon/commands/torch_rules.h \
 	daemon/commands/waits.c \
 	daemon/core/access.c daemon/core/access.h \
 	daemon/core/client.c daemon/core/client.h \
@@ -63,7 +64,6 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/proto/partial_request.c daemon/proto/partial_request.h \
 	daemon/proto/torch.c daemon/proto/torch.h \
 	daemon/proto/torch_decode.c daemon/proto/torch_decode.h \
-	daemon/proto/torch_rules.c daemon/proto/torch_rules.h \
 	daemon/report/diagnosis.c daemon/report/diagnosis.h \
 	daemon/report/job_report.c daemon/report/job_report.h \
 	daemon/report/json.c daemon/report/json.h \

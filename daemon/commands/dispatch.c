@@ -258,7 +258,7 @@ void command_record_hello(struct client *client)
 }
 
 /* The record follows the change, but is stored before any reply that reveals it leaves. */
-static void run_and_record(struct call *call)
+static enum rdzv_status run_and_record(struct call *call)
 {
     struct core *core = call->core;
     struct client *client = call->client;
@@ -273,26 +273,25 @@ static void run_and_record(struct call *call)
         record.actor = ACTOR_CLIENT;
         record.actor_name = rdzv_mem(memcpy(id, client->id, sizeof(id)), sizeof(id));
     }
-    run(call);
+    enum rdzv_status status = run(call);
     if (!call->changed)
-        return;
+        return status;
     if (client && !may_free_client)
         command_record_hello(client);
     record.replay_input = call->replay_input;
     /* A command from outside a job names the job in its key. */
     record_for(core, call->job ? call->job : job_find(core, call->request->key), &record);
+    return status;
 }
 
-void command_run(struct core *core, struct client *client, const struct rdzv_wire_request *request)
+enum rdzv_status command_run(struct core *core, struct client *client,
+                             const struct rdzv_wire_request *request)
 {
     struct call call = new_call(core, client, request);
     /* A client that the journal does not know owns nothing, so these can change only itself. */
     bool is_private = client && client->unrecorded && (commands[request->op].traits & SILENT);
 
-    if (core->recorder && !is_private)
-        run_and_record(&call);
-    else
-        run(&call);
+    return core->recorder && !is_private ? run_and_record(&call) : run(&call);
 }
 
 bool command_exists(unsigned op)

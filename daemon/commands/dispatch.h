@@ -13,7 +13,8 @@ void core_drop_wait(struct link *link);
 /** Answer a request with @p status and the thread's error detail, changing nothing. */
 void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status);
 
-void command_run(struct core *core, struct client *client, const struct rdzv_wire_request *request);
+enum rdzv_status command_run(struct core *core, struct client *client,
+                             const struct rdzv_wire_request *request);
 
 /** Run a recorded command, which exists, for the client that the record names. */
 enum rdzv_status command_run_again(struct core *core, struct client *client,

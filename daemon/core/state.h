@@ -73,6 +73,11 @@ struct link_ops {
     void (*deliver)(struct link *link, const struct reply *reply);
     /** The link has lost its client: send what was delivered, and close. */
     void (*close)(struct link *link);
+    /* These two serve commands/torch_rules.c, and other links may leave them NULL. */
+    /** Drop the peer, for the reason in the thread's error detail. */
+    void (*reject)(struct link *link);
+    /** If other links are due for their turn, put off the present request and return true. */
+    bool (*yield)(struct link *link);
 };
 
 /** The core's end of a connection. The caller sets ops and identity, and zeroes the rest. */

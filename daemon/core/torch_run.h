@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The runs on a job's PyTorch port, and their members. proto/torch_rules.c decides who is in which.
- */
+/* The runs on a job's PyTorch port, and their members. See commands/torch_rules.c. */
 #pragma once
 
 #include "common/text.h"

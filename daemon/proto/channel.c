@@ -58,9 +58,12 @@ void channel_check_backlog(struct channel *channel)
     channel_reject(channel);
 }
 
-bool channel_turn_is_over(struct channel *channel)
+bool channel_yield(struct link *link)
 {
-    return channel->owner->turn_is_over && channel->owner->turn_is_over(channel);
+    struct channel *channel = channel_of(link);
+
+    channel->yielded = channel->owner->turn_is_over && channel->owner->turn_is_over(channel);
+    return channel->yielded;
 }
 
 static void forget_request(struct channel *channel)
@@ -82,8 +85,7 @@ static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t
             channel->to_discard -= step;
         } else if (size - done < channel->expected || channel_is_backed_up(channel)) {
             break;
-        } else if (done > 0 && channel_turn_is_over(channel)) {
-            channel->yielded = true;
+        } else if (done > 0 && channel_yield(&channel->link)) {
             break;
         } else {
             channel->expected = 0;

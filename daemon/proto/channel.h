@@ -24,7 +24,7 @@ struct protocol {
     /**
      * Run the first request in @p bytes, and return its size. If it is incomplete, return 0 after
      * channel_expect(), channel_discard() or channel_reject(). To run it in a later turn instead,
-     * set the channel's yielded flag and return 0.
+     * return 0 after channel_yield() has returned true.
      */
     size_t (*run_one)(struct channel *channel, const uint8_t *bytes, size_t size);
 };
@@ -88,8 +88,8 @@ static inline struct account *channel_payer(const struct channel *channel)
     return core_payer(channel->core, &channel->link);
 }
 
-/** Whether other connections are due for their turn. */
-bool channel_turn_is_over(struct channel *channel);
+/** A link's yield(). */
+bool channel_yield(struct link *link);
 
 /** Call this after queueing output. */
 void channel_flush_soon(struct channel *channel);

@@ -7,9 +7,9 @@
 
 #include "common/error.h"
 #include "daemon/commands/dispatch.h"
+#include "daemon/commands/torch_rules.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
-#include "daemon/proto/torch_rules.h"
 
 enum {
     WAKE_BYTE = 0,
@@ -201,7 +201,7 @@ static void run_request(struct channel *channel, const uint8_t *bytes, size_t si
         channel_reject(channel);
     } else if (request.op == 0) {
         run_locally(channel, &request);
-    } else if (torch_rules_admit(channel, &request)) {
+    } else if (torch_rules_admit(channel->link.client, &request)) {
         channel->running = &request;
         core_apply(&channel->link, &request);
         channel->running = NULL;
@@ -247,8 +247,13 @@ static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size
     return channel->yielded ? 0 : request_size;
 }
 
+static void reject(struct link *link)
+{
+    channel_reject(channel_of(link));
+}
+
 const struct protocol torch_protocol = {
-    .link_ops = {.deliver = deliver, .close = channel_close},
+    .link_ops = {deliver, channel_close, reject, channel_yield},
     .has_torch_framing = true,
     .run_one = run_one,
 };

@@ -16,7 +16,7 @@
  * Deletions are ordinary commands, so a replay needs none of this. A restart closes every
  * connection, and thereby ends every run.
  */
-#include "daemon/proto/torch_rules.h"
+#include "daemon/commands/torch_rules.h"
 
 #include "common/clock.h"
 #include "common/error.h"
@@ -197,7 +197,7 @@ static struct torch_run *new_run(struct job *job, const struct name *name)
 /* Drop the client, for the reason in the error detail. Returns false. */
 static bool refuse(const struct client *client)
 {
-    channel_reject(channel_of(client->link));
+    client->link->ops->reject(client->link);
     return false;
 }
 
@@ -210,14 +210,12 @@ static bool delete_one(struct client *client, const struct entry *entry)
     rdzv_buffer_append(&spelling, "/", !entry->bare);
     rdzv_buffer_append(&spelling, entry->name, entry->name_size);
     request.key = rdzv_mem(spelling.data, spelling.size);
-    if (spelling.failed) {
+    if (spelling.failed)
         rdzv_set_errmsg("out of memory for a key");
-        refuse(client);
-    } else {
-        command_run(client->core, client, &request);
-    }
+    bool is_deleted =
+        spelling.failed ? refuse(client) : command_run(client->core, client, &request) == RDZV_OK;
     rdzv_buffer_free(&spelling);
-    return channel_of(client->link)->state != CHANNEL_CLOSING;
+    return is_deleted;
 }
 
 /* Moves the cursor on only when it finds none. A name over max-key is out of PyTorch's reach. */
@@ -248,17 +246,16 @@ static const struct entry *find_old_key(const struct job *job, struct torch_run 
 /* Each request for the run's names spends its turns on this, and runs only when all is done. */
 static bool finish_clearing(struct client *client, struct torch_run *run)
 {
-    struct channel *channel = channel_of(client->link);
-
-    while (run->is_clearing && !channel->yielded) {
+    while (run->is_clearing) {
         const struct entry *entry = find_old_key(client->job, run);
 
         if (entry && !delete_one(client, entry))
             return false;
         run->is_clearing = entry || run->cursor != 0;
-        channel->yielded = run->is_clearing && channel_turn_is_over(channel);
+        if (run->is_clearing && client->link->ops->yield(client->link))
+            return false;
     }
-    return !run->is_clearing;
+    return true;
 }
 
 /* A client's host is "ADDRESS:PORT". Before PyTorch 2.5 it sends no pid, which is then 0. */
@@ -410,9 +407,8 @@ static bool admit_superseded(struct torch_member *member, struct key key, const 
     return refuse(member->client);
 }
 
-bool torch_rules_admit(struct channel *channel, const struct rdzv_wire_request *request)
+bool torch_rules_admit(struct client *client, const struct rdzv_wire_request *request)
 {
-    struct client *client = channel->link.client;
     struct rdzv_bytes list = request->items.encoded;
     struct rdzv_bytes spelling = request->key;
     bool is_set = request->op == RDZV_OP_SET;
