@@ -175,7 +175,7 @@ static void on_readable(evutil_socket_t fd, short events, void *context)
     (void)fd, (void)events;
     if (must_pause(connection)) {
         /* It has spoken, though we will not read that yet. */
-        core_heard(&connection->channel.link);
+        own_delay_excuse_silence(&connection->channel.link);
         set_reading(connection, false);
         if (sync_wait_pauses_input(&connection->channel))
             flush_soon(&connection->channel); /* From then on it waits for the journal. */
@@ -196,15 +196,8 @@ static void end_input(struct connection *connection)
     }
 }
 
-/* Replies leave at the end of a turn, so a request that came during a long step would wait for two.
- */
-static void feed(struct connection *connection, const uint8_t *bytes, size_t size)
-{
-    channel_feed(&connection->channel, bytes, size);
-    connection->skips_a_turn = rdzv_now_ms() - connection->loop->clock_ms > LONG_STEP_MS;
-}
-
-static void run(struct connection *connection)
+/* Returns whether it has fed the channel. If not, the connection may be gone. */
+static bool run(struct connection *connection)
 {
     struct channel *channel = &connection->channel;
     struct loop *loop = connection->loop;
@@ -212,39 +205,47 @@ static void run(struct connection *connection)
     if (connection->skips_a_turn) {
         connection->skips_a_turn = false;
         flush_soon(channel);
-        return;
+        return false;
     }
     if (connection->has_buffered_requests || channel->yielded) {
         connection->has_buffered_requests = false;
-        feed(connection, NULL, 0);
+        channel_feed(channel, NULL, 0);
         flush_soon(channel);
-        return;
+        return true;
     }
 
     ssize_t size = connection->tls ? tls_conn_receive(connection->tls)
                                    : recv(connection->fd, loop->scratch, sizeof(loop->scratch), 0);
     if (size == 0) {
         end_input(connection);
-        return;
+        return false;
     }
     if (size < 0 && !should_retry()) {
         close_on_error(connection);
-        return;
+        return false;
     }
     if (size > 0)
-        feed(connection, loop->scratch, (size_t)size);
+        channel_feed(channel, loop->scratch, (size_t)size);
     /* Even with nothing to send, a flush decides how it goes on. */
     if (channel->yielded || channel_is_backed_up(channel) || !connection->reading)
         flush_soon(channel);
+    return size > 0;
 }
 
 bool connections_run_one(struct loop *loop)
 {
     struct fair_queue_entry *entry = fair_queue_take(&loop->to_run);
+    uint64_t began_ms = loop->clock_ms;
 
-    if (entry)
-        run(container_of(entry, struct connection, in_to_run));
-    return entry;
+    if (!entry)
+        return false;
+    struct connection *connection = container_of(entry, struct connection, in_to_run);
+    bool has_fed = run(connection);
+    loop_read_clock(loop);
+    /* Replies leave at a turn's end, so a request that came in a long step would wait for two. */
+    if (has_fed)
+        connection->skips_a_turn = loop->clock_ms - began_ms > LONG_STEP_MS;
+    return true;
 }
 
 static void on_writable(evutil_socket_t fd, short events, void *context)
@@ -254,7 +255,7 @@ static void on_writable(evutil_socket_t fd, short events, void *context)
     (void)fd, (void)events;
     loop_read_clock(connection->loop);
     /* Its heartbeats may be stuck behind our pause in reading, but it is taking our bytes. */
-    core_heard(&connection->channel.link);
+    own_delay_excuse_silence(&connection->channel.link);
     stop_waiting_to_write(connection);
     flush_soon(&connection->channel);
 }
@@ -343,7 +344,7 @@ static void flush(struct connection *connection)
     bool was_backed_up = channel_is_backed_up(channel);
 
     if (is_kept_waiting(channel))
-        core_heard(&channel->link);
+        own_delay_excuse_silence(&channel->link);
     sync_wait_update(&connection->loop->sync_waits, &connection->sync_wait, channel);
     if (!connection->writable && !channel->output.failed && !write_some(connection)) {
         close_on_error(connection);
@@ -373,9 +374,11 @@ bool connections_flush_one(struct loop *loop)
 {
     struct fair_queue_entry *entry = fair_queue_take(&loop->to_flush);
 
-    if (entry)
-        flush(container_of(entry, struct connection, in_to_flush));
-    return entry;
+    if (!entry)
+        return false;
+    flush(container_of(entry, struct connection, in_to_flush));
+    loop_read_clock(loop);
+    return true;
 }
 
 static void on_release(struct sync_wait *wait)

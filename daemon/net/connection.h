@@ -29,13 +29,13 @@ enum rdzv_status connection_adopt(struct loop *loop, int fd, struct client *clie
 
 int connection_descriptor(struct channel *channel);
 
-/** Read from the next connection that has input, and run its requests. False if there is none. */
+/** Run the requests of the next connection with input, and read the clock. False if none has. */
 bool connections_run_one(struct loop *loop);
 
 /** Whether the peer may have sent something that we, and not it, are keeping unread. */
 bool connection_is_unread(struct channel *channel);
 
-/** Write to the next one that has new output, and close it if it is finished. False likewise. */
+/** Likewise for the next one with new output: write to it, and close it if it is finished. */
 bool connections_flush_one(struct loop *loop);
 
 /** After a commit: queue those that were waiting for what the journal has now stored. */

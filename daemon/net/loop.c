@@ -51,7 +51,6 @@ static void serve_for_a_slice(struct loop *loop, struct fair_queue *queue,
 
         if (!serve_one(loop))
             return;
-        loop_read_clock(loop);
         if (loop->clock_ms > began_ms)
             fair_queue_end_share(queue);
     }

@@ -62,6 +62,11 @@ void own_delay_observe(struct loop *loop, bool has_tls_backlog)
     delay->accepted = accepted;
 }
 
+void own_delay_excuse_silence(struct link *link)
+{
+    core_heard(link);
+}
+
 void own_delay_excuse_sync_wait(struct loop *loop, struct link *link)
 {
     core_heard(link);

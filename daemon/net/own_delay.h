@@ -26,6 +26,9 @@ void loop_read_clock(struct loop *loop);
 /** Call this once a turn, after running requests and before firing timers. */
 void own_delay_observe(struct loop *loop, bool has_tls_backlog);
 
+/** The link's peer has gone unheard until now only because we were not reading. */
+void own_delay_excuse_silence(struct link *link);
+
 /** The link's replies have been held for the journal until now, when they leave or it ends. */
 void own_delay_excuse_sync_wait(struct loop *loop, struct link *link);
 
