@@ -23,6 +23,8 @@ struct call {
     struct client *client;
     struct job *job; /* The client's. */
     const struct rdzv_wire_request *request;
+    struct member *member; /* What the request names, if the command's traits ask for that. */
+    struct job *named_job;
 
     struct reply reply; /* The handler fills in the results, and hands over body and values. */
     bool frees;    /* The command removes something, so a nearly full journal still takes it. */
@@ -63,9 +65,9 @@ command_fn run_set, run_get, run_add, run_check, run_delete, run_append, run_com
     run_multi_get, run_multi_set, run_list_keys, run_torch_barrier;
 /* queues.c */
 command_fn run_push, run_pop, run_queue_length;
-/* waits.c. For wait_for_write(), the key may already have a value. */
-command_fn run_wait, run_get_wait, run_pop_wait, run_cancel, run_time_out, run_abort_waits,
-    wait_for_write;
+/* waits.c */
+command_fn run_wait, run_get_wait, run_pop_wait, run_give_up, run_abort_waits;
+command_fn wait_for_key; /* For the next write to the request's key, even if it has a value. */
 /* join.c */
 command_fn run_join, run_leave, run_group_abort;
 /* rounds.c */

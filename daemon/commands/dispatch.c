@@ -11,6 +11,7 @@
 #include "daemon/core/client.h"
 #include "daemon/core/early_lookup.h"
 #include "daemon/core/failure.h"
+#include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/waiter.h"
 
@@ -24,6 +25,9 @@ enum trait {
     REPEATS = 1 << 6, /* Is allowed without room, yet can succeed any number of times. */
     FREES = 1 << 7,   /* Removes something, so a journal that is short of room still takes it. */
     ENDS = 1 << 8,    /* Ends a membership or a job's data, and no journal refuses it. */
+    MEMBER = 1 << 9,  /* Names a member by its handle, which is looked up for the handler. */
+    TIED = 1 << 10,   /* May name a member, and then fails with that member's group. */
+    ON_JOB = 1 << 11, /* Its key names a job, which is looked up for the handler. */
 };
 
 struct command {
@@ -33,14 +37,14 @@ struct command {
 
 static const struct command commands[COMMAND_END] = {
     [RDZV_OP_HEARTBEAT] = {run_heartbeat, SILENT},
-    [RDZV_OP_CANCEL] = {run_cancel, SILENT},
+    [RDZV_OP_CANCEL] = {run_give_up, SILENT},
     [RDZV_OP_BYE] = {run_bye, SILENT | WRITES},
 
     [RDZV_OP_SET] = {run_set, WRITES | GROWS},
     [RDZV_OP_GET] = {run_get, 0},
-    [RDZV_OP_GET_WAIT] = {run_get_wait, 0},
+    [RDZV_OP_GET_WAIT] = {run_get_wait, TIED},
     [RDZV_OP_ADD] = {run_add, WRITES | GROWS},
-    [RDZV_OP_WAIT] = {run_wait, KEYS},
+    [RDZV_OP_WAIT] = {run_wait, KEYS | TIED},
     [RDZV_OP_CHECK] = {run_check, KEYS},
     [RDZV_OP_DELETE] = {run_delete, WRITES | FREES},
     [RDZV_OP_APPEND] = {run_append, WRITES | GROWS},
@@ -50,35 +54,35 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_LIST_KEYS] = {run_list_keys, 0},
     [RDZV_OP_PUSH] = {run_push, WRITES | GROWS},
     [RDZV_OP_POP] = {run_pop, WRITES | FREES},
-    [RDZV_OP_POP_WAIT] = {run_pop_wait, WRITES | FREES},
+    [RDZV_OP_POP_WAIT] = {run_pop_wait, WRITES | FREES | TIED},
     [RDZV_OP_QUEUE_LENGTH] = {run_queue_length, 0},
 
     [RDZV_OP_JOIN] = {run_join, GROWS},
-    [RDZV_OP_LEAVE] = {run_leave, WRITES | ENDS},
-    [RDZV_OP_BARRIER] = {run_round, GROWS},
-    [RDZV_OP_BROADCAST] = {run_round, GROWS},
-    [RDZV_OP_ALL_GATHER] = {run_round, GROWS},
-    [RDZV_OP_ALL_GATHERV] = {run_round, GROWS},
-    [RDZV_OP_GATHERV] = {run_round, GROWS},
-    [RDZV_OP_SPLIT] = {run_round, GROWS},
-    [RDZV_OP_SHRINK] = {run_shrink, GROWS},
-    [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | REPEATS},
-    [RDZV_OP_PROBE_RANK] = {run_probe_rank, 0},
+    [RDZV_OP_LEAVE] = {run_leave, WRITES | ENDS | MEMBER},
+    [RDZV_OP_BARRIER] = {run_round, GROWS | MEMBER},
+    [RDZV_OP_BROADCAST] = {run_round, GROWS | MEMBER},
+    [RDZV_OP_ALL_GATHER] = {run_round, GROWS | MEMBER},
+    [RDZV_OP_ALL_GATHERV] = {run_round, GROWS | MEMBER},
+    [RDZV_OP_GATHERV] = {run_round, GROWS | MEMBER},
+    [RDZV_OP_SPLIT] = {run_round, GROWS | MEMBER},
+    [RDZV_OP_SHRINK] = {run_shrink, GROWS | MEMBER},
+    [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | REPEATS | MEMBER},
+    [RDZV_OP_PROBE_RANK] = {run_probe_rank, MEMBER},
 
     [RDZV_OP_STATUS] = {run_status, ADMIN},
     [RDZV_OP_JOB_LIST] = {run_job_list, ADMIN},
     [RDZV_OP_JOB_CREATE] = {run_job_create, ADMIN | WRITES | REPEATS},
-    [RDZV_OP_JOB_ENV] = {run_job_env, ADMIN},
-    [RDZV_OP_JOB_SHOW] = {run_job_show, ADMIN},
-    [RDZV_OP_JOB_ABORT] = {run_job_abort, ADMIN | WRITES | REPEATS},
-    [RDZV_OP_JOB_RESET] = {run_job_reset, ADMIN | WRITES | REPEATS | ENDS},
-    [RDZV_OP_JOB_DESTROY] = {run_job_destroy, ADMIN | WRITES | ENDS},
+    [RDZV_OP_JOB_ENV] = {run_job_env, ADMIN | ON_JOB},
+    [RDZV_OP_JOB_SHOW] = {run_job_show, ADMIN | ON_JOB},
+    [RDZV_OP_JOB_ABORT] = {run_job_abort, ADMIN | WRITES | REPEATS | ON_JOB},
+    [RDZV_OP_JOB_RESET] = {run_job_reset, ADMIN | WRITES | REPEATS | ENDS | ON_JOB},
+    [RDZV_OP_JOB_DESTROY] = {run_job_destroy, ADMIN | WRITES | ENDS | ON_JOB},
 
     [COMMAND_DETACH] = {run_detach, SILENT},
-    [COMMAND_TIME_OUT] = {run_time_out, SILENT},
+    [COMMAND_TIME_OUT] = {run_give_up, SILENT},
     [COMMAND_LOSE_MEMBER] = {run_lose_member, SILENT | WRITES},
     [COMMAND_EXPIRE_CLIENT] = {run_expire_client, SILENT | WRITES},
-    [COMMAND_EXPIRE_JOB] = {run_expire_job, SILENT | WRITES},
+    [COMMAND_EXPIRE_JOB] = {run_expire_job, SILENT | WRITES | ON_JOB},
     [COMMAND_TORCH_BARRIER] = {run_torch_barrier, WRITES | GROWS},
     [COMMAND_ABORT_WAITS] = {run_abort_waits, SILENT | WRITES},
 };
@@ -173,6 +177,21 @@ static enum rdzv_status admit(const struct call *call, unsigned traits)
     return status;
 }
 
+static enum rdzv_status call_handler(struct call *call, const struct command *command)
+{
+    const struct rdzv_wire_request *request = call->request;
+    enum rdzv_status status = RDZV_OK;
+
+    if ((command->traits & ON_JOB) && !(call->named_job = job_find(call->core, request->key)))
+        return rdzv_fail(RDZV_ERR_NOT_FOUND, "there is no job \"%s\": `store-cli jobs` lists them",
+                         RDZV_ESCAPED(request->key));
+    if ((command->traits & MEMBER) || ((command->traits & TIED) && request->group))
+        status = member_find_sealed(call->client, request->group, &call->member);
+    if (status == RDZV_OK && (command->traits & TIED) && call->member)
+        status = group_check_health(call->member->group);
+    return status == RDZV_OK ? command->run(call) : status;
+}
+
 static enum rdzv_status run_and_answer(struct call *call, const struct command *command)
 {
     struct client *client = call->client;
@@ -185,7 +204,7 @@ static enum rdzv_status run_and_answer(struct call *call, const struct command *
             status = rdzv_fail_nomem("an answer in the daemon");
     }
     if (status == RDZV_OK)
-        status = command->run(call);
+        status = call_handler(call, command);
 
     if (status == RDZV_OK && !call->deferred)
         client_send_and_save(client, saved, &call->reply);
@@ -206,7 +225,7 @@ static enum rdzv_status run(struct call *call)
     bool keeps_waits = call->client && !call->client->is_sessionless;
     uint64_t last_number = call->core->last_number;
     enum rdzv_status status =
-        command->traits & SILENT ? command->run(call) : run_and_answer(call, command);
+        command->traits & SILENT ? call_handler(call, command) : run_and_answer(call, command);
 
     if (status == RDZV_OK && ((command->traits & WRITES) || (call->deferred && keeps_waits)))
         call->changed = true;

@@ -12,15 +12,6 @@ enum {
     JOB_BUCKETS_PER_PAGE = 256
 };
 
-static enum rdzv_status find_job(const struct call *call, struct job **out)
-{
-    *out = job_find(call->core, call->request->key);
-    if (*out)
-        return RDZV_OK;
-    return rdzv_fail(RDZV_ERR_NOT_FOUND, "there is no job \"%s\": `store-cli jobs` lists them",
-                     RDZV_ESCAPED(call->request->key));
-}
-
 enum rdzv_status run_status(struct call *call)
 {
     const struct core *core = call->core;
@@ -54,50 +45,29 @@ enum rdzv_status run_job_list(struct call *call)
 
 enum rdzv_status run_job_env(struct call *call)
 {
-    struct job *job;
-    enum rdzv_status status = find_job(call, &job);
-
-    if (status != RDZV_OK)
-        return status;
-    return call_answer_json(call, json_pack("{so}", "env", report_environment(job)));
-}
-
-static void probe_members(struct job *job)
-{
-    struct client *client;
-
-    LIST_FOREACH (client, &job->clients, in_job) {
-        if (!TAILQ_EMPTY(&client->members))
-            client_probe(client);
-    }
+    return call_answer_json(call, json_pack("{so}", "env", report_environment(call->named_job)));
 }
 
 enum rdzv_status run_job_show(struct call *call)
 {
-    struct job *job;
-    enum rdzv_status status = find_job(call, &job);
+    struct client *client;
 
-    if (status != RDZV_OK)
-        return status;
-    if (call->request->flags & RDZV_FLAG_PROBE)
-        probe_members(job);
-    return call_answer_json(call, report_job(job));
+    if (call->request->flags & RDZV_FLAG_PROBE) {
+        LIST_FOREACH (client, &call->named_job->clients, in_job) {
+            if (!TAILQ_EMPTY(&client->members))
+                client_probe(client);
+        }
+    }
+    return call_answer_json(call, report_job(call->named_job));
 }
 
-/* The answer is made before the change, since it can fail. */
-static enum rdzv_status find_job_and_answer(struct call *call, struct job **out)
-{
-    enum rdzv_status status = find_job(call, out);
-
-    return status == RDZV_OK ? call_answer_json(call, json_object()) : status;
-}
-
+/* These three make their answer before the change, since making it can fail. */
 enum rdzv_status run_job_abort(struct call *call)
 {
     struct rdzv_bytes reason = call->request->value;
     char escaped[512];
-    struct job *job;
-    enum rdzv_status status = find_job_and_answer(call, &job);
+    struct job *job = call->named_job;
+    enum rdzv_status status = call_answer_json(call, json_object());
 
     if (status != RDZV_OK || job->aborted)
         return status;
@@ -114,8 +84,8 @@ enum rdzv_status run_job_abort(struct call *call)
 
 enum rdzv_status run_job_reset(struct call *call)
 {
-    struct job *job;
-    enum rdzv_status status = find_job_and_answer(call, &job);
+    struct job *job = call->named_job;
+    enum rdzv_status status = call_answer_json(call, json_object());
 
     if (status != RDZV_OK)
         return status;
@@ -128,8 +98,8 @@ enum rdzv_status run_job_reset(struct call *call)
 
 enum rdzv_status run_job_destroy(struct call *call)
 {
-    struct job *job;
-    enum rdzv_status status = find_job_and_answer(call, &job);
+    struct job *job = call->named_job;
+    enum rdzv_status status = call_answer_json(call, json_object());
 
     if (status != RDZV_OK)
         return status;
@@ -142,10 +112,6 @@ enum rdzv_status run_job_destroy(struct call *call)
 
 enum rdzv_status run_expire_job(struct call *call)
 {
-    struct job *job;
-    enum rdzv_status status = find_job(call, &job);
-
-    if (status == RDZV_OK)
-        job_free(job, "it had no client for its ttl");
-    return status;
+    job_free(call->named_job, "it had no client for its ttl");
+    return RDZV_OK;
 }

@@ -186,12 +186,7 @@ enum rdzv_status run_join(struct call *call)
 
 enum rdzv_status run_leave(struct call *call)
 {
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
-
-    if (status != RDZV_OK)
-        return status;
-    member_leave(member, (uint64_t)call->request->number);
+    member_leave(call->member, (uint64_t)call->request->number);
     return RDZV_OK;
 }
 
@@ -199,12 +194,7 @@ enum rdzv_status run_group_abort(struct call *call)
 {
     bool network = call->request->flags & RDZV_FLAG_NETWORK;
     char reason[640];
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
-
-    if (status != RDZV_OK)
-        return status;
-
+    struct member *member = call->member;
     struct group *group = member->group;
     enum rdzv_status failure = network ? RDZV_ERR_NETWORK : RDZV_ERR_ABORTED;
     rdzv_escape(reason, sizeof(reason), call->request->value);

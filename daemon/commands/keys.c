@@ -104,7 +104,7 @@ enum rdzv_status run_torch_barrier(struct call *call)
     /* The arrival stands even if the wait cannot be set up, which closes the connection. */
     entry_set_value(call->job->keys, entry, value);
     call->changed = true;
-    return wait_for_write(call);
+    return wait_for_key(call);
 }
 
 enum rdzv_status run_check(struct call *call)

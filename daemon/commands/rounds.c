@@ -208,11 +208,9 @@ enum rdzv_status run_round(struct call *call)
 {
     const struct rdzv_wire_request *request = call->request;
     struct rdzv_bytes part = request->op == RDZV_OP_SPLIT ? request->key : request->value;
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, request->group, &member);
+    struct member *member = call->member;
+    enum rdzv_status status = group_check_health(member->group);
 
-    if (status == RDZV_OK)
-        status = group_check_health(member->group);
     if (status == RDZV_OK)
         status = round_check_idle(member, request->op);
     if (status == RDZV_OK)
@@ -264,14 +262,11 @@ static enum rdzv_status refuse_lost(const struct member *member)
 
 enum rdzv_status run_shrink(struct call *call)
 {
-    struct member *member;
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &member);
+    struct member *member = call->member;
 
-    if (status != RDZV_OK)
-        return status;
     if (member->state == MEMBER_LOST)
         return refuse_lost(member);
-    status = round_check_idle(member, RDZV_OP_SHRINK);
+    enum rdzv_status status = round_check_idle(member, RDZV_OP_SHRINK);
     if (status != RDZV_OK)
         return status;
 

@@ -84,11 +84,8 @@ enum rdzv_status run_expire_client(struct call *call)
 enum rdzv_status run_probe_rank(struct call *call)
 {
     int64_t rank = call->request->number;
-    struct member *asker;
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, &asker);
+    const struct member *asker = call->member;
 
-    if (status != RDZV_OK)
-        return status;
     if (rank < 0 || rank >= asker->group->size)
         return rdzv_fail(RDZV_ERR_INVALID, "probe: group \"%s\" has no rank %" PRId64,
                          GROUP_NAME(asker->group), rank);

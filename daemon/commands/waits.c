@@ -12,17 +12,6 @@
 #include "daemon/core/key_wait.h"
 #include "daemon/core/teardown.h"
 
-/* Finds the rank that the wait is tied to, if any. A group that has failed fails the wait. */
-static enum rdzv_status find_tie(const struct call *call, struct member **out)
-{
-    *out = NULL;
-    if (call->request->group == 0)
-        return RDZV_OK;
-
-    enum rdzv_status status = member_find_sealed(call->client, call->request->group, out);
-    return status == RDZV_OK ? group_check_health((*out)->group) : status;
-}
-
 /* A name that is new to the job needs an entry and its lists of watches too. */
 static enum rdzv_status admit_wait(struct call *call, uint32_t key_count, uint32_t new_names)
 {
@@ -36,8 +25,7 @@ static enum rdzv_status admit_wait(struct call *call, uint32_t key_count, uint32
 }
 
 /* False if out of memory. */
-static bool start_waiting(struct call *call, struct member *tie, struct entry *const *entries,
-                          uint32_t count)
+static bool start_waiting(struct call *call, struct entry *const *entries, uint32_t count)
 {
     struct waiter *waiter = call_defer(call);
 
@@ -47,9 +35,9 @@ static bool start_waiting(struct call *call, struct member *tie, struct entry *c
         waiter_drop(waiter);
         return false;
     }
-    waiter->member = tie;
-    if (tie)
-        LIST_INSERT_HEAD(&tie->tied_waiters, waiter, in_tied);
+    waiter->member = call->member;
+    if (call->member)
+        LIST_INSERT_HEAD(&call->member->tied_waiters, waiter, in_tied);
     return true;
 }
 
@@ -66,7 +54,7 @@ static enum rdzv_status fail_to_wait(struct call *call)
     return rdzv_fail_nomem("a wait in the daemon");
 }
 
-static enum rdzv_status wait_for_one(struct call *call, struct member *tie)
+enum rdzv_status wait_for_key(struct call *call)
 {
     enum rdzv_status status = admit_wait(call, 1, 1);
 
@@ -74,35 +62,22 @@ static enum rdzv_status wait_for_one(struct call *call, struct member *tie)
         return status;
 
     struct entry *entry = call_obtain(call, call->request->key);
-    return entry && start_waiting(call, tie, &entry, 1) ? RDZV_OK : fail_to_wait(call);
-}
-
-enum rdzv_status wait_for_write(struct call *call)
-{
-    return wait_for_one(call, NULL);
+    return entry && start_waiting(call, &entry, 1) ? RDZV_OK : fail_to_wait(call);
 }
 
 enum rdzv_status run_get_wait(struct call *call)
 {
     struct entry *entry = call_find(call, call->request->key);
-    struct member *tie;
-    enum rdzv_status status = find_tie(call, &tie);
 
-    if (status != RDZV_OK)
-        return status;
     call->reply.body = blob_ref(entry ? entry->value : NULL);
-    return call->reply.body ? RDZV_OK : wait_for_one(call, tie);
+    return call->reply.body ? RDZV_OK : wait_for_key(call);
 }
 
 enum rdzv_status run_pop_wait(struct call *call)
 {
     struct entry *entry = call_find(call, call->request->key);
-    struct member *tie;
-    enum rdzv_status status = find_tie(call, &tie);
 
-    if (status != RDZV_OK)
-        return status;
-    return entry && entry->queue ? run_pop(call) : wait_for_one(call, tie);
+    return entry && entry->queue ? run_pop(call) : wait_for_key(call);
 }
 
 /* Leaves an entry for each absent key at the front of @p entries. False if out of memory. */
@@ -119,8 +94,7 @@ static bool obtain_absent(struct call *call, struct entry **entries)
     return true;
 }
 
-static enum rdzv_status wait_for_absent(struct call *call, struct member *tie,
-                                        struct entry **entries)
+static enum rdzv_status wait_for_absent(struct call *call, struct entry **entries)
 {
     uint32_t absent = 0;
     uint32_t new_names = 0;
@@ -137,30 +111,27 @@ static enum rdzv_status wait_for_absent(struct call *call, struct member *tie,
     enum rdzv_status status = admit_wait(call, absent, new_names);
     if (status != RDZV_OK)
         return status;
-    if (!obtain_absent(call, entries) || !start_waiting(call, tie, entries, absent))
+    if (!obtain_absent(call, entries) || !start_waiting(call, entries, absent))
         return fail_to_wait(call);
     return RDZV_OK;
 }
 
 enum rdzv_status run_wait(struct call *call)
 {
-    struct member *tie;
-    enum rdzv_status status = find_tie(call, &tie);
-
-    if (status != RDZV_OK)
-        return status;
 
     struct entry **entries = call_find_all(call);
     if (!entries)
         return rdzv_fail_nomem("a wait in the daemon");
-    status = wait_for_absent(call, tie, entries);
+    enum rdzv_status status = wait_for_absent(call, entries);
     free(entries);
     return status;
 }
 
-/* Finding nothing is normal: the answer and the cancel have crossed. */
-static enum rdzv_status give_up(struct call *call, enum rdzv_status status)
+/* A cancel or a timeout. Finding nothing is normal: the answer and the cancel have crossed. */
+enum rdzv_status run_give_up(struct call *call)
 {
+    enum rdzv_status status =
+        call->request->op == RDZV_OP_CANCEL ? RDZV_ERR_CANCELLED : RDZV_ERR_TIMEOUT;
     struct waiter *waiter = waiter_find(call->client, (uint64_t)call->request->number);
 
     call->changed = waiter != NULL;
@@ -169,16 +140,6 @@ static enum rdzv_status give_up(struct call *call, enum rdzv_status status)
     else if (waiter)
         round_give_up(waiter->member, status);
     return RDZV_OK;
-}
-
-enum rdzv_status run_cancel(struct call *call)
-{
-    return give_up(call, RDZV_ERR_CANCELLED);
-}
-
-enum rdzv_status run_time_out(struct call *call)
-{
-    return give_up(call, RDZV_ERR_TIMEOUT);
 }
 
 enum rdzv_status run_abort_waits(struct call *call)
