@@ -75,14 +75,6 @@ void rdzv_server_omit_job_failures(struct rdzv_server *server)
     server->service.settings.core.omits_job_failures = true;
 }
 
-static void on_stop(evutil_socket_t fd, short events, void *context)
-{
-    struct loop *loop = context;
-
-    (void)fd, (void)events;
-    loop->stopping = true;
-}
-
 static void *serve(void *context)
 {
     struct service *service = context;
@@ -115,7 +107,7 @@ static enum rdzv_status start_thread(struct rdzv_server *server)
     server->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (server->stop_fd < 0)
         return rdzv_fail_errno("create an eventfd for the server");
-    server->stop_event = event_new(loop->base, server->stop_fd, EV_READ, on_stop, loop);
+    server->stop_event = event_new(loop->base, server->stop_fd, EV_READ, loop_on_stop, loop);
     if (!server->stop_event || event_add(server->stop_event, NULL) != 0)
         return rdzv_fail_errno("watch the server's eventfd");
     return rdzv_thread_start(&server->thread, "rdzv-server", serve, &server->service);

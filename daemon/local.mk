@@ -96,14 +96,12 @@ daemon_libjournal_la_SOURCES = \
 	daemon/journal/journal.c daemon/journal/journal.h \
 	daemon/journal/recover.c daemon/journal/recover.h \
 	daemon/journal/replay.c daemon/journal/replay.h \
-	daemon/journal/resting.c daemon/journal/resting.h \
 	daemon/journal/restore.c daemon/journal/restore.h \
 	daemon/journal/snapshot.c daemon/journal/snapshot.h \
 	daemon/journal/snapshot_groups.c daemon/journal/snapshot_groups.h \
 	daemon/journal/snapshot_torch.c daemon/journal/snapshot_torch.h \
 	daemon/journal/state_dir.c daemon/journal/state_dir.h \
 	daemon/journal/syncer.c daemon/journal/syncer.h \
-	daemon/journal/tasks.c daemon/journal/tasks.h \
 	daemon/upgrade/handover.c daemon/upgrade/handover.h \
 	daemon/upgrade/upgrade.c daemon/upgrade/upgrade.h
 daemon_libjournal_la_LIBADD = $(ZLIB_LIBS)

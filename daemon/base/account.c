@@ -164,20 +164,13 @@ bool account_is_overdrawn(const struct account *account)
     return false;
 }
 
-/* Without memory for a heap, the account goes on sharing. */
-static void give_own_heap(struct account *account)
-{
-    account->own_heap = calloc(1, sizeof(struct heap));
-    if (account->own_heap)
-        account->own_heap->pages = account_pages(account);
-}
-
 void *account_alloc(struct account *account, size_t size)
 {
     bool is_large = account->used >= HEAP_REGION_SIZE;
 
-    if (is_large && !account->own_heap)
-        give_own_heap(account);
+    /* Without memory for a heap, the account goes on sharing. */
+    if (is_large && !account->own_heap && (account->own_heap = calloc(1, sizeof(struct heap))))
+        account->own_heap->pages = account_pages(account);
     return allocate(account, size, is_large && account->own_heap);
 }
 

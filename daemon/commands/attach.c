@@ -50,14 +50,10 @@ static enum rdzv_status check_admin_client_limit(struct core *core, const struct
     return status == RDZV_OK ? owner_check_client_limit(core, owner->parent) : status;
 }
 
-static enum rdzv_status create_on_first_use(struct core *core, const struct rdzv_hello *hello,
-                                            struct job **out)
+static enum rdzv_status reserve_hello(struct core *core)
 {
-    enum rdzv_status status =
-        core->recorder ? core->recorder->reserve(core->recorder, RDZV_HELLO_MAX, false) : RDZV_OK;
-
-    return status == RDZV_OK ? job_create(core, hello->job, &(struct job_options){0}, 0, out)
-                             : status;
+    return core->recorder ? core->recorder->reserve(core->recorder, RDZV_HELLO_MAX, false)
+                          : RDZV_OK;
 }
 
 enum rdzv_status attach_new_client(struct core *core, const struct identity *who,
@@ -69,9 +65,11 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
 
     /* Memory is not asked for: a full job must admit the client that comes to delete something. */
     if (makes_job)
-        status = create_on_first_use(core, hello, &job);
+        status = reserve_hello(core);
     else
         status = job ? job_check_client_limit(job) : check_admin_client_limit(core, who);
+    if (status == RDZV_OK && makes_job)
+        status = job_create(core, hello->job, &(struct job_options){0}, 0, &job);
     if (status != RDZV_OK)
         return status;
 
@@ -82,8 +80,7 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
         return rdzv_fail_nomem("a client in the daemon");
     /* With a full journal it can still read. A job that it made has had room reserved. */
     (*out)->unrecorded = core->recorder != NULL;
-    if (core->recorder &&
-        (makes_job || core->recorder->reserve(core->recorder, RDZV_HELLO_MAX, false) == RDZV_OK))
+    if (core->recorder && (makes_job || reserve_hello(core) == RDZV_OK))
         command_record_hello(*out);
     return RDZV_OK;
 }

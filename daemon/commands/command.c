@@ -39,11 +39,6 @@ struct entry *call_obtain(const struct call *call, struct rdzv_bytes spelling)
                            key_from_spelling(spelling, call->client->has_torch_keys));
 }
 
-struct entry **call_find_all(const struct call *call)
-{
-    return early_lookup_find_all(call->client, &call->request->items);
-}
-
 struct waiter *call_defer(struct call *call)
 {
     struct waiter *waiter = waiter_new(call->client, call->request);

@@ -43,9 +43,6 @@ enum rdzv_status call_reserve_record(const struct call *call);
 struct entry *call_find(const struct call *call, struct rdzv_bytes spelling);
 struct entry *call_obtain(const struct call *call, struct rdzv_bytes spelling);
 
-/** keyspace_find_all() for the request's items. */
-struct entry **call_find_all(const struct call *call);
-
 /** Make the waiter that will answer the call. NULL if out of memory. */
 struct waiter *call_defer(struct call *call);
 

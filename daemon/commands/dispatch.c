@@ -6,10 +6,8 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "common/units.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
-#include "daemon/core/early_lookup.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"

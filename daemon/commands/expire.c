@@ -2,7 +2,6 @@
 /* Turns the timers of the model into commands. */
 #include "daemon/commands/expire.h"
 
-#include "common/clock.h"
 #include "daemon/base/pages.h"
 #include "daemon/commands/dispatch.h"
 #include "daemon/core/group_failure.h"
@@ -40,7 +39,7 @@ static void on_abort_timer(struct timer *timer)
         command_run(job->core, waiter->client,
                     &(struct rdzv_wire_request){.op = COMMAND_ABORT_WAITS});
     else
-        job_abort_groups(job);
+        job_abort_groups(job, MEMBERS_PER_STEP);
     if (waiter || job->next_to_abort)
         timer_set(&job->core->timers, timer, job->core->now_ms + 1);
 }
@@ -74,63 +73,43 @@ static void lose_overdue_members(struct client *client)
         liveness_schedule(client);
 }
 
-static struct member *first_present_member(const struct client *client)
-{
-    struct member *member = TAILQ_FIRST(&client->members);
-
-    while (member && member->state != MEMBER_PRESENT)
-        member = TAILQ_NEXT(member, in_client);
-    return member;
-}
-
-/* Returns when to look again, or 0 if the client's time is up. */
-static uint64_t next_check_ms(struct client *client)
-{
-    struct core_host *host = client->core->host;
-    uint64_t due_ms = liveness_client_deadline(client);
-
-    if (due_ms > client->core->now_ms)
-        return due_ms;
-    return host->postpone_loss ? host->postpone_loss(host, client, due_ms) : 0;
-}
-
 static void on_liveness_timer(struct timer *timer)
 {
     struct client *client = container_of(timer, struct client, liveness_timer);
+    struct core *core = client->core;
 
     if (!client->is_ending && !client->next_to_check) {
-        uint64_t later_ms = next_check_ms(client);
+        uint64_t due_ms = liveness_client_deadline(client);
+        uint64_t later_ms = due_ms > core->now_ms ? due_ms : 0;
 
+        if (!later_ms && core->host->postpone_loss)
+            later_ms = core->host->postpone_loss(core->host, client, due_ms);
         if (later_ms) {
-            timer_set(&client->core->timers, timer, later_ms);
+            timer_set(&core->timers, timer, later_ms);
             return;
         }
-        client->next_to_check = first_present_member(client);
+        TAILQ_FOREACH (client->next_to_check, &client->members, in_client) {
+            if (client->next_to_check->state == MEMBER_PRESENT)
+                break;
+        }
     }
     if (client->next_to_check)
         lose_overdue_members(client);
     else
-        command_run(client->core, client, &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_CLIENT});
-}
-
-/* Not for a pop: its client may give up meanwhile, and an item that it took then would be lost. */
-static uint64_t postponement(const struct waiter *waiter)
-{
-    struct core_host *host = waiter->client->core->host;
-
-    if (waiter->op == RDZV_OP_POP_WAIT || !host->postpone_timeout)
-        return 0;
-    return host->postpone_timeout(host, waiter->client->job, waiter->overdue_ms);
+        command_run(core, client, &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_CLIENT});
 }
 
 static void on_timeout(struct timer *timer)
 {
     struct waiter *waiter = container_of(timer, struct waiter, timer);
     struct core *core = waiter->client->core;
+    uint64_t later_ms = 0;
 
     waiter->overdue_ms = MIN(waiter->overdue_ms, core->now_ms);
-
-    uint64_t later_ms = postponement(waiter);
+    /* Not for a pop: its client may give up meanwhile, and an item that it took would be lost. */
+    if (waiter->op != RDZV_OP_POP_WAIT && core->host->postpone_timeout)
+        later_ms =
+            core->host->postpone_timeout(core->host, waiter->client->job, waiter->overdue_ms);
     if (later_ms)
         timer_set(&core->timers, timer, later_ms);
     else

@@ -113,30 +113,26 @@ static enum rdzv_status parse_options(const struct call *call, struct create_opt
     return RDZV_OK;
 }
 
-/* A resting port is as lost to other users as an open one. */
-static size_t count_ports(struct core *core, const struct owner *owner)
-{
-    struct core_host *host = core->host;
-
-    return owner->ports +
-           (host->count_resting_ports ? host->count_resting_ports(host, (uint32_t)owner->key) : 0);
-}
-
 /* An admin is not held to them, so that no user can make the scheduler's prolog fail. */
 static enum rdzv_status check_quotas(const struct call *call, bool adds_job, bool adds_port)
 {
     const struct core_settings *settings = call->core->settings;
     const struct identity *who = &call->client->identity;
     const struct owner *owner = who->role == ROLE_USER ? owner_find(call->core, who->id) : NULL;
+    struct core_host *host = call->core->host;
+    /* A resting port is as lost to other users as an open one. */
+    size_t resting = owner && adds_port && host->count_resting_ports
+                         ? host->count_resting_ports(host, (uint32_t)owner->key)
+                         : 0;
     enum rdzv_status status = RDZV_OK;
 
     if (owner && adds_job)
         status = check_limit("the number of this user's jobs", owner->jobs + 1, "max-owner-jobs",
                              settings->max_owner_jobs);
     if (owner && adds_port && status == RDZV_OK)
-        status = check_limit("the number of this user's PyTorch ports, open or resting",
-                             count_ports(call->core, owner) + 1, "max-owner-ports",
-                             settings->max_owner_ports);
+        status =
+            check_limit("the number of this user's PyTorch ports, open or resting",
+                        owner->ports + resting + 1, "max-owner-ports", settings->max_owner_ports);
     if (owner && (adds_job || adds_port) && status == RDZV_OK)
         status =
             account_admit(owner->account, sizeof(struct job) + call->request->items.encoded.size);

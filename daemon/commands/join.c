@@ -62,9 +62,7 @@ static enum rdzv_status check_agreement(const struct group *group, const struct 
                               "does; this one differs from %s",
                               GROUP_NAME(group), MEMBER_NAME(other));
 
-    enum rdzv_status status = failure_refuse(RDZV_ERR_CONFLICT, failure);
-    blob_unref(failure);
-    return status;
+    return failure_refuse(RDZV_ERR_CONFLICT, failure);
 }
 
 static enum rdzv_status start_forming(struct job *job, const struct rdzv_join *join,
@@ -137,7 +135,6 @@ static enum rdzv_status fail_for_duplicate(struct call *call, const struct membe
         GROUP_NAME(group), MEMBER_NAME(holder), call->client->pid, blob_text(call->client->host));
     waiter_answer(waiter, RDZV_ERR_CONFLICT, message);
     group_fail(group, RDZV_ERR_CONFLICT, message);
-    blob_unref(message);
     return RDZV_OK;
 }
 
@@ -204,7 +201,7 @@ enum rdzv_status run_group_abort(struct call *call)
                     "%s %s group \"%s\": %s", MEMBER_NAME(member),
                     network ? "found a network failure in" : "aborted", GROUP_NAME(group), reason);
     if (!(call->request->flags & RDZV_FLAG_CONSEQUENCE)) {
-        group_fail(group, failure, message);
+        group_fail(group, failure, blob_ref(message));
     } else if (group->failure == RDZV_OK) {
         job_log_failure(group->job, message);
         group_fail_quietly(group, failure, message);

@@ -109,7 +109,7 @@ enum rdzv_status run_torch_barrier(struct call *call)
 
 enum rdzv_status run_check(struct call *call)
 {
-    struct entry **entries = call_find_all(call);
+    struct entry **entries = early_lookup_find_all(call->client, &call->request->items);
 
     if (!entries)
         return rdzv_fail_nomem("a check in the daemon");
@@ -201,7 +201,7 @@ PREFETCHER prefetch_values(struct entry *const *entries, size_t at, size_t count
 enum rdzv_status run_multi_get(struct call *call)
 {
     struct reply *reply = &call->reply;
-    struct entry **entries = call_find_all(call);
+    struct entry **entries = early_lookup_find_all(call->client, &call->request->items);
     uint64_t size = RDZV_REPLY_HEADER_SIZE;
 
     reply->values = malloc(((size_t)call->request->items.count + 1) * sizeof(struct blob *));

@@ -236,36 +236,19 @@ enum rdzv_status run_round(struct call *call)
     return RDZV_OK;
 }
 
-static void abort_for_shrink(const struct member *member)
-{
-    struct group *group = member->group;
-    struct blob *message =
-        failure_new(group, (struct blame){.member = member},
-                    "%s began to shrink group \"%s\": shrink it too, or leave it",
-                    MEMBER_NAME(member), GROUP_NAME(group));
-
-    group_fail(group, RDZV_ERR_ABORTED, message);
-    blob_unref(message);
-}
-
-static enum rdzv_status refuse_lost(const struct member *member)
-{
-    struct blob *failure =
-        failure_new(member->group, (struct blame){.member = member},
-                    "shrink of group \"%s\": this rank, %u, was itself declared lost",
-                    GROUP_NAME(member->group), member->rank);
-    enum rdzv_status status = failure_refuse(RDZV_ERR_PEER_LOST, failure);
-
-    blob_unref(failure);
-    return status;
-}
-
 enum rdzv_status run_shrink(struct call *call)
 {
     struct member *member = call->member;
+    struct group *group = member->group;
+    const struct blame blame = {.member = member};
 
     if (member->state == MEMBER_LOST)
-        return refuse_lost(member);
+        return failure_refuse(
+            RDZV_ERR_PEER_LOST,
+            failure_new(group, blame,
+                        "shrink of group \"%s\": this rank, %u, was itself declared lost",
+                        GROUP_NAME(group), member->rank));
+
     enum rdzv_status status = round_check_idle(member, RDZV_OP_SHRINK);
     if (status != RDZV_OK)
         return status;
@@ -273,10 +256,13 @@ enum rdzv_status run_shrink(struct call *call)
     struct waiter *waiter = call_defer(call);
     if (!waiter)
         return rdzv_fail_nomem("a shrink in the daemon");
-    if (member->group->failure == RDZV_OK)
-        abort_for_shrink(member);
+    if (group->failure == RDZV_OK)
+        group_fail(group, RDZV_ERR_ABORTED,
+                   failure_new(group, blame,
+                               "%s began to shrink group \"%s\": shrink it too, or leave it",
+                               MEMBER_NAME(member), GROUP_NAME(group)));
     member->color = member->key = 0;
     round_enter(member, waiter);
-    shrink_complete_if_ready(member->group);
+    shrink_complete_if_ready(group);
     return RDZV_OK;
 }

@@ -12,18 +12,13 @@
 #include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
 
-/* Takes the first or the next step, which may free the client. */
-static void end_client(struct call *call)
+/* Takes the first or the next step in ending the client, which may free it. */
+enum rdzv_status run_bye(struct call *call)
 {
     /* A replay must stop at the same member. */
     if (!call->core->replaying && call->job)
         call->replay_input = MAX(job_work_budget(call->job), 1);
     client_end(call->client, call->replay_input);
-}
-
-enum rdzv_status run_bye(struct call *call)
-{
-    end_client(call);
     return RDZV_OK;
 }
 
@@ -76,8 +71,7 @@ enum rdzv_status run_expire_client(struct call *call)
 
     client_expel(client, RDZV_ERR_EXPIRED, message);
     blob_unref(message);
-    end_client(call);
-    return RDZV_OK;
+    return run_bye(call);
 }
 
 /* A rank that cannot reach another asks this, to tell a broken network from a dead peer. */

@@ -32,6 +32,7 @@ enum {
 #define DEFAULT_PREFIX "default_pg/" /* Of init_process_group(), unless it is given a store. */
 #define DEFAULT_GROUP "0//"          /* Every other group's name is nested under this. */
 #define INIT_BARRIER "store_based_barrier_key:"
+#define EXIT_BARRIER "/terminal_state/last_member"
 
 struct name {
     enum torch_run_kind kind;
@@ -43,11 +44,6 @@ struct name {
 static inline bool begins(struct rdzv_bytes bytes, const char *text)
 {
     return rdzv_starts_with(bytes, rdzv_str(text));
-}
-
-static bool contains(struct rdzv_bytes bytes, const char *text)
-{
-    return memmem(bytes.data, bytes.size, text, strlen(text));
 }
 
 static struct rdzv_bytes skip(struct rdzv_bytes bytes, size_t count)
@@ -379,7 +375,8 @@ static bool admit_address(struct torch_member *member, struct key key, bool is_g
 
 static bool admit_set(struct torch_member *member, struct key key, const struct name *name)
 {
-    if (name->kind == TORCH_RUN_AGENTS && contains(name->rest, "/terminal_state/last_member"))
+    if (name->kind == TORCH_RUN_AGENTS &&
+        memmem(name->rest.data, name->rest.size, EXIT_BARRIER, strlen(EXIT_BARRIER)))
         torch_run_end(member->client->job, member->run);
     if (name->kind != TORCH_RUN_GROUPS)
         return true;

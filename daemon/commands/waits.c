@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "daemon/commands/command.h"
+#include "daemon/core/early_lookup.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/key_wait.h"
@@ -118,11 +119,10 @@ static enum rdzv_status wait_for_absent(struct call *call, struct entry **entrie
 
 enum rdzv_status run_wait(struct call *call)
 {
+    struct entry **entries = early_lookup_find_all(call->client, &call->request->items);
+    enum rdzv_status status =
+        entries ? wait_for_absent(call, entries) : rdzv_fail_nomem("a wait in the daemon");
 
-    struct entry **entries = call_find_all(call);
-    if (!entries)
-        return rdzv_fail_nomem("a wait in the daemon");
-    enum rdzv_status status = wait_for_absent(call, entries);
     free(entries);
     return status;
 }
@@ -146,6 +146,6 @@ enum rdzv_status run_abort_waits(struct call *call)
 {
     if (!call->job || !call->job->aborted)
         return rdzv_fail(RDZV_ERR_INVALID, "the client's job has not been aborted");
-    job_abort_waits(call->job);
+    job_abort_waits(call->job, MEMBERS_PER_STEP);
     return RDZV_OK;
 }

@@ -7,13 +7,6 @@
 #include "daemon/core/liveness.h"
 #include "daemon/core/owner.h"
 
-static uint64_t choose_peer_timeout(const struct client *client, uint64_t asked_ms)
-{
-    if (asked_ms)
-        return asked_ms;
-    return client->job ? job_peer_timeout_ms(client->job) : client->core->settings->peer_timeout_ms;
-}
-
 static struct client *allocate(struct core *core, struct job *job, struct account *account,
                                struct rdzv_bytes host_name)
 {
@@ -79,7 +72,9 @@ struct client *client_new(struct core *core, struct job *job, const struct ident
     memcpy(client->id, hello->client_id.data, sizeof(client->id));
     client->identity = *identity;
     client->pid = hello->pid;
-    client->peer_timeout_ms = choose_peer_timeout(client, hello->peer_timeout_ms);
+    client->peer_timeout_ms = hello->peer_timeout_ms;
+    if (!client->peer_timeout_ms)
+        client->peer_timeout_ms = job ? job_peer_timeout_ms(job) : core->settings->peer_timeout_ms;
     table_insert(&core->clients, &client->by_id, siphash(&core->secret, hello->client_id));
     liveness_schedule(client);
     return client;

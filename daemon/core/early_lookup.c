@@ -82,16 +82,17 @@ struct entry **early_lookup_find_all(const struct client *client, const struct r
 {
     struct keyspace *keys = client->job->keys;
     const struct key_list list = {.rest = items->encoded, .by_torch = client->has_torch_keys};
-
-    if (!client->early_lookup || client->early_lookup->count == 0)
-        return keyspace_find_all(keys, items, client->has_torch_keys);
-
     struct entry **entries = calloc((size_t)items->count + 1, sizeof(struct entry *));
-    if (entries) {
+
+    if (!entries)
+        return NULL;
+    /* A job's ranks tend to send the same list in turn, and a good hint needs no hash. */
+    if (client->early_lookup && client->early_lookup->count > 0)
         early_lookup_use(client, list, entries);
-        keyspace_find_rest(keys, list, entries);
-        keyspace_keep_hints(keys, entries, items->count);
-    }
+    else if (keyspace_take_hints(keys->hints, keys->hint_count, list, entries) == items->count)
+        return entries;
+    keyspace_find_rest(keys, list, entries);
+    keyspace_keep_hints(keys, entries, items->count);
     return entries;
 }
 

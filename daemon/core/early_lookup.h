@@ -26,7 +26,7 @@ struct early_lookup *early_lookup_obtain(struct client *client, uint64_t key_cou
 bool early_lookup_add(struct early_lookup *lookup, struct key_list list, uint32_t count,
                       bool makes_entries);
 
-/** keyspace_find_all() in the client's job, with the help of its early look-up if it has one. */
+/** Find each key, with or without an early look-up. For free(), or NULL if out of memory. */
 struct entry **early_lookup_find_all(const struct client *client, const struct rdzv_list *items);
 
 /** Copy into @p entries what the client's early look-up, if any, has found for @p list. */

@@ -56,12 +56,13 @@ void failure_read(enum rdzv_status status, const struct blob *failure, struct rd
     rdzv_failure_decode(status, failure ? blob_bytes(failure) : rdzv_str(blob_text(NULL)), out);
 }
 
-enum rdzv_status failure_refuse(enum rdzv_status status, const struct blob *failure)
+enum rdzv_status failure_refuse(enum rdzv_status status, struct blob *failure)
 {
     struct rdzv_failure fields;
 
     failure_read(status, failure, &fields);
     rdzv_set_failure(&fields);
+    blob_unref(failure);
     return status;
 }
 

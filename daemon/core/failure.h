@@ -19,8 +19,8 @@ struct blame {
 struct blob *failure_new(const struct group *group, struct blame blame, const char *format, ...)
     PRINTF_LIKE(3);
 
-/** Refuse a request with a failure, as rdzv_fail() does with a message. */
-enum rdzv_status failure_refuse(enum rdzv_status status, const struct blob *failure);
+/** Refuse a request with a failure, as rdzv_fail() does with a message. Takes it over. */
+enum rdzv_status failure_refuse(enum rdzv_status status, struct blob *failure);
 
 /** What the thread last failed with, or NULL if out of memory. */
 struct blob *failure_of_thread(struct account *account);

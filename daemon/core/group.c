@@ -268,13 +268,6 @@ void member_detach(struct member *member)
     member->group->held--;
 }
 
-static void member_free(struct member *member)
-{
-    blob_unref(member->value);
-    blob_unref(member->host);
-    account_free(member);
-}
-
 void group_forget_failed_round(struct group *group, struct failed_round *failed)
 {
     TAILQ_REMOVE(&group->failed_rounds, failed, in_group);
@@ -294,8 +287,11 @@ void group_forget_failed_rounds(struct group *group)
 
 static void release(struct group *group)
 {
-    for (uint32_t i = 0; i < group->member_count; i++)
-        member_free(group->members[i]);
+    for (uint32_t i = 0; i < group->member_count; i++) {
+        blob_unref(group->members[i]->value);
+        blob_unref(group->members[i]->host);
+        account_free(group->members[i]);
+    }
     while (group->nodes) {
         struct node *node = group->nodes;
 

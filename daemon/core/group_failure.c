@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 
-#include "common/error.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/lost_processes.h"
@@ -16,7 +15,7 @@ enum rdzv_status group_check_health(const struct group *group)
 {
     if (group->failure == RDZV_OK)
         return RDZV_OK;
-    return failure_refuse(group->failure, group->failure_message);
+    return failure_refuse(group->failure, blob_ref(group->failure_message));
 }
 
 void member_announce_failure(const struct member *member)
@@ -69,6 +68,7 @@ void group_fail(struct group *group, enum rdzv_status status, struct blob *messa
     if (group->failure == RDZV_OK && !group->job->aborted)
         failure_note(group, status, message);
     group_fail_quietly(group, status, message);
+    blob_unref(message);
 }
 
 /* Without memory, latecomers still fail, only with less to say. */
@@ -119,7 +119,7 @@ void round_give_up(struct member *member, enum rdzv_status status)
     struct blob *message = round_explain_giving_up(member, status == RDZV_ERR_TIMEOUT);
 
     if (group->forming) {
-        group_fail(group, status, message);
+        group_fail(group, status, blob_ref(message));
     } else if (group->failure == RDZV_OK) {
         round_fail(group, status, blob_ref(message));
     } else {
@@ -156,7 +156,7 @@ void member_lose(struct member *member, const char *cause)
     /* The end of a survivor, which its launcher has stopped, is no further loss. */
     if (!group->job->aborted && !failure_was_outlived_by(member))
         lost_processes_add(member->client);
-    group_fail(group, RDZV_ERR_PEER_LOST, message);
+    group_fail(group, RDZV_ERR_PEER_LOST, blob_ref(message));
     if (!was_forming)
         mark_absent(member, MEMBER_LOST, message);
     blob_unref(message);
@@ -225,7 +225,6 @@ static bool fail_for_needed_leaver(const struct member *member)
         "%s left group \"%s\" before %s #%" PRIu64 ", which needs it", MEMBER_NAME(leaver),
         GROUP_NAME(group), member->progress.call, member->progress.entered);
     group_fail(group, RDZV_ERR_PEER_LOST, message);
-    blob_unref(message);
     return true;
 }
 
@@ -243,11 +242,15 @@ bool member_note_progress(struct member *member, const struct rdzv_progress *pro
     return fail_for_needed_leaver(member);
 }
 
-static void leave(struct member *member, uint64_t calls_entered)
+void member_leave(struct member *member, uint64_t calls_entered)
 {
     struct group *group = member->group;
     struct blob *message = NULL;
 
+    if (member->state != MEMBER_PRESENT) {
+        release_member(member);
+        return;
+    }
     if (member->waiter || !LIST_EMPTY(&member->tied_waiters))
         message = blob_printf(group->job->account, "this rank left group \"%s\" during the call",
                               GROUP_NAME(group));
@@ -260,11 +263,5 @@ static void leave(struct member *member, uint64_t calls_entered)
     if (group->failure == RDZV_OK && group->arrived > 0)
         round_fail_for_leaver(group, member);
     blob_unref(message);
-}
-
-void member_leave(struct member *member, uint64_t calls_entered)
-{
-    if (member->state == MEMBER_PRESENT)
-        leave(member, calls_entered);
     release_member(member);
 }

@@ -4,10 +4,10 @@
 
 #include "daemon/core/group.h"
 
-/** Fail all that waits on the group, for good, unless it has failed. Frees a forming one. */
+/** Fail the group for good, unless it has failed, and free a forming one. Takes over @p message. */
 void group_fail(struct group *group, enum rdzv_status status, struct blob *message);
 
-/** The same, with no note in the job's log and report. */
+/** The same, with no note in the job's log and report. It only borrows @p message. */
 void group_fail_quietly(struct group *group, enum rdzv_status status, struct blob *message);
 
 /** RDZV_OK, or the group's failure with its detail. */

@@ -4,7 +4,6 @@
 
 #include <stdio.h>
 
-#include "common/error.h"
 #include "common/units.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"

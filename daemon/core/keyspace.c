@@ -175,21 +175,6 @@ void keyspace_find_rest(struct keyspace *keyspace, struct key_list list, struct 
     fill_in(keyspace, list, find, entries);
 }
 
-/* A job's ranks tend to send the same list one after another, and a good guess needs no hash. */
-struct entry **keyspace_find_all(struct keyspace *keyspace, const struct rdzv_list *list,
-                                 bool by_torch)
-{
-    const struct key_list keys = {.rest = list->encoded, .by_torch = by_torch};
-    struct entry **entries = calloc((size_t)list->count + 1, sizeof(struct entry *));
-
-    if (!entries ||
-        keyspace_take_hints(keyspace->hints, keyspace->hint_count, keys, entries) == list->count)
-        return entries;
-    keyspace_find_rest(keyspace, keys, entries);
-    keyspace_keep_hints(keyspace, entries, list->count);
-    return entries;
-}
-
 bool keyspace_obtain_all(struct keyspace *keyspace, struct key_list list, struct entry **entries)
 {
     return fill_in(keyspace, list, obtain, entries);

@@ -105,10 +105,6 @@ bool keyspace_clear_some(struct keyspace *keyspace, size_t budget);
 
 struct entry *keyspace_find(struct keyspace *keyspace, struct key key);
 
-/** Find each key of @p list. Returns an array for free(), or NULL if out of memory. */
-struct entry **keyspace_find_all(struct keyspace *keyspace, const struct rdzv_list *list,
-                                 bool by_torch);
-
 /** Where the hint at a key's position is its entry, put it in @p entries. Returns how often. */
 size_t keyspace_take_hints(struct entry *const *hints, size_t hint_count, struct key_list list,
                            struct entry **entries);

@@ -8,14 +8,11 @@
 /* A peer timeout of "never" suits a debugger, but must not keep dead processes for ever. */
 #define LONGEST_LINGER_MS (UINT64_C(60) * 60 * 1000)
 
-static uint64_t member_allowance(const struct member *member)
-{
-    return member->client->closed_by_peer ? member->resume_grace_ms : member->peer_timeout_ms;
-}
-
 uint64_t liveness_member_deadline(const struct member *member)
 {
-    return rdzv_after(member->client->last_heard_ms, member_allowance(member));
+    return rdzv_after(member->client->last_heard_ms, member->client->closed_by_peer
+                                                         ? member->resume_grace_ms
+                                                         : member->peer_timeout_ms);
 }
 
 static uint64_t deadline_without_ranks(const struct client *client)

@@ -80,17 +80,11 @@ static void find_missing(const struct group *group, struct rdzv_ranges *missing)
     rdzv_ranges_add_run(missing, next, group->size);
 }
 
-/* Of a rank that never joined, nothing is known. */
-static const struct member *first_missing(const struct group *group,
-                                          const struct rdzv_ranges *missing)
-{
-    return group->forming ? NULL : group->members[missing->lowest];
-}
-
 static const char *describe_missing(char out[MISSING_TEXT_MAX], const struct group *group,
                                     struct rdzv_ranges *missing)
 {
-    const struct member *first = first_missing(group, missing);
+    /* Of a rank that never joined, nothing is known. */
+    const struct member *first = group->forming ? NULL : group->members[missing->lowest];
 
     if (group->forming && group->any_rank) {
         snprintf(out, MISSING_TEXT_MAX, "missing %u of %u ranks, which have no numbers yet",
@@ -123,7 +117,8 @@ struct blob *round_explain_giving_up(const struct member *member, bool timed_out
 
     find_missing(group, &missing);
     if (timed_out)
-        blame = (struct blame){.member = first_missing(group, &missing), .ranks = &missing};
+        blame = (struct blame){.member = group->forming ? NULL : group->members[missing.lowest],
+                               .ranks = &missing};
     return failure_new(group, blame, "%s of group \"%s\": %s%s after %s; %s", ROUND_NAME(group),
                        GROUP_NAME(group), timed_out ? "timed out" : "cancelled by ",
                        timed_out ? "" : MEMBER_NAME(member),

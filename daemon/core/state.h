@@ -24,8 +24,7 @@ struct keyspace;
 /** Totals since the start, for metrics. */
 struct counters {
     uint64_t requests;
-    uint64_t
-        requests_refused; /* Of those, the ones answered with an error other than "not found". */
+    uint64_t requests_refused; /* Those answered with an error other than "not found". */
     uint64_t denials;
     uint64_t jobs_created;
     uint64_t ranks_lost;

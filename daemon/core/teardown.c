@@ -15,11 +15,6 @@
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
 
-/* A few milliseconds of work. It decides which waits a command ends, so journals depend on it. */
-enum {
-    MEMBERS_PER_STEP = 1024
-};
-
 /* About a millisecond of work each. */
 enum {
     FREES_PER_STEP = 2048,
@@ -120,13 +115,13 @@ static size_t abort_wait(struct job *job, struct waiter *waiter)
     return members;
 }
 
-static void abort_waits(struct job *job, size_t most)
+void job_abort_waits(struct job *job, size_t most)
 {
     for (size_t members = 0; !TAILQ_EMPTY(&job->waiters) && members < most;)
         members += abort_wait(job, TAILQ_FIRST(&job->waiters));
 }
 
-static void abort_groups(struct job *job, size_t most)
+void job_abort_groups(struct job *job, size_t most)
 {
     for (size_t members = 0; job->next_to_abort && members < most;) {
         struct group *group = job->next_to_abort;
@@ -139,16 +134,6 @@ static void abort_groups(struct job *job, size_t most)
         else
             round_end(group, RDZV_ERR_ABORTED, job->abort_message); /* A shrink. */
     }
-}
-
-void job_abort_waits(struct job *job)
-{
-    abort_waits(job, MEMBERS_PER_STEP);
-}
-
-void job_abort_groups(struct job *job)
-{
-    abort_groups(job, MEMBERS_PER_STEP);
 }
 
 void job_continue_abort(struct job *job)
@@ -166,12 +151,12 @@ void job_abort(struct job *job, struct blob *message)
     job_continue_abort(job);
     /* Format 1 went group by group, and the order gives the answers their serials. */
     if (job->core->replay_version == 1) {
-        abort_groups(job, SIZE_MAX);
-        abort_waits(job, SIZE_MAX);
+        job_abort_groups(job, SIZE_MAX);
+        job_abort_waits(job, SIZE_MAX);
     }
-    abort_waits(job, MEMBERS_PER_STEP);
+    job_abort_waits(job, MEMBERS_PER_STEP);
     if (TAILQ_EMPTY(&job->waiters))
-        abort_groups(job, MEMBERS_PER_STEP);
+        job_abort_groups(job, MEMBERS_PER_STEP);
 }
 
 /* Takes all waits and groups from the job and its clients, with no answer and no event. */

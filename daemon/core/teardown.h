@@ -4,6 +4,11 @@
 
 #include "daemon/core/group.h"
 
+/* A few milliseconds of work. It decides which waits a command ends, so journals depend on it. */
+enum {
+    MEMBERS_PER_STEP = 1024
+};
+
 /** How many more members the job may deal with in this millisecond. */
 size_t job_work_budget(const struct job *job);
 
@@ -25,9 +30,9 @@ void job_abort(struct job *job, struct blob *message);
 /** Start the timer that takes the next steps of an abort. */
 void job_continue_abort(struct job *job);
 
-/* One step each. The groups fail once no wait is left. */
-void job_abort_waits(struct job *job);
-void job_abort_groups(struct job *job);
+/* Each stops once it has touched @p most members. The groups fail once no wait is left. */
+void job_abort_waits(struct job *job, size_t most);
+void job_abort_groups(struct job *job, size_t most);
 
 /** Expel the clients, and start again with no keys. */
 enum rdzv_status job_reset(struct job *job);

@@ -13,15 +13,6 @@ enum {
     KEEP_MS = 1000,
 };
 
-static uint64_t size_of(struct blob *const *values, uint32_t count)
-{
-    uint64_t size = 0;
-
-    for (uint32_t i = 0; i < count; i++)
-        size += LENGTH_SIZE + blob_bytes(values[i]).size;
-    return size;
-}
-
 /* @p answer has the size that the values make. */
 static bool lists(const struct blob *answer, struct blob *const *values, uint32_t count)
 {
@@ -79,8 +70,10 @@ static void on_timer(struct timer *timer)
 struct blob *torch_reply_cache_obtain(struct job *job, struct blob *const *values, uint32_t count)
 {
     struct torch_reply_cache *cache = &job->reply_cache;
-    uint64_t size = size_of(values, count);
+    uint64_t size = 0;
 
+    for (uint32_t i = 0; i < count; i++)
+        size += LENGTH_SIZE + blob_bytes(values[i]).size;
     if (size < SMALLEST_SIZE || size > MIN(LARGEST_SIZE, (uint64_t)count * LARGEST_MEAN_VALUE))
         return NULL;
     if (blob_bytes(cache->bytes).size != size || !lists(cache->bytes, values, count)) {

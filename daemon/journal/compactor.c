@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "daemon/journal/state_dir.h"
+#include "daemon/net/loop.h"
 
 /* glibc 2.28 has neither the function nor the number, though its kernel may have the call. */
 #ifndef SYS_close_range
@@ -31,27 +32,22 @@ static void close_between(int first, int last)
         close((int)fd);
 }
 
-/* A socket that stayed open here would not close when the daemon closes it. */
-static void keep_only(int one, int other)
-{
-    close_between(STDERR_FILENO + 1, MIN(one, other) - 1);
-    close_between(MIN(one, other) + 1, MAX(one, other) - 1);
-    close_between(MAX(one, other) + 1, INT_MAX);
-}
-
 static _Noreturn void run_child(const struct compactor *compactor, struct loop *loop, int journal,
                                 pid_t parent)
 {
     struct compaction_result *result = compactor->shared;
+    int fd = compactor->new_journal;
 
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
         _exit(1);
-    keep_only(compactor->new_journal, journal);
+    /* A socket that stayed open here would not close when the daemon closes it. */
+    close_between(STDERR_FILENO + 1, MIN(fd, journal) - 1);
+    close_between(MIN(fd, journal) + 1, MAX(fd, journal) - 1);
+    close_between(MAX(fd, journal) + 1, INT_MAX);
 
-    bool written = new_journal_write_state(compactor->new_journal, loop, &result->snapshot_size);
+    bool written = new_journal_write(fd, loop->core, loop, &result->snapshot_size);
     for (int pass = 0; written && pass < CATCH_UP_PASSES; pass++)
-        written = new_journal_copy_tail(compactor->new_journal, journal, &result->copied_to) &&
-                  fdatasync(compactor->new_journal) == 0;
+        written = new_journal_copy_tail(fd, journal, &result->copied_to) && fdatasync(fd) == 0;
     result->error = written ? 0 : errno;
     _exit(0);
 }

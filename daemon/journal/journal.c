@@ -130,11 +130,6 @@ static enum rdzv_status give_up_on_append(struct journal *journal)
     return give_up_on_file(journal, "write to");
 }
 
-static void begin_task(struct journal *journal, syncer_task_fn *task)
-{
-    syncer_run(&journal->syncer, task, &journal->task);
-}
-
 static void put_off_compaction(struct journal *journal)
 {
     struct loop *loop = journal->loop;
@@ -175,33 +170,33 @@ static void adopt_snapshot(struct journal *journal, uint64_t size)
     journal->compaction_failed_ms = RDZV_NEVER;
 }
 
-static enum rdzv_status finish_task(struct journal *journal)
+static enum rdzv_status finish_syncer_op(struct journal *journal)
 {
-    struct task *task = &journal->task;
-    syncer_task_fn *what = journal->syncer.task;
-    int error = syncer_finish(&journal->syncer);
-    size_t size = task->block.size;
+    struct syncer *syncer = &journal->syncer;
+    enum syncer_op op = syncer->op;
+    int error = syncer_finish(syncer);
+    size_t size = syncer->block.size;
 
-    empty_buffer(&task->block);
+    empty_buffer(&syncer->block);
     errno = error;
-    if (error && what == task_sync) {
+    if (error && op == SYNCER_SYNC) {
         /* The kernel may have dropped those pages, and a later sync would not say so. */
         rdzv_set_errmsg_errno("sync the journal");
         log_line(journal->loop->logger, RDZV_LOG_ERROR, "%s; writing it anew", rdzv_errmsg());
         journal->must_compact = journal->had_failed_sync = true;
     } else if (error) {
-        return what == task_switch ? give_up_on_file(journal, "replace")
-                                   : give_up_on_append(journal);
-    } else if (what == task_append) {
+        return op == SYNCER_REPLACE ? give_up_on_file(journal, "replace")
+                                    : give_up_on_append(journal);
+    } else if (op == SYNCER_APPEND) {
         journal->recorder.stored_batch = journal->sealed_batch;
         journal->stored_size += size;
         commit_delay_sync_ends(&journal->commit_delay, journal->loop->core->now_ms);
-    } else if (what == task_switch && task->compaction.error) {
-        errno = task->compaction.error;
+    } else if (op == SYNCER_REPLACE && syncer->compaction.error) {
+        errno = syncer->compaction.error;
         put_off_compaction(journal);
         disk_space_measure(&journal->space);
-    } else if (what == task_switch) {
-        adopt_snapshot(journal, task->compaction.snapshot_size);
+    } else if (op == SYNCER_REPLACE) {
+        adopt_snapshot(journal, syncer->compaction.snapshot_size);
     }
     return RDZV_OK;
 }
@@ -214,13 +209,13 @@ static bool can_append(struct journal *journal)
 
 static void append_on_thread(struct journal *journal)
 {
-    struct rdzv_buffer empty = journal->task.block;
+    struct rdzv_buffer empty = journal->syncer.block;
 
-    journal->task.block = journal->archive.block;
+    journal->syncer.block = journal->archive.block;
     journal->archive.block = empty;
     seal_batch(journal);
     commit_delay_sync_begins(&journal->commit_delay, journal->loop->core->now_ms);
-    begin_task(journal, task_append);
+    syncer_run(&journal->syncer, SYNCER_APPEND);
 }
 
 static enum rdzv_status append_on_loop(struct journal *journal)
@@ -291,14 +286,6 @@ static void start_compaction(struct journal *journal)
     put_off_compaction(journal);
 }
 
-static void finish_compaction(struct journal *journal)
-{
-    journal->task.new_journal = journal->compactor.new_journal;
-    journal->task.spare = journal->space.spare;
-    journal->task.spare_size = disk_space_for_snapshot(&journal->space);
-    begin_task(journal, task_switch);
-}
-
 static void sync_if_due(struct journal *journal)
 {
     uint64_t now_ms = journal->loop->core->now_ms;
@@ -306,7 +293,7 @@ static void sync_if_due(struct journal *journal)
     if (journal->needs_sync && now_ms >= journal->next_sync_ms) {
         journal->needs_sync = false;
         journal->next_sync_ms = now_ms + SYNC_INTERVAL_MS;
-        begin_task(journal, task_sync);
+        syncer_run(&journal->syncer, SYNCER_SYNC);
     }
 }
 
@@ -315,13 +302,16 @@ static enum rdzv_status begin_next_work(struct journal *journal)
     enum sync_policy policy = journal->loop->settings->sync;
     enum rdzv_status status = RDZV_OK;
 
-    if (journal->syncer.task)
-        return journal->syncer.task == task_sync && policy != SYNC_ALWAYS && can_append(journal)
+    if (journal->syncer.op)
+        return journal->syncer.op == SYNCER_SYNC && policy != SYNC_ALWAYS && can_append(journal)
                    ? append_on_loop(journal)
                    : RDZV_OK;
     if (journal->compactor.child &&
-        compactor_poll(&journal->compactor, &journal->task.compaction)) {
-        finish_compaction(journal);
+        compactor_poll(&journal->compactor, &journal->syncer.compaction)) {
+        journal->syncer.new_journal = journal->compactor.new_journal;
+        journal->syncer.spare = journal->space.spare;
+        journal->syncer.spare_size = disk_space_for_snapshot(&journal->space);
+        syncer_run(&journal->syncer, SYNCER_REPLACE);
         return RDZV_OK;
     }
     if (can_append(journal) && policy == SYNC_ALWAYS)
@@ -330,7 +320,7 @@ static enum rdzv_status begin_next_work(struct journal *journal)
         status = append_on_loop(journal);
     if (status == RDZV_OK && !journal->compactor.child && compaction_is_due(journal))
         start_compaction(journal);
-    if (status == RDZV_OK && !journal->syncer.task && policy != SYNC_NEVER)
+    if (status == RDZV_OK && !journal->syncer.op && policy != SYNC_NEVER)
         sync_if_due(journal);
     return status;
 }
@@ -341,7 +331,7 @@ static bool keeps_batch_open(const struct journal *journal)
     bool is_awaited =
         !TAILQ_EMPTY(&loop->sync_waits.waiting) || !fair_queue_is_empty(&loop->to_flush);
 
-    return loop->settings->sync == SYNC_ALWAYS && !journal->syncer.task &&
+    return loop->settings->sync == SYNC_ALWAYS && !journal->syncer.op &&
            journal->archive.block.size < LARGE_BATCH &&
            commit_delay_waits(&journal->commit_delay, loop->core->now_ms, is_awaited);
 }
@@ -360,7 +350,7 @@ static enum rdzv_status commit(struct recorder *recorder)
     /* The replies go first, so that their clients' next requests can still join the open batch. */
     if (syncer_is_done(&journal->syncer)) {
         recorder->wants_commit = true;
-        return finish_task(journal);
+        return finish_syncer_op(journal);
     }
 
     bool is_delaying = keeps_batch_open(journal);
@@ -373,7 +363,7 @@ static enum rdzv_status commit(struct recorder *recorder)
 
 enum rdzv_status journal_settle(struct journal *journal)
 {
-    enum rdzv_status status = journal->syncer.task ? finish_task(journal) : RDZV_OK;
+    enum rdzv_status status = journal->syncer.op ? finish_syncer_op(journal) : RDZV_OK;
 
     cancel_compaction(journal);
     if (status == RDZV_OK && journal->has_failed)
@@ -381,7 +371,7 @@ enum rdzv_status journal_settle(struct journal *journal)
     if (status == RDZV_OK && can_append(journal)) {
         if (journal->loop->settings->sync == SYNC_ALWAYS)
             append_on_thread(journal);
-        status = journal->syncer.task ? finish_task(journal) : append_on_loop(journal);
+        status = journal->syncer.op ? finish_syncer_op(journal) : append_on_loop(journal);
     }
     if (status != RDZV_OK)
         return status;
@@ -406,23 +396,23 @@ static enum rdzv_status watch_syncer(struct journal *journal)
     struct event_base *base = journal->loop->base;
 
     journal->poll_timer = evtimer_new(base, on_wake, NULL);
-    journal->task_done =
+    journal->syncer_done =
         event_new(base, journal->syncer.wake_fd, EV_READ | EV_PERSIST, on_wake, NULL);
-    if (!journal->poll_timer || !journal->task_done || event_add(journal->task_done, NULL) != 0)
+    if (!journal->poll_timer || !journal->syncer_done || event_add(journal->syncer_done, NULL) != 0)
         return rdzv_fail_nomem("the journal's events");
     return RDZV_OK;
 }
 
 static void journal_free(struct journal *journal)
 {
-    if (journal->task_done)
-        event_free(journal->task_done);
+    if (journal->syncer_done)
+        event_free(journal->syncer_done);
     if (journal->poll_timer)
         event_free(journal->poll_timer);
     syncer_stop(&journal->syncer);
     disk_space_close(&journal->space);
     journal_files_close(&journal->files);
-    rdzv_buffer_free(&journal->task.block);
+    rdzv_buffer_free(&journal->syncer.block);
     archive_finish(&journal->archive);
     free(journal);
 }
@@ -444,7 +434,8 @@ enum rdzv_status journal_start(struct loop *loop, const struct journal_files *fi
     journal->recorder = (struct recorder){.reserve = reserve, .record = record, .commit = commit};
     journal->loop = loop;
     journal->files = *files;
-    journal->task = (struct task){.folder = files->folder, .journal = files->journal};
+    journal->syncer.folder = files->folder;
+    journal->syncer.journal = files->journal;
     journal->stored_size = (uint64_t)size;
     journal->has_gap = files->version < FORMAT_VERSION;
     journal->needs_sync = true;

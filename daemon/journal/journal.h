@@ -9,7 +9,7 @@
 #include "daemon/journal/commit_delay.h"
 #include "daemon/journal/disk_space.h"
 #include "daemon/journal/state_dir.h"
-#include "daemon/journal/tasks.h"
+#include "daemon/journal/syncer.h"
 #include "daemon/net/loop.h"
 
 struct journal {
@@ -17,7 +17,7 @@ struct journal {
     struct loop *loop;
     struct journal_files files;
     struct disk_space space;
-    struct event *task_done, *poll_timer;
+    struct event *syncer_done, *poll_timer;
 
     struct archive archive; /* Its block is the open batch, which is the one after sealed_batch. */
     uint64_t sealed_batch;
@@ -26,7 +26,6 @@ struct journal {
     bool has_failed;
 
     struct syncer syncer;
-    struct task task;
     struct commit_delay commit_delay;
     bool needs_sync; /* These three are for sync = interval. */
     bool had_failed_sync;

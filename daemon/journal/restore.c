@@ -11,8 +11,8 @@
 #include "daemon/commands/dispatch.h"
 #include "daemon/journal/blocks.h"
 #include "daemon/journal/replay.h"
-#include "daemon/journal/resting.h"
 #include "daemon/journal/snapshot.h"
+#include "daemon/journal/snapshot_torch.h"
 
 struct reading {
     struct restore *restore;

@@ -335,22 +335,20 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
     }
 }
 
-static void drop_clients_of(struct job *job)
-{
-    while (!TAILQ_EMPTY(&job->waiters))
-        waiter_drop(TAILQ_FIRST(&job->waiters));
-    while (!TAILQ_EMPTY(&job->groups))
-        group_free(TAILQ_FIRST(&job->groups));
-    while (!LIST_EMPTY(&job->clients))
-        client_free(LIST_FIRST(&job->clients));
-}
-
 void snapshot_drop_clients(struct core *core)
 {
     struct table_link *link;
 
-    TABLE_FOREACH (link, &core->jobs)
-        drop_clients_of(container_of(link, struct job, by_name));
+    TABLE_FOREACH (link, &core->jobs) {
+        struct job *job = container_of(link, struct job, by_name);
+
+        while (!TAILQ_EMPTY(&job->waiters))
+            waiter_drop(TAILQ_FIRST(&job->waiters));
+        while (!TAILQ_EMPTY(&job->groups))
+            group_free(TAILQ_FIRST(&job->groups));
+        while (!LIST_EMPTY(&job->clients))
+            client_free(LIST_FIRST(&job->clients));
+    }
     while (!LIST_EMPTY(&core->admin_clients))
         client_free(LIST_FIRST(&core->admin_clients));
 }

@@ -255,18 +255,13 @@ void snapshot_save_waiter(struct archive *archive, struct waiter *waiter)
     }
 }
 
-static bool can_share(const struct client *client, const struct client *sharer)
-{
-    return client->has_torch_waits && sharer->has_torch_waits && sharer->job == client->job &&
-           !TAILQ_EMPTY(&sharer->waiters);
-}
-
 static bool is_possible_wait(const struct stored_wait *wait, const struct member *member)
 {
     uint16_t op = wait->request.op;
 
     if (wait->sharer)
-        return !member && can_share(wait->client, wait->sharer);
+        return !member && wait->client->has_torch_waits && wait->sharer->has_torch_waits &&
+               wait->sharer->job == wait->client->job && !TAILQ_EMPTY(&wait->sharer->waiters);
     if (op == RDZV_OP_WAIT)
         return wait->key_count > 0 && (!member || !member->group->forming);
     if (wait->client->has_torch_waits)

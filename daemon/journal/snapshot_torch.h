@@ -1,10 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* Saves and loads the runs on a job's PyTorch port. Only a hand-over has them. */
+/* Saves and loads the runs on PyTorch ports, and the ports that are resting. */
 #pragma once
 
 #include "daemon/journal/snapshot.h"
+#include "daemon/net/loop.h"
 
-/** After the job's clients. */
+/** After the job's clients. Only a hand-over has runs. */
 void snapshot_save_torch_runs(struct archive *archive, struct job *job);
 
 void snapshot_load_torch_runs(struct snapshot_loader *loader);
+
+/** The freed ports that are resting are the loop's, so their entries follow a snapshot. */
+void resting_ports_save(struct archive *archive, struct loop *loop);
+
+/** Load the rest of an ENTRY_RESTING_PORT. */
+void resting_port_load(struct archive *archive, struct loop *loop);

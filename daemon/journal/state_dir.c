@@ -13,8 +13,8 @@
 #include "common/error.h"
 #include "common/io.h"
 #include "daemon/journal/blocks.h"
-#include "daemon/journal/resting.h"
 #include "daemon/journal/snapshot.h"
+#include "daemon/journal/snapshot_torch.h"
 
 /* A daemon that was killed a moment ago, or its child, may not have let go yet. */
 enum {
@@ -182,7 +182,7 @@ int new_journal_create(int folder)
     return new_journal;
 }
 
-bool new_journal_write_snapshot(int new_journal, struct core *core, uint64_t *size)
+bool new_journal_write(int new_journal, struct core *core, struct loop *loop, uint64_t *size)
 {
     struct archive archive = {.fd = new_journal, .written = FILE_HEADER_SIZE};
     uint8_t header[FILE_HEADER_SIZE];
@@ -191,19 +191,8 @@ bool new_journal_write_snapshot(int new_journal, struct core *core, uint64_t *si
     if (!rdzv_write_all(new_journal, header, sizeof(header)))
         return false;
     snapshot_save(&archive, core, false);
-
-    bool saved = archive_flush(&archive);
-    *size = archive.written;
-    archive_finish(&archive);
-    return saved;
-}
-
-bool new_journal_write_state(int new_journal, struct loop *loop, uint64_t *size)
-{
-    struct archive archive = {.fd = new_journal};
-
-    archive.failed = !new_journal_write_snapshot(new_journal, loop->core, &archive.written);
-    resting_ports_save(&archive, loop);
+    if (archive_flush(&archive) && loop)
+        resting_ports_save(&archive, loop);
 
     bool saved = archive_flush(&archive);
     *size = archive.written;
@@ -251,7 +240,7 @@ int state_dir_write_journal(int folder, struct loop *loop, uint64_t *size)
 {
     int new_journal = new_journal_create(folder);
 
-    if (new_journal < 0 || (new_journal_write_state(new_journal, loop, size) &&
+    if (new_journal < 0 || (new_journal_write(new_journal, loop->core, loop, size) &&
                             new_journal_publish(folder, new_journal) && fsync(folder) == 0))
         return new_journal;
     new_journal_discard(folder, new_journal);

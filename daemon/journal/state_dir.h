@@ -48,11 +48,8 @@ int spare_open(int folder);
 /** An empty new journal, in place of any older one. It is the spare, if there is one. */
 int new_journal_create(int folder);
 
-/** Write a header and a snapshot. @p size receives their size. */
-bool new_journal_write_snapshot(int new_journal, struct core *core, uint64_t *size);
-
-/** The same, and then the ports that are resting. */
-bool new_journal_write_state(int new_journal, struct loop *loop, uint64_t *size);
+/** Write a header, a snapshot and, unless @p loop is NULL, resting ports: @p size bytes in all. */
+bool new_journal_write(int new_journal, struct core *core, struct loop *loop, uint64_t *size);
 
 /** Append what @p journal holds from @p *offset on, and advance that. */
 bool new_journal_copy_tail(int new_journal, int journal, uint64_t *offset);

@@ -1,13 +1,50 @@
 /* SPDX-License-Identifier: MIT */
-/* Two semaphores pass the task to the thread and back, so nothing else needs a lock. */
+/*
+ * Two semaphores pass an operation to the thread and back, so nothing else needs a lock. The thread
+ * touches only the syncer and its files, and allocates no memory.
+ */
 #include "daemon/journal/syncer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/io.h"
 #include "common/thread.h"
+#include "daemon/journal/blocks.h"
+#include "daemon/journal/disk_space.h"
+#include "daemon/journal/state_dir.h"
+
+bool write_block(int fd, struct rdzv_buffer *block)
+{
+    block_seal(block->data, block->size);
+    return rdzv_write_all(fd, block->data, block->size);
+}
+
+/* The descriptor keeps its number, since the loop goes on allocating space through it. */
+static bool replace_journal(struct syncer *syncer)
+{
+    struct compaction_result *result = &syncer->compaction;
+    int folder = syncer->folder;
+    int error = 0;
+
+    if (!result->error &&
+        !(new_journal_copy_tail(syncer->new_journal, syncer->journal, &result->copied_to) &&
+          new_journal_publish(folder, syncer->new_journal)))
+        result->error = errno;
+    if (result->error) {
+        new_journal_discard(folder, syncer->new_journal);
+    } else {
+        if (fsync(folder) != 0 || dup3(syncer->new_journal, syncer->journal, O_CLOEXEC) < 0)
+            error = errno;
+        close(syncer->new_journal);
+    }
+    disk_space_renew(folder, syncer->journal, syncer->spare, syncer->spare_size);
+    errno = error;
+    return !error;
+}
 
 static void take(sem_t *semaphore)
 {
@@ -19,8 +56,13 @@ static void *work(void *context)
 {
     struct syncer *syncer = context;
 
-    for (take(&syncer->has_task); syncer->task; take(&syncer->has_task)) {
-        syncer->error = syncer->task(syncer->context) ? 0 : errno;
+    for (take(&syncer->has_op); syncer->op; take(&syncer->has_op)) {
+        bool is_done = syncer->op != SYNCER_APPEND || write_block(syncer->journal, &syncer->block);
+
+        if (is_done)
+            is_done = syncer->op == SYNCER_REPLACE ? replace_journal(syncer)
+                                                   : fdatasync(syncer->journal) == 0;
+        syncer->error = is_done ? 0 : errno;
         sem_post(&syncer->has_result);
         eventfd_write(syncer->wake_fd, 1); /* It fails only if the count reaches 2^64. */
     }
@@ -29,7 +71,7 @@ static void *work(void *context)
 
 enum rdzv_status syncer_start(struct syncer *syncer)
 {
-    if (sem_init(&syncer->has_task, 0, 0) != 0 || sem_init(&syncer->has_result, 0, 0) != 0)
+    if (sem_init(&syncer->has_op, 0, 0) != 0 || sem_init(&syncer->has_result, 0, 0) != 0)
         return rdzv_fail_errno("make a semaphore for the journal's thread");
     syncer->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (syncer->wake_fd < 0)
@@ -41,11 +83,10 @@ enum rdzv_status syncer_start(struct syncer *syncer)
     return status;
 }
 
-void syncer_run(struct syncer *syncer, syncer_task_fn *task, void *context)
+void syncer_run(struct syncer *syncer, enum syncer_op op)
 {
-    syncer->task = task;
-    syncer->context = context;
-    sem_post(&syncer->has_task);
+    syncer->op = op;
+    sem_post(&syncer->has_op);
 }
 
 bool syncer_is_done(struct syncer *syncer)
@@ -58,15 +99,15 @@ bool syncer_is_done(struct syncer *syncer)
 int syncer_finish(struct syncer *syncer)
 {
     take(&syncer->has_result);
-    syncer->task = NULL;
+    syncer->op = SYNCER_IDLE;
     return syncer->error;
 }
 
 void syncer_stop(struct syncer *syncer)
 {
-    syncer_run(syncer, NULL, NULL);
+    syncer_run(syncer, SYNCER_IDLE);
     pthread_join(syncer->thread, NULL);
-    sem_destroy(&syncer->has_task);
+    sem_destroy(&syncer->has_op);
     sem_destroy(&syncer->has_result);
     close(syncer->wake_fd);
 }

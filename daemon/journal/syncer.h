@@ -1,34 +1,53 @@
 /* SPDX-License-Identifier: MIT */
-/* A thread for the file calls that wait for the disk. It runs one task at a time. */
+/* A thread for the file calls that wait for the disk. It runs one operation at a time. */
 #pragma once
 
 #include <pthread.h>
-#include <rdzv/rdzv.h>
 #include <semaphore.h>
 
-/** Returns false, with errno set, if it failed. */
-typedef bool syncer_task_fn(void *context);
+#include "common/buffer.h"
+#include "daemon/journal/compactor.h"
 
-/** Zero it, and start it. */
+enum syncer_op {
+    SYNCER_IDLE,
+    SYNCER_APPEND, /* Append the block, and sync. */
+    SYNCER_SYNC,
+    /*
+     * Put a compaction's new journal in place, and make a new spare. If the old journal stays, the
+     * reason is in compaction.error. The operation itself fails only after the rename.
+     */
+    SYNCER_REPLACE,
+};
+
+/** Zero it, set the folder and the journal, and start it. */
 struct syncer {
     pthread_t thread;
-    sem_t has_task, has_result;
-    int wake_fd;          /* An eventfd that each result makes readable. The caller reads it. */
-    syncer_task_fn *task; /* NULL while it is idle. */
-    void *context;
+    sem_t has_op, has_result;
+    int wake_fd; /* An eventfd that each result makes readable. The caller reads it. */
+    enum syncer_op op;
     int error;
+
+    /* The arguments, which are the thread's while it is not idle. */
+    int folder, journal, spare; /* Borrowed. */
+    int new_journal;            /* Taken over. */
+    uint64_t spare_size;
+    struct rdzv_buffer block;
+    struct compaction_result compaction;
 };
 
 enum rdzv_status syncer_start(struct syncer *syncer);
 
-/** Begin a task. The syncer must be idle, and @p context is the thread's until it is again. */
-void syncer_run(struct syncer *syncer, syncer_task_fn *task, void *context);
+/** Begin an operation. The syncer must be idle. */
+void syncer_run(struct syncer *syncer, enum syncer_op op);
 
-/** Whether a task has ended, so that syncer_finish() will not wait. */
+/** Whether the operation has ended, so that syncer_finish() will not wait. */
 bool syncer_is_done(struct syncer *syncer);
 
-/** Wait for the task, and make the syncer idle. Returns the task's errno, or 0. */
+/** Wait for the operation, and make the syncer idle. Returns its errno, or 0. */
 int syncer_finish(struct syncer *syncer);
 
 /** End the thread, which must be idle. */
 void syncer_stop(struct syncer *syncer);
+
+/** Fill in the block's header, and write it. Sets errno on failure. */
+bool write_block(int fd, struct rdzv_buffer *block);

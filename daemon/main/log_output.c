@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "common/stderr_writer.h"
-#include "common/text.h"
 #include "common/units.h"
 
 #define LOST_LINES_VARIABLE "RDZV_HANDOVER_LOST_LINES"

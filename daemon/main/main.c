@@ -61,14 +61,6 @@ static void on_reload(evutil_socket_t signal_number, short events, void *context
     systemd_notify_ready();
 }
 
-static void stop_for_upgrade(evutil_socket_t fd, short events, void *context)
-{
-    struct loop *loop = context;
-
-    (void)fd, (void)events;
-    loop->stopping = true; /* serve() carries on from there. */
-}
-
 static void block_signals(bool blocked)
 {
     sigset_t set;
@@ -79,7 +71,7 @@ static void block_signals(bool blocked)
 
 /*
  * From now on a signal stays pending, for whichever program carries on. One that libevent has
- * caught already would be lost in the exec, so the loop gets one more turn.
+ * caught already would be lost in the exec, so the loop gets one more turn before serve() goes on.
  */
 static void on_upgrade(evutil_socket_t signal_number, short events, void *context)
 {
@@ -87,7 +79,7 @@ static void on_upgrade(evutil_socket_t signal_number, short events, void *contex
 
     (void)signal_number, (void)events;
     block_signals(true);
-    if (event_base_once(loop->base, -1, EV_TIMEOUT, stop_for_upgrade, loop,
+    if (event_base_once(loop->base, -1, EV_TIMEOUT, loop_on_stop, loop,
                         &(struct timeval){.tv_usec = 1}) != 0)
         loop->stopping = true;
 }
@@ -160,9 +152,9 @@ static enum rdzv_status take_over(struct service *service)
 }
 
 /* It ends with _exit(), since cleaning up would remove the running daemon's socket files. */
-static _Noreturn void run_dry_run(struct service *service)
+static _Noreturn void run_dry_run(struct rdzvd *rdzvd)
 {
-    struct rdzvd *rdzvd = container_of(service, struct rdzvd, service);
+    struct service *service = &rdzvd->service;
 
     service->settings.log_level = RDZV_LOG_ERROR;
     if (service_start(service) == RDZV_OK && journal_check_room(rdzvd->journal) == RDZV_OK &&
@@ -201,7 +193,7 @@ static enum rdzv_status start_from_handover(struct rdzvd *rdzvd)
 
     service->take_over = take_over;
     if (rdzvd->upgrade_env.dry_run)
-        run_dry_run(service);
+        run_dry_run(rdzvd);
 
     enum rdzv_status status = service_start(service);
     /* The dry run could not try this port, and no job should die of it. */

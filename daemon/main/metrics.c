@@ -30,42 +30,27 @@ static void counter(struct rdzv_buffer *out, const char *name, double value, con
     rdzv_buffer_printf(out, "%s %.16g\n", name, value);
 }
 
-struct job_totals {
-    size_t waiting_jobs;
-    uint64_t longest_wait_ms;
-    uint64_t largest_memory;
-};
-
-static void add_job(struct job_totals *totals, const struct job *job)
-{
-    const struct waiter *oldest = waiter_oldest_live(job);
-
-    totals->largest_memory = MAX(totals->largest_memory, job->account->used);
-    if (!oldest)
-        return;
-    totals->waiting_jobs++;
-    totals->longest_wait_ms = MAX(totals->longest_wait_ms, job->core->now_ms - oldest->since_ms);
-}
-
-static struct job_totals sum_jobs(struct core *core)
-{
-    struct job_totals totals = {0};
-    struct table_link *link;
-
-    TABLE_FOREACH (link, &core->jobs)
-        add_job(&totals, container_of(link, struct job, by_name));
-    return totals;
-}
-
 static void write_state(struct core *core, struct rdzv_buffer *out)
 {
-    struct job_totals totals = sum_jobs(core);
+    size_t waiting_jobs = 0;
+    uint64_t longest_wait_ms = 0;
+    uint64_t largest_memory = 0;
+    struct table_link *link;
+
+    TABLE_FOREACH (link, &core->jobs) {
+        const struct job *job = container_of(link, struct job, by_name);
+        const struct waiter *oldest = waiter_oldest_live(job);
+
+        largest_memory = MAX(largest_memory, job->account->used);
+        waiting_jobs += oldest != NULL;
+        longest_wait_ms = MAX(longest_wait_ms, oldest ? core->now_ms - oldest->since_ms : 0);
+    }
 
     gauge(out, "rdzv_uptime_seconds", (double)(core->now_ms - core->started_ms) / 1e3,
           "Time for which the daemon has served.");
     gauge(out, "rdzv_jobs", (double)core->jobs.count, "Jobs, the default one included.");
-    gauge(out, "rdzv_waiting_jobs", (double)totals.waiting_jobs, "Jobs in which a client waits.");
-    gauge(out, "rdzv_longest_wait_seconds", (double)totals.longest_wait_ms / 1e3,
+    gauge(out, "rdzv_waiting_jobs", (double)waiting_jobs, "Jobs in which a client waits.");
+    gauge(out, "rdzv_longest_wait_seconds", (double)longest_wait_ms / 1e3,
           "Age of the oldest wait in any job.");
     gauge(out, "rdzv_clients", (double)core->connected_clients, "Connected clients.");
     gauge(out, "rdzv_connections",
@@ -75,7 +60,7 @@ static void write_state(struct core *core, struct rdzv_buffer *out)
     gauge(out, "rdzv_memory_bytes", (double)core->memory->used, "Memory held for all jobs.");
     gauge(out, "rdzv_memory_limit_bytes", (double)core->settings->max_memory,
           "The setting max-memory.");
-    gauge(out, "rdzv_largest_job_memory_bytes", (double)totals.largest_memory,
+    gauge(out, "rdzv_largest_job_memory_bytes", (double)largest_memory,
           "Memory of the job that has the most.");
     gauge(out, "rdzv_job_memory_limit_bytes", (double)core->settings->max_job_memory,
           "The setting max-job-memory.");

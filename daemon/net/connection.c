@@ -323,14 +323,6 @@ static bool wait_to_write(struct connection *connection)
     return connection->writable && event_add(connection->writable, NULL) == 0;
 }
 
-/* Pausing hides no disconnect: a read or a write is still to come, and it finds out. */
-static bool update_events(struct connection *connection)
-{
-    if (connection->sync_wait.sendable > 0 && !wait_to_write(connection))
-        return false;
-    return set_reading(connection, !must_pause(connection));
-}
-
 /* Not at once: this part of the turn is for writing. */
 static void run_buffered_requests_next_turn(struct connection *connection)
 {
@@ -360,7 +352,9 @@ static void flush(struct connection *connection)
             connection_close(connection, false);
         return;
     }
-    if (!update_events(connection)) {
+    /* Pausing hides no disconnect: a read or a write is still to come, and it finds out. */
+    if ((connection->sync_wait.sendable > 0 && !wait_to_write(connection)) ||
+        !set_reading(connection, !must_pause(connection))) {
         log_drop(channel, "the event loop could not watch it");
         connection_close(connection, false);
         return;
@@ -446,17 +440,6 @@ static enum rdzv_status identify(struct connection *connection, const struct rdz
     return connection->tls ? RDZV_OK : rdzv_fail_nomem("its TLS");
 }
 
-static enum rdzv_status start_serving(struct connection *connection,
-                                      const struct rdzv_sockaddr *peer, struct job *torch_job)
-{
-    struct link *link = &connection->channel.link;
-
-    if (!start_reading(connection))
-        return rdzv_fail_errno("watch its socket");
-    return torch_job ? core_attach_torch(torch_job, link, connection->peer)
-                     : identify(connection, peer);
-}
-
 struct channel *connection_open(struct loop *loop, int fd, const struct rdzv_sockaddr *peer,
                                 struct job *torch_job)
 {
@@ -469,7 +452,13 @@ struct channel *connection_open(struct loop *loop, int fd, const struct rdzv_soc
         return NULL;
     }
     connection_name_peer(connection->peer, peer);
-    if (start_serving(connection, peer, torch_job) == RDZV_OK)
+    enum rdzv_status status =
+        start_reading(connection) ? RDZV_OK : rdzv_fail_errno("watch its socket");
+    if (status == RDZV_OK)
+        status = torch_job
+                     ? core_attach_torch(torch_job, &connection->channel.link, connection->peer)
+                     : identify(connection, peer);
+    if (status == RDZV_OK)
         return &connection->channel;
     log_drop(&connection->channel, rdzv_errmsg());
     connection_close(connection, false);

@@ -86,14 +86,6 @@ static enum rdzv_status flush_all(struct loop *loop)
     return status;
 }
 
-static bool has_work(const struct loop *loop)
-{
-    const struct recorder *recorder = loop->core->recorder;
-
-    return !fair_queue_is_empty(&loop->to_run) || !fair_queue_is_empty(&loop->to_flush) ||
-           (recorder && recorder->wants_commit);
-}
-
 static enum rdzv_status take_turn(struct loop *loop)
 {
     loop_read_clock(loop);
@@ -120,31 +112,22 @@ enum rdzv_status loop_run(struct loop *loop)
     enum rdzv_status status = take_turn(loop);
 
     while (status == RDZV_OK && !loop->stopping) {
-        if (event_base_loop(loop->base, EVLOOP_ONCE | (has_work(loop) ? EVLOOP_NONBLOCK : 0)) < 0)
+        const struct recorder *recorder = loop->core->recorder;
+        bool has_work = !fair_queue_is_empty(&loop->to_run) ||
+                        !fair_queue_is_empty(&loop->to_flush) ||
+                        (recorder && recorder->wants_commit);
+
+        if (event_base_loop(loop->base, EVLOOP_ONCE | (has_work ? EVLOOP_NONBLOCK : 0)) < 0)
             return rdzv_fail_errno("wait for events");
         status = take_turn(loop);
     }
     return status;
 }
 
-static struct loop *loop_of(struct core_host *host)
+void loop_on_stop(evutil_socket_t fd, short events, void *loop)
 {
-    return container_of(host, struct loop, host);
-}
-
-static enum rdzv_status open_port(struct core_host *host, struct job *job, uint16_t *number)
-{
-    return port_open(loop_of(host), job, number);
-}
-
-static void close_port(struct core_host *host, struct job *job)
-{
-    port_close(loop_of(host), job);
-}
-
-static size_t count_resting_ports(struct core_host *host, uint32_t user)
-{
-    return ports_count_resting(loop_of(host), user);
+    (void)fd, (void)events;
+    ((struct loop *)loop)->stopping = true;
 }
 
 static bool describe_job(struct core_host *host, const struct job *job, json_t *variables)
@@ -154,11 +137,6 @@ static bool describe_job(struct core_host *host, const struct job *job, json_t *
     return json_object_set_new(variables, "RDZV_ENDPOINT", json_string(loop->endpoint)) == 0 &&
            credentials_describe(&loop->credentials, job, variables) &&
            port_describe(loop, job, variables);
-}
-
-static uint64_t postpone_timeout(struct core_host *host, const struct job *job, uint64_t due_ms)
-{
-    return own_delay_postpone_timeout(loop_of(host), job, due_ms);
 }
 
 static uint64_t postpone_loss(struct core_host *host, const struct client *client, uint64_t due_ms)
@@ -178,8 +156,9 @@ static enum rdzv_status start(struct loop *loop)
     if (!loop->base)
         return rdzv_fail_errno("create the event loop");
     loop->wake_timer = evtimer_new(loop->base, on_wake_timer, loop);
-    loop->host = (struct core_host){open_port,    close_port,       count_resting_ports,
-                                    describe_job, postpone_timeout, postpone_loss};
+    loop->host = (struct core_host){
+        port_open,    port_close, ports_count_resting, describe_job, own_delay_postpone_timeout,
+        postpone_loss};
     loop->core = core_new(&loop->settings->core, loop->logger, &loop->host, &secret, 0);
     if (loop->core)
         loop->fixed_port = port_new(job_find(loop->core, rdzv_str(DEFAULT_JOB)), 0);

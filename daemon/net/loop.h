@@ -58,5 +58,13 @@ enum rdzv_status loop_new(const struct settings *settings, struct logger *logger
 /** Serve until a callback sets stopping. */
 enum rdzv_status loop_run(struct loop *loop);
 
+/** A libevent callback that stops the loop which is its context. */
+void loop_on_stop(evutil_socket_t fd, short events, void *loop);
+
 /** Close every connection and listener, and free the core. Accepts NULL. */
 void loop_free(struct loop *loop);
+
+static inline struct loop *loop_of(struct core_host *host)
+{
+    return container_of(host, struct loop, host);
+}

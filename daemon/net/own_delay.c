@@ -75,8 +75,10 @@ void own_delay_excuse_sync_wait(struct loop *loop, struct link *link)
         loop->own_delay.congested_ms = loop->core->now_ms;
 }
 
-uint64_t own_delay_postpone_timeout(const struct loop *loop, const struct job *job, uint64_t due_ms)
+uint64_t own_delay_postpone_timeout(struct core_host *host, const struct job *job, uint64_t due_ms)
 {
+    const struct loop *loop = loop_of(host);
+
     return queued_since(loop, job) <= due_ms ? loop->core->now_ms + TIMEOUT_RECHECK_MS : 0;
 }
 

@@ -33,7 +33,6 @@ void own_delay_excuse_silence(struct link *link);
 void own_delay_excuse_sync_wait(struct loop *loop, struct link *link);
 
 /* For struct core_host. */
-uint64_t own_delay_postpone_timeout(const struct loop *loop, const struct job *job,
-                                    uint64_t due_ms);
+uint64_t own_delay_postpone_timeout(struct core_host *host, const struct job *job, uint64_t due_ms);
 uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
                                  uint64_t due_ms, bool is_unread);

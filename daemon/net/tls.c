@@ -124,7 +124,7 @@ static bool make_room(struct tls_acceptor *acceptor)
     if (acceptor->handshaking_count < HANDSHAKES_MAX)
         return true;
     /* The rest of a handshake may be among what we have yet to read. */
-    while (oldest && channel_is_kept_waiting(&oldest->channel->link))
+    while (oldest && oldest->channel->owner->is_kept_waiting(oldest->channel))
         oldest = TAILQ_NEXT(oldest, in_state);
     if (!oldest || acceptor->loop->core->now_ms - oldest->began_ms < HANDSHAKE_STALL_MS)
         return false;

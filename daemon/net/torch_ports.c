@@ -135,7 +135,7 @@ static enum rdzv_status open_kernels_choice(struct loop *loop, struct job *job)
         if (status == RDZV_OK && !is_resting(loop, job->host_port->number))
             return RDZV_OK;
         if (status == RDZV_OK)
-            port_close(loop, job);
+            port_close(&loop->host, job);
     }
     return rdzv_fail(RDZV_ERR_LIMIT, "the kernel offers no port that is free and has rested");
 }
@@ -161,8 +161,9 @@ static enum rdzv_status open_in_range(struct loop *loop, struct job *job, struct
                      range.first, range.last, RDZV_DURATION(loop->settings->torch_port_rest_ms));
 }
 
-enum rdzv_status port_open(struct loop *loop, struct job *job, uint16_t *number)
+enum rdzv_status port_open(struct core_host *host, struct job *job, uint16_t *number)
 {
+    struct loop *loop = loop_of(host);
     struct port_range range = loop->settings->torch_ports;
     enum rdzv_status status =
         range.first ? open_in_range(loop, job, range) : open_kernels_choice(loop, job);
@@ -179,8 +180,9 @@ enum rdzv_status port_reopen(struct loop *loop, struct job *job)
     return try_number(loop, job, job->torch_port);
 }
 
-void port_close(struct loop *loop, struct job *job)
+void port_close(struct core_host *host, struct job *job)
 {
+    struct loop *loop = loop_of(host);
     /* While a journal is replayed, a job has only the number. */
     uint16_t number = job->host_port ? job->host_port->number : job->torch_port;
 
@@ -191,8 +193,9 @@ void port_close(struct loop *loop, struct job *job)
     job->host_port = NULL;
 }
 
-size_t ports_count_resting(const struct loop *loop, uint32_t user)
+size_t ports_count_resting(struct core_host *host, uint32_t user)
 {
+    const struct loop *loop = loop_of(host);
     size_t count = 0;
 
     for (uint32_t number = 1; number <= UINT16_MAX; number++)

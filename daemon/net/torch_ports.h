@@ -8,7 +8,7 @@
 #include "daemon/net/listener.h"
 
 /** The core's open_port(): choose a number from the range, and listen on it. */
-enum rdzv_status port_open(struct loop *loop, struct job *job, uint16_t *number);
+enum rdzv_status port_open(struct core_host *host, struct job *job, uint16_t *number);
 
 /** Listen on the number that a restored job had. */
 enum rdzv_status port_reopen(struct loop *loop, struct job *job);
@@ -20,10 +20,10 @@ struct port *port_new(struct job *job, uint16_t number);
 void port_free(struct port *port);
 
 /** Close the job's port, and let its number rest. */
-void port_close(struct loop *loop, struct job *job);
+void port_close(struct core_host *host, struct job *job);
 
 /** The resting ports that were last those of @p user's jobs. */
-size_t ports_count_resting(const struct loop *loop, uint32_t user);
+size_t ports_count_resting(struct core_host *host, uint32_t user);
 
 /** Open the fixed listeners that torch-listen asks for. */
 enum rdzv_status ports_open_fixed(struct loop *loop);

@@ -66,13 +66,6 @@ bool channel_yield(struct link *link)
     return channel->yielded;
 }
 
-static void forget_request(struct channel *channel)
-{
-    channel->lacks_memory = false;
-    if (channel->link.client)
-        early_lookup_end(channel->link.client);
-}
-
 /* Returns how many bytes it has dealt with. */
 static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t size)
 {
@@ -93,7 +86,9 @@ static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t
         }
         done += step;
         if (step > 0)
-            forget_request(channel);
+            channel->lacks_memory = false;
+        if (step > 0 && channel->link.client)
+            early_lookup_end(channel->link.client);
     }
     return done;
 }
@@ -195,11 +190,6 @@ enum rdzv_status channel_expect(struct channel *channel, size_t size)
     return status;
 }
 
-void channel_discard(struct channel *channel, size_t size)
-{
-    channel->to_discard = size;
-}
-
 size_t channel_wait_for(struct channel *channel, size_t size)
 {
     return channel_expect(channel, size) == RDZV_OK ? 0 : channel_reject(channel);
@@ -218,11 +208,4 @@ void channel_close(struct link *link)
 
     channel->state = CHANNEL_CLOSING;
     channel->owner->wake(channel);
-}
-
-bool channel_is_kept_waiting(struct link *link)
-{
-    struct channel *channel = channel_of(link);
-
-    return channel->owner->is_kept_waiting && channel->owner->is_kept_waiting(channel);
 }

@@ -23,8 +23,8 @@ struct protocol {
     bool has_torch_framing;
     /**
      * Run the first request in @p bytes, and return its size. If it is incomplete, return 0 after
-     * channel_expect(), channel_discard() or channel_reject(). To run it in a later turn instead,
-     * return 0 after channel_yield() has returned true.
+     * channel_expect() or channel_reject(), or setting to_discard. To run it in a later turn
+     * instead, return 0 after channel_yield() has returned true.
      */
     size_t (*run_one)(struct channel *channel, const uint8_t *bytes, size_t size);
 };
@@ -36,7 +36,7 @@ struct channel_owner {
     void (*log_drop)(struct channel *channel, const char *reason);
     /** Asked between requests: whether the rest must wait for other connections. May be NULL. */
     bool (*turn_is_over)(struct channel *channel);
-    /** Whether the peer goes unheard only because it stands in our queue. May be NULL. */
+    /** Whether the peer goes unheard only because it stands in our queue. Only TLS asks. */
     bool (*is_kept_waiting)(struct channel *channel);
 };
 
@@ -52,7 +52,7 @@ struct channel {
 
     struct blob *input; /* Received and not yet run; NULL if there is nothing. */
     size_t expected;    /* The first request has at least this many bytes. */
-    size_t to_discard;
+    size_t to_discard;  /* Of a refused request, which is thrown away as it arrives. */
     struct torch_scan scan;
     const struct rdzv_wire_request *running; /* For a reply that echoes its request. */
     struct output output;
@@ -100,9 +100,6 @@ enum rdzv_status channel_admit(const struct channel *channel, size_t size);
 /** Check that a request of @p size bytes may be held, and wait for that many. */
 enum rdzv_status channel_expect(struct channel *channel, size_t size);
 
-/** Throw away the first request, of @p size bytes, as it arrives. */
-void channel_discard(struct channel *channel, size_t size);
-
 /** channel_expect(), or else channel_reject(). Returns 0, for run_one() to return. */
 size_t channel_wait_for(struct channel *channel, size_t size);
 
@@ -111,6 +108,3 @@ size_t channel_reject(struct channel *channel);
 
 /** A link's close(). */
 void channel_close(struct link *link);
-
-/** Ask the owner's is_kept_waiting(). */
-bool channel_is_kept_waiting(struct link *link);

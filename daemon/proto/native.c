@@ -127,7 +127,7 @@ static bool admit_frame(struct channel *channel, const uint8_t *frame, size_t fr
 
     rdzv_wire_request_decode_header(frame, &header);
     core_refuse(channel->core, &channel->link, header.id, status);
-    channel_discard(channel, frame_size);
+    channel->to_discard = frame_size;
     return false;
 }
 

@@ -131,7 +131,7 @@ void rig_compact(struct rig *rig)
 
     journal->block.size = 0;
     require(ftruncate(journal->fd, 0) == 0 && lseek(journal->fd, 0, SEEK_SET) == 0);
-    require(new_journal_write_snapshot(journal->fd, rig->core, &journal->written));
+    require(new_journal_write(journal->fd, rig->core, NULL, &journal->written));
 }
 
 void rig_advance(struct rig *rig, uint64_t ms)

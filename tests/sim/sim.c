@@ -150,5 +150,5 @@ void sim_compact(struct sim *sim)
     if (sim->journal.fd >= 0)
         close(sim->journal.fd);
     sim->journal.fd = memfd_create("journal", MFD_CLOEXEC);
-    ck_assert(new_journal_write_snapshot(sim->journal.fd, sim->core, &sim->journal.written));
+    ck_assert(new_journal_write(sim->journal.fd, sim->core, NULL, &sim->journal.written));
 }
