@@ -227,18 +227,18 @@ static void sort_members_by_rank(struct group *group)
 static void answer_with_membership(struct member *member)
 {
     const struct group *group = member->group;
-    struct rdzv_buffer room = {.data = member->value->data, .capacity = RDZV_PLACE_SIZE};
+    struct rdzv_buffer buffer = {.data = member->value->data, .capacity = RDZV_PLACE_SIZE};
 
-    rdzv_place_encode(&room, &(struct rdzv_place){
-                                 .group = member->handle,
-                                 .generation = group->generation,
-                                 .rank = member->rank,
-                                 .size = group->size,
-                                 .node = member->node->index,
-                                 .node_count = (uint32_t)group->nodes_by_name.count,
-                                 .local_rank = member->node->numbered++,
-                                 .local_size = member->node->size,
-                             });
+    rdzv_place_encode(&buffer, &(struct rdzv_place){
+                                   .group = member->handle,
+                                   .generation = group->generation,
+                                   .rank = member->rank,
+                                   .size = group->size,
+                                   .node = member->node->index,
+                                   .node_count = (uint32_t)group->nodes_by_name.count,
+                                   .local_rank = member->node->numbered++,
+                                   .local_size = member->node->size,
+                               });
     member->value->size = RDZV_PLACE_SIZE;
     waiter_answer(member->waiter, RDZV_OK, member->value);
     blob_unref(member->value);

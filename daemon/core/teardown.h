@@ -12,7 +12,7 @@ enum {
 /** How many more members the job may deal with in this millisecond. */
 size_t job_work_budget(const struct job *job);
 
-/** Take @p members off that allowance. */
+/** Take @p members off that budget. */
 void job_spend_work(struct job *job, size_t members);
 
 /** Free the client and all that it owns. Its ranks that have not left are lost. */

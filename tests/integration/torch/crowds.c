@@ -207,7 +207,7 @@ static void set_parts(void)
     EXPECT_NOTHING(writer);
 }
 
-START_TEST(a_shared_answer_sees_writes_that_keep_its_size)
+START_TEST(a_cached_reply_sees_writes_that_keep_its_size)
 {
     connect_crowd_within("1G");
     set_parts();
@@ -224,7 +224,7 @@ START_TEST(a_shared_answer_sees_writes_that_keep_its_size)
 }
 END_TEST
 
-START_TEST(a_shared_answer_is_held_once_and_not_for_long)
+START_TEST(a_cached_reply_is_held_once_and_not_for_long)
 {
     const size_t answer_size = (size_t)PARTS * PART_SIZE;
     size_t extra = 0;
@@ -279,7 +279,7 @@ START_TEST(slow_readers_do_not_each_hold_an_answer)
 }
 END_TEST
 
-static bool daemon_has_spool(void)
+static bool daemon_has_sendfile_cache(void)
 {
     glob_t descriptors;
     bool found = false;
@@ -333,7 +333,7 @@ START_TEST(a_value_that_is_sent_many_times_stays_a_snapshot)
     EXPECT(clients[0], "n", (int)sizeof(value));
     SAY(writer, "bss", TORCH_SET, "/large", "small");
     EXPECT_NOTHING(writer);
-    ck_assert(daemon_has_spool());
+    ck_assert(daemon_has_sendfile_cache());
 
     for (int i = 0; i < COPIES; i++) {
         if (i > 0)
@@ -341,7 +341,7 @@ START_TEST(a_value_that_is_sent_many_times_stays_a_snapshot)
         EXPECT_BYTES(clients[0], value, sizeof(value));
     }
     settle();
-    ck_assert(!daemon_has_spool());
+    ck_assert(!daemon_has_sendfile_cache());
 }
 END_TEST
 
@@ -352,8 +352,8 @@ void add_crowd_tests(TCase *tcase)
     tcase_add_test(tcase, a_shared_wait_outlives_the_client_that_began_it);
     tcase_add_test(tcase, a_wait_that_lacks_other_keys_is_not_shared);
     tcase_add_test(tcase, a_repeated_list_sees_what_has_changed);
-    tcase_add_test(tcase, a_shared_answer_sees_writes_that_keep_its_size);
-    tcase_add_test(tcase, a_shared_answer_is_held_once_and_not_for_long);
+    tcase_add_test(tcase, a_cached_reply_sees_writes_that_keep_its_size);
+    tcase_add_test(tcase, a_cached_reply_is_held_once_and_not_for_long);
     tcase_add_test(tcase, a_job_near_its_limit_keeps_no_answer);
     tcase_add_test(tcase, slow_readers_do_not_each_hold_an_answer);
     tcase_add_loop_test(tcase, a_value_that_is_sent_many_times_stays_a_snapshot, 0, 2);
