@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Requests about the daemon and its jobs, for our own tools. Neither installed nor exported. */
+/* What our own tools need of the client beyond the public API. Neither installed nor exported. */
 #pragma once
 
 #include "common/wire.h"
@@ -9,8 +9,8 @@ enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options,
                                 struct rdzv_client **out);
 
 /**
- * Like rdzv_client_connect(), but give up once each of the endpoint's addresses has been tried.
- * One that accepts and then hangs up is tried a few times more. Works on any client.
+ * Like rdzv_client_connect(), but give up once each of the endpoint's addresses has been tried. An
+ * address that accepts and then hangs up is tried a few times more. Works on any client.
  */
 enum rdzv_status rdzv_client_connect_once(struct rdzv_client *client);
 
@@ -21,13 +21,13 @@ enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client, int64_t 
 uint64_t rdzv_client_max_message(struct rdzv_client *client);
 
 /**
- * Send one of RDZV_OP_STATUS to RDZV_OP_JOB_DESTROY. The request's ID and ack are filled in.
+ * Send an admin request, from RDZV_OP_STATUS to RDZV_OP_JOB_DESTROY. Its ID and ack are filled in.
  * @param json Receives the answer's body. Release it with rdzv_value_free().
  */
 enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
                                  const struct rdzv_wire_request *request, struct rdzv_value *json);
 
-/** How long a client that has connected puts up with a daemon that does not answer. */
+/** How long a client that has connected waits for a daemon that has stopped answering. */
 struct rdzv_outage_limit {
     uint64_t ms;           /* Time for which this process is stopped does not count. */
     bool refusal_is_final; /* Give up promptly if nothing listens at the endpoint. */
@@ -42,6 +42,5 @@ struct rdzv_outage_limit {
  */
 void rdzv_client_limit_outage(struct rdzv_client *client, struct rdzv_outage_limit limit);
 
-/** rdzv_group_abort(), as a consequence of the job's failure, which it therefore does not replace.
- */
+/** rdzv_group_abort() for a consequence of the job's failure. The daemon keeps that failure. */
 void rdzv_group_abort_in_consequence(struct rdzv_group *group, const char *reason);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* /proc/PID/environ holds what a process was started with, whatever it has set since. */
+/*
+ * Walks up the process tree in /proc. /proc/PID/environ holds the variables that a process was
+ * started with, whatever it has set since.
+ */
 #include "client/ancestry.h"
 
 #include <fcntl.h>
@@ -11,7 +14,7 @@
 #include "common/util.h"
 
 enum {
-    /* Reused process IDs could make the chain a circle. */
+    /* Reused process IDs could make the chain of parents a cycle. */
     DEPTH_MAX = 256
 };
 
@@ -84,7 +87,10 @@ static bool was_started_with(pid_t pid, const char *const *names, size_t count)
     return has_all;
 }
 
-/* It looks past ancestors that lack them: a program that sets its title overwrites its copy. */
+/*
+ * The search goes on past an ancestor that lacks the variables, because a program that sets its
+ * title overwrites its environment.
+ */
 struct rdzv_origin rdzv_find_origin(const char *const *names, size_t count)
 {
     pid_t pid = own_pid();

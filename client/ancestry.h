@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds where among this process's ancestors some of its variables came from. */
+/* Finds the ancestor from which this process has inherited a set of environment variables. */
 #pragma once
 
 #include <stddef.h>
@@ -7,9 +7,9 @@
 
 /** The oldest process that was started with the variables, at the values that they have here. */
 struct rdzv_origin {
-    int depth;    /* 1 for this process, 2 for its parent, and so on; 0 if none is to be seen. */
-    pid_t pid;    /* With an age of 0, this process. */
-    pid_t parent; /* Which is the launcher, if a launcher set them; 0 if it is not to be seen. */
+    int depth;    /* 1 for this process, 2 for its parent, and so on; 0 if none is visible. */
+    pid_t pid;    /* This process if the depth is 0. */
+    pid_t parent; /* The launcher, if a launcher set the variables. Not positive if hidden. */
 };
 
 /**

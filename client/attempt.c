@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A tag must differ between two launches, or their ranks could form one group. It must also be the
- * same for all ranks of one launch, on every node, so it is made only of what they all have.
+ * Derives the default attempt tag from the launchers' variables. Two launches must have different
+ * tags, or their ranks could form one group. All ranks of one launch must have the same tag, on
+ * every node, so it is made only of values that they all share.
  */
 #include "client/attempt.h"
 
@@ -12,7 +13,7 @@
 #include "common/util.h"
 
 enum {
-    /* Of a run ID, a namespace or a host name, so that the parts of a tag fit together. */
+    /* The bytes kept of a run ID, a namespace or a host name, so that the whole tag fits. */
     PART_MAX = 80
 };
 
@@ -43,8 +44,8 @@ static void append_step(char *tag)
 }
 
 /*
- * Agents may differ in their restart count, and in their spelling of MASTER_ADDR. Without
- * --rdzv-id the run ID is "none", and launches on two hosts may well use one port.
+ * The tag leaves out the restart count and MASTER_ADDR, in which torchrun's agents may differ.
+ * Without --rdzv-id the run ID is "none", and launches on two hosts may well use one port.
  */
 static void append_torchrun(char *tag, const struct rdzv_launcher *torchrun, const char *host)
 {
@@ -117,7 +118,7 @@ static void append_innermost(char *tag, const struct rdzv_launchers *launchers, 
             append(tag, "/");
             append_launch(tag, launcher + 1, host);
         }
-        /* Only the remote ranks of Open MPI have a step, and a batch job begins afresh. */
+        /* Under Open MPI only remote ranks have a Slurm step. A batch job is a new launch. */
         if (tag[0] || launcher->kind == RDZV_LAUNCHER_OPEN_MPI || launcher->is_batch)
             return;
     }
@@ -125,8 +126,9 @@ static void append_innermost(char *tag, const struct rdzv_launchers *launchers, 
 }
 
 /*
- * Other launchers for PyTorch name no launch, but two on one host cannot share a port. A pair of
- * the same size as the launch around it is taken for a copy of that one's.
+ * PyTorch's other launchers set no run ID, but two launches on one host cannot share a port. If
+ * WORLD_SIZE equals the size of the enclosing launch, RANK and WORLD_SIZE are taken for copies of
+ * that launch's variables, and the port is left out.
  */
 static void append_master_port(char *tag, const struct rdzv_launchers *launchers,
                                uint32_t group_size)
@@ -148,7 +150,7 @@ const char *rdzv_default_attempt(const struct rdzv_launchers *launchers, uint32_
 {
     const char *given = rdzv_getenv("RDZV_ATTEMPT");
 
-    /* The one that rdzv-run set is shared by all the launches that its ranks make. */
+    /* If rdzv-run set the tag, prefer that of an inner launch, since several would share it. */
     if (given && strcmp(given, variable_or("RDZV_RUN_ID", "")) != 0)
         return given;
     out[0] = '\0';

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The attempt tag of a join that names none. */
+/* The default attempt tag, which keeps the groups of two launches apart. */
 #pragma once
 
 #include "client/launchers.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A client's life, from creating and connecting it to freeing it. */
+/* Creates, connects, cancels and frees a client, and reads its state for other components. */
 #include <stdlib.h>
 
 #include "client/admin.h"
@@ -36,7 +36,8 @@ static enum rdzv_status new_client(const struct rdzv_client_options *options, bo
     struct rdzv_session *session = &client->session;
     enum rdzv_status status = rdzv_configure_client(options, enters_job, &client->config);
     session->dialer.endpoint = client->config.address;
-    rdzv_address_make_absolute(&session->dialer.endpoint); /* It may reconnect after a chdir(). */
+    /* The client may reconnect after a chdir(). */
+    rdzv_address_make_absolute(&session->dialer.endpoint);
     session->peer_timeout_ms = RDZV_NEVER;
     if (status == RDZV_OK && !rdzv_random_bytes(session->client_id, sizeof(session->client_id)))
         status = rdzv_fail_errno("draw the client's random ID");
@@ -64,7 +65,7 @@ enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options, struc
 
 void rdzv_client_free(struct rdzv_client *client)
 {
-    /* A child keeps the memory: the fork may have caught another thread halfway through it. */
+    /* A forked child leaks the client, which another thread may have left half updated. */
     if (!client || rdzv_client_is_inherited(client))
         return;
 

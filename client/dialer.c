@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Back-off with jitter, and name lookups on a thread that can be abandoned. */
+/* Exponential back-off with jitter. Names are looked up on a thread that can be abandoned. */
 #include "client/dialer.h"
 
 #include <stdatomic.h>
@@ -13,7 +13,7 @@ enum {
     BACKOFF_MIN_MS = 4,
     BACKOFF_MAX_MS = 1000,
     BACKOFF_DOUBLINGS = 8,
-    /* A daemon drops those that it has accepted each time that it upgrades in place. */
+    /* A daemon that upgrades in place drops the connections that it has only just accepted. */
     DROPPED_PASSES_MAX = 8,
     CONNECT_TIMEOUT_MS = 1500,      /* Outlasts one lost SYN. */
     LAST_CONNECT_TIMEOUT_MS = 4000, /* Outlasts two. */
@@ -22,7 +22,7 @@ enum {
 };
 
 struct rdzv_lookup {
-    atomic_int references; /* The dialer and the thread, so 1 tells the dialer that it is done. */
+    atomic_int references; /* The dialer's and the thread's. At 1, the lookup has finished. */
     struct rdzv_address endpoint;
     struct rdzv_sockaddr addresses[RDZV_RESOLVED_MAX];
     size_t count;
@@ -87,7 +87,7 @@ static bool is_host_name(const struct rdzv_address *address)
            strspn(address->host, "0123456789.") < strlen(address->host);
 }
 
-/* A daemon that stays away may have moved. Its old addresses serve until new ones are known. */
+/* A daemon that stays away may have moved. The old addresses are used until the lookup ends. */
 static enum rdzv_status update_addresses(struct rdzv_dialer *dialer, uint64_t now)
 {
     if (dialer->lookup)
@@ -124,14 +124,14 @@ uint64_t rdzv_dialer_timeout_ms(const struct rdzv_dialer *dialer)
     return dialer->tried + 1 < dialer->count ? CONNECT_TIMEOUT_MS : LAST_CONNECT_TIMEOUT_MS;
 }
 
-/* Counted from the start of the pass, so that one which was slow to fail is followed at once. */
+/* The delay counts from the start of the pass, so a pass that failed slowly is retried at once. */
 static void schedule_pass(struct rdzv_dialer *dialer)
 {
     unsigned doublings = MIN(dialer->failed_passes, BACKOFF_DOUBLINGS);
     unsigned longest = MIN(BACKOFF_MIN_MS << doublings, BACKOFF_MAX_MS);
     unsigned jitter = 0;
 
-    (void)rdzv_random_bytes(&jitter, sizeof(jitter)); /* Without it, ranks merely retry in step. */
+    (void)rdzv_random_bytes(&jitter, sizeof(jitter)); /* If it fails, ranks retry in step. */
     dialer->due_at = dialer->pass_began_at + longest - jitter % (longest / 2);
     dialer->tried = 0;
 }

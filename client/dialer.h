@@ -14,8 +14,8 @@ struct rdzv_dialer {
     struct rdzv_sockaddr addresses[RDZV_RESOLVED_MAX];
     size_t count;
     size_t current;
-    size_t tried;     /* In this pass. */
-    bool was_dropped; /* Likewise, by any address. */
+    size_t tried;     /* The addresses tried in this pass. */
+    bool was_dropped; /* An address accepted and then hung up in this pass. */
     unsigned failed_passes;
     uint64_t pass_began_at;
     uint64_t lookup_due_at;
@@ -24,7 +24,7 @@ struct rdzv_dialer {
 
 /**
  * Choose an address, or fail if the endpoint's name has none.
- * @param out Receives NULL if it is too early. Report the outcome of any other.
+ * @param out Receives NULL if it is too early. Otherwise, report how the attempt ends.
  */
 enum rdzv_status rdzv_dialer_next(struct rdzv_dialer *dialer, uint64_t now,
                                   const struct rdzv_sockaddr **out);
@@ -33,9 +33,9 @@ enum rdzv_status rdzv_dialer_next(struct rdzv_dialer *dialer, uint64_t now,
 uint64_t rdzv_dialer_timeout_ms(const struct rdzv_dialer *dialer);
 
 /**
- * Report a failure, of rdzv_dialer_next() too.
+ * Report that an attempt, or rdzv_dialer_next(), has failed.
  * @param was_dropped The address accepted the connection, and then closed it.
- * @return Whether that ends a pass, and there is no sign of a daemon that will be right back.
+ * @return Whether this ends a pass, with no sign of a daemon that is merely upgrading.
  */
 bool rdzv_dialer_failed(struct rdzv_dialer *dialer, bool was_dropped);
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* An option beats a variable, and a variable beats the default. An empty variable is unset. */
+/*
+ * Works out the configuration of a client and of a join. An option overrides a variable, and a
+ * variable overrides the default. An empty variable counts as unset.
+ */
 #include "client/environment.h"
 
 #include <stdio.h>
@@ -20,7 +23,7 @@ static enum rdzv_status prefix_error(const char *variable_name, enum rdzv_status
     return status == RDZV_OK ? status : rdzv_fail(status, "%s: %s", variable_name, rdzv_errmsg());
 }
 
-/* Leaves *out alone for 0. */
+/* A duration of 0 leaves the default in *out. */
 static enum rdzv_status take_duration(const char *field, int64_t given, uint64_t *out)
 {
     if (given < RDZV_FOREVER)
@@ -167,8 +170,8 @@ static enum rdzv_status choose_rank(const struct rdzv_group_options *options,
 
 /*
  * Ranks of a node pass descriptors over abstract Unix sockets, so they must share a kernel and a
- * network namespace; cloned machines and containers often share only a name. Without /proc, the
- * name has to do.
+ * network namespace. Cloned machines and containers often share only a host name. Without /proc,
+ * the host name has to do.
  */
 static const char *default_node(const char *host, char out[RDZV_LABEL_MAX + 1])
 {
@@ -240,7 +243,7 @@ enum rdzv_status rdzv_configure_join(const struct rdzv_group_options *given, con
     return status;
 }
 
-/* rdzv-run sets two pairs that agree, and the second would only confuse. */
+/* Skips variables that agree with the chosen ones, such as the second pair that rdzv-run sets. */
 static const struct rdzv_launcher *first_overridden(const struct rdzv_join_config *config)
 {
     for (size_t i = 0; i < config->launchers.count; i++) {

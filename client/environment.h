@@ -10,7 +10,7 @@ struct rdzv_join_config {
     struct rdzv_join join;
     int64_t timeout_ms;
     struct rdzv_launchers launchers;
-    const struct rdzv_launcher *chosen; /* The one that gave the rank; NULL if the caller did. */
+    const struct rdzv_launcher *chosen; /* Gave the rank; NULL if the caller did. */
     char attempt[RDZV_LABEL_MAX + 1];
     char node[RDZV_LABEL_MAX + 1];
 };

@@ -72,7 +72,7 @@ enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,
     return rdzv_group_enter(group->client, &rpc, group->name, out);
 }
 
-/** Waiting is pointless if the daemon is known not to answer. */
+/** The timeout for clean-up. Waiting is pointless if the daemon is known not to answer. */
 static int64_t brief_timeout(struct rdzv_client *client)
 {
     pthread_mutex_lock(&client->lock);
@@ -120,7 +120,7 @@ void rdzv_group_abandon(struct rdzv_group *group)
 static enum rdzv_status send_abort(struct rdzv_group *group, uint16_t flags, const char *reason,
                                    int64_t timeout_ms)
 {
-    /* No message could show more, and a long reason must not get the abort refused. */
+    /* No message can show more, and a long reason must not get the abort refused. */
     struct rdzv_bytes shown = rdzv_mem(reason, reason ? strnlen(reason, RDZV_ERRMSG_MAX) : 0);
     struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_GROUP_ABORT,

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Launchers nest, and each passes on the variables of those around it, so the environment of
- * "srun torchrun" looks like that of "torchrun srun". The process's ancestors tell them apart: the
- * inner launcher's variables are the younger.
+ * Chooses the launcher that gives this process its rank. Launchers nest, and each passes on the
+ * variables of those around it, so the environment of "srun torchrun" looks like that of "torchrun
+ * srun". The process's ancestors tell them apart: the inner launcher's variables first appear in a
+ * nearer ancestor. A "pair" is one launcher's variables for rank and size.
  */
 #include "client/launchers.h"
 
@@ -37,8 +38,8 @@ static int32_t number_or(const char *name, int32_t fallback)
 }
 
 /*
- * A job that is submitted from a step inherits that step's variables. Then only the title of its
- * parent, "slurmstepd: [12.batch]", tells the script from a task.
+ * A job that is submitted from a step inherits that step's variables. Then only the parent's
+ * process title, "slurmstepd: [12.batch]", tells the batch script from a task.
  */
 static bool is_batch(const struct rdzv_launcher *slurm)
 {
@@ -79,14 +80,14 @@ static struct rdzv_launcher read_launcher(enum rdzv_launcher_kind kind)
     return launcher;
 }
 
-/* Any other launcher's variables that the task itself has are from outside Slurm. */
+/* Whether Slurm's variables begin at its task. Others that begin there came from outside Slurm. */
 static bool reaches_slurms_task(const struct rdzv_launcher *launcher)
 {
     return launcher->kind == RDZV_LAUNCHER_SLURM &&
            launcher->origin.pid == number_or("SLURM_TASK_PID", -1);
 }
 
-/* Variables are of one age if they came from another machine, or a script set some before exec. */
+/* Two pairs have one depth if they came from another machine, or a script set one before exec. */
 static bool comes_before(const struct rdzv_launcher *a, const struct rdzv_launcher *b)
 {
     if (a->origin.depth != b->origin.depth)
@@ -153,7 +154,7 @@ static bool overrides(const struct rdzv_launcher *first, const struct rdzv_launc
     if (first->kind == RDZV_LAUNCHER_RDZV_RUN &&
         (first->is_manual || (other->kind == RDZV_LAUNCHER_TORCHRUN && !other->id)))
         return true;
-    /* A container hides the ancestors. The other has few enough ranks to have started the first. */
+    /* A container may hide the ancestors. Accept if @p other is small enough to have started us. */
     return other->size <= MIN(first->nodes, first->size);
 }
 

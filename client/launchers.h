@@ -18,10 +18,10 @@ enum rdzv_launcher_kind {
 struct rdzv_launcher {
     enum rdzv_launcher_kind kind;
     const char *rank_name, *size_name;
-    const char *id; /* Of this launch, in the environment; or NULL. */
+    const char *id; /* The launch's ID, borrowed from the environment; or NULL. */
     int32_t rank;   /* Valid only with a size. */
     int32_t size;   /* 0 if either variable is missing or malformed. */
-    int32_t nodes;  /* At most so many processes started the ranks. */
+    int32_t nodes;  /* An upper bound on the number of processes that started the ranks. */
     bool is_manual; /* The variables are this launcher's, but something else has set them. */
     bool is_batch;  /* Slurm runs a batch script or an interactive shell here, and no step. */
     struct rdzv_origin origin;
@@ -34,6 +34,6 @@ struct rdzv_launchers {
 
 void rdzv_find_launchers(struct rdzv_launchers *out);
 
-/** Fails unless one of them is known to describe this process. *out points into @p launchers. */
+/** Fails unless one launcher is known to describe this process. *out points into @p launchers. */
 enum rdzv_status rdzv_choose_launcher(const struct rdzv_launchers *launchers,
                                       const struct rdzv_launcher **out);

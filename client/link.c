@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Moves frames through short reads and short writes, and trusts no length that it receives. */
+/* Framing over a non-blocking stream, with short reads and writes. Lengths are not trusted. */
 #include "client/link.h"
 
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 
 enum {
     SHORT_REPLY_MAX = 1 << 20, /* Bounds a welcome, an event and an error message. */
-    BODY_STEP = 64 << 20,      /* How far a body's memory may run ahead of its bytes. */
+    BODY_STEP = 64 << 20,      /* The most that a reply's header alone makes us allocate. */
     FOREIGN_BYTES_SHOWN = 32,
 };
 
@@ -98,7 +98,7 @@ static void flush_frame(struct rdzv_link *link, uint64_t now)
 
     link->frame_sent +=
         write_some(link, link->frame->data + before, link->frame->size - before, now);
-    /* No heartbeat can pass a long frame, but a full socket drains only if the daemon reads. */
+    /* Heartbeats wait behind a long frame, but a full socket drains only if the daemon is alive. */
     if (before > 0 && link->frame_sent > before)
         mark_alive(link, now);
     if (link->frame_sent == link->frame->size)
@@ -112,7 +112,7 @@ bool rdzv_link_flush(struct rdzv_link *link, uint64_t now)
     if (!link->transport.established)
         return false;
     if (output->failed) {
-        /* The stream would have a gap. A new connection sends everything again. */
+        /* Memory ran out, so the stream would have a gap. A new connection resends everything. */
         rdzv_transport_shut_down(&link->transport);
         return false;
     }
@@ -128,7 +128,7 @@ bool rdzv_link_flush(struct rdzv_link *link, uint64_t now)
     return true;
 }
 
-/* A long body skips the inbox, and lands in the memory that the caller will be given. */
+/* Zero-copy receive: a long body is read straight into the memory that the caller will be given. */
 static enum rdzv_status read_into_body(struct rdzv_link *link, size_t *received)
 {
     struct rdzv_buffer *body = &link->body;
@@ -219,7 +219,7 @@ static enum rdzv_status parse_header(struct rdzv_link *link)
     return RDZV_OK;
 }
 
-/* A body that found no memory was skipped, so that it costs only its own request. */
+/* A body for which memory ran out has been skipped, so that only its own request fails. */
 static void finish_body(struct rdzv_link *link)
 {
     struct rdzv_buffer *body = &link->body;

@@ -6,8 +6,8 @@
 #include "common/wire.h"
 
 enum {
-    RDZV_LINK_INPUT_SIZE =
-        RDZV_TLS_READ_MIN + RDZV_REPLY_HEADER_SIZE /* Part of a header may stay. */
+    /* Part of a header may be left over from the previous read. */
+    RDZV_LINK_INPUT_SIZE = RDZV_TLS_READ_MIN + RDZV_REPLY_HEADER_SIZE
 };
 
 struct rdzv_link {
@@ -19,7 +19,7 @@ struct rdzv_link {
     uint64_t heard_at;
     uint64_t asked_at; /* When a heartbeat first fell due after heard_at, or RDZV_NEVER. */
 
-    const struct rdzv_buffer *frame; /* Borrowed, and goes out before the outbox. */
+    const struct rdzv_buffer *frame; /* Borrowed. It is sent before the output buffer. */
     size_t frame_sent;
     struct rdzv_buffer output;
 
@@ -45,10 +45,10 @@ struct pollfd rdzv_link_interest(const struct rdzv_link *link);
 /** Queue a copy of a short request. */
 void rdzv_link_queue(struct rdzv_link *link, const struct rdzv_wire_request *request);
 
-/** Queue an encoded request without copying it. The last flush must have returned true. */
+/** Queue an encoded request, zero-copy. The last flush must have returned true. */
 void rdzv_link_attach_frame(struct rdzv_link *link, const struct rdzv_buffer *frame);
 
-/** Take back a frame that may have been lent. What is unsent of it is still sent. */
+/** Stop borrowing @p frame, if it is attached. Its unsent rest is copied, and still sent. */
 void rdzv_link_detach_frame(struct rdzv_link *link, const struct rdzv_buffer *frame);
 
 /** Write what fits. Returns true if nothing is left. */

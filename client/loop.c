@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The event loop, which one thread at a time turns.
+ * The event loop. One thread at a time runs it, as in the leader/followers pattern.
  *
- * Normally that is the client's own thread, so heartbeats and events do not depend on the program
- * calling in. But passing an answer from one thread to another adds two context switches. So
- * after an answer the client's thread naps, and a caller that finds nobody polling turns the loop
- * itself. If its answer is slow, it hands the loop back and sleeps.
+ * Normally the client's own thread runs the loop, so heartbeats and events do not depend on the
+ * program calling in. But passing an answer between threads adds two context switches. So after an
+ * answer the client's thread sleeps briefly, and a caller that finds nobody polling runs the loop
+ * itself. If its answer is slow, the caller hands the loop back and waits.
  */
 #include "client/loop.h"
 
@@ -18,7 +18,7 @@
 #include "common/clock.h"
 #include "common/thread.h"
 
-/* Also the longest that an event waits to be read. */
+/* How long a caller polls and the client's thread stands back. An event may wait this long. */
 enum {
     CALLER_POLL_MS = 10
 };
@@ -28,12 +28,12 @@ void rdzv_client_wake(struct rdzv_client *client)
     const eventfd_t one = 1;
     int saved_errno = errno;
 
-    /* It fails only if the counter is full, and that wakes the poller as well. */
+    /* The write fails only if the counter is full, which wakes the poller as well. */
     if (write(client->wake.fd, &one, sizeof(one)) < 0)
         errno = saved_errno;
 }
 
-/* Releases the lock while it polls. Returns the time afterwards. */
+/* One iteration of the loop. It releases the lock while it polls, and returns the time after. */
 static uint64_t poll_once(struct rdzv_client *client, uint64_t until)
 {
     struct pollfd fds[RDZV_SESSION_FDS + 1];

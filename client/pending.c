@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The client's half of "exactly once". A request that the daemon may have seen stays listed until
- * its fate is known, even after its caller has given up.
+ * The client's half of exactly-once delivery. A request that the daemon may have seen stays listed
+ * until its outcome is known, even after its caller has given up.
  */
 #include "client/pending.h"
 
@@ -12,7 +12,7 @@
 #include "common/clock.h"
 #include "common/units.h"
 
-/* The daemon's own answer to a timeout or a cancel says who was missing, and is worth this wait. */
+/* Extra time for the daemon's answer to a timeout or a cancel, which says who was missing. */
 enum {
     ANSWER_SLACK_MS = 750
 };
@@ -26,7 +26,7 @@ struct rdzv_pending {
     bool sent; /* The daemon may have it. */
     bool cancelled;
 
-    /* On the client's clock. */
+    /* On the run clock. */
     uint64_t began_at;
     uint64_t deadline;
     uint64_t give_up_at;
@@ -36,7 +36,7 @@ struct rdzv_pending {
     for (struct rdzv_pending * (each) = TAILQ_FIRST(&(client)->pending), *next_; \
          (each) && (next_ = TAILQ_NEXT(each, entry), true); (each) = next_)
 
-/* A join or a shrink has none, because a place that nobody wants is given back. */
+/* A join or a shrink has no lasting effect, because a group that nobody waits for is left again. */
 static bool has_lasting_effect(unsigned op)
 {
     switch (op) {
@@ -81,7 +81,7 @@ static struct rdzv_pending *enqueue(struct rdzv_client *client, uint16_t op,
         return NULL;
     }
     *pending = (struct rdzv_pending){.id = ++client->last_id, .op = op, .frame = *frame};
-    rdzv_store_u64(pending->frame.data + 8, pending->id); /* Encoded before the lock was taken. */
+    rdzv_store_u64(pending->frame.data + 8, pending->id); /* The frame was encoded without it. */
     TAILQ_INSERT_TAIL(&client->pending, pending, entry);
     return pending;
 }
@@ -238,7 +238,7 @@ void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_repl
 {
     struct rdzv_pending *pending = find_sent(client, reply->id);
 
-    /* A kept answer comes twice if the connection broke before our acknowledgement. */
+    /* The daemon repeats an answer if the connection broke before we acknowledged it. */
     if (!pending)
         return;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Requests that have no answer yet. Everything here needs the client's lock. */
+/* The list of requests that have no answer yet. Everything here needs the client's lock. */
 #pragma once
 
 #include "client/state.h"
@@ -11,21 +11,21 @@ struct rdzv_rpc {
     bool single_pass;                 /* Give up once every address has refused. */
     const char *group_name;           /* For messages; may be NULL. */
 
-    /* Listed as soon as its place arrives, since the very next reply may announce its failure. */
+    /* Joins the client's list as the answer arrives, since the next reply may fail the group. */
     struct rdzv_group *new_group;
 
-    int64_t number;          /* The answer's. */
-    struct rdzv_value *body; /* If not NULL, receives the answer's; absent after a failure. */
+    int64_t number;          /* The answer's number. */
+    struct rdzv_value *body; /* If not NULL, receives the body, which is absent after a failure. */
 
     bool done;
-    bool failed_locally; /* The message is ours, and does not say yet what was asked. */
+    bool failed_locally; /* The message is not the daemon's, and does not name the request yet. */
     struct rdzv_failure failure;
     pthread_cond_t finished;
 };
 
 /**
- * Queue a call's request, and take over its encoding in @p frame.
- * @return When rdzv_pending_expire() must run for it; 0 if the call has failed already.
+ * Queue an RPC's request, and take over its encoding in @p frame.
+ * @return When rdzv_pending_expire() must run for it; 0 if the RPC has failed already.
  */
 uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_rpc *rpc,
                           struct rdzv_buffer *frame);
@@ -33,18 +33,18 @@ uint64_t rdzv_pending_add(struct rdzv_client *client, struct rdzv_rpc *rpc,
 /** Hand the oldest unsent request to the link, which must be idle. False if there is none. */
 bool rdzv_pending_send_next(struct rdzv_client *client);
 
-/** Pass on the reply that the link has just parsed. */
+/** Complete the request that @p reply answers. The link must have just parsed that reply. */
 void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_reply *reply);
 
-/** After a welcome, arrange to send again what the daemon does not hold. */
+/** After a welcome, mark for resending the requests that the daemon does not hold. */
 void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held);
 
 /** Act on deadlines and on cancellation. Returns when to do that next. */
 uint64_t rdzv_pending_expire(struct rdzv_client *client);
 
 /**
- * Fail the waiting callers with the session's error. RDZV_ERR_UNREACHABLE may pass, so it fails
- * only those that asked for a single pass over the addresses.
+ * Fail the waiting callers with the session's error. RDZV_ERR_UNREACHABLE is temporary, so it fails
+ * only the callers that asked for a single pass over the addresses.
  */
 void rdzv_pending_give_up(struct rdzv_client *client, enum rdzv_status status);
 

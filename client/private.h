@@ -12,10 +12,10 @@
 #include "common/ranges.h"
 #include "common/util.h"
 
-/** How far a communicator has come. Its thread stores, and heartbeats load; all may be relaxed. */
+/** A communicator's progress. Its thread stores and heartbeats load, and relaxed order suffices. */
 struct rdzv_call_counter {
     _Atomic(const char *) call;     /* The name of the last call entered: a string constant. */
-    _Atomic uint64_t entered_at_ms; /* On CLOCK_MONOTONIC or its coarse twin. */
+    _Atomic uint64_t entered_at_ms; /* On CLOCK_MONOTONIC or CLOCK_MONOTONIC_COARSE. */
     _Atomic uint64_t entered;       /* Calls are numbered from 1. */
     _Atomic uint64_t finished;
 };
@@ -35,8 +35,7 @@ RDZV_API struct rdzv_call_counter *rdzv_group_call_counter(struct rdzv_group *gr
 RDZV_API void rdzv_group_on_failure(struct rdzv_group *group, rdzv_failure_fn *callback,
                                     void *context);
 
-/** Give the thread's detail the fields of a failure that the daemon has not seen. Returns @p
- * status. */
+/** Name @p ranks in the thread's error, which the daemon has not seen. Returns @p status. */
 RDZV_API enum rdzv_status rdzv_group_blame(const struct rdzv_group *group, enum rdzv_status status,
                                            const struct rdzv_ranges *ranks);
 
@@ -55,7 +54,7 @@ RDZV_API enum rdzv_status rdzv_group_leave_within(struct rdzv_group *group, int6
 
 /**
  * rdzv_group_abort().
- * @param status The group fails with RDZV_ERR_NETWORK if this is that, and else as aborted.
+ * @param status RDZV_ERR_NETWORK fails the group with that status, and any other as aborted.
  */
 RDZV_API void rdzv_group_fail(struct rdzv_group *group, enum rdzv_status status,
                               const char *reason);
@@ -64,8 +63,10 @@ RDZV_API void rdzv_group_fail(struct rdzv_group *group, enum rdzv_status status,
 RDZV_API void rdzv_group_abandon(struct rdzv_group *group);
 
 /**
- * Ask the daemon about another rank, which makes that rank send a heartbeat. It waits as briefly.
- * @param heard_ms_ago Receives that, or a negative number if the rank is not connected.
+ * Ask the daemon about another rank, which makes that rank send a heartbeat. The wait is as brief
+ * as that of the two functions above.
+ * @param heard_ms_ago Receives the time since the daemon heard from the rank, or a negative number
+ *     if the rank is not connected.
  */
 RDZV_API enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank,
                                            int64_t *heard_ms_ago, bool *has_left);
@@ -74,8 +75,8 @@ RDZV_API enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank,
 RDZV_API uint64_t rdzv_client_heartbeat_ms(struct rdzv_client *client);
 
 /**
- * The clock of deadlines, in milliseconds. It stands still while the process is stopped, so that
- * a job that was suspended does not wake up to find its time gone. Any thread may call.
+ * The run clock, for deadlines, in milliseconds. It stands still while the process is stopped, so
+ * that a suspended job does not time out when it resumes. Any thread may call.
  */
 RDZV_API uint64_t rdzv_client_now(struct rdzv_client *client);
 

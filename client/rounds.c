@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Rounds: barrier, broadcast, the gathers and split, which the daemon runs. */
+/* Rounds, the collectives that the daemon runs: barrier, broadcast, the gathers and split. */
 #include "client/group.h"
 #include "client/values.h"
 
-/* With @p new_group, the round's answer is a place. */
+/* With @p new_group, the round's answer is a membership in a new group. */
 static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_rpc *rpc,
                                   struct rdzv_group **new_group)
 {
@@ -11,7 +11,7 @@ static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_rpc *rpc
 
     if (status != RDZV_OK)
         return status;
-    /* Another round could be paired with the wrong one of the other ranks'. */
+    /* Rounds are matched by their order, so a further one could be paired with the wrong one. */
     if (group->round_is_unknown)
         return rdzv_fail(RDZV_ERR_OUTCOME_UNKNOWN,
                          "%s of group \"%s\": the outcome of an earlier round is unknown; shrink "
@@ -26,7 +26,7 @@ static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_rpc *rpc
     return status;
 }
 
-/* Run a round whose answer must fill the caller's buffer exactly. NULL takes no copy. */
+/* Run a round whose answer must have exactly @p size bytes. A NULL buffer discards them. */
 static enum rdzv_status run_round_into(struct rdzv_group *group,
                                        const struct rdzv_wire_request *request, int64_t timeout_ms,
                                        void *buffer, size_t size)
@@ -89,7 +89,7 @@ enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const void *min
     return run_round_into(group, &request, timeout_ms, all, size * group->place.size);
 }
 
-/* Run a round whose answer has a value from each rank. NULL expects none. */
+/* Run a round whose answer has a value from each rank. If @p all is NULL, none is expected. */
 static enum rdzv_status gather_values(struct rdzv_group *group,
                                       const struct rdzv_wire_request *request, int64_t timeout_ms,
                                       struct rdzv_value **all)

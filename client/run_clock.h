@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A monotonic clock that leaves out the time for which the process was stopped. The kernel keeps
- * no such clock, and a library may not catch SIGCONT. So the client's thread reads this one at
+ * The run clock: monotonic time, less the time for which the process was stopped. The kernel keeps
+ * no such clock, and a library may not catch SIGCONT. So the client's thread reads the run clock at
  * every tick, and a much longer gap between two readings is taken for a stop.
  */
 #pragma once
@@ -18,10 +18,10 @@ enum {
 
 struct rdzv_run_clock {
     _Atomic uint64_t latest_ms;  /* The last reading. Start it at rdzv_now_ms(). */
-    _Atomic uint64_t stopped_ms; /* How far it is behind rdzv_now_ms(). */
+    _Atomic uint64_t stopped_ms; /* How far the run clock is behind rdzv_now_ms(). */
 };
 
-/** Any thread may call: those that notice the same stop all store the same correction. */
+/** Any thread may call: threads that notice the same stop all store the same correction. */
 static inline uint64_t rdzv_run_clock_read(struct rdzv_run_clock *clock)
 {
     uint64_t stopped = atomic_load(&clock->stopped_ms);
@@ -44,7 +44,7 @@ static inline uint64_t rdzv_run_clock_latest(const struct rdzv_run_clock *clock)
     return atomic_load(&clock->latest_ms);
 }
 
-/** When this clock will show @p time_ms, on the clock of rdzv_now_ms(). */
+/** Convert a time on the run clock to the clock of rdzv_now_ms(). */
 static inline uint64_t rdzv_run_clock_due(const struct rdzv_run_clock *clock, uint64_t time_ms)
 {
     return rdzv_after(time_ms, atomic_load(&clock->stopped_ms));

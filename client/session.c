@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Connecting, resuming, heartbeats, and the daemon's events. */
+/* Connects, resumes the session on a new connection, sends heartbeats and handles events. */
 #include "client/session.h"
 
 #include <errno.h>
@@ -9,11 +9,11 @@
 #include "client/pending.h"
 
 enum {
-    /* Long, since an abandoned connection keeps its place in a slow daemon's listen queue. */
+    /* Long, since an abandoned connection stays in a slow daemon's listen queue. */
     WELCOME_TIMEOUT_MS = 10000,
-    HEARTBEAT_MAX_MS = 10000, /* Keeps firewalls' state alive, whatever the peer timeout. */
-    OUTAGE_PROBE_MS = 250,    /* The longest time between heartbeats under an outage limit. */
-    PROMPT_ACK_BYTES = 64 * 1024,
+    HEARTBEAT_MAX_MS = 10000,     /* Keeps firewalls' state alive, whatever the peer timeout. */
+    OUTAGE_PROBE_MS = 250,        /* The longest time between heartbeats under an outage limit. */
+    PROMPT_ACK_BYTES = 64 * 1024, /* The daemon keeps answers until they are acknowledged. */
 };
 
 static void close_link(struct rdzv_link **link)
@@ -138,7 +138,7 @@ static void dispatch(struct rdzv_client *client, const struct rdzv_wire_reply *r
     }
 }
 
-/* @p status is that of the read. */
+/* Handles every whole reply. @p status is the result of the read, and a failure closes the link. */
 static void drain_link(struct rdzv_client *client, enum rdzv_status status)
 {
     struct rdzv_session *session = &client->session;
@@ -158,7 +158,7 @@ static void drain_link(struct rdzv_client *client, enum rdzv_status status)
         rdzv_pending_give_up(client, status);
 }
 
-/* Only a failure to get through is worth the callers' waiting for another attempt. */
+/* Callers wait for another attempt only if the daemon was unreachable. Other errors fail them. */
 static void fail_attempt(struct rdzv_client *client, enum rdzv_status status)
 {
     struct rdzv_session *session = &client->session;
@@ -306,7 +306,10 @@ static uint64_t heartbeat_due_at(const struct rdzv_session *session)
            rdzv_session_heartbeat_ms(session);
 }
 
-/* Time in which we asked nothing, perhaps because this process was stopped, proves nothing. */
+/*
+ * When the link counts as dead. A heartbeat must have gone unanswered too, since silence proves
+ * nothing if we asked nothing, perhaps because this process was stopped.
+ */
 static uint64_t silent_at(const struct rdzv_session *session)
 {
     return MAX(rdzv_after(session->link->heard_at, session->peer_timeout_ms / 3),
@@ -343,7 +346,7 @@ static uint64_t keep_connected(struct rdzv_client *client, uint64_t now)
                                        session->candidate->transport.connected
                                            ? "it accepts connections, but does not answer"
                                            : "the connection timed out"));
-    /* A silent link stays open until its successor is welcomed: a close starts resume-grace. */
+    /* Make before break: closing a silent link now would start the daemon's resume-grace. */
     if (session->link && now < silent_at(session))
         return silent_at(session);
     return dial(client, now);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeps the client connected. Everything here needs the client's lock, and only
- * rdzv_session_send() may be called while another thread polls.
+ * Keeps the client's session connected. Everything here needs the client's lock. While another
+ * thread polls, only rdzv_session_send() and rdzv_session_heartbeat_ms() may be called.
  */
 #pragma once
 
@@ -17,13 +17,13 @@ void rdzv_session_interest(const struct rdzv_client *client, struct pollfd fds[R
 void rdzv_session_receive(struct rdzv_client *client, const struct pollfd fds[RDZV_SESSION_FDS],
                           uint64_t now);
 
-/** Write what fits. Returns true if nothing is left, which needs a link. */
+/** Write what fits. Returns true if there is a link, and nothing is left to send. */
 bool rdzv_session_send(struct rdzv_client *client, uint64_t now);
 
 /** Connect, send heartbeats and notice silence. Returns when to do that next. */
 uint64_t rdzv_session_run_timers(struct rdzv_client *client, uint64_t now);
 
-/** Say goodbye, if that can be done without waiting, and release everything. */
+/** Send BYE, if that can be done without waiting, and release everything. */
 void rdzv_session_close(struct rdzv_client *client);
 
 /** The time between heartbeats on an idle link. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Checks of handles, logging and a group's failure, which every layer above needs. */
+/* What every layer of the client may call: checks of handles, logging, and failing a group. */
 #include "client/state.h"
 
 #include <stdarg.h>

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The client and its groups, as the files of librdzv see them. From the top:
+ * The state of a client and its groups. Each layer of librdzv calls only those below it:
  *
- *   store.c, group.c, rounds.c  turn the public functions into calls
- *   loop.c                      blocks the callers, and decides which thread polls
- *   session.c                   keeps a connection up, and acts on what arrives
- *   pending.c                   sees that each request is applied once, and answered in time
- *   dialer.c, link.c            know addresses and frames, and nothing of the client
+ *   client.c, store.c, rounds.c, group.c  the public functions, which make RPCs
+ *   loop.c                                blocks the callers, and decides which thread polls
+ *   session.c                             keeps a connection up, and acts on what arrives
+ *   pending.c                             applies each request exactly once, within its deadline
+ *   state.c                               checks handles, logs, and records a group's failure
+ *   dialer.c, link.c, transport.c         addresses, frames and sockets, with no client in sight
  */
 #pragma once
 
@@ -48,10 +49,10 @@ struct rdzv_client_config {
     void *log_context;
 };
 
-/** The client's standing with the daemon, which outlives any one connection. */
+/** The client's session with the daemon, which outlives any one connection. */
 struct rdzv_session {
-    struct rdzv_link *link;      /* Welcomed, though perhaps silent since; or NULL. */
-    struct rdzv_link *candidate; /* On its way to becoming the link; or NULL. */
+    struct rdzv_link *link;      /* The current connection, which may be silent; or NULL. */
+    struct rdzv_link *candidate; /* A connection that awaits its welcome; or NULL. */
     uint64_t candidate_due_at;
     struct rdzv_sockaddr source; /* Our end of the latest link. */
     struct rdzv_dialer dialer;
@@ -61,18 +62,18 @@ struct rdzv_session {
 
     uint8_t client_id[RDZV_CLIENT_ID_SIZE];
     uint64_t attempts;
-    bool was_welcomed; /* The daemon has welcomed us at least once. */
+    bool was_welcomed; /* At least once. */
     uint64_t instance;
     uint64_t max_message;
     uint64_t peer_timeout_ms; /* The shortest of the client's and its joins'. */
 
-    uint64_t ack;
+    uint64_t ack; /* The highest serial received. Every request acknowledges up to it. */
     size_t unacknowledged_bytes;
     uint64_t heartbeat_at;
     bool heartbeat_due;
 
     struct rdzv_outage_limit outage_limit;
-    uint64_t reachable_at; /* On the run clock. Kept up only while there is a limit. */
+    uint64_t reachable_at; /* On the run clock. Updated only while there is a limit. */
 };
 
 struct rdzv_client {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Keys and queues. */
+/* The public functions on keys and queues. */
 #include <stdlib.h>
 
 #include "client/loop.h"
@@ -50,7 +50,7 @@ static enum rdzv_status encode_item(struct rdzv_buffer *list, const struct rdzv_
     return list->failed ? rdzv_fail_nomem("the request") : RDZV_OK;
 }
 
-/* @p values are for RDZV_OP_MULTI_SET alone. */
+/* Send a request with a list of keys. Only RDZV_OP_MULTI_SET has @p values. */
 static enum rdzv_status call_with_keys(struct rdzv_client *client, struct rdzv_rpc *rpc,
                                        const struct rdzv_bytes *keys,
                                        const struct rdzv_bytes *values, size_t count)

@@ -29,7 +29,7 @@ static enum rdzv_status fail_with(int error)
     return RDZV_ERR_UNREACHABLE;
 }
 
-/* Any other daemon that refuses may yet start, and is worth the wait. */
+/* rdzv-run's private daemon cannot come back. Any other that refuses may yet start. */
 static enum rdzv_status fail_to_connect(const struct rdzv_sockaddr *address, int error)
 {
     static const char launcher[] = "\0" RDZV_LAUNCHER_SOCKET;
@@ -73,7 +73,7 @@ struct pollfd rdzv_transport_interest(const struct rdzv_transport *transport, bo
     };
 }
 
-/* TCP allows it when nobody listens on a local port, and the kernel picks that port for our end. */
+/* TCP self-connect: nobody listens on a local port, and the kernel picks it for our end too. */
 static bool is_connected_to_itself(int fd)
 {
     struct rdzv_sockaddr ours = {.size = sizeof(ours.local)};
@@ -91,7 +91,7 @@ static enum rdzv_status finish_connecting(struct rdzv_transport *transport)
 
     if (getsockopt(transport->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size) < 0)
         return fail_with(errno);
-    /* After a reset there may still be bytes to read, which tell who was there. */
+    /* After a reset there may still be bytes to read, which show what kind of server it was. */
     if (error && error != ECONNRESET && error != EPIPE)
         return fail_with(error);
     if (is_connected_to_itself(transport->socket.fd))
@@ -111,7 +111,7 @@ enum rdzv_status rdzv_transport_establish(struct rdzv_transport *transport)
     return status;
 }
 
-/* Elsewhere the folder's owner decides who listens, as root does for the packaged service. */
+/* In any other folder the owner decides who listens, as root does for the packaged service. */
 static bool is_in_public_folder(const struct rdzv_sockaddr *address)
 {
     struct sockaddr_un copy = address->local;

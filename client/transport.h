@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A stream of bytes to one address. Nothing blocks. A broken one is UNREACHABLE. */
+/* A non-blocking byte stream to one address. A broken stream fails with RDZV_ERR_UNREACHABLE. */
 #pragma once
 
 #include <poll.h>
@@ -37,8 +37,8 @@ struct pollfd rdzv_transport_interest(const struct rdzv_transport *transport, bo
 enum rdzv_status rdzv_transport_establish(struct rdzv_transport *transport);
 
 /**
- * Refuse a daemon that another user may have put in the place of ours, with RDZV_ERR_DENIED. Call
- * it once the daemon has spoken: until it accepts a TCP connection, its end has no user.
+ * Refuse a daemon that another user may run to impersonate ours, with RDZV_ERR_DENIED. Call this
+ * once the daemon has sent something: its end of a TCP connection has no user until it is accepted.
  */
 enum rdzv_status rdzv_transport_check_user(const struct rdzv_transport *transport,
                                            const struct rdzv_security *security);
@@ -51,8 +51,8 @@ enum rdzv_status rdzv_transport_read(struct rdzv_transport *transport, void *int
                                      size_t *received);
 
 /**
- * Write what fits, and return how much that was; the next call must go on with the rest. An error
- * shows as a failed read, after whatever the other side said before it went: often the reason.
+ * Write what fits, and return how much that was. The next call must go on with the rest. A write
+ * error shows up as a failed read, after the other side's last bytes, which often give the reason.
  */
 size_t rdzv_transport_write(struct rdzv_transport *transport, const void *bytes, size_t size);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Values and arrays of them. An array's bytes follow it, so thousands cost one malloc(). */
+/* Values and arrays of values. An array and all its bytes are one allocation. */
 #include "client/values.h"
 
 #include <stdlib.h>
@@ -44,7 +44,7 @@ enum rdzv_status rdzv_values_decode(struct rdzv_bytes encoded, size_t count,
         return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon answered with %zu values instead of %zu",
                          found, count);
 
-    /* Each item's length makes room for its NUL, and the spare value keeps the size above 0. */
+    /* Each item's length prefix leaves room for its NUL. The spare value avoids malloc(0). */
     struct rdzv_value *values = malloc((count + 1) * sizeof(*values) + encoded.size);
     if (!values)
         return rdzv_fail_nomem("the values");

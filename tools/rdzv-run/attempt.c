@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Decides when the ranks are stopped, and whose failure is reported. */
+/* Supervises one attempt: decides when the ranks are stopped, and whose failure is reported. */
 #include "tools/rdzv-run/attempt.h"
 
 #include <errno.h>
@@ -18,7 +18,7 @@
 #include "tools/rdzv-run/keeper.h"
 #include "tools/rdzv-run/report.h"
 
-/* A survivor learns of a loss within a second, and then needs time to say so. */
+/* A surviving rank learns of a loss within a second, and then needs time to print it. */
 enum {
     DRAIN_MS = 2000
 };
@@ -47,8 +47,8 @@ struct attempt {
     bool aborted; /* Every node knows that the attempt is over. */
     bool failed;
     struct keeper_event failure;
-    pid_t lost_pid;     /* A rank that the others lost before the first of them ended, or 0. */
-    struct cause cause; /* What the daemon had seen fail by then. */
+    pid_t lost_pid;     /* The rank that the daemon says was lost first, or 0. */
+    struct cause cause; /* What the daemon had seen fail when the first rank ended. */
 };
 
 static void enter(struct attempt *attempt, enum phase phase, uint64_t duration_ms)
@@ -70,7 +70,7 @@ static void advance(struct attempt *attempt)
     }
 }
 
-/* Returns the exit status. */
+/* Writes the message for the failure, and returns the exit status. */
 static int describe_failure(const struct attempt *attempt, char out[RDZV_ERRMSG_MAX])
 {
     const struct keeper_event *failure = &attempt->failure;
@@ -88,7 +88,7 @@ static int describe_failure(const struct attempt *attempt, char out[RDZV_ERRMSG_
         return failure->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
 
-    /* A rank that is stopped or stuck has no end to report, and only the daemon can name it. */
+    /* A rank that is stopped or stuck never exits, so only the daemon can name it. */
     bool may_be_an_effect = attempt->cause.is_known && attempt->blame != BLAME_LOST_RANK;
     int length = snprintf(out, RDZV_ERRMSG_MAX, "rank %d (pid %d) %s", rank, failure->pid,
                           describe_end(text, failure->code));
@@ -105,7 +105,7 @@ static char *describe_stop(const struct attempt *attempt, char out[RDZV_ERRMSG_M
     return out;
 }
 
-/* A rank that fails can be slow to exit, slower than those that fail for having lost it. */
+/* A rank that fails can be slower to exit than the ranks that fail for having lost it. */
 static void find_lost_rank(struct attempt *attempt)
 {
     attempt->cause = cause_find(attempt->job);
@@ -250,7 +250,7 @@ static enum rdzv_status run_catching_signals(struct attempt *attempt,
 
     enum rdzv_status status = run_keeper(attempt, config);
     while (read(attempt->signals, &late, sizeof(late)) > 0) {
-        /* Too late for the ranks, but not for a restart. */
+        /* The signal is too late for the ranks, but still prevents a restart. */
         if (late.ssi_signo != SIGUSR1 && late.ssi_signo != SIGUSR2 && !attempt->stop_signal)
             attempt->stop_signal = (int)late.ssi_signo;
     }
@@ -294,7 +294,7 @@ static struct outcome outcome_of_ranks(const struct attempt *attempt)
         outcome.blame = BLAME_FOLLOWER;
         snprintf(outcome.message, sizeof(outcome.message), "its ranks had to be killed");
     }
-    /* A rank that ends of the signal that we were sent is no news, except to other nodes. */
+    /* A rank that dies of the signal that we forwarded needs no report, except to other nodes. */
     if (attempt->stop_signal && (!attempt->failed || outcome.status == stopped)) {
         outcome.message[0] = '\0';
         if (attempt->options->nodes > 1)

@@ -65,9 +65,9 @@ static bool has_launcher_at(const struct rdzv_sockaddr *address, const json_t *s
 }
 
 /*
- * On the daemon's host a port admits the job's owner, and over TCP the daemon cannot tell who that
- * is. Unless a launcher runs there we name none, as our user ID may be somebody else's on that
- * host.
+ * On the daemon's host a PyTorch port admits only the job's owner, and a daemon that we reach over
+ * TCP cannot tell who we are. So we name our user as the owner, but only if a launcher runs on that
+ * host: otherwise our user ID may belong to somebody else there.
  */
 static bool must_name_owner(const struct daemon *daemon, const json_t *sources)
 {
@@ -126,7 +126,7 @@ enum rdzv_status attempt_job_create(struct attempt_job *job, bool torch, const j
 
     if (!job->is_temporary)
         return RDZV_OK;
-    /* If we are killed, nobody destroys the job, unless the daemon dies with us. */
+    /* If we are killed, only the ttl ends the job. An embedded daemon dies with us anyway. */
     rdzv_item_encode(&options, rdzv_str(job->daemon->server ? "ttl=never" : "ttl=24h"));
     request.items.count = 1 + (torch ? encode_torch_options(&options, job->daemon, sources) : 0);
     request.items.encoded = rdzv_mem(options.data, options.size);

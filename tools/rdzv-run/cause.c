@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reads the fields of the job's failure. */
+/* Asks the daemon for the job's last failure, and decides whether it belongs to this attempt. */
 #include "tools/rdzv-run/cause.h"
 
 #include <stdio.h>
@@ -24,7 +24,7 @@ static json_int_t number(const json_t *failure, const char *name)
     return json_integer_value(json_object_get(failure, name));
 }
 
-/* Containers repeat pids, so the host matters. A rank that was merely late has not failed yet. */
+/* Containers reuse pids, so the host must match. A rank that was merely late has not failed yet. */
 static pid_t local_failed_pid(const json_t *failure)
 {
     char host[RDZV_LABEL_MAX + 1] = "";

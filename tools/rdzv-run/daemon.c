@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reaches the daemon, or starts it. */
+/* Finds or starts the daemon, and connects to it. */
 #include "tools/rdzv-run/daemon.h"
 
 #include <inttypes.h>
@@ -57,7 +57,7 @@ enum rdzv_status daemon_request(const struct daemon *daemon,
     return status;
 }
 
-/* A file that cannot be found is left to the client that needs it, which says so. */
+/* Ranks may change their working folder. A missing file is reported by the client that needs it. */
 static enum rdzv_status make_token_file_absolute(void)
 {
     const char *path = rdzv_getenv("RDZV_TOKEN_FILE");
@@ -69,7 +69,7 @@ static enum rdzv_status make_token_file_absolute(void)
     return RDZV_OK;
 }
 
-/* Ranks may change their working folder, so the endpoint must not depend on it. */
+/* The endpoint is made absolute for the same reason. */
 static void set_endpoint(struct daemon *daemon, const char *endpoint)
 {
     struct rdzv_address address;
@@ -79,7 +79,7 @@ static void set_endpoint(struct daemon *daemon, const char *endpoint)
     if (rdzv_address_parse(endpoint, &address) != RDZV_OK || !rdzv_address_is_relative(&address))
         return;
     rdzv_address_make_absolute(&address);
-    /* A socket's path holds 107 bytes. This is short however deep we are, and we never move. */
+    /* If that was too long for a socket's 107 bytes, go through /proc. We never call chdir(). */
     snprintf(our_folder, sizeof(our_folder), "/proc/%d/cwd", (int)getpid());
     if (rdzv_address_is_relative(&address))
         rdzv_address_prepend(&address, our_folder);

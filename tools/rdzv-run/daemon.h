@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The daemon and the job that the user named, or the private daemon that stands in for them. */
+/* The launch's daemon, either shared or embedded, and the job that the user named. */
 #pragma once
 
 #include <jansson.h>
@@ -16,13 +16,13 @@ enum {
 struct daemon {
     char endpoint[RDZV_ADDRESS_TEXT_MAX];
     const char *job;                /* NULL if none was named. */
-    char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. Node 0's counts. */
+    char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. All nodes adopt node 0's. */
     struct rdzv_server *server;     /* NULL unless the daemon runs in this process. */
     uint64_t wait_ms;               /* How long the daemon may take to start. */
     char job_in_token[RDZV_NAME_MAX + 1];
 };
 
-/** Call daemon_close() whatever the result. */
+/** Start an embedded daemon if one is needed. Call daemon_close() whatever the result. */
 enum rdzv_status daemon_open(struct daemon *daemon, const struct options *options);
 
 /**
@@ -43,5 +43,5 @@ enum rdzv_status daemon_request(const struct daemon *daemon,
                                 const struct rdzv_wire_request *request, int64_t timeout_ms,
                                 json_t **answer);
 
-/** Stop our daemon, if we have one. */
+/** Stop the embedded daemon, if there is one. */
 void daemon_close(struct daemon *daemon);

@@ -28,7 +28,7 @@ pid_t child_leading_to(pid_t pid, pid_t ancestor)
             child = parent;
         if (parent == ancestor)
             return child;
-        /* Otherwise a process on the way up has just died, and its children have a new parent. */
+        /* Retry only if a process on the way up has just died, which reparents its children. */
         if (parent == 0 || child == pid)
             break;
     }
@@ -71,7 +71,7 @@ static bool children_remain(void)
 
 void descendants_kill(void)
 {
-    /* In rounds, since a process may fork while the list is being read. */
+    /* Repeat, since a process may fork while /proc is being read. */
     while (children_remain() && descendants_signal(SIGKILL) > 0)
         usleep(PAUSE_US);
 }

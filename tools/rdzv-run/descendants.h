@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reaches every process below this one, whatever group or session it has moved to. The caller must
- * be a subreaper, so that orphans stay below it. Nothing here allocates, so it may follow a fork.
+ * Signals every process below this one, whatever group or session it has moved to. The caller must
+ * be a subreaper, so that orphans stay below it. Nothing here allocates, so it is safe after fork.
  */
 #pragma once
 
@@ -10,8 +10,8 @@
 /** The child of @p ancestor that @p pid is, or descends from. 0 if there is none. */
 pid_t child_leading_to(pid_t pid, pid_t ancestor);
 
-/** Returns how many processes took the signal. */
+/** Signal every descendant. Returns how many were signalled. */
 int descendants_signal(int signal);
 
-/** Kill and reap them all, except those that we may not signal. */
+/** Kill and reap every descendant, except those that we may not signal. */
 void descendants_kill(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Chooses the embedded daemon's settings. */
+/* Configures and starts the embedded daemon. */
 #include "tools/rdzv-run/embedded.h"
 
 #include <inttypes.h>
@@ -21,7 +21,7 @@ static void log_line(void *context, enum rdzv_log_level level, const char *line)
     stderr_writer_printf("rdzv-run: daemon: %s: %s", rdzv_log_level_name(level), line);
 }
 
-/* The daemon's refusal would name flags that we lack, and with the setting insecure it has none. */
+/* The daemon's own check would name flags that rdzv-run lacks, and `insecure` turns it off. */
 static enum rdzv_status check_exposure(const struct options *options)
 {
     struct rdzv_address address;
@@ -68,8 +68,8 @@ static enum rdzv_status configure(struct rdzv_server *server, const struct optio
         {"log-level", level ? level : "warning"},
     };
     /*
-     * The ranks and our own report tell of a job's failures. Nothing but a warning tells why a
-     * connection was dropped or is left waiting, as when a limit is reached.
+     * The ranks and our own report already show a job's failures. Other warnings stay, since only
+     * they show why a connection was dropped or is left waiting, as when a limit is reached.
      */
     if (!level)
         rdzv_server_omit_job_failures(server);
@@ -82,7 +82,7 @@ static enum rdzv_status configure(struct rdzv_server *server, const struct optio
     return status;
 }
 
-/* Debian gives the machine's own name this address, which no other machine can reach. */
+/* Debian resolves the machine's own name to 127.0.1.1, which no other machine can reach. */
 static void announce(const struct rdzv_server *server, const struct options *options)
 {
     static const char own_name[] = "127.0.1.1:";

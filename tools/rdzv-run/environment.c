@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Builds an environment apart from our own, which other threads may be reading. */
+/* Builds the ranks' environment as a copy, since other threads may be reading our own. */
 #include "tools/rdzv-run/environment.h"
 
 #include <stdarg.h>
@@ -105,7 +105,7 @@ enum rdzv_status environment_init(struct environment *environment, const struct 
     set(environment, "GROUP_WORLD_SIZE=%d", options->nodes);
     if (options->torch)
         set_for_torch(environment, options, job);
-    /* Into a pipe, Python holds its output back, and loses it when the rank is stopped. */
+    /* Python buffers its output to a pipe, and loses the buffer when the rank is stopped. */
     if (options->label && !getenv("PYTHONUNBUFFERED"))
         set(environment, "PYTHONUNBUFFERED=1");
     return environment->failed ? rdzv_fail_nomem("the ranks' environment") : RDZV_OK;

@@ -7,7 +7,7 @@
 struct environment {
     char **variables; /* Ends in NULL, as exec wants it. */
     size_t count;
-    bool failed; /* Memory ran out. It sticks, so that a run of changes is checked once. */
+    bool failed; /* Memory ran out. The flag is sticky, so it is checked only once. */
     char rank[32], torch_rank[32], local_rank[32];
 };
 
@@ -18,7 +18,7 @@ struct environment {
 enum rdzv_status environment_init(struct environment *environment, const struct nodes *nodes,
                                   const struct attempt_job *job);
 
-/** Set the variables that differ between ranks. It allocates nothing, so it may follow a fork. */
+/** Set the variables that differ between ranks. It allocates nothing, so it is safe after fork. */
 void environment_set_rank(struct environment *environment, int rank, int local_rank);
 
 void environment_free(struct environment *environment);

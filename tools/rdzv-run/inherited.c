@@ -46,7 +46,7 @@ enum rdzv_status inherited_override(void)
     /* With SIGCHLD ignored, the kernel would discard the ranks' statuses. */
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inherited.on_child);
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, &inherited.on_pipe);
-    /* These are for ranks, and must not kill us while we have none. Blocked, they still queue. */
+    /* SIGUSR1 and SIGUSR2 must not kill us between attempts. While blocked, they still queue. */
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = SIG_IGN}, &inherited.on_user1);
     sigaction(SIGUSR2, &(struct sigaction){.sa_handler = SIG_IGN}, &inherited.on_user2);
     return RDZV_OK;

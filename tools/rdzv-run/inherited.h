@@ -5,7 +5,7 @@
 #include <rdzv/rdzv.h>
 #include <signal.h>
 
-/** Note the settings, then change them. Call it first, before any descriptor is opened. */
+/** Save the settings, then change them. Call it first, before any descriptor is opened. */
 enum rdzv_status inherited_override(void);
 
 /** Put the settings back, between fork and exec. */

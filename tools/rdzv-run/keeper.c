@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The keeper is forked from a threaded process, so it allocates nothing and takes no lock. */
+/*
+ * The keeper process, and the launcher's handle on it. The keeper is forked from a threaded
+ * process, so it allocates nothing and takes no lock.
+ */
 #include "tools/rdzv-run/keeper.h"
 
 #include <errno.h>
@@ -22,14 +25,14 @@ struct signal_request {
     int signal;
 };
 
-/* The keeper's own view. */
+/* What the keeper process itself holds. */
 struct keeper_state {
     const struct keeper_config *config;
     pid_t self;
     pid_t *pids; /* By rank; 0 once reaped. */
     int socket;
     int sigchld_fd;    /* A signalfd for SIGCHLD. */
-    int start_pipe[2]; /* A pipe. Ranks wait to exec until it closes. */
+    int start_pipe[2]; /* Ranks wait to exec until it closes, so all start or none. */
 };
 
 static void send_event(const struct keeper_state *state, enum keeper_event_type type, int rank,
@@ -37,7 +40,7 @@ static void send_event(const struct keeper_state *state, enum keeper_event_type 
 {
     struct keeper_event event = {.type = type, .rank = rank, .pid = pid, .code = code};
 
-    /* If the launcher is gone, the next read of the channel says so. */
+    /* If the launcher is gone, the next read of the socket says so. */
     send(state->socket, &event, sizeof(event), MSG_NOSIGNAL);
 }
 
@@ -83,7 +86,7 @@ static bool start_ranks(struct keeper_state *state)
         }
         state->pids[rank] = pid;
     }
-    /* Only now: the ranks had to inherit the launcher's group and terminal. */
+    /* Not earlier, because the ranks must inherit the launcher's process group and terminal. */
     setsid();
     if (state->config->labels)
         labels_close_pipes(state->config->labels);
@@ -112,7 +115,7 @@ static bool reap_all(struct keeper_state *state)
     struct signalfd_siginfo first;
     pid_t reaped;
 
-    /* waitpid() goes by age, but merged signals keep the sender of the first. */
+    /* Reap the first to die first: waitpid() goes by age, but SIGCHLD keeps its first sender. */
     if (read(state->sigchld_fd, &first, sizeof(first)) == sizeof(first) && first.ssi_pid > 0)
         reap(state, (pid_t)first.ssi_pid);
     while ((reaped = reap(state, -1)) > 0)
@@ -128,7 +131,7 @@ static void signal_ranks(const struct keeper_state *state, int signal)
     }
 }
 
-/* Returns false once the launcher has closed the channel, or died. */
+/* Returns false once the launcher has closed the socket, or died. */
 static bool handle_request(const struct keeper_state *state)
 {
     struct signal_request request;
@@ -166,7 +169,7 @@ static bool prepare(struct keeper_state *state)
     sigaddset(&signals, SIGCHLD);
     state->sigchld_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     state->self = getpid();
-    /* So that whoever kills rdzv-run by name leaves us to clear up. */
+    /* With a name of its own, the keeper survives `killall rdzv-run` and cleans up. */
     prctl(PR_SET_NAME, "rdzv-keeper");
     return state->sigchld_fd >= 0 && pipe2(state->start_pipe, O_CLOEXEC) == 0 &&
            prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
@@ -212,7 +215,7 @@ bool keeper_next(struct keeper *keeper, struct keeper_event *event)
 {
     ssize_t size;
 
-    /* A keeper that leaves an order unread causes one ECONNRESET, ahead of its last events. */
+    /* A keeper that exits with a request unread causes one ECONNRESET before its last events. */
     while ((size = recv(keeper->socket, event, sizeof(*event), 0)) < 0 &&
            (errno == EINTR || errno == ECONNRESET))
         continue;
@@ -223,7 +226,7 @@ void keeper_signal(struct keeper *keeper, enum keeper_target target, int signal)
 {
     struct signal_request request = {.target = target, .signal = signal};
 
-    /* Never blocking, since the keeper may be blocked on telling us something. */
+    /* Blocking could deadlock, since the keeper may be blocked sending us an event. */
     send(keeper->socket, &request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 

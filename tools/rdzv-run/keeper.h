@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The keeper is the process between the launcher and its ranks. It is their parent, inherits their
- * orphans, and kills them all when its channel to the launcher closes, which not even SIGKILL can
- * prevent. It has a session of its own, out of reach of signals to the launcher's process group.
- * The ranks stay in that group, so the terminal treats them as part of the shell's job.
+ * The keeper is the process between the launcher and its ranks. It is their parent and a subreaper,
+ * so it inherits their orphans. It kills them all when its socket to the launcher closes, even if
+ * the launcher died of SIGKILL. The keeper has a session of its own, so signals to the launcher's
+ * process group miss it. The ranks stay in that group, where the shell's job control reaches them.
  */
 #pragma once
 
@@ -14,16 +14,16 @@
 
 struct keeper_config {
     int ranks;
-    int first_rank; /* In the whole job. The keeper itself counts from 0. */
+    int first_rank; /* In the whole job. The keeper's events count ranks from 0. */
     char **program;
     struct environment *environment;
     struct labels *labels; /* NULL if the ranks write straight to our own streams. */
 };
 
 enum keeper_event_type {
-    RANK_ENDED, /* The code is a wait status. Ends come in the order in which they happened. */
-    RANK_NOT_STARTED, /* The code is errno, of a step before exec. */
-    RANK_NOT_RUN,     /* The code is errno, of exec. */
+    RANK_ENDED,       /* The code is a wait status. Ranks are reported in the order they ended. */
+    RANK_NOT_STARTED, /* The code is the errno of a step before exec. */
+    RANK_NOT_RUN,     /* The code is the errno of exec. */
 };
 
 struct keeper_event {
@@ -46,7 +46,7 @@ struct keeper {
 /** Start the keeper, which starts every rank or none. */
 enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_config *config);
 
-/** Returns false once the keeper has gone, which it does when no process is left to it. */
+/** Read the next event. False once the keeper has exited, as it does when it has no child left. */
 bool keeper_next(struct keeper *keeper, struct keeper_event *event);
 
 /** Signal the ranks that still run, or everything below the keeper. */

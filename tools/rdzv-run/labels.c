@@ -32,7 +32,7 @@ struct labels {
     struct stream *streams; /* Standard output and standard error of rank 0, then of rank 1... */
     struct pollfd *events;  /* One for each stream, and then one for ranks_gone. */
     size_t count;
-    int ranks_gone; /* An eventfd. A pipe that a rank passed to an outsider may never close. */
+    int ranks_gone; /* An eventfd. EOF is not enough: a rank may have passed its pipe on. */
     struct rdzv_buffer lines;
     int error;
     pthread_t thread;
@@ -64,7 +64,7 @@ static bool write_blocking(int fd, const uint8_t *bytes, size_t size)
     return true;
 }
 
-/* As without labels, a reader that has gone gives the writers SIGPIPE. */
+/* If the reader of our output has gone, the ranks get SIGPIPE, as they would without --label. */
 static void pass_on_broken_pipe(struct labels *labels, int destination)
 {
     for (size_t i = 0; i < labels->count; i++) {

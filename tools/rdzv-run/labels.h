@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Copies the ranks' output to ours in whole lines, each behind its rank. A thread does it, so that
- * a slow reader holds up the ranks' writes, but never a signal or the stopping of a job.
+ * --label: copies the ranks' output to ours in whole lines, each prefixed with its rank. A thread
+ * does the copying, so a slow reader puts backpressure on the ranks but never delays a signal.
  */
 #pragma once
 

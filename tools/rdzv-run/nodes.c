@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The launchers begin and end each attempt together. Their waits for each other need no deadline:
- * the daemon ends them if a launcher is lost, and the watch if the daemon is.
+ * The launchers find each other, number the ranks, and begin and end each attempt together. Once
+ * they have joined, their waits for each other need no deadline: the daemon ends a wait if a
+ * launcher is lost, and the client's outage limit ends it if the daemon is lost.
  */
 #include "tools/rdzv-run/nodes.h"
 
@@ -18,12 +19,12 @@
 #include "tools/rdzv-run/report.h"
 
 enum {
-    /* For connecting, aborting and leaving. Calls that wait for other nodes have their own. */
+    /* For connecting, aborting and leaving. Calls that wait for other nodes have other timeouts. */
     REQUEST_TIMEOUT_MS = 3000,
     JOB_WAIT_MS = 3000,
     JOB_RETRY_MS = 200,
-    LINGER_MS = 10000,
-    /* Of what launchers tell each other. The first had no number. */
+    LINGER_MS = 10000, /* How long the launcher that serves waits for the others to leave. */
+    /* The version of the launchers' messages. A message without one is of version 1. */
     MESSAGES_VERSION = 2,
     /* Whoever asks a launcher to stop does not want it to wait minutes for an absent daemon. */
     STOPPING_OUTAGE_MS = 2000,
@@ -126,7 +127,7 @@ static void on_daemon_lost(void *context, bool was_refused)
 
 /*
  * A daemon that node 0 serves cannot come back, so losing it ends the job. A shared daemon may come
- * back, so a launcher gives up on that only while it has no ranks to look after.
+ * back, so a launcher gives up on it only while no ranks are running.
  */
 static void limit_outage(struct nodes *nodes, bool ranks_run)
 {
@@ -202,7 +203,7 @@ static const char *host_of(const struct nodes *nodes, int node)
     return json_string_value(json_object_get(info, "host"));
 }
 
-/* Puts the failure of a call to the daemon into the launcher's terms. */
+/* Rewords the failure of a call to the daemon in terms of nodes. */
 static enum rdzv_status explain(const struct nodes *nodes, enum rdzv_status status)
 {
     if (status == RDZV_ERR_ABORTED)
@@ -259,7 +260,7 @@ enum rdzv_status nodes_create_job(struct nodes *nodes, struct attempt_job *job)
     return status;
 }
 
-/* If it does not get through, the shrink that follows aborts the group too. */
+/* If the abort does not get through, the shrink that follows fails the group too. */
 void nodes_abort(struct nodes *nodes, const char *reason, bool daemon_knows_cause)
 {
     if (!nodes->group || nodes->daemon_lost)
@@ -270,7 +271,7 @@ void nodes_abort(struct nodes *nodes, const char *reason, bool daemon_knows_caus
         rdzv_group_abort(nodes->group, reason);
 }
 
-/* Goes round again if yet another launcher is lost meanwhile. */
+/* Retries if yet another launcher is lost meanwhile. */
 static enum rdzv_status gather_from_survivors(struct nodes *nodes, const struct outcome *mine,
                                               json_t **all)
 {
@@ -292,7 +293,7 @@ static enum rdzv_status gather_from_survivors(struct nodes *nodes, const struct 
     return status;
 }
 
-/* The survivors keep their order, so the lost are the gaps. */
+/* The survivors keep their order, so the lost nodes are the gaps in the numbering. */
 static enum rdzv_status name_lost_nodes(const struct nodes *nodes, const json_t *outcomes,
                                         const char *cause)
 {
@@ -335,7 +336,7 @@ static void agree_on_failure(struct nodes *nodes, struct outcome *outcome)
     json_decref(all);
     if (status == RDZV_OK)
         return;
-    /* It may be a mere effect of the loss, or the real error; so it is shown, but not last. */
+    /* The outcome may be the real error or an effect of the loss, so it is shown, but not last. */
     if (outcome->blame >= BLAME_FIRST)
         report("%s", outcome->message);
     *outcome = outcome_of_error();

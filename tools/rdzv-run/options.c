@@ -13,7 +13,7 @@
 #include "tools/rdzv-run/report.h"
 
 enum {
-    /* Far beyond any node, yet low enough that a slip of the finger is no fork bomb. */
+    /* Far beyond any node, yet low enough that a typing mistake is no fork bomb. */
     RANKS_MAX = 16384,
     NODES_MAX = 65536,
     DEFAULT_GRACE_MS = 5000,
@@ -115,7 +115,7 @@ static void set_job(struct options *options, const char *text, const char *sourc
     options->job = text;
 }
 
-/* Through the environment it reaches every client of ours and of the ranks, in any folder. */
+/* An absolute path in the environment reaches our clients and the ranks', in any folder. */
 static void export_token_file(const char *path)
 {
     char absolute[PATH_MAX];

@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 
-/* What --torch adds to a job's name must fit. */
+/* The longest job name that leaves room for the prefix that --torch adds. */
 enum {
     TORCH_JOB_NAME_MAX = 92
 };
@@ -18,8 +18,8 @@ struct options {
     const char *job;      /* NULL if none was named. */
     const char *token_file;
     uint64_t grace_ms;
-    uint64_t timeout_ms;      /* For the daemon and the other launchers to come. */
-    uint64_t peer_timeout_ms; /* Of a daemon that a launcher serves. */
+    uint64_t timeout_ms;      /* How long to wait for the daemon and the other launchers. */
+    uint64_t peer_timeout_ms; /* The peer timeout of a daemon that a launcher serves. */
     bool serve;               /* Set on node 0 alone. */
     bool torch;
     bool label;

@@ -53,7 +53,7 @@ struct outcome outcome_merge(const json_t *encoded)
     snprintf(merged.message, sizeof(merged.message), "%s", message ? message : "");
     merged.blame = number(culprit, "blame");
     merged.status = number(culprit, "status");
-    /* Its own ranks took the signal well, but those of other nodes were cut short. */
+    /* That node was signalled and its ranks exited with 0, but other nodes' were cut short. */
     if (merged.status == 0)
         merged.status = EXIT_SIGNAL_BASE + number(culprit, "stop_signal");
     return merged;

@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* How an attempt ended on one node, and which node's end explains the whole job's. */
+/* How an attempt ended on one node, and which node's outcome explains the whole job's. */
 #pragma once
 
 #include <jansson.h>
 
 #include "common/error.h"
 
-/* The highest is reported. */
+/* How likely a node's failure is to be the root cause. The highest is reported. */
 enum blame {
     BLAME_NONE,
-    BLAME_FOLLOWER,  /* It failed after hearing of another node's failure. */
-    BLAME_FIRST,     /* It failed, or was told to stop, before hearing of any. */
+    BLAME_FOLLOWER,  /* The node failed after hearing of another node's failure. */
+    BLAME_FIRST,     /* The node failed, or was told to stop, before hearing of any. */
     BLAME_LOST_RANK, /* The daemon says that the others failed for having lost this rank. */
 };
 
@@ -25,7 +25,7 @@ struct outcome {
 /** A failure of the launcher's own, with the thread's error detail. */
 struct outcome outcome_of_error(void);
 
-/** NULL if out of memory. */
+/** Encode an outcome for the other launchers. Returns NULL if out of memory. */
 json_t *outcome_encode(const struct outcome *outcome, int node, const char *host);
 
 /** The outcome of the job, from an array of each node's. Every node works out the same. */

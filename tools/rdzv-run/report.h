@@ -4,7 +4,7 @@
 
 #include "common/util.h"
 
-/* From 125 up they are those of env(1) and the shell, which programs tend to avoid. */
+/* The statuses from 125 up are those of env(1) and the shell, which programs tend to avoid. */
 enum {
     EXIT_USAGE = 2,
     EXIT_LAUNCHER = 125,

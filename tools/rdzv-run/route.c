@@ -31,7 +31,10 @@ static enum rdzv_status find_sources(const struct rdzv_address *address, struct 
     return status;
 }
 
-/* Ours is a Unix socket, but the other nodes need a list of sources, so we must be in it too. */
+/*
+ * This node reaches the daemon on a Unix socket. But other nodes make the port admit a list of
+ * addresses, which must then include ours, so we need the daemon's TCP address.
+ */
 static enum rdzv_status find_advertised(const struct daemon *daemon, struct rdzv_address *out)
 {
     const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ENV, .key = rdzv_str(daemon->job)};

@@ -8,7 +8,7 @@
 /** All zeroes if the ranks are on the daemon's host, where it can tell who they are. */
 struct route {
     char host[RDZV_HOST_MAX];
-    json_t *sources; /* An array of the addresses from which they may come. */
+    json_t *sources; /* An array of the addresses from which the ranks may connect. */
 };
 
 /** Release out->sources with json_decref(), whatever the result. */
