@@ -188,25 +188,29 @@ static _Noreturn void become_keeper(struct keeper_state *state)
 
 enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_config *config)
 {
+    pid_t *pids = calloc((size_t)config->ranks, sizeof(*pids));
     enum rdzv_status status = RDZV_OK;
     int ends[2];
 
+    if (!pids)
+        return rdzv_fail_nomem("the list of ranks");
     /* If the keeper is killed, its orphans come to us. */
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
-        return rdzv_fail_errno("prepare to start the ranks");
-
-    pid_t *pids = calloc((size_t)config->ranks, sizeof(*pids));
-    *keeper = (struct keeper){.pid = pids ? fork() : -1, .socket = ends[0]};
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+        status = rdzv_fail_errno("prepare to start the ranks");
+        goto free_pids;
+    }
+    *keeper = (struct keeper){.pid = fork(), .socket = ends[0]};
     if (keeper->pid == 0) {
         close(keeper->socket);
         become_keeper(&(struct keeper_state){.config = config, .pids = pids, .socket = ends[1]});
     }
     if (keeper->pid < 0) {
-        status = pids ? rdzv_fail_errno("start a process") : rdzv_fail_nomem("the list of ranks");
+        status = rdzv_fail_errno("start a process");
         close(keeper->socket);
     }
     close(ends[1]);
+free_pids:
     free(pids);
     return status;
 }
