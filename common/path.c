@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/util.h"
-
 enum {
     SOCKET_PATH_SIZE = sizeof((struct sockaddr_un){0}.sun_path)
 };

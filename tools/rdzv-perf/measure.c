@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "common/error.h"
+#include "common/util.h"
 #include "tools/rdzv-perf/pattern.h"
 
 /** Ranks exchange their results through the daemon, and not through the collectives under test. */
