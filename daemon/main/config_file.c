@@ -105,7 +105,7 @@ static const struct setting *find_setting(struct rdzv_bytes written)
     return setting_find(name);
 }
 
-/* Blanks between a number and its unit count as one space. A path keeps its blanks as they are. */
+/* Copy into a zeroed @p out. Blanks in a number count as one space, but a path keeps its own. */
 static void copy_value(const struct setting *setting, struct rdzv_bytes written, char *out)
 {
     bool is_number = setting->max > 0;
@@ -115,7 +115,6 @@ static void copy_value(const struct setting *setting, struct rdzv_bytes written,
             *out++ = ' ';
         *out++ = peek(written);
     }
-    *out = '\0';
 }
 
 static enum rdzv_status add_value(struct parser *parser, const struct setting *setting, char *value)
@@ -140,7 +139,7 @@ static enum rdzv_status add_value(struct parser *parser, const struct setting *s
 
 static enum rdzv_status parse_pair(struct parser *parser, struct rdzv_bytes line)
 {
-    char value[SETTING_MAX_BYTES];
+    char value[SETTING_MAX_BYTES] = "";
     struct rdzv_bytes name = take_field(&line, "=:");
     bool is_pair = rdzv_take_prefix(&line, "=") || rdzv_take_prefix(&line, ":");
     struct rdzv_bytes written = is_pair ? take_field(&line, "") : rdzv_str("");
