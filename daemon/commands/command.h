@@ -23,8 +23,10 @@ struct call {
     struct client *client;
     struct job *job; /* The client's. */
     const struct rdzv_wire_request *request;
-    struct member *member; /* What the request names, if the command's traits ask for that. */
-    struct job *named_job;
+    union { /* What the request names, if the command's traits ask for that. */
+        struct member *member;
+        struct job *named_job;
+    };
 
     struct reply reply; /* The handler fills in the results, and hands over body and values. */
     bool frees;    /* The command removes something, so a nearly full journal still takes it. */

@@ -151,12 +151,13 @@ static bool has_many_saved_replies(const struct client *client)
     return oldest && client->last_serial - oldest->serial >= UNACKNOWLEDGED_MAX;
 }
 
-static enum rdzv_status admit(const struct call *call, unsigned traits)
+static enum rdzv_status admit(struct call *call, unsigned traits)
 {
     const struct rdzv_wire_request *request = call->request;
     const struct core_settings *settings = call->core->settings;
     enum rdzv_status status = check_audience(call, traits);
 
+    call->frees = traits & FREES;
     if (status == RDZV_OK)
         status = check_id(call);
     if (status == RDZV_OK)
@@ -238,7 +239,6 @@ static struct call new_call(struct core *core, struct client *client,
 {
     return (struct call){
         .core = core,
-        .frees = commands[request->op].traits & FREES,
         .client = client,
         .job = client ? client->job : NULL,
         .request = request,

@@ -76,9 +76,8 @@ static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t
 
         if (step > 0) {
             channel->to_discard -= step;
-        } else if (size - done < channel->expected || channel_is_backed_up(channel)) {
-            break;
-        } else if (done > 0 && channel_yield(&channel->link)) {
+        } else if (size - done < channel->expected || channel_is_backed_up(channel) ||
+                   (done > 0 && channel_yield(&channel->link))) {
             break;
         } else {
             channel->expected = 0;
