@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Loads libnccl.so.2, and finds what its version offers. */
+/* Loads libnccl.so.2, and finds which calls its version has. */
 #include "collectives/nccl/library.h"
 
 #include <pthread.h>

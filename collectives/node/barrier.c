@@ -11,7 +11,7 @@ static bool has_come(const struct rdzv_comm *comm, int local)
     return atomic_load(&rdzv_desc_at(comm, local, comm->step)->step) == comm->step;
 }
 
-/** The first peer from @p local on that has not come, or the number of peers. */
+/** The first local rank from @p local on that has not come, or comm->local_size. */
 static int first_absent(const struct rdzv_comm *comm, int local)
 {
     while (local < comm->local_size && has_come(comm, local))

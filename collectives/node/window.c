@@ -14,7 +14,7 @@
 #include "collectives/node/p2p.h"
 #include "collectives/node/segment.h"
 
-static_assert(sizeof(struct rdzv_handle) <= RDZV_DESC_BODY_MIN, "a handle travels in a note");
+static_assert(sizeof(struct rdzv_handle) <= RDZV_DESC_BODY_MIN, "it travels in a descriptor");
 
 static enum rdzv_status find_by_base(const struct rdzv_comm *comm, const void *base,
                                      struct rdzv_window **out)

@@ -138,11 +138,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 /** From NCCL 2.32, finalize is a barrier among the ranks of a host. */
 static bool host_is_finalizing(ncclComm_t comm)
 {
-    struct member *members = comm->segment->members, *me = &members[comm->rank];
+    struct member *members = comm->segment->members, *self = &members[comm->rank];
 
-    me->finalizing = true;
-    for (int rank = 0; me->version >= NCCL_VERSION(2, 32, 0) && rank < comm->size; rank++) {
-        if (members[rank].host_hash == me->host_hash && !members[rank].finalizing)
+    self->finalizing = true;
+    for (int rank = 0; self->version >= NCCL_VERSION(2, 32, 0) && rank < comm->size; rank++) {
+        if (members[rank].host_hash == self->host_hash && !members[rank].finalizing)
             return false;
     }
     return true;

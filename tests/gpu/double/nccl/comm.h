@@ -87,12 +87,12 @@ struct member {
     uint64_t ids_hash;
     atomic_bool finalizing;
     atomic_bool aborted;
-    atomic_uint splits; /* publishes a wish; no rank gets two splits ahead of another */
-    struct wish {
+    atomic_uint splits; /* publishes split_args; no rank gets two splits ahead of another */
+    struct split_args {
         int color;
         int key;
         struct share id;
-    } wishes[2];
+    } split_args[2];
 };
 
 struct segment {

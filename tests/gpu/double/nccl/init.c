@@ -98,17 +98,17 @@ static struct segment *open_segment(const struct share *ids, int id_count, int s
 
 static void announce(const char *call, ncclComm_t comm)
 {
-    struct member *me = &comm->segment->members[comm->rank];
+    struct member *self = &comm->segment->members[comm->rank];
     const char *host = getenv("NCCL_HOSTID");
 
-    if (atomic_exchange(&me->claimed, true))
+    if (atomic_exchange(&self->claimed, true))
         double_fatal(call, "this ID was already used by a rank %d", comm->rank);
-    me->size = comm->size;
-    me->version = loaded_version();
-    me->gpu = comm->binding.gpu;
-    me->host_hash = host ? hash_of(host, strlen(host)) : 0;
-    me->ids_hash = hash_of(comm->ids, comm->id_count * sizeof(struct share));
-    me->joined = true;
+    self->size = comm->size;
+    self->version = loaded_version();
+    self->gpu = comm->binding.gpu;
+    self->host_hash = host ? hash_of(host, strlen(host)) : 0;
+    self->ids_hash = hash_of(comm->ids, comm->id_count * sizeof(struct share));
+    self->joined = true;
 }
 
 /** A communicator that has announced itself to its peers, or NULL. */
@@ -147,13 +147,13 @@ static ncclResult_t check_pair(const struct member *members, int a, int b)
 static ncclResult_t step_join(ncclComm_t comm)
 {
     const struct member *members = comm->segment->members;
-    const struct member *me = &members[comm->rank];
+    const struct member *self = &members[comm->rank];
     ncclResult_t result = ncclSuccess;
 
     for (int rank = 0; rank < comm->size; rank++) {
         if (!members[rank].joined)
             return ncclInProgress;
-        if (members[rank].size != me->size || members[rank].ids_hash != me->ids_hash)
+        if (members[rank].size != self->size || members[rank].ids_hash != self->ids_hash)
             double_fatal(comm->object.creator, "ranks %d and %d disagree on the size or the IDs",
                          rank, comm->rank);
     }
@@ -274,18 +274,18 @@ static ncclResult_t step_join_child(ncclComm_t parent)
     return result;
 }
 
-static const struct wish *wish_of(ncclComm_t parent, int rank)
+static const struct split_args *split_args_of(ncclComm_t parent, int rank)
 {
     struct member *members = parent->segment->members;
 
-    return &members[rank].wishes[members[parent->rank].splits % 2];
+    return &members[rank].split_args[members[parent->rank].splits % 2];
 }
 
-/** Every rank offers an ID with its wish, and a colour uses that of its lowest rank. */
+/** Every rank brings an ID with its colour and key, and a colour uses that of its lowest rank. */
 static ncclResult_t step_split(ncclComm_t parent)
 {
     const struct member *members = parent->segment->members;
-    const struct wish *mine = wish_of(parent, parent->rank);
+    const struct split_args *mine = split_args_of(parent, parent->rank);
     const struct share *id = NULL;
     int rank = 0;
     int size = 0;
@@ -294,12 +294,12 @@ static ncclResult_t step_split(ncclComm_t parent)
         if (members[other].splits < members[parent->rank].splits)
             return ncclInProgress;
 
-        const struct wish *wish = wish_of(parent, other);
-        if (wish->color != mine->color)
+        const struct split_args *args = split_args_of(parent, other);
+        if (args->color != mine->color)
             continue;
         if (size++ == 0)
-            id = &wish->id;
-        rank += wish->key < mine->key || (wish->key == mine->key && other < parent->rank);
+            id = &args->id;
+        rank += args->key < mine->key || (args->key == mine->key && other < parent->rank);
     }
     if (mine->color == NCCL_SPLIT_NOCOLOR || !id) {
         retire_ids(parent);
@@ -327,11 +327,11 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newc
     if (result != ncclSuccess)
         return comm_leave(comm, result);
 
-    struct member *me = &comm->segment->members[comm->rank];
+    struct member *self = &comm->segment->members[comm->rank];
     comm->ids[0] = id_new();
     comm->id_count = 1;
-    me->wishes[(me->splits + 1) % 2] = (struct wish){color, key, comm->ids[0]};
-    me->splits++;
+    self->split_args[(self->splits + 1) % 2] = (struct split_args){color, key, comm->ids[0]};
+    self->splits++;
 
     *newcomm = NCCL_COMM_NULL;
     comm->child_out = newcomm;

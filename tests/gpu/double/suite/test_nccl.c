@@ -63,10 +63,10 @@ static ncclUniqueId init_pair(void)
 
 static void all_reduce(int rank, size_t count, ncclDataType_t type, ncclRedOp_t op)
 {
-    const struct rank *me = &pair[rank];
+    const struct rank *self = &pair[rank];
 
-    assert_ok(
-        finish(me->comm, ncclAllReduce(me->send, me->recv, count, type, op, me->comm, me->stream)));
+    assert_ok(finish(self->comm, ncclAllReduce(self->send, self->recv, count, type, op, self->comm,
+                                               self->stream)));
 }
 
 static uint64_t received(int rank, size_t size)
@@ -142,16 +142,16 @@ START_TEST(a_group_starts_at_its_outermost_end)
 {
     init_pair();
     for (int rank = 0; rank < 2; rank++) {
-        const struct rank *me = &pair[rank];
+        const struct rank *self = &pair[rank];
 
         assert_ok(ncclGroupStart());
         assert_ok(ncclGroupStart());
-        assert_ok(ncclSend(me->send, SIZE, ncclInt8, !rank, me->comm, me->stream));
+        assert_ok(ncclSend(self->send, SIZE, ncclInt8, !rank, self->comm, self->stream));
         assert_ok(ncclGroupEnd());
-        assert_ok(poll_once(me->comm));
-        assert_ok(cuStreamQuery(me->stream));
-        assert_ok(ncclRecv(me->recv, SIZE, ncclInt8, !rank, me->comm, me->stream));
-        assert_ok(finish(me->comm, ncclGroupEnd()));
+        assert_ok(poll_once(self->comm));
+        assert_ok(cuStreamQuery(self->stream));
+        assert_ok(ncclRecv(self->recv, SIZE, ncclInt8, !rank, self->comm, self->stream));
+        assert_ok(finish(self->comm, ncclGroupEnd()));
     }
     ck_assert_uint_eq(received(0, 1), 2);
     ck_assert_uint_eq(received(1, 1), 1);
@@ -334,9 +334,10 @@ static void disagree_on_reduction(void)
 
 static void broadcast(int rank, int root)
 {
-    const struct rank *me = &pair[rank];
+    const struct rank *self = &pair[rank];
 
-    finish(me->comm, ncclBroadcast(me->send, me->recv, 1, ncclInt8, root, me->comm, me->stream));
+    finish(self->comm,
+           ncclBroadcast(self->send, self->recv, 1, ncclInt8, root, self->comm, self->stream));
 }
 
 static void disagree_on_operation(void)

@@ -2,8 +2,8 @@
 /*
  * A libfabric.so.1 that wraps the real one, and makes its provider as demanding as hardware is:
  * buffers must be registered, contexts are written to, addresses are long, messages are short and
- * queues are often full. Its first offer is psm3, which must be passed over. A broken rule aborts
- * the process. It serves one endpoint.
+ * queues are often full. Its first candidate is psm3, which must be passed over. A broken rule
+ * aborts the process. It serves one endpoint.
  *
  * With STRICT_FABRIC_ECHOES set it demands registration only if that is offered, as EFA does.
  */
@@ -195,16 +195,16 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *con
     return result;
 }
 
-static void offer_psm3_first(struct fi_info **offers)
+static void put_psm3_first(struct fi_info **candidates)
 {
-    struct fi_info *first = REAL(fi_dupinfo)(*offers);
+    struct fi_info *first = REAL(fi_dupinfo)(*candidates);
 
     require(first);
     free(first->fabric_attr->prov_name);
     first->fabric_attr->prov_name = strdup("psm3");
     require(first->fabric_attr->prov_name);
-    first->next = *offers;
-    *offers = first;
+    first->next = *candidates;
+    *candidates = first;
 }
 
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -216,10 +216,11 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
         return -FI_ENODATA;
 
     int result = REAL(fi_getinfo)(version, node, service, flags, hints, info);
-    for (struct fi_info *offer = result == 0 ? *info : NULL; offer; offer = offer->next)
-        set_demands(offer, true);
+    for (struct fi_info *candidate = result == 0 ? *info : NULL; candidate;
+         candidate = candidate->next)
+        set_demands(candidate, true);
     if (result == 0)
-        offer_psm3_first(info);
+        put_psm3_first(info);
     return result;
 }
 
