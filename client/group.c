@@ -66,7 +66,7 @@ enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,
         return status;
 
     struct rdzv_rpc rpc = {
-        .request = {.op = RDZV_OP_SHRINK, .group = group->place.group},
+        .request = {.op = RDZV_OP_SHRINK, .group = group->membership.group},
         .timeout_ms = timeout_ms,
     };
     return rdzv_group_enter(group->client, &rpc, group->name, out);
@@ -93,7 +93,7 @@ enum rdzv_status rdzv_group_leave_within(struct rdzv_group *group, int64_t timeo
     struct rdzv_client *client = group->client;
     struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_LEAVE,
-                    .group = group->place.group,
+                    .group = group->membership.group,
                     .number = (int64_t)atomic_load(&group->counter.entered)},
         .timeout_ms = timeout_ms,
         .group_name = group->name,
@@ -125,7 +125,7 @@ static enum rdzv_status send_abort(struct rdzv_group *group, uint16_t flags, con
     struct rdzv_rpc rpc = {
         .request = {.op = RDZV_OP_GROUP_ABORT,
                     .flags = flags,
-                    .group = group->place.group,
+                    .group = group->membership.group,
                     .value = shown},
         .timeout_ms = timeout_ms,
         .group_name = group->name,
@@ -160,7 +160,7 @@ enum rdzv_status rdzv_group_blame(const struct rdzv_group *group, enum rdzv_stat
     snprintf(failure.message, sizeof(failure.message), "%s", rdzv_errmsg());
     snprintf(failure.group, sizeof(failure.group), "%s", group->name);
     rdzv_ranges_export(ranks, &failure);
-    if (ranks->count > 0 && ranks->lowest == group->place.rank) {
+    if (ranks->count > 0 && ranks->lowest == group->membership.rank) {
         rdzv_escape(failure.host, sizeof(failure.host), rdzv_str(group->client->config.host));
         failure.pid = getpid();
     }
@@ -171,7 +171,7 @@ enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank, int64_t *h
                                   bool *has_left)
 {
     struct rdzv_rpc rpc = {
-        .request = {.op = RDZV_OP_PROBE_RANK, .group = group->place.group, .number = rank},
+        .request = {.op = RDZV_OP_PROBE_RANK, .group = group->membership.group, .number = rank},
         .timeout_ms = brief_timeout(group->client),
         .group_name = group->name,
     };
@@ -209,32 +209,32 @@ enum rdzv_status rdzv_group_status(struct rdzv_group *group)
 
 int rdzv_group_rank(const struct rdzv_group *group)
 {
-    return (int)group->place.rank;
+    return (int)group->membership.rank;
 }
 
 int rdzv_group_size(const struct rdzv_group *group)
 {
-    return (int)group->place.size;
+    return (int)group->membership.size;
 }
 
 int rdzv_group_node(const struct rdzv_group *group)
 {
-    return (int)group->place.node;
+    return (int)group->membership.node;
 }
 
 int rdzv_group_node_count(const struct rdzv_group *group)
 {
-    return (int)group->place.node_count;
+    return (int)group->membership.node_count;
 }
 
 int rdzv_group_local_rank(const struct rdzv_group *group)
 {
-    return (int)group->place.local_rank;
+    return (int)group->membership.local_rank;
 }
 
 int rdzv_group_local_size(const struct rdzv_group *group)
 {
-    return (int)group->place.local_size;
+    return (int)group->membership.local_size;
 }
 
 struct rdzv_client *rdzv_group_client(const struct rdzv_group *group)

@@ -191,11 +191,13 @@ void rdzv_failure_from_reply(struct rdzv_failure *failure, const struct rdzv_wir
         snprintf(failure->message, sizeof(failure->message), "%s", rdzv_strerror(failure->status));
 }
 
-static bool is_consistent(const struct rdzv_place *place)
+static bool is_consistent(const struct rdzv_membership *membership)
 {
-    return place->size <= INT_MAX && place->rank < place->size && place->node < place->node_count &&
-           place->node_count <= place->size && place->local_rank < place->local_size &&
-           place->local_size <= place->size;
+    return membership->size <= INT_MAX && membership->rank < membership->size &&
+           membership->node < membership->node_count &&
+           membership->node_count <= membership->size &&
+           membership->local_rank < membership->local_size &&
+           membership->local_size <= membership->size;
 }
 
 static void leave_abandoned_group(struct rdzv_client *client, uint64_t group)
@@ -211,17 +213,17 @@ static void leave_abandoned_group(struct rdzv_client *client, uint64_t group)
 static void accept_membership(struct rdzv_client *client, struct rdzv_rpc *rpc,
                               struct rdzv_bytes body)
 {
-    struct rdzv_place place;
+    struct rdzv_membership membership;
 
-    if (!rdzv_place_decode(body, &place) || !is_consistent(&place)) {
+    if (!rdzv_membership_decode(body, &membership) || !is_consistent(&membership)) {
         if (rpc && rpc->new_group)
             fail_rpc(rpc, RDZV_ERR_PROTOCOL, "the daemon's answer is no place in a group");
     } else if (rpc && rpc->new_group) {
         rpc->new_group->client = client;
-        rpc->new_group->place = place;
+        rpc->new_group->membership = membership;
         LIST_INSERT_HEAD(&client->groups, rpc->new_group, entry);
     } else {
-        leave_abandoned_group(client, place.group);
+        leave_abandoned_group(client, membership.group);
     }
 }
 

@@ -18,7 +18,7 @@ static enum rdzv_status run_round(struct rdzv_group *group, struct rdzv_rpc *rpc
                          "the group, or leave it and join again",
                          rdzv_op_name(rpc->request.op), group->name);
 
-    rpc->request.group = group->place.group;
+    rpc->request.group = group->membership.group;
     rpc->group_name = group->name;
     status = new_group ? rdzv_group_enter(group->client, rpc, group->name, new_group)
                        : rdzv_client_call(group->client, rpc);
@@ -86,7 +86,7 @@ enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const void *min
 
     if (status != RDZV_OK)
         return status;
-    return run_round_into(group, &request, timeout_ms, all, size * group->place.size);
+    return run_round_into(group, &request, timeout_ms, all, size * group->membership.size);
 }
 
 /* Run a round whose answer has a value from each rank. If @p all is NULL, none is expected. */
@@ -99,7 +99,7 @@ static enum rdzv_status gather_values(struct rdzv_group *group,
     enum rdzv_status status = run_round(group, &rpc, NULL);
 
     if (status == RDZV_OK && all)
-        status = rdzv_values_decode(rdzv_mem(body.data, body.size), group->place.size, all);
+        status = rdzv_values_decode(rdzv_mem(body.data, body.size), group->membership.size, all);
     rdzv_value_free(&body);
     return status;
 }

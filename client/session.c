@@ -44,7 +44,7 @@ static void expel(struct rdzv_client *client, const struct rdzv_failure *failure
 static void encode_progress(struct rdzv_buffer *out, struct rdzv_group *group, uint64_t now)
 {
     const struct rdzv_call_counter *counter = &group->counter;
-    struct rdzv_progress progress = {.group = group->place.group};
+    struct rdzv_progress progress = {.group = group->membership.group};
     struct rdzv_buffer item = {0};
 
     /* In this order, so that a call is never seen finished before it is seen entered. */
@@ -104,7 +104,7 @@ static void fail_group(struct rdzv_client *client, const struct rdzv_wire_reply 
 
     rdzv_failure_from_reply(&failure, event);
     LIST_FOREACH (group, &client->groups, entry) {
-        if (group->place.group == (uint64_t)event->number)
+        if (group->membership.group == (uint64_t)event->number)
             rdzv_group_record_failure(group, &failure);
     }
 }

@@ -23,7 +23,7 @@
 
 struct rdzv_group {
     struct rdzv_client *client;
-    struct rdzv_place place;
+    struct rdzv_membership membership;
     char name[160];        /* Escaped, for messages. */
     bool round_is_unknown; /* We cannot tell whether the daemon counted our last round. */
     struct rdzv_call_counter counter;

@@ -20,7 +20,7 @@ static enum rdzv_status tie_to_group(struct rdzv_rpc *rpc, const struct rdzv_cli
     if (group && group->client != client)
         return rdzv_fail(RDZV_ERR_INVALID, "%s: the group \"%s\" belongs to another client",
                          rdzv_op_name(rpc->request.op), group->name);
-    rpc->request.group = group ? group->place.group : 0;
+    rpc->request.group = group ? group->membership.group : 0;
     return RDZV_OK;
 }
 

@@ -106,8 +106,8 @@ enum rdzv_status rdzv_transport_establish(struct rdzv_transport *transport)
     enum rdzv_status status = transport->connected ? RDZV_OK : finish_connecting(transport);
 
     if (status == RDZV_OK && tls->ssl)
-        status = rdzv_tls_shake_hands(tls);
-    transport->established = status == RDZV_OK && (!tls->ssl || tls->is_proven);
+        status = rdzv_tls_handshake(tls);
+    transport->established = status == RDZV_OK && (!tls->ssl || tls->is_authenticated);
     return status;
 }
 

@@ -8,7 +8,7 @@ common_libcommon_la_SOURCES = \
 	common/descriptor.c common/descriptor.h \
 	common/io.c common/io.h \
 	common/loader.h \
-	common/memory_room.c common/memory_room.h \
+	common/memory_headroom.c common/memory_headroom.h \
 	common/options.c common/options.h \
 	common/path.c common/path.h \
 	common/peer.c common/peer.h \

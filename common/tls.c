@@ -70,7 +70,7 @@ static int socket_read(BIO *bio, char *into, int capacity)
     if (tls->handshake_size < sizeof(tls->first_bytes))
         memcpy(tls->first_bytes + tls->handshake_size, into,
                MIN((size_t)count, sizeof(tls->first_bytes) - tls->handshake_size));
-    if (!tls->is_proven)
+    if (!tls->is_authenticated)
         tls->handshake_size += (size_t)count;
     return (int)count;
 }
@@ -288,7 +288,7 @@ static enum rdzv_status explain_failure(const struct rdzv_tls *tls, int error)
                          tls->socket_error ? strerror_r(errno, text, sizeof(text))
                                            : "the other side closed the connection");
     }
-    if (!tls->is_proven)
+    if (!tls->is_authenticated)
         return tls->claim ? explain_to_server(tls) : explain_to_client(tls);
     /* A record was corrupted in transit. Report a lost connection, since reconnecting helps. */
     rdzv_fail_openssl(RDZV_ERR_UNREACHABLE, "TLS");
@@ -297,15 +297,15 @@ static enum rdzv_status explain_failure(const struct rdzv_tls *tls, int error)
 }
 
 /* A handshake fits in any socket's buffer, so SSL_ERROR_WANT_WRITE counts as a failure. */
-enum rdzv_status rdzv_tls_shake_hands(struct rdzv_tls *tls)
+enum rdzv_status rdzv_tls_handshake(struct rdzv_tls *tls)
 {
     ERR_clear_error();
     tls->read_budget = tls->preface.size > 0 ? 0 : RDZV_TLS_HANDSHAKE_MAX - tls->handshake_size;
 
     int error = SSL_get_error(tls->ssl, SSL_do_handshake(tls->ssl));
     /* With resumption off, "reused" means that the key was used, and no certificate. */
-    tls->is_proven = error == SSL_ERROR_NONE && SSL_session_reused(tls->ssl);
-    if (tls->is_proven ||
+    tls->is_authenticated = error == SSL_ERROR_NONE && SSL_session_reused(tls->ssl);
+    if (tls->is_authenticated ||
         (error == SSL_ERROR_WANT_READ && tls->handshake_size < RDZV_TLS_HANDSHAKE_MAX))
         return RDZV_OK;
     return explain_failure(tls, error);
@@ -317,10 +317,10 @@ enum rdzv_status rdzv_tls_read(struct rdzv_tls *tls, void *into, size_t capacity
 
     *received = 0;
     ERR_clear_error();
-    if (!tls->is_proven) {
-        enum rdzv_status status = rdzv_tls_shake_hands(tls);
+    if (!tls->is_authenticated) {
+        enum rdzv_status status = rdzv_tls_handshake(tls);
 
-        if (!tls->is_proven)
+        if (!tls->is_authenticated)
             return status;
     }
 

@@ -22,7 +22,7 @@ struct rdzv_tls {
     int fd;
     const struct rdzv_token *own; /* A client's token, or a server's cluster key. */
     struct rdzv_token *claim;     /* On a server, receives the identity that the client claims. */
-    bool is_proven;               /* The handshake is over, and it used the key. */
+    bool is_authenticated;        /* The handshake is over, and it used the key. */
 
     struct rdzv_bytes preface; /* Already read from the socket. The first call reads only this. */
     size_t read_budget;
@@ -42,7 +42,7 @@ void rdzv_tls_context_free(SSL_CTX *context);
 enum rdzv_status rdzv_tls_open(struct rdzv_tls *tls, SSL_CTX *context);
 
 /** Advance the handshake without blocking. Fails as rdzv_tls_read() does. */
-enum rdzv_status rdzv_tls_shake_hands(struct rdzv_tls *tls);
+enum rdzv_status rdzv_tls_handshake(struct rdzv_tls *tls);
 
 /**
  * Advance the handshake, and decrypt what has arrived, which may be nothing. OpenSSL is left with

@@ -102,10 +102,10 @@ static const struct field welcome_fields[] = {
     FIELD(rdzv_welcome, max_message), FIELD(rdzv_welcome, held), {0},
 };
 static const struct field place_fields[] = {
-    FIELD(rdzv_place, group),      FIELD(rdzv_place, generation),
-    FIELD(rdzv_place, rank),       FIELD(rdzv_place, size),
-    FIELD(rdzv_place, node),       FIELD(rdzv_place, node_count),
-    FIELD(rdzv_place, local_rank), FIELD(rdzv_place, local_size), {0},
+    FIELD(rdzv_membership, group),      FIELD(rdzv_membership, generation),
+    FIELD(rdzv_membership, rank),       FIELD(rdzv_membership, size),
+    FIELD(rdzv_membership, node),       FIELD(rdzv_membership, node_count),
+    FIELD(rdzv_membership, local_rank), FIELD(rdzv_membership, local_size), {0},
 };
 static const struct field progress_fields[] = {
     FIELD(rdzv_progress, group),  FIELD(rdzv_progress, entered), FIELD(rdzv_progress, finished),
@@ -351,12 +351,12 @@ bool rdzv_welcome_decode(struct rdzv_bytes body, struct rdzv_welcome *out)
     return decode_fields(&body, welcome_fields, out);
 }
 
-void rdzv_place_encode(struct rdzv_buffer *out, const struct rdzv_place *place)
+void rdzv_membership_encode(struct rdzv_buffer *out, const struct rdzv_membership *membership)
 {
-    encode_fields(out, place_fields, place);
+    encode_fields(out, place_fields, membership);
 }
 
-bool rdzv_place_decode(struct rdzv_bytes body, struct rdzv_place *out)
+bool rdzv_membership_decode(struct rdzv_bytes body, struct rdzv_membership *out)
 {
     return decode_fields(&body, place_fields, out);
 }

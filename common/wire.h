@@ -168,7 +168,7 @@ struct rdzv_welcome {
 };
 
 /** A rank's membership of a group: the body of the answer to JOIN, SPLIT and SHRINK. */
-struct rdzv_place {
+struct rdzv_membership {
     uint64_t group;      /* This member's handle. */
     uint64_t generation; /* The same on every rank. */
     uint32_t rank, size;
@@ -176,7 +176,7 @@ struct rdzv_place {
     uint32_t local_rank, local_size;
 };
 enum {
-    RDZV_PLACE_SIZE = 40
+    RDZV_MEMBERSHIP_SIZE = 40
 };
 
 /** An item of a HEARTBEAT: how far one communicator has come. */
@@ -259,8 +259,8 @@ void rdzv_wire_reply_decode(const uint8_t *frame, size_t size, struct rdzv_wire_
 /* For forward compatibility, these decoders ignore bytes past the fields that they know. */
 void rdzv_welcome_encode(struct rdzv_buffer *out, const struct rdzv_welcome *welcome);
 bool rdzv_welcome_decode(struct rdzv_bytes body, struct rdzv_welcome *out);
-void rdzv_place_encode(struct rdzv_buffer *out, const struct rdzv_place *place);
-bool rdzv_place_decode(struct rdzv_bytes body, struct rdzv_place *out);
+void rdzv_membership_encode(struct rdzv_buffer *out, const struct rdzv_membership *membership);
+bool rdzv_membership_decode(struct rdzv_bytes body, struct rdzv_membership *out);
 void rdzv_progress_encode(struct rdzv_buffer *out, const struct rdzv_progress *progress);
 bool rdzv_progress_decode(struct rdzv_bytes item, struct rdzv_progress *out);
 

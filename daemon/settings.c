@@ -11,7 +11,7 @@
 #include "common/address.h"
 #include "common/clock.h"
 #include "common/error.h"
-#include "common/memory_room.h"
+#include "common/memory_headroom.h"
 #include "common/peer_timeout.h"
 #include "common/text.h"
 #include "common/units.h"

@@ -33,7 +33,7 @@ static void deliver(struct link *link, const struct reply *reply)
 
     if (reply->status != RDZV_OK)
         errx(1, "%.*s", (int)body.size, (const char *)body.data);
-    if (body.size == RDZV_PLACE_SIZE)
+    if (body.size == RDZV_MEMBERSHIP_SIZE)
         rank->group = rdzv_load_u64(body.data);
     rank->answers++;
 }

@@ -76,7 +76,8 @@ void fill_part(uint8_t part[PART_SIZE], uint32_t rank)
 
 static void send_some(struct player *player)
 {
-    while (player->sent < player->request.size && (!player->tls.ssl || player->tls.is_proven)) {
+    while (player->sent < player->request.size &&
+           (!player->tls.ssl || player->tls.is_authenticated)) {
         const uint8_t *bytes = player->request.data + player->sent;
         size_t left = player->request.size - player->sent;
         ssize_t size = player->tls.ssl ? rdzv_tls_write(&player->tls, bytes, left)

@@ -31,8 +31,8 @@ struct player {
     struct rdzv_bytes tail; /* Shared by all players, since it can be long. */
 
     size_t sent, received;
-    uint8_t learnt[RDZV_PLACE_SIZE]; /* The last unknown bytes. */
-    uint64_t last_id, serial;        /* Of the native protocol. */
+    uint8_t learnt[RDZV_MEMBERSHIP_SIZE]; /* The last unknown bytes. */
+    uint64_t last_id, serial;             /* Of the native protocol. */
     uint64_t group;
 };
 

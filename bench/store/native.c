@@ -89,9 +89,9 @@ static bool greet_and_join(struct player *player, const struct plan *plan)
             .size = plan->clients,
         };
 
-        player->unknown = RDZV_PLACE_SIZE;
+        player->unknown = RDZV_MEMBERSHIP_SIZE;
         request(player, (struct rdzv_wire_request){.op = RDZV_OP_JOIN, .join = join}, 0, 0,
-                RDZV_PLACE_SIZE);
+                RDZV_MEMBERSHIP_SIZE);
     } else {
         player->group = rdzv_load_u64(player->learnt);
     }

@@ -9,7 +9,7 @@
 #include <sys/resource.h>
 
 #include "common/error.h"
-#include "common/memory_room.h"
+#include "common/memory_headroom.h"
 
 enum {
     /* A signal undoes a whole fallocate(), so a long one might never finish under a profiler. */
@@ -42,7 +42,7 @@ void *rdzv_segment_map(int segment, uint64_t offset, size_t size)
 /** Taking more than there is would not fail, but bring on the out-of-memory killer. */
 static enum rdzv_status check_room(size_t needed)
 {
-    struct rdzv_memory_room room = rdzv_memory_room();
+    struct rdzv_memory_headroom room = rdzv_memory_headroom();
 
     if (room.bytes >= needed + MIN(needed, SPARE_MEMORY))
         return RDZV_OK;

@@ -157,7 +157,7 @@ struct member *group_add_member(struct group *group, uint32_t rank,
 {
     struct job *job = group->job;
     struct member *member = account_alloc(job->account, sizeof(*member));
-    struct blob *membership = blob_new(job->account, RDZV_PLACE_SIZE);
+    struct blob *membership = blob_new(job->account, RDZV_MEMBERSHIP_SIZE);
     struct node *node = member && membership && make_room_for_a_member(group)
                             ? obtain_node(group, origin->node)
                             : NULL;
@@ -227,19 +227,19 @@ static void sort_members_by_rank(struct group *group)
 static void answer_with_membership(struct member *member)
 {
     const struct group *group = member->group;
-    struct rdzv_buffer buffer = {.data = member->value->data, .capacity = RDZV_PLACE_SIZE};
+    struct rdzv_buffer buffer = {.data = member->value->data, .capacity = RDZV_MEMBERSHIP_SIZE};
 
-    rdzv_place_encode(&buffer, &(struct rdzv_place){
-                                   .group = member->handle,
-                                   .generation = group->generation,
-                                   .rank = member->rank,
-                                   .size = group->size,
-                                   .node = member->node->index,
-                                   .node_count = (uint32_t)group->nodes_by_name.count,
-                                   .local_rank = member->node->numbered++,
-                                   .local_size = member->node->size,
-                               });
-    member->value->size = RDZV_PLACE_SIZE;
+    rdzv_membership_encode(&buffer, &(struct rdzv_membership){
+                                        .group = member->handle,
+                                        .generation = group->generation,
+                                        .rank = member->rank,
+                                        .size = group->size,
+                                        .node = member->node->index,
+                                        .node_count = (uint32_t)group->nodes_by_name.count,
+                                        .local_rank = member->node->numbered++,
+                                        .local_size = member->node->size,
+                                    });
+    member->value->size = RDZV_MEMBERSHIP_SIZE;
     waiter_answer(member->waiter, RDZV_OK, member->value);
     blob_unref(member->value);
     member->value = NULL;

@@ -96,7 +96,7 @@ static ssize_t decrypt(struct tls_conn *conn)
         loop->core->counters.denials += status == RDZV_ERR_DENIED;
         return reject(conn);
     }
-    if (conn->state == TLS_HANDSHAKE && conn->tls.is_proven) {
+    if (conn->state == TLS_HANDSHAKE && conn->tls.is_authenticated) {
         conn->channel->link.identity = credentials_identify_holder(loop->core, &conn->claim);
         set_state(conn, TLS_OPEN);
     }

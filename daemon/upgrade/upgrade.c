@@ -18,7 +18,7 @@
 
 #include "common/error.h"
 #include "common/io.h"
-#include "common/memory_room.h"
+#include "common/memory_headroom.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "daemon/base/pages.h"
@@ -124,7 +124,7 @@ static uint64_t room_for_handover(const struct core *core)
 
     pages_trim_all(account_pages(core->memory));
 
-    uint64_t in_memory = rdzv_memory_room().bytes;
+    uint64_t in_memory = rdzv_memory_headroom().bytes;
     uint64_t in_address_space = rdzv_address_space_room();
     uint64_t room = MIN(MIN(in_memory, in_address_space), INT64_MAX);
     room -= MIN(room, reserve);
@@ -199,7 +199,7 @@ enum rdzv_status upgrade_env_take(struct upgrade_env *out)
     unsetenv(DRY_RUN_VARIABLE);
     /* An eighth is for what the kernel needs beside. Without /proc there is no room to go by. */
     if (out->dry_run)
-        (void)rdzv_limit_growth(rdzv_memory_room().bytes / 8 * 7);
+        (void)rdzv_limit_growth(rdzv_memory_headroom().bytes / 8 * 7);
     return RDZV_OK;
 }
 

@@ -13,7 +13,7 @@
 
 enum action {
     REPLY, /* A kind, a status, a serial, a number and the body. */
-    VALID, /* A sound welcome or place, which opens the way to the rest. */
+    VALID, /* A sound welcome or membership, which opens the way to the rest. */
     BYTES_AND_CLOSE,
     ACTIONS
 };
@@ -44,13 +44,14 @@ static void add_valid_reply(struct rdzv_buffer *out, const struct rdzv_wire_requ
 {
     const struct rdzv_welcome welcome = {
         .instance = 1, .peer_timeout_ms = 60000, .max_message = 65536};
-    const struct rdzv_place place = {.group = 1, .size = 2, .node_count = 1, .local_size = 2};
+    const struct rdzv_membership membership = {
+        .group = 1, .size = 2, .node_count = 1, .local_size = 2};
     struct rdzv_buffer body = {0};
 
     if (request->op == RDZV_OP_HELLO)
         rdzv_welcome_encode(&body, &welcome);
     else
-        rdzv_place_encode(&body, &place);
+        rdzv_membership_encode(&body, &membership);
     add_reply(out, (struct rdzv_wire_reply){.id = request->id, .body = {body.data, body.size}});
     rdzv_buffer_free(&body);
 }

@@ -33,7 +33,7 @@ static int pick(struct differential *test, int bound)
 static void compare(struct differential *test, int peer, const struct answer *steady,
                     const struct answer *restarted)
 {
-    struct rdzv_place membership;
+    struct rdzv_membership membership;
 
     ck_assert_msg(steady->status == restarted->status, "\"%s\" and \"%s\" differ", steady->text,
                   restarted->text);
@@ -46,8 +46,8 @@ static void compare(struct differential *test, int peer, const struct answer *st
     ck_assert_mem_eq(steady->text, restarted->text, MIN(steady->size, sizeof(steady->text)));
 
     test->losses += steady->status == RDZV_ERR_PEER_LOST;
-    if (steady->status == RDZV_OK && steady->size == RDZV_PLACE_SIZE &&
-        rdzv_place_decode(rdzv_mem(steady->text, steady->size), &membership)) {
+    if (steady->status == RDZV_OK && steady->size == RDZV_MEMBERSHIP_SIZE &&
+        rdzv_membership_decode(rdzv_mem(steady->text, steady->size), &membership)) {
         memmove(&test->handles[peer][1], test->handles[peer], (HANDLES - 1) * sizeof(uint64_t));
         test->handles[peer][0] = membership.group;
         test->memberships++;

@@ -15,7 +15,7 @@ START_TEST(any_rank_joins_are_numbered_node_by_node)
         peer_join(peer_in(sim, "job"),
                   (struct rdzv_join){.node = rdzv_str(nodes[i]), .rank = RDZV_ANY_RANK, .size = 6});
     for (int i = 0; i < 6; i++) {
-        struct rdzv_place membership = peer_await_membership(sim->peers[i]);
+        struct rdzv_membership membership = peer_await_membership(sim->peers[i]);
         const uint32_t got[] = {membership.rank, membership.node, membership.local_rank,
                                 membership.local_size};
 

@@ -228,12 +228,12 @@ void peer_join(struct peer *peer, struct rdzv_join join)
     peer_send(peer, REQUEST(JOIN, .timeout_ms = RDZV_NEVER, .join = join));
 }
 
-struct rdzv_place peer_await_membership(struct peer *peer)
+struct rdzv_membership peer_await_membership(struct peer *peer)
 {
     struct answer answer = peer_await(peer);
 
     ck_assert_msg(answer.status == RDZV_OK, "%s", answer.text);
-    ck_assert(rdzv_place_decode(rdzv_mem(answer.text, answer.size), &peer->membership));
+    ck_assert(rdzv_membership_decode(rdzv_mem(answer.text, answer.size), &peer->membership));
     return peer->membership;
 }
 

@@ -57,7 +57,7 @@ struct peer {
     uint64_t held[SIM_HELD_MAX]; /* As of the last welcome. */
     size_t held_count;
     struct rdzv_buffer received;
-    struct rdzv_place membership; /* Of the last group that peer_await_membership() saw. */
+    struct rdzv_membership membership; /* Of the last group that peer_await_membership() saw. */
 };
 
 #define REQUEST(operation, ...) \
@@ -119,7 +119,7 @@ bool peer_is_waiting(struct peer *peer);
 /** Send a JOIN of the group "world" that never times out, with anything else in @p join. */
 void peer_join(struct peer *peer, struct rdzv_join join);
 
-struct rdzv_place peer_await_membership(struct peer *peer);
+struct rdzv_membership peer_await_membership(struct peer *peer);
 
 /** Send a BARRIER of the group of that membership. */
 void peer_enter_barrier(struct peer *peer, uint64_t timeout_ms);

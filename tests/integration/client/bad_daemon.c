@@ -79,11 +79,11 @@ static enum rdzv_status call_join(void *client)
 
 static void send_place(int fd, uint64_t id, uint32_t rank)
 {
-    const struct rdzv_place place = {
+    const struct rdzv_membership membership = {
         .group = 9, .rank = rank, .size = 2, .node_count = 1, .local_size = 2};
     struct rdzv_buffer body = {0};
 
-    rdzv_place_encode(&body, &place);
+    rdzv_membership_encode(&body, &membership);
     raw_send_reply(
         fd, &(struct rdzv_wire_reply){.id = id, .serial = 1, .body = {body.data, body.size}});
     rdzv_buffer_free(&body);

@@ -26,7 +26,7 @@ static int reconnect(void)
 /* Returns the socket of rank 1. */
 static int form_world(uint64_t peer_timeout_ms)
 {
-    const struct rdzv_join place = {.name = rdzv_str("world"), .rank = 1, .size = 2};
+    const struct rdzv_join fields = {.name = rdzv_str("world"), .rank = 1, .size = 2};
 
     hello = (struct rdzv_hello){
         .client_id = rdzv_str("0123456789abcdef"),
@@ -36,8 +36,9 @@ static int form_world(uint64_t peer_timeout_ms)
     client = connected_client();
 
     int fd = reconnect();
-    raw_send_request(fd, &(struct rdzv_wire_request){
-                             .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = RDZV_NEVER, .join = place});
+    raw_send_request(fd,
+                     &(struct rdzv_wire_request){
+                         .op = RDZV_OP_JOIN, .id = 1, .timeout_ms = RDZV_NEVER, .join = fields});
     world = join(client, "world", 0, 2);
     ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
     return fd;

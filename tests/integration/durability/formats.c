@@ -53,9 +53,9 @@ static void send_join(int fd, const char *name, int rank)
 
 static uint64_t await_handle(int fd)
 {
-    struct rdzv_place membership;
+    struct rdzv_membership membership;
 
-    ck_assert(rdzv_place_decode(answer_to(fd, JOIN_ID, RDZV_OK).body, &membership));
+    ck_assert(rdzv_membership_decode(answer_to(fd, JOIN_ID, RDZV_OK).body, &membership));
     return membership.group;
 }
 

@@ -220,7 +220,7 @@ static void say_hello(struct tls_client *client, const char *job)
         assert_ok(rdzv_tls_read(&client->tls, answer, sizeof(answer), &size));
 }
 
-static struct tls_client *shake_hands(const char *token)
+static struct tls_client *handshake(const char *token)
 {
     struct tls_client *client = calloc(1, sizeof(*client));
     SSL_CTX *context;
@@ -233,14 +233,14 @@ static struct tls_client *shake_hands(const char *token)
     assert_ok(rdzv_tls_context_new(false, &context));
     assert_ok(rdzv_tls_open(&client->tls, context));
     rdzv_tls_context_free(context);
-    while (!client->tls.is_proven)
-        assert_ok(rdzv_tls_shake_hands(&client->tls));
+    while (!client->tls.is_authenticated)
+        assert_ok(rdzv_tls_handshake(&client->tls));
     return client;
 }
 
 struct tls_client *tls_client_new(const char *token)
 {
-    struct tls_client *client = shake_hands(token);
+    struct tls_client *client = handshake(token);
 
     say_hello(client, client->token.job);
     return client;
@@ -248,7 +248,7 @@ struct tls_client *tls_client_new(const char *token)
 
 struct tls_client *tls_manager_new(const char *token)
 {
-    struct tls_client *client = shake_hands(token);
+    struct tls_client *client = handshake(token);
 
     say_hello(client, "");
     return client;

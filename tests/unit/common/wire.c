@@ -246,13 +246,14 @@ END_TEST
         return whole;                                                          \
     }
 DEFINE_RECODER(welcome)
-DEFINE_RECODER(place)
+DEFINE_RECODER(membership)
 DEFINE_RECODER(progress)
 
 static const struct {
     const char *layout;
     bool (*recode)(struct rdzv_bytes body, struct rdzv_buffer *out);
-} bodies[] = {{"888l", recode_welcome}, {"88444444", recode_place}, {"8888b", recode_progress}};
+} bodies[] = {
+    {"888l", recode_welcome}, {"88444444", recode_membership}, {"8888b", recode_progress}};
 
 START_TEST(bodies_round_trip_and_may_grow_but_not_shrink)
 {

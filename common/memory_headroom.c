@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Reads /proc/meminfo, and the limits of the process's memory cgroup and of those above it. */
-#include "common/memory_room.h"
+#include "common/memory_headroom.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -60,55 +60,57 @@ static uint64_t room_on_machine(void)
     return (available_kib + read_number("/proc", "meminfo", "SwapFree:", 0)) * 1024;
 }
 
-typedef void narrow_fn(struct rdzv_memory_room *room, const struct hierarchy *names,
+typedef void narrow_fn(struct rdzv_memory_headroom *headroom, const struct hierarchy *names,
                        const char *folder);
 
-static void narrow_to_limit(struct rdzv_memory_room *room, const struct hierarchy *names,
+static void narrow_to_limit(struct rdzv_memory_headroom *headroom, const struct hierarchy *names,
                             const char *folder)
 {
-    room->bytes = MIN(room->bytes, read_number(folder, names->limit, "", UINT64_MAX));
+    headroom->bytes = MIN(headroom->bytes, read_number(folder, names->limit, "", UINT64_MAX));
     if (names->throttle)
-        room->bytes = MIN(room->bytes, read_number(folder, names->throttle, "", UINT64_MAX));
+        headroom->bytes =
+            MIN(headroom->bytes, read_number(folder, names->throttle, "", UINT64_MAX));
 }
 
-static void narrow_to_unused(struct rdzv_memory_room *room, const struct hierarchy *names,
+static void narrow_to_unused(struct rdzv_memory_headroom *headroom, const struct hierarchy *names,
                              const char *folder)
 {
     uint64_t limit = read_number(folder, names->limit, "", UINT64_MAX);
     uint64_t used = read_number(folder, names->usage, "", 0);
 
-    if (limit - MIN(limit, used) >= room->bytes)
+    if (limit - MIN(limit, used) >= headroom->bytes)
         return;
     used -= MIN(used, read_number(folder, "memory.stat", names->active_cache, 0) +
                           read_number(folder, "memory.stat", names->inactive_cache, 0));
-    if (limit - MIN(limit, used) < room->bytes)
-        *room = (struct rdzv_memory_room){limit - MIN(limit, used), true};
+    if (limit - MIN(limit, used) < headroom->bytes)
+        *headroom = (struct rdzv_memory_headroom){limit - MIN(limit, used), true};
 }
 
 /*
  * Visit the cgroup and each ancestor up to the mount point. A container may have its own cgroup
  * mounted there, under another name than /proc gives, and the last step then finds it.
  */
-static void narrow_to_ancestors(struct rdzv_memory_room *room, const struct hierarchy *names,
-                                const char *cgroup, narrow_fn *narrow)
+static void narrow_to_ancestors(struct rdzv_memory_headroom *headroom,
+                                const struct hierarchy *names, const char *cgroup,
+                                narrow_fn *narrow)
 {
     char folder[PATH_MAX];
 
     snprintf(folder, sizeof(folder), "%s%.*s", names->mount, (int)strcspn(cgroup, "\n"), cgroup);
     while (strlen(folder) >= strlen(names->mount)) {
-        narrow(room, names, folder);
+        narrow(headroom, names, folder);
         *strrchr(folder, '/') = '\0';
     }
 }
 
-static struct rdzv_memory_room narrow_to_cgroups(uint64_t on_machine, narrow_fn *narrow)
+static struct rdzv_memory_headroom narrow_to_cgroups(uint64_t on_machine, narrow_fn *narrow)
 {
-    struct rdzv_memory_room room = {on_machine, false};
+    struct rdzv_memory_headroom headroom = {on_machine, false};
     FILE *file = fopen("/proc/self/cgroup", "re");
     char line[PATH_MAX];
 
     if (!file)
-        return room;
+        return headroom;
     while (fgets(line, sizeof(line), file)) {
         const char *controllers = line + strcspn(line, ":");
 
@@ -116,14 +118,14 @@ static struct rdzv_memory_room narrow_to_cgroups(uint64_t on_machine, narrow_fn 
             size_t length = strlen(hierarchies[i].controllers);
 
             if (strncmp(controllers, hierarchies[i].controllers, length) == 0)
-                narrow_to_ancestors(&room, &hierarchies[i], controllers + length, narrow);
+                narrow_to_ancestors(&headroom, &hierarchies[i], controllers + length, narrow);
         }
     }
     fclose(file);
-    return room;
+    return headroom;
 }
 
-struct rdzv_memory_room rdzv_memory_room(void)
+struct rdzv_memory_headroom rdzv_memory_headroom(void)
 {
     return narrow_to_cgroups(room_on_machine(), narrow_to_unused);
 }

@@ -5,13 +5,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct rdzv_memory_room {
+struct rdzv_memory_headroom {
     uint64_t bytes; /* UINT64_MAX if the system does not say. */
     bool is_cgroup; /* The bound is a cgroup's limit, and not the machine's memory. */
 };
 
 /** Free swap counts as headroom, and so does page cache, which the kernel reclaims on demand. */
-struct rdzv_memory_room rdzv_memory_room(void);
+struct rdzv_memory_headroom rdzv_memory_headroom(void);
 
 /** The least of the machine's memory and the limits of the process and of its cgroups. */
 uint64_t rdzv_memory_limit(void);
