@@ -7,6 +7,7 @@ AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
 
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
@@ -24,8 +25,7 @@ PKG_CHECK_MODULES([LIBEVENT], [libevent_core >= 2.1])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
 PKG_CHECK_MODULES([OPENSSL], [openssl >= 3])
 PKG_CHECK_MODULES([ZLIB], [zlib >= 1.2.9])
-PKG_CHECK_MODULES([RDZVD], [inih libevent_extra libsystemd])
-AC_CHECK_DECLS([ini_max_line], [], [], [[#include <ini.h>]])
+PKG_CHECK_MODULES([RDZVD], [libevent_extra libsystemd])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
@@ -33,8 +33,6 @@ AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 PKG_CHECK_MODULES([OPENMPI], [ompi-c], [have_openmpi=yes], [have_openmpi=no])
 AM_CONDITIONAL([HAVE_OPENMPI], [test "$have_openmpi" = yes])
 
-AC_PATH_PROG([SCDOC], [scdoc], [no])
-AM_CONDITIONAL([HAVE_SCDOC], [test "$SCDOC" != no])
 AC_PATH_PROG([LOWDOWN], [lowdown], [no])
 AM_CONDITIONAL([HAVE_LOWDOWN], [test "$LOWDOWN" != no])
 
@@ -69,6 +67,6 @@ AC_MSG_NOTICE([
     prefix:          $prefix
     CUDA and NCCL:   $cuda_summary
     libfabric:       $libfabric_summary
-    manual (scdoc):  $SCDOC
+    man (lowdown):   $LOWDOWN
     tests (Check):   $have_check
 ])

@@ -11,28 +11,10 @@ readonly default_build=build/default
 # Where .ci/run installs PyTorch, and where scripts/test looks for it first.
 readonly pytorch_folder=build/pytorch
 
-# A Debian package, then a command that succeeds if what it provides is there, from any source.
-readonly build_needs=(
-    'gcc             command -v cc'
-    'libc6-dev       cc -E -include stdio.h -x c /dev/null'
-    'g++             command -v c++'
-    'make            command -v make'
-    'autoconf        command -v autoreconf'
-    'automake        command -v automake'
-    'libtool         command -v libtoolize'
-    'pkg-config      command -v pkg-config'
-    'libevent-dev    pkg-config --exists libevent_core'
-    'libjansson-dev  pkg-config --exists jansson'
-    'libssl-dev      pkg-config --exists openssl'
-    'libinih-dev     pkg-config --exists inih'
-    'zlib1g-dev      pkg-config --exists zlib'
-    'libsystemd-dev  pkg-config --exists libsystemd'
-    'libfabric-dev   pkg-config --exists libfabric'
-    'scdoc           command -v scdoc'
-    'iproute2        env PATH=/usr/bin:/usr/sbin:/bin:/sbin ip -V'
-    'e2fsprogs       env PATH=/usr/bin:/usr/sbin:/bin:/sbin mkfs.ext4 -V'
-    'nftables        env PATH=/usr/bin:/usr/sbin:/bin:/sbin nft --version'
-    'check           pkg-config --exists check'
+# The Debian packages that the build and its tests need.
+mapfile -t build_needs < <(
+    echo build-essential
+    sed -n '/^Build-Depends-Arch:/,/^[^ ]/s/^ \([^ ,]*\).*/\1/p' debian/control
 )
 
 say() {
@@ -54,38 +36,30 @@ quietly() {
     return "$status"
 }
 
-missing_packages() {
-    local need words
-    for need; do
-        read -ra words <<<"$need"
-        "${words[@]:1}" &>/dev/null || echo "${words[0]}"
-    done
-}
-
-# install_missing NEED... takes entries like those of build_needs.
+# install_missing PACKAGE... installs Debian packages. Where it cannot, it names them and goes on:
+# what they provide may have come from elsewhere, and configure will tell.
 install_missing() {
-    local missing apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qy)
-    mapfile -t missing < <(missing_packages "$@")
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qy)
+    command -v apt-get >/dev/null || return 0
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>&1) == installed* ]] ||
+            missing+=("$package")
+    done
     ((${#missing[@]} > 0)) || return 0
 
-    command -v apt-get >/dev/null ||
-        die "install what Debian calls: ${missing[*]}"
-    if ((EUID != 0)); then
-        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
-        apt=(sudo "${apt[@]}")
-    fi
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
     say "Installing ${missing[*]}"
     # One broken source fails the update, yet the lists that are needed may be fine.
     quietly "${apt[@]}" update || true
     quietly "${apt[@]}" install --no-install-recommends "${missing[@]}" ||
-        die "could not install: ${missing[*]}"
+        say "Going on without them. If that fails, run as root: apt-get install ${missing[*]}"
 }
 
 # configure FOLDER [ARGUMENT]... Without arguments, a folder keeps the configuration that it has.
 configure() {
     local folder=$1 source
     shift
-    if [[ ! -x configure || ! -f Makefile.in ]]; then
+    if [[ ! -f Makefile.in || configure.ac -nt configure ]]; then
         quietly autoreconf --install
     fi
     if [[ -f $folder/Makefile && ($# -eq 0 || $(cat "$folder/arguments" 2>&1) == "$*") ]]; then
@@ -105,28 +79,13 @@ build() {
     quietly make -s -j"$(nproc)" -C "$@"
 }
 
-# tally FOLDER counts Check's cases, and names those that were skipped. A test that does not use
-# Check counts as one, and so does a program that fails without a failed case.
+# tally FOLDER sums the results that Automake has recorded there.
 tally() {
-    local record log result cases bad skips passed=0 failed=0 skipped=0
-    while IFS= read -rd '' record; do
-        log=${record%.trs}.log
-        result=$(sed -n 's/^:global-test-result: *//p' "$record")
-        read -r cases bad skips < <(awk -F '[:,] ' '
-            /^[0-9]+%: Checks: / { n += $3; bad += $5 + $7; skips += $9 }
-            END { print n + 0, bad + 0, skips + 0 }' "$log")
-        sed -n 's/^.*:S:\(.*\): skipped: /==> Skipped \1: /p' "$log" >&2
-        skipped=$((skipped + skips))
-        case $result in
-        PASS) passed=$((passed + (cases > 0 ? cases : 1))) ;;
-        SKIP)
-            say "Skipped ${record%.trs}"
-            skipped=$((skipped + (skips > 0 ? 0 : 1)))
-            ;;
-        *) passed=$((passed + cases - bad)) failed=$((failed + (bad > 0 ? bad : 1))) ;;
-        esac
-    done < <(find "$1" -name '*.trs' -print0)
-    echo "$passed passed, $failed failed, $skipped skipped"
+    local results
+    results=$(find "$1" -name '*.trs' -exec cat {} +)
+    echo "$(grep -c '^:test-result: PASS' <<<"$results") passed," \
+        "$(grep -cE '^:test-result: (FAIL|ERROR)' <<<"$results") failed," \
+        "$(grep -c '^:test-result: SKIP' <<<"$results") skipped"
 }
 
 # Twice the cores, because most suites mostly wait.
@@ -134,19 +93,18 @@ test_jobs() {
     echo $((2 * $(nproc)))
 }
 
-# run_suites FOLDER [WRAPPER]... runs what has been built, and shows the logs of failures.
+# run_suites FOLDER [MAKE ARGUMENT]... runs what has been built. It names every test that did not
+# pass, and shows the logs of failures.
 run_suites() {
-    local folder=$1
-    shift
-    find "$folder" -name '*.trs' -delete
-    say "Testing"
-    "$@" make -s -j"$(test_jobs)" -C "$folder" check VERBOSE=1 2>&1
+    make -s -j"$(test_jobs)" -C "$@" check VERBOSE=1 2>&1 | sed -uE '/^(PASS: |# [A-Z]+: |====)/d'
 }
 
-# run_tests FOLDER [WRAPPER]... ends with "N passed, N failed, N skipped".
+# run_tests FOLDER [MAKE ARGUMENT]... builds first, and ends with "N passed, N failed, N skipped".
 run_tests() {
     local status=0
     build "$1" check TESTS=
+    find "$1" -name '*.trs' -delete
+    say "Testing"
     run_suites "$@" || status=1
     tally "$1"
     return "$status"
@@ -161,17 +119,14 @@ find_pytorch() {
     fi
     for python in "$pytorch_folder/bin/python" python3; do
         if "$python" -c "$probe" 2>/dev/null; then
-            echo "$python"
+            realpath --no-symlinks "$(command -v "$python")"
             return
         fi
     done
 }
 
-# run_pytorch_tests FOLDER PYTHON leaves a record for tally, as make check does.
+# run_pytorch_tests FOLDER PYTHON
 run_pytorch_tests() {
-    local record=$1/tests/pytorch
     say "Testing with PyTorch"
-    RDZV_TEST_BUILDDIR=$1 build-aux/test-driver --test-name tests/pytorch \
-        --log-file "$record.log" --trs-file "$record.trs" -- "$2" tests/pytorch/run.py
-    grep -q '^:global-test-result: PASS' "$record.trs" || ! cat "$record.log"
+    run_suites "$1" TESTS=tests/pytorch/run.py PY_LOG_COMPILER="$2"
 }

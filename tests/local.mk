@@ -1,6 +1,13 @@
 # SPDX-License-Identifier: MIT
 
-EXTRA_DIST += ruff.toml tests/installed.c tests/pytorch
+EXTRA_DIST += ruff.toml tests/installed.c tests/pytorch tests/tap
+
+LOG_COMPILER = $(srcdir)/tests/tap
+LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(srcdir)/build-aux/tap-driver.sh
+
+# For tests/pytorch/run.py, which is not among TESTS: scripts/test names it, and its Python.
+TEST_EXTENSIONS = .py
+PY_LOG_DRIVER = $(LOG_DRIVER)
 
 if HAVE_CHECK
 AM_TESTS_ENVIRONMENT = export RDZV_TEST_BUILDDIR='$(abs_top_builddir)' \

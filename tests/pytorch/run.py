@@ -31,22 +31,34 @@ def bring_up_loopback():
         fcntl.ioctl(any_socket, siocsifflags, struct.pack("16sH22x", b"lo", iff_up))
 
 
+class TapResult(unittest.TextTestResult):
+    """Also prints the results as TAP, for Automake's driver."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.passed = []
+
+    def addSuccess(self, test):
+        super().addSuccess(test)
+        self.passed.append(test)
+
+    def stopTestRun(self):
+        lines = [f"ok - {test.id()}" for test in self.passed]
+        lines += [f"ok - {test.id()} # SKIP {reason}" for test, reason in self.skipped]
+        lines += [f"not ok - {test.id()}" for test, _ in self.failures + self.errors]
+        print(*lines, f"1..{len(lines)}", sep="\n")
+
+
 def main():
     if os.environ.get("RDZV_TEST_CONFINED"):
         bring_up_loopback()
     else:
         confine()
     sys.dont_write_bytecode = True
-    arguments = [sys.argv[0], "discover", "-v", "-s", str(Path(__file__).parent), *sys.argv[1:]]
-    result = unittest.main(module=None, argv=arguments, exit=False).result
-
-    # In Check's words, which scripts/test counts.
-    skipped = len(result.skipped)
-    ran = result.testsRun - skipped
-    failures, errors = len(result.failures), len(result.errors)
-    percent = 100 * max(ran - failures - errors, 0) // max(ran, 1)
-    print(f"{percent}%: Checks: {ran}, Failures: {failures}, Errors: {errors}, Skipped: {skipped}")
-    return 0 if ran > 0 and result.wasSuccessful() else 1
+    arguments = [sys.argv[0], "discover", "-s", str(Path(__file__).parent), *sys.argv[1:]]
+    runner = unittest.TextTestRunner(verbosity=2, resultclass=TapResult)
+    result = unittest.main(module=None, argv=arguments, testRunner=runner, exit=False).result
+    return 0 if result.testsRun > len(result.skipped) and result.wasSuccessful() else 1
 
 
 if __name__ == "__main__":
