@@ -67,14 +67,14 @@ static void *allocate(struct account *account, size_t size, bool in_own_heap)
 static struct account *release(void *memory)
 {
     struct header *header = header_of(memory);
-    struct account *payer = header->account;
+    struct account *account = header->account;
 
-    refund(payer, sizeof(*header) + header->size);
+    refund(account, sizeof(*header) + header->size);
     if (USES_MALLOC)
         free(header);
     else
-        heap_free(header->is_in_own_heap ? payer->own_heap : payer->shared_heap, header);
-    return payer;
+        heap_free(header->is_in_own_heap ? account->own_heap : account->shared_heap, header);
+    return account;
 }
 
 static struct account *new_root(const char *limit_name, const uint64_t *limit)
@@ -154,11 +154,11 @@ enum rdzv_status account_admit(const struct account *account, uint64_t size)
 bool account_is_overdrawn(const struct account *account)
 {
     enum {
-        LEAST_MARGIN = 4 * 1024 * 1024
+        MIN_MARGIN = 4 * 1024 * 1024
     };
 
     for (; account; account = account->parent) {
-        if (account->limit && account->used > *account->limit + *account->limit / 8 + LEAST_MARGIN)
+        if (account->limit && account->used > *account->limit + *account->limit / 8 + MIN_MARGIN)
             return true;
     }
     return false;

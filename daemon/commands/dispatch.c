@@ -14,18 +14,20 @@
 #include "daemon/core/waiter.h"
 
 enum trait {
-    SILENT = 1 << 0,  /* Has no answer, and may free its client. */
-    ADMIN = 1 << 1,   /* For clients without a job, and only for them. */
-    WRITES = 1 << 2,  /* Changes the state if it succeeds, so it is recorded and its answer kept. */
-    GROWS = 1 << 3,   /* Stores something, so it needs room. Those that wait ask for their own. */
-    KEYS = 1 << 4,    /* Its items are keys. */
-    PAIRS = 1 << 5,   /* Its items are keys and values in turn. */
-    REPEATS = 1 << 6, /* Is allowed without room, yet can succeed any number of times. */
-    FREES = 1 << 7,   /* Removes something, so a journal that is short of room still takes it. */
-    ENDS = 1 << 8,    /* Ends a membership or a job's data, and no journal refuses it. */
-    MEMBER = 1 << 9,  /* Names a member by its handle, which is looked up for the handler. */
-    TIED = 1 << 10,   /* May name a member, and then fails with that member's group. */
-    ON_JOB = 1 << 11, /* Its key names a job, which is looked up for the handler. */
+    NO_REPLY = 1 << 0, /* Has no answer, and may free its client. */
+    ADMIN = 1 << 1,    /* For clients without a job, and only for them. */
+    WRITES = 1 << 2, /* Changes the state if it succeeds, so it is recorded and its answer kept. */
+    NEEDS_MEMORY =
+        1 << 3,         /* Stores something, so it needs room. Those that wait ask for their own. */
+    KEY_LIST = 1 << 4,  /* Its items are keys. */
+    PAIR_LIST = 1 << 5, /* Its items are keys and values in turn. */
+    QUOTA_IF_UNACKED = 1 << 6, /* Is allowed without room, yet can succeed any number of times. */
+    FREES_SPACE =
+        1 << 7,          /* Removes something, so a journal that is short of room still takes it. */
+    NO_RESERVE = 1 << 8, /* Ends a membership or a job's data, and no journal refuses it. */
+    NAMES_MEMBER = 1 << 9, /* Names a member by its handle, which is looked up for the handler. */
+    MAY_NAME_MEMBER = 1 << 10, /* May name a member, and then fails with that member's group. */
+    NAMES_JOB = 1 << 11,       /* Its key names a job, which is looked up for the handler. */
 };
 
 struct command {
@@ -34,55 +36,56 @@ struct command {
 };
 
 static const struct command commands[COMMAND_END] = {
-    [RDZV_OP_HEARTBEAT] = {run_heartbeat, SILENT},
-    [RDZV_OP_CANCEL] = {run_give_up, SILENT},
-    [RDZV_OP_BYE] = {run_bye, SILENT | WRITES},
+    [RDZV_OP_HEARTBEAT] = {run_heartbeat, NO_REPLY},
+    [RDZV_OP_CANCEL] = {run_give_up, NO_REPLY},
+    [RDZV_OP_BYE] = {run_bye, NO_REPLY | WRITES},
 
-    [RDZV_OP_SET] = {run_set, WRITES | GROWS},
+    [RDZV_OP_SET] = {run_set, WRITES | NEEDS_MEMORY},
     [RDZV_OP_GET] = {run_get, 0},
-    [RDZV_OP_GET_WAIT] = {run_get_wait, TIED},
-    [RDZV_OP_ADD] = {run_add, WRITES | GROWS},
-    [RDZV_OP_WAIT] = {run_wait, KEYS | TIED},
-    [RDZV_OP_CHECK] = {run_check, KEYS},
-    [RDZV_OP_DELETE] = {run_delete, WRITES | FREES},
-    [RDZV_OP_APPEND] = {run_append, WRITES | GROWS},
-    [RDZV_OP_COMPARE_SET] = {run_compare_set, WRITES | GROWS},
-    [RDZV_OP_MULTI_GET] = {run_multi_get, KEYS},
-    [RDZV_OP_MULTI_SET] = {run_multi_set, WRITES | GROWS | PAIRS},
+    [RDZV_OP_GET_WAIT] = {run_get_wait, MAY_NAME_MEMBER},
+    [RDZV_OP_ADD] = {run_add, WRITES | NEEDS_MEMORY},
+    [RDZV_OP_WAIT] = {run_wait, KEY_LIST | MAY_NAME_MEMBER},
+    [RDZV_OP_CHECK] = {run_check, KEY_LIST},
+    [RDZV_OP_DELETE] = {run_delete, WRITES | FREES_SPACE},
+    [RDZV_OP_APPEND] = {run_append, WRITES | NEEDS_MEMORY},
+    [RDZV_OP_COMPARE_SET] = {run_compare_set, WRITES | NEEDS_MEMORY},
+    [RDZV_OP_MULTI_GET] = {run_multi_get, KEY_LIST},
+    [RDZV_OP_MULTI_SET] = {run_multi_set, WRITES | NEEDS_MEMORY | PAIR_LIST},
     [RDZV_OP_LIST_KEYS] = {run_list_keys, 0},
-    [RDZV_OP_PUSH] = {run_push, WRITES | GROWS},
-    [RDZV_OP_POP] = {run_pop, WRITES | FREES},
-    [RDZV_OP_POP_WAIT] = {run_pop_wait, WRITES | FREES | TIED},
+    [RDZV_OP_PUSH] = {run_push, WRITES | NEEDS_MEMORY},
+    [RDZV_OP_POP] = {run_pop, WRITES | FREES_SPACE},
+    [RDZV_OP_POP_WAIT] = {run_pop_wait, WRITES | FREES_SPACE | MAY_NAME_MEMBER},
     [RDZV_OP_QUEUE_LENGTH] = {run_queue_length, 0},
 
-    [RDZV_OP_JOIN] = {run_join, GROWS},
-    [RDZV_OP_LEAVE] = {run_leave, WRITES | ENDS | MEMBER},
-    [RDZV_OP_BARRIER] = {run_round, GROWS | MEMBER},
-    [RDZV_OP_BROADCAST] = {run_round, GROWS | MEMBER},
-    [RDZV_OP_ALL_GATHER] = {run_round, GROWS | MEMBER},
-    [RDZV_OP_ALL_GATHERV] = {run_round, GROWS | MEMBER},
-    [RDZV_OP_GATHERV] = {run_round, GROWS | MEMBER},
-    [RDZV_OP_SPLIT] = {run_round, GROWS | MEMBER},
-    [RDZV_OP_SHRINK] = {run_shrink, GROWS | MEMBER},
-    [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | REPEATS | MEMBER},
-    [RDZV_OP_PROBE_RANK] = {run_probe_rank, MEMBER},
+    [RDZV_OP_JOIN] = {run_join, NEEDS_MEMORY},
+    [RDZV_OP_LEAVE] = {run_leave, WRITES | NO_RESERVE | NAMES_MEMBER},
+    [RDZV_OP_BARRIER] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_BROADCAST] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_ALL_GATHER] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_ALL_GATHERV] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_GATHERV] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_SPLIT] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_SHRINK] = {run_shrink, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | QUOTA_IF_UNACKED | NAMES_MEMBER},
+    [RDZV_OP_PROBE_RANK] = {run_probe_rank, NAMES_MEMBER},
 
     [RDZV_OP_STATUS] = {run_status, ADMIN},
     [RDZV_OP_JOB_LIST] = {run_job_list, ADMIN},
-    [RDZV_OP_JOB_CREATE] = {run_job_create, ADMIN | WRITES | REPEATS},
-    [RDZV_OP_JOB_ENV] = {run_job_env, ADMIN | ON_JOB},
-    [RDZV_OP_JOB_SHOW] = {run_job_show, ADMIN | ON_JOB},
-    [RDZV_OP_JOB_ABORT] = {run_job_abort, ADMIN | WRITES | REPEATS | ON_JOB},
-    [RDZV_OP_JOB_RESET] = {run_job_reset, ADMIN | WRITES | REPEATS | ENDS | ON_JOB},
-    [RDZV_OP_JOB_DESTROY] = {run_job_destroy, ADMIN | WRITES | ENDS | ON_JOB},
+    [RDZV_OP_JOB_CREATE] = {run_job_create, ADMIN | WRITES | QUOTA_IF_UNACKED},
+    [RDZV_OP_JOB_ENV] = {run_job_env, ADMIN | NAMES_JOB},
+    [RDZV_OP_JOB_SHOW] = {run_job_show, ADMIN | NAMES_JOB},
+    [RDZV_OP_JOB_ABORT] = {run_job_abort, ADMIN | WRITES | QUOTA_IF_UNACKED | NAMES_JOB},
+    [RDZV_OP_JOB_RESET] = {run_job_reset,
+                           ADMIN | WRITES | QUOTA_IF_UNACKED | NO_RESERVE | NAMES_JOB},
+    [RDZV_OP_JOB_DESTROY] = {run_job_destroy, ADMIN | WRITES | NO_RESERVE | NAMES_JOB},
 
-    [COMMAND_DETACH] = {run_detach, SILENT},
-    [COMMAND_TIME_OUT] = {run_give_up, SILENT},
-    [COMMAND_LOSE_MEMBER] = {run_lose_member, SILENT | WRITES},
-    [COMMAND_EXPIRE_CLIENT] = {run_expire_client, SILENT | WRITES},
-    [COMMAND_EXPIRE_JOB] = {run_expire_job, SILENT | WRITES | ON_JOB},
-    [COMMAND_TORCH_BARRIER] = {run_torch_barrier, WRITES | GROWS},
-    [COMMAND_ABORT_WAITS] = {run_abort_waits, SILENT | WRITES},
+    [COMMAND_DETACH] = {run_detach, NO_REPLY},
+    [COMMAND_TIME_OUT] = {run_give_up, NO_REPLY},
+    [COMMAND_LOSE_MEMBER] = {run_lose_member, NO_REPLY | WRITES},
+    [COMMAND_EXPIRE_CLIENT] = {run_expire_client, NO_REPLY | WRITES},
+    [COMMAND_EXPIRE_JOB] = {run_expire_job, NO_REPLY | WRITES | NAMES_JOB},
+    [COMMAND_TORCH_BARRIER] = {run_torch_barrier, WRITES | NEEDS_MEMORY},
+    [COMMAND_ABORT_WAITS] = {run_abort_waits, NO_REPLY | WRITES},
 };
 
 /* Roughly what the structs around one stored thing take. */
@@ -115,7 +118,7 @@ static enum rdzv_status check_items(const struct core_settings *settings,
     return status;
 }
 
-static enum rdzv_status check_audience(const struct call *call, unsigned traits)
+static enum rdzv_status check_caller(const struct call *call, unsigned traits)
 {
     const char *name = rdzv_op_name(call->request->op);
 
@@ -155,23 +158,23 @@ static enum rdzv_status admit(struct call *call, unsigned traits)
 {
     const struct rdzv_wire_request *request = call->request;
     const struct core_settings *settings = call->core->settings;
-    enum rdzv_status status = check_audience(call, traits);
+    enum rdzv_status status = check_caller(call, traits);
 
-    call->frees = traits & FREES;
+    call->frees = traits & FREES_SPACE;
     if (status == RDZV_OK)
         status = check_id(call);
     if (status == RDZV_OK)
         status = check_sizes(settings, request->key.size, request->value.size);
     /* PyTorch's decoder has had to check each key as it arrived. */
     if (status == RDZV_OK &&
-        ((traits & PAIRS) || ((traits & KEYS) && !call->client->has_torch_keys)))
-        status = check_items(settings, &request->items, traits & PAIRS);
-    if (status == RDZV_OK &&
-        ((traits & GROWS) || ((traits & REPEATS) && has_many_saved_replies(call->client))))
+        ((traits & PAIR_LIST) || ((traits & KEY_LIST) && !call->client->has_torch_keys)))
+        status = check_items(settings, &request->items, traits & PAIR_LIST);
+    if (status == RDZV_OK && ((traits & NEEDS_MEMORY) || ((traits & QUOTA_IF_UNACKED) &&
+                                                          has_many_saved_replies(call->client))))
         status = account_admit(call->client->account,
                                call_size(call) - request->expected.size +
                                    (uint64_t)OVERHEAD_PER_ITEM * request->items.count);
-    if (status == RDZV_OK && (traits & (GROWS | WRITES)) && !(traits & ENDS))
+    if (status == RDZV_OK && (traits & (NEEDS_MEMORY | WRITES)) && !(traits & NO_RESERVE))
         status = call_reserve_record(call);
     return status;
 }
@@ -181,12 +184,12 @@ static enum rdzv_status call_handler(struct call *call, const struct command *co
     const struct rdzv_wire_request *request = call->request;
     enum rdzv_status status = RDZV_OK;
 
-    if ((command->traits & ON_JOB) && !(call->named_job = job_find(call->core, request->key)))
+    if ((command->traits & NAMES_JOB) && !(call->named_job = job_find(call->core, request->key)))
         return rdzv_fail(RDZV_ERR_NOT_FOUND, "there is no job \"%s\": `store-cli jobs` lists them",
                          RDZV_ESCAPED(request->key));
-    if ((command->traits & MEMBER) || ((command->traits & TIED) && request->group))
+    if ((command->traits & NAMES_MEMBER) || ((command->traits & MAY_NAME_MEMBER) && request->group))
         status = member_find_sealed(call->client, request->group, &call->member);
-    if (status == RDZV_OK && (command->traits & TIED) && call->member)
+    if (status == RDZV_OK && (command->traits & MAY_NAME_MEMBER) && call->member)
         status = group_check_health(call->member->group);
     return status == RDZV_OK ? command->run(call) : status;
 }
@@ -224,7 +227,7 @@ static enum rdzv_status run(struct call *call)
     bool keeps_waits = call->client && !call->client->is_sessionless;
     uint64_t last_number = call->core->last_number;
     enum rdzv_status status =
-        command->traits & SILENT ? call_handler(call, command) : run_and_answer(call, command);
+        command->traits & NO_REPLY ? call_handler(call, command) : run_and_answer(call, command);
 
     if (status == RDZV_OK && ((command->traits & WRITES) || (call->deferred && keeps_waits)))
         call->changed = true;
@@ -280,7 +283,7 @@ static enum rdzv_status run_and_record(struct call *call)
     struct core *core = call->core;
     struct client *client = call->client;
     struct record record = {.now_ms = core->now_ms, .request = call->request};
-    bool may_free_client = commands[call->request->op].traits & SILENT;
+    bool may_free_client = commands[call->request->op].traits & NO_REPLY;
     uint8_t id[RDZV_CLIENT_ID_SIZE];
 
     if (client && client->is_sessionless) {
@@ -306,9 +309,9 @@ enum rdzv_status command_run(struct core *core, struct client *client,
 {
     struct call call = new_call(core, client, request);
     /* A client that the journal does not know owns nothing, so these can change only itself. */
-    bool is_private = client && client->unrecorded && (commands[request->op].traits & SILENT);
+    bool skips_journal = client && client->unrecorded && (commands[request->op].traits & NO_REPLY);
 
-    return core->recorder && !is_private ? run_and_record(&call) : run(&call);
+    return core->recorder && !skips_journal ? run_and_record(&call) : run(&call);
 }
 
 bool command_exists(unsigned op)

@@ -80,7 +80,7 @@ static enum rdzv_status parse_option(struct rdzv_bytes item, struct create_optio
 }
 
 /* Members of admin-group own what they create, or their PyTorch ports would turn them away. */
-static bool means_own_job(const struct call *call)
+static bool caller_is_default_owner(const struct call *call)
 {
     const struct identity *who = &call->client->identity;
     const struct job *job = job_find(call->core, call->request->key);
@@ -106,7 +106,7 @@ static enum rdzv_status parse_options(const struct call *call, struct create_opt
         return rdzv_fail(RDZV_ERR_INVALID, "job create: --allow is about the port of --torch");
     if (who->role == ROLE_USER && options->has_owner && options->owner != who->id)
         return access_deny(call->core, who, "choose the owner of", call->request->key);
-    if (!options->has_owner && means_own_job(call)) {
+    if (!options->has_owner && caller_is_default_owner(call)) {
         options->has_owner = true;
         options->owner = (uint32_t)who->id;
     }
@@ -156,7 +156,8 @@ static enum rdzv_status check_duration(const struct job *job, const char *name, 
 /* They are not changed instead, or a user could end a scheduler's job by giving it a short ttl. */
 static enum rdzv_status check_durations(const struct job *job, const struct job_options *options)
 {
-    enum rdzv_status status = check_duration(job, "ttl", options->ttl_ms, job_given_ttl_ms(job));
+    enum rdzv_status status =
+        check_duration(job, "ttl", options->ttl_ms, job_configured_ttl_ms(job));
 
     if (status == RDZV_OK)
         status =
@@ -167,7 +168,8 @@ static enum rdzv_status check_durations(const struct job *job, const struct job_
     return status;
 }
 
-static enum rdzv_status check_repeat(const struct job *job, const struct create_options *wanted)
+static enum rdzv_status check_matches_existing(const struct job *job,
+                                               const struct create_options *wanted)
 {
     const struct job_options *options = &wanted->options;
 
@@ -220,7 +222,7 @@ static enum rdzv_status create_job(struct call *call, const struct create_option
     if (status == RDZV_OK)
         status = adds_job ? job_create(call->core, call->request->key, &wanted->options,
                                        (uint32_t)(call->replay_input >> PORT_BITS), &job)
-                          : check_repeat(job, wanted);
+                          : check_matches_existing(job, wanted);
     if (status != RDZV_OK)
         return status;
 

@@ -59,7 +59,7 @@ static size_t first_part(struct rdzv_bytes bytes)
     return slash ? (size_t)(slash - (const char *)bytes.data) : bytes.size;
 }
 
-static struct name split(enum torch_run_kind kind, struct rdzv_bytes text, size_t prefix_size)
+static struct name split_name(enum torch_run_kind kind, struct rdzv_bytes text, size_t prefix_size)
 {
     return (struct name){kind, rdzv_mem(text.data, prefix_size), skip(text, prefix_size), false};
 }
@@ -78,42 +78,42 @@ static struct name parse_name(struct key key)
     struct rdzv_bytes text = key.name;
 
     if (key.bare && rdzv_bytes_equal(text, rdzv_str("init/")))
-        return split(TORCH_RUN_WORKER_COUNT, text, text.size);
+        return split_name(TORCH_RUN_WORKER_COUNT, text, text.size);
     if (key.bare)
         return (struct name){.kind = TORCH_RUN_NONE};
     if (rdzv_bytes_equal(text, rdzv_str("exception_dump")))
-        return split(TORCH_RUN_DUMP_SIGNAL, text, text.size);
+        return split_name(TORCH_RUN_DUMP_SIGNAL, text, text.size);
     if (begins(text, "torch.rendezvous."))
-        return split(TORCH_RUN_AGENTS, text, rendezvous_prefix_size(text));
+        return split_name(TORCH_RUN_AGENTS, text, rendezvous_prefix_size(text));
     if (begins(text, "rpc_prefix_") && first_part(text) < text.size)
-        return split(TORCH_RUN_AGENTS, text, first_part(text));
+        return split_name(TORCH_RUN_AGENTS, text, first_part(text));
 
     /* These follow any prefix: static torchrun's ID, an older PyTorch's attempt, or the user's. */
     for (size_t at = 0; at < text.size; at += first_part(skip(text, at)) + 1) {
         struct rdzv_bytes rest = skip(text, at);
 
         if (begins(rest, DEFAULT_PREFIX)) {
-            struct name name = split(TORCH_RUN_GROUPS, text, at + strlen(DEFAULT_PREFIX));
+            struct name name = split_name(TORCH_RUN_GROUPS, text, at + strlen(DEFAULT_PREFIX));
 
             name.has_default_prefix = true;
             return name;
         }
         if (begins(rest, DEFAULT_GROUP) || begins(rest, INIT_BARRIER))
-            return split(TORCH_RUN_GROUPS, text, at);
+            return split_name(TORCH_RUN_GROUPS, text, at);
         if (at > 0 && begins(rest, "torchelastic/"))
-            return split(TORCH_RUN_AGENTS, text, at);
+            return split_name(TORCH_RUN_AGENTS, text, at);
     }
     return (struct name){.kind = TORCH_RUN_NONE};
 }
 
 /** What a name of process groups is for. Backends keep theirs under "GROUP//DEVICE//". */
-struct purpose {
-    bool is_backends;
-    bool is_gloo_address; /* "0/RANK". Every rank writes its own before it reads any. */
-    bool is_address;      /* The default group's: that, or an NCCL ID, which one root writes. */
+struct key_use {
+    bool is_backend_key;
+    bool is_gloo_address;    /* "0/RANK". Every rank writes its own before it reads any. */
+    bool is_default_address; /* The default group's: that, or an NCCL ID, which one root writes. */
 };
 
-static struct purpose purpose_of(struct rdzv_bytes rest)
+static struct key_use key_use_of(struct rdzv_bytes rest)
 {
     static const char *const devices[] = {"//cpu//", "//cuda//", "//xpu//",  "//hpu//",
                                           "//npu//", "//mps//",  "//mtia//", "//xla//"};
@@ -129,9 +129,9 @@ static struct purpose purpose_of(struct rdzv_bytes rest)
         bool is_gloo = begins(own, "0/");
         bool is_id = rdzv_bytes_equal(own, rdzv_str("0")) || begins(own, "UniqueNCCLID:");
         bool is_default = group_size == 1 && begins(rest, DEFAULT_GROUP);
-        return (struct purpose){true, is_gloo, is_default && (is_gloo || is_id)};
+        return (struct key_use){true, is_gloo, is_default && (is_gloo || is_id)};
     }
-    return (struct purpose){.is_backends = begins(rest, INIT_BARRIER)};
+    return (struct key_use){.is_backend_key = begins(rest, INIT_BARRIER)};
 }
 
 static void begin_next_run(struct torch_run *run)
@@ -158,7 +158,7 @@ static struct torch_member *find_member(const struct client *client, enum torch_
 }
 
 /* A program that takes a new prefix for each attempt stays in its first runs and its latest. */
-static struct torch_member *join(struct torch_run *run, struct client *client)
+static struct torch_member *join_run(struct torch_run *run, struct client *client)
 {
     struct torch_member *member;
     struct torch_member *middle = NULL;
@@ -191,7 +191,7 @@ static struct torch_run *new_run(struct job *job, const struct name *name)
 }
 
 /* Drop the client, for the reason in the error detail. Returns false. */
-static bool refuse(const struct client *client)
+static bool reject(const struct client *client)
 {
     client->link->ops->reject(client->link);
     return false;
@@ -209,7 +209,7 @@ static bool delete_one(struct client *client, const struct entry *entry)
     if (spelling.failed)
         rdzv_set_errmsg("out of memory for a key");
     bool is_deleted =
-        spelling.failed ? refuse(client) : command_run(client->core, client, &request) == RDZV_OK;
+        spelling.failed ? reject(client) : command_run(client->core, client, &request) == RDZV_OK;
     rdzv_buffer_free(&spelling);
     return is_deleted;
 }
@@ -265,7 +265,7 @@ static bool is_same_process(const struct client *a, const struct client *b)
 }
 
 /* Ranks that init_process_group() connected add to "init/". A clone of their store does not. */
-static bool is_counted(const struct client *client)
+static bool is_in_worker_count(const struct client *client)
 {
     return find_member(client, TORCH_RUN_WORKER_COUNT, rdzv_str("init/"));
 }
@@ -274,7 +274,7 @@ static bool is_clone_of_member(const struct client *client, const struct torch_r
 {
     const struct torch_member *member;
 
-    if (client->pid == 0 || is_counted(client))
+    if (client->pid == 0 || is_in_worker_count(client))
         return false;
     LIST_FOREACH (member, &run->members, in_run) {
         if (!member->is_superseded && is_same_process(client, member->client))
@@ -284,33 +284,33 @@ static bool is_clone_of_member(const struct client *client, const struct torch_r
 }
 
 /* A program that only looks at a group's keys must not end its run by leaving. */
-static bool makes_a_member(const struct client *client, const struct name *name, bool is_set)
+static bool joins_run(const struct client *client, const struct name *name, bool is_set)
 {
-    if (name->kind != TORCH_RUN_GROUPS || (name->has_default_prefix && is_counted(client)))
+    if (name->kind != TORCH_RUN_GROUPS || (name->has_default_prefix && is_in_worker_count(client)))
         return true;
 
-    struct purpose purpose = purpose_of(name->rest);
-    return purpose.is_backends && (is_set || !purpose.is_gloo_address);
+    struct key_use use = key_use_of(name->rest);
+    return use.is_backend_key && (is_set || !use.is_gloo_address);
 }
 
 /* Sets @p member if the client joins. */
-static bool admit_stranger(struct client *client, const struct name *name, bool is_set,
-                           struct torch_member **member)
+static bool admit_non_member(struct client *client, const struct name *name, bool is_set,
+                             struct torch_member **member)
 {
     struct torch_run *run = torch_run_find(client->job, name->kind, name->prefix);
-    bool joins = makes_a_member(client, name, is_set);
+    bool joins = joins_run(client, name, is_set);
 
     /* Until a backend has used the prefix, "0//" may be part of a user's name. */
-    if (!run && !joins && !name->has_default_prefix && !purpose_of(name->rest).is_backends)
+    if (!run && !joins && !name->has_default_prefix && !key_use_of(name->rest).is_backend_key)
         return true;
     if (!run)
         run = new_run(client->job, name);
     if (run && client->connection >= run->ended_at &&
         (run->live_members == 0 || (joins && !is_clone_of_member(client, run))))
         begin_next_run(run);
-    if (!run || (joins && !(*member = join(run, client)))) {
+    if (!run || (joins && !(*member = join_run(run, client)))) {
         rdzv_set_errmsg("out of memory for a run");
-        return refuse(client);
+        return reject(client);
     }
     return finish_clearing(client, run);
 }
@@ -333,7 +333,7 @@ static bool drop_both_runs(struct torch_member *second, const struct client *fir
     }
     /* Even ranks that have connected already must not find these addresses. */
     run->ended_at = 0;
-    return refuse(second->client);
+    return reject(second->client);
 }
 
 static const struct client *find_publisher(const struct torch_run *run, uint64_t address)
@@ -381,27 +381,27 @@ static bool admit_set(struct torch_member *member, struct key key, const struct 
     if (name->kind != TORCH_RUN_GROUPS)
         return true;
 
-    struct purpose purpose = purpose_of(name->rest);
-    return !purpose.is_address || admit_address(member, key, purpose.is_gloo_address);
+    struct key_use use = key_use_of(name->rest);
+    return !use.is_default_address || admit_address(member, key, use.is_gloo_address);
 }
 
 static bool admit_superseded(struct torch_member *member, struct key key, const struct name *name,
                              bool is_set)
 {
-    struct purpose purpose = purpose_of(name->rest);
+    struct key_use use = key_use_of(name->rest);
 
     /* Runs under different prefixes share this key, so a member may be alive and well. */
     if (name->kind == TORCH_RUN_DUMP_SIGNAL)
         return !is_set;
     /* It has destroyed its group, and follows the other ranks into the next one. */
-    if (is_set && purpose.is_address && purpose.is_gloo_address) {
+    if (is_set && use.is_default_address && use.is_gloo_address) {
         torch_member_set_superseded(member, false);
         member->address = 0;
         return finish_clearing(member->client, member->run);
     }
     rdzv_set_errmsg("it uses \"%s\" in job %s, but its run has ended and another has begun",
                     RDZV_ESCAPED(key.name), member->client->job->name);
-    return refuse(member->client);
+    return reject(member->client);
 }
 
 bool torch_rules_admit(struct client *client, const struct rdzv_wire_request *request)
@@ -423,7 +423,7 @@ bool torch_rules_admit(struct client *client, const struct rdzv_wire_request *re
     struct torch_member *member = find_member(client, name.kind, name.prefix);
     bool may_run;
     if (!member)
-        may_run = admit_stranger(client, &name, is_set, &member);
+        may_run = admit_non_member(client, &name, is_set, &member);
     else if (member->is_superseded)
         may_run = admit_superseded(member, key, &name, is_set);
     else

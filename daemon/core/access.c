@@ -10,7 +10,7 @@
 /* The scheduler trusts these names, so users may neither take nor remove them. */
 #define SCHEDULER_PREFIX "slurm-"
 
-static bool is_the_schedulers(struct rdzv_bytes name)
+static bool is_scheduler_job(struct rdzv_bytes name)
 {
     return rdzv_starts_with(name, rdzv_str(SCHEDULER_PREFIX));
 }
@@ -130,11 +130,11 @@ static bool may_run(const struct identity *who, const struct rdzv_wire_request *
     case RDZV_OP_JOB_LIST:
         return is_user;
     case RDZV_OP_JOB_CREATE:
-        return is_user && may_use && (job || !is_the_schedulers(request->key));
+        return is_user && may_use && (job || !is_scheduler_job(request->key));
     case RDZV_OP_JOB_DESTROY:
-        return is_user && may_use && !is_the_schedulers(request->key);
+        return is_user && may_use && !is_scheduler_job(request->key);
     case RDZV_OP_JOB_ENV:
-        return may_use || (who->role == ROLE_NODE && is_the_schedulers(request->key));
+        return may_use || (who->role == ROLE_NODE && is_scheduler_job(request->key));
     default:
         return may_use;
     }

@@ -8,7 +8,7 @@
 #include "daemon/core/job.h"
 
 enum {
-    WORTH_AN_EARLY_LOOKUP = 32 * 1024, /* Keys. Fewer take some milliseconds at most. */
+    MIN_KEYS = 32 * 1024, /* Keys. Fewer take some milliseconds at most. */
     /* The request has yet to be admitted, so a job that is near a limit does without. */
     HEADROOM_PER_KEY = 512,
     /* About what the request will allocate besides the entry: a watch and its lists, or a value. */
@@ -24,7 +24,7 @@ struct early_lookup *early_lookup_obtain(struct client *client, uint64_t key_cou
 {
     struct keyspace *keys = client->job->keys;
 
-    if (client->early_lookup || key_count < WORTH_AN_EARLY_LOOKUP ||
+    if (client->early_lookup || key_count < MIN_KEYS ||
         key_count > client->core->settings->max_request_keys || !has_headroom(keys, key_count, 0))
         return client->early_lookup;
     client->early_lookup = account_alloc(keys->account, sizeof(struct early_lookup) +
@@ -48,7 +48,7 @@ bool early_lookup_add(struct early_lookup *lookup, struct key_list list, uint32_
     memset(added, 0, count * sizeof(struct entry *));
     /* A list that begins like the last one is probably the same, and then needs no look-ups. */
     if (lookup->count == 0 && count > 0 && keys->hint_count >= lookup->capacity &&
-        keyspace_take_hints(keys->hints, count, list, added) == count)
+        keyspace_match_hints(keys->hints, count, list, added) == count)
         return false;
 
     if (makes_entries)
@@ -74,8 +74,8 @@ bool early_lookup_add(struct early_lookup *lookup, struct key_list list, uint32_
 void early_lookup_use(const struct client *client, struct key_list list, struct entry **entries)
 {
     if (client->early_lookup)
-        keyspace_take_hints(client->early_lookup->entries, client->early_lookup->count, list,
-                            entries);
+        keyspace_match_hints(client->early_lookup->entries, client->early_lookup->count, list,
+                             entries);
 }
 
 struct entry **early_lookup_find_all(const struct client *client, const struct rdzv_list *items)
@@ -89,10 +89,10 @@ struct entry **early_lookup_find_all(const struct client *client, const struct r
     /* A job's ranks tend to send the same list in turn, and a good hint needs no hash. */
     if (client->early_lookup && client->early_lookup->count > 0)
         early_lookup_use(client, list, entries);
-    else if (keyspace_take_hints(keys->hints, keys->hint_count, list, entries) == items->count)
+    else if (keyspace_match_hints(keys->hints, keys->hint_count, list, entries) == items->count)
         return entries;
     keyspace_find_rest(keys, list, entries);
-    keyspace_keep_hints(keys, entries, items->count);
+    keyspace_save_hints(keys, entries, items->count);
     return entries;
 }
 

@@ -129,7 +129,7 @@ void failure_note_round(const struct group *group)
         group->job->has_regrouped = true;
 }
 
-bool failure_was_outlived_by(const struct member *member)
+bool failure_was_survived_by(const struct member *member)
 {
     const struct job *job = member->group->job;
 

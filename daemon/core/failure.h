@@ -38,4 +38,4 @@ void failure_note_regrouping(const struct group *group);
 void failure_note_round(const struct group *group);
 
 /** Whether the member was still heard from after a failure that ended its attempt. */
-bool failure_was_outlived_by(const struct member *member);
+bool failure_was_survived_by(const struct member *member);

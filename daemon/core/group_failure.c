@@ -154,7 +154,7 @@ void member_lose(struct member *member, const char *cause)
                     "group \"%s\" lost %s: %s", GROUP_NAME(group), MEMBER_NAME(member), cause);
 
     /* The end of a survivor, which its launcher has stopped, is no further loss. */
-    if (!group->job->aborted && !failure_was_outlived_by(member))
+    if (!group->job->aborted && !failure_was_survived_by(member))
         lost_processes_add(member->client);
     group_fail(group, RDZV_ERR_PEER_LOST, blob_ref(message));
     if (!was_forming)

@@ -164,7 +164,7 @@ bool job_is_default(const struct job *job)
     return strcmp(job->name, DEFAULT_JOB) == 0;
 }
 
-uint64_t job_given_ttl_ms(const struct job *job)
+uint64_t job_configured_ttl_ms(const struct job *job)
 {
     if (job_is_default(job))
         return RDZV_NEVER;
@@ -180,10 +180,10 @@ static bool has_something_to_lose(const struct job *job)
 
 uint64_t job_ttl_ms(const struct job *job)
 {
-    uint64_t given_ms = job_given_ttl_ms(job);
+    uint64_t configured_ms = job_configured_ttl_ms(job);
 
-    if (given_ms)
-        return given_ms;
+    if (configured_ms)
+        return configured_ms;
     return has_something_to_lose(job) ? RDZV_NEVER : EMPTY_JOB_TTL_MS;
 }
 

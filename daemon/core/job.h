@@ -96,7 +96,7 @@ void job_update_ttl(struct job *job);
 void job_set_idle_since(struct job *job, uint64_t since_ms);
 
 /** The job's own ttl, or else the daemon's; 0 if nobody has given one. */
-uint64_t job_given_ttl_ms(const struct job *job);
+uint64_t job_configured_ttl_ms(const struct job *job);
 
 /** How long the job, as it is now, lasts with no client. */
 uint64_t job_ttl_ms(const struct job *job);

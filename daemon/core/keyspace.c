@@ -146,8 +146,8 @@ static bool fill_in(struct keyspace *keyspace, struct key_list list, look_up_fn 
     return run_batch(keyspace, &batch, look_up) && has_all;
 }
 
-size_t keyspace_take_hints(struct entry *const *hints, size_t hint_count, struct key_list list,
-                           struct entry **entries)
+size_t keyspace_match_hints(struct entry *const *hints, size_t hint_count, struct key_list list,
+                            struct entry **entries)
 {
     size_t taken = 0;
     struct key key;
@@ -163,7 +163,7 @@ size_t keyspace_take_hints(struct entry *const *hints, size_t hint_count, struct
     return taken;
 }
 
-void keyspace_keep_hints(struct keyspace *keyspace, struct entry *const *entries, size_t count)
+void keyspace_save_hints(struct keyspace *keyspace, struct entry *const *entries, size_t count)
 {
     make_room_for_hints(keyspace, count);
     if (keyspace->hints)

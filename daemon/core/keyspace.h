@@ -106,11 +106,11 @@ bool keyspace_clear_some(struct keyspace *keyspace, size_t budget);
 struct entry *keyspace_find(struct keyspace *keyspace, struct key key);
 
 /** Where the hint at a key's position is its entry, put it in @p entries. Returns how often. */
-size_t keyspace_take_hints(struct entry *const *hints, size_t hint_count, struct key_list list,
-                           struct entry **entries);
+size_t keyspace_match_hints(struct entry *const *hints, size_t hint_count, struct key_list list,
+                            struct entry **entries);
 
 /** Make what a list has found the hints for the next one. */
-void keyspace_keep_hints(struct keyspace *keyspace, struct entry *const *entries, size_t count);
+void keyspace_save_hints(struct keyspace *keyspace, struct entry *const *entries, size_t count);
 
 /** keyspace_find() for each key whose place in @p entries is NULL. */
 void keyspace_find_rest(struct keyspace *keyspace, struct key_list list, struct entry **entries);

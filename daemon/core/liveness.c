@@ -45,7 +45,7 @@ void liveness_schedule(struct client *client)
               client->is_ending ? client->core->now_ms + 1 : liveness_client_deadline(client));
 }
 
-static void look_again_by(struct client *client, uint64_t deadline)
+static void bring_timer_forward(struct client *client, uint64_t deadline)
 {
     struct timers *timers = &client->core->timers;
 
@@ -55,12 +55,12 @@ static void look_again_by(struct client *client, uint64_t deadline)
 
 void liveness_add_member(const struct member *member)
 {
-    look_again_by(member->client, liveness_member_deadline(member));
+    bring_timer_forward(member->client, liveness_member_deadline(member));
 }
 
 void liveness_remove_member(const struct member *member)
 {
     if (member->client->next_to_check == member)
         member->client->next_to_check = TAILQ_NEXT(member, in_client);
-    look_again_by(member->client, deadline_without_ranks(member->client));
+    bring_timer_forward(member->client, deadline_without_ranks(member->client));
 }

@@ -88,7 +88,7 @@ void client_end(struct client *client, size_t most)
 }
 
 /* An answer could only be mistaken for a real one. */
-static void torch_close_clients(struct job *job)
+static void close_torch_clients(struct job *job)
 {
     struct client *next;
 
@@ -147,7 +147,7 @@ void job_abort(struct job *job, struct blob *message)
     job->aborted = true;
     job->abort_message = blob_ref(message);
     log_line(job->core->logger, RDZV_LOG_WARNING, "%s", blob_text(message));
-    torch_close_clients(job);
+    close_torch_clients(job);
     job_continue_abort(job);
     /* Format 1 went group by group, and the order gives the answers their serials. */
     if (job->core->replay_version == 1) {
@@ -180,12 +180,12 @@ static void discard_groups(struct job *job)
     timer_stop(&job->core->timers, &job->abort_timer);
 }
 
-static void empty(struct job *job, const char *cause)
+static void clear_job(struct job *job, const char *cause)
 {
     struct blob *message = blob_printf(job->account, "job %s ended: %s", job->name, cause);
     struct client *client;
 
-    torch_close_clients(job);
+    close_torch_clients(job);
     LIST_FOREACH (client, &job->clients, in_job)
         client_expel(client, RDZV_ERR_ABORTED, message);
     /* First, so that freeing the clients is not taken for the loss of their ranks. */
@@ -209,7 +209,7 @@ enum rdzv_status job_reset(struct job *job)
 
     if (!keys)
         return rdzv_fail_nomem("a key space in the daemon");
-    empty(job, "it was reset");
+    clear_job(job, "it was reset");
     job->keys = keys;
     job_update_ttl(job);
     log_line(job->core->logger, RDZV_LOG_INFO, "job %s: reset", job->name);
@@ -245,7 +245,7 @@ void job_free(struct job *job, const char *cause)
     job_log_suppressed_failures(job, job->failure_log.suppressed);
     log_line(core->logger, RDZV_LOG_INFO, "job %s: ended: %s", job->name, cause);
     job_set_port(job, 0, NULL);
-    empty(job, cause);
+    clear_job(job, cause);
     expel_token_holders(job, cause);
     torch_reply_cache_drop(job);
     timer_stop(&core->timers, &job->ttl_timer);

@@ -9,12 +9,12 @@ enum {
     SMALLEST_SIZE = 64 * 1024,
     LARGEST_SIZE = 16 * 1024 * 1024, /* The copy holds up the loop. */
     LARGEST_MEAN_VALUE = 4096,       /* Larger ones are as cheap to send as to compare. */
-    HEADROOM = 64, /* The copy is a luxury, so a job that is near a limit does without. */
+    HEADROOM_FACTOR = 64, /* The copy is a luxury, so a job that is near a limit does without. */
     KEEP_MS = 1000,
 };
 
 /* @p answer has the size that the values make. */
-static bool lists(const struct blob *answer, struct blob *const *values, uint32_t count)
+static bool encodes_values(const struct blob *answer, struct blob *const *values, uint32_t count)
 {
     const uint8_t *at = answer->data;
 
@@ -31,7 +31,7 @@ static bool lists(const struct blob *answer, struct blob *const *values, uint32_
 
 static struct blob *encode(struct job *job, struct blob *const *values, uint32_t count, size_t size)
 {
-    struct blob *answer = account_admit(job->account, (uint64_t)HEADROOM * size) == RDZV_OK
+    struct blob *answer = account_admit(job->account, (uint64_t)HEADROOM_FACTOR * size) == RDZV_OK
                               ? blob_new(job->account, size)
                               : NULL;
 
@@ -52,7 +52,7 @@ static bool is_being_sent(const struct torch_reply_cache *cache)
     return cache->bytes && cache->bytes->references > 1;
 }
 
-static void keep_for_a_while(struct job *job)
+static void extend_expiry(struct job *job)
 {
     timer_set(&job->core->timers, &job->reply_cache.timer, job->core->now_ms + KEEP_MS);
 }
@@ -62,7 +62,7 @@ static void on_timer(struct timer *timer)
     struct job *job = container_of(timer, struct job, reply_cache.timer);
 
     if (is_being_sent(&job->reply_cache))
-        keep_for_a_while(job);
+        extend_expiry(job);
     else
         torch_reply_cache_drop(job);
 }
@@ -76,7 +76,7 @@ struct blob *torch_reply_cache_obtain(struct job *job, struct blob *const *value
         size += LENGTH_SIZE + blob_bytes(values[i]).size;
     if (size < SMALLEST_SIZE || size > MIN(LARGEST_SIZE, (uint64_t)count * LARGEST_MEAN_VALUE))
         return NULL;
-    if (blob_bytes(cache->bytes).size != size || !lists(cache->bytes, values, count)) {
+    if (blob_bytes(cache->bytes).size != size || !encodes_values(cache->bytes, values, count)) {
         bool may_be_repeated = size == cache->last_size;
 
         cache->last_size = size;
@@ -86,7 +86,7 @@ struct blob *torch_reply_cache_obtain(struct job *job, struct blob *const *value
         cache->bytes = encode(job, values, count, size);
         cache->timer.fire = on_timer;
     }
-    keep_for_a_while(job);
+    extend_expiry(job);
     return blob_ref(cache->bytes);
 }
 

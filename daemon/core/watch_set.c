@@ -11,12 +11,12 @@
 
 /* A wait for a few names may be for a queue, whose item must wake only one of PyTorch's clients. */
 enum {
-    WORTH_SHARING = 16
+    MIN_KEYS_TO_SHARE = 16
 };
 
 /* A longer set is taken down in steps, since one request or one timer can end many waits. */
 enum {
-    UNWATCHED_AT_ONCE = 1024
+    MAX_UNWATCHED_AT_ONCE = 1024
 };
 
 static enum watch_kind kind_of(const struct waiter *waiter)
@@ -34,10 +34,11 @@ static enum watch_kind kind_of(const struct waiter *waiter)
     }
 }
 
-static bool lacks_exactly(const struct watch_set *set, struct entry *const *entries, uint32_t count)
+static bool waits_for_exactly(const struct watch_set *set, struct entry *const *entries,
+                              uint32_t count)
 {
     /* One that is mostly satisfied would cost more to compare than the request is worth. */
-    if (set->unseen != count || set->count / WORTH_SHARING > count)
+    if (set->unseen != count || set->count / MIN_KEYS_TO_SHARE > count)
         return false;
     for (const struct watch *watch = set->watches; count > 0; watch++) {
         if (!watch->entry)
@@ -53,12 +54,13 @@ static bool lacks_exactly(const struct watch_set *set, struct entry *const *entr
 static struct watch_set *find_identical_set(enum watch_kind kind, struct entry *const *entries,
                                             uint32_t count)
 {
-    const struct watch *newest =
-        kind == WATCH_TORCH && count >= WORTH_SHARING ? entry_last_watch(entries[0], kind) : NULL;
+    const struct watch *newest = kind == WATCH_TORCH && count >= MIN_KEYS_TO_SHARE
+                                     ? entry_last_watch(entries[0], kind)
+                                     : NULL;
 
     if (!newest || watch_set_is_abandoned(newest->set))
         return NULL;
-    return lacks_exactly(newest->set, entries, count) ? newest->set : NULL;
+    return waits_for_exactly(newest->set, entries, count) ? newest->set : NULL;
 }
 
 void watch_set_share(struct watch_set *set, struct waiter *waiter)
@@ -155,7 +157,7 @@ void watch_set_leave(struct waiter *waiter)
         return;
 
     size_t to_visit = set->unseen > 0 ? set->count : 0;
-    if (to_visit > UNWATCHED_AT_ONCE && unwatch_later(job, set))
+    if (to_visit > MAX_UNWATCHED_AT_ONCE && unwatch_later(job, set))
         return;
     unwatch_range(job->keys, set, 0, to_visit);
     account_free(set);

@@ -22,20 +22,20 @@ enum {
     CULPRITS_TEXT_MAX = 720
 };
 
-bool is_out_of_touch(const struct member *member)
+bool member_is_unresponsive(const struct member *member)
 {
     return member->client && (!member->client->link || member->client->owes_probe_answer);
 }
 
 /* The earliest call that any of those ranks is in, as told by whoever has been in it longest. */
-static const struct progress *earliest_call(const struct group *group, bool out_of_touch)
+static const struct progress *earliest_call(const struct group *group, bool unresponsive)
 {
     const struct progress *stuck = NULL;
 
     for (uint32_t rank = 0; rank < group->size; rank++) {
         const struct progress *progress = &group->members[rank]->progress;
 
-        if (is_out_of_touch(group->members[rank]) != out_of_touch ||
+        if (member_is_unresponsive(group->members[rank]) != unresponsive ||
             progress->finished >= progress->entered || progress->age_ms < STUCK_AFTER_MS)
             continue;
         if (!stuck || progress->entered < stuck->entered ||
@@ -77,7 +77,7 @@ static const char *describe_all_inside(char out[CULPRITS_TEXT_MAX], const struct
     char contact[80];
 
     for (uint32_t rank = 0; rank < group->size; rank++) {
-        if (is_out_of_touch(group->members[rank])) {
+        if (member_is_unresponsive(group->members[rank])) {
             describe_contact(contact, sizeof(contact), group->members[rank]);
             snprintf(out, CULPRITS_TEXT_MAX, "every rank has entered it, but %s does not answer%s",
                      MEMBER_NAME(group->members[rank]), contact);

@@ -9,7 +9,7 @@
 json_t *report_diagnosis(const struct job *job);
 
 /** Whether the member is disconnected, or has yet to answer the last probe. */
-bool is_out_of_touch(const struct member *member);
+bool member_is_unresponsive(const struct member *member);
 
 /** The collective that some of a group's ranks were last known to be stuck in, or NULL. */
 const struct progress *find_stuck_call(const struct group *group);

@@ -173,7 +173,7 @@ static bool holds_others_up(const struct member *member, const struct progress *
 
     if (member->state != MEMBER_PRESENT)
         return member->state == MEMBER_LOST;
-    return is_out_of_touch(member) || (group->arrived > 0 && round_needs(member)) ||
+    return member_is_unresponsive(member) || (group->arrived > 0 && round_needs(member)) ||
            (stuck && member->progress.entered < stuck->entered);
 }
 
