@@ -8,6 +8,7 @@
 #include "collectives/core/backend.h"
 #include "common/error.h"
 
+/** Work out call->share and call->limit, and check that neither overflows. */
 static enum rdzv_status measure_shares(const struct rdzv_comm *comm, struct rdzv_coll *call)
 {
     const struct rdzv_pattern *pattern = call->pattern;
@@ -36,7 +37,7 @@ static struct rdzv_part extent_of(const struct rdzv_part *parts, int count)
     return end > 0 ? (struct rdzv_part){start, end - start} : (struct rdzv_part){0, 0};
 }
 
-/** The ranges of its two buffers that this rank uses. */
+/** Find the ranges of the send and receive buffers that this rank uses. */
 static void find_extents(const struct rdzv_comm *comm, const struct rdzv_coll *call,
                          struct rdzv_part *sent, struct rdzv_part *received)
 {
@@ -55,7 +56,7 @@ static void find_extents(const struct rdzv_comm *comm, const struct rdzv_coll *c
         received->size = pattern->recv_shares ? call->limit : call->share;
 }
 
-/** @param window Receives the window that holds the range, if there is one. */
+/** Check the @p used range of a buffer, and set @p window to the window that holds it, if any. */
 static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_coll *call,
                                      const char *name, const char *buffer, struct rdzv_part used,
                                      const struct rdzv_window **window)
@@ -77,11 +78,11 @@ static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_c
     if (*window && (*window)->registered && comm->backend->check_window)
         return comm->backend->check_window(comm, name, *window);
 
-    /* Memory that a graph allocates is not there yet while the graph is captured. */
+    /* Memory that a CUDA graph allocates does not exist yet during the capture. */
     if (*window || call->capturing)
         return RDZV_OK;
 
-    /* A registered window may be a small piece of a buffer, but nothing follows one of ours. */
+    /* A buffer may extend past a registered window, but not past one that rdzv allocated. */
     const struct rdzv_window *overrun = rdzv_window_holding(&comm->windows, start, 1);
     if (overrun && !overrun->registered)
         return rdzv_fail(RDZV_ERR_INVALID, "the %s of %zu bytes runs past the end of its window",
@@ -115,7 +116,7 @@ static int by_offset(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-/** Copy the parts that are not empty, bar @p except, in the order of their addresses. */
+/** Sort the non-empty parts, other than part @p except, by address. Returns their number. */
 static int sort_parts(struct rdzv_part *sorted, const char *buffer, const struct rdzv_part *parts,
                       int count, int except)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes, splits and frees communicators. */
+/* The public calls that create, split and free communicators, and their accessors. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -50,7 +50,7 @@ static enum rdzv_status choose_threshold(struct rdzv_comm_options *options)
     if (text && rdzv_parse_size(text, &size) != RDZV_OK)
         return rdzv_fail(RDZV_ERR_INVALID, "RDZV_MEMCPY_THRESHOLD: %s", rdzv_errmsg());
 
-    /* Not 0, or a communicator that is split from this one would read the variable again. */
+    /* Never 0, or a communicator that is split from this one would read the variable again. */
     options->memcpy_threshold = (size_t)MIN(MAX(size, 1), SIZE_MAX);
     return RDZV_OK;
 }
@@ -79,7 +79,7 @@ static enum rdzv_status choose_backend(struct rdzv_comm *comm)
 #endif
 }
 
-/** Hold every rank's options, and the layout of its control block, to those of rank 0. */
+/** Check that this rank's options and version, which fixes the shared layout, match rank 0's. */
 static enum rdzv_status compare_options(struct rdzv_comm *comm)
 {
     const struct rdzv_comm_options *options = &comm->options;
@@ -100,7 +100,7 @@ static enum rdzv_status compare_options(struct rdzv_comm *comm)
     return status;
 }
 
-/** Find out whether the ranks can copy from each other, by really sharing their staging memory. */
+/** Make the staging window, which also tests whether the ranks can copy from each other. */
 static enum rdzv_status prepare_copies(struct rdzv_comm *comm)
 {
     const struct rdzv_backend *backend = comm->backend;
@@ -121,7 +121,10 @@ static enum rdzv_status prepare_copies(struct rdzv_comm *comm)
     return rdzv_comm_health(comm);
 }
 
-/** The steps that need the back end. They end with all ranks sure that all have succeeded. */
+/**
+ * Open the back end, make the internal windows, and connect the network if it is needed now. On
+ * success, every rank knows that all have succeeded.
+ */
 static enum rdzv_status open_backend(struct rdzv_comm *comm)
 {
     const struct rdzv_backend *backend = comm->backend;
@@ -169,7 +172,7 @@ static enum rdzv_status set_up(struct rdzv_comm *comm)
     return open_backend(comm);
 }
 
-/** Leave the group, unless that has been done. @param status What has gone wrong in freeing. */
+/** Leave the group, if not yet done. @p status is the result of freeing so far. */
 static enum rdzv_status leave_group(struct rdzv_comm *comm, enum rdzv_status status)
 {
     struct rdzv_group *group = comm->group;
@@ -179,7 +182,7 @@ static enum rdzv_status leave_group(struct rdzv_comm *comm, enum rdzv_status sta
     rdzv_group_on_failure(group, NULL, NULL);
     comm->group = NULL;
 
-    /* The peers of a healthy communicator depend on the daemon's hearing that this rank left. */
+    /* On a healthy communicator, wait for the daemon to hear: other ranks rely on that. */
     if (status == RDZV_OK && comm->control && !rdzv_comm_has_failed(comm))
         return rdzv_group_leave_within(group, rdzv_comm_time_left(comm));
     return rdzv_leave_after(group, status);
@@ -191,7 +194,7 @@ static enum rdzv_status close_backend(struct rdzv_comm *comm, bool *in_use)
 
     rdzv_node_depart(comm);
 
-    /* NCCL's finalize may wait for ranks of other nodes, so they have to hear of this first. */
+    /* NCCL's finalize may wait for ranks of other nodes, so tell them first that this one left. */
     if (comm->backend->streams && rdzv_comm_spans_nodes(comm) && !rdzv_comm_has_failed(comm))
         left = leave_group(comm, RDZV_OK);
 
@@ -202,13 +205,13 @@ static enum rdzv_status close_backend(struct rdzv_comm *comm, bool *in_use)
     return status != RDZV_OK || left == RDZV_OK ? status : rdzv_fail(left, "%s", detail);
 }
 
-/** Within the deadline of the current operation. */
+/** Free the communicator, within the deadline of the current operation. */
 static enum rdzv_status destroy(struct rdzv_comm *comm)
 {
     bool in_use = false;
     enum rdzv_status status = comm->control ? close_backend(comm, &in_use) : RDZV_OK;
 
-    /* Only the group's callback can release its streams, so the group goes with the client. */
+    /* Only the group's callback can release the streams, so the group lives on with the client. */
     if (in_use && rdzv_comm_awaits_announcement(comm))
         return status;
     status = leave_group(comm, status);
@@ -222,8 +225,8 @@ static enum rdzv_status destroy(struct rdzv_comm *comm)
 }
 
 /**
- * Fail and destroy a communicator that the caller will never get. The detail stays intact.
- * @param comm NULL if there is only its group so far.
+ * Fail and destroy a communicator that the caller will never get. The last error is kept.
+ * @param comm NULL if only the group exists so far.
  */
 static void discard(struct rdzv_group *group, struct rdzv_comm *comm, enum rdzv_status status)
 {
@@ -240,9 +243,9 @@ static void discard(struct rdzv_group *group, struct rdzv_comm *comm, enum rdzv_
 }
 
 /**
- * Make a communicator of @p group, which it takes over whatever the result.
- * @param since_ms When the public call began, since it has one deadline for all its steps.
- * @param status   A failure so far, which the other ranks have yet to hear of.
+ * Make a communicator of @p group, and take ownership of the group whatever the result.
+ * @param since_ms When the public call began, since one deadline covers all its steps.
+ * @param status   An earlier failure of this rank, which the other ranks have yet to hear of.
  */
 static enum rdzv_status create(struct rdzv_group *group, const struct rdzv_comm_options *options,
                                uint64_t since_ms, enum rdzv_status status, struct rdzv_comm **out)
@@ -325,7 +328,7 @@ enum rdzv_status rdzv_comm_split(struct rdzv_comm *comm, int color, int key, str
     if (status != RDZV_OK || !out)
         return rdzv_comm_leave(comm, status);
 
-    /* While this rank waits for the daemon, the progress thread must answer other nodes. */
+    /* Unlock, so that the progress thread answers other nodes during the wait for the daemon. */
     int64_t time_left = rdzv_comm_time_left(comm);
     rdzv_comm_unlock(comm);
     status = rdzv_group_split_as(comm->group, "comm", color, key, time_left, &group);
@@ -336,7 +339,7 @@ enum rdzv_status rdzv_comm_split(struct rdzv_comm *comm, int color, int key, str
     rdzv_comm_lock(comm);
     status = rdzv_comm_leave(comm, status);
 
-    /* On CUDA, a failure of the old communicator at the last moment is still this call's result. */
+    /* On CUDA, a late failure of the parent communicator still fails the split. */
     if (status != RDZV_OK && *out) {
         discard((*out)->group, *out, status);
         *out = NULL;

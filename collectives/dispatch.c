@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Chooses how a call runs. Every choice rests only on what all the ranks concerned know. */
+/* Chooses each call's transport and algorithm, from facts that all ranks concerned share. */
 #include "collectives/dispatch.h"
 
 #include "collectives/core/backend.h"
@@ -8,11 +8,11 @@
 #include "collectives/node/schedule.h"
 
 enum {
-    /* Up to this, it is cheaper for each rank to reduce everything than to pass two barriers. */
+    /* Up to this size, reducing the whole buffer on every rank is cheaper than a second phase. */
     WHOLE_REDUCTION_MAX = 8 << 10,
 };
 
-/** Across nodes, only these split into a part for memcpy and a part for the network. */
+/** Whether a call across nodes can use memcpy for local pairs and the network for the rest. */
 static bool is_pairwise(const struct rdzv_coll *call)
 {
     return call->pattern->variable_size || call->signature.op == RDZV_COLL_ALL_TO_ALL;
@@ -25,14 +25,14 @@ static enum rdzv_status check_memcpy(const struct rdzv_comm *comm,
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "the memcpy transport cannot be used: %s",
                          comm->no_memcpy);
 
-    /* A replay would wait for step numbers that were reached long ago. */
+    /* A replayed graph would wait for steps that were passed long ago, and so not wait at all. */
     if (summary->any_capturing)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED,
                          "the memcpy transport cannot be captured in a graph: choose auto or nccl");
     return RDZV_OK;
 }
 
-/** Copies would take the root's data over its one link once for each peer. NCCL forwards it. */
+/** With copies, a broadcast crosses the root's link once for each peer. NCCL forwards instead. */
 static bool overloads_the_root(const struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     return call->signature.op == RDZV_COLL_BROADCAST && comm->local_size > 2;
@@ -47,7 +47,7 @@ static bool memcpy_is_better(const struct rdzv_comm *comm, const struct rdzv_col
            (summary->largest >= comm->options.memcpy_threshold && !overloads_the_root(comm, call));
 }
 
-/** Decide whether the parts that stay on this node are copied, and connect if they are not. */
+/** Decide whether to copy the parts that stay on this node. If not, connect the network. */
 static enum rdzv_status choose(struct rdzv_comm *comm, const struct rdzv_coll *call,
                                const struct rdzv_call_summary *summary, bool *copy)
 {
@@ -67,7 +67,7 @@ static enum rdzv_status choose(struct rdzv_comm *comm, const struct rdzv_coll *c
     if (status == RDZV_OK || rdzv_comm_has_failed(comm))
         return status;
 
-    /* The network is not to be had, as with two ranks on one GPU. Copies are slower, but right. */
+    /* NCCL is unavailable, as with two ranks on one GPU, so fall back to the slower copies. */
     *copy = has_memcpy_path && wanted == RDZV_TRANSPORT_AUTO && !comm->no_memcpy[0] &&
             !summary->any_capturing;
     return *copy ? RDZV_OK : status;
@@ -107,7 +107,7 @@ static enum rdzv_status run_phase(struct rdzv_comm *comm, const struct rdzv_coll
     return status == RDZV_OK ? run_routes(comm, call, &summary, copy) : status;
 }
 
-/** Each rank reduces one share and then gathers the rest, so the work does not grow with them. */
+/** All-reduce as a reduce-scatter and then an all-gather, so each rank reduces only one share. */
 static enum rdzv_status all_reduce_in_shares(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     struct rdzv_coll phase = *call;

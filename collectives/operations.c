@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The public collectives. Each only describes its call. */
+/* The public collectives. Each describes its call in a struct rdzv_coll, and dispatches it. */
 #include "collectives/arguments.h"
 #include "collectives/core/backend.h"
 #include "collectives/core/enter.h"
@@ -12,7 +12,7 @@ static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_coll *call)
     return rdzv_comm_enter(comm, call->pattern->name);
 }
 
-/** @param status What the caller has found wrong so far. */
+/** Check, run and leave a call. Even with a bad @p status, the rank takes part to report it. */
 static enum rdzv_status run(struct rdzv_comm *comm, struct rdzv_coll *call, enum rdzv_status status)
 {
     if (status == RDZV_OK)
@@ -43,6 +43,7 @@ static enum rdzv_status run_uniform(struct rdzv_comm *comm, enum rdzv_coll_op op
     return run(comm, &call, status);
 }
 
+/** A uniform collective that does not reduce, so that its type and reduction are unused. */
 static enum rdzv_status move(struct rdzv_comm *comm, enum rdzv_coll_op op, const void *send,
                              void *recv, size_t size, int root, struct CUstream_st *stream)
 {
@@ -134,7 +135,7 @@ static enum rdzv_status list_targets(struct rdzv_comm *comm, struct rdzv_coll *c
                                      const int *targets)
 {
     struct rdzv_part *sends = empty_tables(comm, call), *recvs = sends + comm->size;
-    struct rdzv_part *taken = recvs + comm->size; /* By target: a size of 1, at the sender. */
+    struct rdzv_part *taken = recvs + comm->size; /* By target: {its sender, 1} once taken. */
     uint32_t digest = 2166136261U;                /* FNV-1a, a word at a time. */
 
     if (!targets)

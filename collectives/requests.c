@@ -122,13 +122,13 @@ static enum rdzv_status check_departure(struct rdzv_comm *comm, void *context)
         return status == RDZV_OK ? status : rdzv_comm_fail(comm, status);
     }
 
-    /* In this order: what it sent before it left may yet finish the request. */
+    /* Check gone before the inbox: a peer's last packets may still finish the request. */
     if (!atomic_load(&comm->locals[request->local_rank].slot->gone) || rdzv_p2p_in_transit(comm))
         return RDZV_OK;
     return rdzv_comm_fail(comm, rdzv_fail_for_leaver(comm, request->rank));
 }
 
-/** Say which request the calling thread's detail is about. Returns @p status. */
+/** Prefix the calling thread's error message with the request's peer and tag. Returns @p status. */
 static enum rdzv_status describe(const struct rdzv_request *request, int tag,
                                  enum rdzv_status status)
 {
@@ -155,13 +155,13 @@ static enum rdzv_status outcome(const struct rdzv_request *request, size_t *size
     return status;
 }
 
-/** Release the request if it is done, well or badly. @param status That of the wait for it. */
+/** Free the request if it has finished or the communicator has failed. @p status is the wait's. */
 static enum rdzv_status settle(struct rdzv_request **handle, enum rdzv_status status, size_t *sizes)
 {
     struct rdzv_request *request = *handle;
     bool failed = rdzv_comm_has_failed(request->comm);
 
-    /* A sender that saw the failure has its window back, so what was read may be anything. */
+    /* A sender that saw the failure may have reused its window, so the data may be garbage. */
     if (failed)
         status = rdzv_comm_failure(request->comm);
     if (status != RDZV_OK)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One collective call, as a set of parts that each go from one rank to another. */
+/* Describes a collective call as a set of parts: byte ranges that go from one rank to another. */
 #pragma once
 
 #include "collectives/core/comm.h"
@@ -24,37 +24,38 @@ enum rdzv_coll_op {
     RDZV_COLL_COUNT
 };
 
-/** Who sends what to whom. */
+/** An operation's communication pattern. A share is one of a buffer's equal parts, by rank. */
 struct rdzv_pattern {
     const char *name;
     bool from_root, to_root; /* Only the root sends; only the root receives. */
-    bool send_shares;        /* Each receiver gets its own part, not all the same one. */
-    bool recv_shares;        /* Each sender's part has its own place. */
-    bool variable_size;      /* The parts are in the call's tables, not of one size. */
+    bool send_shares;        /* Each receiver gets its own share, instead of the same bytes. */
+    bool recv_shares;        /* Each sender's part lands in its own share of the buffer. */
+    bool variable_size;      /* The call's sends and recvs give each part's size and offset. */
     bool reduces;
 };
 
 extern const struct rdzv_pattern rdzv_patterns[RDZV_COLL_COUNT];
 
-/** What all ranks must agree on. */
+/** The arguments of a call that must be equal on all ranks. */
 struct rdzv_signature {
     uint64_t count; /* Bytes, or a reduction's elements. */
     int32_t root;
-    uint32_t subject; /* A digest of a permute's targets, or the window to be freed. */
+    uint32_t subject; /* A hash of a permute's targets, or the ID of the window to free. */
     uint8_t op, type, reduction, transport;
 };
 
+/** One rank's view of a collective call. */
 struct rdzv_coll {
     struct rdzv_signature signature;
     const struct rdzv_pattern *pattern; /* The operation's, or that of one of its phases. */
     const char *send;
     char *recv;
-    size_t share;                          /* The bytes of a part, unless sizes vary. */
-    size_t limit;                          /* Shares end here, so the last ones may be short. */
-    const struct rdzv_part *sends, *recvs; /* If sizes vary: by rank. */
+    size_t share;                          /* The bytes in a share, unless sizes vary. */
+    size_t limit;                          /* Shares end at this offset; the last may be short. */
+    const struct rdzv_part *sends, *recvs; /* By rank, if sizes vary. */
     struct CUstream_st *stream;
-    bool capturing;
-    const struct rdzv_window *window; /* The one that holds all that is sent, or NULL. */
+    bool capturing;                   /* The stream is being captured in a CUDA graph. */
+    const struct rdzv_window *window; /* The window that holds all the data to send, or NULL. */
 };
 
 /** Up to @p size bytes of @p part, from its byte @p start on. */
@@ -84,7 +85,7 @@ static inline struct rdzv_part rdzv_coll_sent(const struct rdzv_coll *call, int 
     return (struct rdzv_part){0, rdzv_coll_share(call, pattern->recv_shares ? from : 0).size};
 }
 
-/** Where that part lands in the receive buffer of @p to, which is this rank. */
+/** Where the part from @p from lands in the receive buffer of @p to, which must be this rank. */
 static inline struct rdzv_part rdzv_coll_received(const struct rdzv_coll *call, int from, int to)
 {
     if (call->pattern->variable_size)

@@ -68,7 +68,7 @@ void rdzv_comm_backdate(struct rdzv_comm *comm, uint64_t since_ms)
 
 uint64_t rdzv_comm_deadline(struct rdzv_comm *comm)
 {
-    /* A call whose peers are on time never has to read the clock. */
+    /* The deadline is set lazily, so a call whose peers are on time does not compute one. */
     if (comm->deadline_ms == 0)
         rdzv_comm_backdate(comm, rdzv_client_now(comm->client));
     return comm->deadline_ms;

@@ -74,7 +74,7 @@ void rdzv_copy_uncached(void *to, const void *from, size_t size)
         _mm_stream_si128(out + 3, d);
     }
 
-    /* Or a later store, which tells a peer that the data is there, could overtake them. */
+    /* Without the fence, a later store that announces the data could overtake these stores. */
     _mm_sfence();
 #endif
     memcpy((char *)to + done, (const char *)from + done, size - done);

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Copies host memory. */
+/* Fast copies of host memory. */
 #pragma once
 
 #include <stddef.h>
 
-/** memcpy(), without its slow case. */
+/** Like memcpy(), but avoids an alignment at which memcpy() is very slow on some processors. */
 void rdzv_copy(void *to, const void *from, size_t size);
 
 /** Copy with non-temporal stores, which save reading the destination before it is overwritten. */

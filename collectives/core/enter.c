@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What surrounds every call on a communicator: checks, numbering, the deadline and the detail. */
+/* Enters and leaves a collective: locks, counts the call for heartbeats, and reports errors. */
 #include "collectives/core/enter.h"
 
 #include <inttypes.h>
@@ -23,7 +23,7 @@ static void count_entry(struct rdzv_comm *comm, const char *name)
 
 static enum rdzv_status finish(struct rdzv_comm *comm, enum rdzv_status status)
 {
-    /* Other nodes cannot know that this one refused the call, and would wait for it. */
+    /* Other nodes would wait for a call that this node has refused, so fail the communicator. */
     if (status != RDZV_OK && rdzv_comm_spans_nodes(comm))
         status = rdzv_comm_fail(comm, status);
     status = rdzv_comm_tell(comm, status);

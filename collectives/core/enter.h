@@ -4,8 +4,8 @@
 
 #include "collectives/core/comm.h"
 
-/** Start a collective. Unless it fails, rdzv_comm_leave() must follow. */
+/** Lock the communicator and number the call. On success, rdzv_comm_leave() must follow. */
 enum rdzv_status rdzv_comm_enter(struct rdzv_comm *comm, const char *name);
 
-/** End a collective, and name it in the detail if it failed. Returns @p status. */
+/** Unlock, and add the call's name to any error. Returns @p status or an overriding failure. */
 enum rdzv_status rdzv_comm_leave(struct rdzv_comm *comm, enum rdzv_status status);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Records, reports and spreads the failure of a communicator. */
+/* Records, reports and propagates the failure of a communicator. */
 #include "collectives/core/failure.h"
 
 #include <inttypes.h>
@@ -13,8 +13,7 @@
 enum {
     FIRST_REPORT_MS = 1000,
 
-    /* A call ends within a second of its deadline, and may have to tell the daemon after a grace.
-     */
+    /* A call must end within 1 s of its deadline, and may tell the daemon after a grace period. */
     GRACE_OVERRUN_MS = 500,
 };
 
@@ -30,7 +29,7 @@ void rdzv_close_gates(struct rdzv_comm *comm)
     for (int local = 0; comm->flags && local < comm->local_size; local++) {
         uint64_t open = 0;
 
-        /* A stream compares by signed difference. */
+        /* A stream's wait compares by signed difference, so -1 blocks a wait for 0. */
         atomic_compare_exchange_strong(rdzv_gate(comm, local), &open, (uint64_t)-1);
     }
 }
@@ -40,12 +39,12 @@ void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status,
 {
     uint32_t healthy = 0;
 
-    /* Each rank writes to its own slot first, so one that dies midway blocks nobody. */
+    /* A rank fills its own slot and then publishes it, so one that dies midway blocks nobody. */
     if (!atomic_flag_test_and_set(&comm->failing)) {
         comm->slot->failure = *failure;
         comm->slot->failure.status = status;
 
-        /* First, since any rank that sees the failure may be released. */
+        /* Close the gates first, since any rank that sees the failure may release its streams. */
         rdzv_close_gates(comm);
         atomic_compare_exchange_strong(&comm->control->failed, &healthy,
                                        (uint32_t)comm->local_rank + 1);
@@ -53,7 +52,7 @@ void rdzv_comm_record_failure(struct rdzv_comm *comm, enum rdzv_status status,
         rdzv_abort_futex_wake(comm);
     }
 
-    /* Another thread of this rank may be between those lines. */
+    /* Another thread of this rank may still be recording its failure. */
     for (unsigned turn = 0; !rdzv_comm_has_failed(comm);)
         rdzv_back_off(&turn);
 }
@@ -123,15 +122,15 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
     }
     rdzv_comm_record_failure(comm, status, rdzv_thread_failure());
 
-    /* One node needs no daemon for this, and so cannot be held up by an unreachable one. */
+    /* A single node skips the daemon, so an unreachable daemon cannot delay the failure. */
     if (rdzv_comm_spans_nodes(comm))
         rdzv_spread_failure(comm->group, status);
     return rdzv_comm_failure(comm);
 }
 
 /*
- * Only the daemon knows that a rank of another node left before this call, and it learns of the
- * call from heartbeats, which are rare. So a long wait sends some early, at doubling intervals.
+ * Only the daemon knows if a rank of another node left before this call, and the daemon learns of
+ * calls from heartbeats, which are rare. So a long wait sends extra ones, at doubling intervals.
  */
 static void report_long_wait(struct rdzv_comm *comm, uint64_t now)
 {

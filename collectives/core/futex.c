@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes the futex calls. Each local rank sleeps on its own bit, so that one can be woken alone. */
+/* Wraps the futex calls. Each rank sleeps on one bit of a bitset, so it can be woken alone. */
 #include "collectives/core/futex.h"
 
 #include <linux/futex.h>
@@ -19,7 +19,7 @@ static uint32_t bit_of(int local)
     return UINT32_C(1) << (local % 32);
 }
 
-/* Whatever ends the sleep, the caller looks again, so the result does not matter. */
+/* The result is ignored, since the caller checks its condition again after any wake-up. */
 static void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint32_t bits, uint64_t timeout_ms)
 {
     uint64_t until_ms = rdzv_after(rdzv_now_ms(), timeout_ms);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The tables of operations, types and other choices. */
+/* The operations' patterns, and the names of types, reductions, kinds of memory and transports. */
 #include "collectives/core/call.h"
 
 const struct rdzv_pattern rdzv_patterns[RDZV_COLL_COUNT] = {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeps the process's token. */
+/* Makes the process's token, and clears it in a forked child. */
 #include "collectives/core/process.h"
 
 #include <pthread.h>

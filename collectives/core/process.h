@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Tells processes apart. Containers repeat pids, so a pid cannot. */
+/* Identifies a process by a random token, since pids repeat between containers. */
 #pragma once
 
 #include <rdzv/rdzv.h>

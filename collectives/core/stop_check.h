@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* How long a step goes on that knows nothing of communicators or deadlines. */
+/* A cancellation callback, for slow work that knows nothing of communicators or deadlines. */
 #pragma once
 
 #include <rdzv/rdzv.h>
 
 struct rdzv_stop_check {
-    enum rdzv_status (*check)(void *context); /* Called often; a failure ends the step. */
+    enum rdzv_status (*check)(void *context); /* Called often. A failure stops the work. */
     void *context;
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Host memory: a window is a range of the node's segment, and work is done as it is asked for. */
+/* The back end for host memory. A window is a range of the segment, and work is synchronous. */
 #include "collectives/core/backend.h"
 
 #include <stdlib.h>
@@ -31,7 +31,7 @@ static enum rdzv_status host_open(struct rdzv_comm *comm)
     return RDZV_OK;
 }
 
-/* The peers keep their mappings, and so the pages, for as long as they like: nobody has to wait. */
+/* Closing need not wait for peers, since their own mappings keep the pages alive. */
 static enum rdzv_status host_close(struct rdzv_comm *comm, bool *in_use)
 {
     enum rdzv_status status = comm->host_net ? comm->host_net->close(comm) : RDZV_OK;
@@ -78,7 +78,7 @@ static size_t part_offset(const struct rdzv_window *window, int local)
     return offset;
 }
 
-/** Where the newest window goes: after all the others, which is the same place on every rank. */
+/** The newest window's offset: after all the others, and so the same on every rank. */
 static uint64_t end_of_segment(const struct rdzv_comm *comm)
 {
     if (comm->windows.count < 2)
@@ -88,7 +88,7 @@ static uint64_t end_of_segment(const struct rdzv_comm *comm)
     return previous->segment_offset + previous->segment_size;
 }
 
-/* Gigabytes take seconds, in which other nodes expect answers and the deadline may pass. */
+/* Reserving gigabytes takes seconds, so keep answering other nodes and checking the deadline. */
 static enum rdzv_status keep_up(void *context)
 {
     struct rdzv_comm *comm = context;
@@ -111,7 +111,7 @@ static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window
     window->segment_offset = end_of_segment(comm);
     window->segment_size = size;
 
-    /* Each rank reserves its own part, which puts the pages near its processor. */
+    /* Each rank reserves its own part, so that the kernel puts the pages on its NUMA node. */
     enum rdzv_status status = rdzv_segment_reserve(comm->segment.fd, window->segment_offset + own,
                                                    part_offset(window, comm->local_rank + 1) - own,
                                                    (struct rdzv_stop_check){keep_up, comm});
@@ -155,7 +155,7 @@ static void reduce(struct rdzv_comm *comm, const struct rdzv_signature *signatur
 }
 
 const struct rdzv_backend rdzv_host_backend = {
-    .default_staging_size = 768 << 10,      /* What a call uses of it stays in a core's cache. */
+    .default_staging_size = 768 << 10,      /* Small enough to stay in a core's cache. */
     .oversubscribed_staging_size = 3 << 20, /* Context switches cost more than cache misses. */
     .swaps_slots = true,
     .eager_size = 1 << 10,

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The body of a set of reduction kernels, on the compiler's vector types. The file that includes it
- * defines VECTOR_SIZE, TARGET (the functions' attributes), KERNELS (how the table is declared), and
- * the two conversions of float16 that are declared below.
+ * A template for a set of SIMD reduction kernels, on the compiler's vector types. The file that
+ * includes it defines VECTOR_SIZE, TARGET (the functions' attributes), KERNELS (the declaration of
+ * the table), and the two float16 conversions that are declared below.
  */
 #pragma once
 
@@ -31,7 +31,7 @@ INLINE float32_vector from_bfloat16(half_vector halves)
     return (float32_vector)(__builtin_convertvector(halves, uint32_vector) << 16);
 }
 
-/* To nearest, ties to even. The one NaN that gets here has no low bits to carry. */
+/* Rounds to nearest, ties to even. Only the canonical NaN gets here, and it cannot carry. */
 INLINE half_vector to_bfloat16(float32_vector values)
 {
     uint32_vector bits = (uint32_vector)values;
@@ -45,19 +45,19 @@ INLINE half_vector to_bfloat16(float32_vector values)
 #define SELECT(mask, yes, no) \
     ((__typeof__(no))(((mask) & (__typeof__(mask))(yes)) | (~(mask) & (__typeof__(mask))(no))))
 
-/* These two only ever meet unsigned integers, which wrap. */
+/* Integer sums and products always use the unsigned type, so overflow wraps. */
 #define SUM(a, b) ((a) + (b))
 #define PROD(a, b) ((a) * (b))
 
 #define INTEGER_MAX(a, b) SELECT((b) > (a), b, a)
 #define INTEGER_MIN(a, b) SELECT((b) < (a), b, a)
 
-/* A number beats a NaN, as in fmax() and in NCCL. Only a NaN is not at most infinity. */
+/* A number beats a NaN, as in fmax() and in NCCL. Only a NaN fails the test a <= infinity. */
 #define IS_NAN(a) (~((a) <= __builtin_inff()))
 #define FLOAT_MAX(a, b) SELECT(((b) > (a)) | IS_NAN(a), b, a)
 #define FLOAT_MIN(a, b) SELECT(((b) < (a)) | IS_NAN(a), b, a)
 
-/* What happens to the total, given the number of inputs. */
+/* Finishers, applied to each total. ONE_NAN replaces any NaN with the canonical one. */
 #define KEEP(total, count) (total)
 #define ONE_NAN(total, count) \
     SELECT(IS_NAN(total), (__typeof__(total)){0} + __builtin_nanf(""), total)
@@ -72,14 +72,14 @@ INLINE half_vector to_bfloat16(float32_vector values)
         return (bits##_vector)lanes;                                           \
     }
 
-/* Several vectors at a time share the cost of the loop over the inputs. */
+/* The kernels are unrolled by this many vectors, to amortise the loop over the inputs. */
 #define BLOCK 4
 #define FOR_EACH_VECTOR(v, vectors) \
     _Pragma("GCC unroll 4") for (size_t v = 0; (v) < (vectors); (v)++)
 
 /*
- * A step reduces some vectors at `at`, each of `size` bytes, which is a whole one except at the
- * end. `stored` is a vector as it lies in memory, and `working` as it is combined.
+ * name_step() reduces `vectors` vectors at offset `at`. Each has `size` bytes, which is a whole
+ * vector except in the tail. `stored` is the vector type in memory, and `working` in arithmetic.
  */
 #define DEFINE_KERNEL(name, stored, working, widen, narrow, combine, finish)              \
     INLINE working name##_load(const void *input, size_t at, size_t size)                 \
@@ -119,7 +119,7 @@ INLINE half_vector to_bfloat16(float32_vector values)
 #define DEFINE_INTEGER_KERNEL(name, type, combine, finish) \
     DEFINE_KERNEL(name, type##_vector, type##_vector, AS_IS, AS_IS, combine, finish)
 
-/* What depends on the sign. `bits` is the unsigned type of the same width. */
+/* The kernels that depend on signedness. `bits` is the unsigned type of the same width. */
 #define DEFINE_ORDERED_KERNELS(type, bits)                     \
     DEFINE_INTEGER_MEAN(type, bits)                            \
     DEFINE_INTEGER_KERNEL(type##_max, type, INTEGER_MAX, KEEP) \

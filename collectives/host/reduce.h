@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reductions on host memory. Each element is combined in the order of the inputs, 16-bit floats as
- * float32 with one rounding at the end, and every NaN that comes out is the same one. So the bits
- * depend on neither alignment, nor how a buffer is cut up, nor the set of kernels.
+ * Bitwise reproducible reductions on host memory. Elements are combined in the order of the inputs,
+ * 16-bit floats as float32 with one rounding at the end, and every NaN in a result is canonical. So
+ * the result does not depend on alignment, on how a buffer is split, or on the set of kernels.
  */
 #pragma once
 
@@ -17,5 +17,5 @@ struct rdzv_kernels {
 
 extern const struct rdzv_kernels rdzv_portable_kernels;
 
-/** The fastest set that this processor can run. */
+/** The fastest set of kernels that this processor can run. */
 const struct rdzv_kernels *rdzv_best_kernels(void);

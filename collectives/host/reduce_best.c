@@ -27,7 +27,7 @@ const struct rdzv_kernels *rdzv_best_kernels(void)
 #ifdef __x86_64__
     unsigned eax, ebx, ecx, edx;
 
-    /* Only newer compilers know F16C by name. */
+    /* Ask cpuid for F16C, which __builtin_cpu_supports() knows only in newer compilers. */
     if (__builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C)
         return &avx2_kernels;
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Compares the ranks' call descriptors, and puts their differences into words. */
+/* Compares the ranks' call descriptors, and words the errors for those that differ. */
 #include "collectives/node/agree.h"
 
 #include <inttypes.h>

@@ -1,25 +1,25 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Barriers that end in a decision. Every rank of the node reads the same descriptors, so all reach
- * the same one, and stay in step whatever it is.
+ * Consensus within a node: barriers at which the ranks compare their statuses and arguments. All
+ * read the same call descriptors, so all reach the same result, and stay in step after an error.
  */
 #pragma once
 
 #include "collectives/core/call.h"
 
 /**
- * Post the next descriptor, and fail if any rank did.
- * @param status This rank's own, with the detail in rdzv_errmsg().
+ * Run a node barrier, and fail on all ranks if any rank's @p status is a failure.
+ * @param status This rank's result so far, with its message in rdzv_errmsg().
  */
 enum rdzv_status rdzv_vote(struct rdzv_comm *comm, enum rdzv_status status);
 
-/** The same, and fail too if the ranks' signatures differ. */
+/** Like rdzv_vote(), but also fail if the ranks' signatures differ. */
 enum rdzv_status rdzv_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
                             enum rdzv_status status);
 
 /**
- * The same, for a public call. On host memory the other nodes must agree too.
- * @param call NULL unless it moves data.
+ * Like rdzv_agree(), for a public call. On host memory the other nodes must agree too.
+ * @param call NULL unless the operation moves data.
  */
 enum rdzv_status rdzv_agree_everywhere(struct rdzv_comm *comm,
                                        const struct rdzv_signature *signature,
@@ -32,5 +32,5 @@ enum rdzv_status rdzv_compare_signatures(int a, const struct rdzv_signature *x, 
 /** Fail unless rank @p to expects what rank @p from sends it. */
 enum rdzv_status rdzv_compare_sizes(int from, size_t sent, int to, size_t expected);
 
-/** After a barrier for variable-size parts: check that each pair of peers gave one size. */
+/** After the first barrier of a variable-size call, check that each pair agrees on its size. */
 enum rdzv_status rdzv_check_part_sizes(const struct rdzv_comm *comm);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Holds the barrier, and names the ranks that do not come to it. */
+/* Runs the node barrier, and names the ranks that fail to arrive. */
 #include "collectives/node/barrier.h"
 
 #include "collectives/core/failure.h"
@@ -11,7 +11,7 @@ static bool has_come(const struct rdzv_comm *comm, int local)
     return atomic_load(&rdzv_desc_at(comm, local, comm->step)->step) == comm->step;
 }
 
-/** The first local rank from @p local on that has not come, or comm->local_size. */
+/** The first local rank from @p local on that has not arrived, or comm->local_size. */
 static int first_absent(const struct rdzv_comm *comm, int local)
 {
     while (local < comm->local_size && has_come(comm, local))
@@ -30,7 +30,7 @@ static bool all_have_come(const struct rdzv_comm *comm, void *context)
 static enum rdzv_status check_departures(struct rdzv_comm *comm, void *context)
 {
     for (int local = *(int *)context; local < comm->local_size; local++) {
-        /* In this order: a rank may come to its last barrier and depart in between. */
+        /* Check gone first: a rank may arrive at its last barrier and leave between the loads. */
         if (atomic_load(&comm->locals[local].slot->gone) && !has_come(comm, local))
             return rdzv_fail_for_leaver(comm, comm->locals[local].rank);
     }
@@ -63,7 +63,7 @@ static enum rdzv_status await_peers(struct rdzv_comm *comm, int absent)
 
 enum rdzv_status rdzv_node_barrier(struct rdzv_comm *comm)
 {
-    /* A rank that failed may have skipped work, so its peers must not take it as present. */
+    /* After a failure this rank may have skipped work, so its peers must not see it arrive. */
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_health(comm);
 
@@ -76,11 +76,11 @@ enum rdzv_status rdzv_node_barrier(struct rdzv_comm *comm)
     if (absent < comm->local_size)
         return await_peers(comm, absent);
 
-    /* Only the last to come wakes the others. Of two that tie, at least one sees the other. */
+    /* Only the last rank to arrive wakes the others. In a tie, at least one sees the other. */
     if (atomic_load(&comm->control->sleepers) > 0)
         rdzv_wake_all(comm);
 
-    /* A peer that gave up has its buffers back, so what was read from them may be anything. */
+    /* A peer that saw a failure may have reused its buffers, so what was read may be garbage. */
     return rdzv_comm_health(comm);
 }
 

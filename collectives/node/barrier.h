@@ -4,8 +4,8 @@
 
 #include "collectives/core/control_block.h"
 
-/** Post the next descriptor, and wait for everybody's. A failure has ended the communicator. */
+/** Publish the next call descriptor and wait for all peers. Any failure ends the communicator. */
 enum rdzv_status rdzv_node_barrier(struct rdzv_comm *comm);
 
-/** Tell the peers that this rank will come to no more barriers. */
+/** Tell the peers that this rank will enter no more barriers. */
 void rdzv_node_depart(struct rdzv_comm *comm);

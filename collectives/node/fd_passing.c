@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Both sides of passing a descriptor. */
+/* The sending and receiving sides of file descriptor passing. */
 #include "collectives/node/fd_passing.h"
 
 #include <errno.h>
@@ -18,11 +18,11 @@ enum {
     SECRET_SIZE = sizeof((struct rdzv_fd_credentials){0}.receiver_secret),
     POLL_MS = 20,
 
-    /* A newcomer evicts the oldest, so silent strangers hold up nobody. A real receiver retries. */
+    /* A new connection evicts the oldest, so silent ones block nobody. Real receivers retry. */
     PENDING_MAX = 16,
 };
 
-/** A secret, with room for one descriptor. */
+/** A message that holds a secret, and has room for one file descriptor. */
 struct fd_message {
     struct msghdr header;
     struct iovec payload;
@@ -41,7 +41,7 @@ static void prepare(struct fd_message *message)
     };
 }
 
-/* In constant time. */
+/* Compares in constant time, so that timing reveals nothing of the secret. */
 static bool same_secret(const uint8_t *a, const uint8_t *b)
 {
     uint8_t difference = 0;
@@ -79,7 +79,7 @@ enum rdzv_status rdzv_fd_listen(struct rdzv_fd_credentials *credentials, int *li
     return status;
 }
 
-/** Answer a connection that has spoken, if it knows the secret. */
+/** Read a connection's secret and, if it is right, send the file descriptor. */
 static bool serve(const struct rdzv_fd_credentials *credentials, int connection, int descriptor)
 {
     struct fd_message message;
@@ -148,7 +148,7 @@ static enum rdzv_status receive(const struct rdzv_fd_credentials *credentials, i
                                 int *descriptor)
 {
     struct fd_message message;
-    int received[2] = {-1, -1}; /* Padding leaves room for a second one. */
+    int received[2] = {-1, -1}; /* Padding leaves room for a second descriptor. */
 
     prepare(&message);
     ssize_t size = recvmsg(connection, &message.header, MSG_CMSG_CLOEXEC);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Passes a descriptor from one rank to the others of its node, over an abstract Unix socket. Any
- * local user can connect to that, or take its name once it is closed, so each side proves itself
- * with a secret that has only travelled through the group.
+ * Passes a file descriptor from one rank to its peers, with SCM_RIGHTS over an abstract Unix
+ * socket. Any local user can connect to such a socket, or take its name once it is closed. So the
+ * two sides authenticate each other, with secrets that have travelled only through the group.
  */
 #pragma once
 
@@ -17,10 +17,10 @@ struct rdzv_fd_credentials {
 /** Make fresh credentials, and listen at their address. The caller closes @p listener. */
 enum rdzv_status rdzv_fd_listen(struct rdzv_fd_credentials *credentials, int *listener);
 
-/** Hand @p descriptor to @p receivers holders of the credentials, and to nobody else. */
+/** Send @p descriptor to @p receivers clients that hold the credentials, and to nobody else. */
 enum rdzv_status rdzv_fd_send(const struct rdzv_fd_credentials *credentials, int listener,
                               int descriptor, int receivers, struct rdzv_stop_check stop);
 
-/** Fails with RDZV_ERR_UNREACHABLE if the maker of the credentials is not at their address. */
+/** Fetch the file descriptor. Fails with RDZV_ERR_UNREACHABLE if the real sender is not there. */
 enum rdzv_status rdzv_fd_receive(const struct rdzv_fd_credentials *credentials,
                                  struct rdzv_stop_check stop, int *descriptor);

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* A bounded queue with many writers and one reader, and no lock for a dying rank to hold. */
+/* Implements the inbox without a lock, so that a dying rank cannot leave one held. */
 #include "collectives/node/inbox.h"
 
 static bool is_full(const struct rdzv_inbox *inbox, uint64_t position)
 {
-    /* A stale position may be behind; its exchange then fails, and brings a fresh one. */
+    /* A stale position may pass this test, but its compare-and-swap then fails and reloads it. */
     return position >= atomic_load(&inbox->taken) + RDZV_INBOX_CELLS;
 }
 
@@ -14,7 +14,7 @@ struct rdzv_packet *rdzv_inbox_claim(struct rdzv_inbox *inbox)
 
     do {
         if (is_full(inbox, position)) {
-            /* Look again: the reader may have made room just before it could see the flag. */
+            /* Check again: the receiver may have made room just before the flag was set. */
             atomic_store(&inbox->was_full, true);
             if (is_full(inbox, position))
                 return NULL;

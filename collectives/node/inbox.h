@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A rank's queue of packets, in shared memory: any peer adds, and only the rank takes. One queue
- * for each receiver, not for each pair, keeps a node's memory linear in its ranks.
+ * A rank's inbox: a multi-producer, single-consumer ring of packets in shared memory. There is one
+ * ring for each receiver, not for each pair, so a node's memory grows linearly with its ranks.
  */
 #pragma once
 
@@ -13,11 +13,11 @@ enum {
 };
 
 struct rdzv_packet {
-    _Atomic uint64_t sealed; /* 1 + its place in the queue, once it is complete. */
-    uint64_t position;       /* Its place in the queue. */
-    uint64_t id;             /* Of the message, as its sender numbers them. */
+    _Atomic uint64_t sealed; /* position + 1, once the packet is complete. */
+    uint64_t position;       /* The packet's sequence number in this inbox. */
+    uint64_t id;             /* The message's ID, which its sender chose. */
     uint64_t size;
-    uint64_t offset;
+    uint64_t offset; /* With window: where a zero-copy message's data lies. */
     uint32_t window;
     int32_t from; /* A local rank. */
     int32_t tag;
@@ -25,21 +25,21 @@ struct rdzv_packet {
     alignas(64) char data[RDZV_PACKET_DATA_MAX];
 };
 
-/** All zeroes is an empty one. */
+/** A zeroed inbox is empty. */
 struct rdzv_inbox {
-    alignas(RDZV_ALIGN) _Atomic uint64_t claimed;
-    alignas(RDZV_ALIGN) _Atomic uint64_t taken;
-    atomic_bool was_full; /* A sender has found it full, and may be asleep. */
+    alignas(RDZV_ALIGN) _Atomic uint64_t claimed; /* How many packets senders have claimed. */
+    alignas(RDZV_ALIGN) _Atomic uint64_t taken;   /* How many the receiver has consumed. */
+    atomic_bool was_full; /* A sender has found the inbox full, and may be asleep. */
     alignas(RDZV_ALIGN) struct rdzv_packet cells[RDZV_INBOX_CELLS];
 };
 
-/** A packet to fill in and then seal, or NULL if the inbox is full. */
+/** Claim a packet to fill in and then publish. Returns NULL if the inbox is full. */
 struct rdzv_packet *rdzv_inbox_claim(struct rdzv_inbox *inbox);
 
 void rdzv_inbox_seal(struct rdzv_packet *packet);
 
-/** The oldest packet, or NULL. It stays until it is dropped. */
+/** The oldest packet, or NULL if that is not published yet. It stays valid until it is popped. */
 const struct rdzv_packet *rdzv_inbox_peek(const struct rdzv_inbox *inbox);
 
-/** @return Whether a sender has been waiting for room. */
+/** Remove the oldest packet, and return whether a sender has been waiting for room. */
 bool rdzv_inbox_drop(struct rdzv_inbox *inbox);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Matches messages with buffers, and moves them through the inboxes. */
+/* Matches messages with receive buffers, and moves their packets through the inboxes. */
 #include "collectives/node/p2p.h"
 
 #include <assert.h>
@@ -23,7 +23,7 @@ struct rts {
     uint64_t id;
     size_t size;
     int tag;
-    const char *data; /* NULL if it has to be asked for. */
+    const char *data; /* NULL if the receiver must ask for the data with a CTS. */
 };
 
 /** An RTS that no buffer has matched yet. */
@@ -34,18 +34,18 @@ struct unexpected_message {
     char copy[];
 };
 
-/** The packets that are under way with one peer. Each queue is oldest first. */
+/** The messages in progress with one peer. Each queue is oldest first. */
 struct p2p_queues {
-    struct message_queue outgoing;  /* Have a packet to send. */
-    struct message_queue receiving; /* Buffers that await data, which comes in this order. */
+    struct message_queue outgoing;  /* Messages that have a packet to send. */
+    struct message_queue receiving; /* Buffers that await DATA, which comes in this order. */
 };
 
 struct rdzv_p2p {
     LIST_HEAD(, rdzv_request) requests;
     LIST_HEAD(, unexpected_message) unexpected_list;
     struct table posted;     /* Buffers that await an RTS, by sender and tag. */
-    struct table unexpected; /* The unexpected messages, likewise. */
-    struct table unanswered; /* Sends that await an answer, by ID. */
+    struct table unexpected; /* Unexpected messages, by sender and tag. */
+    struct table unanswered; /* Sends that await a CTS or a FIN, by ID. */
     size_t unfinished, outgoing;
     uint64_t last_id;
     struct p2p_queues queues[]; /* By local rank. */
@@ -64,8 +64,8 @@ static struct rdzv_match *oldest_of(struct table *table, uint64_t hash)
 }
 
 /*
- * The match queues are a FIFO for each key, in one hash table, so that matching costs the same in
- * any order. No two keys have the same hash, so the table needs to store nothing else.
+ * Match queues are one FIFO for each key, in a hash table, so matching is O(1) in any order of
+ * posting. rdzv_mix() is a bijection, so the hash identifies the key, which need not be stored.
  */
 static void match_push(struct table *table, uint64_t key, struct rdzv_match *match)
 {
@@ -81,7 +81,7 @@ static void match_push(struct table *table, uint64_t key, struct rdzv_match *mat
     }
 }
 
-/** Take the oldest that has @p key, or return NULL. */
+/** Remove and return the oldest entry that has @p key, or NULL. */
 static struct rdzv_match *match_pop(struct table *table, uint64_t key)
 {
     struct rdzv_match *oldest = oldest_of(table, rdzv_mix(key));
@@ -237,7 +237,7 @@ void rdzv_p2p_post(struct rdzv_request *request)
 
 void rdzv_p2p_retire(struct rdzv_request *request)
 {
-    /* Queues still lead to an unfinished one, so it waits for rdzv_p2p_close(). */
+    /* Queues still point into an unfinished request, so only rdzv_p2p_close() can free it. */
     if (request->unfinished > 0) {
         if (request->comm->host_net)
             request->comm->host_net->halt(request->comm);
@@ -323,7 +323,7 @@ static void take_data(struct p2p_queues *queues, const struct rdzv_packet *packe
     }
 }
 
-/* At most an inboxful, so that busy senders cannot keep this rank from its own work. */
+/* Takes at most one ring's worth, so that busy senders cannot starve this rank's own work. */
 static enum rdzv_status take_packets(struct rdzv_comm *comm, bool *moved)
 {
     struct rdzv_inbox *inbox = inbox_of(comm, comm->local_rank);
@@ -364,7 +364,7 @@ static void write_rts(const struct rdzv_comm *comm, const struct rdzv_message *s
     packet->offset = window ? (size_t)(send->data - window->views[comm->local_rank].base) : 0;
 }
 
-/** Fill in a message's next packet, and move the message on. */
+/** Fill in a message's next packet, and advance the message to its next state. */
 static void write_packet(struct rdzv_comm *comm, struct rdzv_message *message,
                          struct rdzv_packet *packet)
 {
@@ -420,11 +420,11 @@ enum rdzv_status rdzv_p2p_progress(struct rdzv_comm *comm, bool *moved)
 {
     const struct rdzv_p2p *p2p = comm->p2p;
 
-    /* An RTS can wait in the inbox: until this rank posts something, no message can finish. */
+    /* With no request pending, any RTS can stay in the inbox, since nothing could match it. */
     if (!rdzv_p2p_pending(comm))
         return RDZV_OK;
 
-    /* After a failure the buffers are the caller's again. */
+    /* After a failure the caller may reuse its buffers, so they must not be touched. */
     enum rdzv_status status = rdzv_comm_health(comm);
     if (status == RDZV_OK)
         status = take_packets(comm, moved);

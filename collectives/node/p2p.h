@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Tagged messages between two ranks.
+ * Tagged point-to-point messages, with MPI's eager and rendezvous protocols.
  *
- * This is MPI's rendezvous protocol. A sender announces its message with an RTS. Once a buffer
- * matches, the receiver answers FIN if the message is too long, or if it has taken the data (from
- * the RTS itself, or from the sender's window). Otherwise it answers CTS, and the data follows in
- * packets. So both ends learn the outcome, and no unwanted data is ever queued. Between nodes the
- * same headers go through struct rdzv_host_net_ops, and the data in one go.
+ * A sender announces its message with an RTS (ready to send), which carries a small message inline.
+ * Once a buffer matches, the receiver answers FIN if the message is too long, or if it has already
+ * copied the data from the RTS or from the sender's window. Otherwise it answers CTS (clear to
+ * send), and DATA packets follow. Unlike in MPI, even an eager send waits for its FIN, so both ends
+ * learn the outcome. Between nodes, headers and data go through struct rdzv_host_net_ops instead.
  */
 #pragma once
 
@@ -15,20 +15,20 @@
 #include "collectives/node/inbox.h"
 #include "common/table.h"
 
-/** A packet for another node. */
+/** An RTS, CTS or FIN, as it travels between nodes. */
 struct rdzv_p2p_header {
     uint64_t id, size;
     int32_t tag, kind;
 };
 
-/** An entry of a match queue. The oldest of a key stands in the hash table for all of them. */
+/** An entry of a match queue. Only the oldest entry of each key is linked into the hash table. */
 struct rdzv_match {
     struct table_link link;
     struct rdzv_match *next;
-    struct rdzv_match *newest; /* Only in the oldest. */
+    struct rdzv_match *newest; /* The queue's tail. Valid only in the oldest entry. */
 };
 
-/** One message, at one of its ends. */
+/** One message, as its sender or its receiver tracks it. */
 struct rdzv_message {
     union {
         TAILQ_ENTRY(rdzv_message) link;
@@ -36,29 +36,29 @@ struct rdzv_message {
     };
     struct rdzv_request *request;
     char *data;
-    size_t size, capacity; /* Of the message, and of the buffer for it, once each is known. */
+    size_t size, capacity; /* The message's size and the receive buffer's, once each is known. */
     size_t moved;
     uint64_t id;
     int tag;
-    uint8_t next_packet; /* The kind that it is queued to send. */
+    uint8_t next_packet; /* The kind of packet that the message is queued to send. */
 };
 
 struct rdzv_request {
     LIST_ENTRY(rdzv_request) link;
     struct rdzv_comm *comm;
-    int rank, local_rank; /* Of the other end, whose local rank is -1 on another node. */
+    int rank, local_rank; /* The other end. Its local rank is -1 on another node. */
     bool sends;
     size_t count, unfinished;
     struct rdzv_message messages[];
 };
 
-/** The caller makes comm->inboxes next. */
+/** Set up the match queues. The caller then makes the window comm->inboxes. */
 enum rdzv_status rdzv_p2p_open(struct rdzv_comm *comm);
 
-/** Releases the requests too. */
+/** Free the match queues, and all requests that remain. */
 void rdzv_p2p_close(struct rdzv_comm *comm);
 
-/** Take over a request, whose messages have their data, tag, and size or capacity. */
+/** Start a request and take ownership. Its messages need data, a tag, and a size or capacity. */
 void rdzv_p2p_post(struct rdzv_request *request);
 
 /** Release a request that has no unfinished message, or whose communicator has failed. */
@@ -67,7 +67,7 @@ void rdzv_p2p_retire(struct rdzv_request *request);
 /** The bytes of data that travel inline with a header. */
 size_t rdzv_p2p_inline_size(const struct rdzv_p2p_header *header);
 
-/** For the network: a header has come from @p rank. A failure ends the communicator. */
+/** The network calls this with each header from @p rank. An error ends the communicator. */
 void rdzv_p2p_on_header(struct rdzv_comm *comm, int rank, const struct rdzv_p2p_header *header,
                         const char *payload);
 
@@ -76,11 +76,11 @@ void rdzv_p2p_finish(struct rdzv_message *message);
 /** Whether any message is unfinished. */
 bool rdzv_p2p_pending(const struct rdzv_comm *comm);
 
-/** The part of rdzv_progress() that stays on this node. */
+/** The part of rdzv_progress() that serves the inboxes of this node. */
 enum rdzv_status rdzv_p2p_progress(struct rdzv_comm *comm, bool *moved);
 
 /** Whether an unfinished request has a buffer in @p window. */
 bool rdzv_p2p_uses(const struct rdzv_comm *comm, const struct rdzv_window *window);
 
-/** Whether a packet for this rank has yet to be taken. */
+/** Whether this rank's inbox holds a packet, even one that is still being written. */
 bool rdzv_p2p_in_transit(const struct rdzv_comm *comm);

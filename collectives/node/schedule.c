@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Stages, synchronises and pulls, round by round. */
+/* Runs the memcpy schedule. In each round, ranks stage, pass a barrier, and pull or reduce. */
 #include "collectives/node/schedule.h"
 
 #include "collectives/core/backend.h"
@@ -9,10 +9,10 @@
 #include "collectives/node/staging.h"
 
 enum {
-    /* Where ranks share processors, a barrier is a round of context switches, and worth more. */
+    /* On an oversubscribed node a barrier costs context switches, so the eager limit is higher. */
     OVERSUBSCRIBED_EAGER_FACTOR = 32,
 
-    /* With its source, such a result is more than a core's last-level cache will keep. */
+    /* A result of this size and its source overflow a core's last-level cache. */
     UNCACHED_MIN = 16 << 20,
 };
 
@@ -22,7 +22,7 @@ static struct rdzv_part sent_to(const struct rdzv_comm *comm, const struct rdzv_
     return rdzv_coll_sent(call, comm->rank, comm->locals[local].rank);
 }
 
-/** Fill this rank's slots for the next barrier. */
+/** Fill this rank's staging slots for the next barrier. */
 static void stage(struct rdzv_comm *comm, const struct rdzv_coll *call, size_t round)
 {
     for (int local = 0; local < comm->local_size; local++) {
@@ -43,13 +43,13 @@ static void stage(struct rdzv_comm *comm, const struct rdzv_coll *call, size_t r
 
 static bool allows_zero_copy(const struct rdzv_coll *call)
 {
-    /* Here the result would overwrite an input that the peers are still reading. */
+    /* An in-place all-reduce would overwrite an input that the peers are still reading. */
     if (call->pattern == &rdzv_patterns[RDZV_COLL_ALL_REDUCE] && call->send == call->recv)
         return false;
     return call->window && call->window->shared;
 }
 
-/** Whether staging is one round, whose copies cost less than zero-copy's closing barrier. */
+/** Whether staging takes one round, whose copies cost less than zero-copy's closing barrier. */
 static bool is_eager(const struct rdzv_comm *comm, size_t total, size_t rounds)
 {
     return total <= comm->backend->eager_size *
@@ -77,12 +77,12 @@ static void write_desc(struct rdzv_comm *comm, const struct rdzv_coll *call)
             (struct rdzv_part_entry){sent_to(comm, call, local), comm->locals[local].staging_to,
                                      call->recvs[comm->locals[local].rank].size};
 
-    /* Where work is done at once, the first round rides on the first barrier. */
+    /* On the host, stage round 0 now, so that the call's first barrier also starts that round. */
     bool zero_copy = allows_zero_copy(call) && !is_eager(comm, total, rounds);
     if (!zero_copy && !comm->backend->streams)
         stage(comm, call, 0);
 
-    /* Last, and together: the peers are spinning on this line, and would take it back each time. */
+    /* Write these last and together: peers spin on this cache line, and steal it at each gap. */
     desc->size = largest;
     desc->capturing = call->capturing;
     desc->window = zero_copy ? call->window->id : 0;
@@ -93,7 +93,7 @@ static void write_desc(struct rdzv_comm *comm, const struct rdzv_coll *call)
         desc->rounds = rounds;
 }
 
-/** Keep what this rank needs of a peer's descriptor, which lasts only until the next barrier. */
+/** Save what this rank needs from a peer's call descriptor, which expires at the next barrier. */
 static void read_desc(struct rdzv_comm *comm, const struct rdzv_coll *call, int local,
                       struct rdzv_call_summary *summary)
 {
@@ -142,7 +142,7 @@ enum rdzv_status rdzv_schedule_propose(struct rdzv_comm *comm, const struct rdzv
     return RDZV_OK;
 }
 
-/** Where this rank reads the whole of what @p local sends it, or NULL if that is staged. */
+/** The address of the whole part that @p local sends to this rank, or NULL if it is staged. */
 static const char *unstaged(const struct rdzv_comm *comm, const struct rdzv_coll *call, int local)
 {
     return local == comm->local_rank ? call->send + sent_to(comm, call, local).offset
@@ -165,7 +165,7 @@ static void pull_from(struct rdzv_comm *comm, const struct rdzv_coll *call, int 
         from = slot.base;
         part = rdzv_slice(part, round * slot.size, slot.size);
     } else if (round > 0) {
-        return; /* What is not staged needs no rounds, and goes in one copy. */
+        return; /* A part that is not staged was copied whole in round 0. */
     }
     if (part.size == 0 || call->recv + part.offset == from)
         return;
@@ -186,14 +186,14 @@ static void pull(struct rdzv_comm *comm, const struct rdzv_coll *call,
         int local = comm->local_rank + turn -
                     (comm->local_rank + turn < comm->local_size ? 0 : comm->local_size);
 
-        /* Even with nothing to copy: this is also how a rank learns that its other area is free. */
+        /* Wait even with nothing to copy: the signal also frees this rank's other staging area. */
         if (streams && local != comm->local_rank)
             streams->await(comm, local, comm->step);
         pull_from(comm, call, local, round, uncached);
     }
 }
 
-/** @param step The bytes of each input that a round combines. */
+/** Reduce one round, which covers @p step bytes of each input. */
 static void reduce(struct rdzv_comm *comm, const struct rdzv_coll *call, size_t round, size_t step)
 {
     struct rdzv_part whole = {0, rdzv_coll_received(call, comm->rank, comm->rank).size};
@@ -219,7 +219,7 @@ static enum rdzv_status signal_and_barrier(struct rdzv_comm *comm)
     return rdzv_node_barrier(comm);
 }
 
-/** See that all peers have finished reading, so that this rank's buffers are its own again. */
+/** Wait until all peers have finished reading, so that this rank's buffers may be reused. */
 static enum rdzv_status conclude(struct rdzv_comm *comm)
 {
     const struct rdzv_stream_ops *streams = comm->backend->streams;
@@ -238,7 +238,7 @@ enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_col
     bool queued = comm->backend->streams != NULL, staged = summary->rounds > 0;
     size_t step = staged ? rdzv_slot_size(comm, call) : SIZE_MAX, rounds = MAX(summary->rounds, 1);
 
-    /* A rank's own input is not staged, and may be longer than any that is. */
+    /* Count rounds from the share: a rank's own input is not staged, and may be the longest. */
     if (staged && call->pattern->reduces)
         rounds = howmany(call->share, step);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Creates the node's shared memory, and grows and shrinks it. */
+/* Creates and maps the segment, and allocates and frees its pages. */
 #include "collectives/node/segment.h"
 
 #include <errno.h>
@@ -15,7 +15,7 @@ enum {
     /* A signal undoes a whole fallocate(), so a long one might never finish under a profiler. */
     RESERVE_STEP = 2 << 20,
 
-    /* For the steps that other ranks are taking at the same time, and for page tables. */
+    /* A margin for page tables, and for what other ranks are reserving at the same time. */
     SPARE_MEMORY = 16 << 20,
 };
 
@@ -39,7 +39,7 @@ void *rdzv_segment_map(int segment, uint64_t offset, size_t size)
     return NULL;
 }
 
-/** Taking more than there is would not fail, but bring on the out-of-memory killer. */
+/** Allocating more memory than is left would not fail, but would invoke the OOM killer. */
 static enum rdzv_status check_room(size_t needed)
 {
     struct rdzv_memory_headroom room = rdzv_memory_headroom();
@@ -71,7 +71,7 @@ enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
         if (done > 0)
             status = stop.check(stop.context);
 
-        /* At every step, since the node's other ranks may be drawing on the same memory. */
+        /* Check at every step, since the node's other ranks may be drawing on the same memory. */
         if (status != RDZV_OK || (status = check_room(size - done)) != RDZV_OK)
             break;
         if (fallocate(segment, 0, (off_t)(offset + done), (off_t)step) == 0) {

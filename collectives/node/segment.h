@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A node's shared memory is one file with no name, so nothing is left behind however its ranks end.
- * It is handed out once; a host window is then just another range of it. A forked child gets
- * neither the file nor its mappings, or a data loader would keep them allocated.
+ * The segment: a node's shared memory, in one memfd, which leaves nothing behind however the ranks
+ * end. The ranks receive the file once, and each host window is then another range of it. A forked
+ * child inherits neither the file nor its mappings, or a data loader would keep them allocated.
  */
 #pragma once
 
@@ -12,10 +12,10 @@
 enum rdzv_status rdzv_segment_create(size_t size, struct rdzv_stop_check stop,
                                      struct rdzv_descriptor *segment);
 
-/** Map a range, to be released with munmap(). Returns NULL, with the detail, if that fails. */
+/** Map a range, to be released with munmap(). On failure, sets the error and returns NULL. */
 void *rdzv_segment_map(int segment, uint64_t offset, size_t size);
 
-/** Back a range with memory now, so that a shortage is an error here and not a kill later. */
+/** Allocate a range's pages now, so that a shortage is an error here and not an OOM kill later. */
 enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
                                       struct rdzv_stop_check stop);
 

@@ -11,12 +11,12 @@
 #include "collectives/node/fd_passing.h"
 #include "collectives/node/segment.h"
 
-/** What a rank tells the others of its node. */
+/** What each rank tells its peers, through the daemon. */
 struct local_info {
     int32_t rank;
     uint64_t process;
     uint8_t processors[128];                /* The start of its affinity mask. */
-    struct rdzv_fd_credentials credentials; /* Only the first peer's is used. */
+    struct rdzv_fd_credentials credentials; /* Only those of local rank 0 are used. */
 };
 
 static enum rdzv_status should_stop(void *context)
@@ -30,7 +30,7 @@ static enum rdzv_status should_stop(void *context)
     return rdzv_group_status(comm->group);
 }
 
-/** Gather within the node only, so that the cost does not grow with the square of the job. */
+/** All-gather within the node only, so that the cost is not quadratic in the job's size. */
 static enum rdzv_status gather_local_info(struct rdzv_comm *comm, const struct local_info *mine,
                                           struct local_info *all)
 {
@@ -49,7 +49,7 @@ static enum rdzv_status gather_local_info(struct rdzv_comm *comm, const struct l
     if (rdzv_leave_after(node, status) == RDZV_OK)
         return RDZV_OK;
 
-    /* The communicator's own group names a lost rank by the number that people know. */
+    /* Prefer the error of the communicator's group, which numbers ranks as the program does. */
     rdzv_reword("on node %d, counting its ranks from 0: %s", number, rdzv_errmsg());
     return rdzv_prefer_loss(comm->group, rdzv_comm_deadline(comm), status);
 }
@@ -103,7 +103,7 @@ static enum rdzv_status share_segment(struct rdzv_comm *comm, struct local_info 
     if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
         memcpy(mine.processors, &allowed, MIN(sizeof(allowed), sizeof(mine.processors)));
     else
-        memset(mine.processors, 0xff, sizeof(mine.processors)); /* More than the mask holds. */
+        memset(mine.processors, 0xff, sizeof(mine.processors)); /* Too many for cpu_set_t. */
 
     if (comm->local_rank == 0)
         status = rdzv_segment_create(comm->control_size, stop, &comm->segment);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Brings together the ranks of a communicator that share a node. */
+/* Sets up the part of a communicator that the ranks of one node share. */
 #pragma once
 
 #include "collectives/core/comm.h"

@@ -1,13 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Where a sender stages its parts. A slot is filled before a barrier, and read until the next.
+ * The layout of staging memory, the bounce buffers for sends that are not zero-copy. A sender fills
+ * a staging slot before a barrier, and the receiver may read the slot until the next barrier.
  *
- * A rank's staging window has two areas, which alternate with the barriers. Where the back end
- * swaps slots, a third serves the calls that have a slot for each pair of peers. The two swap
- * slots once they have read them, so each fills memory that is still in its cache. It has to be an
- * area apart, as the next call's pattern may differ while this one's slots are still being read.
+ * A rank's staging window is a double buffer: two areas that alternate with the barriers. On the
+ * host, a third area serves the calls that have one slot for each sender and receiver. After each
+ * round the two ranks of a pair swap their slots, so each writes to memory that it has just read
+ * and still has in its cache. This area must be separate, because the next call may have another
+ * pattern, and may start to stage while this call's slots are still being read.
  *
- * The parts of an all-to-allv may be of any sizes, so their sender fits a slot to each, unswapped.
+ * An all-to-allv among more than two ranks has "fitted" slots, which the sender sizes in proportion
+ * to its parts. Those are never swapped.
  */
 #pragma once
 
@@ -28,7 +31,7 @@ static inline size_t rdzv_area_size(const struct rdzv_comm *comm)
     return (comm->backend->swaps_slots ? size / 3 : (size - 1) / 2) / RDZV_ALIGN * RDZV_ALIGN;
 }
 
-/** Where slots are not swapped: a byte after the areas, which a replayed graph may overwrite. */
+/** A spare byte after the two areas, which a replayed graph may overwrite. CUDA only. */
 static inline char *rdzv_staging_scratch(const struct rdzv_comm *comm)
 {
     return comm->staging->views[comm->local_rank].base + 2 * rdzv_area_size(comm);
@@ -39,7 +42,7 @@ static inline bool rdzv_slots_are_fitted(const struct rdzv_comm *comm, const str
     return call->pattern->variable_size && call->pattern->send_shares && comm->local_size > 2;
 }
 
-/** Unless they are fitted, all receivers have equal slots, or one if they get the same bytes. */
+/** The size of a slot that is not fitted. Receivers of the same bytes share a single slot. */
 static inline size_t rdzv_slot_size(const struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     if (!call->pattern->send_shares || comm->local_size <= 2)
@@ -53,16 +56,16 @@ static inline bool rdzv_slots_swap(const struct rdzv_comm *comm, const struct rd
            (call->pattern->send_shares || comm->local_size == 2);
 }
 
-/** Every peer calls this after reading a round in which any of them staged. */
+/** Every local rank must call this after it has read a round in which any rank staged. */
 static inline void rdzv_swap_slots(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     comm->slots_swapped ^= rdzv_slots_swap(comm, call);
 }
 
 /**
- * Divide this rank's area so that all its parts end in the same round, and return how many it
- * takes.
- * @param total The bytes that it sends to other peers.
+ * Divide this rank's area into fitted slots, so that all its parts end in the same round.
+ * @param total The bytes that this rank sends to its peers.
+ * @return The number of rounds.
  */
 static inline size_t rdzv_fit_slots(struct rdzv_comm *comm, const struct rdzv_coll *call,
                                     size_t total)
@@ -86,8 +89,8 @@ struct rdzv_staging_slot {
 };
 
 /**
- * Where local rank @p from stages what it sends to @p to, for the barrier numbered @p step. A
- * fitted slot is known only to those two.
+ * The slot in which local rank @p from stages its data for local rank @p to, before barrier
+ * @p step. Only those two ranks can locate a fitted slot.
  */
 static inline struct rdzv_staging_slot rdzv_staging_slot(const struct rdzv_comm *comm,
                                                          const struct rdzv_coll *call, int from,

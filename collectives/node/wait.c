@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Polls a condition while it makes progress, and chooses when to spin, to yield and to sleep. */
+/* The polling loop of every wait, and its choice between spinning, yielding and sleeping. */
 #include "collectives/node/wait.h"
 
 #include <sched.h>
@@ -12,8 +12,8 @@
 
 enum {
     SPINS = 1000,  /* Some tens of microseconds. */
-    YIELDS = 400,  /* A few hundred more, unless others need the processor. */
-    SLEEP_MS = 50, /* Nobody wakes the futex for a cancellation. */
+    YIELDS = 400,  /* A few hundred microseconds, unless others need the processor. */
+    SLEEP_MS = 50, /* Bounds each sleep, since a cancellation does not wake the futex. */
 
     SLOW_YIELD_US = 500, /* Less than any time slice. */
     YIELD_BACKOFF_GROWTH = 4,
@@ -52,7 +52,7 @@ static enum rdzv_status sleep_once(struct rdzv_comm *comm, const struct rdzv_con
     struct rdzv_control_block *control = comm->control;
     uint32_t seen = atomic_load(&control->wake_futex);
 
-    /* Announce the sleep before the last look: a waker does the same in the opposite order. */
+    /* Set the flag before the last poll, so that a concurrent wake-up cannot be lost. */
     atomic_store(&comm->slot->asleep, true);
     atomic_fetch_add(&control->sleepers, 1);
 
@@ -74,16 +74,16 @@ int rdzv_publish_processor(struct rdzv_comm *comm)
     atomic_int *published = &comm->slot->processor;
     int processor = sched_getcpu();
 
-    /* The peers keep this line in their caches for as long as it is not written. */
+    /* Write only on a change, so that the cache line stays valid in the peers' caches. */
     if (atomic_load_explicit(published, memory_order_relaxed) != processor)
         atomic_store_explicit(published, processor, memory_order_relaxed);
     return processor;
 }
 
-/** Spinning gains only if the peers can run meanwhile. */
+/** Spinning helps only if the peers can run meanwhile, on other processors. */
 static bool may_spin(struct rdzv_comm *comm)
 {
-    /* Beside a trip through the network a yield costs nothing, and the kernel has work to do. */
+    /* A yield is cheap next to network latency, and lets the kernel process packets. */
     if (comm->oversubscribed || comm->host_net)
         return false;
 

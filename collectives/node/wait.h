@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* How a rank waits for its peers: it spins, then yields, then sleeps. */
+/* Adaptive waiting: a rank spins, then yields, then sleeps, and drives progress throughout. */
 #pragma once
 
 #include "collectives/core/comm.h"
 
 struct rdzv_condition {
-    /** Cheap, and called all the time. */
+    /** Called at every poll, so it must be cheap. */
     bool (*holds)(const struct rdzv_comm *comm, void *context);
 
     /** Optional, and called before each sleep: fails if the condition can no longer come true. */
@@ -15,17 +15,17 @@ struct rdzv_condition {
 
 /**
  * Wait until the condition holds or fails, the communicator fails, the client is cancelled or the
- * operation's deadline passes. It does not itself end the communicator. Tagged messages move
- * meanwhile.
+ * operation's deadline passes. Tagged messages make progress meanwhile. The caller decides whether
+ * an error ends the communicator.
  */
 enum rdzv_status rdzv_await(struct rdzv_comm *comm, const struct rdzv_condition *condition);
 
 /**
- * Move whatever can move of the communicator's messages, and of its traffic with other nodes. A
- * failure has ended it.
- * @param moved Set if anything did.
+ * The progress engine: advance tagged messages and traffic with other nodes, without blocking. An
+ * error means that the communicator has failed.
+ * @param moved Set if anything advanced.
  */
 enum rdzv_status rdzv_progress(struct rdzv_comm *comm, bool *moved);
 
-/** Tell the peers which processor this rank is on, so that none spins on it, and return that. */
+/** Publish and return this rank's current processor, so that no peer spins on that processor. */
 int rdzv_publish_processor(struct rdzv_comm *comm);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes and frees windows. */
+/* Allocates, registers and frees windows, through the back end. */
 #include "collectives/node/window.h"
 
 #include <assert.h>
@@ -46,7 +46,7 @@ static enum rdzv_status discard(struct rdzv_comm *comm, struct rdzv_window *wind
     return status;
 }
 
-/** Map as many parts as can be. A window that is not shared still works, through other routes. */
+/** Map the peers' parts. If any rank cannot, calls stage the window's data or use the network. */
 static enum rdzv_status map_parts(struct rdzv_comm *comm, struct rdzv_window *window)
 {
     enum rdzv_status status = RDZV_OK;
@@ -69,13 +69,13 @@ static enum rdzv_status map_parts(struct rdzv_comm *comm, struct rdzv_window *wi
     return rdzv_comm_health(comm);
 }
 
-/** The rest of making a window, once the ranks have posted their sizes. */
+/** Allocate or adopt this rank's part, once all sizes are published, and map the others. */
 static enum rdzv_status share_parts(struct rdzv_comm *comm, struct rdzv_window *window)
 {
     for (int local = 0; local < comm->local_size; local++)
         window->views[local].size = rdzv_desc_of(comm, local)->size;
 
-    /* Indexed at once: if the communicator fails, peers may map it until they free theirs. */
+    /* Index the window now: after a failure, peers may map it until they free the communicator. */
     window->id = ++comm->last_window_id;
     rdzv_window_index_add(&comm->windows, window);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Windows: memory that each rank of a node owns a part of, and that all of them map. */
+/* The life cycle of windows: memory of which each local rank owns a part, and which all map. */
 #pragma once
 
 #include "collectives/core/comm.h"

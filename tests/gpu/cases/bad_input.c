@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One rank's mistake is an error on all, which names it, writes nothing and leaves them in step. */
+/* Tests that one rank's mistake fails the call on all, writes nothing, and keeps them in step. */
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,7 +12,7 @@ enum {
     BUFFER_SIZE = 4096
 };
 
-/** Rank 1 is the odd one of three. */
+/** A rank's arguments, in a job of three. Rank 1 is the odd one, which makes the mistakes. */
 struct scene {
     struct rdzv_comm *comm;
     struct CUstream_st *stream;
@@ -127,7 +127,7 @@ static void misuse_windows(struct scene s)
                      : "rank 1: cannot allocate 1125899906842624 bytes");
     expect(none == NULL);
     expect_error(rdzv_window_alloc(s.comm, SIZE_MAX, &none), RDZV_ERR_NOMEM, "no memory holds");
-    expect_ok(rdzv_window_free(s.comm, first)); /* The other goes with the communicator. */
+    expect_ok(rdzv_window_free(s.comm, first)); /* The other is freed with the communicator. */
 }
 
 static void make_mistakes(struct rank *self)
@@ -166,7 +166,7 @@ START_TEST(a_mistake_fails_the_call_on_every_rank_and_nothing_else)
 }
 END_TEST
 
-/* The rank at fault has the status; the others hear of it as an abort. */
+/* The rank at fault gets @p status, and the others get an abort. */
 static void expect_no_comm(struct rank *self, const struct rdzv_comm_options *odd_options,
                            enum rdzv_status status, const char *text)
 {
@@ -214,7 +214,7 @@ static void fork_a_child(struct rank *self)
     }
     expect(waitpid(child, &status, 0) == child && status == 0);
 
-    /* So that the peer has to wait, and would notice if the child had freed this rank's slot. */
+    /* Make the peer wait, so that it would notice if the child had marked this rank as gone. */
     if (self->rank == 0)
         usleep(20000);
     run_mixed_trials(self, 10);

@@ -54,7 +54,7 @@ struct trial batch_invent(struct batch *batch, size_t count_max)
     uint64_t *random = &batch->random;
     struct trial trial = {.operation = (enum operation)random_below(random, OPERATION_COUNT)};
 
-    /* Mostly small, as the gaps between calls are what is being tried. */
+    /* Most counts are small, since the transitions between calls are what is being tested. */
     trial.count = random_below(random, random_below(random, 4) == 0 ? count_max : count_max / 16);
     trial.type = (enum rdzv_type)random_below(random, TYPE_COUNT);
     trial.reduction = (enum rdzv_reduction)random_below(random, REDUCTION_COUNT);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The cases that hold for every kind of memory. */
+/* The test cases that hold for every kind of memory, and bodies that other suites reuse. */
 #pragma once
 
 #include "tests/gpu/cases/job.h"
@@ -19,7 +19,7 @@ void mixed_trials(struct rank *self);
 /** A body: repeat the operation settings.argument until that fails. */
 void repeat_until_loss(struct rank *self);
 
-/** Require that the survivors name the rank within two seconds, and end cleanly. */
+/** Kill one of three ranks. Require that the survivors name it within 2 s, and end cleanly. */
 void kill_a_rank_during(int operation, enum rdzv_transport transport);
 
 /** For a body: print the failure of the last call, and when it came. */
@@ -28,5 +28,5 @@ void report_failure(enum rdzv_status status);
 /** For a body: free the communicator, when a GPU may have faulted on a dead rank's memory. */
 void free_after_fault(struct rank *self);
 
-/** Require that every rank still there reports @p text, within @p limit_ms of @p since_ms. */
+/** Require that every surviving rank reports @p text, within @p limit_ms of @p since_ms. */
 void require_reports(struct ranks *ranks, const char *text, uint64_t since_ms, uint64_t limit_ms);

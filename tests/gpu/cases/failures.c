@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A rank that dies, leaves, dawdles or gives up is an error on all the others, and is named. */
+/* Tests that a rank that dies, leaves, is late or aborts is named in an error on all the others. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

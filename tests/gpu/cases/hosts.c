@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A process starts in its parent's namespace, so the test visits each one to start things there. */
+/* Builds the hosts. A child inherits its namespace, so the test enters a host to start one. */
 #include "tests/gpu/cases/hosts.h"
 
 #include <fcntl.h>
@@ -44,7 +44,7 @@ static void run_script(const char *script)
     process_free(shell);
 }
 
-/* Tried in a child first, since the test could not come back from a half-made network. */
+/* Tries the script in a child, since the test could not undo a half-made network of its own. */
 static bool works_in_a_namespace(const char *script)
 {
     char command[512];
@@ -71,7 +71,7 @@ bool hosts_can_filter(void)
                                            "nft add rule ip t c reject with tcp reset");
 }
 
-/** Move to a new namespace. @return What keeps it alive. */
+/** Move to a new network namespace, and return a file descriptor that keeps it alive. */
 static int new_namespace(void)
 {
     ck_assert_int_eq(unshare(CLONE_NEWNET), 0);
@@ -101,7 +101,7 @@ static void plug_in(struct hosts *hosts, int host)
     visit(hosts, hosts->switch_namespace);
     run_script(formatted("ip link set port%d master switch up", host));
 
-    /* The kernel may take a second to notice the carrier, and until then libfabric skips it. */
+    /* The kernel may take a second to see that the link is up, and libfabric skips it till then. */
     visit(hosts, hosts->namespaces[host]);
     run_script("until ip link show eth0 | grep -q 'state UP'; do sleep 0.02; done");
 }

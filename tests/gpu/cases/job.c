@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A job's description reaches its processes as hexadecimal bytes in a variable. */
+/* Starts a job's processes, which get its settings and body in a variable, as hexadecimal. */
 #include "tests/gpu/cases/job.h"
 
 #include <pthread.h>
@@ -15,11 +15,11 @@
 enum {
     VARIABLES_MAX = 16,
     SMALL_STAGING = 8 << 10,
-    WAIT_MS = 50000, /* Only a hang reaches it, and then reports before the test's own limit. */
+    WAIT_MS = 50000, /* Only a hang reaches this timeout, which is below the test's own. */
 };
 
 struct job {
-    intptr_t body; /* Its distance from job_start(), which is the same in every process. */
+    intptr_t body; /* An offset from job_start(), which is the same in every process. */
     struct settings settings;
 };
 

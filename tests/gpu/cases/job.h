@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs a function as the ranks of a communicator: processes, threads, or both. */
+/* Runs a function, the "body", on each rank of a communicator: processes, threads, or both. */
 #pragma once
 
 #include <rdzv/coll.h>
@@ -15,19 +15,19 @@ enum {
     JOB_SIZE_MAX = 8
 };
 
-/** How a job's ranks are set up. Zero is the default of each. */
+/** How a job's ranks are set up. Zero selects each field's default. */
 struct settings {
     int size;
-    int threads;     /* Ranks in each process, the last perhaps excepted. */
-    int nodes;       /* Ranks are dealt to this many, in turn. */
-    bool real_nodes; /* Instead, the library finds them. */
+    int threads;     /* Ranks in each process. The last process may have fewer. */
+    int nodes;       /* Ranks are assigned round-robin to this many pretend nodes. */
+    bool real_nodes; /* Ignore nodes, and let the library detect them. */
     enum rdzv_transport transport;
     int64_t timeout_ms; /* The communicator's. */
     int64_t resume_grace_ms;
-    bool default_staging; /* Otherwise so little that modest sizes take many rounds. */
+    bool default_staging; /* Otherwise staging is so small that modest sizes take many rounds. */
     bool one_gpu;
-    bool no_comm; /* The body makes its own. */
-    int argument;
+    bool no_comm; /* The body makes its own communicator. */
+    int argument; /* For the body to interpret. */
 };
 
 struct rank {
@@ -35,15 +35,15 @@ struct rank {
     int rank, size;
     struct rdzv_client *client;
     struct rdzv_group *world;
-    struct rdzv_comm *comm; /* Freed after the body, unless that has set it to NULL. */
+    struct rdzv_comm *comm; /* Freed after the body, unless the body sets it to NULL. */
     struct CUstream_st *stream;
     int device;
-    bool can_reduce; /* Not on CUDA, if NCCL would see two ranks on one GPU. */
+    bool can_reduce; /* False on CUDA if NCCL would see two ranks on one GPU. */
 };
 
 typedef void body_fn(struct rank *self);
 
-/** @param env NULL, or more variables for the ranks. */
+/** Start the job's processes. @p env is NULL, or more variables for the ranks. */
 struct ranks job_start(const struct daemon *daemon, body_fn *body, struct settings settings,
                        const char *const *env);
 
@@ -57,13 +57,13 @@ void job_run(body_fn *body, struct settings settings, const char *const *env);
 /** Wait until each process has printed a line with @p text. */
 void job_await(const struct ranks *ranks, const char *text);
 
-/** Whether RDZV_TEST_FULL asks for what takes too long for every run. */
+/** Whether RDZV_TEST_FULL asks for the cases that are too slow for every run. */
 bool is_full_run(void);
 
 /** The options that the rank's settings ask for. */
 struct rdzv_comm_options comm_options(const struct rank *self);
 
-/** A barrier of all ranks in the daemon, away from the communicator. */
+/** A barrier of all ranks that goes through the daemon, and not through the communicator. */
 void daemon_barrier(struct rank *self);
 
 /* Check's assertions are for one thread only, so ranks use these. A failure ends the process. */
@@ -78,5 +78,5 @@ void check_outcome(const char *file, int line, enum rdzv_status status, enum rdz
 
 #define expect_ok(call) check_outcome(__FILE__, __LINE__, call, RDZV_OK, NULL)
 
-/** The call fails with @p status, and its detail contains @p text. */
+/** Require that the call fails with @p status, and that its error message contains @p text. */
 #define expect_error(call, status, text) check_outcome(__FILE__, __LINE__, call, status, text)

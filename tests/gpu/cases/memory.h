@@ -7,12 +7,12 @@
 extern const enum rdzv_memory memory_kind;
 
 /**
- * Whether so many processes work quickly here. They do not where they take turns on a real GPU, as
- * each call then waits for time slices. There the cases make do with a sample.
+ * Whether calls among this many processes are fast. They are slow when the processes share a real
+ * GPU, since each call then waits for time slices. In that case the tests run only a sample.
  */
 bool memory_is_quick(int processes);
 
-/** Before a process's ranks start. */
+/** Called once in each process, before its ranks start. */
 void memory_start_process(int process, const struct settings *settings);
 
 /** On the rank's thread: fill in its device, its stream and can_reduce. */

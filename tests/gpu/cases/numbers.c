@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Scalar arithmetic, with the 16-bit formats taken from their definitions. Little-endian only. */
+/* Scalar arithmetic, with the 16-bit formats built from their definitions. Little-endian only. */
 #include "tests/gpu/cases/numbers.h"
 
 #include <math.h>
@@ -39,7 +39,7 @@ static uint16_t encode(struct format format, double value)
     if (isinf(value) || value == 0)
         return (uint16_t)(sign + (value == 0 ? 0 : infinity));
 
-    /* Count in the last place. A carry out of the fraction lands in the exponent, as it should. */
+    /* Count in ulps. A carry out of the fraction lands in the exponent, as it should. */
     int exponent = (int)fmax(ilogb(value), 1 - format.bias);
     int units = (int)nearbyint(ldexp(fabs(value), format.fraction_bits - exponent));
     return (uint16_t)(sign + (int)fmin((exponent + format.bias - 1) * one + units, infinity));

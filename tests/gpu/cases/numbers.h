@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reductions worked out one element at a time, by means that the product does not use. */
+/* Reference reductions, computed one element at a time by means that the product does not use. */
 #pragma once
 
 #include <rdzv/coll.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Every collective gives the right bytes. */
+/* Tests that every collective gives the right bytes. */
 #include "tests/gpu/cases/batch.h"
 #include "tests/gpu/cases/cases.h"
 #include "tests/gpu/cases/memory.h"
@@ -8,14 +8,14 @@
 static const int job_sizes[] = {1, 2, 3, 4, 8};
 
 /*
- * The fourth is several times the staging window, and past where an all-reduce changes its method.
- * The fifth, for a full run only, also spans several pieces of the double's copies and FIFOs.
+ * The fourth size is several times the staging window, and makes an all-reduce take two phases. The
+ * fifth, for a full run only, also spans several pieces of the GPU double's copies and FIFOs.
  */
 static const size_t byte_counts[] = {0, 1, 37, 12345, 140003};
 
 enum {
     FIRST_LARGE = 3,
-    FULL_RUN_JOBS = 11, /* For each number of ranks, so that none takes long enough to look hung. */
+    FULL_RUN_JOBS = 11, /* Splits a full run, so that no job takes long enough to look hung. */
 };
 
 static int count_job_sizes(void)
@@ -28,7 +28,7 @@ static size_t sizes_to_try(void)
     return is_full_run() ? ARRAY_SIZE(byte_counts) : FIRST_LARGE + 1;
 }
 
-/** Under sanitizers, which are after other faults than wrong bytes, a sample will do. */
+/** Whether this job runs trial @p index. Sanitizers and shared GPUs get only a sample. */
 static bool is_due(const struct batch *batch, size_t index)
 {
     if (is_full_run())
@@ -59,7 +59,7 @@ static void add_moves(struct batch *batch, int size)
     }
 }
 
-/** Each operation, type and reduction. At a large size, each pair of them will usually do. */
+/** Add each operation, type and reduction. At large sizes, a short run covers only each pair. */
 static void add_reductions(struct batch *batch)
 {
     for (int i = 0; i < 3 * TYPE_COUNT * REDUCTION_COUNT; i++) {
@@ -179,7 +179,7 @@ START_TEST(ranks_may_be_threads_or_a_mix)
 }
 END_TEST
 
-/** Even ranks, backwards; odd ranks, with equal keys; and rank 4 in neither. */
+/** Split into the even ranks, reversed, and the odd ranks, with equal keys. Rank 4 is left out. */
 void split_and_free(struct rank *self)
 {
     static const int new_ranks[] = {1, 0, 0, 1};
@@ -212,7 +212,7 @@ static void read_peers(struct rank *self)
     size_t size;
     int value = 100 + self->rank;
 
-    /* Freeing the older window leaves a hole, which the newer one must not mind. */
+    /* Freeing the older window leaves a hole in the segment, which must not affect the newer. */
     expect_ok(rdzv_window_alloc(self->comm, 5000, &first));
     expect_ok(rdzv_window_alloc(self->comm, 4096 * (size_t)self->rank, &mine));
     expect_ok(rdzv_window_free(self->comm, first));

@@ -34,7 +34,7 @@ static size_t share_size(const struct trial *trial)
     return trial->count * element_size(trial);
 }
 
-/** The room for one buffer. */
+/** The bytes that an image sets aside for one buffer. */
 static size_t area_size(const struct trial *trial, int size)
 {
     bool one_share = trial->operation == ALL_REDUCE || trial->operation == REDUCE ||
@@ -48,7 +48,7 @@ size_t trial_image_size(const struct trial *trial, int size)
     return 2 * area_size(trial, size);
 }
 
-/** A number that every rank can work out. */
+/** A pseudo-random number below @p bound, which is the same on every rank. */
 static uint64_t draw(const struct trial *trial, int a, int b, uint64_t bound)
 {
     uint64_t state = trial->seed * 1000003 + (uint64_t)a * 101 + (uint64_t)b;
@@ -78,7 +78,7 @@ static struct layout layout_of(const struct trial *trial, int rank, int size)
     }
 }
 
-/** For a permute or a sendrecv: a rotation, from which some ranks abstain. */
+/** A rank's target in a permute or a sendrecv: a rotation, in which some ranks send nothing. */
 static int target_of(const struct trial *trial, int rank, int size)
 {
     if (draw(trial, rank, 98, 4) == 0)
@@ -198,8 +198,8 @@ enum rdzv_status trial_call(const struct trial *trial, struct rdzv_comm *comm, c
 }
 
 /**
- * NCCL picks its own order and rounds at each step. With a single step that cannot matter; with
- * more, the inputs are powers of two, whose sums and products are exact in every format.
+ * NCCL picks its own order, and rounds at each step. With a single step that cannot matter. With
+ * more, the inputs must be powers of two, whose sums and products are exact in every format.
  */
 static bool needs_exact_inputs(const struct trial *trial, int size)
 {
@@ -239,7 +239,7 @@ static void predict_move(const struct trial *trial, int from, int to, int size, 
     memcpy(recv, send, pair_size(trial, from, to, size));
 }
 
-/** NCCL has NaNs of its own, and averages by scaling first, which a third does not survive. */
+/** Tolerate NCCL's own NaNs, and its averages, which scale first and so round a third. */
 static void allow_for_nccl(const struct trial *trial, int size, char *expected, const char *actual)
 {
     double slack = trial->reduction == RDZV_AVG && !powerof2(size) ? 0.03 : 0;
@@ -253,7 +253,7 @@ static void allow_for_nccl(const struct trial *trial, int size, char *expected, 
     }
 }
 
-/** @param images Those of all ranks before the call, and then room for this rank's after it. */
+/** Compute the expected image. @p images holds every rank's initial one, then room for this. */
 static const char *predict(const struct trial *trial, int rank, int size, char *images,
                            const char *actual)
 {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One collective call, and what it should do. A rank's "image" is a block that holds both of its
- * buffers with some margin, filled from the seed. Comparing the whole image afterwards also finds
- * any byte written where none should be.
+ * A trial is one collective call with its expected result. A rank's "image" is a block that holds
+ * both of its buffers with some margin, filled from the seed. Comparing the whole image afterwards
+ * also finds any byte written where none should be.
  */
 #pragma once
 
@@ -25,10 +25,10 @@ enum operation {
     FIRST_REDUCTION = ALL_REDUCE,
 };
 
-/** The same on every rank. */
+/** A trial's parameters, which are the same on every rank. */
 struct trial {
     enum operation operation;
-    size_t count; /* Elements in a share; for the ragged operations, at most. */
+    size_t count; /* Elements in a share, or their maximum if sizes vary. */
     enum rdzv_type type;
     enum rdzv_reduction reduction;
     int root;
@@ -37,7 +37,7 @@ struct trial {
     uint64_t seed;
 };
 
-/** A multiple of 8, and the same on all ranks. */
+/** The size of an image: a multiple of 8, and the same on all ranks. */
 size_t trial_image_size(const struct trial *trial, int size);
 
 void trial_fill(const struct trial *trial, int rank, int size, char *image);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The parts of librdzv-coll that need no communicator. */
+/* Unit tests for the parts of librdzv-coll that need no communicator. */
 #pragma once
 
 #include "tests/lib/suite.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A descriptor goes to the holders of the credentials, and comes only from their maker. */
+/* Tests that a file descriptor passes only between the maker and the holders of the credentials. */
 #include "collectives/node/fd_passing.h"
 
 #include <pthread.h>

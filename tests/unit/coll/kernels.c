@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Both sets of reduction kernels against the scalar reference, bit for bit; and the host's copy. */
+/* Tests both sets of reduction kernels against a scalar reference, bit for bit, and the copies. */
 #include <stdlib.h>
 
 #include "collectives/core/copy.h"
@@ -10,7 +10,7 @@
 #include "tests/unit/coll/cases.h"
 
 enum {
-    INPUTS_MAX = 300, /* More than an int8 counts. */
+    INPUTS_MAX = 300, /* More than an int8 can count. */
     HALVES = 1 << 16,
 };
 
@@ -63,7 +63,7 @@ START_TEST(every_half_precision_value_is_read_and_rounded_right)
     enum rdzv_type type = _i ? RDZV_BFLOAT16 : RDZV_FLOAT16;
     uint64_t random = random_seed();
 
-    /* Neighbours make ties and cancellations, which strangers rarely do. */
+    /* Nearby values produce ties and cancellations, which random pairs rarely do. */
     for (size_t i = 0; i < HALVES; i++) {
         all[i] = (uint16_t)i;
         near[i] = (uint16_t)((i + random_below(&random, 4)) ^ random_below(&random, 2) << 15);
@@ -76,7 +76,7 @@ START_TEST(every_half_precision_value_is_read_and_rounded_right)
 }
 END_TEST
 
-/* Worked out from the formats, so that they hold the reference to account too. */
+/* These results are derived from the formats' definitions, so they check the reference too. */
 static const struct {
     enum rdzv_type type;
     enum rdzv_reduction reduction;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The layout of host staging memory, at its smallest size. */
+/* Tests the layout of the staging slots in host memory, at the smallest staging size. */
 #include <stdlib.h>
 
 #include "collectives/node/staging.h"
@@ -16,7 +16,7 @@ static const struct rdzv_coll all_gather = {.pattern = &same_for_all};
 static char memory[RANKS_MAX * RANKS_MAX * RDZV_STAGING_PER_RANK_MIN];
 static bool is_taken[sizeof(memory)];
 
-/** Release it with free(comm.staging). */
+/** A stub communicator with @p locals ranks. Release it with free(comm.staging). */
 static struct rdzv_comm node_of(int locals)
 {
     static const struct rdzv_backend backend = {.swaps_slots = true};
@@ -29,6 +29,7 @@ static struct rdzv_comm node_of(int locals)
     return (struct rdzv_comm){.backend = &backend, .local_size = locals, .staging = staging};
 }
 
+/** Mark a staging slot's bytes as used, and require that they were free and in bounds. */
 static void take(const struct rdzv_comm *comm, const struct rdzv_coll *call, int from, int to,
                  uint64_t step)
 {
@@ -72,9 +73,7 @@ START_TEST(a_rank_fills_the_slot_that_it_last_read_whatever_barriers_came_betwee
 }
 END_TEST
 
-/**
- * Fit local rank 0's slots to @p sends, see that they hold them, and return the number of rounds.
- */
+/** Fit local rank 0's slots to @p sends, check that they suffice, and return the rounds needed. */
 static size_t fit(int local_size, const struct rdzv_part *sends)
 {
     static const struct rdzv_pattern variable_size = {.send_shares = true, .variable_size = true};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The index of windows, against a search through all of them. */
+/* Tests the window index against a linear search, and the reserving of a segment's memory. */
 #include <stdlib.h>
 #include <sys/stat.h>
 
