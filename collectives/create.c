@@ -356,9 +356,9 @@ enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm)
     rdzv_comm_set_operation(comm, "rdzv_comm_free", RDZV_DEFAULT_TIMEOUT);
     rdzv_comm_unlock(comm);
 
-    enum rdzv_status untold =
+    enum rdzv_status unreported =
         comm->backend->streams ? comm->backend->streams->finish(comm) : RDZV_OK;
-    if (untold == RDZV_OK)
+    if (unreported == RDZV_OK)
         return destroy(comm);
 
     struct rdzv_failure failure = *rdzv_thread_failure();
@@ -368,7 +368,7 @@ enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm)
         snprintf(failure.message + length, sizeof(failure.message) - length, "; %s", rdzv_errmsg());
     }
     rdzv_set_failure(&failure);
-    return untold;
+    return unreported;
 }
 
 int rdzv_comm_rank(const struct rdzv_comm *comm)

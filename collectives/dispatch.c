@@ -73,8 +73,8 @@ static enum rdzv_status choose(struct rdzv_comm *comm, const struct rdzv_coll *c
     return *copy ? RDZV_OK : status;
 }
 
-static enum rdzv_status run_routes(struct rdzv_comm *comm, const struct rdzv_coll *call,
-                                   const struct rdzv_call_summary *summary, bool copy)
+static enum rdzv_status run_transports(struct rdzv_comm *comm, const struct rdzv_coll *call,
+                                       const struct rdzv_call_summary *summary, bool copy)
 {
     const struct rdzv_stream_ops *streams = comm->backend->streams;
     enum rdzv_status status = RDZV_OK;
@@ -104,7 +104,7 @@ static enum rdzv_status run_phase(struct rdzv_comm *comm, const struct rdzv_coll
     status = rdzv_schedule_propose(comm, call, status, &summary);
     if (status == RDZV_OK)
         status = choose(comm, call, &summary, &copy);
-    return status == RDZV_OK ? run_routes(comm, call, &summary, copy) : status;
+    return status == RDZV_OK ? run_transports(comm, call, &summary, copy) : status;
 }
 
 /** All-reduce as a reduce-scatter and then an all-gather, so each rank reduces only one share. */

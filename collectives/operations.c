@@ -94,7 +94,7 @@ static struct rdzv_part *empty_tables(struct rdzv_comm *comm, struct rdzv_coll *
     return comm->parts;
 }
 
-static enum rdzv_status list_parts(struct rdzv_part *parts, int count, const char *name,
+static enum rdzv_status fill_parts(struct rdzv_part *parts, int count, const char *name,
                                    const size_t *sizes, const size_t *offsets)
 {
     size_t end = 0;
@@ -125,14 +125,14 @@ enum rdzv_status rdzv_all_to_allv(struct rdzv_comm *comm, const void *send,
         return status;
 
     struct rdzv_part *sends = empty_tables(comm, &call), *recvs = sends + comm->size;
-    status = list_parts(sends, comm->size, "send", send_sizes, send_offsets);
+    status = fill_parts(sends, comm->size, "send", send_sizes, send_offsets);
     if (status == RDZV_OK)
-        status = list_parts(recvs, comm->size, "recv", recv_sizes, recv_offsets);
+        status = fill_parts(recvs, comm->size, "recv", recv_sizes, recv_offsets);
     return run(comm, &call, status);
 }
 
-static enum rdzv_status list_targets(struct rdzv_comm *comm, struct rdzv_coll *call,
-                                     const int *targets)
+static enum rdzv_status fill_permute_parts(struct rdzv_comm *comm, struct rdzv_coll *call,
+                                           const int *targets)
 {
     struct rdzv_part *sends = empty_tables(comm, call), *recvs = sends + comm->size;
     struct rdzv_part *taken = recvs + comm->size; /* By target: {its sender, 1} once taken. */
@@ -174,11 +174,11 @@ enum rdzv_status rdzv_permute(struct rdzv_comm *comm, const void *send, void *re
     };
     enum rdzv_status status = enter(comm, &call);
 
-    return status == RDZV_OK ? run(comm, &call, list_targets(comm, &call, targets)) : status;
+    return status == RDZV_OK ? run(comm, &call, fill_permute_parts(comm, &call, targets)) : status;
 }
 
-static enum rdzv_status list_one(const struct rdzv_comm *comm, struct rdzv_part *parts,
-                                 const char *name, int rank, size_t size)
+static enum rdzv_status fill_one_part(const struct rdzv_comm *comm, struct rdzv_part *parts,
+                                      const char *name, int rank, size_t size)
 {
     if (rank == RDZV_NO_PEER)
         return RDZV_OK;
@@ -200,9 +200,9 @@ enum rdzv_status rdzv_sendrecv(struct rdzv_comm *comm, const void *send, size_t 
         return status;
 
     struct rdzv_part *sends = empty_tables(comm, &call), *recvs = sends + comm->size;
-    status = list_one(comm, sends, "the rank to send to", to, send_size);
+    status = fill_one_part(comm, sends, "the rank to send to", to, send_size);
     if (status == RDZV_OK)
-        status = list_one(comm, recvs, "the rank to receive from", from, recv_size);
+        status = fill_one_part(comm, recvs, "the rank to receive from", from, recv_size);
     return run(comm, &call, status);
 }
 

@@ -156,7 +156,8 @@ static enum rdzv_status outcome(const struct rdzv_request *request, size_t *size
 }
 
 /** Free the request if it has finished or the communicator has failed. @p status is the wait's. */
-static enum rdzv_status settle(struct rdzv_request **handle, enum rdzv_status status, size_t *sizes)
+static enum rdzv_status complete_request(struct rdzv_request **handle, enum rdzv_status status,
+                                         size_t *sizes)
 {
     struct rdzv_request *request = *handle;
     bool failed = rdzv_comm_has_failed(request->comm);
@@ -196,7 +197,7 @@ enum rdzv_status rdzv_request_test(struct rdzv_request **request, size_t *sizes)
     status = rdzv_progress(comm, &moved);
     if (status == RDZV_OK && (*request)->unfinished > 0)
         status = check_departure(comm, *request);
-    status = settle(request, status, sizes);
+    status = complete_request(request, status, sizes);
     rdzv_comm_unlock(comm);
     return status;
 }
@@ -216,7 +217,7 @@ enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeou
     rdzv_comm_set_operation(comm, "rdzv_request_wait", timeout_ms);
     if ((*request)->unfinished > 0)
         status = rdzv_await(comm, &finished);
-    status = settle(request, status, sizes);
+    status = complete_request(request, status, sizes);
     rdzv_comm_unlock(comm);
     return status;
 }

@@ -89,7 +89,7 @@ static uint64_t end_of_segment(const struct rdzv_comm *comm)
 }
 
 /* Reserving gigabytes takes seconds, so keep answering other nodes and checking the deadline. */
-static enum rdzv_status keep_up(void *context)
+static enum rdzv_status progress_or_stop(void *context)
 {
     struct rdzv_comm *comm = context;
     bool moved = false;
@@ -112,9 +112,10 @@ static enum rdzv_status share(struct rdzv_comm *comm, struct rdzv_window *window
     window->segment_size = size;
 
     /* Each rank reserves its own part, so that the kernel puts the pages on its NUMA node. */
-    enum rdzv_status status = rdzv_segment_reserve(comm->segment.fd, window->segment_offset + own,
-                                                   part_offset(window, comm->local_rank + 1) - own,
-                                                   (struct rdzv_stop_check){keep_up, comm});
+    enum rdzv_status status =
+        rdzv_segment_reserve(comm->segment.fd, window->segment_offset + own,
+                             part_offset(window, comm->local_rank + 1) - own,
+                             (struct rdzv_stop_check){progress_or_stop, comm});
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_failure(comm);
     if (status == RDZV_OK)

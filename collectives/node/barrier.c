@@ -6,7 +6,7 @@
 #include "collectives/core/futex.h"
 #include "collectives/node/wait.h"
 
-static bool has_come(const struct rdzv_comm *comm, int local)
+static bool has_arrived(const struct rdzv_comm *comm, int local)
 {
     return atomic_load(&rdzv_desc_at(comm, local, comm->step)->step) == comm->step;
 }
@@ -14,12 +14,12 @@ static bool has_come(const struct rdzv_comm *comm, int local)
 /** The first local rank from @p local on that has not arrived, or comm->local_size. */
 static int first_absent(const struct rdzv_comm *comm, int local)
 {
-    while (local < comm->local_size && has_come(comm, local))
+    while (local < comm->local_size && has_arrived(comm, local))
         local++;
     return local;
 }
 
-static bool all_have_come(const struct rdzv_comm *comm, void *context)
+static bool all_have_arrived(const struct rdzv_comm *comm, void *context)
 {
     int *absent = context;
 
@@ -31,18 +31,18 @@ static enum rdzv_status check_departures(struct rdzv_comm *comm, void *context)
 {
     for (int local = *(int *)context; local < comm->local_size; local++) {
         /* Check gone first: a rank may arrive at its last barrier and leave between the loads. */
-        if (atomic_load(&comm->locals[local].slot->gone) && !has_come(comm, local))
+        if (atomic_load(&comm->locals[local].slot->gone) && !has_arrived(comm, local))
             return rdzv_fail_for_leaver(comm, comm->locals[local].rank);
     }
     return RDZV_OK;
 }
 
-static void name_the_absent(const struct rdzv_comm *comm)
+static void blame_absent_ranks(const struct rdzv_comm *comm)
 {
     struct rdzv_ranges absent = {0};
 
     for (int local = 0; local < comm->local_size; local++) {
-        if (!has_come(comm, local))
+        if (!has_arrived(comm, local))
             rdzv_ranges_add(&absent, (uint32_t)comm->locals[local].rank);
     }
     rdzv_set_errmsg("%s: missing %s of %d", rdzv_errmsg(), rdzv_ranges_finish(&absent), comm->size);
@@ -51,13 +51,13 @@ static void name_the_absent(const struct rdzv_comm *comm)
 
 static enum rdzv_status await_peers(struct rdzv_comm *comm, int absent)
 {
-    struct rdzv_condition everybody = {all_have_come, check_departures, &absent};
+    struct rdzv_condition everybody = {all_have_arrived, check_departures, &absent};
     enum rdzv_status status = rdzv_await(comm, &everybody);
 
     if (status == RDZV_OK || rdzv_comm_has_failed(comm))
         return rdzv_comm_health(comm);
     if (status == RDZV_ERR_TIMEOUT)
-        name_the_absent(comm);
+        blame_absent_ranks(comm);
     return rdzv_comm_fail(comm, status);
 }
 

@@ -26,9 +26,9 @@ struct rdzv_packet *rdzv_inbox_claim(struct rdzv_inbox *inbox)
     return packet;
 }
 
-void rdzv_inbox_seal(struct rdzv_packet *packet)
+void rdzv_inbox_publish(struct rdzv_packet *packet)
 {
-    atomic_store(&packet->sealed, packet->position + 1);
+    atomic_store(&packet->published, packet->position + 1);
 }
 
 const struct rdzv_packet *rdzv_inbox_peek(const struct rdzv_inbox *inbox)
@@ -36,10 +36,10 @@ const struct rdzv_packet *rdzv_inbox_peek(const struct rdzv_inbox *inbox)
     uint64_t next = atomic_load_explicit(&inbox->taken, memory_order_relaxed);
     const struct rdzv_packet *packet = &inbox->cells[next % RDZV_INBOX_CELLS];
 
-    return atomic_load(&packet->sealed) == next + 1 ? packet : NULL;
+    return atomic_load(&packet->published) == next + 1 ? packet : NULL;
 }
 
-bool rdzv_inbox_drop(struct rdzv_inbox *inbox)
+bool rdzv_inbox_pop(struct rdzv_inbox *inbox)
 {
     atomic_fetch_add(&inbox->taken, 1);
     return atomic_load(&inbox->was_full) && atomic_exchange(&inbox->was_full, false);

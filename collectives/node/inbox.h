@@ -13,9 +13,9 @@ enum {
 };
 
 struct rdzv_packet {
-    _Atomic uint64_t sealed; /* position + 1, once the packet is complete. */
-    uint64_t position;       /* The packet's sequence number in this inbox. */
-    uint64_t id;             /* The message's ID, which its sender chose. */
+    _Atomic uint64_t published; /* position + 1, once the packet is complete. */
+    uint64_t position;          /* The packet's sequence number in this inbox. */
+    uint64_t id;                /* The message's ID, which its sender chose. */
     uint64_t size;
     uint64_t offset; /* With window: where a zero-copy message's data lies. */
     uint32_t window;
@@ -36,10 +36,10 @@ struct rdzv_inbox {
 /** Claim a packet to fill in and then publish. Returns NULL if the inbox is full. */
 struct rdzv_packet *rdzv_inbox_claim(struct rdzv_inbox *inbox);
 
-void rdzv_inbox_seal(struct rdzv_packet *packet);
+void rdzv_inbox_publish(struct rdzv_packet *packet);
 
 /** The oldest packet, or NULL if that is not published yet. It stays valid until it is popped. */
 const struct rdzv_packet *rdzv_inbox_peek(const struct rdzv_inbox *inbox);
 
 /** Remove the oldest packet, and return whether a sender has been waiting for room. */
-bool rdzv_inbox_drop(struct rdzv_inbox *inbox);
+bool rdzv_inbox_pop(struct rdzv_inbox *inbox);

@@ -342,7 +342,7 @@ static enum rdzv_status take_packets(struct rdzv_comm *comm, bool *moved)
         if (status != RDZV_OK)
             return status;
 
-        if (rdzv_inbox_drop(inbox) && atomic_load(&comm->control->sleepers) > 0)
+        if (rdzv_inbox_pop(inbox) && atomic_load(&comm->control->sleepers) > 0)
             rdzv_wake_all(comm);
         *moved = true;
     }
@@ -405,7 +405,7 @@ static void send_packets(struct rdzv_comm *comm, int local, bool *moved)
         if (!packet)
             return;
         write_packet(comm, TAILQ_FIRST(outgoing), packet);
-        rdzv_inbox_seal(packet);
+        rdzv_inbox_publish(packet);
         rdzv_wake_local(comm, local);
         *moved = true;
     }

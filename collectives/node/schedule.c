@@ -193,11 +193,11 @@ static void pull(struct rdzv_comm *comm, const struct rdzv_coll *call,
     }
 }
 
-/** Reduce one round, which covers @p step bytes of each input. */
-static void reduce(struct rdzv_comm *comm, const struct rdzv_coll *call, size_t round, size_t step)
+/** Reduce one round, which covers @p chunk bytes of each input. */
+static void reduce(struct rdzv_comm *comm, const struct rdzv_coll *call, size_t round, size_t chunk)
 {
     struct rdzv_part whole = {0, rdzv_coll_received(call, comm->rank, comm->rank).size};
-    struct rdzv_part piece = rdzv_slice(whole, round * step, step);
+    struct rdzv_part piece = rdzv_slice(whole, round * chunk, chunk);
 
     if (piece.size == 0)
         return;
@@ -220,7 +220,7 @@ static enum rdzv_status signal_and_barrier(struct rdzv_comm *comm)
 }
 
 /** Wait until all peers have finished reading, so that this rank's buffers may be reused. */
-static enum rdzv_status conclude(struct rdzv_comm *comm)
+static enum rdzv_status closing_barrier(struct rdzv_comm *comm)
 {
     const struct rdzv_stream_ops *streams = comm->backend->streams;
     enum rdzv_status status = signal_and_barrier(comm);
@@ -236,11 +236,11 @@ enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_col
                                    const struct rdzv_call_summary *summary)
 {
     bool queued = comm->backend->streams != NULL, staged = summary->rounds > 0;
-    size_t step = staged ? rdzv_slot_size(comm, call) : SIZE_MAX, rounds = MAX(summary->rounds, 1);
+    size_t chunk = staged ? rdzv_slot_size(comm, call) : SIZE_MAX, rounds = MAX(summary->rounds, 1);
 
     /* Count rounds from the share: a rank's own input is not staged, and may be the longest. */
     if (staged && call->pattern->reduces)
-        rounds = howmany(call->share, step);
+        rounds = howmany(call->share, chunk);
 
     for (size_t round = 0; round < rounds; round++) {
         if (queued || round > 0) {
@@ -252,11 +252,11 @@ enum rdzv_status rdzv_schedule_run(struct rdzv_comm *comm, const struct rdzv_col
                 return status;
         }
         if (call->pattern->reduces)
-            reduce(comm, call, round, step);
+            reduce(comm, call, round, chunk);
         else
             pull(comm, call, summary, round);
         if (staged)
             rdzv_swap_slots(comm, call);
     }
-    return queued || summary->any_zero_copy ? conclude(comm) : RDZV_OK;
+    return queued || summary->any_zero_copy ? closing_barrier(comm) : RDZV_OK;
 }

@@ -40,7 +40,7 @@ void *rdzv_segment_map(int segment, uint64_t offset, size_t size)
 }
 
 /** Allocating more memory than is left would not fail, but would invoke the OOM killer. */
-static enum rdzv_status check_room(size_t needed)
+static enum rdzv_status check_headroom(size_t needed)
 {
     struct rdzv_memory_headroom room = rdzv_memory_headroom();
 
@@ -72,7 +72,7 @@ enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
             status = stop.check(stop.context);
 
         /* Check at every step, since the node's other ranks may be drawing on the same memory. */
-        if (status != RDZV_OK || (status = check_room(size - done)) != RDZV_OK)
+        if (status != RDZV_OK || (status = check_headroom(size - done)) != RDZV_OK)
             break;
         if (fallocate(segment, 0, (off_t)(offset + done), (off_t)step) == 0) {
             done += step;

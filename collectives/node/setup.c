@@ -122,14 +122,14 @@ static enum rdzv_status share_segment(struct rdzv_comm *comm, struct local_info 
     return status;
 }
 
-static size_t slot_size(const struct rdzv_comm *comm)
+static size_t rank_slot_size(const struct rdzv_comm *comm)
 {
     return sizeof(struct rdzv_rank_slot) + 2 * comm->desc_size;
 }
 
 static size_t flags_offset(const struct rdzv_comm *comm)
 {
-    return sizeof(struct rdzv_control_block) + (size_t)comm->local_size * slot_size(comm);
+    return sizeof(struct rdzv_control_block) + (size_t)comm->local_size * rank_slot_size(comm);
 }
 
 static enum rdzv_status map_control_block(struct rdzv_comm *comm)
@@ -139,7 +139,7 @@ static enum rdzv_status map_control_block(struct rdzv_comm *comm)
         return RDZV_ERR_SYSTEM;
     for (int local = 0; local < comm->local_size; local++)
         comm->locals[local].slot =
-            (void *)((char *)(comm->control + 1) + (size_t)local * slot_size(comm));
+            (void *)((char *)(comm->control + 1) + (size_t)local * rank_slot_size(comm));
     comm->slot = comm->locals[comm->local_rank].slot;
     if (comm->options.memory == RDZV_MEMORY_CUDA)
         comm->flags = (void *)((char *)comm->control + flags_offset(comm));

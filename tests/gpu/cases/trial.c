@@ -117,7 +117,7 @@ static bool is_packed(const struct trial *trial)
 }
 
 /** Where an all-to-allv keeps the part for, or from, @p other: packed, or backwards with gaps. */
-static size_t ragged_offset(const struct trial *trial, int rank, int other, int size, bool sending)
+static size_t allv_offset(const struct trial *trial, int rank, int other, int size, bool sending)
 {
     size_t offset = 0;
 
@@ -138,8 +138,8 @@ static enum rdzv_status call_all_to_allv(const struct trial *trial, struct rdzv_
     for (int other = 0; other < size; other++) {
         send_sizes[other] = pair_size(trial, rank, other, size);
         recv_sizes[other] = pair_size(trial, other, rank, size);
-        send_offsets[other] = ragged_offset(trial, rank, other, size, true);
-        recv_offsets[other] = ragged_offset(trial, rank, other, size, false);
+        send_offsets[other] = allv_offset(trial, rank, other, size, true);
+        recv_offsets[other] = allv_offset(trial, rank, other, size, false);
     }
     return rdzv_all_to_allv(comm, send, send_sizes, is_packed(trial) ? NULL : send_offsets, recv,
                             recv_sizes, is_packed(trial) ? NULL : recv_offsets, stream);
@@ -233,8 +233,8 @@ static void predict_move(const struct trial *trial, int from, int to, int size, 
     if (operation == GATHER || operation == ALL_GATHER || operation == ALL_TO_ALL)
         recv += (size_t)from * share_size(trial);
     if (operation == ALL_TO_ALLV) {
-        send += ragged_offset(trial, from, to, size, true);
-        recv += ragged_offset(trial, to, from, size, false);
+        send += allv_offset(trial, from, to, size, true);
+        recv += allv_offset(trial, to, from, size, false);
     }
     memcpy(recv, send, pair_size(trial, from, to, size));
 }

@@ -24,7 +24,7 @@ static enum rdzv_status check_deadline(void *deadline)
     return rdzv_now_ms() < *(uint64_t *)deadline ? RDZV_OK : rdzv_fail(RDZV_ERR_TIMEOUT, "late");
 }
 
-static void *give(void *argument)
+static void *run_sender(void *argument)
 {
     struct sender *sender = argument;
 
@@ -39,11 +39,11 @@ static void start_sender(struct sender *sender, int receivers)
     *sender = (struct sender){.receivers = receivers, .deadline = rdzv_now_ms() + 30000};
     ck_assert_int_eq(pipe(sender->pipe), 0);
     ck_assert_int_eq(rdzv_fd_listen(&sender->credentials, &sender->listener), RDZV_OK);
-    ck_assert_int_eq(pthread_create(&sender->thread, NULL, give, sender), 0);
+    ck_assert_int_eq(pthread_create(&sender->thread, NULL, run_sender, sender), 0);
 }
 
-static enum rdzv_status take(const struct rdzv_fd_credentials *credentials, uint64_t timeout_ms,
-                             int *descriptor)
+static enum rdzv_status receive(const struct rdzv_fd_credentials *credentials, uint64_t timeout_ms,
+                                int *descriptor)
 {
     uint64_t deadline = rdzv_now_ms() + timeout_ms;
 
@@ -51,12 +51,12 @@ static enum rdzv_status take(const struct rdzv_fd_credentials *credentials, uint
                            descriptor);
 }
 
-static void take_and_use(struct sender *sender)
+static void receive_and_use(struct sender *sender)
 {
     int descriptor;
     char byte = 0;
 
-    ck_assert_int_eq(take(&sender->credentials, 30000, &descriptor), RDZV_OK);
+    ck_assert_int_eq(receive(&sender->credentials, 30000, &descriptor), RDZV_OK);
     ck_assert_int_eq(write(descriptor, "x", 1), 1);
     ck_assert_int_eq(read(sender->pipe[0], &byte, 1), 1);
     ck_assert_int_eq(byte, 'x');
@@ -77,13 +77,13 @@ START_TEST(a_wrong_secret_gets_nothing_and_takes_nobodys_turn)
     start_sender(&sender, 2);
     struct rdzv_fd_credentials guess = sender.credentials;
     guess.receiver_secret[15] ^= 1;
-    ck_assert_int_eq(take(&guess, 50, &descriptor), RDZV_ERR_TIMEOUT);
+    ck_assert_int_eq(receive(&guess, 50, &descriptor), RDZV_ERR_TIMEOUT);
     ck_assert_int_eq(descriptor, -1);
 
-    take_and_use(&sender);
-    take_and_use(&sender);
+    receive_and_use(&sender);
+    receive_and_use(&sender);
     finish_sender(&sender);
-    ck_assert_int_eq(take(&sender.credentials, 30000, &descriptor), RDZV_ERR_UNREACHABLE);
+    ck_assert_int_eq(receive(&sender.credentials, 30000, &descriptor), RDZV_ERR_UNREACHABLE);
 }
 END_TEST
 
@@ -100,7 +100,7 @@ START_TEST(silent_connections_hold_up_nobody)
 
         ck_assert_int_eq(connect(silent, (struct sockaddr *)&address, length), 0);
     }
-    take_and_use(&sender);
+    receive_and_use(&sender);
     finish_sender(&sender);
 }
 END_TEST
@@ -114,7 +114,7 @@ START_TEST(a_descriptor_from_anyone_else_is_refused_and_closed)
     start_sender(&sender, 1);
     struct rdzv_fd_credentials other = sender.credentials;
     other.sender_secret[0] ^= 1;
-    ck_assert_int_eq(take(&other, 30000, &descriptor), RDZV_ERR_UNREACHABLE);
+    ck_assert_int_eq(receive(&other, 30000, &descriptor), RDZV_ERR_UNREACHABLE);
     ck_assert_int_eq(descriptor, -1);
     finish_sender(&sender);
 

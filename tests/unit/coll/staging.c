@@ -30,8 +30,8 @@ static struct rdzv_comm node_of(int locals)
 }
 
 /** Mark a staging slot's bytes as used, and require that they were free and in bounds. */
-static void take(const struct rdzv_comm *comm, const struct rdzv_coll *call, int from, int to,
-                 uint64_t step)
+static void mark_used(const struct rdzv_comm *comm, const struct rdzv_coll *call, int from, int to,
+                      uint64_t step)
 {
     struct rdzv_staging_slot slot = rdzv_staging_slot(comm, call, from, to, step);
     size_t start = (size_t)(slot.base - memory), size = slot.size;
@@ -49,9 +49,9 @@ START_TEST(no_two_slots_overlap_whatever_their_patterns)
     memset(is_taken, false, sizeof(is_taken));
     for (int from = 0; from < _i; from++) {
         for (int turn = 1; turn < _i; turn++)
-            take(&comm, &all_to_all, from, (from + turn) % _i, 0);
-        take(&comm, &all_gather, from, (from + 1) % _i, 0);
-        take(&comm, &all_gather, from, (from + 1) % _i, 1);
+            mark_used(&comm, &all_to_all, from, (from + turn) % _i, 0);
+        mark_used(&comm, &all_gather, from, (from + 1) % _i, 0);
+        mark_used(&comm, &all_gather, from, (from + 1) % _i, 1);
     }
     free(comm.staging);
 }
