@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Each allocation carries a header that says whom to refund. */
+/* Charges and refunds accounts. Each allocation has a header that names its account. */
 #include "daemon/base/account.h"
 
 #include <inttypes.h>
@@ -63,7 +63,7 @@ static void *allocate(struct account *account, size_t size, bool in_own_heap)
     return header + 1;
 }
 
-/* Returns who had paid. */
+/* Returns the account that was refunded. */
 static struct account *release(void *memory)
 {
     struct header *header = header_of(memory);
@@ -96,7 +96,7 @@ struct account *account_new(struct account *parent, const char *limit_name, cons
     if (!parent)
         return new_root(limit_name, limit);
 
-    /* In the shared heap, so that it can move to another parent. */
+    /* The struct lives in the shared heap, so that the account can move to another parent. */
     struct account *account = allocate(parent, sizeof(*account), false);
     if (account)
         *account = (struct account){.parent = parent,
@@ -116,7 +116,7 @@ void account_move(struct account *account, struct account *parent)
     header->account = account->parent = parent;
 }
 
-/* An account may be the last thing that its parent paid for, and so on. */
+/* Freeing an account refunds its parent, which may then be closed and empty too. */
 static void free_if_finished(struct account *account)
 {
     while (account->closed && account->used == 0) {
@@ -168,7 +168,7 @@ void *account_alloc(struct account *account, size_t size)
 {
     bool is_large = account->used >= HEAP_REGION_SIZE;
 
-    /* Without memory for a heap, the account goes on sharing. */
+    /* If there is no memory for a heap of its own, the account keeps using the shared one. */
     if (is_large && !account->own_heap && (account->own_heap = calloc(1, sizeof(struct heap))))
         account->own_heap->pages = account_pages(account);
     return allocate(account, size, is_large && account->own_heap);

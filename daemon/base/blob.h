@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reference-counted bytes. Only a sole owner may change them, so a reference is a snapshot. */
+/* Reference-counted byte strings, with copy-on-write: only a sole owner may change one. */
 #pragma once
 
 #include "common/table.h"
@@ -12,15 +12,15 @@ struct blob {
     uint8_t data[];
 };
 
-/** An empty blob with room for @p capacity bytes. Like the next two, NULL if out of memory. */
+/** An empty blob with room for @p capacity bytes. All constructors return NULL if out of memory. */
 struct blob *blob_new(struct account *account, size_t capacity);
 
 struct blob *blob_copy(struct account *account, struct rdzv_bytes bytes);
 
-/** A message. A NUL follows it, and is not counted in the size. */
+/** Format a message. A NUL follows the text, and is not counted in the size. */
 struct blob *blob_printf(struct account *account, const char *format, ...) PRINTF_LIKE(2);
 
-/** The text of a blob from blob_printf(), which may have been NULL. */
+/** The text of a blob from blob_printf(), or a placeholder if that returned NULL. */
 static inline const char *blob_text(const struct blob *blob)
 {
     return blob ? (const char *)blob->data : "(no memory for the detail)";
@@ -37,7 +37,7 @@ static inline size_t blob_capacity(const struct blob *blob)
     return account_size_of(blob) - sizeof(*blob);
 }
 
-/** Its start, and the allocator's records before it, which freeing it touches. Accepts NULL. */
+/** Prefetch the blob's start and the allocator's headers, which freeing touches. Accepts NULL. */
 PREFETCHER blob_prefetch(const struct blob *blob)
 {
     enum {
@@ -50,7 +50,7 @@ PREFETCHER blob_prefetch(const struct blob *blob)
     }
 }
 
-/** The caller has made sure of the room. */
+/** The blob must have the capacity for @p size more bytes. */
 static inline void blob_append(struct blob *blob, const void *bytes, size_t size)
 {
     if (size > 0)

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Ranges of IP addresses. */
+/* Ranges of IP addresses, in CIDR notation. */
 #pragma once
 
 #include <rdzv/rdzv.h>
 
-/** An IPv4 range is held as its IPv6 mapping. Only bytes, so that a blob can hold an array. */
+/** IPv4 is held as IPv4-mapped IPv6. The struct needs no alignment, so a blob can hold an array. */
 struct cidr {
     uint8_t address[16];
     uint8_t bits;

@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Segregated fits with boundary tags, as in TLSF. A region is a row of blocks, and a freed block
- * merges with its free neighbours at once, so a region with nothing in it is seen and given back.
+ * Segregated free lists with boundary tags, as in TLSF. A region is a row of blocks. A freed block
+ * is merged with its free neighbours at once, so an empty region is noticed and given back.
  */
 #include "daemon/base/heap.h"
 
 #include "common/util.h"
 
 struct block {
-    uint32_t size; /* With this header. The flags below are in its low bits. */
+    uint32_t size; /* Includes this header. The low bits hold the flags below. */
     uint32_t previous_size;
-    LIST_ENTRY(block) in_class; /* While it is free. Otherwise the user's bytes start here. */
+    LIST_ENTRY(block) in_class; /* Only in a free block. Otherwise the payload starts here. */
 };
 
 enum {
     IS_FREE = 1,
-    IS_LAST = 2,  /* In its region. The first has no previous size. */
-    IS_ALONE = 4, /* It is a mapping of its own. */
+    IS_LAST = 2,  /* The last block of its region. The first has a previous_size of 0. */
+    IS_ALONE = 4, /* A large block, which is a mapping of its own. */
     FLAGS = 7,
 
     ALIGNMENT = 8,

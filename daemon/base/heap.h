@@ -1,21 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * An allocator for one thread, whose every call takes constant time.
+ * A single-threaded memory allocator with constant-time calls, after TLSF.
  *
- * malloc() will not do for what jobs store. glibc puts off merging small freed blocks, and then
- * merges millions in one call. It also keeps their pages. The settings that change this are the
- * whole process's, and so not ours in an embedded daemon.
+ * malloc() does not suit what jobs store. glibc defers merging small freed blocks, and then merges
+ * millions in one call. It also keeps their pages. The settings that change this apply to the whole
+ * process, so an embedded daemon must not touch them.
  */
 #pragma once
 
 #include "daemon/base/pages.h"
 
 enum {
-    HEAP_REGION_SIZE = 4 * 1024 * 1024, /* What it takes from the system at a time. */
+    HEAP_REGION_SIZE = 4 * 1024 * 1024, /* How much a heap maps at a time. */
     HEAP_CLASSES = 256
 };
 
-/** Set pages, and zero the rest. Once its last block is freed, a heap holds no memory. */
+/** To initialise, set pages and zero the rest. A heap with no block in use holds no memory. */
 struct heap {
     struct pages *pages;
     uint64_t nonempty_classes[HEAP_CLASSES / 64]; /* A bit for each list that is not empty. */

@@ -6,7 +6,7 @@
 
 #include "common/util.h"
 
-/** Rate-limits one source of warnings. All zeroes is a fresh one. */
+/** The rate limit of one source of warnings. Initialise it to zero. */
 struct log_limit {
     uint64_t burst_started_ms;
     unsigned burst_lines;
@@ -20,16 +20,16 @@ struct logger {
     struct log_limit connections;
 };
 
-/** Users' bytes must already be escaped. */
+/** Bytes that come from users must already be escaped. */
 void log_line(const struct logger *logger, enum rdzv_log_level level, const char *format, ...)
     PRINTF_LIKE(3);
 
 /**
- * Whether one more warning may be logged.
- * @param suppressed Receives how many were refused in a period that has just ended, or else 0.
+ * Whether the rate limit allows one more warning.
+ * @param suppressed Receives how many warnings a period that has just ended dropped, or else 0.
  */
 bool log_limit_admits(struct log_limit *limit, uint64_t now_ms, unsigned long *suppressed);
 
-/** A warning that a stranger can provoke at will, and that is therefore rate-limited. */
+/** Log a warning that any peer can provoke at will, within a rate limit. */
 void log_ratelimited(struct logger *logger, uint64_t now_ms, const char *format, ...)
     PRINTF_LIKE(3);

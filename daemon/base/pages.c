@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A spare mapping holds its own record. */
+/* Maps, reuses and unmaps memory. A spare mapping holds its own list node. */
 #include "daemon/base/pages.h"
 
 #include <sys/mman.h>
@@ -21,7 +21,7 @@ void pages_init(struct pages *pages)
     pages->now_ms = 0;
 }
 
-/* Whatever its size, so that spares never add to the most that was ever in use. */
+/* Resizes a spare of the wrong size, so that spares never raise the peak use of memory. */
 static void *reuse_newest(struct pages *pages, size_t size)
 {
     struct spare *spare = TAILQ_LAST(&pages->spares, spare_list);
@@ -43,7 +43,7 @@ void *pages_take(struct pages *pages, size_t size)
 
     if (memory)
         return memory;
-    pages_trim_all(pages); /* If there are any, the address space is short. */
+    pages_trim_all(pages); /* If a spare could not be resized, address space is short. */
     memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return memory == MAP_FAILED ? NULL : memory;
 }
@@ -73,14 +73,14 @@ void pages_prefault(struct pages *pages, size_t total, size_t size)
     }
 }
 
-/* Returns its size. */
+/* Returns the size of the spare. */
 static size_t unmap_oldest(struct pages *pages)
 {
     struct spare *spare = TAILQ_FIRST(&pages->spares);
     size_t size = spare->size;
 
     TAILQ_REMOVE(&pages->spares, spare, in_pages);
-    /* A hole makes two mappings of one, which vm.max_map_count may forbid. */
+    /* Unmapping can split a merged mapping in two, which vm.max_map_count may forbid. */
     if (munmap(spare, size) != 0)
         madvise(spare, size, MADV_DONTNEED);
     return size;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Memory from the system. What is given back stays mapped for a second: the next user is spared the
- * page faults, and unmapping gigabytes, which is slow, can go in steps.
+ * A cache of anonymous mappings. A mapping that is given back stays as a spare for a second. Its
+ * next user then takes no page faults, and unmapping gigabytes, which is slow, can go in steps.
  */
 #pragma once
 
@@ -17,17 +17,17 @@ struct pages {
 
 void pages_init(struct pages *pages);
 
-/** At least @p size bytes, which may hold anything. NULL if out of memory. */
+/** At least @p size bytes, not zeroed. NULL if out of memory. */
 void *pages_take(struct pages *pages, size_t size);
 
 /** @p size is the one that @p memory was taken with. */
 void pages_give_back(struct pages *pages, void *memory, size_t size);
 
-/** Add spares of @p size bytes, already faulted in, until @p total bytes are spare. It may fail. */
+/** Best effort: add pre-faulted spares of @p size bytes each, until @p total bytes are spare. */
 void pages_prefault(struct pages *pages, size_t total, size_t size);
 
-/** Unmap a few megabytes of what has been spare for long enough. True if more is due. */
+/** Unmap a few megabytes of expired spares. Returns whether more have expired. */
 bool pages_trim(struct pages *pages, uint64_t now_ms);
 
-/** Unmap all that is spare. */
+/** Unmap all spares. */
 void pages_trim_all(struct pages *pages);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Written out because OpenSSL offers it only through a context, which costs more than a request. */
+/* SipHash-1-3. OpenSSL's needs a context object, which costs more than a whole request. */
 #include "daemon/base/siphash.h"
 
 #include "common/wire.h"

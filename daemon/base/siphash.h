@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* SipHash-1-3: with a secret key, clients cannot choose names that collide. */
+/* SipHash-1-3, against hash flooding: with a secret key, clients cannot choose colliding names. */
 #pragma once
 
 #include <rdzv/rdzv.h>

@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* Deadlines in an intrusive pairing heap: setting one allocates nothing, and so cannot fail. */
+/* Timers in an intrusive pairing heap. Setting a timer allocates nothing, and so cannot fail. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/** Zero it, and set fire. */
+/** To initialise, set fire and zero the rest. */
 struct timer {
     void (*fire)(struct timer *timer);
     uint64_t deadline_ms;
     struct timer *child, *sibling;
-    struct timer *previous; /* The sibling before it, or else its parent. */
+    struct timer *previous; /* The previous sibling, or the parent of a first child. */
 };
 
 /** All zeroes is an empty heap. */
@@ -21,14 +21,14 @@ struct timers {
 /** Start or move a timer. A deadline of RDZV_NEVER stops it. */
 void timer_set(struct timers *timers, struct timer *timer, uint64_t deadline_ms);
 
-/** Harmless if it is not running. */
+/** Does nothing if the timer is not running. */
 void timer_stop(struct timers *timers, struct timer *timer);
 
-/** RDZV_NEVER if it is not running. */
+/** RDZV_NEVER if the timer is not running. */
 uint64_t timer_deadline(const struct timers *timers, const struct timer *timer);
 
 /** The earliest deadline, or RDZV_NEVER. */
 uint64_t timers_next(const struct timers *timers);
 
-/** Stop and fire the earliest timer, if it is due. */
+/** Stop and fire the earliest timer, if it is due. Returns whether a timer fired. */
 bool timers_fire_one(struct timers *timers, uint64_t now_ms);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Ties connections to clients: the first greeting, resuming after a break, and the break itself. */
+/* Session set-up: a client's first hello, its resumption after a reconnect, and its disconnects. */
 #include "daemon/commands/attach.h"
 
 #include <inttypes.h>
@@ -63,7 +63,7 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
     bool makes_job = !job && hello->job.size > 0;
     enum rdzv_status status;
 
-    /* Memory is not asked for: a full job must admit the client that comes to delete something. */
+    /* No memory check: a job at its quota must admit the client that comes to delete something. */
     if (makes_job)
         status = reserve_hello(core);
     else
@@ -78,7 +78,7 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
         job_free(job, "there was no memory for its first client");
     if (!*out)
         return rdzv_fail_nomem("a client in the daemon");
-    /* With a full journal it can still read. A job that it made has had room reserved. */
+    /* If the journal is full, the client stays unrecorded and can still read. */
     (*out)->unrecorded = core->recorder != NULL;
     if (core->recorder && (makes_job || reserve_hello(core) == RDZV_OK))
         command_record_hello(*out);
@@ -99,7 +99,7 @@ static enum rdzv_status admit_new(struct core *core, const struct identity *who,
     if (status == RDZV_OK)
         status = attach_new_client(core, who, hello, out);
     if (status != RDZV_OK)
-        core->last_number = last_number; /* As for a refused command. */
+        core->last_number = last_number; /* No replay sees a refused hello, so undo its numbers. */
     return status;
 }
 
@@ -190,7 +190,7 @@ static enum rdzv_status resume(struct client *client, struct link *link,
     client_resend_saved(client);
     TAILQ_FOREACH (member, &client->members, in_client)
         member_announce_failure(member);
-    /* The answer confirms the connection, so that a death is soon recognised again. */
+    /* The answer to the probe confirms the connection. See core_detach(). */
     client->is_unconfirmed = !TAILQ_EMPTY(&client->members);
     if (client->is_unconfirmed)
         client_probe(client);
@@ -205,7 +205,7 @@ enum rdzv_status core_attach(struct core *core, struct link *link,
     /* The job may have ended since the handshake. */
     if (link->identity.role == ROLE_JOB && !owner_find(core, link->identity.id))
         link->identity.role = ROLE_ENDED_JOB;
-    /* To a rank that was running, the news is that its job has gone, not that it is denied. */
+    /* Tell a rank that was running that its job is gone, which says more than "denied". */
     if (link->identity.role == ROLE_ENDED_JOB && hello->instance == link->identity.id)
         return refuse_forgotten(core, hello);
     if (access_check_credential(core, &link->identity) != RDZV_OK)
@@ -245,7 +245,10 @@ void core_detach(struct link *link, bool closed_by_peer)
     if (!client)
         return;
     client_set_link(client, NULL);
-    /* A live client hangs up if we are slow to welcome it, and we may read its hello only then. */
+    /*
+     * A live client hangs up if the daemon is slow to welcome it, and the daemon may read its hello
+     * only afterwards. So the close of an unconfirmed connection is no sign of death.
+     */
     closed_by_peer &= !client->is_unconfirmed;
     if (client->is_sessionless)
         client_free(client);

@@ -1,25 +1,25 @@
 /* SPDX-License-Identifier: MIT */
-/* Ties connections to clients. */
+/* Attaches connections to clients, which are sessions, and detaches them. */
 #pragma once
 
 #include "daemon/core/state.h"
 
-/** Give @p link a new or a returning client, and deliver the welcome. A failure delivers none. */
+/** Handle a hello: attach @p link to a new or resumed client. Only success delivers a welcome. */
 enum rdzv_status core_attach(struct core *core, struct link *link,
                              const struct rdzv_wire_request *request);
 
-/** Give @p link a client in @p job. @p peer is its address, for reports. */
+/** Attach @p link to a new PyTorch client in @p job. @p peer is its address, for reports. */
 enum rdzv_status core_attach_torch(struct job *job, struct link *link, const char *peer);
 
 /**
- * The connection is gone. Harmless if the link has no client.
- * @param closed_by_peer Its process has probably died, so its ranks get only the resume grace.
+ * The connection is gone. Does nothing if the link has no client.
+ * @param closed_by_peer The peer has probably died, so its ranks get only the resume grace.
  */
 void core_detach(struct link *link, bool closed_by_peer);
 
-/** Note a sign of life. Harmless if the link has no client. */
+/** Note that the link's client, if it has one, has just been heard from. */
 void core_heard(struct link *link);
 
-/** Make a client, and its job if there is none. The peer's right to that has been checked. */
+/** Create a client, and its job if there is none. The caller has checked the peer's access. */
 enum rdzv_status attach_new_client(struct core *core, const struct identity *who,
                                    const struct rdzv_hello *hello, struct client **out);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the handlers of commands share. */
+/* Helpers that the command handlers share. */
 #include "daemon/commands/command.h"
 
 #include "common/error.h"

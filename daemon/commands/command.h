@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Every change of state is one command: a client's request, or something that time has caused. */
+/* The interface of command handlers. Every change of state is a command, even a timeout. */
 #pragma once
 
 #include "daemon/core/keyspace.h"
 #include "daemon/core/state.h"
 
-/** Commands that no native client can send. Journals hold these numbers. */
+/** Internal commands, with the request fields that each uses. Journals store these numbers. */
 enum {
     COMMAND_DETACH = 192, /* number: whether the peer closed */
     COMMAND_TIME_OUT,     /* number: the request's ID */
@@ -13,15 +13,15 @@ enum {
     COMMAND_EXPIRE_CLIENT,
     COMMAND_EXPIRE_JOB,    /* key: its name. It has no client. */
     COMMAND_TORCH_BARRIER, /* key; number: the size */
-    COMMAND_ABORT_WAITS,   /* The next of those in the client's job. */
+    COMMAND_ABORT_WAITS,   /* Ends the next waits of the client's aborted job. */
     COMMAND_END
 };
 
-/** One command as it runs. */
+/** The context of one running command. */
 struct call {
     struct core *core;
     struct client *client;
-    struct job *job; /* The client's. */
+    struct job *job; /* The client's job, or NULL. */
     const struct rdzv_wire_request *request;
     union { /* What the request names, if the command's traits ask for that. */
         struct member *member;
@@ -29,31 +29,31 @@ struct call {
     };
 
     struct reply reply; /* The handler fills in the results, and hands over body and values. */
-    bool frees;    /* The command removes something, so a nearly full journal still takes it. */
-    bool deferred; /* A waiter has taken over the duty to answer. */
-    bool changed;  /* For a command that only sometimes changes the state: this time it did. */
+    bool frees;    /* The command removes something, so a nearly full journal still accepts it. */
+    bool deferred; /* The command blocks, and a waiter will answer it. */
+    bool changed;  /* Set by a command without the WRITES trait when it does change the state. */
     uint64_t replay_input; /* What the handler read from outside the state, for a replay. */
 };
 
 /** Roughly how many bytes it takes to store the call's request. */
 size_t call_size(const struct call *call);
 
-/** For a command that finds out only as it runs that it will be recorded. */
+/** Reserve journal space, for a command that finds out only as it runs that it will be recorded. */
 enum rdzv_status call_reserve_record(const struct call *call);
 
 /* keyspace_find() and keyspace_obtain() in the call's job, for a key as its client spells it. */
 struct entry *call_find(const struct call *call, struct rdzv_bytes spelling);
 struct entry *call_obtain(const struct call *call, struct rdzv_bytes spelling);
 
-/** Make the waiter that will answer the call. NULL if out of memory. */
+/** Block the call: create the waiter that will answer it. NULL if out of memory. */
 struct waiter *call_defer(struct call *call);
 
 /** Take over @p json, which may be NULL, and make it the body of the call's answer. */
 enum rdzv_status call_answer_json(struct call *call, struct json_t *json);
 
 /*
- * The handlers. Sizes and memory have been checked before one runs. One that fails has changed
- * nothing, and has set the error detail.
+ * The handlers. The dispatcher has checked sizes and memory before it calls one. A handler that
+ * fails has changed nothing, and has set the error detail.
  */
 typedef enum rdzv_status command_fn(struct call *call);
 
@@ -66,7 +66,7 @@ command_fn run_set, run_get, run_add, run_check, run_delete, run_append, run_com
 command_fn run_push, run_pop, run_queue_length;
 /* waits.c */
 command_fn run_wait, run_get_wait, run_pop_wait, run_give_up, run_abort_waits;
-command_fn wait_for_key; /* For the next write to the request's key, even if it has a value. */
+command_fn wait_for_key; /* Blocks until the key's next write, even if the key has a value. */
 /* join.c */
 command_fn run_join, run_leave, run_group_abort;
 /* rounds.c */

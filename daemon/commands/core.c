@@ -41,7 +41,7 @@ void core_free(struct core *core)
     if (!core)
         return;
 
-    core->logger = &(struct logger){0}; /* The jobs have not ended, if a journal holds them. */
+    core->logger = &(struct logger){0}; /* Log no job as ended: a journal may bring it back. */
     while (!LIST_EMPTY(&core->admin_clients))
         client_free(LIST_FIRST(&core->admin_clients));
     for (uint64_t cursor = 0; core->jobs.count > 0;) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The table of commands, and the checks that they share. */
+/* The command table, as in Redis: each command's traits select the checks around its handler. */
 #include "daemon/commands/dispatch.h"
 
 #include <inttypes.h>
@@ -13,21 +13,21 @@
 #include "daemon/core/job.h"
 #include "daemon/core/waiter.h"
 
+/* The traits that a command can have. */
 enum trait {
-    NO_REPLY = 1 << 0, /* Has no answer, and may free its client. */
-    ADMIN = 1 << 1,    /* For clients without a job, and only for them. */
-    WRITES = 1 << 2, /* Changes the state if it succeeds, so it is recorded and its answer kept. */
-    NEEDS_MEMORY =
-        1 << 3,         /* Stores something, so it needs room. Those that wait ask for their own. */
-    KEY_LIST = 1 << 4,  /* Its items are keys. */
-    PAIR_LIST = 1 << 5, /* Its items are keys and values in turn. */
-    QUOTA_IF_UNACKED = 1 << 6, /* Is allowed without room, yet can succeed any number of times. */
-    FREES_SPACE =
-        1 << 7,          /* Removes something, so a journal that is short of room still takes it. */
-    NO_RESERVE = 1 << 8, /* Ends a membership or a job's data, and no journal refuses it. */
-    NAMES_MEMBER = 1 << 9, /* Names a member by its handle, which is looked up for the handler. */
-    MAY_NAME_MEMBER = 1 << 10, /* May name a member, and then fails with that member's group. */
-    NAMES_JOB = 1 << 11,       /* Its key names a job, which is looked up for the handler. */
+    NO_REPLY = 1 << 0,     /* Has no reply, and may free its client. */
+    ADMIN = 1 << 1,        /* Only for admin clients, which have no job. */
+    WRITES = 1 << 2,       /* Changes the state, so it is journalled and its reply is saved. */
+    NEEDS_MEMORY = 1 << 3, /* Is checked against the memory quota. Key waits check it themselves. */
+    KEY_LIST = 1 << 4,     /* Its items are keys. */
+    PAIR_LIST = 1 << 5,    /* Its items are alternating keys and values. */
+    /* Is exempt from the memory quota, unless the client has 64 unacknowledged replies. */
+    QUOTA_IF_UNACKED = 1 << 6,
+    FREES_SPACE = 1 << 7,      /* Removes something, so a nearly full journal still accepts it. */
+    NO_RESERVE = 1 << 8,       /* Ends a membership or a job's data, even if the journal is full. */
+    NAMES_MEMBER = 1 << 9,     /* Names a member by its handle, which becomes call->member. */
+    MAY_NAME_MEMBER = 1 << 10, /* May name a member, and then fails with its group. */
+    NAMES_JOB = 1 << 11,       /* Its key names a job, which becomes call->named_job. */
 };
 
 struct command {
@@ -88,7 +88,7 @@ static const struct command commands[COMMAND_END] = {
     [COMMAND_ABORT_WAITS] = {run_abort_waits, NO_REPLY | WRITES},
 };
 
-/* Roughly what the structs around one stored thing take. */
+/* Roughly the size of the structs around one stored item. */
 enum {
     OVERHEAD_PER_ITEM = 64
 };
@@ -134,7 +134,7 @@ static enum rdzv_status check_caller(const struct call *call, unsigned traits)
     return RDZV_OK;
 }
 
-/* A timeout or a cancel finds its wait by the ID, and would end the wrong one of two. */
+/* A timeout or a cancel finds its wait by the request's ID, so two waits must not share an ID. */
 static enum rdzv_status check_id(const struct call *call)
 {
     if (call->client->has_torch_waits || !waiter_find(call->client, call->request->id))
@@ -154,6 +154,7 @@ static bool has_many_saved_replies(const struct client *client)
     return oldest && client->last_serial - oldest->serial >= UNACKNOWLEDGED_MAX;
 }
 
+/* Admission control: every check of the caller, the sizes, the quota and the journal's space. */
 static enum rdzv_status admit(struct call *call, unsigned traits)
 {
     const struct rdzv_wire_request *request = call->request;
@@ -165,7 +166,7 @@ static enum rdzv_status admit(struct call *call, unsigned traits)
         status = check_id(call);
     if (status == RDZV_OK)
         status = check_sizes(settings, request->key.size, request->value.size);
-    /* PyTorch's decoder has had to check each key as it arrived. */
+    /* PyTorch's decoder has already checked each key as it arrived. */
     if (status == RDZV_OK &&
         ((traits & PAIR_LIST) || ((traits & KEY_LIST) && !call->client->has_torch_keys)))
         status = check_items(settings, &request->items, traits & PAIR_LIST);
@@ -219,11 +220,11 @@ static enum rdzv_status run_and_answer(struct call *call, const struct command *
     return status;
 }
 
-/* Returns the command's status, and whether it must be recorded in call->changed. */
+/* Returns the command's status, and sets call->changed if the command must be journalled. */
 static enum rdzv_status run(struct call *call)
 {
     const struct command *command = &commands[call->request->op];
-    /* PyTorch's waits end with their connections, so they are no part of what a restart keeps. */
+    /* PyTorch's waits end with their connections, so they are not journalled. */
     bool keeps_waits = call->client && !call->client->is_sessionless;
     uint64_t last_number = call->core->last_number;
     enum rdzv_status status =
@@ -231,7 +232,7 @@ static enum rdzv_status run(struct call *call)
 
     if (status == RDZV_OK && ((command->traits & WRITES) || (call->deferred && keeps_waits)))
         call->changed = true;
-    /* No replay sees a refused command, so the numbers that it took must go back. */
+    /* No replay sees a refused command, so undo the sequence numbers that it took. */
     if (status != RDZV_OK && !call->changed)
         call->core->last_number = last_number;
     return status;
@@ -249,7 +250,7 @@ static struct call new_call(struct core *core, struct client *client,
     };
 }
 
-/* @p job is the one whose clients could notice the command, or NULL. */
+/* @p job, which may be NULL, is the job whose replies must wait until the record is stored. */
 static void record_for(struct core *core, struct job *job, const struct record *record)
 {
     core->recorder->record(core->recorder, record);
@@ -277,7 +278,7 @@ void command_record_hello(struct client *client)
     client->unrecorded = false;
 }
 
-/* The record follows the change, but is stored before any reply that reveals it leaves. */
+/* The record is written after the change, but stored before any reply reveals the change. */
 static enum rdzv_status run_and_record(struct call *call)
 {
     struct core *core = call->core;
@@ -308,7 +309,7 @@ enum rdzv_status command_run(struct core *core, struct client *client,
                              const struct rdzv_wire_request *request)
 {
     struct call call = new_call(core, client, request);
-    /* A client that the journal does not know owns nothing, so these can change only itself. */
+    /* An unrecorded client owns nothing, so its NO_REPLY commands can change only that client. */
     bool skips_journal = client && client->unrecorded && (commands[request->op].traits & NO_REPLY);
 
     return core->recorder && !skips_journal ? run_and_record(&call) : run(&call);

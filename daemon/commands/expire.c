@@ -14,7 +14,7 @@ enum {
     TIMERS_PER_STEP = 1024 /* About a millisecond of work. */
 };
 
-/* A reload may change the ttl, so the timer only says when to look, which is at least daily. */
+/* A reload may change the ttl, so the timer fires at least daily and the deadline is recomputed. */
 static void on_ttl(struct timer *timer)
 {
     struct job *job = container_of(timer, struct job, ttl_timer);
@@ -29,7 +29,7 @@ static void on_ttl(struct timer *timer)
                 &(struct rdzv_wire_request){.op = COMMAND_EXPIRE_JOB, .key = rdzv_str(name)});
 }
 
-/* Waits go first, and no new one can begin, so failing a group afterwards answers nobody. */
+/* Waits are aborted first and no new one can begin, so failing the groups later answers nobody. */
 static void on_abort_timer(struct timer *timer)
 {
     struct job *job = container_of(timer, struct job, abort_timer);
@@ -51,8 +51,8 @@ static bool is_overdue(const struct member *member)
 }
 
 /*
- * In steps, since a client may have very many. The oldest goes first: it is in the group that the
- * user made, so its rank is the one that they know.
+ * Works in steps, since a client may have very many members. The oldest member goes first: it is in
+ * the group that the user created, so the failure names a rank that the user knows.
  */
 static void lose_overdue_members(struct client *client)
 {
@@ -73,6 +73,7 @@ static void lose_overdue_members(struct client *client)
         liveness_schedule(client);
 }
 
+/* Declares the client's overdue ranks lost, or expires a client that has no rank present. */
 static void on_liveness_timer(struct timer *timer)
 {
     struct client *client = container_of(timer, struct client, liveness_timer);
@@ -106,7 +107,7 @@ static void on_timeout(struct timer *timer)
     uint64_t later_ms = 0;
 
     waiter->overdue_ms = MIN(waiter->overdue_ms, core->now_ms);
-    /* Not for a pop: its client may give up meanwhile, and an item that it took would be lost. */
+    /* Never postpone a pop: its client may give up meanwhile, and a popped item would be lost. */
     if (waiter->op != RDZV_OP_POP_WAIT && core->host->postpone_timeout)
         later_ms =
             core->host->postpone_timeout(core->host, waiter->client->job, waiter->overdue_ms);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The passing of time: timeouts, losses and the ends of idle jobs. */
+/* Timer-driven work: timeouts, lost ranks, the expiry of idle jobs, and lazy freeing. */
 #pragma once
 
 #include "daemon/core/state.h"

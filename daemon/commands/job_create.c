@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The command that creates a job, or gives one a PyTorch port. Repeating it is harmless. */
+/* The idempotent command that creates a job, or gives an existing job a PyTorch port. */
 #include "common/error.h"
 #include "common/peer_timeout.h"
 #include "common/units.h"
@@ -11,7 +11,7 @@
 #include "daemon/core/teardown.h"
 #include "daemon/report/job_report.h"
 
-/* The command's replay input is the job's salt, with the port below it. */
+/* The command's replay input is salt << PORT_BITS | port. */
 enum {
     PORT_BITS = 16
 };
@@ -113,14 +113,14 @@ static enum rdzv_status parse_options(const struct call *call, struct create_opt
     return RDZV_OK;
 }
 
-/* An admin is not held to them, so that no user can make the scheduler's prolog fail. */
+/* Admins are exempt, so that no user can make the scheduler's prolog fail. */
 static enum rdzv_status check_quotas(const struct call *call, bool adds_job, bool adds_port)
 {
     const struct core_settings *settings = call->core->settings;
     const struct identity *who = &call->client->identity;
     const struct owner *owner = who->role == ROLE_USER ? owner_find(call->core, who->id) : NULL;
     struct core_host *host = call->core->host;
-    /* A resting port is as lost to other users as an open one. */
+    /* A resting port (see torch-port-rest) is as unavailable to other users as an open one. */
     size_t resting = owner && adds_port && host->count_resting_ports
                          ? host->count_resting_ports(host, (uint32_t)owner->key)
                          : 0;
@@ -153,7 +153,7 @@ static enum rdzv_status check_duration(const struct job *job, const char *name, 
                      name, RDZV_DURATION(present_ms), RDZV_DURATION(wanted_ms), advice);
 }
 
-/* They are not changed instead, or a user could end a scheduler's job by giving it a short ttl. */
+/* A mismatch is refused, not applied, or a user could end a scheduler's job with a short ttl. */
 static enum rdzv_status check_durations(const struct job *job, const struct job_options *options)
 {
     enum rdzv_status status =
@@ -173,7 +173,7 @@ static enum rdzv_status check_matches_existing(const struct job *job,
 {
     const struct job_options *options = &wanted->options;
 
-    /* Or a user who guessed an admin's next name would share that job. */
+    /* Otherwise a user who guessed the name of an admin's next job would share that job. */
     if (!options->has_owner && job->options.has_owner)
         return rdzv_fail(RDZV_ERR_CONFLICT,
                          "job %s exists, and belongs to user %u: choose another name, or say "

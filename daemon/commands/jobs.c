@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The commands about the daemon and about jobs. They answer in JSON. */
+/* The admin commands, which inspect the daemon and manage its jobs. They answer in JSON. */
 #include "common/error.h"
 #include "daemon/commands/command.h"
 #include "daemon/core/access.h"
@@ -61,7 +61,7 @@ enum rdzv_status run_job_show(struct call *call)
     return call_answer_json(call, report_job(call->named_job));
 }
 
-/* These three make their answer before the change, since making it can fail. */
+/* Abort, reset and destroy build their answer before the change, since building it can fail. */
 enum rdzv_status run_job_abort(struct call *call)
 {
     struct rdzv_bytes reason = call->request->value;

@@ -26,7 +26,7 @@ static enum rdzv_status check_arguments(const struct call *call)
             RDZV_ERR_INVALID,
             "join of group \"%s\": a group of size %u has no rank %d; ranks count from 0",
             RDZV_ESCAPED(join->name), join->size, join->rank);
-    /* Format 1 had no such rule. */
+    /* A journal of format 1 may hold a peer timeout that this check refuses. */
     if (!call->core->replaying && rdzv_check_peer_timeout(join->peer_timeout_ms) != RDZV_OK)
         return RDZV_ERR_INVALID;
     return check_limit("the group's size", join->size, "max-ranks",
@@ -76,7 +76,7 @@ static enum rdzv_status start_forming(struct job *job, const struct rdzv_join *j
     return RDZV_OK;
 }
 
-/* A process that is one rank of the world is known by that rank in its other groups too. */
+/* A process that is exactly one rank of the group "world" keeps that world rank in other groups. */
 static int32_t world_rank_of(const struct client *client, const struct rdzv_join *join)
 {
     const struct rdzv_bytes world = rdzv_str("world");
@@ -118,11 +118,11 @@ static bool enter(struct call *call, struct group *group)
     return true;
 }
 
-/* Two launches are mixing, and nobody can tell which of the ranks so far belong together. */
+/* A duplicate rank means that two launches are mixing, so the whole forming group fails. */
 static enum rdzv_status fail_for_duplicate(struct call *call, const struct member *holder)
 {
     struct group *group = holder->group;
-    /* Through a waiter the answer is kept, so that a client which resumes does not join again. */
+    /* A waiter's reply is saved, so a client that resumes does not send the join again. */
     struct waiter *waiter = call_defer(call);
 
     if (!waiter)
@@ -138,7 +138,7 @@ static enum rdzv_status fail_for_duplicate(struct call *call, const struct membe
     return RDZV_OK;
 }
 
-/* The journal does not hold the state of connections, so a replay is given the answer. */
+/* The journal does not hold the state of connections, so this result is a replay input. */
 static bool has_died(struct call *call, const struct member *holder)
 {
     if (!call->core->replaying)
@@ -171,7 +171,7 @@ enum rdzv_status run_join(struct call *call)
         return rdzv_fail_nomem("a rank in the daemon");
     }
 
-    /* This is a rerun. The dead rank's generation ends last, when nothing can fail any more. */
+    /* A rerun replaces a dead rank. Fail the old generation last, when this join cannot fail. */
     if (holder)
         member_lose(holder, "its connection closed, and another process took its rank");
     if (group->arrived == group->size) {

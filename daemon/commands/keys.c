@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The commands on values that never wait. */
+/* The non-blocking commands on values, and PyTorch's barrier, which is built on a counter. */
 #include <stdlib.h>
 
 #include "common/error.h"
@@ -30,7 +30,7 @@ static enum rdzv_status fail_absent(const struct call *call)
                      RDZV_ESCAPED(call->request->key));
 }
 
-/* Takes over @p value. It and @p entry are NULL if there was no memory for them. */
+/* Takes over @p value. Either it or @p entry may be NULL, after a failed allocation. */
 static enum rdzv_status store(struct job *job, struct entry *entry, struct blob *value)
 {
     if (!entry || !value) {
@@ -43,7 +43,7 @@ static enum rdzv_status store(struct job *job, struct entry *entry, struct blob 
     return RDZV_OK;
 }
 
-/* Whether the entry's value can be changed in place, to one of @p size bytes. */
+/* Whether the value can be overwritten: it is unshared, and can hold @p size bytes. */
 static bool can_reuse_value(const struct entry *entry, size_t size)
 {
     return entry && entry->value && entry->value->references == 1 &&
@@ -62,7 +62,7 @@ enum rdzv_status run_get(struct call *call)
     return call->reply.body ? RDZV_OK : fail_absent(call);
 }
 
-/* Writes the sum to the reply and to a value for @p entry, which may be its present one. */
+/* Writes the sum to the reply and to *out, which may be the entry's present value, reused. */
 static enum rdzv_status add(struct call *call, struct entry *entry, int64_t delta,
                             struct blob **out)
 {
@@ -89,7 +89,7 @@ enum rdzv_status run_add(struct call *call)
     return status == RDZV_OK ? store(call->job, entry, value) : status;
 }
 
-/* An add of 1 that wakes nobody, and sleeps on the key, until the count reaches the size. */
+/* Adds 1 to the key and blocks on it. Only the arrival that reaches the size wakes the waiters. */
 enum rdzv_status run_torch_barrier(struct call *call)
 {
     struct entry *entry = call_obtain(call, call->request->key);
@@ -101,7 +101,7 @@ enum rdzv_status run_torch_barrier(struct call *call)
     if (!entry || !value || call->reply.number >= call->request->number)
         return store(call->job, entry, value);
 
-    /* The arrival stands even if the wait cannot be set up, which closes the connection. */
+    /* The arrival counts even if the wait cannot be set up, which closes the connection. */
     entry_set_value(call->job->keys, entry, value);
     call->changed = true;
     return wait_for_key(call);
@@ -131,13 +131,13 @@ enum rdzv_status run_delete(struct call *call)
     return RDZV_OK;
 }
 
-/* A copy of @p old that can hold @p size bytes, with room to spare so that appends stay linear. */
+/* A copy of @p old that can hold @p size bytes. It grows geometrically, to amortise appends. */
 static struct blob *grow(struct call *call, const struct blob *old, size_t size)
 {
     struct account *account = call->job->account;
     size_t spare = old ? MIN(size / 2, call->core->settings->max_value - size) : 0;
 
-    /* Only the appended bytes were admitted, and the old copy is about to go. */
+    /* Only the appended bytes were admitted, so limit the spare capacity to the quota. */
     while (spare > 0 && account_admit(account, call->request->value.size + spare) != RDZV_OK)
         spare /= 2;
 
@@ -185,7 +185,7 @@ enum rdzv_status run_compare_set(struct call *call)
     return RDZV_OK;
 }
 
-/* For a walk that has come to @p at. A value can be fetched only once its entry has been. */
+/* Two-stage prefetching for a loop at index @p at: first an entry, and later its value. */
 PREFETCHER prefetch_values(struct entry *const *entries, size_t at, size_t count)
 {
     size_t near = at + PREFETCH_AHEAD;
@@ -218,7 +218,7 @@ enum rdzv_status run_multi_get(struct call *call)
     free(entries);
     if (call->client->has_torch_keys) {
         reply->body = torch_reply_cache_obtain(call->job, reply->values, reply->value_count);
-        return RDZV_OK; /* Its protocol has no frame for the answer to fit. */
+        return RDZV_OK; /* PyTorch's protocol has no frames, so max-message does not apply. */
     }
     return check_limit("the size of the multi-get's answer", size, "max-message",
                        call->core->settings->max_message);
@@ -239,7 +239,7 @@ static bool copy_values(const struct call *call, struct blob **values)
     return true;
 }
 
-/* Takes over the values. Nobody is woken until all are in place. */
+/* Takes over the values. No waiter is woken until all of them are stored. */
 static void assign_all(struct job *job, struct entry **entries, struct blob **values, size_t count)
 {
     bool is_watched = false;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The commands on queues that never wait. */
+/* The non-blocking commands on queues. */
 #include "common/error.h"
 #include "daemon/commands/command.h"
 #include "daemon/core/job.h"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Barrier, broadcast, the gathers, split and shrink. A rank enters a round only once its last one
- * has ended, so only the newest can be open. An older one that a rank has yet to reach has failed.
+ * The commands for barrier, broadcast, the gathers, split and shrink. A rank enters a round only
+ * after its previous one has ended, so only the group's newest round can be open. If a rank enters
+ * an older round, that round has failed without it, and the rank gets the stored failure.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -46,7 +47,7 @@ static struct blob *gather(const struct group *group, bool with_lengths)
     return all;
 }
 
-/* Makes the one answer that ranks share. A split has answered its ranks by itself. */
+/* Builds the one reply that all ranks share. A split answers its ranks itself. */
 static enum rdzv_status make_result(struct group *group, uint64_t max_message, struct blob **out)
 {
     const struct open_round *round = &group->round;
@@ -147,7 +148,7 @@ static void fail_for_disagreement(struct group *group, const struct open_round *
                     MEMBER_NAME(group->members[args->first_rank]), describe_args(second, args)));
 }
 
-/* Takes over @p value, which is a split's label or else the rank's part. */
+/* Takes over @p value, which is a split's label or else the rank's data. */
 static void arrive(struct member *member, struct waiter *waiter, const struct call *call,
                    struct blob *value)
 {
@@ -184,7 +185,7 @@ static enum rdzv_status check_broadcast(const struct call *call, const struct me
                          "broadcast of %" PRIu64 " bytes: rank %u sent %zu, but the root must send "
                          "all and the others none",
                          size, member->rank, request->value.size);
-    /* On every rank: were only the root refused, the others would wait for it. */
+    /* Every rank checks this limit: if only the root were refused, the others would wait for it. */
     return check_limit("a value's size", size, "max-value", call->core->settings->max_value);
 }
 

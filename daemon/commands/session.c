@@ -15,7 +15,7 @@
 /* Takes the first or the next step in ending the client, which may free it. */
 enum rdzv_status run_bye(struct call *call)
 {
-    /* A replay must stop at the same member. */
+    /* The budget is a replay input, since a replay must stop at the same member. */
     if (!call->core->replaying && call->job)
         call->replay_input = MAX(job_work_budget(call->job), 1);
     client_end(call->client, call->replay_input);
@@ -27,7 +27,7 @@ enum rdzv_status run_detach(struct call *call)
     struct client *client = call->client;
     struct waiter *next;
 
-    /* A dead client must not take an item. A live one sends its pop again. */
+    /* A dead client must not pop an item. A live one sends its pop again when it resumes. */
     for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter; waiter = next) {
         next = TAILQ_NEXT(waiter, in_client);
         if (waiter->op == RDZV_OP_POP_WAIT) {
@@ -74,7 +74,7 @@ enum rdzv_status run_expire_client(struct call *call)
     return run_bye(call);
 }
 
-/* A rank that cannot reach another asks this, to tell a broken network from a dead peer. */
+/* A rank that cannot reach a peer sends this command, to tell a broken network from a dead peer. */
 enum rdzv_status run_probe_rank(struct call *call)
 {
     int64_t rank = call->request->number;
@@ -103,7 +103,7 @@ enum rdzv_status run_heartbeat(struct call *call)
     struct rdzv_progress progress;
     struct member *member;
 
-    /* An item for a group that has just been left is no fault. */
+    /* Progress for a group that the client has just left is ignored. */
     while (rdzv_item_next(&items, &item)) {
         if (rdzv_progress_decode(item, &progress) &&
             member_find_sealed(call->client, progress.group, &member) == RDZV_OK)

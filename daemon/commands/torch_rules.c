@@ -1,19 +1,20 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * PyTorch expects a new store for each run: it uses the same names every time, deletes none, and
- * never says which run a connection belongs to. These rules tell runs apart.
+ * Isolates successive runs of PyTorch on one port, by epochs and fencing. PyTorch expects a new
+ * store for each run: it uses the same key names every time, deletes none, and never says which run
+ * a connection belongs to. So the daemon infers the runs, by these rules.
  *
  * 1. The names that PyTorch chooses belong to a run, and the connections that use them are its
  *    members. Each prefix has its own runs. All other names are users', and are left alone.
- * 2. A group cannot replace a rank, so its run ends when the first member leaves. Agents can be
- *    replaced, so their run ends when the last leaves, or at their exit barrier.
+ * 2. A process group cannot replace a rank, so its run ends when the first member leaves. Agents
+ *    can be replaced, so their run ends when the last leaves, or at their exit barrier.
  * 3. The first member to connect after the end begins the next run, and the old keys are deleted.
- *    Until then they stay, for the ranks that are still working.
- * 4. From then on, a member of the old run that uses those names is dropped.
+ *    Until then the keys stay, for the ranks that are still working.
+ * 4. From then on, a member of the old run that uses those names is disconnected (fenced).
  * 5. A Gloo rank that publishes its address again begins the next run too. If another process
- *    publishes the address of a live rank, two runs share the port, and both are dropped.
+ *    publishes the address of a live rank, two runs share the port, and both are disconnected.
  *
- * Deletions are ordinary commands, so a replay needs none of this. A restart closes every
+ * Deletions are ordinary commands, so a replay needs none of these rules. A restart closes every
  * connection, and thereby ends every run.
  */
 #include "daemon/commands/torch_rules.h"
@@ -34,6 +35,7 @@ enum {
 #define INIT_BARRIER "store_based_barrier_key:"
 #define EXIT_BARRIER "/terminal_state/last_member"
 
+/* A key, split into the prefix that identifies its run and the rest. */
 struct name {
     enum torch_run_kind kind;
     struct rdzv_bytes prefix;
@@ -88,7 +90,7 @@ static struct name parse_name(struct key key)
     if (begins(text, "rpc_prefix_") && first_part(text) < text.size)
         return split_name(TORCH_RUN_AGENTS, text, first_part(text));
 
-    /* These follow any prefix: static torchrun's ID, an older PyTorch's attempt, or the user's. */
+    /* These names may follow any prefix: torchrun's ID, an older PyTorch's attempt, or a user's. */
     for (size_t at = 0; at < text.size; at += first_part(skip(text, at)) + 1) {
         struct rdzv_bytes rest = skip(text, at);
 
@@ -106,11 +108,11 @@ static struct name parse_name(struct key key)
     return (struct name){.kind = TORCH_RUN_NONE};
 }
 
-/** What a name of process groups is for. Backends keep theirs under "GROUP//DEVICE//". */
+/** What a process group uses a key for. Backends keep their keys under "GROUP//DEVICE//". */
 struct key_use {
     bool is_backend_key;
     bool is_gloo_address;    /* "0/RANK". Every rank writes its own before it reads any. */
-    bool is_default_address; /* The default group's: that, or an NCCL ID, which one root writes. */
+    bool is_default_address; /* The default group's Gloo address, or its root's NCCL ID. */
 };
 
 static struct key_use key_use_of(struct rdzv_bytes rest)
@@ -157,7 +159,10 @@ static struct torch_member *find_member(const struct client *client, enum torch_
     return member;
 }
 
-/* A program that takes a new prefix for each attempt stays in its first runs and its latest. */
+/*
+ * A program may use a new prefix for each attempt, so the runs of one client are bounded. At the
+ * bound the client leaves a run in the middle, and stays in its oldest and its newest.
+ */
 static struct torch_member *join_run(struct torch_run *run, struct client *client)
 {
     struct torch_member *member;
@@ -173,7 +178,7 @@ static struct torch_member *join_run(struct torch_run *run, struct client *clien
     return torch_member_new(run, client);
 }
 
-/* It counts as ended, unless connections whose past is unknown may be using its keys. */
+/* A new run starts as ended, unless connections from a format 1 hand-over may be using its keys. */
 static struct torch_run *new_run(struct job *job, const struct name *name)
 {
     struct torch_run *run = torch_run_new(job, name->kind, name->prefix);
@@ -190,14 +195,14 @@ static struct torch_run *new_run(struct job *job, const struct name *name)
     return run;
 }
 
-/* Drop the client, for the reason in the error detail. Returns false. */
+/* Disconnects the client, for the reason in the error detail. Returns false. */
 static bool reject(const struct client *client)
 {
     client->link->ops->reject(client->link);
     return false;
 }
 
-/* The request's ID is 0, which gets no reply. If it is refused, the connection closes. */
+/* Deletes a value or pops an item. A request with ID 0 gets no reply, and a refusal disconnects. */
 static bool delete_one(struct client *client, const struct entry *entry)
 {
     struct rdzv_wire_request request = {.op = entry->queue ? RDZV_OP_POP : RDZV_OP_DELETE};
@@ -214,7 +219,10 @@ static bool delete_one(struct client *client, const struct entry *entry)
     return is_deleted;
 }
 
-/* Moves the cursor on only when it finds none. A name over max-key is out of PyTorch's reach. */
+/*
+ * Finds a key of the old run in the cursor's bucket, and advances the cursor if there is none. A
+ * name longer than max-key is skipped, since PyTorch cannot reach it.
+ */
 static const struct entry *find_old_key(const struct job *job, struct torch_run *run)
 {
     bool is_count = run->kind == TORCH_RUN_WORKER_COUNT;
@@ -239,7 +247,7 @@ static const struct entry *find_old_key(const struct job *job, struct torch_run 
     return NULL;
 }
 
-/* Each request for the run's names spends its turns on this, and runs only when all is done. */
+/* Deletes the old run's keys before a request may run. False if the link yields or is rejected. */
 static bool finish_clearing(struct client *client, struct torch_run *run)
 {
     while (run->is_clearing) {
@@ -293,7 +301,7 @@ static bool joins_run(const struct client *client, const struct name *name, bool
     return use.is_backend_key && (is_set || !use.is_gloo_address);
 }
 
-/* Sets @p member if the client joins. */
+/* Admits a client that is not in the key's run. Sets @p member if the client joins the run. */
 static bool admit_non_member(struct client *client, const struct name *name, bool is_set,
                              struct torch_member **member)
 {
@@ -347,7 +355,10 @@ static const struct client *find_publisher(const struct torch_run *run, uint64_t
     return NULL;
 }
 
-/* NCCL's other ranks only read, so they could not follow a root into a new run. */
+/*
+ * Admits the publication of an address, by rule 5. Only a Gloo address begins a new run: NCCL's
+ * other ranks only read, so they could not follow their root into one.
+ */
 static bool admit_address(struct torch_member *member, struct key key, bool is_gloo)
 {
     struct client *client = member->client;
@@ -390,10 +401,10 @@ static bool admit_superseded(struct torch_member *member, struct key key, const 
 {
     struct key_use use = key_use_of(name->rest);
 
-    /* Runs under different prefixes share this key, so a member may be alive and well. */
+    /* Runs under different prefixes share this key, so skip a stale write but keep the client. */
     if (name->kind == TORCH_RUN_DUMP_SIGNAL)
         return !is_set;
-    /* It has destroyed its group, and follows the other ranks into the next one. */
+    /* The rank has destroyed its process group, and follows the other ranks into the next run. */
     if (is_set && use.is_default_address && use.is_gloo_address) {
         torch_member_set_superseded(member, false);
         member->address = 0;
@@ -410,7 +421,7 @@ bool torch_rules_admit(struct client *client, const struct rdzv_wire_request *re
     struct rdzv_bytes spelling = request->key;
     bool is_set = request->op == RDZV_OP_SET;
 
-    /* A PrefixStore gives all the keys of a list one prefix, so the first speaks for the rest. */
+    /* A PrefixStore gives all the keys of a list one prefix, so checking the first is enough. */
     if (request->items.count > 0)
         rdzv_item_next(&list, &spelling);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The commands that wait for keys, and those that end a wait. A wait checks its keys and watches
- * the absent ones in one step, so it can miss no write.
+ * The blocking commands on keys, and the commands that end a wait. A wait checks its keys and
+ * watches the absent ones in one step, so there is no lost wake-up.
  */
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@
 #include "daemon/core/key_wait.h"
 #include "daemon/core/teardown.h"
 
-/* A name that is new to the job needs an entry and its lists of watches too. */
+/* Checks the quota and the journal. Each new name also costs an entry and its lists of watches. */
 static enum rdzv_status admit_wait(struct call *call, uint32_t key_count, uint32_t new_names)
 {
     const struct rdzv_wire_request *request = call->request;
@@ -127,7 +127,7 @@ enum rdzv_status run_wait(struct call *call)
     return status;
 }
 
-/* A cancel or a timeout. Finding nothing is normal: the answer and the cancel have crossed. */
+/* A cancel or a timeout. Finding no waiter is normal: the reply and the cancel have crossed. */
 enum rdzv_status run_give_up(struct call *call)
 {
     enum rdzv_status status =

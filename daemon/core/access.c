@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The rules of access. */
+/* Decides what each role may do, and words the refusals. */
 #include "daemon/core/access.h"
 
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #include "common/error.h"
 #include "common/text.h"
 
-/* The scheduler trusts these names, so users may neither take nor remove them. */
+/* The scheduler trusts jobs with these names, so users may neither create nor destroy them. */
 #define SCHEDULER_PREFIX "slurm-"
 
 static bool is_scheduler_job(struct rdzv_bytes name)
@@ -97,7 +97,7 @@ enum rdzv_status access_check_credential(struct core *core, const struct identit
                         "you trust every user of this machine, give rdzvd --insecure and set "
                         "RDZV_INSECURE=1 for its clients, or for rdzv-run");
         break;
-    case ROLE_HUNG_UP: /* Most likely one of ours that tired of waiting, so it is not counted. */
+    case ROLE_HUNG_UP: /* Most likely a legitimate client that timed out, so it is not counted. */
         return rdzv_fail(RDZV_ERR_DENIED,
                          "it hung up before the kernel could say which user it is");
     default:
@@ -114,7 +114,7 @@ enum rdzv_status access_check_entry(struct core *core, const struct identity *wh
         return rdzv_fail(RDZV_ERR_NOT_FOUND,
                          "there is no job \"%s\": make it with `store-cli job create`",
                          RDZV_ESCAPED(name));
-    /* A refused hello ends the connection, which is logged with the peer's address. */
+    /* No log line here: a refused hello closes the connection, which logs the peer's address. */
     return access_may_use(who, job) ? RDZV_OK : deny(core, who, "enter the job", name);
 }
 
@@ -122,7 +122,7 @@ static bool may_run(const struct identity *who, const struct rdzv_wire_request *
                     const struct job *job)
 {
     bool is_user = who->role == ROLE_USER;
-    /* For a user, a job that is not there is an ordinary mistake, and the handler says so. */
+    /* A user who names a missing job has made an ordinary mistake, which the handler reports. */
     bool may_use = access_may_use(who, job) || (is_user && !job);
 
     switch (request->op) {

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* Who may do what. Proving who a peer is, is the network layer's job. */
+/* Authorisation: who may do what. The network layer does the authentication. */
 #pragma once
 
 #include "daemon/core/job.h"
 
-/** Refuse a peer that has shown no credential, or one that is void, or is not a user of ours. */
+/** Refuse a peer that has no credential, an outdated token, or a user ID that is not admitted. */
 enum rdzv_status access_check_credential(struct core *core, const struct identity *who);
 
-/** Whether the peer may enter the job, and see, abort and reset it. */
+/** Whether the peer may enter, inspect, abort and reset the job. */
 bool access_may_use(const struct identity *who, const struct job *job);
 
 /** Check a hello that names a job. @p job is NULL if there is none of that name. */
@@ -18,6 +18,6 @@ enum rdzv_status access_check_entry(struct core *core, const struct identity *wh
 enum rdzv_status access_check_admin(struct core *core, const struct identity *who,
                                     const struct rdzv_wire_request *request);
 
-/** Log and count a refusal of @p what, and return RDZV_ERR_DENIED with the same detail. */
+/** Log and count a refusal of @p what. Sets the error detail, and returns RDZV_ERR_DENIED. */
 enum rdzv_status access_deny(struct core *core, const struct identity *who, const char *what,
                              struct rdzv_bytes job_name);

@@ -10,7 +10,7 @@
 static struct client *allocate(struct core *core, struct job *job, struct account *account,
                                struct rdzv_bytes host_name)
 {
-    /* The journal has the name as it was escaped the first time. */
+    /* The journal holds the host name already escaped. */
     struct blob *host = core->replaying ? blob_printf(account, "%.*s", (int)host_name.size,
                                                       (const char *)host_name.data)
                                         : blob_printf(account, "%s", RDZV_ESCAPED(host_name));

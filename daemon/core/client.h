@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A client outlives its connections. It owns memberships, waits and unacknowledged answers. */
+/*
+ * A client is a session, as in ZooKeeper: it outlives its connections. It owns its memberships of
+ * groups, its waits, and the replies that it has not acknowledged.
+ */
 #pragma once
 
 #include "daemon/core/state.h"
@@ -7,7 +10,11 @@
 struct job;
 struct member;
 
-/** Allocated before the change that it will report, so that reporting cannot fail. */
+/**
+ * Exactly-once delivery: the reply to a write or a wait is kept until the client acknowledges its
+ * serial, and is resent after a reconnect. It is allocated before the change, which then cannot
+ * fail for lack of a reply.
+ */
 struct saved_reply {
     STAILQ_ENTRY(saved_reply) in_client;
     uint64_t id;
@@ -22,7 +29,7 @@ struct client {
     uint8_t id[RDZV_CLIENT_ID_SIZE];
     struct core *core;
     struct job *job;     /* NULL for an admin client. */
-    struct owner *owner; /* Of an admin client that is held to quotas. */
+    struct owner *owner; /* Only for an admin client that is subject to quotas. */
     struct identity identity;
     struct account *account;
     LIST_ENTRY(client) in_job;
@@ -30,15 +37,15 @@ struct client {
     uint32_t pid;
 
     /* What sets PyTorch's clients apart. */
-    bool has_torch_keys;  /* Its keys are spelt "/a" for "a", and follow TCPStore's semantics. */
+    bool has_torch_keys;  /* It spells the key "a" as "/a", and gets TCPStore's semantics. */
     bool has_torch_waits; /* It has one wait at most, whose ID is an opcode. See WATCH_TORCH. */
     bool is_sessionless;  /* It ends with its connection, and has no ID and no saved replies. */
 
-    bool unrecorded; /* Its hello came when the journal was full. */
-    bool is_ending;  /* It is gone for good, and only lets go of its members. */
+    bool unrecorded; /* Its hello is not in the journal, which was full at the time. */
+    bool is_ending;  /* It has ended, and its members are being released in steps. */
 
-    struct link *link; /* NULL while disconnected. */
-    uint64_t connection;
+    struct link *link;   /* NULL while disconnected. */
+    uint64_t connection; /* The number of its latest connection. */
     bool closed_by_peer;
     bool is_unconfirmed; /* It has sent nothing since the hello of a reconnection. */
     bool owes_probe_answer;
@@ -46,32 +53,32 @@ struct client {
     uint64_t peer_timeout_ms;
     struct timer liveness_timer;
 
-    uint64_t last_serial;
+    uint64_t last_serial; /* Of the newest saved reply. */
     STAILQ_HEAD(, saved_reply) saved_replies;
     TAILQ_HEAD(, waiter) waiters;
     struct table waiters_by_id;
     TAILQ_HEAD(member_list, member) members; /* Oldest first. */
-    struct member *next_to_check; /* While its overdue members are being lost; else NULL. */
+    struct member *next_to_check; /* The cursor of a scan for overdue members, or NULL. */
     LIST_HEAD(, torch_member) torch_members;
-    struct early_lookup *early_lookup; /* Of the request that is arriving; may be NULL. */
+    struct early_lookup *early_lookup; /* For the request that is arriving; may be NULL. */
 };
 
 /** A disconnected client of @p job, which may be NULL. Returns NULL if out of memory. */
 struct client *client_new(struct core *core, struct job *job, const struct identity *identity,
                           const struct rdzv_hello *hello);
 
-/** A client for a connection to a PyTorch port. It has all three of PyTorch's properties. */
+/** A client for a connection to a PyTorch port, with all three of PyTorch's flags set. */
 struct client *client_new_torch(struct job *job, struct rdzv_bytes peer);
 
 struct client *client_find(struct core *core, struct rdzv_bytes id);
 
-/** Tell a connected client that it is finished, and cut its link. */
+/** Tell a connected client that its session has ended, and close its connection. */
 void client_expel(struct client *client, enum rdzv_status status, struct blob *message);
 
 /** Close the client's connection, if it has one. */
 void client_close_link(struct client *client);
 
-/** Give the client @p link, which may be NULL, in place of the present one. */
+/** Replace the client's link with @p link, which may be NULL. */
 void client_set_link(struct client *client, struct link *link);
 
 /** Deliver @p reply if the client is connected. */
@@ -86,4 +93,5 @@ void client_send_and_save(struct client *client, struct saved_reply *saved,
 
 void client_resend_saved(struct client *client);
 
+/** Free the saved replies up to and including @p serial. */
 void client_acknowledge(struct client *client, uint64_t serial);

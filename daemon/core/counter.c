@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* By hand, since values have no terminator and snprintf() would double the cost of an add. */
+/* Parses and formats counters. Values have no NUL, and snprintf() would double an add's cost. */
 #include "daemon/core/counter.h"
 
 #include <inttypes.h>

@@ -9,8 +9,8 @@ enum {
 };
 
 /**
- * Work out @p value plus @p delta. NULL counts as 0.
- * @param key For the message, if the value is no counter or the sum overflows.
+ * Compute @p value plus @p delta. A NULL value counts as 0.
+ * @param key Named in the error, if the value is not a counter or the sum overflows.
  */
 typedef enum rdzv_status counter_add_fn(struct rdzv_bytes key, const struct blob *value,
                                         int64_t delta, int64_t *sum);
@@ -20,5 +20,5 @@ counter_add_fn counter_add;
 /** Reads the value as strtoll() would, ignoring what follows the digits, and lets the sum wrap. */
 counter_add_fn counter_add_like_torch;
 
-/** Replace the bytes of a blob that has room for COUNTER_TEXT_MAX. */
+/** Overwrite @p value, whose capacity is at least COUNTER_TEXT_MAX, with @p number. */
 void counter_write(struct blob *value, int64_t number);

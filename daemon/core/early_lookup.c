@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes, pins and releases the entries of a request that is arriving. */
+/* Creates, pins and releases the entries of a request that is still arriving. */
 #include "daemon/core/early_lookup.h"
 
 #include <stdlib.h>
@@ -8,8 +8,8 @@
 #include "daemon/core/job.h"
 
 enum {
-    MIN_KEYS = 32 * 1024, /* Keys. Fewer take some milliseconds at most. */
-    /* The request has yet to be admitted, so a job that is near a limit does without. */
+    MIN_KEYS = 32 * 1024, /* Fewer keys take a few milliseconds at most. */
+    /* The request is not admitted yet, so a job that is near its quota gets no early look-up. */
     HEADROOM_PER_KEY = 512,
     /* About what the request will allocate besides the entry: a watch and its lists, or a value. */
     LATER_BYTES_PER_KEY = 160,
@@ -46,7 +46,7 @@ bool early_lookup_add(struct early_lookup *lookup, struct key_list list, uint32_
         !has_headroom(keys, lookup->capacity, lookup->bytes_seen + list.rest.size))
         return false;
     memset(added, 0, count * sizeof(struct entry *));
-    /* A list that begins like the last one is probably the same, and then needs no look-ups. */
+    /* A list that starts like the last one is probably the same, and the hints will resolve it. */
     if (lookup->count == 0 && count > 0 && keys->hint_count >= lookup->capacity &&
         keyspace_match_hints(keys->hints, count, list, added) == count)
         return false;
@@ -56,7 +56,7 @@ bool early_lookup_add(struct early_lookup *lookup, struct key_list list, uint32_
     else
         keyspace_find_rest(keys, list, added);
     lookup->count += count;
-    /* Page faults would otherwise be most of the request's one step. */
+    /* Pre-fault memory now, or page faults would take most of the time of running the request. */
     if (makes_entries)
         pages_prefault(account_pages(keys->account), (size_t)lookup->count * LATER_BYTES_PER_KEY,
                        HEAP_REGION_SIZE);
@@ -86,7 +86,7 @@ struct entry **early_lookup_find_all(const struct client *client, const struct r
 
     if (!entries)
         return NULL;
-    /* A job's ranks tend to send the same list in turn, and a good hint needs no hash. */
+    /* A job's ranks tend to send the same list, and a hint that matches saves the hashing. */
     if (client->early_lookup && client->early_lookup->count > 0)
         early_lookup_use(client, list, entries);
     else if (keyspace_match_hints(keys->hints, keys->hint_count, list, entries) == items->count)
@@ -109,7 +109,7 @@ static void release_some(struct lazy_free *lazy_free, size_t units)
         account_free(lookup);
 }
 
-/* Unpinning what the request has put to use is quick. Freeing the rest is not. */
+/* Entries that the request has used are unpinned now. Freeing the rest is slow, so it is lazy. */
 void early_lookup_end(struct client *client)
 {
     struct early_lookup *lookup = client->early_lookup;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes failures, and tells an attempt's first one from its consequences. */
+/* Encodes failures, and tells an attempt's root cause from its consequences. */
 #include "daemon/core/failure.h"
 
 #include <stdarg.h>
@@ -13,7 +13,7 @@ static struct blob *encode(struct account *account, const struct rdzv_failure *f
     struct rdzv_buffer body = {0};
 
     rdzv_failure_encode(&body, failure);
-    rdzv_buffer_append(&body, "", 1); /* For blob_text(), if there are no fields. */
+    rdzv_buffer_append(&body, "", 1); /* blob_text() needs a NUL even if no fields follow. */
 
     struct blob *blob = body.failed ? NULL : blob_copy(account, rdzv_mem(body.data, body.size));
     if (blob)
@@ -71,7 +71,7 @@ struct blob *failure_of_thread(struct account *account)
     return encode(account, rdzv_thread_failure());
 }
 
-/* Whether the job's failure is of the group's attempt, which has not got over it. */
+/* Whether the job's failure belongs to the group's attempt, and that attempt has not recovered. */
 static bool find_open_failure(const struct group *group, struct rdzv_failure *out)
 {
     const struct job *job = group->job;
@@ -119,7 +119,7 @@ static bool ends_group(enum rdzv_status status)
     return status == RDZV_ERR_PEER_LOST || status == RDZV_ERR_ABORTED || status == RDZV_ERR_NETWORK;
 }
 
-/* A program may try a round again. Rounds of its other groups prove nothing. */
+/* A program may retry a failed round. Success in another group says nothing about that failure. */
 void failure_note_round(const struct group *group)
 {
     struct rdzv_failure first;

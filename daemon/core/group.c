@@ -96,7 +96,7 @@ void group_sort_members(const struct group *group)
         qsort(group->members, group->member_count, sizeof(struct member *), compare_ranks);
 }
 
-/* The array follows the ranks that come, since anybody can announce a million. */
+/* The array grows as ranks join, since any client can announce a size of a million. */
 static bool make_room_for_a_member(struct group *group)
 {
     size_t used = group->member_count * sizeof(struct member *);
@@ -146,7 +146,7 @@ static void member_attach(struct member *member, struct client *client)
     member->host = blob_ref(client->host);
     member->pid = client->pid;
     member->group->held++;
-    /* Handles are ours and consecutive, so they need no hashing. */
+    /* The daemon assigns handles consecutively, so they need no hashing. */
     table_insert(&client->core->members, &member->by_handle, member->handle);
     TAILQ_INSERT_TAIL(&client->members, member, in_client);
     liveness_add_member(member);
@@ -187,7 +187,7 @@ struct member *group_add_member(struct group *group, uint32_t rank,
     return member;
 }
 
-/* Gives each node its index and, for ranks that asked for any number, a run of them. */
+/* Numbers the nodes. In an any_rank group, it also gives each node's members consecutive ranks. */
 static void number_nodes(struct group *group)
 {
     uint32_t next_index = 0;
@@ -211,7 +211,7 @@ static void number_nodes(struct group *group)
         node->numbered = 0;
 }
 
-/* In a full group, each member can go straight to its place. */
+/* Cycle sort: in a full group, a member's rank is its index. */
 static void sort_members_by_rank(struct group *group)
 {
     for (uint32_t i = 0; i < group->size; i++) {
@@ -250,7 +250,7 @@ void group_seal(struct group *group)
     close_to_joins(group);
     sort_members_by_rank(group);
     number_nodes(group);
-    sort_members_by_rank(group); /* Those that asked for any rank have got theirs. */
+    sort_members_by_rank(group); /* number_nodes() may have assigned new ranks. */
     group->forming = false;
     group->arrived = 0;
     for (uint32_t rank = 0; rank < group->size; rank++)
@@ -336,7 +336,7 @@ void group_free_discarded(struct core *core, struct group *group)
 
 enum rdzv_status member_find(struct client *client, uint64_t handle, struct member **out)
 {
-    /* An older member may be a discarded one, whose freed client had this one's address. */
+    /* An older handle may be a discarded member's, whose freed client had this client's address. */
     const struct member *oldest = TAILQ_FIRST(&client->members);
     bool may_be_ours = oldest && handle >= oldest->handle;
     struct table_link *link = may_be_ours ? table_first(&client->core->members, handle) : NULL;

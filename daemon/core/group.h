@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One generation of a group, and its members. It forms, is sealed when full, may fail, and is freed
- * when no client holds a member of it any more.
+ * One generation of a group of ranks, like an MPI communicator. It forms as ranks join, is sealed
+ * when it is full, and may fail later. It is freed once no client holds any of its members.
  */
 #pragma once
 
@@ -17,32 +17,34 @@ enum member_state {
     MEMBER_LOST
 };
 
-/** What a rank last said of its collectives. */
+/** A rank's progress through its collectives, as of its last heartbeat. */
 struct progress {
-    uint64_t entered, finished;
-    uint64_t age_ms; /* Of the call, at that time. */
+    uint64_t entered, finished; /* How many collectives it has entered, and finished. */
+    uint64_t age_ms;            /* How long the latest call had been running at heard_ms. */
     uint64_t heard_ms;
     char call[24];
 };
 
+/** The ranks of a group that are on one host. */
 struct node {
     struct table_link by_name;
     struct node *next;
     uint32_t size;
-    uint32_t index, first_rank, numbered; /* Worked out by the seal. */
+    uint32_t index, first_rank, numbered; /* Computed when the group is sealed. */
     struct blob *name;
 };
 
+/** One rank of one group. Requests name it by its handle. */
 struct member {
     struct table_link by_handle;
     uint64_t handle;
     struct group *group;
     struct table_link by_rank; /* While its group is open to joins. */
     uint32_t rank;
-    int32_t world_rank; /* The rank that its user knows it by, or -1. */
+    int32_t world_rank; /* The rank that the user knows this process by, or -1. */
     struct node *node;
 
-    struct client *client; /* NULL once it has let go. A lost rank's client may live on. */
+    struct client *client; /* NULL once detached. A lost rank's client may live on. */
     TAILQ_ENTRY(member) in_client;
     struct blob *host;
     uint32_t pid;
@@ -50,15 +52,15 @@ struct member {
     uint64_t peer_timeout_ms;
     uint64_t resume_grace_ms;
 
-    struct waiter *waiter; /* In the join, the open round or the shrink. */
-    LIST_HEAD(, waiter) tied_waiters;
+    struct waiter *waiter; /* Its wait in the join, the open round or the shrink; or NULL. */
+    LIST_HEAD(, waiter) tied_waiters; /* Waits for keys that fail if the group does. */
     uint64_t rounds_entered;
-    struct blob *value; /* Its part in the open round; until the seal, room for its membership. */
-    int64_t color, key;
+    struct blob *value; /* Its data in the open round; until sealed, a buffer for the reply. */
+    int64_t color, key; /* Its arguments to a split, as in MPI_Comm_split(). */
     struct progress progress;
 };
 
-/** The round that is being collected. All who have arrived asked for the same as the first. */
+/** The round in progress. Each rank's arguments must match those of the first to arrive. */
 struct open_round {
     uint16_t op;
     uint32_t first_rank;
@@ -68,7 +70,7 @@ struct open_round {
     struct blob *label;
 };
 
-/** Kept for the ranks that have yet to reach it. */
+/** A round's failure, kept for its latecomers: the ranks that have yet to enter that round. */
 struct failed_round {
     TAILQ_ENTRY(failed_round) in_group;
     uint64_t number;
@@ -87,25 +89,25 @@ struct group {
     struct node *nodes;
 
     bool forming;
-    bool any_rank;
+    bool any_rank; /* The daemon assigns the ranks, when it seals the group. */
     bool open_to_joins;
     struct table_link in_forming;
     struct table members_by_rank; /* While it is open to joins. */
 
-    /* The join and a shrink are rounds too, and one at most is in progress. */
+    /* The join and a shrink count as rounds too. At most one round is in progress. */
     uint32_t arrived;
     uint64_t round_since_ms;
     uint64_t rounds_ended;
     struct open_round round;
     TAILQ_HEAD(, failed_round) failed_rounds;
 
-    uint32_t present;
+    uint32_t present;               /* Members that have neither left nor been lost. */
     uint32_t held;                  /* Members that a client still holds. */
-    struct member *earliest_leaver; /* Of those that left, the one that had done least. */
+    struct member *earliest_leaver; /* Of the members that left, the one with the fewest calls. */
     enum rdzv_status failure;
     struct blob *failure_message;
 
-    /* By rank once it is sealed. Until then, only those that have come, in any order. */
+    /* Indexed by rank once the group is sealed. Until then, the members so far, in any order. */
     struct member **members;
     uint32_t member_count;
 };
@@ -117,7 +119,7 @@ struct member_origin {
     int32_t world_rank;
     uint64_t peer_timeout_ms;
     uint64_t resume_grace_ms;
-    uint64_t handle; /* 0, except in a snapshot. Only there may the client be NULL. */
+    uint64_t handle; /* 0 for a new one. Only a snapshot gives a handle, or a NULL client. */
 };
 
 #define GROUP_NAME(group) RDZV_ESCAPED(blob_bytes((group)->name))
@@ -132,10 +134,10 @@ void group_open_to_joins(struct group *group);
 /** The group that is open to these joins, or NULL. */
 struct group *group_find_open(struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt);
 
-/** The member of a group that is open to joins, or NULL. */
+/** The member with @p rank in a group that is open to joins, or NULL. */
 struct member *group_find_member(struct group *group, uint32_t rank);
 
-/** Put a forming group's members in the order of their ranks, which means nothing to the group. */
+/** Sort a forming group's members by rank. Their order is not state, hence the const. */
 void group_sort_members(const struct group *group);
 
 /** Add a rank that a forming group lacks. NULL if out of memory. */
@@ -145,10 +147,10 @@ struct member *group_add_member(struct group *group, uint32_t rank,
 /** Number the nodes of a full group, and answer each member's waiter with its membership. */
 void group_seal(struct group *group);
 
-/** Free a group in which nobody waits. */
+/** Free a group that has no waiters. */
 void group_free(struct group *group);
 
-/** Free a group whose job and clients have let go of it, and may be gone. */
+/** Free a discarded group, without touching its job and clients, which may be freed already. */
 void group_free_discarded(struct core *core, struct group *group);
 
 void group_forget_failed_round(struct group *group, struct failed_round *failed);
@@ -157,13 +159,13 @@ void group_forget_failed_rounds(struct group *group);
 /** Find the member that @p client holds under @p handle. */
 enum rdzv_status member_find(struct client *client, uint64_t handle, struct member **out);
 
-/** The same, for a request: it refuses a handle that was guessed before the group was sealed. */
+/** Like member_find(), but refuses a forming group, whose handles a client can only guess. */
 enum rdzv_status member_find_sealed(struct client *client, uint64_t handle, struct member **out);
 
-/** Take the member from its client. It stays in the group, for messages to name. */
+/** Detach the member from its client. It stays in the group, so that messages can name it. */
 void member_detach(struct member *member);
 
-/** One that asked for any rank has none until the seal. */
+/** A member that asked for any rank has none until the group is sealed. */
 static inline bool member_has_rank(const struct member *member)
 {
     return !(member->group->forming && member->group->any_rank);

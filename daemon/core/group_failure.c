@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What follows when a rank leaves or is lost, and when a group fails. */
+/* Fails groups and rounds, tells their ranks, and removes the ranks that leave or are lost. */
 #include "daemon/core/group_failure.h"
 
 #include <inttypes.h>
@@ -41,7 +41,7 @@ void group_fail_quietly(struct group *group, enum rdzv_status status, struct blo
 {
     if (group->failure != RDZV_OK)
         return;
-    /* The abort came first, though it had not reached this group yet. */
+    /* A job's abort proceeds in steps. It came first, even if it has not reached this group. */
     if (group->job->aborted) {
         status = RDZV_ERR_ABORTED;
         message = group->job->abort_message;
@@ -71,7 +71,7 @@ void group_fail(struct group *group, enum rdzv_status status, struct blob *messa
     blob_unref(message);
 }
 
-/* Without memory, latecomers still fail, only with less to say. */
+/* If there is no memory for the record, latecomers still fail, but without the detail. */
 static void remember_failure(struct group *group, enum rdzv_status status, struct blob *message)
 {
     uint32_t latecomers = 0;
@@ -129,7 +129,7 @@ void round_give_up(struct member *member, enum rdzv_status status)
     blob_unref(message);
 }
 
-/* A shrink can be in progress only in a group that has failed, and does not need this member. */
+/* In a failed group, a shrink may be waiting for this member, and can now go on without it. */
 static void mark_absent(struct member *member, enum member_state state, struct blob *message)
 {
     struct group *group = member->group;
@@ -153,7 +153,7 @@ void member_lose(struct member *member, const char *cause)
         failure_new(group, (struct blame){.member = member, .reason = cause},
                     "group \"%s\" lost %s: %s", GROUP_NAME(group), MEMBER_NAME(member), cause);
 
-    /* The end of a survivor, which its launcher has stopped, is no further loss. */
+    /* A survivor of the failure that its launcher then stops does not count as another loss. */
     if (!group->job->aborted && !failure_was_survived_by(member))
         lost_processes_add(member->client);
     group_fail(group, RDZV_ERR_PEER_LOST, blob_ref(message));
@@ -162,7 +162,10 @@ void member_lose(struct member *member, const char *cause)
     blob_unref(message);
 }
 
-/* In an aborted job, whether the group has failed depends on steps that no replay repeats. */
+/*
+ * A replay must compute the same cost. So the cost ignores group->failure in an aborted job, where
+ * steps that are not journalled set that field.
+ */
 size_t member_removal_cost(const struct member *member)
 {
     const struct group *group = member->group;
@@ -192,8 +195,8 @@ static void abandon(struct member *member)
 }
 
 /*
- * The oldest goes first, so that the job's failure is that of the group which the user made. Format
- * 1 had the other order, which decides the handles of the shrinks that this completes.
+ * The oldest member goes first, so that the job's failure names the group that the user created.
+ * Journal format 1 had the reverse order, which decides the handles of any shrinks that complete.
  */
 size_t members_abandon(struct client *client, size_t most)
 {
@@ -210,7 +213,7 @@ size_t members_abandon(struct client *client, size_t most)
     return cost;
 }
 
-/* Collectives run outside the daemon, which learns only from heartbeats that one needs a leaver. */
+/* Collectives bypass the daemon, so only a heartbeat shows that one needs a rank that has left. */
 static bool fail_for_needed_leaver(const struct member *member)
 {
     struct group *group = member->group;

@@ -1,44 +1,50 @@
 /* SPDX-License-Identifier: MIT */
-/* Fails groups and rounds: when a rank leaves or is lost, or when a wait is given up. */
+/* Failure propagation: what a group does when a rank leaves, is lost, times out or cancels. */
 #pragma once
 
 #include "daemon/core/group.h"
 
-/** Fail the group for good, unless it has failed, and free a forming one. Takes over @p message. */
+/**
+ * Fail the group permanently, unless it has failed already. A forming group is freed. Takes over
+ * the reference to @p message.
+ */
 void group_fail(struct group *group, enum rdzv_status status, struct blob *message);
 
-/** The same, with no note in the job's log and report. It only borrows @p message. */
+/** Like group_fail(), but the job neither logs nor keeps the failure. Borrows @p message. */
 void group_fail_quietly(struct group *group, enum rdzv_status status, struct blob *message);
 
-/** RDZV_OK, or the group's failure with its detail. */
+/** RDZV_OK, or the status of the group's failure, with the error detail set. */
 enum rdzv_status group_check_health(const struct group *group);
 
-/** Fail the open round, now and for its latecomers. Takes over @p message. */
+/** Fail the open round, also for the ranks that enter it later. Takes over @p message. */
 void round_fail(struct group *group, enum rdzv_status status, struct blob *message);
 
-/** Fail the open round, which can never have @p leaver. */
+/** Fail the open round, because it needs @p leaver, which has left the group. */
 void round_fail_for_leaver(struct group *group, const struct member *leaver);
 
-/** The member's wait timed out or was cancelled: fail the round for all, naming the missing. */
+/** The member's wait timed out or was cancelled. Fail the round, naming the missing ranks. */
 void round_give_up(struct member *member, enum rdzv_status status);
 
 /** The rank leaves, after entering @p calls_entered collectives. That may free its group. */
 void member_leave(struct member *member, uint64_t calls_entered);
 
-/** Declare a present member lost. In a forming group, that frees it. */
+/** Declare a present member lost, and fail its group. A forming group is freed with its members. */
 void member_lose(struct member *member, const char *cause);
 
-/** How many members are touched when this one goes: all, if its group fails or is freed. */
+/** How many members removing this one touches: all of them, if its group fails or is freed. */
 size_t member_removal_cost(const struct member *member);
 
 /**
- * The client is going away: let go of its members, and lose those that are present.
- * @return The cost, counted in members. It stops once that has reached @p most.
+ * Release the members of a client that is ending. Those that have not left are declared lost.
+ * @return The cost, counted in members touched. The call stops once the cost reaches @p most.
  */
 size_t members_abandon(struct client *client, size_t most);
 
 /** Send the group's failure, if any, to the member's client. */
 void member_announce_failure(const struct member *member);
 
-/** Returns whether that failed the group, by showing that a collective needs a rank that left. */
+/**
+ * Store the progress that a heartbeat reports. Returns true if that fails the group, because the
+ * member has entered a collective that needs a rank that has left.
+ */
 bool member_note_progress(struct member *member, const struct rdzv_progress *progress);

@@ -8,7 +8,7 @@
 
 #define DAY_MS (UINT64_C(24) * 3600 * 1000)
 
-/* Jobs come into being on first use, so the empty ones must go again unasked. */
+/* Jobs are created on first use, so empty ones must expire even if no ttl is set. */
 #define EMPTY_JOB_TTL_MS DAY_MS
 
 uint64_t job_end_ms(const struct job *job)
@@ -17,7 +17,7 @@ uint64_t job_end_ms(const struct job *job)
                                             : rdzv_after(job->idle_since_ms, job_ttl_ms(job));
 }
 
-/* They may have clients already, since a snapshot has those before the jobs. */
+/* The holders may have clients already, since a snapshot stores admin clients before jobs. */
 static void adopt_token_holders(struct job *job, struct owner *holders)
 {
     job->token_holders = holders;
@@ -171,7 +171,7 @@ uint64_t job_configured_ttl_ms(const struct job *job)
     return job->options.ttl_ms ? job->options.ttl_ms : job->core->settings->job_ttl_ms;
 }
 
-/* The next client would make the job again without these, and nothing would tell it so. */
+/* If such a job expired, its next client would silently create it again without this state. */
 static bool has_something_to_lose(const struct job *job)
 {
     return job->keys->entries.count > 0 || job->aborted || job->options.peer_timeout_ms ||

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Wakes and ends the waits for keys and items. */
+/* Wakes waiters after a write, and words the error of a wait that times out or is cancelled. */
 #include "daemon/core/key_wait.h"
 
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
 
-/* If that was the last name that its set lacked, the waiters are answered with @p body. */
+/* Marks the watch's key as seen. If its set lacks no other, answers the waiters with @p body. */
 static void satisfy(struct keyspace *keys, struct watch *watch, struct blob *body)
 {
     struct watch_set *set = watch->set;

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Waits for keys and for items. */
+/* Blocking waits for keys and queue items, like Redis's BLPOP: waking them, and ending them. */
 #pragma once
 
 #include "daemon/core/waiter.h"
 
-/** The entry has just been given a value: wake those who wait for that. */
+/** The entry has just been given a value: wake the waiters that it satisfies. */
 void key_wait_wake_for_value(struct job *job, struct entry *entry);
 
 /** The entry has just been given an item. A waiting pop takes it, which may free the entry. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Stores entries, their queues and their watches. It wakes nobody. */
+/* Stores entries, their queues and their watches. Waking the waiters is left to key_wait.c. */
 #include "daemon/core/keyspace.h"
 
 #include <stdlib.h>
@@ -69,7 +69,7 @@ static void forget_hints(struct keyspace *keyspace)
     keyspace->hint_count = 0;
 }
 
-/* Like the table's buckets, hints never outnumber the entries. Without memory there are none. */
+/* Hints never outnumber the entries, which bounds their memory. A failed calloc() leaves none. */
 static void make_room_for_hints(struct keyspace *keyspace, size_t list_size)
 {
     size_t count = MIN(list_size, keyspace->entries.count);
@@ -102,7 +102,7 @@ struct entry *keyspace_obtain(struct keyspace *keyspace, struct key key)
     return obtain(keyspace, key, siphash(keyspace->secret, key.name));
 }
 
-/* In a large table a look-up mostly waits for memory, so those of a list wait together. */
+/* Batched prefetching: look-ups in a large table are cache misses, which a batch overlaps. */
 struct batch {
     size_t count;
     struct key keys[BATCH_KEYS];
@@ -126,7 +126,7 @@ static bool run_batch(struct keyspace *keyspace, struct batch *batch, look_up_fn
     return has_all;
 }
 
-/* Looks up the keys whose place in @p entries is NULL. Returns whether none is left so. */
+/* Looks up the keys whose slot in @p entries is NULL. Returns whether every slot is now filled. */
 static bool fill_in(struct keyspace *keyspace, struct key_list list, look_up_fn *look_up,
                     struct entry **entries)
 {
@@ -180,7 +180,7 @@ bool keyspace_obtain_all(struct keyspace *keyspace, struct key_list list, struct
     return fill_in(keyspace, list, obtain, entries);
 }
 
-/* By name, because a key that came twice has one entry, which the first prune frees. */
+/* Looks each key up again, because a repeated key has one entry, which the first prune frees. */
 void keyspace_prune_all(struct keyspace *keyspace, struct key_list list)
 {
     for (struct key key; key_list_next(&list, &key);)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One job's names. A name has an entry while it has a value, a queue, or somebody watching it. */
+/* One job's hash table of keys. A key has an entry while it has a value, a queue or a watch. */
 #pragma once
 
 #include <sys/queue.h>
@@ -11,7 +11,10 @@
 
 struct watch_set;
 
-/** PyTorch writes "/a" for the native "a". A name sent with no slash is bare, and distinct. */
+/**
+ * A key's name. PyTorch sends "/a" for the native key "a". A name that PyTorch sends without the
+ * slash is called bare, and is a different key, which native clients cannot name.
+ */
 struct key {
     struct rdzv_bytes name;
     bool bare;
@@ -26,11 +29,11 @@ static inline struct key key_from_spelling(struct rdzv_bytes spelling, bool by_t
     return (struct key){spelling, by_torch};
 }
 
-/** The keys among a request's items. */
+/** An iterator over the keys in a request's list of items. */
 struct key_list {
     struct rdzv_bytes rest;
     bool by_torch;
-    bool has_values; /* One follows each key. */
+    bool has_values; /* A value follows each key. */
 };
 
 static inline bool key_list_next(struct key_list *list, struct key *out)
@@ -43,19 +46,19 @@ static inline bool key_list_next(struct key_list *list, struct key *out)
     return !list->has_values || rdzv_item_next(&list->rest, &item);
 }
 
-/** What a waiter wants of a name. Each kind has its own list, so a write visits only those it
- * wakes. */
+/** What a waiter wants of a key. Each kind has a list, so a write visits only those it wakes. */
 enum watch_kind {
     WATCH_VALUE,
     WATCH_PRESENCE, /* A value or an item. */
     WATCH_ITEM,
-    WATCH_TORCH, /* A value wakes all of these, and an item the oldest. */
+    WATCH_TORCH, /* A value wakes all such watches, but an item only the oldest. */
     WATCH_KINDS
 };
 
+/** One watch set's subscription to one key. */
 struct watch {
     TAILQ_ENTRY(watch) in_entry;
-    struct entry *entry; /* NULL once the name has been seen. */
+    struct entry *entry; /* NULL once the key has been seen. */
     struct watch_set *set;
 };
 
@@ -74,13 +77,14 @@ struct queue {
     STAILQ_HEAD(, item) items;
 };
 
+/** Everything that is stored under one key. A value and a queue can coexist. */
 struct entry {
     struct table_link by_name;
     struct blob *value;        /* Each of these three may be NULL. */
     struct queue *queue;       /* Never empty. */
     struct watchers *watchers; /* Never empty. */
     uint32_t name_size;
-    uint16_t pins; /* Early look-ups that keep it from being pruned. */
+    uint16_t pins; /* How many early look-ups keep the entry from being pruned. */
     bool bare;
     uint8_t name[];
 };
@@ -90,7 +94,7 @@ struct keyspace {
     const struct siphash_key *secret;
     struct table entries;
     size_t value_count;
-    struct entry **hints; /* What recent lists had at each position, or NULL. */
+    struct entry **hints; /* A look-up cache: the entry at each position of recent key lists. */
     size_t hint_count;
 
     SLIST_ENTRY(keyspace) discarded;
@@ -105,29 +109,28 @@ bool keyspace_clear_some(struct keyspace *keyspace, size_t budget);
 
 struct entry *keyspace_find(struct keyspace *keyspace, struct key key);
 
-/** Where the hint at a key's position is its entry, put it in @p entries. Returns how often. */
+/** For each key whose hint is right, put the hint in @p entries. Returns how many were right. */
 size_t keyspace_match_hints(struct entry *const *hints, size_t hint_count, struct key_list list,
                             struct entry **entries);
 
-/** Make what a list has found the hints for the next one. */
+/** Keep the entries of one key list as the hints for the next. */
 void keyspace_save_hints(struct keyspace *keyspace, struct entry *const *entries, size_t count);
 
-/** keyspace_find() for each key whose place in @p entries is NULL. */
+/** keyspace_find() for each key whose slot in @p entries is NULL. */
 void keyspace_find_rest(struct keyspace *keyspace, struct key_list list, struct entry **entries);
 
 /** Find or add the entry; NULL if out of memory. If it stays unused, call entry_prune(). */
 struct entry *keyspace_obtain(struct keyspace *keyspace, struct key key);
 
 /**
- * keyspace_obtain() for each key whose place in @p entries is NULL. False if out of memory. If they
- * stay unused, call keyspace_prune_all().
+ * keyspace_obtain() for each key whose slot in @p entries is NULL. False if out of memory. If the
+ * entries stay unused, call keyspace_prune_all().
  */
 bool keyspace_obtain_all(struct keyspace *keyspace, struct key_list list, struct entry **entries);
 
 void keyspace_prune_all(struct keyspace *keyspace, struct key_list list);
 
-/** Free the entry if nothing is left in it. Of the functions below, only entry_unwatch() calls
- * this. */
+/** Free the entry if it is unused. Of the functions below, only entry_unwatch() does so itself. */
 void entry_prune(struct keyspace *keyspace, struct entry *entry);
 
 static inline struct rdzv_bytes entry_name(const struct entry *entry)
@@ -135,7 +138,7 @@ static inline struct rdzv_bytes entry_name(const struct entry *entry)
     return rdzv_mem(entry->name, entry->name_size);
 }
 
-/** How many places ahead a walk over scattered entries prefetches. */
+/** How many entries ahead a loop over scattered entries prefetches. */
 enum {
     PREFETCH_AHEAD = 16
 };

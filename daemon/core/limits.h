@@ -21,12 +21,12 @@ struct core_settings {
     uint64_t job_ttl_ms; /* 0 if none was given. */
     uint64_t peer_timeout_ms;
     uint64_t resume_grace_ms;
-    bool omits_job_failures; /* From the log, since the host program reports them. */
+    bool omits_job_failures; /* Do not log them, since the host program reports them. */
 };
 
 enum rdzv_status fail_over_limit(const char *what, uint64_t size, const char *name, uint64_t limit);
 
-/** Refuse, with RDZV_ERR_LIMIT, a @p what of @p size that is over the setting @p name. */
+/** RDZV_ERR_LIMIT if @p size, the size of @p what, is over @p limit, the setting called @p name. */
 static inline enum rdzv_status check_limit(const char *what, uint64_t size, const char *name,
                                            uint64_t limit)
 {

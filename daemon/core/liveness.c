@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A sign of life only stores the time. The timer fires at the old deadline, and looks again. */
+/* Lazy timers: a heartbeat only stores its time. The deadline is checked when the timer fires. */
 #include "daemon/core/liveness.h"
 
 #include "common/clock.h"
@@ -22,7 +22,7 @@ static uint64_t deadline_without_ranks(const struct client *client)
     return rdzv_after(client->last_heard_ms, MIN(client->peer_timeout_ms, longest_ms));
 }
 
-/* A client stays as long as any of its ranks does. */
+/* A client does not expire while any of its ranks is present. */
 uint64_t liveness_client_deadline(const struct client *client)
 {
     const struct member *member;

@@ -1,20 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* Decides when a rank is lost, and when its client is forgotten. */
+/* Failure detection by heartbeat: the deadlines at which ranks are lost and clients expire. */
 #pragma once
 
 #include "daemon/core/client.h"
 
-/** When the member is lost, unless its client is heard from. */
+/**
+ * When the member will be declared lost, unless its client is heard from. The allowance is the peer
+ * timeout, or the resume grace if the peer has closed its connection.
+ */
 uint64_t liveness_member_deadline(const struct member *member);
 
-/** The first deadline of the client's ranks, or its own if it has none. */
+/** The earliest deadline of the client's present ranks, or its own if it has none. */
 uint64_t liveness_client_deadline(const struct client *client);
 
 /** Set the client's timer to its next deadline. */
 void liveness_schedule(struct client *client);
 
-/** Bring the timer forward, if a new member needs that. */
+/** Bring the client's timer forward, if the new member's deadline is earlier. */
 void liveness_add_member(const struct member *member);
 
-/** Call this before a member goes: it may have had far more time than its client. */
+/** Call this before detaching a member, whose deadline may be far later than its client's. */
 void liveness_remove_member(const struct member *member);

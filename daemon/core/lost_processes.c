@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Each job remembers its lost processes for a while. This serves a metric, and is not stored. */
+/* Deduplicates the metric of lost ranks: a job remembers lost processes briefly, in memory only. */
 #include "daemon/core/lost_processes.h"
 
 #include "daemon/core/job.h"

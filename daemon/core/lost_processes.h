@@ -4,10 +4,10 @@
 
 #include "daemon/core/client.h"
 
-/** Count the client's process as lost, unless its job has just done so. */
+/** Count the client's process as lost, unless its job has counted that process recently. */
 void lost_processes_add(const struct client *client);
 
-/** The client's process is alive. In a container, a restarted rank gets the same pid again. */
+/** Forget that the process was lost. In a container, a restarted rank gets the same pid again. */
 void lost_processes_remove(const struct client *client);
 
 void lost_processes_clear(struct job *job);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What one user holds across jobs, for quotas. It exists while it holds anything. The compute nodes
- * count as one user, and so do those who manage a job with its token, within that job's quotas.
+ * Per-user quotas: an owner totals what one user holds across jobs, and exists while it holds
+ * anything. All compute nodes count as one owner. So do the admin clients that use one job's token,
+ * whose usage also counts against that job's quotas.
  */
 #pragma once
 
@@ -9,23 +10,23 @@
 
 struct owner {
     struct table_link by_key;
-    uint64_t key;         /* The ID of its identity. */
+    uint64_t key;         /* The ID in the owner's struct identity. */
     struct owner *parent; /* For the holders of a token, the job's owner; may be NULL. */
     struct account *account;
     size_t jobs, ports, admin_clients;
-    size_t clients; /* Those in its jobs, and the admin clients of its jobs' tokens. */
+    size_t clients; /* Clients of its jobs, and admin clients that use its jobs' tokens. */
 };
 
 struct owner *owner_find(struct core *core, uint64_t key);
 
-/** Find or add; NULL if out of memory. Count something in it, or else call owner_prune(). */
+/** Find or add an owner; NULL if out of memory. If it stays unused, call owner_prune(). */
 struct owner *owner_obtain(struct core *core, uint64_t key);
 
-/** Give it a key that no other has. */
+/** Change the owner's key to one that no other owner has. */
 void owner_rekey(struct core *core, struct owner *owner, uint64_t key);
 
-/** Refuse one more client, if the owner has all that it may. Accepts NULL. */
+/** Refuse one more client, if the owner is at its limit. Accepts NULL. */
 enum rdzv_status owner_check_client_limit(const struct core *core, const struct owner *owner);
 
-/** Free it if it holds nothing. Accepts NULL. */
+/** Free the owner if it holds nothing. Accepts NULL. */
 void owner_prune(struct core *core, struct owner *owner);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Rounds, in which ranks wait for each other: the join, the numbered rounds, and the shrink. */
+/*
+ * A round is a collective that runs in the daemon: each rank sends one request, and waits for the
+ * others. Barrier, broadcast, the gathers and split are numbered rounds. Join and shrink are not.
+ */
 #pragma once
 
 #include "daemon/core/group.h"
@@ -17,10 +20,10 @@ static inline bool op_is_numbered_round(unsigned op)
 /** Refuse @p op for a member that already waits in a round. */
 enum rdzv_status round_check_idle(const struct member *member, unsigned op);
 
-/** The member arrives, and waits as @p waiter. */
+/** Enter the member into its group's round, in which it waits as @p waiter. */
 void round_enter(struct member *member, struct waiter *waiter);
 
-/** Give everybody who has arrived the same answer. */
+/** End the round, giving the same answer to every rank that waits in it. */
 void round_end(struct group *group, enum rdzv_status status, struct blob *body);
 
 /** "join", "barrier #3" or "shrink", for the round in progress. Returns @p out. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes the groups of a split or a shrink: builds them whole, then moves the waiters in. */
+/* Splits and shrinks groups. All new groups are built first, so that a failure changes nothing. */
 #include "daemon/core/split.h"
 
 #include <inttypes.h>
@@ -12,7 +12,7 @@
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
 
-/* A member of the old group, and on the first of each colour, the new group for that colour. */
+/* A member of the old group. The first entry of each colour also holds that colour's new group. */
 struct split_entry {
     struct member *from;
     struct group *to;
@@ -121,7 +121,7 @@ enum rdzv_status split_complete(struct group *group)
     return built ? RDZV_OK : rdzv_fail_nomem("the new groups in the daemon");
 }
 
-/* It is a split in which the survivors have one colour and one key. */
+/* A shrink is a split in which all survivors have the same colour and key. */
 void shrink_complete_if_ready(struct group *group)
 {
     if (group->arrived == 0 || group->arrived < group->present)

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* New groups from the ranks of an old one. */
+/* Makes new groups from the ranks of an old one, like ncclCommSplit() and ncclCommShrink(). */
 #pragma once
 
 #include "daemon/core/group.h"
 
-/** Complete a split that all ranks have entered, answering those with a colour; or do nothing. */
+/** Complete a split that all ranks are in, and answer those with a colour. All or nothing. */
 enum rdzv_status split_complete(struct group *group);
 
-/** Complete the shrink of a failed group, if one is in progress and lacks nobody. */
+/** Complete the shrink of a failed group, if every surviving rank has entered it. */
 void shrink_complete_if_ready(struct group *group);

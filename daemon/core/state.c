@@ -6,7 +6,7 @@
 
 uint64_t core_instance_of(const struct core *core, uint64_t number)
 {
-    /* Clients see the result, so it must tell them nothing about the hash of any name. */
+    /* Clients see the result, so it uses a different key from the hash tables. */
     const struct siphash_key key = {{~core->secret.words[0], core->secret.words[1]}};
     uint8_t bytes[8];
 

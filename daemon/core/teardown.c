@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Aborts and ends jobs, and ends clients. A step that answers waits is a command, and so is
- * recorded. The others are not, so nothing may depend on how far they have come: a group of an
- * aborted job can fail in only one way, and a discarded one cannot be found.
+ * Aborts and ends jobs, and ends clients, in steps. A step that answers waits is a command, and so
+ * is journalled. Other steps are not, so no result may depend on their progress: a group of an
+ * aborted job can fail in only one way, and a discarded group cannot be found.
  */
 #include "daemon/core/teardown.h"
 
@@ -76,7 +76,7 @@ void client_end(struct client *client, size_t most)
         client_free(client);
         return;
     }
-    /* Meanwhile it must not take an item. */
+    /* Drop its waits for keys now, so that an ending client pops no item. */
     for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter && !client->is_ending;
          waiter = next) {
         next = TAILQ_NEXT(waiter, in_client);
@@ -87,7 +87,7 @@ void client_end(struct client *client, size_t most)
     liveness_schedule(client);
 }
 
-/* An answer could only be mistaken for a real one. */
+/* PyTorch's protocol has no error reply, so its clients are disconnected instead. */
 static void close_torch_clients(struct job *job)
 {
     struct client *next;
@@ -100,7 +100,7 @@ static void close_torch_clients(struct job *job)
     torch_runs_clear(&job->torch_runs);
 }
 
-/* Returns the cost. Ending one wait in a group ends them all. */
+/* Returns how many members it touched. Ending one rank's wait ends those of its whole group. */
 static size_t abort_wait(struct job *job, struct waiter *waiter)
 {
     struct group *group = waiter->member ? waiter->member->group : NULL;
@@ -132,7 +132,7 @@ void job_abort_groups(struct job *job, size_t most)
         if (group->failure == RDZV_OK)
             group_fail_quietly(group, RDZV_ERR_ABORTED, job->abort_message);
         else
-            round_end(group, RDZV_ERR_ABORTED, job->abort_message); /* A shrink. */
+            round_end(group, RDZV_ERR_ABORTED, job->abort_message); /* Ends any shrink. */
     }
 }
 
@@ -149,7 +149,7 @@ void job_abort(struct job *job, struct blob *message)
     log_line(job->core->logger, RDZV_LOG_WARNING, "%s", blob_text(message));
     close_torch_clients(job);
     job_continue_abort(job);
-    /* Format 1 went group by group, and the order gives the answers their serials. */
+    /* Journal format 1 aborted group by group, and the order decides the replies' serials. */
     if (job->core->replay_version == 1) {
         job_abort_groups(job, SIZE_MAX);
         job_abort_waits(job, SIZE_MAX);
@@ -159,7 +159,7 @@ void job_abort(struct job *job, struct blob *message)
         job_abort_groups(job, MEMBERS_PER_STEP);
 }
 
-/* Takes all waits and groups from the job and its clients, with no answer and no event. */
+/* Drops the job's waits and queues its groups for freeing, without sending any reply or event. */
 static void discard_groups(struct job *job)
 {
     struct client *client;
@@ -188,7 +188,7 @@ static void clear_job(struct job *job, const char *cause)
     close_torch_clients(job);
     LIST_FOREACH (client, &job->clients, in_job)
         client_expel(client, RDZV_ERR_ABORTED, message);
-    /* First, so that freeing the clients is not taken for the loss of their ranks. */
+    /* Groups go first, so that freeing the clients does not count as the loss of their ranks. */
     discard_groups(job);
     while (!LIST_EMPTY(&job->clients))
         client_free(LIST_FIRST(&job->clients));
@@ -216,7 +216,7 @@ enum rdzv_status job_reset(struct job *job)
     return RDZV_OK;
 }
 
-/* What they held would otherwise count against nobody. */
+/* Admin clients that use the job's token end with it, or no quota would cover their memory. */
 static void expel_token_holders(struct job *job, const char *cause)
 {
     struct owner *holders = job->token_holders;
@@ -257,7 +257,7 @@ void job_free(struct job *job, const char *cause)
     owner_prune(core, owner);
 }
 
-/* True once none is left. */
+/* True once no discarded group is left. */
 static bool free_some_groups(struct core *core)
 {
     for (size_t members = 0; core->discarded_groups && members < MEMBERS_PER_STEP;) {

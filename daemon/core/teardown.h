@@ -1,36 +1,36 @@
 /* SPDX-License-Identifier: MIT */
-/* Ends clients and jobs. What is too long for one turn of the loop goes in steps. */
+/* Ends clients and jobs. Long teardowns are incremental, so that they stall no other job. */
 #pragma once
 
 #include "daemon/core/group.h"
 
-/* A few milliseconds of work. It decides which waits a command ends, so journals depend on it. */
+/* A few milliseconds of work. Replay depends on this value: it decides which waits a step ends. */
 enum {
     MEMBERS_PER_STEP = 1024
 };
 
-/** How many more members the job may deal with in this millisecond. */
+/** A per-job rate limit: how many more members teardown may touch in this millisecond. */
 size_t job_work_budget(const struct job *job);
 
-/** Take @p members off that budget. */
+/** Subtract @p members from job_work_budget(). */
 void job_spend_work(struct job *job, size_t members);
 
 /** Free the client and all that it owns. Its ranks that have not left are lost. */
 void client_free(struct client *client);
 
 /**
- * client_free() in steps, which its timer brings. This one lets go of members until that has cost
- * @p most, as members_abandon() counts. 0 means no limit.
+ * One step of an incremental client_free(). The client's timer runs the next. A step releases
+ * members until its cost, as members_abandon() counts it, reaches @p most. 0 means no limit.
  */
 void client_end(struct client *client, size_t most);
 
-/** Fail everything that waits, now and until the next reset. */
+/** Fail the job's waits and groups, and refuse new waits until the job is reset. */
 void job_abort(struct job *job, struct blob *message);
 
 /** Start the timer that takes the next steps of an abort. */
 void job_continue_abort(struct job *job);
 
-/* Each stops once it has touched @p most members. The groups fail once no wait is left. */
+/* The two phases of an abort: waits, then groups. Each stops after touching @p most members. */
 void job_abort_waits(struct job *job, size_t most);
 void job_abort_groups(struct job *job, size_t most);
 

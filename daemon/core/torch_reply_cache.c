@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The answer is compared with the values each time, so no write has to know of it. */
+/* Caches PyTorch's reply. Each hit is compared with the values, so writes need no invalidation. */
 #include "daemon/core/torch_reply_cache.h"
 
 #include "daemon/core/job.h"
@@ -7,13 +7,13 @@
 enum {
     LENGTH_SIZE = sizeof(uint64_t),
     SMALLEST_SIZE = 64 * 1024,
-    LARGEST_SIZE = 16 * 1024 * 1024, /* The copy holds up the loop. */
-    LARGEST_MEAN_VALUE = 4096,       /* Larger ones are as cheap to send as to compare. */
-    HEADROOM_FACTOR = 64, /* The copy is a luxury, so a job that is near a limit does without. */
+    LARGEST_SIZE = 16 * 1024 * 1024, /* Encoding a larger reply would stall the loop. */
+    LARGEST_MEAN_VALUE = 4096,       /* Larger values are as cheap to send as to compare. */
+    HEADROOM_FACTOR = 64, /* Cache only if the job's quota has room for this many copies. */
     KEEP_MS = 1000,
 };
 
-/* @p answer has the size that the values make. */
+/* @p answer must have the size of the encoded values. */
 static bool encodes_values(const struct blob *answer, struct blob *const *values, uint32_t count)
 {
     const uint8_t *at = answer->data;
@@ -46,7 +46,7 @@ static struct blob *encode(struct job *job, struct blob *const *values, uint32_t
     return answer;
 }
 
-/* Until it has been sent there is no other, or slow readers would each hold a copy. */
+/* A reply is not replaced while it is being sent, or slow readers could each hold a copy. */
 static bool is_being_sent(const struct torch_reply_cache *cache)
 {
     return cache->bytes && cache->bytes->references > 1;

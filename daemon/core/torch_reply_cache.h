@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * PyTorch's all-gather ends with every rank getting the same many values. A job keeps one such
- * answer for a moment, in PyTorch's encoding, so that it is put together once and not for each.
+ * A one-entry reply cache for PyTorch's all-gather, in which every rank gets the same long list of
+ * values. A job keeps that reply for a second, in PyTorch's encoding, so that it is encoded once.
  */
 #pragma once
 
 #include "daemon/core/state.h"
 
-/** All zeroes holds none. */
+/** All zeroes is an empty cache. */
 struct torch_reply_cache {
     struct blob *bytes;
-    uint64_t last_size; /* Of the last answer that was asked for, shared or not. */
+    uint64_t last_size; /* Of the last miss. A second miss of the same size fills the cache. */
     struct timer timer;
 };
 
-/** A reference to the answer that lists @p values, or NULL if it is better sent value by value. */
+/** A reference to the encoded reply for @p values, or NULL if they are better sent one by one. */
 struct blob *torch_reply_cache_obtain(struct job *job, struct blob *const *values, uint32_t count);
 
 void torch_reply_cache_drop(struct job *job);

@@ -6,7 +6,10 @@
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
 
-/* Some programs take a new prefix for each attempt. A run that is forgotten counts as ended. */
+/*
+ * Idle runs are evicted, since a program may use a new prefix for each attempt. An evicted run
+ * counts as ended.
+ */
 enum {
     IDLE_RUNS_MAX = 64
 };

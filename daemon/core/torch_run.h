@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The runs on a job's PyTorch port, and their members. See commands/torch_rules.c. */
+/* The runs that share a job's PyTorch port. commands/torch_rules.c defines a run, and its rules. */
 #pragma once
 
 #include "common/text.h"
 #include "daemon/core/state.h"
 
-/** Whose names a run has. Hand-overs hold these numbers. */
+/** Which of PyTorch's keys a run owns. Hand-overs store these numbers. */
 enum torch_run_kind {
     TORCH_RUN_NONE,
     TORCH_RUN_GROUPS,       /* A default process group, and the groups made from it. */
@@ -20,15 +20,16 @@ struct torch_run {
     TAILQ_ENTRY(torch_run) in_idle; /* While it has no members. */
     LIST_HEAD(, torch_member) members;
     size_t live_members;   /* Those that are not superseded. */
-    bool replaces_members; /* It then ends when the last of them leaves, and not the first. */
-    uint64_t ended_at;     /* Connections from this number on are not its own. May be RDZV_NEVER. */
+    bool replaces_members; /* The run ends when its last member leaves, and not its first. */
+    uint64_t ended_at;     /* The first connection number after its end, or RDZV_NEVER. */
     bool is_clearing;      /* The keys of the run before it are still being deleted. */
-    uint64_t cursor;       /* In the job's keys, meanwhile. */
+    uint64_t cursor;       /* The position of that deletion in the job's table of keys. */
     enum torch_run_kind kind;
     size_t prefix_size;
     char prefix[];
 };
 
+/** One connection's part in one run. */
 struct torch_member {
     LIST_ENTRY(torch_member) in_run;
     LIST_ENTRY(torch_member) in_client; /* Newest first. */
@@ -42,9 +43,9 @@ struct torch_runs {
     struct table by_prefix;
     TAILQ_HEAD(, torch_run) idle; /* Oldest first. */
     size_t idle_count;
-    /* Connections are numbered from 1, but those that a hand-over of format 1 brought have 0. */
+    /* Connections are numbered from 1. Those from a hand-over of format 1 all have the number 0. */
     uint64_t last_connection;
-    uint64_t unnumbered_ended_at; /* As a run's, from when the first of those closed. */
+    uint64_t unnumbered_ended_at; /* Like ended_at, from when the first of those closed. */
 };
 
 void torch_runs_init(struct torch_runs *runs);
@@ -81,5 +82,5 @@ void torch_member_set_superseded(struct torch_member *member, bool is_superseded
 /** Free the member, which may end its run. */
 void torch_member_leave(struct torch_member *member);
 
-/** The client is about to be freed. */
+/** Leave all the runs of a client that is about to be freed. */
 void torch_runs_leave_all(struct client *client);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What all waits share: their lists, their timeout, and being cancelled. */
+/* Creates, finds, answers and frees waiters of every kind. */
 #include "daemon/core/waiter.h"
 
 #include "common/clock.h"

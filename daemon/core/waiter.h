@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A request that is not answered yet: a wait for keys, or a rank in a join, a round or a shrink. */
+/* A blocked request, like a blocked client in Redis: a wait for keys, or a rank in a round. */
 #pragma once
 
 #include "daemon/core/state.h"
@@ -15,10 +15,10 @@ struct waiter {
     uint64_t since_ms;
     uint64_t overdue_ms; /* When its timer first fired, or RDZV_NEVER. */
     struct timer timer;
-    struct saved_reply *answer;
+    struct saved_reply *answer; /* Allocated in advance, so that answering cannot fail. */
 
-    struct member *member;      /* The rank that waits, or the one that a key wait is tied to. */
-    LIST_ENTRY(waiter) in_tied; /* Of a key wait only, like all that follows. */
+    struct member *member;      /* The rank in the round, or the one that a key wait is tied to. */
+    LIST_ENTRY(waiter) in_tied; /* This field and the rest are only for key waits. */
     struct watch_set *watching;
     TAILQ_ENTRY(waiter) in_watching;
 };
@@ -35,10 +35,10 @@ void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *
 /** Free the waiter with no answer. */
 void waiter_drop(struct waiter *waiter);
 
-/** The wait of a process that has died lingers with its client, and would only mislead. */
+/** False if the client has hung up. Its wait lingers, but reports should not show it. */
 bool waiter_is_live(const struct waiter *waiter);
 
-/** NULL if the job has none. */
+/** The job's oldest live waiter, or NULL. */
 const struct waiter *waiter_oldest_live(const struct job *job);
 
 bool waiter_is_for_keys(const struct waiter *waiter);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * PyTorch has no all-gather: each of N ranks waits for the same N keys. Sharing their watches keeps
- * that to N of them, where N * N would fill a job's memory at some ten thousand ranks.
+ * Builds and shares watch sets. In PyTorch's all-gather, each of N ranks waits for the same N keys.
+ * One shared set needs N watches, where N * N would fill a job's memory at about 10,000 ranks.
  */
 #include "daemon/core/watch_set.h"
 
@@ -9,12 +9,12 @@
 #include "daemon/core/job.h"
 #include "daemon/core/waiter.h"
 
-/* A wait for a few names may be for a queue, whose item must wake only one of PyTorch's clients. */
+/* A wait for few keys may be for a queue, whose item must wake only one PyTorch client. */
 enum {
     MIN_KEYS_TO_SHARE = 16
 };
 
-/* A longer set is taken down in steps, since one request or one timer can end many waits. */
+/* A longer set is freed lazily, since one request or one timer can end many waits. */
 enum {
     MAX_UNWATCHED_AT_ONCE = 1024
 };
@@ -37,7 +37,7 @@ static enum watch_kind kind_of(const struct waiter *waiter)
 static bool waits_for_exactly(const struct watch_set *set, struct entry *const *entries,
                               uint32_t count)
 {
-    /* One that is mostly satisfied would cost more to compare than the request is worth. */
+    /* Comparing with a set that is mostly satisfied would cost far more than the request itself. */
     if (set->unseen != count || set->count / MIN_KEYS_TO_SHARE > count)
         return false;
     for (const struct watch *watch = set->watches; count > 0; watch++) {
@@ -50,7 +50,7 @@ static bool waits_for_exactly(const struct watch_set *set, struct entry *const *
     return true;
 }
 
-/* Not for native clients: their answers are numbered, and must wake in the order of the waits. */
+/* Only PyTorch's waits share: native replies have serials, which must follow the waits' order. */
 static struct watch_set *find_identical_set(enum watch_kind kind, struct entry *const *entries,
                                             uint32_t count)
 {
@@ -69,7 +69,7 @@ void watch_set_share(struct watch_set *set, struct waiter *waiter)
     TAILQ_INSERT_TAIL(&set->waiters, waiter, in_watching);
 }
 
-/* A name that is given twice is watched once. False if out of memory. */
+/* A key that is listed twice is watched once. False if out of memory. */
 static bool add_watch(struct keyspace *keys, struct watch_set *set, struct entry *entry)
 {
     const struct watch *newest = entry_last_watch(entry, set->kind);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Answers "why is my job stuck" in sentences. */
+/* Finds stragglers from the ranks' heartbeats and waits, and describes them in sentences. */
 #include "daemon/report/diagnosis.h"
 
 #include <inttypes.h>
@@ -12,7 +12,7 @@
 #include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
 
-/* Ranks report at different instants, so in a younger call they always seem to be apart. */
+/* Ranks send heartbeats at different times, so in a younger call some always seem to be behind. */
 enum {
     STUCK_AFTER_MS = 100
 };
@@ -27,7 +27,7 @@ bool member_is_unresponsive(const struct member *member)
     return member->client && (!member->client->link || member->client->owes_probe_answer);
 }
 
-/* The earliest call that any of those ranks is in, as told by whoever has been in it longest. */
+/* The earliest call that a responsive (or unresponsive) rank is in, from the rank longest in it. */
 static const struct progress *earliest_call(const struct group *group, bool unresponsive)
 {
     const struct progress *stuck = NULL;
@@ -50,7 +50,7 @@ const struct progress *find_stuck_call(const struct group *group)
     if (group->forming || group->failure != RDZV_OK)
         return NULL;
 
-    /* What a stopped rank said last may be many calls old. */
+    /* Prefer responsive ranks: a stopped rank's last heartbeat may be many calls old. */
     const struct progress *stuck = earliest_call(group, false);
     return stuck ? stuck : earliest_call(group, true);
 }
@@ -71,7 +71,7 @@ static void describe_contact(char *out, size_t size, const struct member *member
         out[0] = '\0';
 }
 
-/* A rank that was stopped inside a call holds it up as much as one that never came. */
+/* A rank that was stopped inside a call blocks it as much as a rank that never entered it. */
 static const char *describe_all_inside(char out[CULPRITS_TEXT_MAX], const struct group *group)
 {
     char contact[80];

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Says why a job is stuck. */
+/* Explains why a job is stuck: the "verdict" of `store-cli job show`. */
 #pragma once
 
 #include "daemon/core/group.h"
 #include "daemon/report/json.h"
 
-/** The lines that say why the job is stuck. */
+/** A JSON array of sentences, or NULL if out of memory. */
 json_t *report_diagnosis(const struct job *job);
 
 /** Whether the member is disconnected, or has yet to answer the last probe. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The facts of a job: its groups, their members, and its waits. */
+/* Builds the JSON for a job, its groups, their members, and its waits. */
 #include "daemon/report/job_report.h"
 
 #include <inttypes.h>
@@ -12,7 +12,7 @@
 #include "daemon/core/waiter.h"
 #include "daemon/report/diagnosis.h"
 
-/* A report is made in one turn of the loop, and read by a person. */
+/* Lists are capped, since a report is built in one turn of the loop and read by a person. */
 enum {
     GROUPS_MAX = 64,
     MEMBERS_MAX = 1024,
@@ -183,6 +183,7 @@ static json_t *report_members(const struct group *group, size_t most)
     json_t *members = json_array();
 
     group_sort_members(group);
+    /* The members that hold others up come first, so that truncation keeps them. */
     for (int suspects = 1; suspects >= 0; suspects--) {
         for (uint32_t i = 0; i < group->member_count && json_array_size(members) < most; i++) {
             const struct member *member = group->members[i];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Describes a job in the JSON of docs/protocol.md. Out of memory, these give NULL. */
+/* Describes a job in the JSON of docs/protocol.md. Each function returns NULL if out of memory. */
 #pragma once
 
 #include "daemon/core/state.h"
@@ -7,8 +7,8 @@
 
 json_t *report_summary(const struct job *job);
 
-/** The summary, and all else that helps with a stuck job. Long lists are cut short. */
+/** The summary, plus the groups, the waits and the diagnosis. Long lists are truncated. */
 json_t *report_job(const struct job *job);
 
-/** The variables that lead ranks to the job. */
+/** The environment variables with which ranks find the job. */
 json_t *report_environment(const struct job *job);

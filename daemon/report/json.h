@@ -6,7 +6,7 @@
 
 #include "daemon/base/blob.h"
 
-/** Take over @p item and append it. On failure, the array becomes NULL. */
+/** Take over @p item and append it. On failure, the array is freed and becomes NULL. */
 void report_append(json_t **array, json_t *item);
 
 /** Take over @p json, which may be NULL, and return its text. */

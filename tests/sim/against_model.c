@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Random requests, cuts, restarts and time, with every answer checked against the model. */
+/* Model-based testing: random requests, disconnects and restarts, checked against model.c. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Two daemons get the same random requests, of every kind. One is restarted from its journal and
- * its snapshots all the time, and the other only loses its connections. Their replies must be
- * equal.
+ * Differential testing of recovery. Two daemons get the same random requests, of every kind. One is
+ * often restarted from its journal and its snapshots, and the other only loses its connections.
+ * Their replies must be equal.
  */
 #include <stdlib.h>
 
@@ -39,7 +39,7 @@ static void compare(struct differential *test, int peer, const struct answer *st
                   restarted->text);
     ck_assert_uint_eq(steady->header.id, restarted->header.id);
     ck_assert_int_eq(steady->number, restarted->number);
-    if (peer == ADMIN) /* Reports hold the uptime, and the last contacts. */
+    if (peer == ADMIN) /* Reports differ in the uptime and the times of last contact. */
         return;
     ck_assert_str_eq(steady->text, restarted->text);
     ck_assert_uint_eq(steady->size, restarted->size);
@@ -99,7 +99,7 @@ static struct rdzv_wire_request pick_request(struct differential *test, int peer
         .op = pick(test, 150) ? ops[pick(test, ARRAY_SIZE(ops))]
               : pick(test, 2) ? RDZV_OP_BYE
                               : RDZV_OP_GROUP_ABORT,
-        /* No two timers are due at once, since nothing promises the order of those. */
+        /* No two timers are due at once, since the order of equal deadlines is unspecified. */
         .timeout_ms = (uint64_t)pick(test, 30) * TICK_MS + 100 + test->waits++ % 800,
         .group = test->handles[peer][pick(test, 4) ? 0 : pick(test, HANDLES)],
         .number = pick(test, 3) - 1,

@@ -55,7 +55,7 @@ static void join_attempt(struct sim *sim, struct peer **ranks, int size, const c
         peer_await_membership(ranks[rank]);
 }
 
-/** Four ranks of "world", whose memberships are then in its halves. */
+/** Form a "world" of four and split it in two. Each peer's membership is then that of its pair. */
 static void form_pairs(struct sim *sim, struct peer **ranks, const char *attempt)
 {
     join_attempt(sim, ranks, 4, attempt);
@@ -141,7 +141,7 @@ START_TEST(a_rank_of_the_world_keeps_that_number_in_another_group_that_it_joins)
 }
 END_TEST
 
-/* As a launcher does, once one rank has crashed. */
+/* Stop the ranks, as a launcher does once one of them has crashed. */
 static void stop_all(struct sim *sim, struct peer **ranks, int count)
 {
     for (int i = 0; i < count; i++) {

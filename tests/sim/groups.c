@@ -61,7 +61,7 @@ START_TEST(a_duplicate_of_a_live_rank_fails_the_forming_group)
         peers[i] = peer_in(sim, "job");
         peer_join(peers[i], (struct rdzv_join){.rank = MIN(i, 1), .size = 3});
     }
-    /* Nobody has read an answer, so all must be held, and no join is sent again. */
+    /* No peer has read its reply, so the daemon must have saved them all: no join is sent again. */
     sim_restart(sim);
     for (int i = 0; i < 3; i++) {
         assert_done(peer_connect(peers[i]));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A job's life, and the bounds on what it costs. */
+/* A job's life cycle, and its limits and quotas. */
 #include <stdio.h>
 
 #include "daemon/core/job.h"

@@ -15,7 +15,7 @@ enum {
 struct sample {
     struct sim *sim;
     struct rdzv_buffer file;
-    size_t ends[ADDS + 1]; /* Of the snapshot, and of each command. */
+    size_t ends[ADDS + 1]; /* The offsets at which the snapshot and each command end. */
 };
 
 struct outcome {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The daemon's core under simulation. */
+/* Deterministic simulation tests of the daemon's core. */
 #include "tests/sim/sim.h"
 
 int main(void)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Thousands of groups and waits end over many turns, and a restart may come between any two. */
+/* Incremental teardown of thousands of groups and waits, with restarts between the steps. */
 #include <stdio.h>
 
 #include "daemon/core/group.h"
@@ -133,8 +133,7 @@ static int count_aborted_answers(struct peer *peer)
     return count;
 }
 
-/* For each group a barrier, and as many joins and waits for a key. The last two rounds time out.
- */
+/* Per group: a barrier, a join and a wait for a key. The last barrier and join time out. */
 static void begin_many_waits(struct pair *pair)
 {
     const struct group *group = TAILQ_FIRST(&job_find(pair->sim->core, rdzv_str("job"))->groups);
@@ -156,7 +155,7 @@ START_TEST(an_abort_ends_many_waits_in_steps_and_in_no_other_way)
 {
     struct pair pair = form_many_groups();
     struct sim *sim = pair.sim;
-    /* A group and its two ranks take three numbers. */
+    /* A group and its two members take three sequence numbers. */
     uint64_t next_to_last = pair.ranks[1]->membership.group - 3;
 
     begin_many_waits(&pair);
@@ -178,7 +177,7 @@ START_TEST(an_abort_ends_many_waits_in_steps_and_in_no_other_way)
 }
 END_TEST
 
-/* The work is in telling the other ranks. */
+/* Here the cost lies in notifying the other ranks. */
 START_TEST(a_client_in_a_few_large_groups_is_lost_in_steps_too)
 {
     enum {

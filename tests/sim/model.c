@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* No index and no notification: after every change it looks at every wait again. */
+/* The reference model. It has no index and no wake-ups: after each change it polls every wait. */
 #include "tests/sim/model.h"
 
 #include <stdio.h>
@@ -166,7 +166,7 @@ static void enter_round(struct model *model, struct model_call *call)
 
 static void give_up(struct model *model, struct model_call *call, enum rdzv_status status)
 {
-    /* By the set of ranks that are missing, with rank 0 as the lowest bit. */
+    /* Indexed by the bit mask of missing ranks, with rank 0 as the lowest bit. */
     static const char *const missing_texts[] = {
         "",          "rank 0",      "rank 1",    "ranks 0-1",   "rank 2",
         "ranks 0,2", "ranks 1-2",   "ranks 0-2", "rank 3",      "ranks 0,3",

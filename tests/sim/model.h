@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What one job should do, in the plainest code: a few names, and one group of all peers. */
+/* A reference model of one job, in the plainest code: a few keys, and one group of all peers. */
 #pragma once
 
 #include "tests/sim/sim.h"
@@ -30,14 +30,14 @@ struct model_call {
     int64_t delta;
     uint64_t timeout_ms;
 
-    uint64_t order; /* Among those that wait. */
+    uint64_t order; /* Its position among the calls that wait. */
     uint64_t deadline_ms;
     bool seen[MODEL_NAMES];
 
     bool is_saved;
     enum rdzv_status status;
     int64_t number;
-    char body[MODEL_TEXT_MAX]; /* All of it; or for an error, a part. */
+    char body[MODEL_TEXT_MAX]; /* The whole body, or for an error a substring. */
 };
 
 struct model {
@@ -60,7 +60,7 @@ struct model {
 #define FOR_EACH_CALL(call, model) \
     for ((call) = (model)->calls; (call) < (model)->calls + MODEL_CALLS; (call)++)
 
-/** The whole request has reached the daemon. */
+/** Call this once the whole request has reached the daemon. */
 void model_apply(struct model *model, struct model_call *call);
 
 void model_cancel(struct model *model, struct model_call *call);

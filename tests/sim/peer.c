@@ -85,7 +85,7 @@ uint64_t peer_send(struct peer *peer, const struct rdzv_wire_request *request)
     return numbered.id;
 }
 
-/* In pieces too, as a full socket would take it. */
+/* Takes the daemon's output in pieces, as a full socket would. */
 static void drain(struct peer *peer)
 {
     struct output *output = &peer->channel.output;
@@ -128,7 +128,7 @@ static bool take_reply(struct peer *peer, struct answer *out)
     return true;
 }
 
-/* The probe that follows a rank's welcome is part of connecting. */
+/* Skips the probe that follows a rank's welcome, which is part of connecting. */
 bool peer_poll(struct peer *peer, struct answer *out)
 {
     if (!take_reply(peer, out))

@@ -32,7 +32,7 @@ static enum rdzv_status reserve(struct recorder *recorder, size_t size, bool fre
     return RDZV_OK;
 }
 
-/* A block for each command, so that tests can cut the journal between any two. */
+/* Writes a block for each command, so that tests can truncate the journal between any two. */
 static void record(struct recorder *recorder, const struct record *command)
 {
     struct archive *journal = &container_of(recorder, struct sim, recorder)->journal;
@@ -66,7 +66,7 @@ struct sim *sim_new(void)
     return sim;
 }
 
-/* The root account is kept from closing, so that it can be read afterwards. */
+/* Keeps the root account alive, so that its balance can be checked once the core is freed. */
 static void free_core_and_check_memory(struct core *core)
 {
     struct account *memory = core->memory;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A daemon without sockets: the real protocol layer, core and journal format, on a clock that moves
- * only when told to. Its peers do by hand what librdzv does.
+ * Deterministic simulation: the real protocol layer, core and journal format, with no sockets and a
+ * fake clock. Simulated clients, called peers, stand in for librdzv.
  */
 #pragma once
 
@@ -37,7 +37,7 @@ struct sim {
 };
 
 struct answer {
-    struct rdzv_wire_reply header; /* Its body is gone; the start of it is in text. */
+    struct rdzv_wire_reply header; /* Its body is no longer valid; text has the start of it. */
     enum rdzv_status status;
     int64_t number;
     size_t size;
@@ -54,7 +54,7 @@ struct peer {
     uint8_t id[RDZV_CLIENT_ID_SIZE];
     uint32_t pid; /* 100 for the first peer, and so on. */
     uint64_t connection, instance, ack, last_id;
-    uint64_t held[SIM_HELD_MAX]; /* As of the last welcome. */
+    uint64_t held[SIM_HELD_MAX]; /* Request IDs that the last welcome listed as held. */
     size_t held_count;
     struct rdzv_buffer received;
     struct rdzv_membership membership; /* Of the last group that peer_await_membership() saw. */
@@ -63,10 +63,10 @@ struct peer {
 #define REQUEST(operation, ...) \
     (&(struct rdzv_wire_request){.op = RDZV_OP_##operation, __VA_ARGS__})
 
-/** Requests go in whole until the test sets piece. */
+/** Requests are delivered whole until the test sets piece. */
 struct sim *sim_new(void);
 
-/** Also requires that the daemon has given back every byte. */
+/** Also asserts that the daemon has freed all its memory. */
 void sim_free(struct sim *sim);
 
 void sim_set(struct sim *sim, const char *name, const char *value);
@@ -92,17 +92,17 @@ struct core *sim_new_core(struct sim *sim);
 /** A peer that has not connected. The job "" makes an admin client. */
 struct peer *peer_new(struct sim *sim, const char *job);
 
-/** One that has. */
+/** A peer that has connected. */
 struct peer *peer_in(struct sim *sim, const char *job);
 
-/** Greet on a new connection, and return the daemon's answer. What was unread is lost. */
+/** Send a hello on a new connection, and return the daemon's answer. Unread replies are lost. */
 struct answer peer_connect(struct peer *peer);
 
 void peer_cut(struct peer *peer, bool by_peer);
 
 void peer_feed(struct peer *peer, struct rdzv_bytes bytes);
 
-/** Send a request, and return its ID. One that has none gets the next. */
+/** Send a request, and return its ID. A request with no ID gets the next one. */
 uint64_t peer_send(struct peer *peer, const struct rdzv_wire_request *request);
 
 /** Take the next answer or event, if there is one, and acknowledge it from now on. */
@@ -121,7 +121,7 @@ void peer_join(struct peer *peer, struct rdzv_join join);
 
 struct rdzv_membership peer_await_membership(struct peer *peer);
 
-/** Send a BARRIER of the group of that membership. */
+/** Send a BARRIER in the group of peer->membership. */
 void peer_enter_barrier(struct peer *peer, uint64_t timeout_ms);
 
 /** Make @p size peers in the job "job", as the ranks of "world". */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The hash, table, heap, timers and fair queue, each against something simpler. */
+/* Tests the hash, table, heap, timers and fair queue, each against a simpler reference. */
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
 
@@ -69,7 +69,7 @@ START_TEST(the_table_finds_and_walks_exactly_what_it_holds)
         if (inside[i])
             table_remove(&table, &links[i]);
         else
-            table_insert(&table, &links[i], random_below(&random, 2000)); /* Some are equal. */
+            table_insert(&table, &links[i], random_below(&random, 2000)); /* Some hashes collide. */
         inside[i] = !inside[i];
         TABLE_FOREACH (link, &table)
             walked += inside[link - links] ? 1 : LINKS;
@@ -86,7 +86,7 @@ struct allocation {
     size_t size;
 };
 
-/* The allocator's own records lie at the ends of blocks, so that is where a fault would show. */
+/* The allocator's headers lie between blocks, so corruption would show at a block's ends. */
 static void mark_or_check(const struct allocation *allocation, uint8_t mark, bool checks)
 {
     uint8_t pattern[64];
@@ -215,7 +215,7 @@ START_TEST(a_flow_that_has_had_its_share_sits_out_the_round)
 
     for (size_t i = 0; i < ARRAY_SIZE(flows); i++)
         fair_queue_add(&queue, &entries[i], flows[i]);
-    /* Leaving and coming back does not get it a second share. */
+    /* A flow that empties and comes back does not get a second share. */
     ck_assert_ptr_eq(fair_queue_take(&queue), &entries[0]);
     fair_queue_end_share(&queue);
     fair_queue_add(&queue, &entries[0], flows[0]);
