@@ -46,7 +46,7 @@ static enum rdzv_status cuda_open(struct rdzv_comm *comm)
     if (status == RDZV_OK)
         status = RDZV_CUDA(cuEventCreate, &cuda->done, CU_EVENT_DISABLE_TIMING);
     if (status == RDZV_OK)
-        status = RDZV_CUDA(cuEventCreate, &cuda->link, CU_EVENT_DISABLE_TIMING);
+        status = RDZV_CUDA(cuEventCreate, &cuda->order, CU_EVENT_DISABLE_TIMING);
     if (status == RDZV_OK)
         status = rdzv_nccl_network_open(comm, &cuda->gpu);
     if (status == RDZV_OK)

@@ -37,8 +37,8 @@ static enum rdzv_status check_extent(const char *buffer, size_t size, bool plain
     }
 
     /* Virtual memory management lets one buffer span several allocations. */
-    struct rdzv_pointer_facts last;
-    status = rdzv_cuda_examine(rdzv_device_pointer(start + size - 1), &last);
+    struct rdzv_pointer_info last;
+    status = rdzv_pointer_query(rdzv_device_pointer(start + size - 1), &last);
     *fits = size - 1 <= ~start && (last.on_device || last.managed);
     return status;
 }
@@ -47,27 +47,27 @@ enum rdzv_status rdzv_cuda_check_buffer(struct rdzv_comm *comm, const char *name
                                         const void *buffer, size_t size)
 {
     const struct rdzv_gpu *gpu = &rdzv_cuda_of(comm)->gpu;
-    struct rdzv_pointer_facts facts;
+    struct rdzv_pointer_info info;
     bool fits;
-    enum rdzv_status status = rdzv_cuda_examine(buffer, &facts);
+    enum rdzv_status status = rdzv_pointer_query(buffer, &info);
 
     if (status != RDZV_OK)
         return status;
-    if (!facts.on_device && !facts.managed)
+    if (!info.on_device && !info.managed)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s at %p is not GPU memory, but the communicator is on CUDA", name,
                          buffer);
-    if (facts.on_device && facts.device != gpu->device)
+    if (info.on_device && info.device != gpu->device)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s at %p is on GPU %d, but the communicator is on GPU %d", name,
-                         buffer, facts.device, gpu->device);
-    if (facts.on_device && facts.context && facts.context != gpu->context)
+                         buffer, info.device, gpu->device);
+    if (info.on_device && info.context && info.context != gpu->context)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s at %p belongs to another context: allocate it in the GPU's "
                          "primary one",
                          name, buffer);
 
-    status = check_extent(buffer, size, facts.exportable, &fits);
+    status = check_extent(buffer, size, info.exportable, &fits);
     if (status == RDZV_OK && !fits)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s of %zu bytes runs past the end of its allocation", name, size);
@@ -79,14 +79,14 @@ enum rdzv_status rdzv_cuda_check_window(const struct rdzv_comm *comm, const char
                                         const struct rdzv_window *window)
 {
     const char *base = window->views[comm->local_rank].base;
-    struct rdzv_pointer_facts facts;
+    struct rdzv_pointer_info info;
 
     /* Memory that cannot be exported has no mappings to go stale, and may be remapped. */
     if (window->buffer_id == 0)
         return RDZV_OK;
 
-    enum rdzv_status status = rdzv_cuda_examine(base, &facts);
-    if (status == RDZV_OK && facts.buffer_id != window->buffer_id)
+    enum rdzv_status status = rdzv_pointer_query(base, &info);
+    if (status == RDZV_OK && info.buffer_id != window->buffer_id)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "the %s lies in a window whose memory was freed: call rdzv_window_free() "
                          "on %p, and in future before cudaFree()",
@@ -110,14 +110,14 @@ static enum rdzv_status allocate(struct rdzv_view *view)
 static enum rdzv_status describe(const struct rdzv_view *view, struct device_handle *handle,
                                  uint64_t *buffer_id)
 {
-    struct rdzv_pointer_facts facts;
+    struct rdzv_pointer_info info;
     CUdeviceptr base;
     size_t allocated;
-    enum rdzv_status status = rdzv_cuda_examine(view->base, &facts);
+    enum rdzv_status status = rdzv_pointer_query(view->base, &info);
 
-    if (status != RDZV_OK || !facts.exportable)
+    if (status != RDZV_OK || !info.exportable)
         return status;
-    *buffer_id = facts.buffer_id;
+    *buffer_id = info.buffer_id;
     handle->plain = true;
     handle->address = rdzv_device_address(view->base);
     status = RDZV_CUDA(cuMemGetAddressRange, &base, &allocated, handle->address);

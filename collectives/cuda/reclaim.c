@@ -48,7 +48,7 @@ uint64_t rdzv_cuda_limit(struct rdzv_comm *comm, uint64_t since_ms)
     return MIN(MAX(limit, since_ms + STEP_MIN_MS), rdzv_after(deadline, OVERRUN_MAX_MS));
 }
 
-bool rdzv_cuda_linger(struct rdzv_comm *comm, uint64_t since_ms, unsigned *turn)
+bool rdzv_cuda_back_off(struct rdzv_comm *comm, uint64_t since_ms, unsigned *turn)
 {
     rdzv_back_off(turn);
     return rdzv_client_now(comm->client) < rdzv_cuda_limit(comm, since_ms);
@@ -90,9 +90,9 @@ static void take(struct reclaim *reclaim, struct rdzv_view *view)
 
 /**
  * Run @p reclaim, which this takes over, and wait for it.
- * @param excuse_dead A dead context gives nothing back until it ends, and that is no news by now.
+ * @param ignore_sticky A dead context gives nothing back until it ends, and that is no news by now.
  */
-static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim, bool excuse_dead)
+static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim, bool ignore_sticky)
 {
     enum rdzv_status status = RDZV_OK;
 
@@ -107,13 +107,14 @@ static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim,
     const char *name = reclaim->name;
     bool done;
     for (unsigned turn = 0;
-         !(done = rdzv_task_is_done(&reclaim->task)) && rdzv_cuda_linger(comm, since, &turn);)
+         !(done = rdzv_task_is_done(&reclaim->task)) && rdzv_cuda_back_off(comm, since, &turn);)
         continue;
 
     CUresult result = done ? reclaim->result : CUDA_SUCCESS;
     rdzv_task_detach(&reclaim->task, done, comm->client, rdzv_cuda_limit(comm, since));
     if (done)
-        return excuse_dead && rdzv_cuda_is_sticky(result) ? RDZV_OK : rdzv_cuda_check(result, name);
+        return ignore_sticky && rdzv_cuda_is_sticky(result) ? RDZV_OK
+                                                            : rdzv_cuda_check(result, name);
     if (comm->in_call && rdzv_client_is_cancelled(comm->client))
         return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
     return rdzv_fail(RDZV_ERR_TIMEOUT,

@@ -8,7 +8,7 @@
 uint64_t rdzv_cuda_limit(struct rdzv_comm *comm, uint64_t since_ms);
 
 /** In such a step's loop: pause, and return whether there is time to look again. */
-bool rdzv_cuda_linger(struct rdzv_comm *comm, uint64_t since_ms, unsigned *turn);
+bool rdzv_cuda_back_off(struct rdzv_comm *comm, uint64_t since_ms, unsigned *turn);
 
 /* These three keep to that limit. Whatever the result, they are not to be tried again. */
 enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *const *windows,

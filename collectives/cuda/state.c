@@ -33,9 +33,9 @@ enum rdzv_status rdzv_cuda_fail(struct rdzv_comm *comm, enum rdzv_status status)
 enum rdzv_status rdzv_cuda_order(const struct rdzv_cuda_state *cuda, CUstream before,
                                  CUstream after)
 {
-    enum rdzv_status status = RDZV_CUDA(cuEventRecord, cuda->link, before);
+    enum rdzv_status status = RDZV_CUDA(cuEventRecord, cuda->order, before);
 
-    return status == RDZV_OK ? RDZV_CUDA(cuStreamWaitEvent, after, cuda->link, 0) : status;
+    return status == RDZV_OK ? RDZV_CUDA(cuStreamWaitEvent, after, cuda->order, 0) : status;
 }
 
 enum rdzv_status rdzv_cuda_fork(struct rdzv_comm *comm, CUstream *side)

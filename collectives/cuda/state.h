@@ -44,7 +44,7 @@ struct rdzv_cuda_state {
     bool untracked;              /* There is work that it does not follow. */
 
     CUstream side; /* For work beside the caller's stream. Made on first need. */
-    CUevent link;  /* Orders the two. */
+    CUevent order; /* Orders the two. */
     bool forked;   /* The current call has work there. */
 
     uint64_t give_up_ms; /* See rdzv_cuda_limit(). */

@@ -41,7 +41,7 @@ static enum rdzv_status check_stream_context(const struct rdzv_cuda_state *cuda,
                          cuda->gpu.device);
 
     /* A green context is part of the primary one, so let the driver say if it takes our events. */
-    CUresult result = rdzv_cuda.cuEventRecord(cuda->link, stream);
+    CUresult result = rdzv_cuda.cuEventRecord(cuda->order, stream);
     if (is_misuse(result))
         return rdzv_fail(RDZV_ERR_INVALID, "the stream belongs to another context: create it in "
                                            "the GPU's primary one");

@@ -24,7 +24,7 @@ static enum rdzv_status await_own_work(struct rdzv_comm *comm)
     for (unsigned turn = 0; (result = rdzv_cuda.cuEventQuery(cuda->done)) != CUDA_SUCCESS;) {
         if (rdzv_cuda_is_sticky(result))
             return RDZV_OK;
-        if (rdzv_cuda_linger(comm, since, &turn))
+        if (rdzv_cuda_back_off(comm, since, &turn))
             continue;
         if (result != CUDA_ERROR_NOT_READY)
             return rdzv_cuda_check(result, "cuEventQuery");
@@ -62,7 +62,7 @@ static enum rdzv_status await_peers(struct rdzv_comm *comm, bool *together)
         int rank = comm->locals[local].rank;
 
         for (unsigned turn = 0; !has_stopped(comm, local);) {
-            if (!rdzv_cuda_linger(comm, since, &turn))
+            if (!rdzv_cuda_back_off(comm, since, &turn))
                 return rdzv_fail(RDZV_ERR_TIMEOUT, "rank %d has not freed the communicator", rank);
         }
         if (local != comm->local_rank && atomic_load(&slot->stuck))
@@ -85,7 +85,7 @@ static enum rdzv_status release_control_block(struct rdzv_comm *comm, enum rdzv_
 }
 
 /* Freeing memory that a peer still maps is undefined: unmap, see the peers unmap, and then free. */
-static enum rdzv_status wind_down(struct rdzv_comm *comm)
+static enum rdzv_status release_resources(struct rdzv_comm *comm)
 {
     struct rdzv_window_index *windows = &comm->windows;
     enum rdzv_status status = rdzv_cuda_unmap(comm, windows->by_id, windows->count);
@@ -97,7 +97,7 @@ static enum rdzv_status wind_down(struct rdzv_comm *comm)
 
     /* A launch that a failure cut short may follow the event, so only NCCL's end is proof. */
     enum rdzv_status ended = rdzv_nccl_network_close(comm, together && status == RDZV_OK);
-    rdzv_watchdog_depart(comm);
+    rdzv_watchdog_end_teardown(comm);
     if (ended != RDZV_OK)
         status = ended;
     if (status == RDZV_OK)
@@ -112,8 +112,8 @@ static enum rdzv_status wind_down(struct rdzv_comm *comm)
         status = release_control_block(comm, status);
     if (ended == RDZV_OK && cuda->side)
         rdzv_cuda.cuStreamDestroy(cuda->side);
-    if (cuda->link)
-        rdzv_cuda.cuEventDestroy(cuda->link);
+    if (cuda->order)
+        rdzv_cuda.cuEventDestroy(cuda->order);
     rdzv_cuda.cuEventDestroy(cuda->done);
     return status;
 }
@@ -131,7 +131,7 @@ static enum rdzv_status close_bound(struct rdzv_comm *comm, bool *in_use)
     status = await_own_work(comm);
     if (status == RDZV_OK) {
         *in_use = false;
-        status = wind_down(comm);
+        status = release_resources(comm);
     }
     rdzv_cuda_unbind(comm);
     return status;

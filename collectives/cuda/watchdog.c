@@ -255,7 +255,7 @@ void rdzv_watchdog_stop(struct rdzv_comm *comm)
     watchdog->running = false;
 }
 
-void rdzv_watchdog_depart(struct rdzv_comm *comm)
+void rdzv_watchdog_end_teardown(struct rdzv_comm *comm)
 {
     if (rdzv_cuda_of(comm)->watchdog.in_teardown)
         pthread_mutex_unlock(&comm->slot->teardown_lock);

@@ -15,4 +15,4 @@ void rdzv_watchdog_mute(struct rdzv_comm *comm);
 void rdzv_watchdog_stop(struct rdzv_comm *comm);
 
 /** Once this rank has ended NCCL, for which its peers may be waiting. */
-void rdzv_watchdog_depart(struct rdzv_comm *comm);
+void rdzv_watchdog_end_teardown(struct rdzv_comm *comm);

@@ -29,7 +29,7 @@ static uint64_t checksum_of(const struct rdzv_comm *comm, const struct rdzv_coll
 }
 
 /* A node is silent until all its ranks have come, so from here they cannot be told apart. */
-static void name_the_silent(const struct rdzv_comm *comm)
+static void name_missing_nodes(const struct rdzv_comm *comm)
 {
     const struct rdzv_remote *remotes = rdzv_fabric_of(comm)->remotes;
     bool *silent = calloc((size_t)comm->size, sizeof(*silent));
@@ -76,7 +76,7 @@ static bool never(const struct rdzv_comm *comm, void *context)
 }
 
 /** All ranks know that some pair disagrees. Its receiver finds out, and ends the communicator. */
-static enum rdzv_status find_the_pair(struct rdzv_comm *comm, const struct rdzv_coll *call)
+static enum rdzv_status find_size_mismatch(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     size_t table_size = (size_t)comm->size * sizeof(size_t);
     size_t *sending = rdzv_fabric_scratch(comm, 2 * table_size);
@@ -130,8 +130,8 @@ enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_sig
 
     const struct rdzv_coll *inlined = call && rdzv_fabric_goes_direct(comm, call) ? call : NULL;
     fill_own_header(comm, signature);
-    status = rdzv_eager_exchange(comm, inlined, name_the_silent);
+    status = rdzv_eager_exchange(comm, inlined, name_missing_nodes);
     if (status == RDZV_OK)
         status = compare_headers(comm, &checksum);
-    return status == RDZV_OK && variable && checksum != 0 ? find_the_pair(comm, call) : status;
+    return status == RDZV_OK && variable && checksum != 0 ? find_size_mismatch(comm, call) : status;
 }

@@ -60,7 +60,7 @@ static void start_remote_parts(struct rdzv_comm *comm, const struct rdzv_coll *c
     }
 }
 
-static void name_the_slow(const struct rdzv_comm *comm)
+static void name_slow_ranks(const struct rdzv_comm *comm)
 {
     struct rdzv_ranges ranks = {0};
 
@@ -82,7 +82,7 @@ enum rdzv_status rdzv_fabric_move(struct rdzv_comm *comm, const struct rdzv_coll
     enum rdzv_status status = rdzv_schedule_propose(comm, call, RDZV_OK, &summary);
     if (status == RDZV_OK)
         status = rdzv_schedule_run(comm, call, &summary);
-    return status == RDZV_OK ? rdzv_parts_await(comm, name_the_slow) : status;
+    return status == RDZV_OK ? rdzv_parts_await(comm, name_slow_ranks) : status;
 }
 
 /** A phase of @p call, whose parts are in the communicator's tables: sends, and then receives. */

@@ -6,18 +6,18 @@
 #include "collectives/node/wait.h"
 
 void rdzv_control_send(struct rdzv_comm *comm, int rank, struct rdzv_control_header *header,
-                       struct rdzv_bytes payload, rdzv_done_fn *done, void *subject)
+                       struct rdzv_bytes payload, rdzv_done_fn *done, void *done_arg)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     struct rdzv_link *link = &fabric->remotes[rank].link;
     struct rdzv_transfer send = {
         .sends = true,
-        .dispensable = !rdzv_control_is_counted(header->kind),
+        .is_ping = !rdzv_control_is_counted(header->kind),
         .tag_class = RDZV_TAG_CONTROL,
         .rank = rank,
         .size = sizeof(*header) + payload.size,
         .done = done,
-        .subject = subject,
+        .done_arg = done_arg,
     };
 
     header->id = fabric->id;
@@ -43,7 +43,7 @@ void rdzv_control_signal(struct rdzv_comm *comm, int rank, enum rdzv_control_kin
                       done, NULL);
 }
 
-static void ping_left(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
+static void ping_sent(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
     rdzv_fabric_of(comm)->remotes[transfer->rank].link.pinging = false;
 }
@@ -55,14 +55,14 @@ void rdzv_control_ping(struct rdzv_comm *comm, int rank, enum rdzv_control_kind 
 
     if (!link->pinging) {
         link->pinging = true;
-        rdzv_control_signal(comm, rank, kind, ping_left);
+        rdzv_control_signal(comm, rank, kind, ping_sent);
     }
 }
 
 static void finish_message(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
     (void)comm;
-    rdzv_p2p_finish(transfer->subject);
+    rdzv_p2p_finish(transfer->done_arg);
 }
 
 void rdzv_fabric_send_header(struct rdzv_comm *comm, int rank, const struct rdzv_p2p_header *p2p,
@@ -85,7 +85,7 @@ void rdzv_fabric_move_data(struct rdzv_comm *comm, struct rdzv_message *message)
         .data = message->data,
         .size = message->size,
         .done = finish_message,
-        .subject = message,
+        .done_arg = message,
     };
 
     rdzv_transfer_start(comm, rdzv_transfer_new(comm, &transfer, 0));

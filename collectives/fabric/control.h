@@ -37,10 +37,10 @@ static inline bool rdzv_control_is_counted(enum rdzv_control_kind kind)
 
 /**
  * Send a control message, whose header needs only its content filled in. The payload is copied.
- * @param done NULL, or the callback of the transfer, whose subject is @p subject.
+ * @param done NULL, or the callback of the transfer, whose subject is @p done_arg.
  */
 void rdzv_control_send(struct rdzv_comm *comm, int rank, struct rdzv_control_header *header,
-                       struct rdzv_bytes payload, rdzv_done_fn *done, void *subject);
+                       struct rdzv_bytes payload, rdzv_done_fn *done, void *done_arg);
 
 /** The same, for a message that is only a header. */
 void rdzv_control_signal(struct rdzv_comm *comm, int rank, enum rdzv_control_kind kind,

@@ -12,7 +12,7 @@
 #include "common/text.h"
 
 /** @param host From host_of(). */
-static bool leads_outside(const struct rdzv_sockaddr *host)
+static bool is_external(const struct rdzv_sockaddr *host)
 {
     return host->size > 0 && !rdzv_is_loopback(host);
 }
@@ -61,7 +61,7 @@ static void collect(const struct ifaddrs *list, const char *name,
             *best = address;
     }
     out->preferred = out->v4.size > 0 ? AF_INET : out->v6.any.sa_family;
-    if (has_source && leads_outside(source)) {
+    if (has_source && is_external(source)) {
         out->preferred = source->any.sa_family;
         *(out->preferred == AF_INET ? &out->v4 : &out->v6) = *source;
     }
@@ -76,7 +76,7 @@ enum rdzv_status rdzv_interface_find(const struct rdzv_sockaddr *source, struct 
     struct ifaddrs *list;
 
     memset(out, 0, sizeof(*out)); /* The padding is sent too. */
-    if (!wanted && !leads_outside(&host))
+    if (!wanted && !is_external(&host))
         return RDZV_OK;
     if (getifaddrs(&list) != 0)
         return rdzv_fail_errno("cannot list the network interfaces");

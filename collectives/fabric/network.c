@@ -126,7 +126,7 @@ static bool is_busy(const struct rdzv_comm *comm)
 {
     const struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
 
-    return fabric && (fabric->under_way > 0 || fabric->awaited > 0 || fabric->leaving ||
+    return fabric && (fabric->in_flight > 0 || fabric->awaited > 0 || fabric->leaving ||
                       rdzv_p2p_pending(comm));
 }
 

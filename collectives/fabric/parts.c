@@ -56,10 +56,10 @@ static struct rdzv_transfer *new_long_part(struct rdzv_comm *comm, bool sends, i
 
 static void send_if_cleared(struct rdzv_comm *comm, struct rdzv_parts *parts)
 {
-    struct rdzv_transfer *part = parts->held;
+    struct rdzv_transfer *part = parts->awaiting_cts;
 
-    if (part && parts->cleared >= part->number) {
-        parts->held = NULL;
+    if (part && parts->cts_count >= part->number) {
+        parts->awaiting_cts = NULL;
         rdzv_transfer_start(comm, part);
     }
 }
@@ -73,14 +73,14 @@ void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t s
         rdzv_control_send(comm, rank, &(struct rdzv_control_header){.kind = RDZV_CONTROL_PART},
                           rdzv_mem(data, size), rdzv_part_done, NULL);
     } else {
-        parts->held = new_long_part(comm, true, rank, (void *)data, size);
+        parts->awaiting_cts = new_long_part(comm, true, rank, (void *)data, size);
         send_if_cleared(comm, parts);
     }
 }
 
 void rdzv_part_on_cts(struct rdzv_comm *comm, int rank)
 {
-    parts_with(comm, rank)->cleared++;
+    parts_with(comm, rank)->cts_count++;
     send_if_cleared(comm, parts_with(comm, rank));
 }
 

@@ -36,7 +36,7 @@ static void post_slot(struct rdzv_comm *comm, struct slot *slot)
         .data = (char *)slot + offsetof(struct slot, header),
         .size = MESSAGE_MAX,
         .done = slot_filled,
-        .subject = slot,
+        .done_arg = slot,
     };
 
     slot->filled = false;
@@ -108,7 +108,7 @@ static void read_slot(struct rdzv_comm *comm, const struct slot *slot)
 static void slot_filled(struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
     struct rdzv_receive_ring *ring = rdzv_fabric_of(comm)->ring;
-    struct slot *slot = transfer->subject;
+    struct slot *slot = transfer->done_arg;
 
     slot->filled = true;
     slot->size = transfer->moved;

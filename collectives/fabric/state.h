@@ -82,8 +82,8 @@ struct rdzv_parts {
     unsigned awaited; /* Of the current collective. */
 
     uint64_t long_sent, long_received; /* Long parts are numbered. */
-    uint64_t cleared;                  /* How many of them the other rank has posted buffers for. */
-    struct rdzv_transfer *held;        /* A long part that has to wait for that. */
+    uint64_t cts_count;                /* How many of them the other rank has posted buffers for. */
+    struct rdzv_transfer *awaiting_cts; /* A long part that has to wait for that. */
 
     STAILQ_HEAD(, rdzv_unexpected_part) unexpected; /* Short parts without a buffer yet. */
     void *buffer;                                   /* For the next short part, or NULL. */
@@ -128,7 +128,7 @@ struct rdzv_fabric {
     LIST_HEAD(, rdzv_transfer) transfers;
     TAILQ_HEAD(, rdzv_backlog) backlogs; /* Those that are not empty. */
     struct rdzv_backlog receives;
-    size_t under_way; /* Transfers, apart from those of the receive ring. */
+    size_t in_flight; /* Transfers, apart from those of the receive ring. */
     size_t sends_posted;
     size_t awaited; /* Parts of the current collective. */
 

@@ -41,7 +41,7 @@ static void release(struct rdzv_fabric *fabric, struct rdzv_transfer *transfer)
     if (transfer->region)
         fi_close(&transfer->region->fid);
     if (!is_ring_receive(transfer))
-        fabric->under_way--;
+        fabric->in_flight--;
     LIST_REMOVE(transfer, link);
     free(transfer);
 }
@@ -62,7 +62,7 @@ static void give_up(struct rdzv_comm *comm, struct rdzv_transfer *transfer, int 
 {
     struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[transfer->rank].link;
 
-    if (transfer->dispensable)
+    if (transfer->is_ping)
         mark_stalled(link);
     else if (!is_ring_receive(transfer) && link->error == 0)
         link->error = error;
@@ -95,7 +95,7 @@ static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_transfer *transfer,
         remote->sends_posted++;
         fabric->sends_posted++;
         fabric->has_new_sockets |= remote->link.stalled > 0;
-        if (!transfer->dispensable)
+        if (!transfer->is_ping)
             remote->link.stalled = 0;
     } else if (remote->sends_posted == 0 &&
                fabric->sends_posted < fabric->endpoint.info->tx_attr->size) {
@@ -118,7 +118,7 @@ static ssize_t post(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
                     tag_of(comm, transfer), 0, &transfer->context);
 }
 
-static void refused(struct rdzv_comm *comm, struct rdzv_transfer *transfer, ssize_t result)
+static void post_failed(struct rdzv_comm *comm, struct rdzv_transfer *transfer, ssize_t result)
 {
     if (transfer->sends)
         give_up(comm, transfer, (int)-result);
@@ -137,7 +137,7 @@ static void submit(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
 
         if (result != -FI_EAGAIN) {
             if (result != 0)
-                refused(comm, transfer, result);
+                post_failed(comm, transfer, result);
             return;
         }
         STAILQ_INIT(&backlog->waiting);
@@ -159,7 +159,7 @@ static void drain_backlog(struct rdzv_comm *comm, struct rdzv_backlog *backlog, 
         if (empty)
             TAILQ_REMOVE(&rdzv_fabric_of(comm)->backlogs, backlog, link);
         if (result != 0)
-            refused(comm, transfer, result);
+            post_failed(comm, transfer, result);
         *moved = true;
     }
 }
@@ -180,7 +180,7 @@ struct rdzv_transfer *rdzv_transfer_new(struct rdzv_comm *comm, const struct rdz
     *transfer = *model;
     LIST_INSERT_HEAD(&fabric->transfers, transfer, link);
     if (!is_ring_receive(transfer))
-        fabric->under_way++;
+        fabric->in_flight++;
     return transfer;
 }
 
@@ -199,7 +199,7 @@ void rdzv_transfer_start(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
 }
 
 /** The provider has let go of a transfer, well or badly. */
-static struct rdzv_transfer *take_back(struct rdzv_fabric *fabric, void *context)
+static struct rdzv_transfer *retire(struct rdzv_fabric *fabric, void *context)
 {
     struct rdzv_transfer *transfer = context;
 
@@ -211,7 +211,7 @@ static struct rdzv_transfer *take_back(struct rdzv_fabric *fabric, void *context
 static void complete(struct rdzv_comm *comm, const struct fi_cq_msg_entry *completion)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
-    struct rdzv_transfer *transfer = take_back(fabric, completion->op_context);
+    struct rdzv_transfer *transfer = retire(fabric, completion->op_context);
     struct rdzv_link *link = &fabric->remotes[transfer->rank].link;
     size_t expected = next_piece(fabric, transfer);
     size_t size = transfer->sends ? expected : completion->len;
@@ -242,7 +242,7 @@ static void read_error(struct rdzv_comm *comm)
 
     /* An error without a context is about the provider's own buffers, as a connection ends. */
     if (fi_cq_readerr(fabric->endpoint.cq, &entry, 0) == 1 && entry.op_context)
-        give_up(comm, take_back(fabric, entry.op_context), entry.err ? abs(entry.err) : FI_EOTHER);
+        give_up(comm, retire(fabric, entry.op_context), entry.err ? abs(entry.err) : FI_EOTHER);
 }
 
 enum rdzv_status rdzv_transfers_progress(struct rdzv_comm *comm, bool *moved)

@@ -28,7 +28,7 @@ struct rdzv_transfer {
     struct fid_mr *region;
 
     bool sends;
-    bool dispensable; /* A ping or its answer, whose failure loses nothing. */
+    bool is_ping; /* A ping or its answer, whose failure loses nothing. */
     enum rdzv_tag_class tag_class;
     int rank;
     uint64_t number;
@@ -37,7 +37,7 @@ struct rdzv_transfer {
     size_t moved; /* So far. */
 
     rdzv_done_fn *done; /* Optional. */
-    void *subject;
+    void *done_arg;
     char copy[];
 };
 

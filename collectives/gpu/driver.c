@@ -116,7 +116,7 @@ bool rdzv_cuda_in_use(void)
     return !load_problem[0];
 }
 
-static CUresult examine(const void *pointer, struct rdzv_pointer_facts *facts)
+static CUresult query_pointer(const void *pointer, struct rdzv_pointer_info *info)
 {
     CUpointer_attribute names[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -134,7 +134,7 @@ static CUresult examine(const void *pointer, struct rdzv_pointer_facts *facts)
     CUresult result = rdzv_cuda.cuPointerGetAttributes(ARRAY_SIZE(names), names, values,
                                                        rdzv_device_address(pointer));
 
-    *facts = (struct rdzv_pointer_facts){
+    *info = (struct rdzv_pointer_info){
         .on_device = type == CU_MEMORYTYPE_DEVICE && !managed,
         .managed = managed,
         .exportable = exportable && !managed,
@@ -145,17 +145,17 @@ static CUresult examine(const void *pointer, struct rdzv_pointer_facts *facts)
     return result;
 }
 
-enum rdzv_status rdzv_cuda_examine(const void *pointer, struct rdzv_pointer_facts *facts)
+enum rdzv_status rdzv_pointer_query(const void *pointer, struct rdzv_pointer_info *info)
 {
-    return rdzv_cuda_check(examine(pointer, facts), "cuPointerGetAttributes");
+    return rdzv_cuda_check(query_pointer(pointer, info), "cuPointerGetAttributes");
 }
 
 bool rdzv_cuda_owns(const void *pointer)
 {
-    struct rdzv_pointer_facts facts;
+    struct rdzv_pointer_info info;
 
     /* This fails in a program that has not initialised CUDA, which is not for us to do. */
-    return examine(pointer, &facts) == CUDA_SUCCESS && facts.on_device;
+    return query_pointer(pointer, &info) == CUDA_SUCCESS && info.on_device;
 }
 
 enum rdzv_status rdzv_gpu_acquire(struct rdzv_gpu *gpu)

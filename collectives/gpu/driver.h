@@ -97,7 +97,7 @@ void rdzv_gpu_release(struct rdzv_gpu *gpu);
 enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu, CUstreamCaptureMode *mode);
 void rdzv_gpu_pop(CUstreamCaptureMode mode);
 
-struct rdzv_pointer_facts {
+struct rdzv_pointer_info {
     bool on_device; /* In a GPU's own memory. */
     bool managed;
     bool exportable; /* Part of a plain allocation, and so of an IPC handle. */
@@ -106,4 +106,4 @@ struct rdzv_pointer_facts {
     uint64_t buffer_id; /* Never used again, as an address is. 0 if nothing is allocated there. */
 };
 
-enum rdzv_status rdzv_cuda_examine(const void *pointer, struct rdzv_pointer_facts *facts);
+enum rdzv_status rdzv_pointer_query(const void *pointer, struct rdzv_pointer_info *info);

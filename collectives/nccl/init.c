@@ -108,20 +108,20 @@ static enum rdzv_status copy_config(struct init *init, const ncclConfig_t *confi
 
 /** Bring the makers' IDs to rank 0. Each has its own in the first place. */
 static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_nccl_args *args,
-                                   struct init *init, bool makes_one)
+                                   struct init *init, bool is_root)
 {
-    struct rdzv_bytes mine = rdzv_mem(init->ids, makes_one ? sizeof(ncclUniqueId) : 0);
+    struct rdzv_bytes mine = rdzv_mem(init->ids, is_root ? sizeof(ncclUniqueId) : 0);
     struct rdzv_value *values;
     enum rdzv_status status = rdzv_group_gatherv(
         group, mine, 0, rdzv_timeout_until(rdzv_group_client(group), args->deadline_ms), &values);
 
     for (int i = 0; values && status == RDZV_OK && i < init->id_count; i++) {
-        size_t maker = (size_t)i * args->ranks_per_id;
+        size_t root = (size_t)i * args->ranks_per_id;
 
-        if (values[maker].size == sizeof(ncclUniqueId))
-            memcpy(&init->ids[i], values[maker].data, sizeof(ncclUniqueId));
+        if (values[root].size == sizeof(ncclUniqueId))
+            memcpy(&init->ids[i], values[root].data, sizeof(ncclUniqueId));
         else
-            status = rdzv_fail(RDZV_ERR_CONFLICT, "rank %zu is in another call", maker);
+            status = rdzv_fail(RDZV_ERR_CONFLICT, "rank %zu is in another call", root);
     }
     rdzv_values_free(values);
     return status;
@@ -132,13 +132,13 @@ static enum rdzv_status exchange_ids(struct rdzv_group *group, const struct rdzv
                                      struct init *init)
 {
     bool several = init->id_count > 1;
-    bool makes_one = several ? (size_t)init->rank % args->ranks_per_id == 0 : init->rank == 0;
+    bool is_root = several ? (size_t)init->rank % args->ranks_per_id == 0 : init->rank == 0;
     enum rdzv_status status = RDZV_OK;
 
-    if (makes_one)
+    if (is_root)
         status = rdzv_nccl_check(rdzv_nccl.ncclGetUniqueId(init->ids), "ncclGetUniqueId");
     if (status == RDZV_OK && several)
-        status = gather_ids(group, args, init, makes_one);
+        status = gather_ids(group, args, init, is_root);
     if (status != RDZV_OK)
         return status;
     return rdzv_group_broadcast(group, init->ids, (size_t)init->id_count * sizeof(ncclUniqueId), 0,
