@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Before anything is written, the ranks of each node agree on the call, and then every rank hears
- * one rank of each other node state it. So a call is also a barrier, and no sender runs far ahead.
+ * Checks a call's arguments on two levels, before any buffer is written. The ranks of each node
+ * compare theirs in shared memory, and then each rank receives a call header from every other node.
+ * So every call is also a barrier, and no sender runs far ahead.
  */
 #include "collectives/fabric/agree.h"
 
@@ -17,7 +18,7 @@ static uint64_t digest(int from, int to, size_t size)
     return rdzv_mix(rdzv_mix((uint64_t)from << 32 | (uint64_t)to) + size);
 }
 
-/** Senders add what receivers take away, so the ranks' size checksums cancel if all pairs agree. */
+/** A sender adds each part's digest and its receiver subtracts it, so matching sizes sum to 0. */
 static uint64_t checksum_of(const struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     uint64_t checksum = 0;
@@ -28,7 +29,7 @@ static uint64_t checksum_of(const struct rdzv_comm *comm, const struct rdzv_coll
     return checksum;
 }
 
-/* A node is silent until all its ranks have come, so from here they cannot be told apart. */
+/* A node sends no header until all its ranks have called, so only the whole node can be named. */
 static void name_missing_nodes(const struct rdzv_comm *comm)
 {
     const struct rdzv_remote *remotes = rdzv_fabric_of(comm)->remotes;
@@ -52,6 +53,7 @@ static void name_missing_nodes(const struct rdzv_comm *comm)
     free(silent);
 }
 
+/** Compare every node's signature with node 0's, and add the nodes' checksums to @p checksum. */
 static enum rdzv_status compare_headers(const struct rdzv_comm *comm, uint64_t *checksum)
 {
     const struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -75,7 +77,7 @@ static bool never(const struct rdzv_comm *comm, void *context)
     return false;
 }
 
-/** All ranks know that some pair disagrees. Its receiver finds out, and ends the communicator. */
+/** After a bad checksum: exchange the sizes. The receiver of a mismatch ends the communicator. */
 static enum rdzv_status find_size_mismatch(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     size_t table_size = (size_t)comm->size * sizeof(size_t);
@@ -95,7 +97,7 @@ static enum rdzv_status find_size_mismatch(struct rdzv_comm *comm, const struct 
     };
     for (int rank = 0; rank < comm->size; rank++)
         sending[rank] = call->sends[rank].size;
-    rdzv_fabric_of(comm)->inlining = false; /* The headers hold the call's parts, not these. */
+    rdzv_fabric_of(comm)->inlining = false; /* The inline payloads belong to the caller's call. */
 
     enum rdzv_status status = rdzv_fabric_move(comm, &sizes);
     for (int from = 0; from < comm->size && status == RDZV_OK; from++)
@@ -111,7 +113,7 @@ static void fill_own_header(struct rdzv_comm *comm, const struct rdzv_signature 
     struct rdzv_call_header *own = &fabric->call_headers[fabric->remotes[comm->rank].node];
 
     own->signature = *signature;
-    own->signature.transport = RDZV_TRANSPORT_AUTO; /* Each node may choose for itself. */
+    own->signature.transport = RDZV_TRANSPORT_AUTO; /* Nodes may choose different transports. */
     own->size_checksum = 0;
     for (int local = 0; local < comm->local_size; local++)
         own->size_checksum += rdzv_desc_of(comm, local)->size_checksum;

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* The nodes' agreement on each call. */
+/* Checks that all nodes make the same call, with matching arguments. */
 #pragma once
 
 #include "collectives/core/call.h"
 
-/** As rdzv_agree_everywhere(). */
+/** Implements rdzv_agree_everywhere() for host memory on several nodes. */
 enum rdzv_status rdzv_fabric_agree(struct rdzv_comm *comm, const struct rdzv_signature *signature,
                                    const struct rdzv_coll *call, enum rdzv_status status);

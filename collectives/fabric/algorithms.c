@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The collectives across nodes. An element is reduced by one kernel call that sees every rank's
- * input, so its bits are those that one node would give, however the ranks are spread.
+ * The collectives across nodes, as direct exchanges with no ring or tree. A large all-reduce or
+ * reduce is a reduce-scatter and then an all-gather or gather; a large broadcast is a scatter and
+ * then an all-gather. One kernel call reduces each element from all ranks' inputs, so the result is
+ * bitwise the same however the ranks are spread over nodes.
  */
 #include "collectives/fabric/algorithms.h"
 
@@ -12,13 +14,13 @@
 #include "collectives/node/schedule.h"
 
 enum {
-    /* A rank sends or receives up to this in all, rather than take a second round. */
+    /* Up to this many bytes per rank, one direct exchange is preferred to two phases. */
     DIRECT_MAX = 128 << 10,
 
-    /* Shorter shares would only multiply the messages, so small buffers go to few ranks. */
+    /* The smallest share. Smaller ones only add messages, so a small buffer uses few ranks. */
     SHARE_MIN = 4 << 10,
 
-    /* The inputs of one round of a reduction, unless that leaves each less than SHARE_MIN. */
+    /* The scratch memory of one round of a reduction, but at least SHARE_MIN per rank. */
     INPUTS_MAX = 4 << 20,
 };
 
@@ -36,7 +38,7 @@ void *rdzv_fabric_scratch(struct rdzv_comm *comm, size_t size)
     return fabric->scratch;
 }
 
-/* Each rank starts at a different one, so that no one link carries everybody's first part. */
+/* Each rank starts with its own neighbour, so that the first parts do not all go to one rank. */
 static void start_remote_parts(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     for (int turn = 1; turn < comm->size; turn++) {
@@ -85,7 +87,7 @@ enum rdzv_status rdzv_fabric_move(struct rdzv_comm *comm, const struct rdzv_coll
     return status == RDZV_OK ? rdzv_parts_await(comm, name_slow_ranks) : status;
 }
 
-/** A phase of @p call, whose parts are in the communicator's tables: sends, and then receives. */
+/** A variable-size phase of @p call. The caller fills comm->parts: sends, and then receives. */
 static struct rdzv_coll variable_size_phase(const struct rdzv_comm *comm,
                                             const struct rdzv_coll *call, enum rdzv_coll_op like)
 {
@@ -97,7 +99,7 @@ static struct rdzv_coll variable_size_phase(const struct rdzv_comm *comm,
     return phase;
 }
 
-/** Round by round, collect a slice of every rank's input, and reduce them. */
+/** Reduce in rounds, to bound the scratch memory. Each round takes a slice from every rank. */
 static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     const void **inputs = comm->inputs;
@@ -132,7 +134,7 @@ static enum rdzv_status reduce_parts(struct rdzv_comm *comm, const struct rdzv_c
     return RDZV_OK;
 }
 
-/** The first phase of a call whose buffer is cut into a share for each rank. */
+/** The first phase of a two-phase call, which splits the buffer into one share per rank. */
 static struct rdzv_coll in_shares(const struct rdzv_comm *comm, const struct rdzv_coll *call,
                                   enum rdzv_coll_op like)
 {
@@ -143,7 +145,7 @@ static struct rdzv_coll in_shares(const struct rdzv_comm *comm, const struct rdz
     return phase;
 }
 
-/** Each rank reduces one share into @p own, and then those who want the result gather it. */
+/** Reduce-scatter into @p own, and then all-gather the shares, or gather them to the root. */
 static enum rdzv_status reduce_and_gather(struct rdzv_comm *comm, const struct rdzv_coll *call,
                                           struct rdzv_coll phase, char *own)
 {
@@ -173,7 +175,7 @@ static enum rdzv_status reduce_in_shares(struct rdzv_comm *comm, const struct rd
     if (!own)
         return rdzv_fail_nomem("a share of the result");
 
-    /* After a failure the provider may still be reading it. */
+    /* After a failure the provider may still be reading this buffer, so halt before freeing. */
     enum rdzv_status status = reduce_and_gather(comm, call, phase, own);
     if (status != RDZV_OK) {
         status = rdzv_comm_fail(comm, status);
@@ -183,7 +185,7 @@ static enum rdzv_status reduce_in_shares(struct rdzv_comm *comm, const struct rd
     return status;
 }
 
-/** The root scatters the buffer, and each rank passes its share to all but the root. */
+/** Scatter from the root, and then all-gather: each rank sends its share to all but the root. */
 static enum rdzv_status broadcast_in_shares(struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     struct rdzv_coll scatter = in_shares(comm, call, RDZV_COLL_SCATTER);
@@ -208,7 +210,7 @@ static enum rdzv_status broadcast_in_shares(struct rdzv_comm *comm, const struct
     return rdzv_fabric_move(comm, &forward);
 }
 
-/* A reduction then takes one round if its parts are short, so an inline payload is used once. */
+/* A direct reduction of short parts takes one round, so it uses each inline payload once. */
 bool rdzv_fabric_goes_direct(const struct rdzv_comm *comm, const struct rdzv_coll *call)
 {
     return comm->size == 2 || call->share <= DIRECT_MAX / (size_t)comm->size;

@@ -11,7 +11,7 @@
 
 #define FOLDER "/proc/self/fd"
 
-/** The next descriptor that an executed child would inherit, or -1. */
+/** The next descriptor without FD_CLOEXEC, or -1. */
 static int next_inheritable(DIR *folder, const char **name)
 {
     for (const struct dirent *entry; (entry = readdir(folder));) {
@@ -25,7 +25,7 @@ static int next_inheritable(DIR *folder, const char **name)
     return -1;
 }
 
-/* Other threads may be opening files and pipes that they do mean to pass on. */
+/* Files and pipes are left alone: another thread may be opening one for a child to inherit. */
 static bool is_socket_or_epoll(DIR *folder, const char *name)
 {
     char target[32] = "";
@@ -39,7 +39,7 @@ static int compare_descriptors(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
-/** @return NULL without memory. The kernel lists descriptors in ascending order. */
+/** @return NULL if out of memory. The list is sorted, because the kernel's is. */
 static int *list_inheritable(DIR *folder, size_t *count)
 {
     const char *name;
@@ -84,7 +84,7 @@ void rdzv_cloexec_connections(bool (*is_listener)(const struct rdzv_sockaddr *en
     DIR *folder = opendir(FOLDER);
     const char *name;
 
-    /* Only with no descriptor to spare. The caller looks again from time to time. */
+    /* This fails only if no descriptor is free. The caller retries periodically. */
     if (!folder)
         return;
     for (int fd; (fd = next_inheritable(folder, &name)) >= 0;) {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Sets up a communicator's network through the daemon. Only the addresses are all-gathered, since
- * that costs the daemon the square of the job. For all else the ranks report to rank 0, which
- * decides and broadcasts, so that every rank gets a communicator or the same error.
+ * Bootstraps the libfabric network through the daemon. Only the endpoint addresses are
+ * all-gathered, since an all-gather costs the daemon O(N²). Everything else is gathered to rank 0,
+ * which broadcasts a decision, so that all ranks get a communicator or the same error.
  */
 #include "collectives/fabric/connect.h"
 
@@ -17,10 +17,10 @@
 #include "common/io.h"
 
 enum {
-    PROBE_POLL_MS = 50 /* Between looks at the deadline and for a cancellation. */
+    PROBE_POLL_MS = 50 /* How often a probe checks for a timeout or a cancellation. */
 };
 
-/** What rank 0 has made of the ranks' reports. */
+/** What rank 0 broadcasts, after reading every rank's report. */
 struct decision {
     enum rdzv_status status;
     char message[RDZV_ERRMSG_MAX / 2];
@@ -30,9 +30,9 @@ struct decision {
     uint64_t piece_max;
 };
 
-/** A rank's last report. Unless its status is RDZV_OK, the message follows. */
+/** A rank's report in the last round. The message is empty if the status is RDZV_OK. */
 struct report {
-    char provider[80]; /* With what else must be equal for two endpoints to talk. */
+    char provider[80]; /* Its name, protocol and address family, which must all match. */
     uint32_t version;  /* libfabric's. */
     enum rdzv_status status;
     uint64_t piece_max;
@@ -42,6 +42,7 @@ struct report {
 typedef enum rdzv_status decide_fn(const struct rdzv_value *reports, int count,
                                    struct decision *decision);
 
+/** Collective: gather each rank's @p report to rank 0, which decides and broadcasts. */
 static enum rdzv_status decide_on_rank_0(struct rdzv_comm *comm, struct rdzv_bytes report,
                                          decide_fn *decide, struct decision *decision)
 {
@@ -66,7 +67,7 @@ static enum rdzv_status decide_on_rank_0(struct rdzv_comm *comm, struct rdzv_byt
     return status;
 }
 
-/** Copy a value into a struct, whose fields beyond the value are then zero. */
+/** Copy a value into a struct, and zero the rest of the struct if the value is shorter. */
 static void unpack(void *to, size_t size, const struct rdzv_value *value)
 {
     memset(to, 0, size);
@@ -79,7 +80,7 @@ static enum rdzv_status choose_id_and_family(const struct rdzv_value *reports, i
 {
     struct rdzv_interface example = {0};
     sa_family_t family = AF_INET6;
-    int without_v4 = -1, without_v6 = -1; /* The first rank whose known interface lacks each. */
+    int without_v4 = -1, without_v6 = -1; /* The first rank with no address of that family. */
 
     if (!rdzv_random_bytes(&decision->id, sizeof(decision->id)))
         return rdzv_fail_errno("rank 0 cannot read random bytes");
@@ -106,6 +107,7 @@ static enum rdzv_status choose_id_and_family(const struct rdzv_value *reports, i
     return RDZV_OK;
 }
 
+/** Collective: agree on the ID and the address family, and choose this rank's own address. */
 static enum rdzv_status choose_source(struct rdzv_comm *comm, struct rdzv_sockaddr *source)
 {
     struct rdzv_interface interface;
@@ -144,7 +146,7 @@ static enum rdzv_status open_endpoint(struct rdzv_comm *comm)
     return RDZV_OK;
 }
 
-/* Each value is the number of a rank's node, and then its address. */
+/* Each value is a rank's node number, followed by its endpoint address. */
 static enum rdzv_status read_addresses(struct rdzv_comm *comm)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -190,7 +192,7 @@ static enum rdzv_status exchange_addresses(struct rdzv_comm *comm)
     return status == RDZV_OK ? read_addresses(comm) : status;
 }
 
-/** This rank's counterpart on the next node. */
+/** The rank of the next node that has this rank's local rank, modulo that node's size. */
 static int find_neighbour(const struct rdzv_comm *comm)
 {
     const struct rdzv_remote *remotes = rdzv_fabric_of(comm)->remotes;
@@ -203,8 +205,8 @@ static int find_neighbour(const struct rdzv_comm *comm)
 }
 
 /*
- * Ranks connect on first use. One connection for each rank, in a ring of the nodes, still shows a
- * firewall or a wrong interface at creation.
+ * Connections are made lazily. To reveal a firewall or a wrong interface at creation anyway, each
+ * rank probes one rank of the next node, so that the probes form a ring of the nodes.
  */
 static enum rdzv_status probe_neighbour(struct rdzv_comm *comm)
 {
@@ -233,7 +235,7 @@ static enum rdzv_status probe_neighbour(struct rdzv_comm *comm)
     return rdzv_probe_explain(error, comm->rank, source, rank, &destination);
 }
 
-/* Different providers come first, since they would explain a failed probe. */
+/* A provider mismatch is reported first, since it would explain a failed probe. */
 static enum rdzv_status check_reports(const struct rdzv_value *reports, int count,
                                       struct decision *decision)
 {
@@ -289,7 +291,7 @@ enum rdzv_status rdzv_fabric_connect(struct rdzv_comm *comm)
 {
     enum rdzv_status status = open_endpoint(comm);
 
-    /* Before the last round, after which a peer's failure belongs to this rank's first call. */
+    /* Open the ring before the last round: a peer's later failure belongs to the first call. */
     if (status == RDZV_OK)
         status = rdzv_receive_ring_open(comm);
     if (status == RDZV_OK)

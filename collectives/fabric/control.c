@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Numbers and sends control messages, and sends the data of tagged messages. */
+/* Sends control messages with sequence numbers, and moves the data of point-to-point messages. */
 #include "collectives/fabric/control.h"
 
 #include "collectives/fabric/link.h"
@@ -48,7 +48,7 @@ static void ping_sent(struct rdzv_comm *comm, const struct rdzv_transfer *transf
     rdzv_fabric_of(comm)->remotes[transfer->rank].link.pinging = false;
 }
 
-/* One at a time, so that they do not pile up behind a long transfer or a broken connection. */
+/* One at a time, so that pings do not pile up behind a long transfer or a broken connection. */
 void rdzv_control_ping(struct rdzv_comm *comm, int rank, enum rdzv_control_kind kind)
 {
     struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[rank].link;
@@ -91,7 +91,7 @@ void rdzv_fabric_move_data(struct rdzv_comm *comm, struct rdzv_message *message)
     rdzv_transfer_start(comm, rdzv_transfer_new(comm, &transfer, 0));
 }
 
-/** @param context The first rank that may not be done with, which this moves on. */
+/** @param context The first rank that may still owe an acknowledgement. The check advances it. */
 static bool all_have_acknowledged(const struct rdzv_comm *comm, void *context)
 {
     int *rank = context;
@@ -107,8 +107,9 @@ static bool all_have_acknowledged(const struct rdzv_comm *comm, void *context)
 }
 
 /*
- * The daemon learns of collectives but not of messages, so it cannot tell who waits for us. And a
- * send is complete once the kernel has it, which drops it if a ping reaches the closed socket.
+ * The daemon tracks collectives but not point-to-point messages, so it cannot tell who waits for
+ * this rank. And a send completes once the kernel has the data, which the kernel discards if a ping
+ * then reaches the closed socket. So a rank says goodbye, and waits for acknowledgements.
  */
 enum rdzv_status rdzv_control_say_goodbye(struct rdzv_comm *comm)
 {

@@ -9,18 +9,18 @@
 #include "common/units.h"
 
 enum {
-    STALLED_TICKS_MIN = 3,
-    LAST_MOMENT_MS = 1200, /* Before a deadline: what a diagnosis takes, with a margin. */
+    STALLED_TICKS_MIN = 3, /* A shorter stall or silence is not a symptom. */
+    LAST_MOMENT_MS = 1200, /* How long a diagnosis takes, with a margin. */
 
     IN_FLIGHT_MS = 50, /* A heartbeat may arrive this long after its sender's death. */
-    RECOVERY_MS = 400, /* For a running rank to reconnect, or to spread a failure of its own. */
+    RECOVERY_MS = 400, /* Time for a live rank to reconnect, or to report its own failure. */
     ASK_INTERVAL_MAX_MS = 2000,
-    NO_DAEMON_MS = 1000, /* Without the daemon's word, the network is blamed after this. */
+    NO_DAEMON_MS = 1000, /* If the daemon is unreachable, blame the network after this long. */
 };
 
 /*
- * Congestion is silent too, so silence counts only near the deadline, and only if it has lasted for
- * half the wait. At the deadline itself, the diagnosis would race with other ranks' timeouts.
+ * Congestion also delays pongs, so silence counts only near the deadline, and only if it has lasted
+ * for half the wait. At the deadline itself, a diagnosis would race with other ranks' timeouts.
  */
 static bool is_silent(struct rdzv_comm *comm, const struct rdzv_remote *remote, uint64_t now)
 {
@@ -51,7 +51,7 @@ static bool locate(const struct rdzv_fabric *fabric, int rank, struct rdzv_socka
     return rdzv_endpoint_locate(&fabric->endpoint, fabric->remotes[rank].name, out);
 }
 
-/** Stay with the current link, unless its symptom has changed or another's is worse. */
+/** Keep examining the current link, unless its symptom has changed or another link's is worse. */
 static void choose_link(struct rdzv_comm *comm, uint64_t now)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -92,13 +92,13 @@ static void continue_probe(struct rdzv_comm *comm, struct rdzv_diagnosis *diagno
     if (diagnosis->probe_result == EINPROGRESS)
         return;
 
-    /* What the daemon said before says nothing of why the probe ended as it did. */
+    /* Start again: the daemon's earlier answers do not show that the rank was alive just now. */
     rdzv_descriptor_close(&diagnosis->probe);
     diagnosis->since_ms = now;
     diagnosis->ask_at_ms = diagnosis->alive_at_ms = 0;
 }
 
-/** Each question makes the rank send a heartbeat, which the next answer shows. */
+/** Each query makes the remote rank send a heartbeat, which shows in the answer to the next. */
 static enum rdzv_status ask_daemon(struct rdzv_comm *comm, struct rdzv_diagnosis *diagnosis,
                                    uint64_t now)
 {
@@ -162,6 +162,7 @@ void rdzv_diagnose(struct rdzv_comm *comm)
         without_daemon =
             diagnosis->symptom != RDZV_SYMPTOM_SILENT && now - diagnosis->since_ms >= NO_DAEMON_MS;
 
+    /* A slow first connection is no fault until the probe fails too. */
     bool certain = diagnosis->symptom != RDZV_SYMPTOM_CONNECTING || has_probe_failed(diagnosis);
     bool alive = diagnosis->alive_at_ms != 0 && now - diagnosis->alive_at_ms >= RECOVERY_MS;
     if (certain && (alive || without_daemon) &&

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sends this node's call headers, and keeps those of other nodes until their call. */
+/* Sends this node's call headers, and buffers those of other nodes until their call begins. */
 #include "collectives/fabric/eager.h"
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@ struct rdzv_eager_message {
     char part[];
 };
 
-/* The ranks of a node share the work of telling another node's. */
+/* A rank gets one header from each other node, whose ranks share the receivers round-robin. */
 static bool sends_header(const struct rdzv_fabric *fabric, int from, int to)
 {
     const struct rdzv_remote *sender = &fabric->remotes[from], *receiver = &fabric->remotes[to];
@@ -72,7 +72,7 @@ enum rdzv_status rdzv_eager_exchange(struct rdzv_comm *comm, const struct rdzv_c
     return status;
 }
 
-/* A rank sends its next header but one only after this node has come to the call in between. */
+/* Two slots suffice: a rank sends header k+2 only after this node has entered call k+1. */
 void rdzv_eager_store(struct rdzv_comm *comm, int rank, const struct rdzv_call_header *header,
                       const char *part, size_t size)
 {

@@ -55,7 +55,7 @@ static enum rdzv_status open_domain(struct rdzv_endpoint *endpoint, size_t rank_
     return status == RDZV_OK ? open_queue(endpoint) : status;
 }
 
-/** @return 0, or a negative error of libfabric's. */
+/** @return 0, or a negative libfabric error. */
 static int enable(struct rdzv_endpoint *endpoint)
 {
     int result = fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL);
@@ -81,7 +81,7 @@ static enum rdzv_status read_port(const char *variable, int64_t min, int64_t *po
     return RDZV_OK;
 }
 
-/* The net provider, which we put in the place of tcp, would ignore that provider's variables. */
+/* Applies the tcp provider's port range here, as the net provider that we prefer ignores it. */
 static enum rdzv_status enable_in_port_range(struct rdzv_endpoint *endpoint,
                                              struct rdzv_sockaddr address)
 {
@@ -251,7 +251,7 @@ enum rdzv_status rdzv_endpoint_register(struct rdzv_endpoint *endpoint, void *bu
     if (!(endpoint->info->domain_attr->mr_mode & FI_MR_LOCAL))
         return RDZV_OK;
 
-    /* Unless the provider makes the keys, each open region needs one of its own. */
+    /* Unless the provider assigns the keys, each open region needs a distinct one. */
     size_t key_size = endpoint->info->domain_attr->mr_key_size;
     uint64_t key = ++endpoint->last_key;
     if (key_size < sizeof(key))
@@ -266,7 +266,7 @@ void rdzv_endpoint_sleep(struct rdzv_endpoint *endpoint, int timeout_ms)
     struct pollfd interest = {.fd = endpoint->wait_fd, .events = POLLIN};
     struct fid *queue = &endpoint->cq->fid;
 
-    /* Whatever ends the sleep, the caller looks again. poll() ignores a negative descriptor. */
+    /* The caller polls again whatever ends the sleep. poll() ignores a negative descriptor. */
     if (interest.fd < 0 || fi_trywait(endpoint->fabric, &queue, 1) != -FI_EAGAIN)
         poll(&interest, 1, timeout_ms);
 }

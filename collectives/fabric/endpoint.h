@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A reliable, ordered, tagged libfabric endpoint, for one thread at a time. */
+/* A reliable, ordered, tagged libfabric endpoint (FI_EP_RDM). It is not thread-safe. */
 #pragma once
 
 #include <rdma/fi_domain.h>
@@ -13,32 +13,32 @@ struct rdzv_endpoint {
     struct fid_av *av;
     struct fid_cq *cq;
     struct fid_ep *ep;
-    int wait_fd; /* The queue's, or -1 if the provider can only be polled. */
-    uint64_t last_key;
+    int wait_fd;       /* The completion queue's, or -1 if the provider can only be polled. */
+    uint64_t last_key; /* Of a memory registration. */
 
-    void *name; /* Its address, in the provider's form. */
+    void *name; /* The endpoint's address, in the provider's format. */
     size_t name_size;
-    struct rdzv_sockaddr listener; /* The same if the provider uses TCP, and otherwise zeroes. */
+    struct rdzv_sockaddr listener; /* The same address over TCP, and otherwise zeroes. */
 };
 
-/** Open one as rdzv_provider_choose() says. It must be closed even if this fails. */
+/** Open an endpoint on rdzv_provider_choose()'s provider. Close it even if this fails. */
 enum rdzv_status rdzv_endpoint_open(struct rdzv_endpoint *endpoint,
                                     const struct rdzv_sockaddr *source, size_t rank_count);
 
-/** As "net on eth0, at fi_sockaddr_in://10.0.0.1:40123". Returns @p text. */
+/** Write a text like "net on eth0, at fi_sockaddr_in://10.0.0.1:40123", and return @p text. */
 const char *rdzv_endpoint_describe(const struct rdzv_endpoint *endpoint, char *text, size_t size);
 
-/** If the provider uses TCP, find the socket behind another endpoint's name. */
+/** Get the socket address in another endpoint's name. Fails unless the provider uses TCP. */
 bool rdzv_endpoint_locate(const struct rdzv_endpoint *endpoint, struct rdzv_bytes name,
                           struct rdzv_sockaddr *out);
 
-/** Make another endpoint's name fit to send to. @return 0, or a negative error of libfabric's. */
+/** Insert a name into the address vector. @return 0, or a negative libfabric error. */
 int rdzv_endpoint_resolve(struct rdzv_endpoint *endpoint, struct rdzv_bytes name, fi_addr_t *out);
 
-/** Discard all that was posted, so that the provider touches those buffers no more. */
+/** Cancel every posted send and receive, so that the provider no longer touches their buffers. */
 void rdzv_endpoint_stop(struct rdzv_endpoint *endpoint);
 
-/** Its registrations must have been closed. All zeroes is a closed one. */
+/** Close memory registrations first. A zeroed endpoint counts as closed. */
 void rdzv_endpoint_close(struct rdzv_endpoint *endpoint);
 
 /** @param out Receives NULL if the provider needs no registration. Release it with fi_close(). */

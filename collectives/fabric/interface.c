@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reads the machine's interfaces. Left to itself, libfabric would fall back to loopback without a
- * word when a link has only just come up, or when FI_TCP_IFACE is misspelt.
+ * Reads the machine's network interfaces. libfabric's own choice would silently fall back to
+ * loopback when a link has only just come up, or when FI_TCP_IFACE is misspelt.
  */
 #include "collectives/fabric/interface.h"
 
@@ -46,7 +46,7 @@ static const char *name_of_owner(const struct ifaddrs *list, const struct rdzv_s
     return "";
 }
 
-/** Of each family: @p source, or else the first address, and a link-local one only at need. */
+/** Pick one address per family: @p source, or else the first, with link-local as a last resort. */
 static void collect(const struct ifaddrs *list, const char *name,
                     const struct rdzv_sockaddr *source, struct rdzv_interface *out)
 {
@@ -75,7 +75,7 @@ enum rdzv_status rdzv_interface_find(const struct rdzv_sockaddr *source, struct 
     char escaped[RDZV_ERRMSG_MAX / 8];
     struct ifaddrs *list;
 
-    memset(out, 0, sizeof(*out)); /* The padding is sent too. */
+    memset(out, 0, sizeof(*out)); /* The struct goes to rank 0, padding included. */
     if (!wanted && !is_external(&host))
         return RDZV_OK;
     if (getifaddrs(&list) != 0)

@@ -4,7 +4,7 @@
 
 #include "common/address.h"
 
-/** The addresses of one network interface. An absent one has the family AF_UNSPEC. */
+/** The addresses of one network interface. A missing address has the family AF_UNSPEC. */
 struct rdzv_interface {
     struct rdzv_sockaddr v4, v6;
     sa_family_t preferred; /* AF_UNSPEC if the interface is not known yet. */
@@ -18,8 +18,8 @@ enum rdzv_status rdzv_interface_find(const struct rdzv_sockaddr *source,
                                      struct rdzv_interface *out);
 
 /**
- * For a rank that does not know its interface: find its address on the way to another rank's.
- * @param other Its family is AF_UNSPEC if no rank knows its interface, which means loopback.
+ * For a rank that does not know its interface: find the source address of its route to @p other.
+ * @param other Another rank's address. AF_UNSPEC, if no rank knows its interface, selects loopback.
  */
 enum rdzv_status rdzv_interface_towards(const struct rdzv_sockaddr *other,
                                         struct rdzv_sockaddr *out);

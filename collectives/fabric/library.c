@@ -11,7 +11,7 @@
 
 struct rdzv_fi rdzv_fi;
 
-/* One thread must not save, as the program's, the handlers that another is about to remove. */
+/* Serialises rdzv_fi_start(), or one thread could save a provider's handlers as the program's. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool loaded;
 

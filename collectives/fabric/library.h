@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* libfabric, loaded on first use. The rest of its interface is inline, and needs no symbol. */
+/* libfabric, loaded with dlopen() on first use. The calls not listed here are inline functions. */
 #pragma once
 
 #include <rdma/fabric.h>
@@ -27,5 +27,5 @@ extern struct rdzv_fi rdzv_fi;
  */
 enum rdzv_status rdzv_fi_start(enum rdzv_status (*start)(void *context), void *context);
 
-/** Turn what @p call returned into a status. */
+/** Turn the result of the libfabric function named @p call into a status and a message. */
 enum rdzv_status rdzv_fi_check(ssize_t result, const char *call);

@@ -5,7 +5,7 @@
 #include "common/clock.h"
 
 enum {
-    PING_TICKS = 2,
+    PING_TICKS = 2, /* How long a link is idle before it is pinged. */
 
     /* On hardware a control message may overtake the completion of earlier data. */
     OVERDUE_TICKS_MAX = 5,
@@ -42,7 +42,7 @@ void rdzv_link_mark_gone(struct rdzv_link *link)
         link->gone_ms = rdzv_now_ms();
 }
 
-/* The delay lets the daemon name a failure that made the rank leave. */
+/* The error is delayed, so that the daemon can first report a failure that made the rank leave. */
 enum rdzv_status rdzv_link_check(struct rdzv_comm *comm, int rank)
 {
     struct rdzv_link *link = link_with(comm, rank);
@@ -53,7 +53,7 @@ enum rdzv_status rdzv_link_check(struct rdzv_comm *comm, int rank)
     return rdzv_fail_for_leaver(comm, rank);
 }
 
-/** @param keepalive_ticks An idle connection is pinged too, or a firewall would forget it. */
+/** @param keepalive_ticks How often to ping an idle connection, so that firewalls keep it open. */
 static bool is_ping_due(const struct rdzv_link *link, uint64_t keepalive_ticks)
 {
     if (link->gone_ms != 0 || link->error != 0 || link->idle < PING_TICKS)
@@ -66,7 +66,7 @@ bool rdzv_link_tick(struct rdzv_comm *comm, int rank, uint64_t keepalive_ticks)
 {
     struct rdzv_link *link = link_with(comm, rank);
 
-    /* Unless the provider has taken every receive, data may only be waiting for one. */
+    /* While receives are in the backlog, missing data may only be waiting for its receive. */
     bool owed = STAILQ_EMPTY(&rdzv_fabric_of(comm)->receives.waiting) &&
                 (int32_t)(link->pieces_announced - link->received.pieces) > 0;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Opens, drives and closes a communicator's network for host memory. */
+/* Opens and closes the libfabric network, makes progress on it, and holds its tables of calls. */
 #include <stdlib.h>
 
 #include "collectives/core/futex.h"
@@ -15,11 +15,12 @@
 #include "common/thread.h"
 
 enum {
-    WAIT_MS = 1, /* The node's other ranks wake a futex, which no sleep on the provider can hear. */
-    POLLS_PER_TICK = 1000, /* Bounds how long the progress thread keeps the rank's own waiting. */
-    SWEEP_TICKS = 50,      /* Nothing shows that a provider has accepted a connection anew. */
+    WAIT_MS = 1, /* Short, since a sleep in poll() misses the futex wake-ups of local ranks. */
+    POLLS_PER_TICK = 1000, /* Bounds how long the progress thread holds comm->lock. */
+    SWEEP_TICKS = 50,      /* Providers accept reconnections silently, so look for new sockets. */
 };
 
+/** Whether @p end is where this rank listens, or a rank that it has sent to. */
 static bool is_listener(const struct rdzv_sockaddr *end, const void *context)
 {
     const struct rdzv_comm *comm = context;
@@ -37,6 +38,7 @@ static bool is_listener(const struct rdzv_sockaddr *end, const void *context)
     return false;
 }
 
+/** Make the provider's new connections close-on-exec. */
 static void mark_new_sockets(struct rdzv_comm *comm)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -46,7 +48,7 @@ static void mark_new_sockets(struct rdzv_comm *comm)
     fabric->has_new_sockets = false;
 }
 
-/** Read what has come, and only then judge what has not. */
+/** Drain the completion queue first, so that the timers count nothing that arrived as missing. */
 static enum rdzv_status tick(struct rdzv_comm *comm, bool *moved)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -72,8 +74,8 @@ static enum rdzv_status tick(struct rdzv_comm *comm, bool *moved)
 }
 
 /*
- * Providers accept connections and read messages only while they are polled, so between calls this
- * thread answers for the rank. During a call it leaves the tick to the rank's own thread.
+ * The progress thread. Providers accept connections and read messages only while polled, so this
+ * thread polls between the rank's calls. During a call, the calling thread runs the tick instead.
  */
 static void *run_progress_thread(void *argument)
 {
@@ -139,7 +141,7 @@ static enum rdzv_status progress(struct rdzv_comm *comm, bool *moved)
     if (!is_busy(comm))
         return RDZV_OK;
 
-    /* Once for all the connections that a call makes, and before it returns. */
+    /* Look for new sockets only once the call's parts are done, but before the call returns. */
     enum rdzv_status status = rdzv_transfers_progress(comm, moved);
     if (fabric->awaited == 0)
         mark_new_sockets(comm);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Starts the parts of a collective, and waits for them. */
+/* Sends and receives the parts of a collective, eagerly or after a CTS, and waits for them. */
 #include "collectives/fabric/parts.h"
 
 #include <stdlib.h>

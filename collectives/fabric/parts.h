@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The parts of a collective that go to and from other nodes. A short part is sent eagerly, in a
- * control message. A long one waits until its receiver has posted the buffer and said so, as in
- * MPI's rendezvous protocol. So no message ever lacks a buffer, at which some providers would stop
- * reading the connection, and so hide the loss of an earlier message.
+ * MPI's eager and rendezvous protocols, for the parts of a collective between nodes. A short part
+ * (up to RDZV_PACKET_DATA_MAX) goes eagerly in a control message, and is queued as unexpected if it
+ * precedes its receive. A long part waits for the receiver's CTS, and needs no RTS, since both ends
+ * know its size. So the provider never sees an unexpected message, at which some providers stop
+ * reading the connection, and thereby hide the loss of an earlier message.
  *
- * A pair of ranks has one part under way in each direction, at most. Starting one has no status: a
- * failure ends the communicator, which the next wait reports.
+ * A pair of ranks has at most one part in flight in each direction. Starting a part returns no
+ * status: a failure ends the communicator, and the next wait reports it.
  */
 #pragma once
 
@@ -15,20 +16,20 @@
 void rdzv_part_send(struct rdzv_comm *comm, int rank, const void *data, size_t size);
 void rdzv_part_receive(struct rdzv_comm *comm, int rank, void *data, size_t size);
 
-/* A control message from @p rank has brought a short part, or leave to send a long one. */
+/* Handle a control message from @p rank: a short part, or the CTS for a long one. */
 void rdzv_part_on_data(struct rdzv_comm *comm, int rank, const char *data, size_t size);
 void rdzv_part_on_cts(struct rdzv_comm *comm, int rank);
 
-/* Count a part that travels in another way, and count it off. */
+/* Add one to what rdzv_parts_await() waits for, and take one away. Call headers count too. */
 void rdzv_part_expect(struct rdzv_comm *comm, int rank);
 void rdzv_part_complete(struct rdzv_comm *comm, int rank);
 
-/** Count off the part of a transfer, unless it failed: then the call fails, and names the rank. */
+/** A transfer's callback. A failed part stays awaited, so the call fails and names the rank. */
 void rdzv_part_done(struct rdzv_comm *comm, const struct rdzv_transfer *transfer);
 
 /**
  * Wait for all parts. The caller ends the communicator if this fails.
- * @param describe Adds to the detail of a timeout, while the remotes show what is awaited.
+ * @param describe Called after a timeout, to add the awaited ranks to rdzv_errmsg().
  */
 enum rdzv_status rdzv_parts_await(struct rdzv_comm *comm,
                                   void (*describe)(const struct rdzv_comm *comm));

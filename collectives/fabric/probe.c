@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Probes TCP ports, and puts the results into words. */
+/* Probes TCP ports, and turns the results into error messages. */
 #include "collectives/fabric/probe.h"
 
 #include <errno.h>
@@ -9,7 +9,7 @@
 #include "common/error.h"
 
 enum {
-    /* Opening an endpoint takes about as many, and gives them back when it fails. */
+    /* Opening an endpoint takes about this many descriptors, and releases them if it fails. */
     SPARE_DESCRIPTORS = 12
 };
 

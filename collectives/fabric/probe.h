@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds the true cause when a TCP provider cannot connect. */
+/* Finds out why a TCP provider cannot connect. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,17 +13,17 @@ enum {
 };
 
 /**
- * Start a plain connection, only to learn whether it can be made: a provider would try for ever,
- * and never say why. Close @p probe whatever the result.
- * @return EINPROGRESS, 0 or an error.
+ * Start a non-blocking TCP connect, only to learn its result: a provider would retry for ever, and
+ * never report the error. Close @p probe whatever the result.
+ * @return EINPROGRESS, 0 or another errno.
  */
 int rdzv_probe_start(struct rdzv_descriptor *probe, const struct rdzv_sockaddr *from,
                      const struct rdzv_sockaddr *to);
 
-/** Wait up to @p timeout_ms for a probe that is in progress, and return as above. */
+/** Wait up to @p timeout_ms for a probe in progress. Returns the same as rdzv_probe_start(). */
 int rdzv_probe_wait(const struct rdzv_descriptor *probe, int timeout_ms);
 
-/** Say why rank @p from cannot connect with rank @p to, and what to do. */
+/** Fail with a message that says why rank @p from cannot reach rank @p to, and what to do. */
 enum rdzv_status rdzv_probe_explain(int error, int from, const struct rdzv_sockaddr *source, int to,
                                     const struct rdzv_sockaddr *destination);
 

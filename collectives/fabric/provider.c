@@ -5,30 +5,30 @@
 #include "common/error.h"
 #include "common/text.h"
 
-/* The oldest that has the mr_mode bits and FI_CONTEXT2. */
+/* The oldest API that has the mr_mode bits and FI_CONTEXT2. */
 #define API_VERSION FI_VERSION(1, 5)
 
 #define RXM_OVER_TCP "tcp;ofi_rxm"
 
-/* That of libfabric 1.17, as providers number it. An older net provider has not been tested. */
+/* libfabric 1.17, in the providers' numbering. An older net provider has not been tested. */
 #define NET_VERSION_MIN FI_VERSION(117, 0)
 
 enum {
     /*
-     * Above this, ofi_rxm has the receiver read the message from the sender. Over the tcp
-     * provider of 1.17 it then crashes if the connection ends midway, as it does after a failure.
+     * Above this size ofi_rxm uses its rendezvous protocol, in which the receiver reads from the
+     * sender. Over 1.17's tcp provider that crashes if the connection ends midway, as on a failure.
      */
     RXM_OVER_TCP_MAX = 16 << 10,
 
-    /* A ping waits behind the data, so only finished pieces tell a slow link from a dead one. */
+    /* A ping queues behind the data, so only completed pieces tell a slow link from a dead one. */
     TCP_MAX = 1 << 20,
 };
 
-/** How good a candidate is, given what was chosen so far. 0 rules it out. */
+/** Score a candidate, given the one chosen so far. A score of 0 rules it out. */
 typedef int score_fn(const struct fi_info *candidate, const struct fi_info *chosen,
                      const struct rdzv_sockaddr *source);
 
-/* libfabric returns only the providers whose demands are among the mode bits here. */
+/* libfabric returns only the providers whose required mode bits are all set in the hints. */
 static void write_hints(struct fi_info *hints)
 {
     hints->caps = FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_COMM;
@@ -40,7 +40,7 @@ static void write_hints(struct fi_info *hints)
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 
-    /* Only the first asks anything of us: our buffers are allocated, and nobody else uses a key. */
+    /* Only FI_MR_LOCAL needs work: our buffers are allocated, and no remote rank uses a key. */
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
 }
 
@@ -49,7 +49,7 @@ static bool is_from(const struct fi_info *candidate, const char *provider)
     return strcmp(candidate->fabric_attr->prov_name, provider) == 0;
 }
 
-/* It takes whole messages, and has no layer to slow the short ones. libfabric 2 calls it tcp. */
+/* The net provider, which libfabric 2 calls tcp: no ofi_rxm layer slows short messages. */
 static bool is_plain_tcp(const struct fi_info *candidate)
 {
     return is_from(candidate, "tcp") ||
@@ -87,7 +87,7 @@ static int score_tcp(const struct fi_info *candidate, const struct fi_info *chos
     return is_plain_tcp(candidate) ? 2 : is_from(candidate, chosen->fabric_attr->prov_name);
 }
 
-/** The chosen provider's candidate that has the address @p source, or else one of its family. */
+/** Prefer the chosen provider's candidate with the address @p source, then one of its family. */
 static int score_closeness(const struct fi_info *candidate, const struct fi_info *chosen,
                            const struct rdzv_sockaddr *source)
 {
@@ -130,7 +130,7 @@ static int pick(const struct fi_info *hints, score_fn *score, const struct rdzv_
     return *chosen ? 0 : -FI_ENOMEM;
 }
 
-/* By itself a TCP provider lists only some addresses, and libfabric 2 may list none. */
+/* Ask for the address, since a TCP provider lists only some, and in libfabric 2 perhaps none. */
 static int pick_tcp(const struct fi_info *hints, const struct rdzv_sockaddr *source,
                     struct fi_info **chosen)
 {
@@ -151,7 +151,7 @@ static int pick_provider(struct fi_info *hints, const struct rdzv_sockaddr *sour
     if (result != 0)
         return result;
 
-    /* EFA demands registration whenever it may, and then turns off its own, cached, kind. */
+    /* Try without FI_MR_LOCAL first: given that bit, EFA turns off its own registration cache. */
     hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
     for (int tries = 0; tries < 2; tries++) {
         result = rdzv_provider_is_tcp(*chosen) ? pick_tcp(hints, source, chosen)

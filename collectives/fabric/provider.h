@@ -6,17 +6,17 @@
 #include "common/address.h"
 
 enum {
-    RDZV_TAG_BITS = 48 /* Providers keep some of the 64 for themselves. */
+    RDZV_TAG_BITS = 48 /* Providers reserve some of a tag's 64 bits. */
 };
 
 /**
- * Find the provider that libfabric prefers, or a faster one for TCP. A TCP provider gets the
- * address @p source, and any other gets it if it has it.
+ * Find the provider that libfabric prefers, or a faster one for TCP. A TCP provider is bound to the
+ * address @p source. Any other provider uses that address if it offers it.
  * @param out Release it with fi_freeinfo().
  */
 enum rdzv_status rdzv_provider_choose(const struct rdzv_sockaddr *source, struct fi_info **out);
 
-/** Whether its addresses are those of listening TCP sockets. */
+/** Whether the provider's endpoint addresses are those of listening TCP sockets. */
 bool rdzv_provider_is_tcp(const struct fi_info *info);
 
 /** The longest message to post. Longer data goes in pieces. */

@@ -21,7 +21,7 @@ struct slot {
     char payload[RDZV_PACKET_DATA_MAX];
 };
 
-/* Receives are matched in order but may complete out of it, so the slots are read in turn. */
+/* Receives match in order but may complete out of order, so the slots are read in ring order. */
 struct rdzv_receive_ring {
     size_t next;
     struct slot slots[SLOTS];
@@ -80,7 +80,7 @@ static void dispatch(struct rdzv_comm *comm, const struct slot *slot)
     case RDZV_CONTROL_PING:
         rdzv_control_ping(comm, rank, RDZV_CONTROL_PONG);
         break;
-    default: /* An answer has only its numbers. */
+    default: /* A pong carries only sequence numbers. */
         break;
     }
 }
@@ -90,7 +90,7 @@ static void read_slot(struct rdzv_comm *comm, const struct slot *slot)
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     const struct rdzv_control_header *header = &slot->header;
 
-    /* A connection ended midway, or a rank of another job took this port for its old peer's. */
+    /* Drop a message that was cut short, or that another job sent to this port's last owner. */
     if (slot->size < sizeof(*header) || header->id != fabric->id)
         return;
     if (!is_well_formed(comm, slot)) {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The ring of buffers that is always posted for control messages. */
+/* The receive ring: pre-posted buffers for control messages from any rank. */
 #pragma once
 
 #include "collectives/core/comm.h"
 
-/** Post the ring. Release fabric->ring with free(), once the endpoint is stopped. */
+/** Allocate and post the ring. Free fabric->ring with free(), once the endpoint is stopped. */
 enum rdzv_status rdzv_receive_ring_open(struct rdzv_comm *comm);

@@ -1,21 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Host memory between nodes, over libfabric. From the top:
+ * The state of the libfabric network, which moves host memory between nodes. From the top:
  *
- *   network.c       the network's life, its progress thread, and its table of calls
- *   connect.c       the exchange of addresses, with interface.c and probe.c
- *   agree.c         the nodes' agreement on each call
- *   algorithms.c    the collectives, as rounds of parts that go straight from rank to rank
- *   receive_ring.c  receives control messages, and hands each to the file below that handles it
- *   eager.c         the call headers that carry the agreement, and their inline payloads
- *   parts.c         the eager and the rendezvous protocol for the other parts
- *   control.c       sends control messages, among them those that steer tagged messages
- *   transfer.c      sends and receives
- *   link.c          sequence numbers and timers, which show a loss; diagnosis.c finds its cause
- *   endpoint.c      libfabric's objects, with provider.c and cloexec.c
+ *   network.c       opens and closes the network, and runs its progress thread
+ *   connect.c       exchanges endpoint addresses, with interface.c and probe.c
+ *   agree.c         checks that all nodes make the same call
+ *   algorithms.c    the collectives, as rounds of direct rank-to-rank exchanges
+ *   receive_ring.c  receives control messages, and dispatches each to a file below
+ *   eager.c         exchanges call headers, with their inline payloads
+ *   parts.c         the eager and rendezvous protocols for the other parts of a collective
+ *   control.c       sends control messages, and the data of point-to-point messages
+ *   transfer.c      posts sends and receives, and polls the completion queue
+ *   link.c          detects loss, by sequence numbers and pings; diagnosis.c finds the cause
+ *   endpoint.c      opens libfabric's objects, with provider.c, library.c and cloexec.c
  *
- * Both ends of a transfer know its size beforehand, or its largest, so the provider never gets a
- * message that is too long for its buffer, which not all of them survive.
+ * A part is what one rank sends to one other in a collective. A receiver always knows a message's
+ * size, or its maximum, because some providers do not survive a truncated receive.
  */
 #pragma once
 
@@ -26,115 +26,117 @@
 #include "collectives/fabric/endpoint.h"
 
 enum {
-    RDZV_TICK_MS = 100
+    RDZV_TICK_MS = 100 /* The period of the progress thread, and the unit of link timers. */
 };
 
-/** What has gone in one direction. Both wrap around. */
+/** The sequence numbers of one direction of a link. Both wrap around. */
 struct rdzv_counts {
-    uint32_t messages; /* Control messages, apart from pings and their answers. */
-    uint32_t pieces;   /* Of data, once they are complete. */
+    uint32_t messages; /* Control messages, apart from pings and pongs. */
+    uint32_t pieces;   /* Completed pieces of data. See transfer.h. */
 };
 
+/** Loss detection for the connection with one remote rank. See link.h. */
 struct rdzv_link {
     struct rdzv_counts sent, acknowledged, received;
-    uint32_t pieces_announced; /* How many the other rank says that it has sent. */
+    uint32_t pieces_announced; /* The remote rank's sent.pieces, from its last control header. */
 
     bool connected;   /* A send has completed. */
-    bool waited_for;  /* Since the last ping. */
-    bool pinging;     /* A ping or an answer has yet to leave. */
-    int error;        /* libfabric's, once a message has failed. Nothing more is sent. */
-    uint64_t gone_ms; /* When this rank learned that the other has freed the communicator, or 0. */
+    bool waited_for;  /* A wait has needed the remote rank since the last ping. */
+    bool pinging;     /* The send of a ping or pong has not completed. */
+    int error;        /* libfabric's error, once a transfer has failed. Nothing more is sent. */
+    uint64_t gone_ms; /* When we learned that the remote rank freed the communicator, or 0. */
     unsigned idle;    /* Ticks since the last control message was sent. */
 
-    /* Each is 0 while all is well, and otherwise 1 more than the ticks for which this has held. */
-    unsigned stalled;    /* The provider takes no message, although it has none under way. */
-    unsigned unanswered; /* Nothing has come since a ping. */
-    unsigned overdue;    /* Pieces were announced that have not come. */
+    /* Timers: each is 0 while its condition is false, and otherwise counts ticks from 1. */
+    unsigned stalled;    /* The provider refuses sends, though none is in flight on the link. */
+    unsigned unanswered; /* Nothing has arrived since a ping was sent. */
+    unsigned overdue;    /* Announced pieces have not arrived. */
 };
 
-/** From the mildest to the worst. */
+/** What is wrong with a link, from the mildest to the worst. */
 enum rdzv_symptom {
     RDZV_SYMPTOM_NONE,
     RDZV_SYMPTOM_CONNECTING, /* The first connection is slow. */
     RDZV_SYMPTOM_SILENT,     /* A collective is about to time out on unanswered pings. */
-    RDZV_SYMPTOM_BROKEN,     /* A message failed, or the connection ended and is not back. */
+    RDZV_SYMPTOM_BROKEN,     /* A transfer failed, or the connection ended and is not back. */
 };
 
+/** The one link that diagnosis.c is examining. */
 struct rdzv_diagnosis {
     enum rdzv_symptom symptom;
     int rank;
-    uint64_t since_ms; /* Times are on the clock of rdzv_client_now(). */
-    uint64_t ask_at_ms;
-    uint64_t alive_at_ms; /* When the daemon first showed that the rank runs, or 0. */
+    uint64_t since_ms;    /* Times are on the clock of rdzv_client_now(). */
+    uint64_t ask_at_ms;   /* When to ask the daemon about the rank again. */
+    uint64_t alive_at_ms; /* When the daemon first showed that the rank is alive, or 0. */
 
-    struct rdzv_descriptor probe; /* A plain connection, while the first one is slow. */
-    int probe_result;
+    struct rdzv_descriptor probe; /* A plain TCP connection, if the link has never connected. */
+    int probe_result;             /* 0, EINPROGRESS or another errno. */
 };
 
-/** Transfers that the provider has had no room for, oldest first. */
+/** A FIFO of transfers to retry, because posting returned FI_EAGAIN. */
 struct rdzv_backlog {
     TAILQ_ENTRY(rdzv_backlog) link;
     STAILQ_HEAD(, rdzv_transfer) waiting;
 };
 
-/** The parts between this rank and one other. */
+/** The state of the eager and rendezvous protocols with one remote rank. See parts.h. */
 struct rdzv_parts {
-    unsigned awaited; /* Of the current collective. */
+    unsigned awaited; /* Unfinished sends and receives of the current collective. */
 
-    uint64_t long_sent, long_received; /* Long parts are numbered. */
-    uint64_t cts_count;                /* How many of them the other rank has posted buffers for. */
-    struct rdzv_transfer *awaiting_cts; /* A long part that has to wait for that. */
+    uint64_t long_sent, long_received;  /* Sequence numbers of long parts. */
+    uint64_t cts_count;                 /* How many CTS messages have arrived. */
+    struct rdzv_transfer *awaiting_cts; /* The long part that cannot be sent yet, or NULL. */
 
-    STAILQ_HEAD(, rdzv_unexpected_part) unexpected; /* Short parts without a buffer yet. */
-    void *buffer;                                   /* For the next short part, or NULL. */
+    STAILQ_HEAD(, rdzv_unexpected_part) unexpected; /* Short parts that await a receive. */
+    void *buffer; /* The posted receive of a short part, or NULL. */
     size_t buffer_size;
 };
 
-/** What a node has agreed on. */
+/** What a node tells the others about a call, once its own ranks agree. See agree.c. */
 struct rdzv_call_header {
     struct rdzv_signature signature;
     uint64_t size_checksum;
 };
 
-/** What this rank knows of another. Only ranks of other nodes have more than a place. */
+/** The state for another rank. For a rank of this node, only the first three fields matter. */
 struct rdzv_remote {
     int node, local_rank, local_size;
-    struct rdzv_bytes name; /* Of its endpoint. */
-    fi_addr_t address;      /* Once the name is resolved, on first use. */
+    struct rdzv_bytes name; /* The address of its endpoint, in the provider's format. */
+    fi_addr_t address;      /* Its entry in the address vector, inserted at the first send. */
     bool resolved;
 
     struct rdzv_backlog sends;
-    size_t sends_posted; /* Those that the provider has. */
+    size_t sends_posted; /* Sends that are posted and not yet complete. */
     struct rdzv_link link;
     struct rdzv_parts parts;
 
-    uint64_t eager_count;                /* How many call headers have come from it. */
-    struct rdzv_eager_message *eager[2]; /* The last two, by the parity of their number. */
+    uint64_t eager_count;                /* How many call headers have arrived from it. */
+    struct rdzv_eager_message *eager[2]; /* The last two, double-buffered by parity. */
 };
 
 struct rdzv_fabric {
     struct rdzv_endpoint endpoint;
-    uint64_t id;      /* Random, so that no other communicator's message is taken for ours. */
-    size_t piece_max; /* The longest message that every rank's provider takes. */
-    struct rdzv_value *addresses; /* Hold the remotes' names. */
+    uint64_t id;      /* Random. Tells this communicator's messages from those of any other. */
+    size_t piece_max; /* The longest message that every rank's provider accepts. */
+    struct rdzv_value *addresses; /* The memory that each remote's name points into. */
 
-    pthread_t thread;
+    pthread_t thread; /* The progress thread. */
     atomic_bool tick_due, stopping;
     uint64_t ticks;
     bool has_new_sockets; /* The provider may have opened some that are not yet close-on-exec. */
-    bool leaving;
+    bool leaving; /* This rank has sent its goodbyes, and is waiting for acknowledgements. */
     struct rdzv_diagnosis diagnosis;
 
     LIST_HEAD(, rdzv_transfer) transfers;
-    TAILQ_HEAD(, rdzv_backlog) backlogs; /* Those that are not empty. */
+    TAILQ_HEAD(, rdzv_backlog) backlogs; /* The backlogs that are not empty. */
     struct rdzv_backlog receives;
-    size_t in_flight; /* Transfers, apart from those of the receive ring. */
+    size_t in_flight; /* Unfinished transfers, apart from the receive ring's. */
     size_t sends_posted;
-    size_t awaited; /* Parts of the current collective. */
+    size_t awaited; /* The sum of the remotes' parts.awaited. */
 
     struct rdzv_receive_ring *ring;
     struct rdzv_call_header *call_headers; /* By node. */
-    uint64_t exchanges;                    /* Of call headers, so far. */
+    uint64_t exchanges;                    /* How often call headers have been exchanged. */
     bool inlining; /* The current call's short parts travel inline with its headers. */
     char *scratch;
     size_t scratch_size;

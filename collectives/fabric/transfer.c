@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Posts transfers as the provider has room for them, and reads their completions. */
+/* Posts transfers, retries those that get FI_EAGAIN, and polls the completion queue. */
 #include "collectives/fabric/transfer.h"
 
 #include <rdma/fi_tagged.h>
@@ -8,7 +8,7 @@
 #include "collectives/fabric/link.h"
 
 enum {
-    /* A tag holds the sender, since not every provider can match on addresses. */
+    /* The sender's rank is in the tag, since not every provider can match on a source address. */
     CLASS_BITS = 2,
     RANK_BITS = 20,
 
@@ -20,7 +20,7 @@ static bool is_ring_receive(const struct rdzv_transfer *transfer)
     return transfer->tag_class == RDZV_TAG_CONTROL && !transfer->sends;
 }
 
-/* A control message has the ID in its header, so that a stranger's can be read and dropped. */
+/* A control tag omits the ID, so that another communicator's message is received and dropped. */
 static uint64_t tag_of(const struct rdzv_comm *comm, const struct rdzv_transfer *transfer)
 {
     if (transfer->tag_class == RDZV_TAG_CONTROL)
@@ -58,6 +58,7 @@ static void mark_stalled(struct rdzv_link *link)
     link->stalled = MAX(link->stalled, 1);
 }
 
+/** Handle a failed transfer by marking its link. diagnosis.c decides whether that is fatal. */
 static void give_up(struct rdzv_comm *comm, struct rdzv_transfer *transfer, int error)
 {
     struct rdzv_link *link = &rdzv_fabric_of(comm)->remotes[transfer->rank].link;
@@ -77,7 +78,7 @@ static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_transfer *transfer,
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     struct rdzv_remote *remote = &fabric->remotes[transfer->rank];
 
-    /* The provider would try for ever to connect again. */
+    /* Refuse the send, or the provider would try to reconnect for ever. */
     if (remote->link.error != 0 || (remote->link.gone_ms != 0 && remote->link.stalled > 1))
         return -FI_ENOTCONN;
     if (!remote->resolved) {
@@ -99,7 +100,7 @@ static ssize_t post_send(struct rdzv_comm *comm, struct rdzv_transfer *transfer,
             remote->link.stalled = 0;
     } else if (remote->sends_posted == 0 &&
                fabric->sends_posted < fabric->endpoint.info->tx_attr->size) {
-        /* No queue is full, so the provider is connecting. */
+        /* No queue is full, so the refusal means that the provider is connecting. */
         fabric->has_new_sockets |= remote->link.stalled == 0;
         mark_stalled(&remote->link);
     }
@@ -126,6 +127,7 @@ static void post_failed(struct rdzv_comm *comm, struct rdzv_transfer *transfer, 
         rdzv_comm_fail(comm, rdzv_fi_check(result, "fi_trecv"));
 }
 
+/** Post the next piece. It joins the backlog if that is not empty, so that order is kept. */
 static void submit(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -198,7 +200,7 @@ void rdzv_transfer_start(struct rdzv_comm *comm, struct rdzv_transfer *transfer)
         rdzv_comm_fail(comm, status);
 }
 
-/** The provider has let go of a transfer, well or badly. */
+/** Account for a transfer that the provider has completed, with or without an error. */
 static struct rdzv_transfer *retire(struct rdzv_fabric *fabric, void *context)
 {
     struct rdzv_transfer *transfer = context;
@@ -208,6 +210,7 @@ static struct rdzv_transfer *retire(struct rdzv_fabric *fabric, void *context)
     return transfer;
 }
 
+/** Count a completed piece, and then finish the transfer or post its next piece. */
 static void complete(struct rdzv_comm *comm, const struct fi_cq_msg_entry *completion)
 {
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
@@ -232,7 +235,7 @@ static void complete(struct rdzv_comm *comm, const struct fi_cq_msg_entry *compl
     else if (size == expected)
         submit(comm, transfer);
     else
-        rdzv_link_report_loss(comm, transfer->rank); /* The last piece came in another's place. */
+        rdzv_link_report_loss(comm, transfer->rank); /* A short piece came too early. */
 }
 
 static void read_error(struct rdzv_comm *comm)
@@ -240,7 +243,7 @@ static void read_error(struct rdzv_comm *comm)
     struct rdzv_fabric *fabric = rdzv_fabric_of(comm);
     struct fi_cq_err_entry entry = {0};
 
-    /* An error without a context is about the provider's own buffers, as a connection ends. */
+    /* An error without a context concerns the provider's own buffers, when a connection ends. */
     if (fi_cq_readerr(fabric->endpoint.cq, &entry, 0) == 1 && entry.op_context)
         give_up(comm, retire(fabric, entry.op_context), entry.err ? abs(entry.err) : FI_EOTHER);
 }
