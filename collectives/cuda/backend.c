@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sets up a communicator's share of a GPU. */
+/* The CUDA back end: its table of calls, and the set-up of a communicator's GPU state. */
 #include <stdlib.h>
 
 #include "collectives/cuda/memory.h"
@@ -12,7 +12,7 @@
 #include "collectives/cuda/watchdog.h"
 #include "common/clock.h"
 
-/** Let streams wait on the control block's flags, and write them. */
+/** Map the control block into the GPU, so that streams can wait on its flags and write them. */
 static enum rdzv_status register_control_block(struct rdzv_comm *comm)
 {
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
@@ -41,7 +41,7 @@ static enum rdzv_status cuda_open(struct rdzv_comm *comm)
     comm->backend_state = cuda;
     cuda->give_up_ms = RDZV_NEVER;
 
-    /* The context that this takes is the current one, so nothing has to be bound. */
+    /* This retains the context that is already current, so there is no need to bind it. */
     enum rdzv_status status = rdzv_gpu_acquire(&cuda->gpu);
     if (status == RDZV_OK)
         status = RDZV_CUDA(cuEventCreate, &cuda->done, CU_EVENT_DISABLE_TIMING);

@@ -7,7 +7,7 @@ static enum rdzv_status submit_copies(struct rdzv_batch *batch)
     enum rdzv_status status = RDZV_OK;
 
 #if CUDA_VERSION >= RDZV_CUDA_BATCH_VERSION
-    /* The driver takes no batch on the legacy stream. */
+    /* cuMemcpyBatchAsync() does not accept the legacy stream. */
     if (rdzv_cuda.copy_batch && batch->stream && batch->stream != CU_STREAM_LEGACY) {
         /* The flag asks for the copy engines, even for a rank's part to itself. */
         CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,

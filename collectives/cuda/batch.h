@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Gathers a stream's waits, copies and writes, so that a few driver calls submit them all.
+ * Batches a stream's flag waits, copies and flag writes, so that a few driver calls submit them.
  *
- * A write comes after everything before it, and everything comes after the waits before it. But a
- * wait may move ahead of earlier copies, and copies with no write between them run in any order.
+ * A write runs after all earlier work, and all work runs after the earlier waits. But a wait may
+ * move ahead of earlier copies, and copies with no write between them run in any order.
  */
 #pragma once
 
@@ -24,7 +24,7 @@ struct rdzv_batch {
     size_t copy_count;
 };
 
-/* Each of these may submit what has been gathered. */
+/* Add work to the batch. Each of these may also submit the batch. */
 enum rdzv_status rdzv_batch_wait(struct rdzv_batch *batch, CUdeviceptr flag, uint64_t at_least);
 enum rdzv_status rdzv_batch_write(struct rdzv_batch *batch, CUdeviceptr flag, uint64_t value);
 enum rdzv_status rdzv_batch_copy(struct rdzv_batch *batch, void *to, const void *from, size_t size);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Checks device pointers, and shares device memory: by IPC handle, or as it is between threads. */
+/* Checks device pointers, and shares windows: by CUDA IPC, or by address within one process. */
 #include "collectives/cuda/memory.h"
 
 #include <assert.h>
@@ -13,7 +13,7 @@ enum {
 
 struct device_handle {
     CUipcMemHandle ipc; /* Of the whole allocation. */
-    uint64_t offset;    /* Of the part within that. */
+    uint64_t offset;    /* Of the window within the allocation. */
     CUuuid uuid;
     CUcontext context;   /* For a peer in the same process. */
     CUdeviceptr address; /* Likewise. */
@@ -23,7 +23,7 @@ struct device_handle {
 
 static_assert(sizeof(struct device_handle) <= sizeof(struct rdzv_handle), "it travels as one");
 
-/** Whether all of a buffer is there, given that its start is. */
+/** Check whether a buffer whose start is valid also ends within GPU memory. */
 static enum rdzv_status check_extent(const char *buffer, size_t size, bool plain, bool *fits)
 {
     CUdeviceptr start = rdzv_device_address(buffer), base = 0;
@@ -74,14 +74,14 @@ enum rdzv_status rdzv_cuda_check_buffer(struct rdzv_comm *comm, const char *name
     return status;
 }
 
-/* The peers would go on reading the old allocation, whatever lies at its address now. */
+/* After a cudaFree(), the peers would still read the old allocation through their mappings. */
 enum rdzv_status rdzv_cuda_check_window(const struct rdzv_comm *comm, const char *name,
                                         const struct rdzv_window *window)
 {
     const char *base = window->views[comm->local_rank].base;
     struct rdzv_pointer_info info;
 
-    /* Memory that cannot be exported has no mappings to go stale, and may be remapped. */
+    /* Memory that cannot be exported has no mappings to go stale, so the program may remap it. */
     if (window->buffer_id == 0)
         return RDZV_OK;
 
@@ -106,7 +106,7 @@ static enum rdzv_status allocate(struct rdzv_view *view)
     return RDZV_OK;
 }
 
-/** Memory that cannot be exported is no error here: the peers find that they cannot map it. */
+/** Fill in @p handle. Memory that cannot be exported fails later, when a peer tries to map it. */
 static enum rdzv_status describe(const struct rdzv_view *view, struct device_handle *handle,
                                  uint64_t *buffer_id)
 {
@@ -142,7 +142,7 @@ enum rdzv_status rdzv_cuda_share(struct rdzv_comm *comm, struct rdzv_window *win
     return status;
 }
 
-/** A GPU that is hidden from this process passes, and is left to the attempt to map its memory. */
+/** A GPU that this process cannot see passes the check. Mapping its memory then decides. */
 static enum rdzv_status check_peer_access(const struct rdzv_gpu *gpu, const CUuuid *other)
 {
     int count = 0, possible = 1;
@@ -163,7 +163,7 @@ static enum rdzv_status check_peer_access(const struct rdzv_gpu *gpu, const CUuu
     return status;
 }
 
-/* A process cannot open its own handle. Peer access stays on, as the program may rely on it too. */
+/* A process cannot open its own IPC handle. Peer access stays on, as the program may use it too. */
 static enum rdzv_status map_from_thread(const struct rdzv_gpu *gpu, struct rdzv_view *view,
                                         const struct device_handle *handle)
 {

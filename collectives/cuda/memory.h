@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The CUDA back end's memory. Each function is described with struct rdzv_backend. */
+/* The CUDA back end's buffers and windows. struct rdzv_backend has each function's contract. */
 #pragma once
 
 #include "collectives/core/backend.h"

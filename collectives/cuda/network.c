@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The life of a communicator's NCCL communicator. It is non-blocking, so no thread stays inside it
- * after a failure, and an abort only has to wait for the lock to be sure that none is.
+ * Creates, uses and destroys a communicator's NCCL communicator. That is a non-blocking one, so no
+ * thread stays inside NCCL after a failure, and an abort that holds the lock races with no call.
  */
 #include "collectives/cuda/network.h"
 
@@ -19,32 +19,33 @@
 #include "common/clock.h"
 
 enum {
-    ABORT_GRACE_MS = 5000,
-    GRAPH_GRACE_MS = 5000,
+    ABORT_GRACE_MS = 5000, /* How long closing waits for ncclCommAbort(). */
+    GRAPH_GRACE_MS = 5000, /* How long it waits for NCCL to end, if graphs may still exist. */
 
-    /* An abort stops NCCL's kernels at once, but returns only when the streams have run them. */
+    /* ncclCommAbort() stops NCCL's kernels at once, but returns only after the streams run them. */
     ABORT_ONSET_MS = 20,
 };
 
+/** The task that destroys or aborts the NCCL communicator. */
 struct teardown {
     struct rdzv_task task;
     ncclComm_t nccl;
     atomic_bool abort;           /* Otherwise finalize and destroy. */
-    _Atomic uint64_t aborted_ms; /* When the call was made, or 0. */
+    _Atomic uint64_t aborted_ms; /* When ncclCommAbort() was called, or 0. */
 };
 
 struct network {
     const struct rdzv_gpu *gpu;
     bool connected;
-    bool captured; /* A graph holds some of its calls, or did. */
+    bool captured; /* A graph has captured an NCCL call, and may still exist. */
 
-    pthread_mutex_t lock;      /* Held around every call on the communicator, and for these: */
-    ncclComm_t nccl;           /* NULL before it is needed, and once it is being ended. */
-    struct teardown *teardown; /* Made with it, so that its teardown needs no memory. */
+    pthread_mutex_t lock;      /* Held around every NCCL call, and for these fields: */
+    ncclComm_t nccl;           /* NULL before the first use, and once teardown has begun. */
+    struct teardown *teardown; /* Allocated in advance, so that teardown needs no memory. */
     bool in_teardown;
-    bool abandoned; /* It will never be closed, so nobody joins the thread that ends it. */
+    bool abandoned; /* The communicator is leaked, so nobody joins the teardown thread. */
 
-    enum rdzv_status refusal; /* Why the ranks cannot have one. */
+    enum rdzv_status refusal; /* The cached failure of the preflight check. */
     char reason[RDZV_ERRMSG_MAX / 2];
 };
 
@@ -99,7 +100,7 @@ static enum rdzv_status connect_ranks(struct rdzv_comm *comm)
     if (network->connected)
         return RDZV_OK;
 
-    /* Init allocates and synchronises, which would spoil a capture. All peers decide alike. */
+    /* Init allocates and synchronises, which invalidates a capture. All local ranks check alike. */
     for (int local = 0; local < comm->local_size; local++) {
         if (rdzv_desc_of(comm, local)->capturing)
             return rdzv_fail(RDZV_ERR_UNSUPPORTED,
@@ -124,7 +125,7 @@ enum rdzv_status rdzv_nccl_network_check(struct rdzv_comm *comm, bool may_block)
     return rdzv_nccl_check(state, "NCCL");
 }
 
-/** With the lock held throughout, since only the thread that made a call may poll for its end. */
+/** The caller holds the lock, since only the thread that made an NCCL call may poll for its end. */
 static enum rdzv_status launch(struct rdzv_comm *comm, ncclComm_t nccl,
                                const struct rdzv_coll *call, bool remote_only)
 {
@@ -133,7 +134,7 @@ static enum rdzv_status launch(struct rdzv_comm *comm, ncclComm_t nccl,
     if (result == ncclSuccess)
         result = rdzv_nccl_state(nccl);
 
-    /* Until this is over the work is not on the stream, and later work would overtake it. */
+    /* While NCCL is in progress its work is not on the stream, and later work would overtake it. */
     for (unsigned turn = 0; result == ncclInProgress; result = rdzv_nccl_state(nccl)) {
         enum rdzv_status status = rdzv_should_stop(comm);
 
@@ -151,8 +152,8 @@ static enum rdzv_status run(struct rdzv_comm *comm, const struct rdzv_coll *call
     enum rdzv_status status = RDZV_OK;
 
     /*
-     * The parts for other nodes run beside the copies. And NCCL launches from a thread of its own,
-     * where the per-thread stream would be another one.
+     * Use the side stream, so that the parts for other nodes overlap with the local copies. It also
+     * replaces the per-thread stream, which would be another stream on NCCL's launch thread.
      */
     if (remote_only || call->stream == CU_STREAM_PER_THREAD)
         status = rdzv_cuda_fork(comm, &placed.stream);
@@ -193,7 +194,7 @@ static void run_teardown(struct rdzv_task *task)
     rdzv_nccl.ncclCommAbort(teardown->nccl);
 }
 
-/** With the lock held, or no other thread left. */
+/** The caller holds the lock, or is the only thread left. */
 static void start_teardown(struct network *network, bool abort)
 {
     struct teardown *teardown = network->teardown;
@@ -239,7 +240,7 @@ bool rdzv_nccl_network_abort(struct rdzv_comm *comm)
     return stopped;
 }
 
-/** Whether a peer died after it stopped its watchdog. It had left, so the daemon says nothing. */
+/** Whether a peer died during teardown. The daemon does not report a rank that has left. */
 static bool sees_late_death(struct rdzv_comm *comm)
 {
     for (int local = 0; local < comm->local_size; local++) {
@@ -258,7 +259,7 @@ static bool sees_late_death(struct rdzv_comm *comm)
     return false;
 }
 
-/** Wait for NCCL's end, and turn it into an abort if it takes too long. Returns whether it came. */
+/** Wait for the teardown task, and switch it to an abort if it is slow. True if it ended. */
 static bool await_teardown(struct rdzv_comm *comm, struct network *network)
 {
     struct teardown *teardown = network->teardown;
@@ -267,7 +268,7 @@ static bool await_teardown(struct rdzv_comm *comm, struct network *network)
     /* The abort has to fit into the deadline too. */
     uint64_t until = deadline - MIN((deadline - now) / 2, ABORT_GRACE_MS);
 
-    /* NCCL waits for its graphs to be destroyed, which the caller cannot do while it is here. */
+    /* NCCL waits for its graphs to be destroyed, which the program cannot do during this call. */
     if (network->captured)
         until = MIN(until, now + GRAPH_GRACE_MS);
     for (unsigned turn = 0; !rdzv_task_is_done(&teardown->task) && !atomic_load(&teardown->abort) &&

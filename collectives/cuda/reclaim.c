@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Gives memory back under a deadline. Closing, freeing and unregistering may wait for all work on
- * the GPU, and the program's own may never end, so they run as tasks.
+ * Releases GPU memory under a deadline. Closing an IPC handle, freeing and unregistering may wait
+ * for all work on the GPU, and the program's own work may never end, so they run as tasks.
  */
 #include "collectives/cuda/reclaim.h"
 
@@ -16,14 +16,15 @@ enum {
     /* How long a failed communicator waits to be safe to free, before it is leaked instead. */
     FAILED_CLOSE_MS = 5000,
 
-    /* Past the deadline, since work that has timed out is released only then. */
+    /* Time allowed past the deadline, since work that has timed out is released only then. */
     OVERRUN_MS = 400,
 
-    /* What a step gets when an earlier one has used up the time, and how far that may go. */
+    /* Each step gets at least STEP_MIN_MS, but none ends over OVERRUN_MAX_MS past the deadline. */
     STEP_MIN_MS = 250,
     OVERRUN_MAX_MS = 700,
 };
 
+/** A task that makes one driver call on each of a list of addresses. */
 struct reclaim {
     struct rdzv_task task;
     CUresult (*call)(CUdeviceptr address);
@@ -38,7 +39,7 @@ uint64_t rdzv_cuda_limit(struct rdzv_comm *comm, uint64_t since_ms)
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
     uint64_t deadline = rdzv_comm_deadline(comm);
 
-    /* A cancelled client may still free its communicator, so there only time ends a wait. */
+    /* Cancellation cuts short only a collective: a cancelled client may still free its memory. */
     if (comm->in_call && rdzv_client_is_cancelled(comm->client))
         return since_ms + STEP_MIN_MS;
     if (rdzv_comm_has_failed(comm) && cuda->give_up_ms == RDZV_NEVER)
@@ -54,7 +55,7 @@ bool rdzv_cuda_back_off(struct rdzv_comm *comm, uint64_t since_ms, unsigned *tur
     return rdzv_client_now(comm->client) < rdzv_cuda_limit(comm, since_ms);
 }
 
-/* It carries on after its waiter has gone, so the memory comes back if the GPU ever does. */
+/* Continues after the waiter has given up, so the memory is released if the GPU ever recovers. */
 static void run_reclaim(struct rdzv_task *task)
 {
     struct reclaim *reclaim = container_of(task, struct reclaim, task);
@@ -80,7 +81,7 @@ static struct reclaim *reclaim_new(const struct rdzv_comm *comm, CUresult (*call
     return reclaim;
 }
 
-/** Move a view's mapping, if it has one, to @p reclaim, which is NULL if there was no memory. */
+/** Move a view's mapping, if any, to @p reclaim, which is NULL if its allocation failed. */
 static void take(struct reclaim *reclaim, struct rdzv_view *view)
 {
     if (reclaim && view->mapping)
@@ -89,8 +90,8 @@ static void take(struct reclaim *reclaim, struct rdzv_view *view)
 }
 
 /**
- * Run @p reclaim, which this takes over, and wait for it.
- * @param ignore_sticky A dead context gives nothing back until it ends, and that is no news by now.
+ * Take ownership of @p reclaim, run it, and wait for it.
+ * @param ignore_sticky Treat a sticky error as success: a dead context frees nothing until it ends.
  */
 static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim, bool ignore_sticky)
 {

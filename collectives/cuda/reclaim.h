@@ -4,13 +4,16 @@
 
 #include "collectives/core/comm.h"
 
-/** When a clean-up step that began at @p since_ms has to give up. A failure brings it closer. */
+/** The deadline of a clean-up step that began at @p since_ms. A failure brings it forward. */
 uint64_t rdzv_cuda_limit(struct rdzv_comm *comm, uint64_t since_ms);
 
-/** In such a step's loop: pause, and return whether there is time to look again. */
+/** For such a step's polling loop: pause, and return whether there is time to poll again. */
 bool rdzv_cuda_back_off(struct rdzv_comm *comm, uint64_t since_ms, unsigned *turn);
 
-/* These three keep to that limit. Whatever the result, they are not to be tried again. */
+/*
+ * Close the mappings of the peers' windows, free this rank's own, and unregister the control block.
+ * Each returns by rdzv_cuda_limit(). Do not retry them, whatever the result.
+ */
 enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *const *windows,
                                  size_t count);
 enum rdzv_status rdzv_cuda_free(struct rdzv_comm *comm, struct rdzv_window *const *windows,

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A rank's communicators share its streams and its context. So one that has failed, and holds its
- * streams until the program is told, can block the work of another, and the freeing of its memory.
+ * Finds a failed communicator that blocks another. A rank's communicators share its streams and
+ * context, and a failed one blocks those streams until the program is told. That can stall the work
+ * of a healthy communicator, and the freeing of its memory.
  */
 #include "collectives/cuda/registry.h"
 

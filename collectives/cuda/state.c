@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes a communicator's context current, orders its side stream, and fails it for a GPU's error.
- */
+/* Makes a communicator's context current, reports GPU errors, and forks the side stream. */
 #include "collectives/cuda/state.h"
 
 enum rdzv_status rdzv_cuda_bind(struct rdzv_comm *comm)

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Checks the caller's stream, puts a call's copies, signals and waits on it, and waits for it. */
+/*
+ * Orders a call's work on the caller's stream. Ranks synchronise with stream memory operations: a
+ * stream writes its step to a flag in the control block, and the peers' streams wait on that flag.
+ * So no kernel is launched, and the host does not wait for the GPU.
+ */
 #include "collectives/cuda/stream.h"
 
 #include "collectives/core/futex.h"
@@ -9,11 +13,11 @@
 #include "collectives/cuda/watchdog.h"
 
 enum {
-    /* Work that takes longer may be queued behind that of a communicator which has failed. */
+    /* After this long, check whether a failed communicator is blocking the stream. */
     BLOCKED_AFTER_MS = 1000
 };
 
-/** Whether the stream is to blame for an error. Any other is a fault of earlier work on the GPU. */
+/** Whether an error means a bad stream argument. Any other comes from earlier work on the GPU. */
 static bool is_misuse(CUresult result)
 {
     return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_INVALID_HANDLE ||
@@ -40,7 +44,7 @@ static enum rdzv_status check_stream_context(const struct rdzv_cuda_state *cuda,
                          "the stream is on GPU %d, but the communicator is on GPU %d", device,
                          cuda->gpu.device);
 
-    /* A green context is part of the primary one, so let the driver say if it takes our events. */
+    /* A green context is part of the primary one, so test whether the stream accepts our event. */
     CUresult result = rdzv_cuda.cuEventRecord(cuda->order, stream);
     if (is_misuse(result))
         return rdzv_fail(RDZV_ERR_INVALID, "the stream belongs to another context: create it in "
@@ -69,9 +73,10 @@ static void check_enqueued(struct rdzv_comm *comm, enum rdzv_status status)
         rdzv_cuda_fail(comm, status);
 }
 
-/* Nothing is queued after a failure: an earlier wait may be missing, or its signal. */
+/* Nothing is enqueued after a failure, since an earlier wait or its signal may be missing. */
 #define ENQUEUE(comm, call) (rdzv_comm_has_failed(comm) ? (void)0 : check_enqueued(comm, call))
 
+/** The device address of a flag in the control block. */
 static CUdeviceptr on_device(const struct rdzv_comm *comm, const _Atomic uint64_t *flag)
 {
     return rdzv_cuda_of(comm)->control + ((uintptr_t)flag - (uintptr_t)comm->control);
@@ -83,13 +88,13 @@ static void begin(struct rdzv_comm *comm, const struct rdzv_coll *call)
 
     atomic_store(&cuda->submitting, comm->call_number);
 
-    /* Even on what looks like the last call's stream: a new stream can get an old one's address. */
+    /* Wait even if the stream looks unchanged: a new stream can reuse an old one's address. */
     cuda->batch.stream = call->stream;
     if (!call->capturing)
         ENQUEUE(comm, RDZV_CUDA(cuStreamWaitEvent, call->stream, cuda->done, 0));
 }
 
-/* What tracks work is queued after a failure too, or nobody could tell when to free the windows. */
+/* Tracking events are enqueued even after a failure: they show when the windows can be freed. */
 static void check_tracked(struct rdzv_comm *comm, enum rdzv_status status)
 {
     rdzv_cuda_of(comm)->untracked |= status != RDZV_OK;
@@ -104,7 +109,7 @@ static void end(struct rdzv_comm *comm, const struct rdzv_coll *call)
         check_tracked(comm, rdzv_cuda_order(cuda, cuda->side, call->stream));
     cuda->forked = false;
 
-    /* The gate's value never changes, so a graph can replay this wait, unlike the others. */
+    /* The wait for rdzv_gate() has a constant value, so a graph can replay it, unlike a step's. */
     if (cuda->control && comm->size > 1)
         ENQUEUE(comm, rdzv_batch_wait(&cuda->batch,
                                       on_device(comm, rdzv_gate(comm, comm->local_rank)), 0));
@@ -130,7 +135,7 @@ static void signal_step(struct rdzv_comm *comm, uint64_t step)
                         batch, on_device(comm, rdzv_flag(comm, local, comm->local_rank)), step));
     }
 
-    /* Now, since the peers submit their waits as soon as this rank has come to the barrier. */
+    /* Submit now, since the peers submit their waits as soon as this rank reaches the barrier. */
     ENQUEUE(comm, rdzv_batch_submit(batch));
 }
 
@@ -152,7 +157,7 @@ static enum rdzv_status query(struct rdzv_comm *comm, struct CUstream_st *const 
     return rdzv_nccl_network_check(comm, true);
 }
 
-/* By polling: a plain synchronise has no deadline, and would not see a failure. */
+/* Polls, because cuStreamSynchronize() has no deadline and would not see a failure. */
 static enum rdzv_status drain(struct rdzv_comm *comm, struct CUstream_st *const *stream)
 {
     for (unsigned turn = 0;; rdzv_back_off(&turn)) {
@@ -162,14 +167,14 @@ static enum rdzv_status drain(struct rdzv_comm *comm, struct CUstream_st *const 
         if (status != RDZV_OK)
             return rdzv_cuda_fail(comm, status);
 
-        /* In this order: a released stream finishes like any other, but over unfinished data. */
+        /* Check for a failure after idleness: a released stream finishes too, with wrong data. */
         if (idle)
             return rdzv_comm_health(comm);
 
         status = rdzv_should_stop(comm);
         if (status == RDZV_OK &&
             rdzv_client_now(comm->client) >= comm->waiting_since_ms + BLOCKED_AFTER_MS) {
-            /* A program that only waits can mend that and wait again, but not one that frees. */
+            /* rdzv_comm_wait() can be retried, so it keeps its communicator. A free cannot. */
             status = rdzv_registry_check(comm, false);
             if (status != RDZV_OK)
                 return stream ? status : rdzv_comm_fail(comm, status);
@@ -192,7 +197,7 @@ static enum rdzv_status finish(struct rdzv_comm *comm)
         if (!rdzv_comm_has_failed(comm))
             status = drain(comm, NULL);
 
-        /* By now this one's work is done or its gates are closed, so wrong data goes no further. */
+        /* Our work is done or our gates are closed, so releasing others spreads no wrong data. */
         blocker = rdzv_registry_check(comm, true);
         rdzv_cuda_unbind(comm);
     }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The CUDA back end's work on streams. */
+/* The CUDA back end's work on streams. core/backend.h has each function's contract. */
 #pragma once
 
 #include "collectives/core/backend.h"

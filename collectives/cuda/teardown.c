@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Takes down a communicator's share of a GPU. What is not safe to free in time is leaked. */
+/* Releases a communicator's GPU resources. Whatever is not safe to free in time is leaked. */
 #include "collectives/cuda/teardown.h"
 
 #include <errno.h>
@@ -14,7 +14,7 @@
 #include "collectives/node/window.h"
 #include "common/clock.h"
 
-/** After a failure, the watchdog is releasing it. */
+/** Wait for this rank's queued work. After a failure, the watchdog is releasing that work. */
 static enum rdzv_status await_own_work(struct rdzv_comm *comm)
 {
     const struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
@@ -51,12 +51,15 @@ static bool has_stopped(struct rdzv_comm *comm, int local)
     return error != EBUSY;
 }
 
-/** @param together Cleared if a peer has let go by dying. */
+/**
+ * Wait until every peer has unmapped this rank's windows.
+ * @param together Cleared if a peer has died instead.
+ */
 static enum rdzv_status await_peers(struct rdzv_comm *comm, bool *together)
 {
     uint64_t since = rdzv_client_now(comm->client);
 
-    /* Without a window, there was nothing to map, and peers may have no watchdog yet. */
+    /* Without a window nothing was mapped, and the peers may have no watchdog yet. */
     for (int local = 0; comm->windows.count > 0 && local < comm->local_size; local++) {
         struct rdzv_rank_slot *slot = comm->locals[local].slot;
         int rank = comm->locals[local].rank;
@@ -95,7 +98,7 @@ static enum rdzv_status release_resources(struct rdzv_comm *comm)
     if (status == RDZV_OK)
         status = await_peers(comm, &together);
 
-    /* A launch that a failure cut short may follow the event, so only NCCL's end is proof. */
+    /* An interrupted launch may come after cuda->done, so only NCCL's end proves it is over. */
     enum rdzv_status ended = rdzv_nccl_network_close(comm, together && status == RDZV_OK);
     rdzv_watchdog_end_teardown(comm);
     if (ended != RDZV_OK)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The end of a communicator on CUDA. */
+/* The teardown of a communicator on CUDA: close() of struct rdzv_backend. */
 #pragma once
 
 #include "collectives/core/comm.h"

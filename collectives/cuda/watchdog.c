@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A stream's wait has no timeout, so once a communicator has failed and its rank has been told, a
- * thread of ours ends it. Until then the thread looks out for NCCL's errors, which nobody reports
- * unasked, and for a call that the driver blocks. It makes no CUDA call, since the driver may be
- * what is stuck.
+ * The watchdog thread of a communicator. A stream's wait on a flag has no timeout, so after a
+ * failure the watchdog releases the streams by setting their flags, but only once the program has
+ * been told of the failure (see rdzv_comm_tell()). Until a failure, it polls for NCCL's
+ * asynchronous errors and for a call that is blocked in the driver. It makes no CUDA call, since
+ * the driver may be what is stuck.
  *
- * It also holds its slot's robust mutex. The kernel gives that up if the process dies, so a peer
- * can tell a rank that still maps its memory from one that never will again.
+ * The watchdog also holds the slot's mapping_lock, a robust mutex that the kernel releases if the
+ * process dies. So a peer can tell whether this rank still maps the peer's memory.
  */
 #include "collectives/cuda/watchdog.h"
 
@@ -21,22 +22,22 @@
 #include "common/thread.h"
 #include "common/units.h"
 
-/* A wait compares by signed difference, so all ones would count as behind every step. */
+/* Ahead of every step. Not UINT64_MAX, since a stream's wait compares by signed difference. */
 #define RELEASED (UINT64_C(1) << 62)
 
 enum {
     POLL_PERIOD_MS = 100,
     RELEASE_PERIOD_MS = 10,
 
-    /* Past a deadline. A rank that waits for a peer can name it, and so has the first word. */
+    /* Added to a deadline, so that a rank which can name the missing peer reports first. */
     BLOCKED_CALL_GRACE_MS = 400,
 
-    PROPAGATION_MS = 50, /* For other ranks to hear what the daemon has told this one. */
-    RECONNECT_MS = 2000, /* For them to find a daemon that has come back. */
+    PROPAGATION_MS = 50, /* Time for the daemon's announcement to reach other ranks. */
+    RECONNECT_MS = 2000, /* Time for other ranks to reconnect to a restarted daemon. */
     ABORT_WAIT_MS = 250, /* How long the release waits for NCCL's abort. */
 };
 
-/** End the communicator on every node, with the thread's detail. */
+/** End the communicator on every node, with this thread's rdzv_errmsg(). */
 static void fail(struct rdzv_comm *comm, enum rdzv_status status)
 {
     rdzv_comm_record_failure(comm, status, rdzv_thread_failure());
@@ -83,7 +84,7 @@ static void check_deadline(struct rdzv_comm *comm, struct rdzv_watchdog *watchdo
 static void call_back(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog)
 {
     enum rdzv_status status = rdzv_comm_failure(comm);
-    char message[RDZV_ERRMSG_MAX]; /* The callback's own calls may overwrite the detail. */
+    char message[RDZV_ERRMSG_MAX]; /* The callback's own calls may overwrite rdzv_errmsg(). */
 
     snprintf(message, sizeof(message), "%s", rdzv_errmsg());
     watchdog->callback(watchdog->context, status, message);
@@ -104,8 +105,8 @@ static void poll_failures(struct rdzv_comm *comm, struct rdzv_watchdog *watchdog
 }
 
 /*
- * A rank that is in a call counts as told, or a driver call that waits for its stream would never
- * let it hear. In this order: a call unbinds, and then looks for a failure to return.
+ * A rank inside a call counts as told: a driver call that waits for a blocked stream would never
+ * return otherwise. That is safe, since a call unbinds first and then checks for a failure.
  */
 static bool is_told(struct rdzv_comm *comm)
 {
@@ -113,6 +114,7 @@ static bool is_told(struct rdzv_comm *comm)
            (atomic_load(&rdzv_cuda_of(comm)->bound) || atomic_load(&comm->told));
 }
 
+/** Satisfy every wait of this rank's streams, the wait at the gate included. */
 static void release_flags(struct rdzv_comm *comm)
 {
     for (int local = 0; local < comm->local_size; local++)
@@ -120,9 +122,9 @@ static void release_flags(struct rdzv_comm *comm)
 }
 
 /*
- * An aborted or released rank may feed its peers wrong data, and the gates of other nodes close
- * only when the daemon's word gets there. So the release waits for the daemon, however long that
- * is. If it was long, the daemon was away, and the other ranks may still be reconnecting.
+ * An aborted or released rank may send its peers wrong data, and the gates of other nodes close
+ * only when the daemon's announcement arrives. So the release waits for that without a limit. A
+ * long wait means that the daemon was down, and that other ranks may still be reconnecting.
  */
 static uint64_t choose_release_time(const struct rdzv_comm *comm, uint64_t told_ms, uint64_t now)
 {
@@ -176,7 +178,7 @@ static void *watch(void *argument)
         return NULL;
     keep_watch(comm, watchdog);
 
-    /* A graph's replay may still come to the gate, and nobody would open it later. */
+    /* A graph's replay may still reach the gate, and no thread would be left to open it. */
     release_flags(comm);
     pthread_mutex_unlock(mapping_lock);
     return NULL;

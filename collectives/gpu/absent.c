@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a build without CUDA answers in place of the CUDA and NCCL code. */
+/* Stubs for the CUDA and NCCL code, in a build without CUDA. */
 #include "collectives/gpu/detect.h"
 #include "common/error.h"
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Loads libcuda.so.1, and wraps what several files need of it. */
+/* Loads libcuda.so.1, and wraps its errors, pointer queries and primary contexts. */
 #include "collectives/gpu/driver.h"
 
 #include <pthread.h>
@@ -9,7 +9,7 @@
 
 #define LIBRARY "libcuda.so.1"
 
-/* From here on, stream memory operations need no option of the kernel module. */
+/* From CUDA 11.7 on, stream memory operations need no option of the kernel module. */
 enum {
     DRIVER_VERSION_MIN = 11070
 };
@@ -49,7 +49,7 @@ static const char *error_name(CUresult result)
 {
     const char *name = NULL;
 
-    /* The toolkit's stub answers this call with the same error. */
+    /* The toolkit's stub library fails cuGetErrorName() with this error too. */
     if (result == CUDA_ERROR_STUB_LIBRARY)
         return "CUDA_ERROR_STUB_LIBRARY";
     return rdzv_cuda.cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown error";
@@ -154,7 +154,7 @@ bool rdzv_cuda_owns(const void *pointer)
 {
     struct rdzv_pointer_info info;
 
-    /* This fails in a program that has not initialised CUDA, which is not for us to do. */
+    /* The query fails if the program has not initialised CUDA, and we must not initialise it. */
     return query_pointer(pointer, &info) == CUDA_SUCCESS && info.on_device;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The CUDA driver, loaded on first use. Its table is valid once rdzv_cuda_available() succeeds. */
+/* The CUDA driver, loaded on first use. rdzv_cuda is valid once rdzv_cuda_available() succeeds. */
 #pragma once
 
 #include <cuda.h>
@@ -53,17 +53,17 @@
 struct rdzv_cuda_calls {
     RDZV_CUDA_CALLS(RDZV_CALL_MEMBER)
 #if CUDA_VERSION >= RDZV_CUDA_BATCH_VERSION
-    /* In its first form, which later drivers keep. NULL with an earlier driver. */
+    /* The signature of CUDA 12.8, which later drivers keep. NULL with an earlier driver. */
     PFN_cuMemcpyBatchAsync_v12080 copy_batch;
 #endif
 };
 
 extern struct rdzv_cuda_calls rdzv_cuda;
 
-/** Turn the result of @p call into a status and a detail. */
+/** Turn the result of the driver function named @p call into a status and a message. */
 enum rdzv_status rdzv_cuda_check(CUresult result, const char *call);
 
-/** Whether @p result means that the context is dead, so that nothing runs in it any more. */
+/** Whether @p result is a sticky error, after which nothing runs in the context any more. */
 bool rdzv_cuda_is_sticky(CUresult result);
 
 #define RDZV_CUDA(call, ...) rdzv_cuda_check(rdzv_cuda.call(__VA_ARGS__), #call)
@@ -82,28 +82,29 @@ static inline void *rdzv_device_pointer(CUdeviceptr address)
 struct rdzv_gpu {
     CUdevice device;
     CUcontext context; /* NULL if there is no reference. */
-    CUuuid uuid;       /* The same in every process, as the device's number is not. */
+    CUuuid uuid;       /* The same in every process, unlike the device's ordinal. */
 };
 
-/** Take the calling thread's current device. rdzv_gpu_release() follows even if this fails. */
+/** Retain the calling thread's current device. Call rdzv_gpu_release() even if this fails. */
 enum rdzv_status rdzv_gpu_acquire(struct rdzv_gpu *gpu);
 void rdzv_gpu_release(struct rdzv_gpu *gpu);
 
 /**
- * Make the context current, and relax the thread's capture mode: otherwise a capture of any stream,
- * on any thread, would make our queries and frees fail, and be spoilt by them.
- * @param mode Receives the thread's own mode, for rdzv_gpu_pop().
+ * Make the context current, and set the thread's capture mode to relaxed. Otherwise a capture of
+ * any stream, on any thread, would make our queries and frees fail, and be invalidated by them.
+ * @param mode Receives the thread's previous mode, for rdzv_gpu_pop().
  */
 enum rdzv_status rdzv_gpu_push(const struct rdzv_gpu *gpu, CUstreamCaptureMode *mode);
 void rdzv_gpu_pop(CUstreamCaptureMode mode);
 
+/** What cuPointerGetAttributes() reports about an address. */
 struct rdzv_pointer_info {
     bool on_device; /* In a GPU's own memory. */
     bool managed;
-    bool exportable; /* Part of a plain allocation, and so of an IPC handle. */
+    bool exportable; /* From cuMemAlloc(), so that it can have an IPC handle. */
     int device;
-    CUcontext context;  /* NULL for memory that belongs to none. */
-    uint64_t buffer_id; /* Never used again, as an address is. 0 if nothing is allocated there. */
+    CUcontext context;  /* NULL for memory that belongs to no context. */
+    uint64_t buffer_id; /* Never reused, unlike an address. 0 if nothing is allocated there. */
 };
 
 enum rdzv_status rdzv_pointer_query(const void *pointer, struct rdzv_pointer_info *info);

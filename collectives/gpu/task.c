@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs tasks. Of the thread and its waiter, the last to let go frees the block. */
+/* Runs tasks. The thread and the waiter share a task's block, and the last to finish frees it. */
 #include "collectives/gpu/task.h"
 
 #include <stdlib.h>
@@ -9,10 +9,10 @@
 
 enum {
     DONE = 1,      /* run() has returned. */
-    ACCEPTED = 2,  /* The waiter has its results. */
-    ABANDONED = 4, /* The waiter does not want them. */
-    ENDED = 8,     /* The thread has let go. */
-    DETACHED = 16, /* The waiter has. */
+    ACCEPTED = 2,  /* The waiter has taken the results. */
+    ABANDONED = 4, /* The waiter does not want the results. */
+    ENDED = 8,     /* The thread no longer uses the block. */
+    DETACHED = 16, /* The waiter no longer uses the block. */
 };
 
 static void *run_task(void *argument)
@@ -21,7 +21,7 @@ static void *run_task(void *argument)
     struct rdzv_gpu *gpu = &task->gpu;
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-    /* Should the context be dead, the task's own calls fail and say so. */
+    /* If the context is dead, run anyway: the task's own calls then report the error. */
     if (rdzv_cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device) != CUDA_SUCCESS)
         gpu->context = NULL;
     bool pushed = gpu->context && rdzv_gpu_push(gpu, &mode) == RDZV_OK;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * NCCL's init, destroy and abort can each hang on a dead peer, and so can a driver call that waits
- * for the whole GPU. So they run on threads that whoever waits for them can walk away from.
+ * A task runs a blocking call on a thread of its own, which the waiter can abandon at a deadline.
+ * NCCL's init, destroy and abort can hang on a dead peer, as can a driver call that syncs the GPU.
  */
 #pragma once
 
@@ -15,10 +15,10 @@
 struct rdzv_task {
     void (*run)(struct rdzv_task *task);
 
-    /** Optional: undo what run() did for a waiter that has gone. Runs on the task's thread. */
+    /** Optional: undo what run() did, if the waiter abandons the task. Runs on the same thread. */
     void (*undo)(struct rdzv_task *task);
 
-    struct rdzv_gpu gpu; /* Current during both. The task takes its own reference. */
+    struct rdzv_gpu gpu; /* Current in run() and undo(). The thread retains its own reference. */
     pthread_t thread;
     _Atomic int state;
 };
@@ -29,13 +29,13 @@ enum rdzv_status rdzv_task_start(struct rdzv_task *task);
 /** Whether run() has returned, so that its results may be read. */
 bool rdzv_task_is_done(const struct rdzv_task *task);
 
-/** For run(): whether to stop early. */
+/** For run(): whether the waiter has abandoned the task, so that it should stop early. */
 bool rdzv_task_is_abandoned(const struct rdzv_task *task);
 
 /**
- * Let go of the task, and have its block freed.
- * @param accept   Whether the caller has taken the results of a task that is done.
- * @param until_ms How long to wait for the thread's end, on the clock of @p client.
+ * Release the task. Its block is freed now, or else by its thread when that ends.
+ * @param accept   True if the caller took the finished task's results. False abandons the task.
+ * @param until_ms When to stop waiting for the thread to end, on the clock of @p client.
  * @return Whether the thread has ended.
  */
 bool rdzv_task_detach(struct rdzv_task *task, bool accept, struct rdzv_client *client,

@@ -10,7 +10,7 @@
 
 static_assert(sizeof(ncclUniqueId) == RDZV_NCCL_ID_SIZE, "the header promises this size");
 
-/** Rank 0's ID, or why it has none, so that the others do not wait for it. */
+/** Rank 0's ID, or its error, so that the other ranks do not wait for an ID that never comes. */
 struct announcement {
     int32_t status;
     ncclUniqueId id;
@@ -84,13 +84,13 @@ enum rdzv_status rdzv_nccl_comm_init(struct rdzv_group *group,
                          group ? "out" : "the group");
     *out = NULL;
 
-    /* Even with bad options this rank takes part, so that the others hear of it at once. */
+    /* A rank with bad options still takes part, so that the others get its error at once. */
     int64_t timeout_ms = read_options(&copy, options) == RDZV_OK ? copy.timeout_ms : 0;
     struct rdzv_client *client = rdzv_group_client(group);
     uint64_t deadline =
         rdzv_after(rdzv_client_now(client), rdzv_client_timeout(client, timeout_ms));
 
-    /* A group of its own, which a failure can abort without harming the caller's. */
+    /* Use a private group, which a failure can abort without harming the caller's. */
     enum rdzv_status status =
         rdzv_group_split_as(group, "nccl", 0, rdzv_group_rank(group), timeout_ms, &private);
     if (status == RDZV_OK)

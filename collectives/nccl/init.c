@@ -10,11 +10,11 @@
 
 enum {
     CONFIG_SIZE_MAX = 1024, /* Far beyond any NCCL's. */
-    ABORT_GRACE_MS = 250,
-    END_GRACE_MS = 5000,
+    ABORT_GRACE_MS = 250,   /* How long to wait for the task's thread after a failure. */
+    END_GRACE_MS = 5000,    /* The same, after success. */
 };
 
-/** It may outlive the call, so it borrows nothing. */
+/** The task that runs NCCL's init. It may outlive the call, so it holds copies of all inputs. */
 struct init {
     struct rdzv_task task;
     int rank, size;
@@ -41,7 +41,7 @@ static void run_init(struct rdzv_task *task)
         init->result = rdzv_nccl.ncclCommInitRankConfig(&init->comm, init->size, init->ids[0],
                                                         init->rank, &init->config);
 
-    /* A non-blocking init may return ncclSuccess too before it has finished. */
+    /* A non-blocking init may return ncclSuccess before it has finished, so poll in any case. */
     if (init->result == ncclSuccess)
         init->result = ncclInProgress;
     for (unsigned turn = 0; init->result == ncclInProgress && !rdzv_task_is_abandoned(task);
@@ -58,8 +58,8 @@ static void undo_init(struct rdzv_task *task)
 }
 
 /**
- * Replace a name with a copy that lasts as long as the process. The caller's may be gone before an
- * abandoned init reads it, and NCCL keeps the pointer to a communicator's name, not the text.
+ * Intern a name for the life of the process. The caller's string may be gone before an abandoned
+ * init reads it, and NCCL keeps the pointer to a communicator's name instead of copying the text.
  */
 static bool keep_name(const char **name)
 {
@@ -87,7 +87,7 @@ static bool keep_name(const char **name)
     return kept != NULL;
 }
 
-/** What an older config lacks stays zero here, and NCCL goes by the size that it states. */
+/** The fields that an older config lacks stay zero, and NCCL goes by the config's size field. */
 static enum rdzv_status copy_config(struct init *init, const ncclConfig_t *config)
 {
     if (config->size < offsetof(ncclConfig_t, blocking) || config->size > CONFIG_SIZE_MAX)
@@ -106,7 +106,7 @@ static enum rdzv_status copy_config(struct init *init, const ncclConfig_t *confi
     return RDZV_OK;
 }
 
-/** Bring the makers' IDs to rank 0. Each has its own in the first place. */
+/** Gather the roots' IDs on rank 0. Each root has its own ID in ids[0]. */
 static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_nccl_args *args,
                                    struct init *init, bool is_root)
 {
@@ -127,7 +127,7 @@ static enum rdzv_status gather_ids(struct rdzv_group *group, const struct rdzv_n
     return status;
 }
 
-/** An ID is the address of a listener in its maker, so the makers are spread over the group. */
+/** An ID is the address of a listener in its bootstrap root, so the roots are spread evenly. */
 static enum rdzv_status exchange_ids(struct rdzv_group *group, const struct rdzv_nccl_args *args,
                                      struct init *init)
 {
@@ -189,7 +189,7 @@ static enum rdzv_status await_init(struct rdzv_group *group, const struct init *
     if (rdzv_nccl_check(init->result, "NCCL's init") != RDZV_OK)
         return rdzv_prefer_loss(group, deadline_ms, RDZV_ERR_GPU);
 
-    /* So that either all ranks have a communicator, or none. */
+    /* The barrier ensures that all ranks have a communicator, or none. */
     return rdzv_group_barrier(group, rdzv_timeout_until(rdzv_group_client(group), deadline_ms));
 }
 

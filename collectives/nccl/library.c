@@ -37,7 +37,7 @@ static void load(void)
 #define SYMBOL(call) {#call, &rdzv_nccl.call},
     static const struct rdzv_symbol symbols[] = {RDZV_NCCL_CALLS(SYMBOL)};
 
-    /* The loader matches the soname against what is loaded, wherever that came from. */
+    /* If the process has already loaded this soname, from any path, dlopen() returns that copy. */
     void *library = dlopen(LIBRARY, RTLD_NOW);
     if (!library) {
         snprintf(load_problem, sizeof(load_problem),
@@ -46,7 +46,7 @@ static void load(void)
         return;
     }
 
-    /* Older ones cannot be aborted safely, as they have no non-blocking communicators. */
+    /* Versions before 2.14 have no non-blocking communicators, so they cannot be aborted safely. */
     if (rdzv_load_symbols(library, symbols, ARRAY_SIZE(symbols)) ||
         rdzv_nccl.ncclGetVersion(&rdzv_nccl.version) != ncclSuccess ||
         rdzv_nccl.version < NCCL_VERSION(2, 14, 0))
@@ -83,8 +83,8 @@ ncclResult_t rdzv_nccl_state(ncclComm_t comm)
         return result == ncclSuccess ? state : result;
 
     /*
-     * Up to 2.25, a finished call leaves its job in the calling thread's own memory, until the
-     * communicator's next call other than a poll. By then that thread may be gone, so make one now.
+     * Up to NCCL 2.25, a finished call leaves its job in the caller's thread-local storage until
+     * the next call other than a poll. By then this thread may be gone, so make such a call now.
      */
     return rdzv_nccl.ncclCommCount(comm, &size);
 }

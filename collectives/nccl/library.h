@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* NCCL, loaded on first use. Its table is valid once rdzv_nccl_load() succeeds. */
+/* NCCL, loaded with dlopen() on first use. rdzv_nccl is valid once rdzv_nccl_load() succeeds. */
 #pragma once
 
 #include <nccl.h>
@@ -31,7 +31,7 @@ struct rdzv_nccl_calls {
     RDZV_NCCL_CALLS(RDZV_CALL_MEMBER)
     int version;
 
-    /* NULL in a library that is too old for them. Spelled out, so that older headers do too. */
+    /* NULL if the library is too old. The types are spelled out, since older headers lack them. */
     ncclResult_t (*init_scalable)(ncclComm_t *comm, int size, int rank, int id_count,
                                   ncclUniqueId *ids, ncclConfig_t *config);
     ncclResult_t (*all_to_all)(const void *send, void *recv, size_t count, ncclDataType_t type,
@@ -47,11 +47,11 @@ extern struct rdzv_nccl_calls rdzv_nccl;
 /** Use the libnccl.so.2 that the process has, or else the one that the loader finds. */
 enum rdzv_status rdzv_nccl_load(void);
 
-/** Turn the result of @p call into a status and a detail. ncclInProgress is no error. */
+/** Turn the result of @p call into a status and a message. ncclInProgress is not an error. */
 enum rdzv_status rdzv_nccl_check(ncclResult_t result, const char *call);
 
 /**
- * A communicator's state: ncclSuccess, ncclInProgress or its error. The thread that makes a call
- * polls this until the call is over, even if it returned ncclSuccess.
+ * Return a communicator's state: ncclSuccess, ncclInProgress or its error. A thread that makes an
+ * NCCL call must poll this until the call has finished, even if the call returned ncclSuccess.
  */
 ncclResult_t rdzv_nccl_state(ncclComm_t comm);

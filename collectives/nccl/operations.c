@@ -52,7 +52,7 @@ static ncclResult_t exchange(const struct rdzv_comm *comm, ncclComm_t nccl,
             result = exchange_with(comm, nccl, call, rank);
     }
 
-    /* After an error too, or the thread's next NCCL call would land in this group. */
+    /* End the group after an error too, or the thread's next NCCL call would join it. */
     ncclResult_t ended = rdzv_nccl.ncclGroupEnd();
     return is_error(result) ? result : ended;
 }
@@ -102,7 +102,7 @@ ncclResult_t rdzv_nccl_enqueue(struct rdzv_comm *comm, ncclComm_t nccl,
             return lib->gather(send, recv, count, ncclUint8, root, nccl, stream);
         break;
     case RDZV_COLL_ALL_TO_ALL:
-        /* Each node chooses its own transport, and only sends and receives match either choice. */
+        /* Nodes choose transports separately, and only ncclSend and ncclRecv match both choices. */
         if (lib->all_to_all && !rdzv_comm_spans_nodes(comm) && send != recv)
             return lib->all_to_all(send, recv, count, ncclUint8, nccl, stream);
         break;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Says a call in NCCL's terms. */
+/* Translates a collective into NCCL calls. */
 #pragma once
 
 #include "collectives/core/call.h"

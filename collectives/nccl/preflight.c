@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Finds what NCCL's init would fail or hang on, while the ranks can still be named. Rank 0 judges
- * for all, since sending every rank all reports would grow with the square of the group.
+ * Finds what would make NCCL's init fail or hang, so that the error can name the ranks. The reports
+ * are gathered to rank 0, which broadcasts its decision, since an all-gather would be O(N²).
  */
 #include "collectives/nccl/preflight.h"
 
@@ -12,18 +12,19 @@
 #include "collectives/core/comm.h"
 #include "common/error.h"
 
-/** What NCCL will not have two ranks share. */
+/** A GPU as NCCL identifies it. NCCL refuses two ranks with the same identity. */
 struct identity {
     CUuuid uuid;
     uint64_t host; /* A digest of NCCL_HOSTID, which makes one machine count as several. */
 };
 
+/** What each rank sends to rank 0. */
 struct report {
     int32_t status, rank, version;
     int32_t may_share;
     uint64_t ranks_per_id;
     struct identity identity;
-    char message[]; /* If there is a status. */
+    char message[]; /* Only if the status is an error. */
 };
 
 struct decision {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * One rank of a job that checks and times every operation in up to four ways, and says where the
- * memcpy transport overtakes NCCL. It is one job, since starting NCCL takes longer than a column.
+ * memcpy transport overtakes NCCL. One job does it all, since NCCL's init outlasts a measurement.
  */
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Measures what one GPU can show of the memcpy transport. The cases are Check's, for the sake of
- * the suite's fixtures, but they only require that the calls work.
+ * Measures the costs of the memcpy transport that one GPU can show. These are Check test cases, to
+ * reuse the suite's fixtures, but they assert only that the calls succeed.
  */
 #include <stdio.h>
 #include <stdlib.h>

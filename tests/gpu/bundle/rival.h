@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* NCCL as a program without rdzv's collectives uses it: a blocking communicator, called directly.
- */
+/* The baseline for comparisons: a blocking NCCL communicator, called directly. */
 #pragma once
 
 #include <nccl.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Freeing ends in time whatever holds the GPU up, and never takes memory from under its work. */
+/* Freeing returns by its deadline whatever blocks the GPU, and never frees memory in use. */
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>

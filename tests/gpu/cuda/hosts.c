@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* CUDA memory on uneven hosts, whose ranks are in no order. */
+/* CUDA memory on nodes with different numbers of ranks, which are not numbered node by node. */
 #include "tests/gpu/cases/hosts.h"
 
 #include "tests/gpu/cases/batch.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Which transport a call takes, and that every kind of memory and machine has a right one. */
+/* Which transport a call takes, and that one works for every kind of memory and machine. */
 #include <stdlib.h>
 
 #include "tests/gpu/cases/batch.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The order of work on streams, and errors of the driver. Gates play the slow kernels. */
+/* The order of work on streams, and driver errors. A struct gate stands in for a slow kernel. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

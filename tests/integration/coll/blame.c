@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The fields of a communicator's failure, whether the daemon or a rank found it. */
+/* The fields that describe a communicator's failure, whether the daemon or a rank detected it. */
 #include <stdio.h>
 #include <unistd.h>
 

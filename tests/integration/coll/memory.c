@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Host memory, for the cases that hold for every kind. */
+/* Supplies host memory to the test cases that run on every kind of memory. */
 #include "tests/gpu/cases/memory.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Networks as sites have them: a communicator works on each, or names what is wrong with it. */
+/* Realistic network set-ups: a communicator works on each, or its error says what is wrong. */
 #include "tests/integration/coll/host.h"
 
 #ifdef HAVE_LIBFABRIC

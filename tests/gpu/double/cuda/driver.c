@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What every call goes through: the lock, start-up, planted failures, and leaks at exit. */
+/* What every call goes through: the lock, start-up, fault injection, and the leak check at exit. */
 #include "tests/gpu/double/cuda/driver.h"
 
 #include "tests/lib/random.h"

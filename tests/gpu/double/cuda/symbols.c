@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Names: of calls by driver version, of the obsolete symbols that trap, and of errors. */
+/* Look-up of calls by driver version, obsolete symbols that trap, and the names of errors. */
 #include "tests/gpu/double/cuda/driver.h"
 
 #include <dlfcn.h>
