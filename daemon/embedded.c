@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* rdzv/server.h: the service on a thread. */
+/* librdzv-server (rdzv/server.h): runs the service on a thread of the host program. */
 #include "daemon/embedded.h"
 
 #include <stdlib.h>
@@ -19,7 +19,7 @@ struct rdzv_server {
     pthread_t thread;
     int stop_fd;
     struct event *stop_event;
-    char (*endpoints)[RDZV_ADDRESS_TEXT_MAX]; /* A copy, since the listeners are the thread's. */
+    char (*endpoints)[RDZV_ADDRESS_TEXT_MAX]; /* A copy: the listeners belong to the thread. */
     size_t endpoint_count;
 };
 

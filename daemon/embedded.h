@@ -4,5 +4,5 @@
 
 #include <rdzv/server.h>
 
-/** Keep jobs' failures out of the log, since the host program reports them. Before the start. */
+/** Keep jobs' failures out of the log, as the host program reports them. Call before the start. */
 void rdzv_server_omit_job_failures(struct rdzv_server *server);

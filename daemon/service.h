@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A whole daemon, as rdzvd and librdzv-server both run it. */
+/* The service: the settings, logger and event loop that rdzvd and librdzv-server both run. */
 #pragma once
 
 #include "common/address.h"
@@ -8,14 +8,14 @@
 struct service {
     struct settings settings;
     struct logger logger;
-    int first_inherited_fd; /* Sockets that already listen, in a row. The start takes them over. */
+    int first_inherited_fd; /* Consecutive listening sockets, which service_start() takes over. */
     int inherited_fd_count;
-    /** If not NULL, the start gets the loop's listeners from this, in place of opening any. */
+    /** If set, service_start() calls this to get the listeners, and opens none itself. */
     enum rdzv_status (*take_over)(struct service *service);
-    struct loop *loop; /* NULL until it has started. */
+    struct loop *loop; /* NULL until service_start(). */
 };
 
-/** Default settings. @p log may be NULL. */
+/** Initialise @p service with the default settings. @p log may be NULL. */
 void service_init(struct service *service, rdzv_log_fn *log, void *log_context);
 
 /** Listen, and log where. The caller then runs service->loop. A failure changes nothing. */

@@ -19,7 +19,7 @@
 
 #define NONE "none"
 
-/* Nobody gives a file or a host one of these names on purpose. */
+/* Whether @p text is a word such as "off", which nobody means as the name of a file or a host. */
 static bool means_off_or_on(const char *text)
 {
     static const char *const words[] = {NONE,  "no",   "false", "off",     "null", "disabled",
@@ -106,7 +106,7 @@ static enum rdzv_status parse_name(const struct setting *setting, const char *te
     return *text ? replace_text(field, text) : rdzv_fail(RDZV_ERR_INVALID, "the name is empty");
 }
 
-/* A shell would have replaced these, but none reads the file, or the inside of --flag=~/path. */
+/* Refuses ~ and $VARIABLE, which no shell expands in the configuration file or in --flag=~/path. */
 static enum rdzv_status check_path(const char *path)
 {
     if (path[0] != '~' && fnmatch("*$[A-Za-z_{(]*", path, 0) != 0)
@@ -199,7 +199,7 @@ static enum rdzv_status parse_tcp_address(const struct setting *setting, const c
     (void)setting;
     if (status != RDZV_OK)
         return status;
-    /* The default port is the native protocol's. */
+    /* Require a port, since the default port belongs to the native protocol. */
     if (address.is_unix || !has_port(text))
         return rdzv_fail(RDZV_ERR_INVALID, "\"%s\" is not HOST:PORT or [IPv6]:PORT",
                          RDZV_ESCAPED(rdzv_str(text)));
@@ -292,7 +292,7 @@ static const struct setting_type sync_type = {"WHEN", parse_sync, 0};
 #define FIELD(member, is_live) \
     {offsetof(struct settings, member), sizeof(((struct settings *)0)->member), is_live}
 #define LIVE(member) FIELD(member, true)   /* A reload changes it. */
-#define FIXED(member) FIELD(member, false) /* It is used once, at the start. */
+#define FIXED(member) FIELD(member, false) /* It is read only at the start. */
 
 const struct setting setting_table[] = {
     {"listen", &addresses_type, FIXED(listen), NULL, 0, 0,
@@ -373,7 +373,7 @@ const size_t setting_count = ARRAY_SIZE(setting_table);
 void settings_init(struct settings *settings)
 {
     *settings = (struct settings){.core.max_memory = rdzv_memory_limit() / 2};
-    /* None of these allocates, and a test checks that each one parses. */
+    /* No default allocates, and a test checks that each one parses, so this cannot fail. */
     for (size_t i = 0; i < setting_count; i++) {
         if (setting_table[i].initial)
             (void)settings_set(settings, setting_table[i].name, setting_table[i].initial);
@@ -391,7 +391,7 @@ const struct setting *setting_find(const char *name)
     return NULL;
 }
 
-/* For a list, or a text that may be absent. */
+/* Frees and empties a list, or an optional text. */
 static void clear(const struct setting *setting, void *field)
 {
     if (setting->type->traits & IS_LIST) {

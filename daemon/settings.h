@@ -54,18 +54,18 @@ struct setting_type {
     unsigned traits;
 };
 
-/** Where a value lies in struct settings. */
+/** Where a value is stored in struct settings. */
 struct setting_field {
     size_t offset, size;
-    bool is_live; /* It is read on each use, so a reload can change it. */
+    bool is_live; /* The value is read on each use, so a reload can change it. */
 };
 
 struct setting {
     const char *name;
     const struct setting_type *type;
     struct setting_field field;
-    const char *initial; /* NULL if the default is not a fixed text. */
-    uint64_t min, max;   /* Of a number. */
+    const char *initial; /* The default, or NULL if that is not a fixed text. */
+    uint64_t min, max;   /* The range of a numeric setting. */
     const char *help;
 };
 
@@ -74,7 +74,7 @@ extern const size_t setting_count;
 
 void settings_init(struct settings *settings);
 
-/** NULL, with the thread's error detail set, if there is none of that name. */
+/** Returns NULL, and sets the thread's error detail, if no setting has that name. */
 const struct setting *setting_find(const char *name);
 
 static inline void *settings_field(struct settings *settings, const struct setting *setting)

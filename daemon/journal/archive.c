@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Numbers are LEB128: seven bits a byte, the low ones first. */
+/* Encodes and decodes entries. Numbers are LEB128 varints: seven bits a byte, low bits first. */
 #include "daemon/journal/archive.h"
 
 #include <errno.h>
@@ -12,7 +12,7 @@ enum {
     LARGE_BLOCK = 1024 * 1024
 };
 
-/* What comes first for a blob. */
+/* The tag that begins a stored blob. */
 enum blob_tag {
     BLOB_NULL,
     BLOB_SOLE,
@@ -134,10 +134,10 @@ static uint64_t hash_of(const void *object)
 {
     uint64_t mixed = (uintptr_t)object * UINT64_C(0x9e3779b97f4a7c15);
 
-    return mixed ^ mixed >> 32; /* Both steps can be undone, so equal hashes are equal addresses. */
+    return mixed ^ mixed >> 32; /* Both steps are invertible, so hashes never collide. */
 }
 
-/* From 1; 0 if it has none. */
+/* Returns a shared object's number, counted from 1, or 0 if it has none. */
 static uint64_t number_of(struct archive *archive, const void *object)
 {
     struct table_link *link = table_first(&archive->numbers, hash_of(object));
@@ -189,7 +189,7 @@ static enum blob_tag tag_of(struct archive *archive, const struct blob *blob)
     return number_of(archive, blob) ? BLOB_SEEN : BLOB_FIRST_SHARED;
 }
 
-/* With a NUL after it, since it may be a message. */
+/* Adds a NUL after the bytes, since the blob may be a message. */
 static struct blob *load_blob(struct archive *archive, struct rdzv_bytes bytes)
 {
     struct blob *blob = archive->failed ? NULL : blob_new(archive->payer, bytes.size + 1);

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Entries in blocks. The same calls save fields and load them, so one list of a struct's fields
- * serves both ways. A failure sticks, and loading then yields zeroes.
+ * The serialiser of journals and hand-overs. The same calls save fields and load them, so each
+ * struct's fields are listed once. Errors are sticky: after a failure, loading yields zeroes.
  */
 #pragma once
 
 #include "common/buffer.h"
 #include "daemon/core/keyspace.h"
 
-/** An entry's first number. These are permanent. */
+/** The number that begins an entry. Stored files hold these values, so they never change. */
 enum entry_type {
     ENTRY_COMMAND = 1,
 
@@ -43,22 +43,22 @@ struct archive {
     uint32_t version; /* Of the file being loaded; the newest when saving. */
 
     int fd;                   /* Saving: where full blocks go. */
-    uint64_t written;         /* Saving: to fd. */
-    struct rdzv_buffer block; /* Saving: empty, or a header's room and the entries so far. */
-    struct table numbers;     /* Saving: of what is shared, by address. */
+    uint64_t written;         /* Saving: the bytes written to fd. */
+    struct rdzv_buffer block; /* Saving: empty, or room for a header and the entries so far. */
+    struct table numbers;     /* Saving: the numbers of shared objects, by address. */
 
-    struct rdzv_bytes rest;    /* Loading: of the block. */
-    struct account *payer;     /* Loading: for blobs. */
-    struct rdzv_buffer shared; /* Loading: what is shared, by number. */
+    struct rdzv_bytes rest;    /* Loading: the unread part of the block. */
+    struct account *payer;     /* Loading: is charged for blobs. */
+    struct rdzv_buffer shared; /* Loading: the shared objects, by number. */
 };
 
-/** Release its memory and its references. It does not close the descriptor. */
+/** Release the archive's memory and references. The descriptor stays open. */
 void archive_finish(struct archive *archive);
 
 /** Start saving an entry in the present block. */
 void archive_begin(struct archive *archive, enum entry_type type);
 
-/** The same, after writing out a block that has grown large. */
+/** Like archive_begin(), but first write out the present block if it has grown large. */
 void archive_next(struct archive *archive, enum entry_type type);
 
 /** Write the present block, if there is one. Returns false, with errno set, after any failure. */
@@ -81,16 +81,16 @@ void archive_bytes(struct archive *archive, struct rdzv_bytes *bytes);
 
 void archive_key(struct archive *archive, struct key *key);
 
-/** A blob, or NULL. One with several owners is saved once. Loading releases the old one. */
+/** Save or load a blob or NULL. A shared blob is saved once. Loading releases the old @p *blob. */
 void archive_blob(struct archive *archive, struct blob **blob);
 
 /** Give @p object the next number, by which later entries can name it. */
 void archive_share(struct archive *archive, enum shared_kind kind, void *object);
 
-/** Save or load a reference to what was shared, or to NULL. Returns the object. */
+/** Save or load a reference to a shared object, or to NULL. Returns the object. */
 void *archive_reference(struct archive *archive, enum shared_kind kind, void *object);
 
-/** Fail unless @p condition holds. Returns whether all is still well. */
+/** Fail the archive unless @p condition holds. Returns false if the archive has failed. */
 static inline bool archive_require(struct archive *archive, bool condition)
 {
     archive->failed |= !condition;

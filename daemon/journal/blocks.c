@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A header has a checksum of its own, so a damaged size is never taken for a file cut short. */
+/* Checksums blocks. A header has its own CRC, so a damaged size never passes for a torn write. */
 #include "daemon/journal/blocks.h"
 
 #include <zlib.h>
@@ -60,7 +60,7 @@ static bool any_header_after(struct rdzv_bytes file, size_t offset)
     while (++offset + BLOCK_HEADER_SIZE <= file.size) {
         uint64_t size = rdzv_load_u64(data + offset);
 
-        /* Most places fail the cheap test. */
+        /* Test the size first, which is cheap and rules out most offsets. */
         if (size > 0 && size <= UINT32_MAX && header_is_intact(data + offset))
             return true;
     }

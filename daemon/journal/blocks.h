@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The container of a journal and of a hand-over: a header, then checksummed blocks. */
+/* The file format of journals and hand-overs: a header, then checksummed blocks. */
 #pragma once
 
 #include <rdzv/rdzv.h>
@@ -24,7 +24,7 @@ void block_seal(uint8_t *block, size_t size);
 enum block_state {
     BLOCK_WHOLE,
     BLOCK_NONE, /* The file ends here. */
-    BLOCK_TORN, /* Bad, with no block after it: what a crash in the middle of a write leaves. */
+    BLOCK_TORN, /* A bad last block, as a crash in the middle of a write leaves. */
     BLOCK_DAMAGED,
 };
 

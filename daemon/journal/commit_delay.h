@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Decides how long a batch stays open, so that fewer syncs do the same work.
+ * The delay of a group commit: how long a batch stays open so that one sync serves more clients.
  *
  * Clients that have just been answered tend to write again at once. If the next sync began without
- * them they would wait for two, and the clients would stay split in two halves that take turns.
+ * them, each would wait for two syncs, and the clients would stay split into alternating halves.
  *
- * And while ranks are arriving at a round, no reply waits. A sync begun then would only delay the
- * one that the last rank needs.
+ * While ranks are arriving at a round, no reply is waiting. A sync begun then would only delay the
+ * sync that the last rank needs.
  */
 #pragma once
 
@@ -16,17 +16,17 @@
 #include "common/util.h"
 
 enum {
-    /* Replies wait for others' requests for at most this part of the last sync, and this long. */
+    /* An awaited batch is delayed by at most this fraction of the last sync, and this long. */
     COMMIT_DELAY_IDLE_DIVISOR = 4,
     COMMIT_DELAY_LONGEST_IDLE_MS = 4,
     COMMIT_DELAY_UNAWAITED_MS = 20,
 };
 
-/** All zeroes is one that has seen no command. */
+/** All zeroes is the initial state. */
 struct commit_delay {
-    uint64_t open, syncing; /* The commands in those two batches. */
+    uint64_t open, syncing; /* The number of commands in the open batch and the syncing one. */
     uint64_t opened_ms, sync_began_ms;
-    uint64_t expected, expected_by_ms;
+    uint64_t expected, expected_by_ms; /* The open batch awaits this many commands, until then. */
 };
 
 static inline void commit_delay_count_command(struct commit_delay *delay, uint64_t now_ms)
@@ -49,7 +49,7 @@ static inline void commit_delay_sync_ends(struct commit_delay *delay, uint64_t n
         now_ms + MIN(took_ms / COMMIT_DELAY_IDLE_DIVISOR, COMMIT_DELAY_LONGEST_IDLE_MS);
 }
 
-/** @param is_awaited Whether any reply may be waiting for the open batch. */
+/** Whether to keep the batch open. @p is_awaited says that a reply may be waiting for it. */
 static inline bool commit_delay_waits(const struct commit_delay *delay, uint64_t now_ms,
                                       bool is_awaited)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Forking gives a consistent snapshot for the price of the page tables, and the loop carries on. */
+/* Copy-on-write gives the child a consistent snapshot. The loop pauses only for the fork. */
 #include "daemon/journal/compactor.h"
 
 #include <errno.h>
@@ -19,7 +19,7 @@
 #define SYS_close_range 436
 #endif
 
-/* Each pass leaves less to copy and sync while writes wait. */
+/* The child also copies the journal's new tail. Each pass leaves less to do while writes wait. */
 enum {
     CATCH_UP_PASSES = 3
 };
@@ -74,7 +74,7 @@ bool compactor_start(struct compactor *compactor, struct loop *loop, int folder,
         new_journal_discard(folder, compactor->new_journal);
         return false;
     }
-    /* The error stands if the child is killed. */
+    /* ECANCELED remains the result if the child is killed. */
     *compactor->shared = (struct compaction_result){.copied_to = size, .error = ECANCELED};
 
     /* In the child, libevent's handlers would pass its signals on to the daemon. */

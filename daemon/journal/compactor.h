@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A child process that writes a new journal from its frozen copy of the state. */
+/* Log compaction: a forked child writes a snapshot of its copy of the state as a new journal. */
 #pragma once
 
 #include <sys/types.h>
@@ -14,7 +14,7 @@ struct compaction_result {
     int error;
 };
 
-/** All zeroes is one that is not running. */
+/** All zeroes is a compactor that is not running. */
 struct compactor {
     pid_t child;
     int new_journal;
@@ -22,9 +22,9 @@ struct compactor {
 };
 
 /**
- * Sets errno on failure.
- * @param size Where the journal's commands that come after the core's present state will begin.
- *             UINT64_MAX if it will get none.
+ * Fork the child. Sets errno on failure.
+ * @param size The offset in @p journal at which commands after the snapshot will begin, or
+ *             UINT64_MAX if none will be appended.
  */
 bool compactor_start(struct compactor *compactor, struct loop *loop, int folder, int journal,
                      uint64_t size);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Allocated space is a promise only on some file systems: one that copies on write can fail a write
- * all the same. So this keeps that rare, and journal.c survives it.
+ * Reserves space with fallocate(2). A copy-on-write file system can fail a write even into reserved
+ * space, so this file only makes such failures rare, and journal.c recovers from them.
  */
 #include "daemon/journal/disk_space.h"
 
@@ -18,11 +18,11 @@
 
 enum {
     STEP = 4 * 1024 * 1024,
-    /* For what cannot be refused: each wait may time out, each rank be lost, and so on. */
+    /* Space for the commands that cannot be refused, such as timeouts and lost ranks. */
     MARGIN = 64 * 1024,
     MARGIN_PER_OBJECT = 256,
     PARTLY_USED_BLOCKS = 16 * 1024,
-    /* A compaction for space must gain this part of the file, or one would follow another. */
+    /* A compaction for space must free this fraction of the file, or compactions would loop. */
     LEAST_GAIN_DIVISOR = 8,
 };
 
@@ -57,7 +57,7 @@ static uint64_t allocated(int fd)
     return MIN(MAX((uint64_t)file.st_size, (uint64_t)file.st_blocks * S_BLKSIZE), size_limit());
 }
 
-/* The size stays, so that the end of the file is the end of the journal. */
+/* Keeps the file's size, so that the end of the file is still the end of the journal. */
 static bool allocate(int fd, uint64_t from, uint64_t to)
 {
     if (to > size_limit()) {
@@ -68,20 +68,21 @@ static bool allocate(int fd, uint64_t from, uint64_t to)
         return true;
     if (errno != EOPNOTSUPP)
         return false;
-    /* Where nothing can be allocated, the volume must have room for the file and for a copy. */
+    /* Without fallocate(), require enough free space for the file and for a copy of it. */
     errno = ENOSPC;
     return free_space(fd) > to + (to - from);
 }
 
+/* Releases the space that is allocated past the end of the file. */
 static void trim(int fd)
 {
     struct stat file;
 
     if (fstat(fd, &file) == 0 && ftruncate(fd, file.st_size) != 0)
-        return; /* It then keeps what it has, which does no harm. */
+        return; /* The file keeps its space, which does no harm. */
 }
 
-/* Sets errno on failure. It asks first, since a failed fallocate() may keep all that it found. */
+/* Sets errno on failure. Checks free space first: a failed fallocate() may keep what it took. */
 static bool extend(struct disk_space *space, int fd, uint64_t *has, uint64_t needed)
 {
     if (needed <= *has)
@@ -108,7 +109,7 @@ static bool extend_spare(struct disk_space *space, uint64_t needed)
 
 void disk_space_measure(struct disk_space *space)
 {
-    /* Unless it was renewed after a compaction, the descriptor is now that of a journal. */
+    /* If a compaction took the spare and made no new one, the descriptor now names a journal. */
     if (faccessat(space->folder, SPARE_FILE, F_OK, 0) != 0) {
         disk_space_close(space);
         space->spare = spare_open(space->folder);
@@ -137,6 +138,7 @@ void disk_space_close(struct disk_space *space)
         close(space->spare);
 }
 
+/* The space to keep for the commands that cannot be refused. */
 static uint64_t margin(const struct core *core)
 {
     return MARGIN + (uint64_t)MARGIN_PER_OBJECT * (core->clients.count + core->members.count +
@@ -212,7 +214,7 @@ enum rdzv_status disk_space_admit(struct disk_space *space, size_t size, bool fr
                    : refuse(space, size);
     if (!make_room_to_grow(space, size))
         return refuse(space, size);
-    /* That a smaller write still fits does not show that anything has changed. */
+    /* A smaller write may fit although no space was freed, so it does not end the shortage. */
     if (space->refused_size &&
         (size >= space->refused_size || space->in_journal + space->in_spare >= in_both + MARGIN)) {
         log_line(space->core->logger, RDZV_LOG_INFO, "the journal has room again");
@@ -262,7 +264,10 @@ enum rdzv_status disk_space_check_snapshot(const struct disk_space *space)
 {
     uint64_t unused =
         space->in_spare + space->in_journal - MIN(space->in_journal, journal_size(space));
-    /* The margin can wait until the old file is gone, and may be all that a full volume has. */
+    /*
+     * Leave out the margin. It is not needed until the old journal is gone, and it may be all the
+     * space that a full volume has.
+     */
     uint64_t needed = disk_space_for_snapshot(space) - MARGIN + PARTLY_USED_BLOCKS;
 
     if (needed <= unused || needed - unused <= space->free)

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * With sync = always, a thread writes and syncs one batch while the next gathers. So only the
- * file's last block is ever unsynced, and a power cut can tear no other. Otherwise the loop writes.
+ * With sync = always, batches are double-buffered: the syncer thread writes and syncs one while the
+ * next collects. Only the last block is ever unsynced, so a power cut can tear no other. With the
+ * other policies, the loop itself writes.
  *
  * A batch that cannot be appended is dropped, which leaves a gap in the file. The core still has
- * its effects, so the snapshot of the next compaction stores it.
+ * the batch's effects, so the snapshot of the next compaction stores them.
  */
 #include "daemon/journal/journal.h"
 
@@ -50,7 +51,7 @@ static enum rdzv_status reserve(struct recorder *recorder, size_t size, bool fre
 
     if (status != RDZV_OK || frees)
         return status;
-    /* Under a quota there can seem to be room, until a sync fails. */
+    /* Under a disk quota there can seem to be room, until a sync fails. */
     if (recorder->is_stuck)
         return rdzv_fail(RDZV_ERR_LIMIT,
                          "the daemon refuses writes, since it cannot write its journal; see its "
@@ -81,7 +82,7 @@ static void empty_buffer(struct rdzv_buffer *block)
         rdzv_buffer_free(block);
 }
 
-/* The caller has written the open batch, passed it on, or given up on it. */
+/* Closes the open batch, which the caller has written, passed to the syncer, or dropped. */
 static void seal_batch(struct journal *journal)
 {
     empty_buffer(&journal->archive.block);
@@ -101,7 +102,7 @@ static void cancel_compaction(struct journal *journal)
     journal->must_compact = true;
 }
 
-/* After a failed write or sync, with errno set. Only a lack of space is survived. */
+/* Call after a failed write or sync, with errno set. Any error but a lack of space is fatal. */
 static enum rdzv_status give_up_on_file(struct journal *journal, const char *action)
 {
     bool is_full = is_lack_of_space(errno);
@@ -119,7 +120,7 @@ static enum rdzv_status give_up_on_file(struct journal *journal, const char *act
     return RDZV_OK;
 }
 
-/* The kernel may show the failed block to the next daemon, and yet never write it. */
+/* Truncates the failed block, which the page cache could show the next daemon yet never store. */
 static enum rdzv_status give_up_on_append(struct journal *journal)
 {
     int error = errno;
@@ -146,7 +147,7 @@ static void put_off_compaction(struct journal *journal)
     journal->recorder.is_stuck = journal->has_gap;
 }
 
-/* A snapshot is about to be taken. If the open batch is still here, it could not be appended. */
+/* Call before taking a snapshot. A batch that is still open here could not be appended. */
 static void prepare_snapshot(struct journal *journal)
 {
     journal->has_gap |= has_open_batch(journal);
@@ -244,7 +245,7 @@ static bool compaction_is_due(const struct journal *journal)
            disk_space_wants_compaction(&journal->space, journal->loop->settings->compact_after);
 }
 
-/* A compaction with no child, during which nothing is served. */
+/* Compacts in the foreground, without forking. Nothing is served meanwhile. */
 static enum rdzv_status rewrite(struct journal *journal)
 {
     struct disk_space *space = &journal->space;
@@ -279,7 +280,7 @@ static void start_compaction(struct journal *journal)
 
     int error = errno;
     disk_space_measure(space);
-    /* A daemon that cannot fork may never be able to, and writes are waiting. */
+    /* Writes are waiting, and fork() may never succeed, so compact in the foreground. */
     if (journal->has_gap && rewrite(journal) == RDZV_OK)
         return;
     errno = error;
@@ -297,6 +298,7 @@ static void sync_if_due(struct journal *journal)
     }
 }
 
+/* Starts whatever is due and possible: finishing a compaction, an append, a compaction, a sync. */
 static enum rdzv_status begin_next_work(struct journal *journal)
 {
     enum sync_policy policy = journal->loop->settings->sync;
@@ -336,7 +338,7 @@ static bool keeps_batch_open(const struct journal *journal)
            commit_delay_waits(&journal->commit_delay, loop->core->now_ms, is_awaited);
 }
 
-/* If this fails the daemon stops, unanswered: its clients send their requests to the next one. */
+/* On failure the daemon exits without answering, and clients resend their requests later. */
 static enum rdzv_status commit(struct recorder *recorder)
 {
     struct journal *journal = journal_of(recorder);
@@ -347,7 +349,7 @@ static enum rdzv_status commit(struct recorder *recorder)
         status = journal_settle(journal);
         return status == RDZV_ERR_LIMIT ? RDZV_OK : status;
     }
-    /* The replies go first, so that their clients' next requests can still join the open batch. */
+    /* Release the replies first, so that their clients' next requests can join the open batch. */
     if (syncer_is_done(&journal->syncer)) {
         recorder->wants_commit = true;
         return finish_syncer_op(journal);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The journal of a running daemon. Commands gather in memory, and each batch of them becomes one
- * block of the file. The loop holds back the replies that depend on a batch until it is stored.
+ * The write-ahead log, with group commit. Commands collect in memory, and each batch becomes one
+ * block of the file. net/sync_wait.c holds the replies that depend on a batch until it is stored.
  */
 #pragma once
 
@@ -19,11 +19,11 @@ struct journal {
     struct disk_space space;
     struct event *syncer_done, *poll_timer;
 
-    struct archive archive; /* Its block is the open batch, which is the one after sealed_batch. */
-    uint64_t sealed_batch;
-    uint64_t stored_size; /* Of the file, up to the end of the stored batch. */
-    bool has_gap; /* The file lacks commands, or is of an old format. Nothing is appended. */
-    bool has_failed;
+    struct archive archive; /* Its block is the open batch, number sealed_batch + 1. */
+    uint64_t sealed_batch;  /* The last batch that was closed to new commands. */
+    uint64_t stored_size;   /* The file's size, up to the end of the last stored batch. */
+    bool has_gap;    /* The file lacks commands or has an old format, so it must be replaced. */
+    bool has_failed; /* An I/O error other than a lack of space. The daemon must exit. */
 
     struct syncer syncer;
     struct commit_delay commit_delay;
@@ -32,14 +32,14 @@ struct journal {
     uint64_t next_sync_ms;
 
     struct compactor compactor;
-    uint64_t batch_at_fork;
+    uint64_t batch_at_fork;        /* The last batch that the compaction's snapshot includes. */
     uint64_t compaction_failed_ms; /* RDZV_NEVER unless the last one failed. */
     bool must_compact;
 };
 
 /**
- * Record the loop's core from now on, after a file that holds its present state. Nothing is written
- * until the first commit. Takes over the descriptors, even on failure.
+ * Start recording the commands of the loop's core. The journal in @p files must hold its present
+ * state. Nothing is written until the first commit. Takes over the descriptors, even on failure.
  */
 enum rdzv_status journal_start(struct loop *loop, const struct journal_files *files,
                                struct journal **out);
@@ -50,7 +50,7 @@ enum rdzv_status journal_start(struct loop *loop, const struct journal_files *fi
  */
 enum rdzv_status journal_settle(struct journal *journal);
 
-/** For a dry run: refuse a journal that must be written anew, if there is no room. Accepts NULL. */
+/** For a dry run: fail if the journal must be rewritten and there is no room. Accepts NULL. */
 enum rdzv_status journal_check_room(const struct journal *journal);
 
 /** Settle and close. What happens to the core afterwards is not recorded. Accepts NULL. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Decides what a missing, torn or damaged journal means. */
+/* Loads the journal at the start, and handles one that is missing, torn or damaged. */
 #include "daemon/journal/recover.h"
 
 #include <errno.h>
@@ -32,7 +32,7 @@ static enum rdzv_status write_anew(struct recovery *recovery)
 static enum rdzv_status salvage(struct recovery *recovery)
 {
     struct core *core = recovery->loop->core;
-    /* Numbers that the lost commands gave out must not come again, or old tokens would fit. */
+    /* Skip the numbers that the lost commands gave out, or old tokens would open new jobs. */
     const uint64_t more_than_were_lost = UINT64_C(1) << 40;
 
     log_line(core->logger, RDZV_LOG_WARNING,
@@ -95,7 +95,7 @@ static void reopen_ports(struct loop *loop)
         if (job->torch_port && port_reopen(loop, job) != RDZV_OK)
             log_line(loop->logger, RDZV_LOG_ERROR, "job %s is without its PyTorch port: %s",
                      job->name, rdzv_errmsg());
-        /* The journal does not know for how long PyTorch's connections kept the job in use. */
+        /* PyTorch's connections are not journalled, so the job's ttl starts again. */
         if (job->torch_port)
             job_update_ttl(job);
         loop->last_port = MAX(loop->last_port, job->torch_port);
@@ -117,8 +117,8 @@ static enum rdzv_status open_journal(struct recovery *recovery)
 }
 
 /*
- * A killed daemon may have left commands, or a name, that the disk does not have yet, and they are
- * about to be served. A full disk does not stop the start, since only a running daemon can free it.
+ * A killed daemon may have left commands or a rename unsynced, so sync them before they are served.
+ * A full disk does not stop the start, since only a running daemon can free the journal's space.
  */
 static enum rdzv_status store_what_was_loaded(const struct recovery *recovery,
                                               struct journal *journal)
@@ -132,7 +132,7 @@ static enum rdzv_status store_what_was_loaded(const struct recovery *recovery,
         return rdzv_fail_errno("sync the state folder %s", recovery->folder_name);
 
     enum rdzv_status status = journal_settle(journal);
-    /* A crash during a compaction has given up the spare's space, and others could take it. */
+    /* A crash during a compaction loses the spare. Reserve its space before others take it. */
     if (status == RDZV_OK)
         disk_space_secure_spare(&journal->space);
     if (status != RDZV_ERR_LIMIT)

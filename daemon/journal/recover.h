@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* The start of a daemon that has a state folder. */
+/* Crash recovery: the start of a daemon that has a state folder. */
 #pragma once
 
 #include "daemon/journal/journal.h"
 
 /**
- * Load the folder's journal into the loop's fresh core, or begin one; then record from there on.
- * A journal that cannot be loaded is left untouched.
- * @param settings The loop's.
+ * Load the folder's journal into the loop's fresh core, or create a journal, and start recording. A
+ * journal that cannot be loaded is left untouched.
+ * @param settings The loop's settings, whose limits are lifted during the load.
  * @param folder   From state_dir_open(). It is taken over, even on failure.
  */
 enum rdzv_status recover(struct loop *loop, struct settings *settings, int folder,

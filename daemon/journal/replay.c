@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A client's request is stored as its frame on the wire, so the two cannot drift apart. */
+/* A request is stored as its wire frame, so the journal and the protocol share one codec. */
 #include "daemon/journal/replay.h"
 
 #include "common/error.h"
@@ -63,7 +63,7 @@ static enum rdzv_status replay_hello(struct core *core, const struct record *rec
 
     if (hello->client_id.size != RDZV_CLIENT_ID_SIZE)
         return rdzv_fail(RDZV_ERR_INVALID, "a client's ID has the wrong size");
-    /* One that was recorded late may be in the snapshot already. */
+    /* A client whose hello was recorded late may be in the snapshot already. */
     if (client_find(core, hello->client_id))
         return RDZV_OK;
     return attach_new_client(core, &record->identity, hello, &client);

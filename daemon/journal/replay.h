@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Commands as entries of a journal. */
+/* Saves commands as journal entries, and replays them. */
 #pragma once
 
 #include "daemon/core/state.h"
 #include "daemon/journal/archive.h"
 
-/** Add a whole entry to the archive's present block. */
+/** Add an ENTRY_COMMAND to the archive's present block. */
 void record_save(struct archive *archive, const struct record *record);
 
 /** Load the rest of an ENTRY_COMMAND, and run it. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A file is a snapshot, and then what happened since. */
+/* Loads a file's snapshot, and then the entries that follow it, block by block. */
 #include "daemon/journal/restore.h"
 
 #include <errno.h>
@@ -25,7 +25,7 @@ struct reading {
     size_t window_offset;
 };
 
-/* A journal can be twice the size of its state, and a limit on address space counts mappings. */
+/* Map the file in parts: it can be twice the state's size, and RLIMIT_AS counts mappings. */
 enum {
     WINDOW_SIZE = 4 * 1024 * 1024
 };
@@ -37,7 +37,7 @@ static void close_window(struct reading *reading)
     reading->window = rdzv_str("");
 }
 
-/* Makes it cover at least @p size bytes from @p offset, or all that there are. */
+/* Makes the window cover @p size bytes from @p offset, or up to the end of the file. */
 static enum rdzv_status move_window(struct reading *reading, size_t offset, size_t size)
 {
     const struct restore *restore = reading->restore;
@@ -58,7 +58,7 @@ static enum rdzv_status move_window(struct reading *reading, size_t offset, size
     return RDZV_OK;
 }
 
-/* A block that seems torn, or absent, may only reach past the window. */
+/* A block that seems torn or absent may only extend past the window, so widen that and retry. */
 static enum rdzv_status find_block(struct reading *reading, enum block_state *state,
                                    struct rdzv_bytes *payload)
 {
@@ -88,7 +88,7 @@ static enum rdzv_status read_block(struct reading *reading, struct rdzv_bytes pa
             status = reading->load_entry(reading->context, archive, type);
         else
             snapshot_load_entry(&reading->snapshot, type);
-        /* A sound file must not be taken for one that needs salvaging. */
+        /* Running out of memory must not be reported as damage, which would invite --salvage. */
         if (status == RDZV_OK && archive->failed)
             status = errno == ENOMEM
                          ? rdzv_fail_nomem("the state that it holds")
@@ -116,7 +116,7 @@ static enum rdzv_status read_blocks(struct reading *reading)
     }
     if (status != RDZV_OK)
         return status;
-    /* A snapshot is synced before it gets its name, so no crash can tear one. */
+    /* A snapshot is synced before its file is renamed into place, so no crash can tear it. */
     if (state == BLOCK_DAMAGED || !reading->snapshot.ended)
         return rdzv_fail(RDZV_ERR_INVALID, state == BLOCK_NONE ? "it ends within its snapshot"
                                                                : "the block there is damaged");
@@ -124,8 +124,8 @@ static enum rdzv_status read_blocks(struct reading *reading)
 }
 
 /*
- * What was admitted once must be admitted again, whatever the limits have become. A limit that is
- * missing here is 0, and so fails the tests instead of some user's journal.
+ * Replay must admit every recorded command, whatever the limits are now. A limit that is missing
+ * from this list becomes 0, so the omission fails the tests and not a user's journal.
  */
 static void lift_limits(struct core_settings *settings)
 {

@@ -9,9 +9,9 @@ struct loop;
 
 struct restore {
     struct core *core;              /* Fresh from core_new(). */
-    struct loop *loop;              /* Takes a journal's resting ports. NULL if it may have none. */
-    struct core_settings *settings; /* The core's. Its limits are lifted meanwhile. */
-    struct rdzv_bytes file;         /* All of it; or only its size, after restore_from(). */
+    struct loop *loop;              /* Receives resting ports. If NULL, the file may have none. */
+    struct core_settings *settings; /* The core's. The limits are lifted during the load. */
+    struct rdzv_bytes file;         /* The whole file; only its size after restore_from(). */
     int fd;
 
     /* Results. */
@@ -20,12 +20,12 @@ struct restore {
     size_t good_size;     /* Up to the end of the last good block. */
 };
 
-/** Have it read from @p fd, a part at a time. Sets errno on failure. */
+/** Make the restore read @p fd through a sliding mmap window. Sets errno on failure. */
 bool restore_from(struct restore *restore, int fd);
 
 /**
  * Load a journal. A torn last block is no failure: it leaves good_size short of the file's size.
- * After a failure the core is sound: it has the keys from before the damage, and no clients.
+ * After a failure the core is consistent: it has the keys from before the damage, and no clients.
  */
 enum rdzv_status restore_journal(struct restore *restore);
 

@@ -22,7 +22,7 @@ static void load_core(struct snapshot_loader *loader)
     struct core *core = loader->core;
     struct job *job = job_find(core, rdzv_str(DEFAULT_JOB));
 
-    /* All that a fresh core has derived from its secret. */
+    /* The stored secret replaces the fresh core's, so redo everything derived from the secret. */
     table_remove(&core->jobs, &job->by_name);
     archive_core(loader->archive, core);
     table_insert(&core->jobs, &job->by_name, siphash(&core->secret, rdzv_str(job->name)));
@@ -32,6 +32,7 @@ static void load_core(struct snapshot_loader *loader)
     loader->started = true;
 }
 
+/* An object's "origin" is the fields that its constructor needs, and its "state" is the rest. */
 static void archive_job_origin(struct archive *archive, struct rdzv_bytes *name, uint64_t *number,
                                struct job_options *options)
 {
@@ -44,8 +45,7 @@ static void archive_job_origin(struct archive *archive, struct rdzv_bytes *name,
     ARCHIVE(archive, options->resume_grace_ms);
 }
 
-/* That format has the job's end instead. A job-ttl that it came from is unknown, so that restarts.
- */
+/* Format 1 stores the job's expiry time instead. If job-ttl set that time, the ttl restarts. */
 static uint64_t idle_since_in_format_1(const struct job *job, uint64_t end_ms)
 {
     uint64_t ttl_ms = job->options.ttl_ms;
@@ -79,7 +79,7 @@ static void archive_job_state(struct archive *archive, struct job *job)
     blob_unref(sources);
     if (archive->version == 1)
         idle_since_ms = idle_since_in_format_1(job, idle_since_ms);
-    /* One whose only clients were PyTorch's starts its ttl now. */
+    /* A job whose only clients were PyTorch's starts its ttl now. */
     job_set_idle_since(job, MIN(idle_since_ms, job->core->now_ms));
 }
 
@@ -138,9 +138,9 @@ static void load_stored(struct snapshot_loader *loader, bool is_item)
     archive_key(archive, &key);
     archive_blob(archive, &bytes);
 
-    /* An item under a waiting pop would break the rule that the two never coexist. */
+    /* Keys must precede waits, since a queue never has both an item and a waiting pop. */
     bool fits = archive_require(archive, bytes && TAILQ_EMPTY(&loader->job->waiters));
-    /* The running daemon still holds them all, and a second copy might not fit beside it. */
+    /* A dry run only counts keys: a second copy might not fit beside the running daemon's. */
     if (fits && loader->core->is_dry_run) {
         account_charge(keys->account, sizeof(struct entry) + key.name.size + bytes->size);
         blob_unref(bytes);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The core's whole state as entries. Each belongs to the last job, client or group before it. */
+/* Snapshots of the core. Each entry belongs to the last job, client or group before it. */
 #pragma once
 
 #include "daemon/core/group.h"
@@ -19,7 +19,7 @@ struct snapshot_loader {
     struct group *group;
 };
 
-/** Load the rest of an entry. One that does not fit what came before fails the archive. */
+/** Load an entry after its type. One that contradicts earlier entries fails the archive. */
 void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type);
 
 /** Free every client, group and wait, even if they were only half loaded. Keys stay. */

@@ -9,6 +9,7 @@
 #include "daemon/core/round.h"
 #include "daemon/core/teardown.h"
 
+/* As in snapshot.c, an "origin" is the fields that a constructor needs, and a "state" the rest. */
 static void archive_group_origin(struct archive *archive, struct rdzv_bytes *name,
                                  struct rdzv_bytes *attempt, uint32_t *size)
 {
@@ -91,7 +92,7 @@ static void archive_member_state(struct archive *archive, struct member *member)
     }
 }
 
-/* Oldest first, as in a running core: the order decides whose loss is announced first. */
+/* Keeps a client's memberships oldest first. That order decides which loss is announced first. */
 static void sort_into_client(struct member *member)
 {
     struct member_list *members = &member->client->members;
@@ -106,7 +107,7 @@ static void sort_into_client(struct member *member)
     TAILQ_INSERT_BEFORE(newer, member, in_client);
 }
 
-/* They are saved in the order of their ranks, with gaps only for numbered ranks yet to come. */
+/* Members are saved in rank order. Only a forming group with explicit ranks can have gaps. */
 static bool comes_next(const struct group *group, uint32_t rank)
 {
     uint32_t count = group->member_count;
@@ -207,13 +208,13 @@ void snapshot_save_group(struct archive *archive, struct group *group)
     }
 }
 
-/* A wait is stored as the request that would make it again, with a deadline for a timeout. */
+/* A wait is stored as the request that would recreate it, with a deadline for its timeout. */
 struct stored_wait {
     struct client *client;
     struct rdzv_wire_request request;
     uint64_t since_ms, deadline_ms;
     uint32_t key_count;
-    struct client *sharer; /* In place of keys: the client whose wait lacks the same ones. */
+    struct client *sharer; /* In place of keys: the client whose watch set this wait shares. */
 };
 
 static void archive_wait(struct archive *archive, struct stored_wait *wait)
@@ -229,7 +230,7 @@ static void archive_wait(struct archive *archive, struct stored_wait *wait)
         wait->sharer = archive_reference(archive, SHARED_CLIENT, wait->sharer);
 }
 
-/* Shared keys are saved once, with the oldest waiter, or an all-gather would cost its square. */
+/* A shared watch set is saved once, with its oldest waiter, or an all-gather would be O(N²). */
 void snapshot_save_waiter(struct archive *archive, struct waiter *waiter)
 {
     const struct watch_set *set = waiter->watching;

@@ -11,5 +11,5 @@ void snapshot_load_member(struct snapshot_loader *loader);
 void snapshot_load_failed_round(struct snapshot_loader *loader);
 void snapshot_load_waiter(struct snapshot_loader *loader);
 
-/** Whether a loaded group is one that the core could have made. */
+/** Whether a loaded group satisfies the core's invariants. */
 bool snapshot_group_is_sound(const struct group *group);

@@ -17,7 +17,7 @@ static void archive_origin(struct archive *archive, enum torch_run_kind *kind,
     archive_bytes(archive, prefix);
 }
 
-/* A run that is being cleared goes through the keys again, since loading rearranges them. */
+/* A run that is being cleared restarts its scan of the keys, since loading reorders them. */
 static void archive_state(struct archive *archive, struct torch_run *run)
 {
     ARCHIVE(archive, run->replaces_members);

@@ -5,12 +5,12 @@
 #include "daemon/journal/snapshot.h"
 #include "daemon/net/loop.h"
 
-/** After the job's clients. Only a hand-over has runs. */
+/** Call this after saving the job's clients. Only a hand-over has runs. */
 void snapshot_save_torch_runs(struct archive *archive, struct job *job);
 
 void snapshot_load_torch_runs(struct snapshot_loader *loader);
 
-/** The freed ports that are resting are the loop's, so their entries follow a snapshot. */
+/** Resting ports belong to the loop and not the core, so their entries follow the snapshot. */
 void resting_ports_save(struct archive *archive, struct loop *loop);
 
 /** Load the rest of an ENTRY_RESTING_PORT. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The system calls behind the journal. */
+/* Creates, locks, syncs and renames the files of the state folder. */
 #include "daemon/journal/state_dir.h"
 
 #include <errno.h>
@@ -16,7 +16,7 @@
 #include "daemon/journal/snapshot.h"
 #include "daemon/journal/snapshot_torch.h"
 
-/* A daemon that was killed a moment ago, or its child, may not have let go yet. */
+/* Locking is retried, since a daemon that was just killed, or its child, may still hold on. */
 enum {
     LOCK_ATTEMPTS = 100,
     LOCK_PAUSE_MS = 10
@@ -27,7 +27,7 @@ static bool try_flock(int fd)
     return flock(fd, LOCK_EX | LOCK_NB) == 0;
 }
 
-/* Like an flock(), this kind stays through an exec, and when a child closes its copy. */
+/* Like flock(), an OFD lock survives an exec, and a child's closing of its descriptor. */
 static bool try_fcntl(int fd)
 {
     return fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
@@ -59,9 +59,9 @@ static enum rdzv_status lock(bool (*try_lock)(int fd), int fd, const char *name)
 }
 
 /*
- * A network file system takes a lock to its server only for a regular file, and NFS only if that is
- * open for writing. GPFS shares only fcntl()'s locks, and some FUSE file systems drop those when
- * the holder forks. Each kind has a file, since NFS and SMB turn one kind into the other.
+ * Network file systems share locks only on regular files, and NFS only on those open for writing.
+ * GPFS shares only fcntl() locks, and some FUSE file systems drop those when the holder forks. So
+ * both kinds are taken, each on its own file, since NFS and SMB turn one kind into the other.
  */
 static const struct {
     const char *file;
@@ -96,7 +96,7 @@ enum rdzv_status state_dir_lock(int folder, const char *name, int out[STATE_DIR_
     return status;
 }
 
-/* It holds every job's data. But /tmp, given by mistake, must not be taken from everybody else. */
+/* The folder holds every job's data. A shared one such as /tmp is refused, not made private. */
 static enum rdzv_status make_private(int folder, const char *name)
 {
     struct stat state;
@@ -124,7 +124,7 @@ enum rdzv_status state_dir_open(const char *path, int *out)
         return rdzv_fail_errno("open the state folder %s", name);
 
     enum rdzv_status status = make_private(*out, name);
-    /* Release 0.1.0 takes only this lock, and must not share the folder with us either. */
+    /* Release 0.1.0 takes only this lock, and must be kept out too. */
     if (status == RDZV_OK)
         status = lock(try_folder_lock, *out, name);
     if (status != RDZV_OK) {
@@ -147,7 +147,7 @@ void journal_files_close(const struct journal_files *files)
 
 bool state_dir_sync(int folder)
 {
-    /* A parent that cannot be read was not ours to create the folder in. */
+    /* If the parent is unreadable, the daemon did not create the folder there. */
     int parent = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (parent >= 0) {
@@ -169,7 +169,7 @@ int new_journal_create(int folder)
     /* Not O_TRUNC: the child of a killed daemon may still be writing to the old one. */
     if (unlinkat(folder, NEW_JOURNAL_FILE, 0) != 0 && errno != ENOENT)
         return -1;
-    /* A power cut can take a new journal back to its old name, with what had been written to it. */
+    /* A power cut can undo the rename and leave data in the spare, so use only an empty one. */
     if (fstatat(folder, SPARE_FILE, &spare, 0) == 0 &&
         (spare.st_size == 0 ? renameat(folder, SPARE_FILE, folder, NEW_JOURNAL_FILE)
                             : unlinkat(folder, SPARE_FILE, 0)) != 0)
@@ -205,7 +205,7 @@ bool new_journal_copy_tail(int new_journal, int journal, uint64_t *offset)
     uint8_t bytes[64 * 1024];
     struct stat file;
 
-    /* Up to its present end only: a busy journal would otherwise never be caught up with. */
+    /* Copy only up to the present end, or the copy might never catch up with a busy journal. */
     if (fstat(journal, &file) != 0)
         return false;
     while (*offset < (uint64_t)file.st_size) {

@@ -23,7 +23,7 @@ bool write_block(int fd, struct rdzv_buffer *block)
     return rdzv_write_all(fd, block->data, block->size);
 }
 
-/* The descriptor keeps its number, since the loop goes on allocating space through it. */
+/* dup3() keeps the journal's descriptor number, through which the loop still allocates space. */
 static bool replace_journal(struct syncer *syncer)
 {
     struct compaction_result *result = &syncer->compaction;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A thread for the file calls that wait for the disk. It runs one operation at a time. */
+/* The journal's I/O thread, which keeps syncs off the loop. It runs one operation at a time. */
 #pragma once
 
 #include <pthread.h>
@@ -13,13 +13,13 @@ enum syncer_op {
     SYNCER_APPEND, /* Append the block, and sync. */
     SYNCER_SYNC,
     /*
-     * Put a compaction's new journal in place, and make a new spare. If the old journal stays, the
-     * reason is in compaction.error. The operation itself fails only after the rename.
+     * Put a compaction's new journal in place, and make a new spare. A failure before the rename
+     * keeps the old journal and sets compaction.error. Only a later one fails the operation.
      */
     SYNCER_REPLACE,
 };
 
-/** Zero it, set the folder and the journal, and start it. */
+/** Zero this struct, set folder and journal, and call syncer_start(). */
 struct syncer {
     pthread_t thread;
     sem_t has_op, has_result;
@@ -27,7 +27,7 @@ struct syncer {
     enum syncer_op op;
     int error;
 
-    /* The arguments, which are the thread's while it is not idle. */
+    /* The operation's arguments. They belong to the thread while the syncer is not idle. */
     int folder, journal, spare; /* Borrowed. */
     int new_journal;            /* Taken over. */
     uint64_t spare_size;

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Puts bounds around evhttp, which caps neither connections nor the time that one may take.
+ * Serves HTTP with evhttp, and adds the limits that it lacks: on connections and their lifetime.
  *
- * Nor does it tell when a connection ends, so each one holds a slot until its deadline. The slots
- * form a ring in which a newcomer evicts the oldest: idle strangers cannot lock a scraper out.
+ * evhttp does not report a connection's end, so each connection holds a slot until its deadline.
+ * The slots form a ring in which the newest evicts the oldest, so idle peers cannot block a scrape.
  */
 #include "daemon/main/http.h"
 
@@ -25,14 +25,14 @@ enum {
 };
 
 struct slot {
-    struct bufferevent *stream; /* Our own reference, which keeps the socket open; or NULL. */
+    struct bufferevent *stream; /* An extra reference, which keeps the socket open; or NULL. */
     struct timer deadline;
 };
 
 struct http {
     struct loop *loop;
     struct evhttp *server;
-    struct evconnlistener *listener; /* The server's. */
+    struct evconnlistener *listener; /* Owned by the server. */
     struct slot slots[HTTP_CONNECTIONS_MAX];
     size_t accepted;
 };
@@ -59,7 +59,7 @@ static void release(struct slot *slot)
     slot->stream = NULL;
 }
 
-/* If evhttp has finished with the stream, it has taken its callbacks away and hears nothing. */
+/* Fakes a timeout. If evhttp has finished with the stream, no callback is left to see it. */
 static void evict(struct timer *timer)
 {
     struct slot *slot = container_of(timer, struct slot, deadline);
@@ -75,7 +75,7 @@ static struct bufferevent *on_connection(struct event_base *base, void *context)
     struct loop *loop = http->loop;
     struct slot *slot = &http->slots[http->accepted++ % ARRAY_SIZE(http->slots)];
 
-    /* A flood then takes little of the loop, and each connection lives through at least a pause. */
+    /* Rate limit: a flood takes little of the loop, and each connection outlives one pause. */
     if (http->accepted % (HTTP_CONNECTIONS_MAX / 2) == 0)
         pause_accepting(http->listener);
     evict(&slot->deadline);
@@ -83,7 +83,7 @@ static struct bufferevent *on_connection(struct event_base *base, void *context)
     if (!slot->stream)
         return NULL;
     bufferevent_incref(slot->stream);
-    /* Past the limit, so that evhttp sees that a request is too large. */
+    /* Read past the limit, so that evhttp can see that a request is too large. */
     bufferevent_setwatermark(slot->stream, EV_READ, 0, 2 * (size_t)HTTP_REQUEST_MAX);
     loop_read_clock(loop);
     slot->deadline.fire = evict;
@@ -121,7 +121,7 @@ static void on_metrics(struct evhttp_request *request, void *context)
     rdzv_buffer_free(&text);
 }
 
-/* The loop that serves the jobs answers this too, so any answer shows that it turns. */
+/* The loop that serves the jobs answers this too, so any answer shows that the loop is alive. */
 static void on_health(struct evhttp_request *request, void *context)
 {
     (void)context;
@@ -134,7 +134,7 @@ static void on_other_path(struct evhttp_request *request, void *context)
     send_text(request, HTTP_NOTFOUND, "text/plain", rdzv_str("try /metrics or /health\n"));
 }
 
-/* Out of descriptors, the connection stays in the queue, so asking again at once would spin. */
+/* Backs off: without a free descriptor the connection stays queued, and a retry would spin. */
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
     (void)context;

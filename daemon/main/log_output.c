@@ -30,7 +30,7 @@ static const char *const journal_prefixes[] = {
 
 static const char *const *prefixes = plain_prefixes;
 
-/* The variable alone proves nothing: a desktop's shells inherit it, and write to a terminal. */
+/* JOURNAL_STREAM alone proves nothing: a desktop's shells inherit it, yet write to a terminal. */
 static bool stderr_is_the_journal(void)
 {
     const char *journal = getenv("JOURNAL_STREAM");

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* rdzvd's log on standard error, whose reader can never stop the daemon. */
+/* rdzvd's log on standard error. It is non-blocking: a stalled reader costs only log lines. */
 #pragma once
 
 #include <rdzv/rdzv.h>
 
-/** Call it before the first line, and stderr_writer_stop() after the last. */
+/** Call this before the first line, and stderr_writer_stop() after the last. */
 enum rdzv_status log_output_start(void);
 
-/** Marks the level in the journal's way if standard error leads there. */
+/** Writes a line. If standard error leads to journald, the level is a syslog prefix. */
 rdzv_log_fn log_output_write;
 
-/** Before an upgrade's exec: leave it to the next program to count the lines that are lost. */
+/** Before an upgrade's exec: pass the count of lost lines on to the next program. */
 void log_output_hand_over(void);

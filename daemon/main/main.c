@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* rdzvd: configuration, signals and the process's limits, around the service. */
+/* rdzvd's main(): runs the service, and adds signals, resource limits, recovery and upgrades. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,8 +70,8 @@ static void block_signals(bool blocked)
 }
 
 /*
- * From now on a signal stays pending, for whichever program carries on. One that libevent has
- * caught already would be lost in the exec, so the loop gets one more turn before serve() goes on.
+ * Blocked signals stay pending for whichever program carries on. A signal that libevent has already
+ * caught would be lost in the exec, so the loop runs one more turn before serve() upgrades.
  */
 static void on_upgrade(evutil_socket_t signal_number, short events, void *context)
 {
@@ -94,7 +94,7 @@ static const struct {
     {SIGUSR2, on_upgrade},
 };
 
-/* A signal that is not meant to stop the daemon must not kill one that is still starting. */
+/* Blocks SIGHUP and SIGUSR2, which would kill the daemon while it has no handlers for them. */
 static void defer_signals(void)
 {
     sigset_t deferred;
@@ -117,7 +117,7 @@ static enum rdzv_status watch_signals(struct rdzvd *rdzvd)
         if (!rdzvd->signals[number] || event_add(rdzvd->signals[number], NULL) != 0)
             return rdzv_fail_errno("watch signal %d", number);
     }
-    block_signals(false); /* An upgrade leaves them all blocked. */
+    block_signals(false); /* An upgrade leaves every signal blocked. */
     return RDZV_OK;
 }
 
@@ -151,7 +151,7 @@ static enum rdzv_status take_over(struct service *service)
     return status;
 }
 
-/* It ends with _exit(), since cleaning up would remove the running daemon's socket files. */
+/* Ends with _exit(), since cleaning up would remove the running daemon's socket files. */
 static _Noreturn void run_dry_run(struct rdzvd *rdzvd)
 {
     struct service *service = &rdzvd->service;
@@ -171,7 +171,7 @@ static enum rdzv_status start_afresh(struct rdzvd *rdzvd)
     enum rdzv_status status = systemd_inherit_sockets(service);
     int folder = -1;
 
-    /* The lock comes first: whatever still holds it holds the listeners too. */
+    /* Wait for the lock first: an exiting daemon that still holds it holds the listeners too. */
     if (status == RDZV_OK && service->settings.state_dir)
         status = state_dir_open(service->settings.state_dir, &folder);
     if (status != RDZV_OK)
@@ -196,7 +196,7 @@ static enum rdzv_status start_from_handover(struct rdzvd *rdzvd)
         run_dry_run(rdzvd);
 
     enum rdzv_status status = service_start(service);
-    /* The dry run could not try this port, and no job should die of it. */
+    /* The dry run could not test this port, and failing now would end every job. */
     if (status == RDZV_OK && service->settings.metrics_listen &&
         http_open(service->loop, service->settings.metrics_listen, &rdzvd->http) != RDZV_OK)
         log_line(&service->logger, RDZV_LOG_ERROR, "carrying on without metrics: %s",
@@ -204,7 +204,7 @@ static enum rdzv_status start_from_handover(struct rdzvd *rdzvd)
     return status;
 }
 
-/* A wildcard is no address to give out, and nothing here shows whether others know our name. */
+/* A wildcard listener advertises this host's name, which other machines may not resolve. */
 static void warn_of_a_guessed_endpoint(const struct service *service)
 {
     char host[RDZV_HOST_MAX] = "";
@@ -222,7 +222,7 @@ static enum rdzv_status start(struct rdzvd *rdzvd)
 {
     struct service *service = &rdzvd->service;
 
-    /* Whoever reads the log may go away, and the journal may meet a limit on file size. */
+    /* The log's reader may go away, and the journal may reach RLIMIT_FSIZE. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     raise_descriptor_limit(&service->logger);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Only totals are published. Anybody may read them, so they hold no name of a job or a user, and
- * their size does not depend on what users do.
+ * Publishes only totals. Anybody may read the metrics, so they name no job or user, and their
+ * cardinality does not depend on what users do.
  */
 #include "daemon/main/metrics.h"
 

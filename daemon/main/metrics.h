@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The daemon's figures, in Prometheus's text format. */
+/* The daemon's metrics, in Prometheus's text format. */
 #pragma once
 
 #include "common/buffer.h"

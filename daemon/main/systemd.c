@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Readiness, the watchdog and inherited sockets. */
+/* Talks to systemd through sd_notify(3) and sd_listen_fds(3). */
 #include "daemon/main/systemd.h"
 
 #include <errno.h>
@@ -40,7 +40,7 @@ enum rdzv_status systemd_inherit_sockets(struct service *service)
     return RDZV_OK;
 }
 
-/* If a notification is lost, the manager's own timeouts deal with it. */
+/* Failures to notify are ignored, since systemd's own timeouts cover a lost notification. */
 
 void systemd_notify_ready(void)
 {
@@ -67,7 +67,7 @@ void systemd_notify_busy(bool busy)
 
     if (busy)
         sd_notifyf(false, "EXTEND_TIMEOUT_USEC=%" PRIu64, BUSY_LIMIT_US);
-    /* Without a watchdog, this would start one that nothing feeds. */
+    /* Without a watchdog, WATCHDOG_USEC would start one that nothing feeds. */
     if (sd_watchdog_enabled(false, &limit_us) > 0)
         sd_notifyf(false, "WATCHDOG_USEC=%" PRIu64, busy ? MAX(limit_us, BUSY_LIMIT_US) : limit_us);
 }
@@ -86,7 +86,7 @@ enum rdzv_status systemd_feed_watchdog(struct loop *loop, struct event **out)
     if (sd_watchdog_enabled(false, &limit_us) <= 0)
         return RDZV_OK;
 
-    /* More often than the usual half, so that a stall has most of the limit. */
+    /* The period is below the usual half of the limit, so a stall may last most of the limit. */
     uint64_t period_us = MAX(limit_us / 8, 1000);
     struct timeval period = {.tv_sec = (time_t)(period_us / US_PER_SECOND),
                              .tv_usec = (suseconds_t)(period_us % US_PER_SECOND)};

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* What rdzvd and a service manager tell each other. Without one, all of this does nothing. */
+/* systemd's socket activation, readiness and watchdog. Without systemd, these calls do nothing. */
 #pragma once
 
 #include "daemon/service.h"
 
-/** Give @p service the sockets that the manager has opened for it, before it starts. */
+/** Give @p service the sockets that systemd has opened. Call this before service_start(). */
 enum rdzv_status systemd_inherit_sockets(struct service *service);
 
 void systemd_notify_ready(void);
@@ -12,8 +12,8 @@ void systemd_notify_reloading(void);
 void systemd_notify_stopping(void);
 
 /**
- * Bracket work that keeps the loop from running for as long as the state takes to load: a start or
- * an upgrade. Meanwhile the start's timeout and the watchdog allow half an hour.
+ * Call with true before, and with false after, a start or an upgrade, which blocks the loop while
+ * the state loads. In between, systemd's start timeout and watchdog allow half an hour.
  */
 void systemd_notify_busy(bool busy);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A connection queues for one large read, and then for one write of all its replies. This is not a
- * bufferevent, since those read 4 KiB at a time and ask the poller before every write.
+ * A connection waits in one fair queue for a large read, and in another to write all its replies.
+ * libevent's bufferevents are not used: they read 4 KiB at a time, and poll before every write.
  */
 #include "daemon/net/connection.h"
 
@@ -22,7 +22,7 @@
 #include "daemon/proto/torch.h"
 
 enum {
-    /* So that a fast reader of large values holds up nobody. */
+    /* Keeps a fast reader of large values from monopolising the loop. */
     WRITE_BUDGET_PER_TURN = 1024 * 1024,
     LONG_STEP_MS = 2 * LOOP_SLICE_MS,
 };
@@ -32,9 +32,9 @@ struct connection {
     struct loop *loop;
     int fd;
     bool reading;
-    bool has_buffered_requests; /* They are whole, and no longer held back. */
-    bool skips_a_turn;
-    struct tls_conn *tls; /* NULL unless it has to speak TLS. */
+    bool has_buffered_requests; /* The channel holds requests that can run without another read. */
+    bool skips_a_turn;          /* Its last step took over LONG_STEP_MS. */
+    struct tls_conn *tls;       /* NULL unless the peer must use TLS. */
     struct event *readable;
     struct event *writable; /* Exists only while the socket is full. */
     struct timer greeting_timer;
@@ -87,7 +87,7 @@ static bool turn_is_over(struct channel *channel)
     return rdzv_now_ms() - connection_of(channel)->loop->clock_ms >= LOOP_SLICE_MS;
 }
 
-/* Once its socket is full, the pause is the peer's own doing. */
+/* The delay is the daemon's, unless the socket is full: then the peer is a slow reader. */
 static bool is_kept_waiting(struct channel *channel)
 {
     const struct connection *connection = connection_of(channel);
@@ -97,7 +97,7 @@ static bool is_kept_waiting(struct channel *channel)
             !connection->writable);
 }
 
-/* The poller reports a limited number of sockets at a time, so its silence proves nothing. */
+/* The poller reports a limited number of sockets at a time, so ask this socket directly. */
 bool connection_is_unread(struct channel *channel)
 {
     const struct connection *connection = connection_of(channel);
@@ -141,7 +141,7 @@ static void connection_close(struct connection *connection, bool by_peer)
     free(connection);
 }
 
-/* A reset comes from the peer's kernel. Other errors are the network's, and say nothing of it. */
+/* A reset shows that the peer has closed. Other errors may be the network's fault. */
 static void close_on_error(struct connection *connection)
 {
     connection_close(connection, errno == ECONNRESET || errno == EPIPE);
@@ -160,7 +160,10 @@ static bool set_reading(struct connection *connection, bool reading)
     return (reading ? event_add(connection->readable, NULL) : event_del(connection->readable)) == 0;
 }
 
-/* Otherwise the poller would report its input in every turn, and a long queue cost its square. */
+/*
+ * Stop polling a connection under backpressure, and while it is queued. Polling is level-triggered,
+ * so N queued connections would cost O(N²) wake-ups.
+ */
 static bool must_pause(const struct connection *connection)
 {
     return fair_queue_contains(&connection->in_to_run) ||
@@ -174,17 +177,17 @@ static void on_readable(evutil_socket_t fd, short events, void *context)
 
     (void)fd, (void)events;
     if (must_pause(connection)) {
-        /* It has spoken, though we will not read that yet. */
+        /* The input shows that the peer is alive, though it will not be read yet. */
         own_delay_excuse_silence(&connection->channel.link);
         set_reading(connection, false);
         if (sync_wait_pauses_input(&connection->channel))
-            flush_soon(&connection->channel); /* From then on it waits for the journal. */
+            flush_soon(&connection->channel); /* The flush starts its wait for the journal. */
     } else {
         run_soon(connection);
     }
 }
 
-/* A peer that has only shut down its own sending still gets the replies that are being held. */
+/* After a half-close, the peer still gets the replies that are waiting for the journal. */
 static void end_input(struct connection *connection)
 {
     if (sync_wait_is_pending(&connection->sync_wait)) {
@@ -196,7 +199,7 @@ static void end_input(struct connection *connection)
     }
 }
 
-/* Returns whether it has fed the channel. If not, the connection may be gone. */
+/* Returns whether the channel was fed. If not, the connection may have been freed. */
 static bool run(struct connection *connection)
 {
     struct channel *channel = &connection->channel;
@@ -226,7 +229,7 @@ static bool run(struct connection *connection)
     }
     if (size > 0)
         channel_feed(channel, loop->scratch, (size_t)size);
-    /* Even with nothing to send, a flush decides how it goes on. */
+    /* Even with nothing to send, flush() must pause, resume or requeue the connection. */
     if (channel->yielded || channel_is_backed_up(channel) || !connection->reading)
         flush_soon(channel);
     return size > 0;
@@ -242,7 +245,10 @@ bool connections_run_one(struct loop *loop)
     struct connection *connection = container_of(entry, struct connection, in_to_run);
     bool has_fed = run(connection);
     loop_read_clock(loop);
-    /* Replies leave at a turn's end, so a request that came in a long step would wait for two. */
+    /*
+     * Replies leave at the end of a turn. Without a skip, another client's request that arrived
+     * during this long step would wait for the next long step too.
+     */
     if (has_fed)
         connection->skips_a_turn = loop->clock_ms - began_ms > LONG_STEP_MS;
     return true;
@@ -254,7 +260,7 @@ static void on_writable(evutil_socket_t fd, short events, void *context)
 
     (void)fd, (void)events;
     loop_read_clock(connection->loop);
-    /* Its heartbeats may be stuck behind our pause in reading, but it is taking our bytes. */
+    /* The peer is draining its socket, so it is alive, though its heartbeats may be unread. */
     own_delay_excuse_silence(&connection->channel.link);
     stop_waiting_to_write(connection);
     flush_soon(&connection->channel);
@@ -268,7 +274,7 @@ static void on_greeting_timeout(struct timer *timer)
 
     if (connection->channel.state >= CHANNEL_OPEN)
         return;
-    /* Its greeting may be among what we have yet to read. */
+    /* The greeting may be in input that the daemon has not read yet. */
     if (connection_is_unread(&connection->channel)) {
         timer_set(&loop->timers, timer, rdzv_after(loop->core->now_ms, timeout_ms));
         return;
@@ -323,13 +329,14 @@ static bool wait_to_write(struct connection *connection)
     return connection->writable && event_add(connection->writable, NULL) == 0;
 }
 
-/* Not at once: this part of the turn is for writing. */
+/* The requests do not run at once, because this phase of the turn is for writing. */
 static void run_buffered_requests_next_turn(struct connection *connection)
 {
     connection->has_buffered_requests = true;
     run_soon(connection);
 }
 
+/* Writes what may be sent. Then it closes the connection, or sets which events it waits for. */
 static void flush(struct connection *connection)
 {
     struct channel *channel = &connection->channel;
@@ -342,7 +349,7 @@ static void flush(struct connection *connection)
         close_on_error(connection);
         return;
     }
-    /* Replies that are only being held are not the peer's backlog. */
+    /* Replies that wait for the journal do not make the peer a slow reader. */
     if (connection->sync_wait.sendable > 0 || !sync_wait_is_pending(&connection->sync_wait))
         channel_check_backlog(channel);
     if (channel->state == CHANNEL_CLOSING) {
@@ -352,7 +359,7 @@ static void flush(struct connection *connection)
             connection_close(connection, false);
         return;
     }
-    /* Pausing hides no disconnect: a read or a write is still to come, and it finds out. */
+    /* A paused connection still notices a disconnect, at its next read or write. */
     if ((connection->sync_wait.sendable > 0 && !wait_to_write(connection)) ||
         !set_reading(connection, !must_pause(connection))) {
         log_drop(channel, "the event loop could not watch it");

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Turns user IDs and tokens into the identities whose rights core/access.c decides. */
+/* Maps user IDs and tokens to identities. core/access.c decides what each identity may do. */
 #include "daemon/net/credentials.h"
 
 #include <errno.h>
@@ -11,11 +11,11 @@
 #include "common/units.h"
 #include "daemon/core/job.h"
 
-/* Quotas go by the ID, and this is no user's and no job's. */
+/* Quotas are kept by ID, so all nodes share one that is above every user ID. */
 #define NODES_ID (UINT64_C(1) << 32)
 
 enum {
-    GROUP_ENTRY_MAX = 1024 * 1024 /* An entry lists all the group's members. */
+    GROUP_ENTRY_MAX = 1024 * 1024 /* A group entry lists all the group's members. */
 };
 
 static enum rdzv_status load_key(const char *path, struct rdzv_token *out)
@@ -84,7 +84,7 @@ enum rdzv_status credentials_check_exposure(const struct settings *settings,
                      rdzv_sockaddr_format(name, address));
 }
 
-/* A name that does not resolve here may do so where the daemon runs. */
+/* Names that do not resolve are skipped, since they may resolve where the daemon runs. */
 static enum rdzv_status check_addresses(const struct settings *settings,
                                         const struct text_list *addresses)
 {
@@ -116,7 +116,7 @@ enum rdzv_status credentials_check_settings(const struct settings *settings)
     return status == RDZV_OK ? check_addresses(settings, &settings->torch_listen) : status;
 }
 
-/* The groups that the peer had when it connected. Asking with no room gives their size. */
+/* Checks the groups that the peer had on connecting. A call with no buffer gives their size. */
 static bool has_supplementary_group(int fd, gid_t wanted)
 {
     socklen_t size = 0;

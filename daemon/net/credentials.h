@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the daemon judges its peers by: the cluster key, and the kernel's word on Unix sockets. */
+/* Authentication: by tokens derived from the cluster key, or by SO_PEERCRED on Unix sockets. */
 #pragma once
 
 #include <jansson.h>
@@ -22,17 +22,17 @@ enum rdzv_status credentials_load(const struct settings *settings, struct creden
 enum rdzv_status credentials_check_exposure(const struct settings *settings,
                                             const struct rdzv_sockaddr *address);
 
-/** Find the mistakes that the two above would find at the start, without listening. */
+/** For --check-config: run the two checks above, without listening. */
 enum rdzv_status credentials_check_settings(const struct settings *settings);
 
 /** Whether the other end of a Unix socket was in admin-group when it connected. */
 bool credentials_in_admin_group(const struct credentials *credentials, int fd);
 
-/** Who is at the other end of a Unix socket. */
+/** The identity of a Unix socket's peer. */
 struct identity credentials_identify_user(const struct credentials *credentials,
                                           const struct rdzv_user_lookup *lookup, int fd);
 
-/** Who the holder of @p token is at present. The caller has seen proof of its secret. */
+/** The current identity of @p token's holder, who must already have proved its secret. */
 struct identity credentials_identify_holder(struct core *core, const struct rdzv_token *token);
 
 /** Add RDZV_TOKEN to a job's variables, if there is a key. False if out of memory. */

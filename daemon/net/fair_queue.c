@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Round robin over the flows that hold something and have not had their share of the round. */
+/* Round-robin over the non-empty flows that have not used up their share of the round. */
 #include "daemon/net/fair_queue.h"
 
 #include "common/util.h"

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A queue that takes from its flows in turn, and from each flow in order of arrival. With a flow
- * for each job, thousands of one job's connections cannot stand in front of another's.
+ * Fair queue: one FIFO (a flow) per job, served round-robin, so that thousands of one job's
+ * connections cannot queue ahead of another job's. A round ends once every flow has had its share.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-/* Flows are found by hashing, so jobs come and go unannounced. Two that collide share a flow. */
+/* Jobs are hashed to flows, so they need no registering. Two jobs may share a flow. */
 enum {
     FAIR_QUEUE_FLOWS = 4096
 };
@@ -25,12 +25,12 @@ struct fair_queue_entry {
 struct flow {
     TAILQ_HEAD(, fair_queue_entry) entries;
     TAILQ_ENTRY(flow) in_list;
-    uint64_t first_round; /* It sits out the rounds before this one. */
+    uint64_t first_round; /* The flow is not served before this round. */
 };
 
-/** All zeroes is an empty queue, and only the flows in use are ever written. */
+/** All zeroes is an empty queue. Unused flows are never written, so they cost no memory. */
 struct fair_queue {
-    TAILQ_HEAD(flow_list, flow) lists[2]; /* Of this round and the next, by their parity. */
+    TAILQ_HEAD(flow_list, flow) lists[2]; /* Flows of this round and the next, by parity. */
     uint64_t round;
     struct flow *last_taken;
     struct flow flows[FAIR_QUEUE_FLOWS];
@@ -45,7 +45,7 @@ void fair_queue_remove(struct fair_queue *queue, struct fair_queue_entry *entry)
 /** Remove and return the entry whose turn it is, or NULL. */
 struct fair_queue_entry *fair_queue_take(struct fair_queue *queue);
 
-/** The flow last taken from sits out, until every other is empty or has had its share too. */
+/** Skip the flow last taken from, until every other flow is empty or has had its share too. */
 void fair_queue_end_share(struct fair_queue *queue);
 
 /** The oldest entry in the flow of @p hash, or NULL. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Binds exactly what was asked for, accepts connections, and decides who may connect. */
+/* Binds the configured addresses, accepts connections, and checks their source and user. */
 #include "daemon/net/listener.h"
 
 #include <errno.h>
@@ -31,7 +31,7 @@ static const char *socket_file(const struct rdzv_sockaddr *address)
     return has_file ? address->local.sun_path : NULL;
 }
 
-/* For the reason in the thread's error detail. */
+/* Closes the peer's socket, and logs the reason in the thread's error detail. */
 static void hang_up(const struct listener *listener, const struct peer *peer, const char *verb)
 {
     struct loop *loop = listener->loop;
@@ -59,7 +59,7 @@ static bool is_listed(const struct loop *loop, const struct port *port, const ui
     return false;
 }
 
-/* torchrun unpickles what it reads, so whoever can write here can run code as the job's owner. */
+/* torchrun unpickles what it reads, so any writer on the port can run code as the job's owner. */
 static bool admits_user(const struct loop *loop, const struct job *job, const struct peer *peer)
 {
     struct identity who = peer_check_user(&loop->peer_finder, loop->settings, peer);
@@ -85,7 +85,7 @@ static bool admits_user(const struct loop *loop, const struct job *job, const st
     }
 }
 
-/* If it may not, the thread's error detail says why. */
+/* Whether the peer may use a PyTorch port. If not, the thread's error detail says why. */
 static bool port_admits(const struct loop *loop, const struct port *port, const struct peer *peer)
 {
     bool has_sources = port->number ? blob_bytes(port->job->torch_sources).size > 0
@@ -116,14 +116,14 @@ static void receive_torch_peer(const struct listener *listener, const struct pee
     if (port_admits(loop, listener->port, peer)) {
         connection_open(loop, peer->fd, &peer->address, listener->port->job);
     } else if (left_without_a_word(peer)) {
-        close(peer->fd); /* A script has checked that the port is open. */
+        close(peer->fd); /* A port probe is not worth a log line. */
     } else {
         loop->core->counters.denials++;
         hang_up(listener, peer, "denied");
     }
 }
 
-/* Whether the listener is only for our own user and root, as far as this peer goes. */
+/* Whether this peer must be the daemon's own user or root. */
 static bool goes_by_user(const struct loop *loop, const struct peer *peer)
 {
     const struct settings *settings = loop->settings;
@@ -140,7 +140,7 @@ static bool enters_by_group(const struct loop *loop, const struct peer *peer)
            credentials_in_admin_group(&loop->credentials, peer->fd);
 }
 
-/* A refused peer hears why in answer to its hello, and holds a descriptor of ours until then. */
+/* Rate limit: a refusal answers the peer's hello, and holds a descriptor until that arrives. */
 static bool may_explain(struct listener *listener)
 {
     uint64_t second = listener->loop->core->now_ms / 1000;
@@ -159,7 +159,7 @@ static void receive_native_peer(struct listener *listener, const struct peer *pe
 
     if (goes_by_user(loop, peer))
         who = peer_check_user(&loop->peer_finder, loop->settings, peer);
-    /* A refusal would expel a rank that is reconnecting, whereas after this it tries again. */
+    /* The check itself failed. A reconnecting rank retries after a close, but not a refusal. */
     if (who.role == ROLE_NOBODY) {
         hang_up(listener, peer, "dropped");
         return;
@@ -167,7 +167,7 @@ static void receive_native_peer(struct listener *listener, const struct peer *pe
 
     bool is_refused = who.role != ROLE_ADMIN && !enters_by_group(loop, peer);
     if (is_refused && who.role != ROLE_HUNG_UP && !may_explain(listener)) {
-        (void)access_check_credential(loop->core, &who); /* It counts the refusal, and words it. */
+        (void)access_check_credential(loop->core, &who); /* Counts the denial, and sets its text. */
         hang_up(listener, peer, "dropped");
         return;
     }
@@ -177,7 +177,7 @@ static void receive_native_peer(struct listener *listener, const struct peer *pe
         channel->link.identity = who;
 }
 
-/* The connection stays in the queue, so asking again at once would spin. */
+/* Backs off: the connection stays in the accept queue, so retrying at once would spin. */
 static void pause_accepting(struct listener *listener)
 {
     struct loop *loop = listener->loop;
@@ -232,7 +232,7 @@ static bool set_option(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof(value)) == 0;
 }
 
-/* PyTorch's clients send no heartbeats, so the kernel has to find the dead hosts. */
+/* PyTorch's clients send no heartbeats, so TCP keepalive has to detect dead hosts. */
 static bool keep_alive(int fd)
 {
     enum {
@@ -247,7 +247,7 @@ static bool keep_alive(int fd)
            set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, PROBES);
 }
 
-/* Accepted sockets inherit these, which saves a system call for each. */
+/* Accepted sockets inherit these options, which saves system calls for each connection. */
 static bool set_inherited_options(const struct listener *listener)
 {
     if (listener->bound.any.sa_family == AF_UNIX)
@@ -256,7 +256,7 @@ static bool set_inherited_options(const struct listener *listener)
            (!listener->port || keep_alive(listener->fd));
 }
 
-/* A daemon that was killed leaves its socket's file. Any other file, or a live socket, stays. */
+/* Removes the socket file of a killed daemon. A live socket, or any other file, stays. */
 static void remove_stale_socket(const struct rdzv_sockaddr *address)
 {
     const char *path = socket_file(address);
@@ -333,7 +333,7 @@ static bool bind_socket(int fd, const struct rdzv_sockaddr *address)
            bind(fd, &address->any, address->size) == 0;
 }
 
-/* With a key, the peer's user ID decides what it may do, so the file need keep nobody out. */
+/* With a key, the peer's user ID decides its rights, so everybody may connect to the file. */
 static bool open_to_users(const struct loop *loop, const struct rdzv_sockaddr *address)
 {
     return !loop->core->has_credentials || !socket_file(address) ||
@@ -378,7 +378,7 @@ enum rdzv_status listeners_open(struct loop *loop, const char *text, struct port
         status = rdzv_fail(RDZV_ERR_INVALID, "listen on %s: PyTorch speaks only TCP",
                            RDZV_ESCAPED(rdzv_str(text)));
     if (status == RDZV_OK) {
-        rdzv_address_make_absolute(&address); /* Our host program may change its folder. */
+        rdzv_address_make_absolute(&address); /* An embedding program may call chdir(). */
         status = rdzv_address_resolve(&address, resolved, &count);
     }
     for (size_t i = 0; i < count; i++) {
@@ -430,7 +430,7 @@ void listeners_choose_endpoint(struct loop *loop)
             break;
     }
     listener_advertise(loop, listener ? listener : TAILQ_FIRST(&loop->listeners), &address);
-    rdzv_address_make_absolute(&address); /* The socket may have been bound by somebody else. */
+    rdzv_address_make_absolute(&address); /* An inherited socket may have a relative path. */
     rdzv_address_format(loop->endpoint, &address);
     if (rdzv_address_is_relative(&address))
         log_line(loop->logger, RDZV_LOG_WARNING,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Listening sockets. */
+/* Listening sockets, for the native protocol and for PyTorch ports. */
 #pragma once
 
 #include "common/address.h"
@@ -9,10 +9,10 @@ enum {
     ACCEPTS_PER_TURN = 128
 };
 
-/** One job's listeners. */
+/** A job's PyTorch port, with one listener for each address. */
 struct port {
     struct job *job;
-    uint16_t number; /* 0 for the fixed listeners of the job "default". */
+    uint16_t number; /* 0 for the torch-listen listeners of the job "default". */
     LIST_HEAD(, listener) listeners;
 };
 
@@ -23,12 +23,12 @@ struct listener {
     struct loop *loop;
     int fd;
     struct event *acceptable;
-    struct timer resume_timer;
+    struct timer resume_timer; /* Ends a pause in accepting. */
     struct rdzv_sockaddr bound;
-    uint64_t explanations_second;     /* On the core's clock. */
-    unsigned explanations;            /* Refused peers in that second. */
-    bool owns_file;                   /* It made its Unix socket's file, and so removes it. */
-    char name[RDZV_ADDRESS_TEXT_MAX]; /* In numbers, with the real port. */
+    uint64_t explanations_second;     /* The rate limit's current second, on the core's clock. */
+    unsigned explanations;            /* Peers refused in that second. */
+    bool owns_file;                   /* Closing removes the Unix socket's file. */
+    char name[RDZV_ADDRESS_TEXT_MAX]; /* The numeric address, with the bound port. */
 };
 
 /**
@@ -37,11 +37,11 @@ struct listener {
  */
 enum rdzv_status listeners_open(struct loop *loop, const char *text, struct port *port);
 
-/** On failure, errno says why. */
+/** Listen on one address. On failure, errno says why. */
 enum rdzv_status listener_open(struct loop *loop, const struct rdzv_sockaddr *address,
                                struct port *port);
 
-/** Take over a socket that already listens, even on failure. @p out may be NULL. */
+/** Take over a listening socket, which is closed on failure. @p out may be NULL. */
 enum rdzv_status listener_adopt(struct loop *loop, int fd, struct port *port,
                                 struct listener **out);
 
@@ -51,5 +51,5 @@ void listener_close(struct listener *listener);
 void listener_advertise(const struct loop *loop, const struct listener *listener,
                         struct rdzv_address *out);
 
-/** Set the loop's endpoint from its native listeners, preferring TCP. There must be one. */
+/** Set the loop's endpoint from its native listeners, preferring TCP. One must exist. */
 void listeners_choose_endpoint(struct loop *loop);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Turns the loop, and is the host of its core. */
+/* Runs the event loop, and gives the core its struct core_host. */
 #include "daemon/net/loop.h"
 
 #include <stdlib.h>
@@ -38,8 +38,8 @@ static enum rdzv_status set_wake_timer(struct loop *loop, uint64_t due_ms)
 }
 
 /*
- * A job's share ends when the clock ticks on one of its connections. So jobs get about equal time,
- * where equal numbers of connections would give one with costly requests nearly all of it.
+ * A job's share ends when the millisecond clock ticks while one of its connections is served. Jobs
+ * thus get about equal time. Equal numbers of steps would favour a job with costly requests.
  */
 static void serve_for_a_slice(struct loop *loop, struct fair_queue *queue,
                               bool (*serve_one)(struct loop *loop))
@@ -71,8 +71,8 @@ static enum rdzv_status commit(struct loop *loop)
 }
 
 /*
- * An upgrade must find no connection that is only waiting for the journal, or to be closed. Once
- * the loop is stopping, a commit waits for the disk. Each close may record something more.
+ * Drains the loop, so that an upgrade finds no connection waiting for the journal or to be closed.
+ * While the loop is stopping, a commit waits for the disk. Each close may record another command.
  */
 static enum rdzv_status flush_all(struct loop *loop)
 {

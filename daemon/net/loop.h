@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The event loop. Each turn runs requests for a while, expires what is due, and then writes. */
+/* The event loop. Each turn runs requests, fires timers, commits to the journal, and writes. */
 #pragma once
 
 #include <event2/event.h>
@@ -16,7 +16,7 @@
 
 enum {
     LOOP_SCRATCH_SIZE = 256 * 1024,
-    LOOP_SLICE_MS = 2, /* How long a turn runs requests, and how long it writes. */
+    LOOP_SLICE_MS = 2, /* The time slice for running requests in a turn, and that for writing. */
 };
 
 struct loop {
@@ -31,23 +31,23 @@ struct loop {
     bool stopping;
 
     struct event *wake_timer;
-    uint64_t wake_ms;     /* On the core's clock. */
-    uint64_t clock_ms;    /* The monotonic clock, when the core's was last moved. */
+    uint64_t wake_ms;     /* When wake_timer fires, on the core's clock. */
+    uint64_t clock_ms;    /* The monotonic clock at the last loop_read_clock(). */
     struct timers timers; /* Of connections and listeners, on the core's clock. */
     struct own_delay own_delay;
 
-    TAILQ_HEAD(, listener) listeners; /* The native ones. A port holds its own. */
-    struct port *fixed_port;          /* Of the job "default". */
+    TAILQ_HEAD(, listener) listeners; /* Native listeners. A PyTorch port holds its own. */
+    struct port *fixed_port;          /* For torch-listen, which serves the job "default". */
     struct peer_finder peer_finder;
-    uint16_t last_port;
-    /* Only the pages of torch-ports are ever written. */
+    uint16_t last_port; /* The search for a free PyTorch port continues after this number. */
+    /* Indexed by port number. Untouched pages cost no memory. */
     uint64_t port_free_from_ms[UINT16_MAX + 1];
-    uint32_t port_last_owner[UINT16_MAX + 1]; /* 0 if that was an admin. */
+    uint32_t port_last_owner[UINT16_MAX + 1]; /* 0 if the owner was an admin. */
     LIST_HEAD(, connection) connections;
-    struct fair_queue to_run, to_flush;
+    struct fair_queue to_run, to_flush; /* Connections with input, and with output. */
     struct sync_waits sync_waits;
     struct sendfile_cache sendfile_cache;
-    /* For one read or one write, so that connections need none. */
+    /* Shared by every read and write, so that an idle connection needs no buffer. */
     uint8_t scratch[LOOP_SCRATCH_SIZE];
 };
 
@@ -58,7 +58,7 @@ enum rdzv_status loop_new(const struct settings *settings, struct logger *logger
 /** Serve until a callback sets stopping. */
 enum rdzv_status loop_run(struct loop *loop);
 
-/** A libevent callback that stops the loop which is its context. */
+/** A libevent callback that stops @p loop. */
 void loop_on_stop(evutil_socket_t fd, short events, void *loop);
 
 /** Close every connection and listener, and free the core. Accepts NULL. */

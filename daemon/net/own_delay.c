@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A clock that leaves out stalls, and the rules for putting off a deadline. */
+/* A clock that leaves out stalls, and the rules for postponing a deadline. */
 #include "daemon/net/own_delay.h"
 
 #include "common/clock.h"
@@ -9,7 +9,7 @@
 #include "daemon/net/listener.h"
 
 enum {
-    /* A longer gap between two readings of the clock means that we were stopped or starved. */
+    /* A longer gap between two clock readings means that the daemon was stopped or starved. */
     LONGEST_STEP_MS = 2 * LOOP_TICK_MS,
     /* A client that could not connect tries again within this time. */
     REDIAL_MS = 5000,
@@ -28,7 +28,7 @@ void loop_read_clock(struct loop *loop)
         loop->own_delay.congested_ms = loop->core->now_ms;
 }
 
-/* When the longest wait of a job's connections to be read began. New ones have no job, so NULL. */
+/* When the job's oldest unread connection was queued. NULL selects connections with no job. */
 static uint64_t queued_since(const struct loop *loop, const struct job *job)
 {
     const struct fair_queue_entry *oldest = fair_queue_first(&loop->to_run, job ? job->number : 0);
@@ -53,8 +53,8 @@ void own_delay_observe(struct loop *loop, bool has_tls_backlog)
     uint64_t accepted = loop->core->counters.connections_accepted;
 
     /*
-     * Before the first turn, every client of a restored state was kept out. A full turn of accepts
-     * may have left more in the kernel's queue, or refused by it.
+     * Before the first turn, no client of a restored state could connect. A turn that used up its
+     * accepts may have left connections in the kernel's backlog, or overflowed that backlog.
      */
     if (delay->congested_ms == RDZV_NEVER || accepted - delay->accepted >= ACCEPTS_PER_TURN ||
         has_paused_accepting(loop) || has_tls_backlog || queued_since(loop, NULL) != RDZV_NEVER)
@@ -70,7 +70,7 @@ void own_delay_excuse_silence(struct link *link)
 void own_delay_excuse_sync_wait(struct loop *loop, struct link *link)
 {
     core_heard(link);
-    /* A rank that has waited too long for its welcome hangs up, and needs time to dial again. */
+    /* A rank that waits too long for its welcome hangs up, and needs time to reconnect. */
     if (link->client && link->client->is_unconfirmed)
         loop->own_delay.congested_ms = loop->core->now_ms;
 }
@@ -82,13 +82,13 @@ uint64_t own_delay_postpone_timeout(struct core_host *host, const struct job *jo
     return queued_since(loop, job) <= due_ms ? loop->core->now_ms + TIMEOUT_RECHECK_MS : 0;
 }
 
-/* Nothing tells whose a new connection is before its hello, so any of them may be the client's. */
+/* A connection is anonymous until its hello, so any delayed connection may be this client's. */
 static bool may_be_kept_out(const struct loop *loop, const struct client *client, uint64_t due_ms)
 {
     uint64_t now_ms = loop->core->now_ms;
     uint64_t calm_ms = now_ms - loop->own_delay.congested_ms;
 
-    /* It is most likely dead, and its group should hear of that soon. */
+    /* A client that closed its connection is probably dead, so its groups should hear soon. */
     if (client->closed_by_peer)
         return calm_ms < LOOP_TICK_MS && now_ms - due_ms < REDIAL_MS;
     return calm_ms < (client->link ? LOOP_TICK_MS : REDIAL_MS) &&

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Decides when a delay is the daemon's own, so that it counts against no peer. There are four
- * kinds: the daemon did not run, it has not read what a peer sent, it has not let a peer in, or it
- * has held a peer's replies for the journal.
+ * Keeps the daemon's own delays from causing false timeouts and lost ranks. There are four kinds:
+ * the daemon was stalled, it has not read a peer's input, it has not accepted a peer's connection,
+ * or it has held a peer's replies for the journal.
  */
 #pragma once
 
@@ -11,28 +11,28 @@
 struct loop;
 
 enum {
-    LOOP_TICK_MS = 100 /* The loop must wake this often, or it is taken to have stalled. */
+    LOOP_TICK_MS = 100 /* The loop wakes at least this often, so a stall shows as a gap. */
 };
 
 /** Times are on the core's clock. */
 struct own_delay {
     uint64_t congested_ms; /* When a new connection was last kept waiting, or RDZV_NEVER. */
-    uint64_t accepted;     /* The count of connections, as of the last turn. */
+    uint64_t accepted;     /* connections_accepted, as of the last turn. */
 };
 
-/** Move the core's clock up to the present, less any stall. Call this first in any callback. */
+/** Advance the core's clock, leaving out any stall. Call this first in any callback. */
 void loop_read_clock(struct loop *loop);
 
-/** Call this once a turn, after running requests and before firing timers. */
+/** Detect congestion. Call this once a turn, after running requests and before firing timers. */
 void own_delay_observe(struct loop *loop, bool has_tls_backlog);
 
-/** The link's peer has gone unheard until now only because we were not reading. */
+/** Count the link's peer as alive now: it seemed silent only because its input was not read. */
 void own_delay_excuse_silence(struct link *link);
 
-/** The link's replies have been held for the journal until now, when they leave or it ends. */
+/** The same, when replies that waited for the journal are released or their link closes. */
 void own_delay_excuse_sync_wait(struct loop *loop, struct link *link);
 
-/* For struct core_host. */
+/* These serve struct core_host. Each returns when to ask again, or 0 if the deadline stands. */
 uint64_t own_delay_postpone_timeout(struct core_host *host, const struct job *job, uint64_t due_ms);
 uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
                                  uint64_t due_ms, bool is_unread);

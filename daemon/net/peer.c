@@ -35,7 +35,7 @@ void peer_ip_address(const struct rdzv_sockaddr *address, uint8_t out[16])
         memcpy(out, &address->v6.sin6_addr, 16);
 }
 
-/* As a process does that connects to one of its host's addresses, unless it binds another. */
+/* A local peer's source address equals the address that it dialled, unless it binds another. */
 static bool comes_from_own_end(const struct peer *peer, const struct in6_addr *address)
 {
     struct rdzv_sockaddr own = {.size = sizeof(own.v6)};
@@ -67,10 +67,10 @@ static bool has_local_route(int routes, const struct in6_addr *address)
                          (struct rdzv_netlink_message){RTM_GETROUTE, &request, request_size},
                          (struct rdzv_netlink_message){RTM_NEWROUTE, &found, sizeof(found)}))
         return found.rtm_type == RTN_LOCAL;
-    return rdzv_is_shortage(errno); /* A peer that passed for remote would escape the user check. */
+    return rdzv_is_shortage(errno); /* Fail closed: a remote peer skips the user check. */
 }
 
-/* By the address, and not by finding its socket, which a peer can close before we look. */
+/* Decides by address, because a peer can close its socket before the daemon looks that up. */
 bool peer_is_local(const struct peer_finder *finder, const struct peer *peer)
 {
     struct in6_addr address;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A file is written once and never reused, since the kernel may send from it at any later time. */
+/* Each memfd is written once and never reused, since sockets may send its pages at any time. */
 #include "daemon/net/sendfile_cache.h"
 
 #include <errno.h>
@@ -14,7 +14,7 @@
 enum {
     FEWEST_REFERENCES = 16,
     SMALLEST_SIZE = 64 * 1024,
-    LARGEST_SIZE = 16 * 1024 * 1024, /* The copy holds up the loop, and no job pays for it. */
+    LARGEST_SIZE = 16 * 1024 * 1024, /* The copy blocks the loop, and no quota covers it. */
 };
 
 void sendfile_cache_offer(struct sendfile_cache *cache, struct blob *blob)
@@ -47,7 +47,7 @@ ssize_t sendfile_cache_send(const struct sendfile_cache *cache, int socket, cons
     off_t offset = (off_t)offset_of(cache, bytes);
     ssize_t sent = sendfile(socket, cache->fd, &offset, size);
 
-    /* These are about the call and not the socket, as under a sandbox that forbids it. */
+    /* These errors mean that sendfile() is unusable, as in a sandbox that forbids it. */
     if (sent < 0 && (errno == EPERM || errno == ENOSYS || errno == EINVAL || errno == ENOMEM))
         return send(socket, bytes, size, MSG_NOSIGNAL);
     return sent;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A busy job always has a command that is not stored yet. So output is tied to a batch once, when
- * it is first seen, and does not wait for what the job does afterwards.
+ * Ties output to the journal's batches. A busy job always has an unstored command, so output is
+ * tied to a batch once, when first seen, and does not wait for the job's later commands.
  */
 #include "daemon/net/sync_wait.h"
 
@@ -13,7 +13,7 @@ static const struct job *job_of(const struct channel *channel)
     return channel->link.client ? channel->link.client->job : NULL;
 }
 
-/* An admin sees every job. A connection that has lost its client may tell of the end of any. */
+/* An admin sees every job. A connection that has lost its client may reveal any job's end. */
 static uint64_t batch_revealed_by(const struct channel *channel)
 {
     const struct client *client = channel->link.client;
@@ -21,7 +21,7 @@ static uint64_t batch_revealed_by(const struct channel *channel)
 
     if (channel->state < CHANNEL_OPEN)
         return 0;
-    /* An admin who has changed nothing must be able to get in, and find a job to destroy. */
+    /* With the disk full, an unrecorded admin must still get in, to find a job to destroy. */
     if (channel->core->recorder->is_stuck && client && !job && client->unrecorded)
         return 0;
     return job ? job->last_batch : channel->core->recorder->last_batch;

@@ -1,24 +1,24 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Holds a connection's output until the journal has stored whatever that output could reveal. Jobs
- * never see each other, so a job's connections wait only for the job's own commands.
+ * The write-ahead rule: output is held until the journal has stored every command that it could
+ * reveal. Jobs never see each other, so a job's connections wait only for that job's commands.
  */
 #pragma once
 
 #include "daemon/proto/channel.h"
 
-/** All zeroes holds nothing. The end of a closing connection counts as one more byte of output. */
+/** All zeroes holds nothing. A pending close counts as one more byte of output. */
 struct sync_wait {
     TAILQ_ENTRY(sync_wait) in_list;
-    uint64_t batch;  /* What it waits for, or 0. Only then is it in the list. */
-    size_t sendable; /* The first bytes of the output. The caller subtracts what it sends. */
-    size_t held;     /* The bytes after those that wait for the batch. Any more wait longer. */
+    uint64_t batch;  /* The awaited batch. If 0, there is none, and the wait is in no list. */
+    size_t sendable; /* Leading bytes that may be sent. The caller subtracts what it sends. */
+    size_t held;     /* The next bytes, which wait for the batch. Any more need a later batch. */
 };
 
 /** All zeroes is an empty list. */
 struct sync_waits {
     TAILQ_HEAD(, sync_wait) waiting;
-    uint64_t last_stored; /* The recorder's, when they were last looked at. */
+    uint64_t last_stored; /* The recorder's stored_batch at the last sync_waits_release(). */
 };
 
 /** Work out how much of the channel's output may be sent. Call it after the turn's commit. */
@@ -29,10 +29,10 @@ void sync_wait_update(struct sync_waits *waits, struct sync_wait *wait,
 void sync_waits_release(struct sync_waits *waits, const struct recorder *recorder,
                         void (*wake)(struct sync_wait *wait));
 
-/** Take it out of the list, if it is there. */
+/** Remove @p wait from the list, if it is there. */
 void sync_wait_drop(struct sync_waits *waits, struct sync_wait *wait);
 
-/** Whether the channel's job writes faster than the disk does, so that its input must wait too. */
+/** Backpressure: whether the channel's job outruns the disk, so that reading must pause. */
 bool sync_wait_pauses_input(const struct channel *channel);
 
 static inline bool sync_wait_is_pending(const struct sync_wait *wait)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A handshake costs about half a millisecond and 50 KB, which strangers must not be able to spend
- * at will, nor a big job all at once. So OpenSSL sees a connection only when its whole first record
- * is here and its turn has come.
+ * Admission control for handshakes, which cost much CPU time and memory. Neither unauthenticated
+ * peers nor a large job's start may swamp the loop, so OpenSSL sees a connection only once its
+ * whole first record has arrived and it has passed through a rate-limited queue.
  */
 #include "daemon/net/tls.h"
 
@@ -15,7 +15,7 @@
 enum {
     HANDSHAKES_PER_TURN = 8,
     HANDSHAKES_MAX = 256,
-    /* When there are that many, one that has taken this long makes way. */
+    /* At HANDSHAKES_MAX, a handshake that has taken this long is evicted for a new one. */
     HANDSHAKE_STALL_MS = 1000,
     FULL_PAUSE_US = 1000,
     RECORD_HEADER_SIZE = 5,
@@ -23,11 +23,11 @@ enum {
 };
 
 enum tls_conn_state {
-    TLS_AWAITING_HELLO, /* For the first record. */
+    TLS_AWAITING_HELLO, /* The first record has not fully arrived. */
     TLS_QUEUED,
     TLS_HANDSHAKE,
     TLS_OPEN,
-    TLS_PLAIN, /* The peer speaks no TLS. It stays nobody, and the protocol turns it away. */
+    TLS_PLAIN, /* The peer speaks no TLS. It keeps ROLE_NOBODY, so its hello is refused. */
     TLS_CLOSED,
 };
 
@@ -40,7 +40,7 @@ struct tls_conn {
     TAILQ_ENTRY(tls_conn) in_state;
     uint64_t began_ms;
     uint8_t *first_record;
-    struct rdzv_token claim;
+    struct rdzv_token claim; /* The token that the peer names, and must prove. */
     struct rdzv_tls tls;
 };
 
@@ -75,7 +75,7 @@ static ssize_t nothing_yet(void)
     return -1;
 }
 
-/* For the reason in the thread's error detail. */
+/* Drops the peer, for the reason in the thread's error detail. */
 static ssize_t reject(struct tls_conn *conn)
 {
     set_state(conn, TLS_CLOSED);
@@ -123,7 +123,7 @@ static bool make_room(struct tls_acceptor *acceptor)
 
     if (acceptor->handshaking_count < HANDSHAKES_MAX)
         return true;
-    /* The rest of a handshake may be among what we have yet to read. */
+    /* Spare a handshake whose next message the daemon may not have read yet. */
     while (oldest && oldest->channel->owner->is_kept_waiting(oldest->channel))
         oldest = TAILQ_NEXT(oldest, in_state);
     if (!oldest || acceptor->loop->core->now_ms - oldest->began_ms < HANDSHAKE_STALL_MS)
@@ -144,8 +144,8 @@ static void schedule_turn(struct tls_acceptor *acceptor)
 }
 
 /*
- * The newest go first. In a queue as long as greeting-timeout, the oldest would each be dropped in
- * the middle of their handshake, and hardly any rank would get through.
+ * Handshakes start in LIFO order. Under overload, FIFO would start each one just before its
+ * greeting-timeout, so that most would be dropped halfway and hardly any rank would get through.
  */
 static void on_turn(evutil_socket_t fd, short events, void *context)
 {
@@ -159,7 +159,7 @@ static void on_turn(evutil_socket_t fd, short events, void *context)
     schedule_turn(acceptor);
 }
 
-/* OpenSSL would allocate whatever length the message announces, so it must fill its record. */
+/* The ClientHello must fill one record exactly: OpenSSL allocates any length that it announces. */
 static ssize_t queue_if_whole(struct tls_conn *conn)
 {
     const uint8_t *record = conn->first_record;

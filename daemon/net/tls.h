@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * TCP on a daemon that has a key. A tls_conn stands in for a connection's recv() and send(), and
- * gives the channel its identity once TLS has proved it.
+ * Server-side TLS, for TCP connections to a daemon that has a key. A tls_conn replaces recv() and
+ * send(), and sets the channel's identity once the handshake has proved the peer's token.
  */
 #pragma once
 
@@ -10,13 +10,13 @@
 
 struct tls_conn;
 
-/** What a loop's TLS connections share. Release it with tls_acceptor_free(), after them. */
+/** Create the state that a loop's TLS connections share. Free it after the last of them. */
 enum rdzv_status tls_acceptor_new(struct loop *loop, struct tls_acceptor **out);
 
 /** Accepts NULL. */
 void tls_acceptor_free(struct tls_acceptor *acceptor);
 
-/** Whether a handshake is waiting for its turn. Accepts NULL. */
+/** Whether any connection is queued for its handshake. Accepts NULL. */
 bool tls_acceptor_has_backlog(const struct tls_acceptor *acceptor);
 
 /** Borrows @p fd and @p channel. Returns NULL if out of memory. */
@@ -25,7 +25,7 @@ struct tls_conn *tls_conn_new(struct tls_acceptor *acceptor, int fd, struct chan
 /** Accepts NULL. */
 void tls_conn_free(struct tls_conn *conn);
 
-/** Like recv(), into the loop's scratch. It rejects the channel of a peer that fails its proof. */
+/** Like recv(), into the loop's scratch buffer. A failed handshake rejects the channel. */
 ssize_t tls_conn_receive(struct tls_conn *conn);
 
 /** Like rdzv_tls_write(). */

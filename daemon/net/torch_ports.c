@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Chooses, opens and rests PyTorch ports. */
+/* Allocates the numbers of PyTorch ports, and chooses the addresses on which they listen. */
 #include "daemon/net/torch_ports.h"
 
 #include <errno.h>
@@ -61,7 +61,7 @@ static bool is_wildcard(const struct rdzv_sockaddr *address)
                                              : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
 }
 
-/* Native listeners may differ in their ports, but on one port a wildcard excludes its family. */
+/* On one port, a wildcard listener conflicts with every other address of its family. */
 static bool needs_own_listener(const struct loop *loop, const struct rdzv_sockaddr *address)
 {
     const struct listener *other;
@@ -75,7 +75,7 @@ static bool needs_own_listener(const struct loop *loop, const struct rdzv_sockad
     return true;
 }
 
-/* A port whose number is 0 takes the kernel's choice. */
+/* Listens on @p address with the port's number. If that number is 0, the kernel chooses it. */
 static enum rdzv_status listen_beside(struct loop *loop, struct port *port,
                                       struct rdzv_sockaddr address)
 {
@@ -89,7 +89,7 @@ static enum rdzv_status listen_beside(struct loop *loop, struct port *port,
     return status;
 }
 
-/* On the native listeners' addresses; on loopback if those are all Unix sockets. Keeps errno. */
+/* Listens on the native listeners' IP addresses, or else on loopback. A failure keeps errno. */
 static enum rdzv_status try_number(struct loop *loop, struct job *job, uint16_t number)
 {
     const struct rdzv_sockaddr loopback = {
@@ -213,7 +213,7 @@ enum rdzv_status ports_open_fixed(struct loop *loop)
     return status;
 }
 
-/* Without a list of sources only this host may connect, and a wildcard's way there is loopback. */
+/* Without an allow-list only this host may connect, so a wildcard is given out as loopback. */
 static void choose_address(const struct loop *loop, const struct port *port, bool has_sources,
                            struct rdzv_address *out)
 {
@@ -232,7 +232,7 @@ static void choose_address(const struct loop *loop, const struct port *port, boo
         memcpy(out->host, "::1", sizeof("::1"));
 }
 
-/* For a port that is not open: the journal is being replayed, or the number has been taken. */
+/* For a port that is not open: during a replay, or if another program has taken its number. */
 static void guess_address(const struct loop *loop, const struct job *job, struct rdzv_address *out)
 {
     if (blob_bytes(job->torch_sources).size == 0 ||

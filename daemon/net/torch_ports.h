@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* PyTorch's clients cannot name a job or prove who they are, so each job has a port of its own. */
+/*
+ * Each job has its own PyTorch port, since PyTorch's clients cannot name a job or authenticate. A
+ * freed port rests (is quarantined) for torch-port-rest, so late clients reach no other job.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -7,7 +10,7 @@
 #include "daemon/core/job.h"
 #include "daemon/net/listener.h"
 
-/** The core's open_port(): choose a number from the range, and listen on it. */
+/** Implements core_host.open_port: choose a number from torch-ports, and listen on it. */
 enum rdzv_status port_open(struct core_host *host, struct job *job, uint16_t *number);
 
 /** Listen on the number that a restored job had. */
@@ -19,14 +22,14 @@ struct port *port_new(struct job *job, uint16_t number);
 /** Closes its listeners. Accepts NULL. */
 void port_free(struct port *port);
 
-/** Close the job's port, and let its number rest. */
+/** Close the job's port, and start its rest. */
 void port_close(struct core_host *host, struct job *job);
 
-/** The resting ports that were last those of @p user's jobs. */
+/** Count the resting ports whose last job belonged to @p user. */
 size_t ports_count_resting(struct core_host *host, uint32_t user);
 
 /** Open the fixed listeners that torch-listen asks for. */
 enum rdzv_status ports_open_fixed(struct loop *loop);
 
-/** Add the variables that lead PyTorch to the job's port, if any. False if out of memory. */
+/** Add MASTER_ADDR and the like, if the job has a port. False if out of memory. */
 bool port_describe(const struct loop *loop, const struct job *job, json_t *variables);

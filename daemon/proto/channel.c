@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Requests run straight from the caller's bytes. Only what cannot run yet is copied. */
+/* Zero-copy input: requests run in the caller's buffer. Only what cannot run yet is copied. */
 #include "daemon/proto/channel.h"
 
 #include "common/error.h"
@@ -8,9 +8,9 @@
 #include "daemon/proto/partial_request.h"
 
 enum {
-    /* A client that does not read holds this much, and one more reply. */
+    /* A client that does not read can queue this much output, plus one reply. */
     OUTPUT_HIGH_WATER = 1024 * 1024,
-    /* Small requests include those that free memory, so a lack of it never refuses them. */
+    /* The quota never refuses a buffer of this size: requests that free memory must get in. */
     ALWAYS_HELD = 64 * 1024,
 };
 
@@ -44,7 +44,7 @@ bool channel_is_backed_up(const struct channel *channel)
     return channel->output.pending >= OUTPUT_HIGH_WATER;
 }
 
-/* Replies are never refused, so enough connections that do not read would fill the daemon. */
+/* Replies are never refused, so enough slow readers could otherwise use up all memory. */
 void channel_check_backlog(struct channel *channel)
 {
     struct account *payer = channel_payer(channel);
@@ -66,7 +66,7 @@ bool channel_yield(struct link *link)
     return channel->yielded;
 }
 
-/* Returns how many bytes it has dealt with. */
+/* Returns the number of bytes consumed. */
 static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t size)
 {
     size_t done = 0;
@@ -92,7 +92,7 @@ static size_t run_requests(struct channel *channel, const uint8_t *bytes, size_t
     return done;
 }
 
-/* A request has paid for its buffer, and must not need as much again for what it stores. */
+/* The buffer is left out of the quota meanwhile, or a value would count twice when stored. */
 static size_t run_buffered_requests(struct channel *channel)
 {
     struct blob *input = channel->input;
@@ -104,15 +104,15 @@ static size_t run_buffered_requests(struct channel *channel)
     return done;
 }
 
-/* Makes the held input @p held followed by @p more. */
+/* Replaces the input buffer with one that holds @p held followed by @p more. */
 static void buffer_input(struct channel *channel, struct rdzv_bytes held, struct rdzv_bytes more)
 {
-    /* A request whose size is not known in advance must not be copied over and over. */
+    /* Grow geometrically, since a request of unknown size would otherwise be copied O(N) times. */
     size_t size = held.size + more.size;
     size_t capacity = MAX(channel->expected, size + (more.size > 0 ? held.size / 2 : 0));
     struct blob *input = blob_new(channel_payer(channel), capacity);
 
-    /* The protocol asks again when more has come, and can then refuse the request in its way. */
+    /* Keep only what has arrived. The protocol's next channel_expect() refuses the request. */
     if (!input && capacity > size) {
         input = blob_new(channel_payer(channel), size);
         channel->lacks_memory = true;
@@ -133,7 +133,7 @@ void channel_feed(struct channel *channel, const uint8_t *bytes, size_t size)
 {
     struct rdzv_bytes all = {bytes, size};
 
-    /* Its heartbeats are not read while it has a backlog. */
+    /* A yielded channel counts as alive, since its heartbeats are not read during a backlog. */
     if (size > 0 || channel->yielded)
         core_heard(&channel->link);
     channel->yielded = false;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Turns frames into calls of the core, and its replies into frames. */
+/* Decodes frames into calls of the core, and encodes the core's replies as frames. */
 #include "daemon/proto/native.h"
 
 #include "common/error.h"
@@ -50,7 +50,7 @@ static void greet(struct channel *channel, uint16_t highest_version)
 static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t size)
 {
     if (bytes[0] == RDZV_TLS_FIRST_BYTE && !channel->core->has_credentials) {
-        greet(channel, RDZV_PROTOCOL_VERSION); /* From which the client can tell what is wrong. */
+        greet(channel, RDZV_PROTOCOL_VERSION); /* A plain reply shows the client what is wrong. */
         rdzv_set_errmsg("it began TLS, as a client with a token does, but key-file is not set");
         return channel_reject(channel);
     }
@@ -112,7 +112,7 @@ static void run_request(struct channel *channel, const uint8_t *frame, size_t si
     }
 }
 
-/* Returns whether the whole frame is here. One that may not be held is refused from its header. */
+/* Returns whether the whole frame has arrived. One over a limit is refused from its header. */
 static bool admit_frame(struct channel *channel, const uint8_t *frame, size_t frame_size,
                         size_t received)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The daemon's side of the protocol in docs/protocol.md. */
+/* The daemon's side of the native protocol, which docs/protocol.md specifies. */
 #pragma once
 
 #include "daemon/proto/channel.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A queue of segments in one array. */
+/* The output queue, as an array of segments that is reallocated when its end is reached. */
 #include "daemon/proto/output.h"
 
 #include "common/wire.h"
@@ -8,8 +8,8 @@ enum {
     FIRST_SEGMENTS = 4,
     FIRST_CHUNK = 200,
     LARGEST_CHUNK = 16 * 1024,
-    WORTH_REFERENCING = 512, /* Below this, a copy is cheaper than a segment. */
-    WORTH_A_SEND = 64 * 1024 /* From this on, a system call is cheaper than a copy. */
+    WORTH_REFERENCING = 512, /* Below this size, a copy is cheaper than a segment. */
+    WORTH_A_SEND = 64 * 1024 /* From this size on, a separate send is cheaper than a copy. */
 };
 
 static bool make_room(struct output *output, struct account *payer)
@@ -85,7 +85,7 @@ void output_value(struct output *output, struct account *payer, struct blob *blo
     push(output, payer, (struct segment){blob, length_size});
 }
 
-/* Copies what fits of @p bytes, after skipping what has been sent. */
+/* Copies what fits of @p bytes, after skipping up to @p *skip bytes that were already sent. */
 static void gather(struct rdzv_buffer *into, size_t *skip, struct rdzv_bytes bytes)
 {
     size_t skipped = MIN(*skip, bytes.size);

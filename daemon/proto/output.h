@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What a connection has yet to send. Small pieces are copied together; values are only referenced,
- * and become bytes as the socket drains. An empty queue holds no memory.
+ * A connection's output queue. Small pieces are copied into shared chunks. Values are queued by
+ * reference (zero-copy), and read only as the socket drains. An empty queue holds no memory.
  */
 #pragma once
 
@@ -9,28 +9,28 @@
 
 struct segment {
     struct blob *blob;
-    uint8_t length_size; /* 0, or the width of a length that goes in front. */
+    uint8_t length_size; /* The width of the length prefix, or 0 for none. */
 };
 
 /** All zeroes is an empty queue. */
 struct output {
     struct segment *segments;
     uint32_t first, end, capacity;
-    bool last_is_ours; /* So more can be copied into it. */
+    bool last_is_ours; /* The last segment is the queue's own chunk, so it can be appended to. */
     bool failed;       /* Out of memory: something is missing, so nothing may be sent. */
-    size_t sent;       /* Of the first segment. */
-    size_t pending;
-    size_t allocated; /* For copies and segments, since it was last empty. */
+    size_t sent;       /* Bytes of the first segment that have been sent. */
+    size_t pending;    /* Bytes left to send, in all segments. */
+    size_t allocated;  /* Bytes of chunks and segment arrays since the queue was last empty. */
 };
 
 void output_bytes(struct output *output, struct account *payer, const void *bytes, size_t size);
 
-/** Accepts NULL. */
+/** Queue a blob, by reference unless it is small. Accepts NULL. */
 void output_blob(struct output *output, struct account *payer, struct blob *blob);
 
 /**
- * Queue a blob behind its length, of 4 or 8 bytes. For NULL, a length of 4 is RDZV_ABSENT, and one
- * of 8 is 0.
+ * Queue a blob with a length prefix of 4 or 8 bytes. For a NULL blob, a 4-byte prefix is
+ * RDZV_ABSENT, and an 8-byte prefix is 0.
  */
 void output_value(struct output *output, struct account *payer, struct blob *blob,
                   uint8_t length_size);

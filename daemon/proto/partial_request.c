@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Both protocols write a list as a count and then sized items, in numbers of different widths. */
+/* Both protocols encode a list as a count and length-prefixed items. Only the widths differ. */
 #include "daemon/proto/partial_request.h"
 
 #include "daemon/core/early_lookup.h"
@@ -18,7 +18,7 @@ static const struct list_request {
     {RDZV_OP_CHECK, TORCH_CHECK, .makes_entries = false},
 };
 
-/* The count of any list lies within this many bytes. */
+/* In every request above, the list's count lies within this many bytes of the start. */
 enum {
     LEAST_SIZE = 64
 };
@@ -43,7 +43,7 @@ static uint64_t load_number(const void *at, size_t width)
     return width == sizeof(uint64_t) ? rdzv_load_u64(at) : rdzv_load_u32(at);
 }
 
-/* False if it has not arrived whole. */
+/* Returns false if the item has not fully arrived. */
 static bool take_item(struct rdzv_bytes *rest, size_t width, struct rdzv_bytes *out)
 {
     if (rest->size < width || load_number(rest->data, width) > rest->size - width)
@@ -53,7 +53,7 @@ static bool take_item(struct rdzv_bytes *rest, size_t width, struct rdzv_bytes *
     return true;
 }
 
-/* Encodes the keys that are whole in @p rest, and steps over them. Returns how many. */
+/* Consumes the complete keys in @p rest, and encodes them into @p out. Returns their number. */
 static uint32_t take_keys(struct rdzv_bytes *rest, size_t width, bool has_values, uint64_t max_key,
                           struct rdzv_buffer *out)
 {
@@ -80,7 +80,7 @@ void partial_request_scan(struct client *client, bool torch_framing, struct rdzv
     if (!kind)
         return;
 
-    /* PyTorch's protocol counts keys, and the native one counts values too. */
+    /* PyTorch's count is of keys. The native count includes the values. */
     size_t width = torch_framing ? sizeof(uint64_t) : sizeof(uint32_t);
     size_t count_offset = torch_framing ? 1 : RDZV_REQUEST_HEADER_SIZE + kind->native_fields;
     uint64_t items = load_number(request + count_offset, width);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Turns PyTorch's requests into calls of the core, and its replies into PyTorch's. The protocol has
- * no way to report an error, so any refusal closes the connection.
+ * Translates PyTorch's requests into calls of the core, and the core's replies back. The protocol
+ * has no way to report an error, so any refusal closes the connection.
  */
 #include "daemon/proto/torch.h"
 
@@ -53,7 +53,7 @@ static void send_values(struct channel *channel, const struct reply *reply)
         output_value(&channel->output, channel_payer(channel), reply->values[i], sizeof(uint64_t));
 }
 
-/* The value now held; but for a key that stays absent, what was expected. */
+/* Replies with the key's current value, or with the expected value if the key stays absent. */
 static void send_compare_set(struct channel *channel, const struct reply *reply)
 {
     const struct rdzv_wire_request *request = channel->running;
@@ -120,7 +120,7 @@ static void deliver(struct link *link, const struct reply *reply)
     }
 }
 
-/* Unlike values, names are copied into the reply, and all in one turn. */
+/* Key names are copied into the reply, all in one turn, so their size is checked first. */
 static enum rdzv_status admit_key_list(struct channel *channel, struct keyspace *keys)
 {
     struct table_link *link;
@@ -157,7 +157,7 @@ static void send_key_list(struct channel *channel, struct keyspace *keys)
     }
 }
 
-/* The requests that the core has no command for. */
+/* Answers the requests for which the core has no command. */
 static void run_locally(struct channel *channel, const struct rdzv_wire_request *request)
 {
     struct client *client = channel->link.client;
@@ -217,7 +217,7 @@ static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t
         channel->state = CHANNEL_OPEN;
         return TORCH_GREETING_SIZE;
     }
-    /* Older releases have no greeting, and begin with a request, numbered in their own way. */
+    /* PyTorch before 2.3 sends no greeting. It begins with a request, and has other opcodes. */
     if (bytes[0] < TORCH_CANCEL_WAIT)
         rdzv_set_errmsg(
             "it has no greeting, like PyTorch before 2.3, whose protocol differs: upgrade PyTorch");

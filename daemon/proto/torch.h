@@ -11,5 +11,5 @@ enum {
     TORCH_GREETING_SIZE = 5
 };
 
-/** The channel's link must be given a client, with core_attach_torch(), before it is fed. */
+/** Attach a client to the channel's link, with core_attach_torch(), before channel_feed(). */
 extern const struct protocol torch_protocol;

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* One table of layouts serves both the search for a request's end and its decoding. */
+/* One table of field layouts drives both measuring a request and decoding it. */
 #include "daemon/proto/torch_decode.h"
 
 #include "common/clock.h"
 #include "common/error.h"
 #include "daemon/commands/command.h"
 
-/* Strings and lists begin with a u64: their length, or their count. */
+/* A WORD has 4 bytes and a NUMBER 8. The others begin with a u64 length or count. */
 enum field {
     END,
     WORD,
@@ -50,7 +50,7 @@ static enum field next_field(const struct torch_scan *scan, const struct layout 
     return layout->fields[0] == PAIRS && scan->items_left % 2 == 1 ? VALUE : KEY;
 }
 
-/* Steps over a field, of which only the first eight bytes need to be there. */
+/* Advances the scan past a field. Only the field's length or count needs to have arrived. */
 static enum rdzv_status skip_field(struct torch_scan *scan, const struct core_settings *limits,
                                    enum field field, const uint8_t *at)
 {
@@ -117,7 +117,7 @@ static struct rdzv_bytes take_string(const uint8_t **at)
     return rdzv_mem(*at - size, size);
 }
 
-/* Its lengths shrink from 8 bytes to 4, so the list fits in as many bytes as it came in. */
+/* Re-encodes a list natively. Lengths shrink from 8 bytes to 4, so @p size bytes are enough. */
 static struct rdzv_list take_list(const uint8_t *at, size_t size, uint32_t per_entry,
                                   struct rdzv_buffer *items)
 {

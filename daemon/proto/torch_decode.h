@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds and decodes PyTorch's requests. They have no frame: only their fields show their end. */
+/* Incremental parser for PyTorch's requests. They are unframed, so only parsing finds the end. */
 #pragma once
 
 #include "daemon/core/state.h"
@@ -27,7 +27,7 @@ enum torch_opcode {
     TORCH_OPCODES
 };
 
-/** How far the search for a request's end has come, so that it never starts over. Zero at first. */
+/** The parser's position in a partial request, so that it never rescans. Zero it at first. */
 struct torch_scan {
     uint32_t offset;
     uint32_t fields_done;
@@ -35,15 +35,15 @@ struct torch_scan {
 };
 
 /**
- * Look for the end of the request that @p bytes begins with, checking each length as it appears.
- * @param size Receives its size if that is at most bytes.size, and else the bytes needed to go on.
+ * Find the end of the first request in @p bytes, checking each length against @p limits.
+ * @param size Receives the request's size or, if above bytes.size, the bytes needed to go on.
  */
 enum rdzv_status torch_measure(struct torch_scan *scan, const struct core_settings *limits,
                                struct rdzv_bytes bytes, size_t *size);
 
 /**
- * Decode a whole, measured request. Its ID is its opcode, and its op is 0 if the core has no part
- * in it. A list is re-encoded into the empty @p items, whose failed flag the caller checks.
+ * Decode a complete, measured request. out->id is PyTorch's opcode, and out->op is 0 if the core
+ * has no such command. A list is re-encoded into the empty @p items; check its failed flag.
  */
 void torch_decode(const uint8_t *bytes, size_t size, struct rdzv_wire_request *out,
                   struct rdzv_buffer *items);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Native connections are left out: they close with the exec, and their clients resume. */
+/* Saves and loads a hand-over. Native connections close with the exec, and their clients resume. */
 #include "daemon/upgrade/handover.h"
 
 #include <fcntl.h>
@@ -72,7 +72,7 @@ static void save_listener(struct handover *handover, struct archive *archive,
     archive_listener(handover, archive, &stored);
 }
 
-/* From the last to the first, since loading puts each at the head. */
+/* Saves the listeners in reverse, since loading inserts each at the head of the list. */
 static void save_port(struct handover *handover, struct archive *archive, const struct port *port)
 {
     const struct listener *saved = NULL;
@@ -120,7 +120,7 @@ struct stored_connection {
     bool greeted;
     struct rdzv_bytes input;
     uint32_t segment_count;
-    uint64_t sent; /* Of the first segment. The segments follow. */
+    uint64_t sent; /* Bytes of the first segment that were sent. The segments follow. */
 };
 
 static void archive_connection(struct handover *handover, struct archive *archive,
@@ -237,7 +237,7 @@ static void archive_unrecorded_client(struct archive *archive, struct client *cl
         client->unrecorded = true;
 }
 
-/* The journal that the new program continues has never heard of these. */
+/* These clients are not in the journal, which the new program goes on appending to. */
 static void save_unrecorded_clients(struct archive *archive, struct core *core)
 {
     struct table_link *link;
@@ -303,7 +303,7 @@ static enum rdzv_status take_over_journal(struct loop *loop, struct journal_file
         status = state_dir_lock(files->folder, "of the running daemon", files->locks);
     if (status == RDZV_OK)
         status = journal_start(loop, files, out);
-    /* A snapshot loads under any rules, but this program might refuse the old one's commands. */
+    /* Compact soon. A snapshot always loads, but this program might refuse the old commands. */
     if (status == RDZV_OK)
         (*out)->must_compact = true;
     return status;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An exec cannot be undone, so the new program first proves in a child that it can take over. */
+/* An exec cannot be undone, so the new program first loads the hand-over in a child: a dry run. */
 #include "daemon/upgrade/upgrade.h"
 
 #include <errno.h>
@@ -27,7 +27,7 @@
 #define HANDOVER_VARIABLE "RDZV_HANDOVER"
 #define DRY_RUN_VARIABLE "RDZV_HANDOVER_DRY_RUN"
 
-/* An exit status of 0 proves nothing: any program might give that. */
+/* The dry run prints this, since any wrong program might also exit with status 0. */
 #define CONFIRMATION "hand-over loaded\n"
 
 enum {
@@ -83,7 +83,7 @@ static enum rdzv_status dry_run(const struct upgrade *upgrade)
     close(ends[1]);
     if (status == RDZV_OK) {
         status = await_confirmation(upgrade, ends[0]);
-        kill(child, SIGKILL); /* It has said all that matters, and freeing its state takes time. */
+        kill(child, SIGKILL); /* Do not wait for the child to free its state. */
         waitpid(child, NULL, 0);
     }
     close(ends[0]);
@@ -114,8 +114,8 @@ static enum rdzv_status try_and_execute(const struct upgrade *upgrade)
 }
 
 /*
- * The hand-over lies in memory beside the state, first this program's and then the new one's. It
- * is written through a buffer that may have to hold the largest value.
+ * The hand-over must fit in memory beside the state: first this program's, then the new one's. Its
+ * write buffer may also have to hold the largest value.
  */
 static uint64_t room_for_handover(const struct core *core)
 {
@@ -131,8 +131,7 @@ static uint64_t room_for_handover(const struct core *core)
     return getrlimit(RLIMIT_FSIZE, &file_size) == 0 ? MIN(room, file_size.rlim_cur) : room;
 }
 
-/* Its size is known only afterwards, so it goes into a sparse file that is sealed against growth.
- */
+/* The size is not known in advance, so a sparse file, sealed against growth, enforces the limit. */
 static enum rdzv_status save(const struct upgrade *upgrade, int fd, struct rdzv_buffer *descriptors)
 {
     uint64_t room = room_for_handover(upgrade->loop->core);
@@ -197,7 +196,7 @@ enum rdzv_status upgrade_env_take(struct upgrade_env *out)
     *out = (struct upgrade_env){.handover = (int)fd, .dry_run = text && getenv(DRY_RUN_VARIABLE)};
     unsetenv(HANDOVER_VARIABLE);
     unsetenv(DRY_RUN_VARIABLE);
-    /* An eighth is for what the kernel needs beside. Without /proc there is no room to go by. */
+    /* Leave an eighth for the kernel's overhead. Without /proc, the headroom is unknown. */
     if (out->dry_run)
         (void)rdzv_limit_growth(rdzv_memory_headroom().bytes / 8 * 7);
     return RDZV_OK;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Replaces the running program under the same process ID. */
+/* Hot upgrade: replaces the running program by exec, keeping its process ID, state and sockets. */
 #pragma once
 
 #include "daemon/journal/journal.h"
@@ -12,20 +12,20 @@ struct upgrade {
 };
 
 /**
- * Call it between turns of the loop, with signals blocked. It returns only if it failed, and then
+ * Call this between turns of the loop, with signals blocked. It returns only on failure, and then
  * nothing has changed.
  */
 enum rdzv_status upgrade_in_place(const struct upgrade *upgrade);
 
-/** How the new program learns of its part. */
+/** What the old program tells the new one through the environment. */
 struct upgrade_env {
     int handover; /* -1 for an ordinary start. */
     bool dry_run;
 };
 
 /**
- * Read it from the environment, and remove it from there. A dry run's memory is limited to what is
- * left, so that it fails instead of bringing on the out-of-memory killer.
+ * Read the upgrade's variables, and unset them. In a dry run, also limit this process to the memory
+ * that is left, so that it fails instead of triggering the out-of-memory killer.
  */
 enum rdzv_status upgrade_env_take(struct upgrade_env *out);
 
