@@ -13,7 +13,7 @@
 
 enum action {
     REPLY, /* A kind, a status, a serial, a number and the body. */
-    VALID, /* A sound welcome or membership, which opens the way to the rest. */
+    VALID, /* A valid welcome or membership, so that later calls are reached. */
     BYTES_AND_CLOSE,
     ACTIONS
 };

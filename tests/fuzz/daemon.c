@@ -99,7 +99,7 @@ static void introduce(struct peer *peer)
     rdzv_buffer_free(&bytes);
 }
 
-/* The header is made here, since a mutation that changes a size seldom mends the frame's too. */
+/* Builds the header here, since a mutation that changes a size seldom fixes the frame's too. */
 static void feed_request(struct peer *peer, struct rdzv_bytes fields)
 {
     uint8_t frame[RDZV_REQUEST_HEADER_SIZE + UINT8_MAX];

@@ -7,7 +7,7 @@
 #include "common/util.h"
 
 struct target {
-    const char *name; /* Also that of its folder in corpus/. */
+    const char *name; /* Also the name of the target's folder in corpus/. */
     void (*run)(struct rdzv_bytes input);
 };
 
@@ -23,7 +23,7 @@ void fuzz_client(struct rdzv_bytes input);
 void fuzz_journal(struct rdzv_bytes input);
 void fuzz_parsers(struct rdzv_bytes input);
 
-/** A conversation is a row of steps, each written as an action, a size and that many bytes. */
+/** An input is a sequence of steps, each written as an action, a size and that many bytes. */
 struct step {
     uint8_t action;
     struct rdzv_bytes bytes;
@@ -34,6 +34,6 @@ bool take_step(struct rdzv_bytes *input, struct step *out);
 /** The first byte of @p input, or 0 if there is none. */
 uint8_t take_byte(struct rdzv_bytes *input);
 
-/** A finding that no sanitizer would see. Check's assertions do not work under libFuzzer. */
+/** Report a bug that no sanitizer would see. Check's assertions do not work under libFuzzer. */
 #define require(condition) ((condition) ? (void)0 : report_finding(__FILE__, __LINE__, #condition))
 _Noreturn void report_finding(const char *file, int line, const char *condition);

@@ -24,7 +24,7 @@ static void load_as(uint32_t version, struct rdzv_bytes input)
     rig_load(&rig, rdzv_mem(file.data, file.size));
     rdzv_buffer_free(&file);
 
-    /* Whole or salvaged, the state must bear being saved, and every one of its timers. */
+    /* Whole or salvaged, the state must survive a snapshot and the firing of all its timers. */
     rig_compact(&rig);
     rig_advance(&rig, (uint64_t)2 * DAY_MS);
     rig_finish(&rig);

@@ -19,7 +19,7 @@ START_TEST(the_corpus_has_no_finding)
         size_t size;
         char *input = read_file(found.gl_pathv[i], &size);
 
-        fprintf(stderr, "%s\n", found.gl_pathv[i]); /* A finding aborts, so say it first. */
+        fprintf(stderr, "%s\n", found.gl_pathv[i]); /* A finding aborts, so name the file first. */
         target->run(rdzv_mem(input, size));
         free(input);
     }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Stands in for the machine and the disk. */
+/* Gives the core a fake host, and a recorder that writes to memory. */
 #include "tests/fuzz/rig.h"
 
 #include <sys/mman.h>

@@ -23,7 +23,7 @@ void rig_finish(struct rig *rig);
 /** Replace the core with one that is loaded from @p file. Links must be detached first. */
 enum rdzv_status rig_load(struct rig *rig, struct rdzv_bytes file);
 
-/** The same from the rig's own journal, which must bring back what there was. */
+/** Like rig_load(), from the rig's own journal. Requires that the same state comes back. */
 void rig_restart(struct rig *rig);
 
 /** Replace the journal with a snapshot. */

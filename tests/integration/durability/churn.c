@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A daemon that has served many short jobs is as it was before them. */
+/* Leak test: after many short jobs, the daemon's memory and descriptors return to their level. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,7 +52,7 @@ static struct level measure(struct rdzv_client *admin)
     return level;
 }
 
-/* Its rank joins, stores and waits, and never tidies up. */
+/* The job's one rank joins, stores and waits, and never cleans up. */
 static int start_rank(const char *job, int number)
 {
     const int id[RDZV_CLIENT_ID_SIZE / sizeof(int)] = {number};
@@ -88,7 +88,7 @@ static void run_job(struct rdzv_client *admin, int number)
     raw_await_close(rank);
 }
 
-/* A sanitizer holds freed memory back. AddressSanitizer looks for leaks when the daemon stops. */
+/* Sanitizers quarantine freed memory. AddressSanitizer looks for leaks when the daemon stops. */
 static bool resident_size_means_something(void)
 {
     char *status = read_file(formatted("/proc/%d/status", the_daemon.process->pid), NULL);
@@ -102,7 +102,7 @@ START_TEST(memory_and_descriptors_return_to_their_level)
 {
     struct rdzv_client *admin;
 
-    /* With sync=never, no descriptor is on its way to the journal's thread for long. */
+    /* With sync=never, the journal's thread holds no extra descriptor for long. */
     boot(ARGS("--sync=never", "--compact-after=256K", "--torch-port-rest=0"));
     assert_ok(rdzv_admin_new(NULL, &admin));
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Eight ranks at work, behind a proxy that cuts their connections, while the daemon is killed. */
+/* Eight ranks work through a proxy that cuts their connections, while the daemon is killed. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -56,7 +56,7 @@ static void nap_while_ranks_work(struct ranks *ranks)
     usleep(500);
 }
 
-/* So that no kill finds the ranks merely waiting to reconnect. */
+/* Ensures that the next kill finds the ranks working, and not merely waiting to reconnect. */
 static void await_a_whole_step(struct rdzv_client *client, struct ranks *ranks)
 {
     for (int64_t before = counter(client, "sum"); counter(client, "sum") <= before + RANKS;)
@@ -94,7 +94,7 @@ START_TEST(totals_are_exact_through_kills_and_cuts)
     struct rdzv_client *client = connected_client();
 
     for (; restarts < restarts_wanted() || in_compaction == 0; restarts++) {
-        /* One kill in four comes while the ranks are still finding their way back. */
+        /* One kill in four comes while the ranks are still reconnecting. */
         if (restarts % 4 != 3)
             await_a_whole_step(client, &ranks);
         in_compaction += kill_and_restart(&ranks, &random);
@@ -124,7 +124,7 @@ START_TEST(totals_are_exact_through_upgrades)
     for (int i = 0; i < 6; i++) {
         await_a_whole_step(client, &ranks);
         ck_assert(upgrade());
-        /* The journal that one program began and another continued must be a single whole. */
+        /* A journal that one program began and another continued must replay correctly. */
         if (host.folder && i % 3 == 2) {
             await_a_whole_step(client, &ranks);
             crash_and_restart();

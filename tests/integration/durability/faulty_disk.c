@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Preloaded into rdzvd. Each fault lasts while a file of its name is in RDZV_TEST_FAULTS. */
+/* Fault injection, preloaded into rdzvd. A fault lasts while its file is in RDZV_TEST_FAULTS. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -34,7 +34,7 @@ static void hang_during(const char *name)
         usleep(1000);
 }
 
-/* As against a new journal, which is written in one go into space that was never used. */
+/* Tells the live journal from journal.new, which is written at once into unused space. */
 static bool is_the_journal(int fd)
 {
     char link[64];
@@ -56,7 +56,7 @@ int fdatasync(int fd)
     return (int)syscall(SYS_fdatasync, fd);
 }
 
-/* Only folders are synced with this. */
+/* The daemon calls fsync() only on folders. */
 int fsync(int fd)
 {
     hang_during("folder-sync-hangs");
@@ -64,7 +64,7 @@ int fsync(int fd)
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
-/* As for a large daemon under vm.overcommit_memory = 2. */
+/* Fails as it would for a large daemon under vm.overcommit_memory = 2. */
 pid_t fork(void)
 {
     pid_t (*next)(void);

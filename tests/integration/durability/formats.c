@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Every release must open the samples of each format. Release 0.1.0 wrote those in format-1/. Most
- * are what the tests here that write such files leave in the folder RDZV_TEST_KEEP.
+ * Every release must open the sample files of each format. Release 0.1.0 wrote those in format-1/.
+ * Most samples are files that these tests leave in the folder RDZV_TEST_KEEP, if that is set.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 #include "daemon/journal/blocks.h"
 #include "tests/integration/durability/volume.h"
 
-/* The IDs of requests, which are never acknowledged, so their answers are kept. */
+/* These requests are never acknowledged, so the daemon saves their replies. */
 enum {
     JOIN_ID = 1,
     ADD_ID,
@@ -212,7 +212,7 @@ START_TEST(a_journal_of_format_1_is_rewritten_whole)
 }
 END_TEST
 
-/* The connection has a wait, and half of a request that ends it. */
+/* The connection has a pending wait, and has sent half of a request that will end the wait. */
 static void verify_hand_over(int torch)
 {
     SAY(torch, "s", "value");
@@ -272,7 +272,7 @@ START_TEST(the_hand_over_of_each_format_loads)
 }
 END_TEST
 
-/* The two files are of one daemon, which had a listener, a state folder and a counter at 5. */
+/* Upgrades from samples of a daemon that had a listener, a state folder and a counter at 5. */
 static struct process *succeed_a_daemon_of_format_1(const char *const *env)
 {
     struct process_options options = {.env = env, .prepare = pass_descriptors};

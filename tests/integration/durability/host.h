@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A machine on which the_daemon is installed, started, killed and upgraded. */
+/* The fixture: a machine on which the_daemon is installed, started, killed and upgraded. */
 #pragma once
 
 #include "tests/integration/client/fixture.h"
@@ -16,16 +16,16 @@ struct host {
 
 extern struct host host;
 
-/** Start rdzvd as the host says, without waiting for it. */
+/** Start rdzvd with the settings in host, without waiting for it. */
 struct process *launch(const struct process_options *options);
 
 /** Wait until @p rdzvd is ready, and make it the_daemon and RDZV_ENDPOINT. */
 void adopt(struct process *rdzvd);
 
-/** Start the daemon, now and from now on with @p flags, which may be NULL. */
+/** Start the daemon with @p flags, which may be NULL. Later restarts use them too. */
 void boot(const char *const *flags);
 
-/** SIGKILL, and a new start. */
+/** Kill the daemon with SIGKILL, and start it again. */
 void crash_and_restart(void);
 
 /** Send SIGUSR2, and tell whether the upgrade succeeded. */
@@ -56,19 +56,19 @@ const char *sample(int format, const char *name);
 /** Copy a file into the folder RDZV_TEST_KEEP, if that is set. */
 void keep_as(const char *path, const char *name);
 
-/** Make a copy of a file the host's journal. */
+/** Install a copy of a file as the host's journal. */
 void install_journal(const char *path);
 
 /** Take a lock that a network file system shares, of either kind. Returns a descriptor, or -1. */
 int lock_as_another_machine(bool with_flock);
 
-/** RDZV_TEST_RESTARTS, or a few. */
+/** The number of restarts to test: RDZV_TEST_RESTARTS, or a few by default. */
 int64_t restarts_wanted(void);
 
 #define REQUEST(operation, ...) \
     (&(struct rdzv_wire_request){.op = RDZV_OP_##operation, __VA_ARGS__})
 
-/** A case for each test, so that CK_RUN_CASE selects one. Its _i runs from 0 to below @p runs. */
+/** Add a test as its own case, so that CK_RUN_CASE selects it. It is run @p runs times. */
 void add_test(Suite *suite, const TTest *test, int runs);
 
 void add_crash_tests(Suite *suite);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A power cut is a copy of a loop device's image, which lacks what was only in the page cache. */
+/* Simulates a power cut by copying a loop device's image, which lacks the unsynced pages. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ enum {
 
 static const char *mount_point, *image;
 
-/* The kernel's own commits are put off, so that nothing changes the image while it is copied. */
+/* Postpones the file system's own commits, so that the image is stable while it is copied. */
 static bool mount_image(void)
 {
     struct process *mount = process_run(
@@ -45,7 +45,7 @@ static void make_disk(void)
     process_free(mkfs);
 }
 
-/* Its children become the test's when it is killed, and are found by their group. */
+/* If the daemon is killed, the test inherits its children, and finds them by process group. */
 static void power_on(const char *const *flags)
 {
     ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
@@ -74,7 +74,7 @@ static void cut_the_power(void)
 static atomic_bool is_over;
 static atomic_llong rounds, sum_of_tickets, sum_of_items;
 
-/* Each round takes a ticket, queues it, and takes somebody's from the queue. */
+/* Each round increments a counter, pushes the result on a queue, and pops an item. */
 static enum rdzv_status work(void *client)
 {
     while (!is_over) {

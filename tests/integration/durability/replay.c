@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A journal's commands are run again, so their rules are part of its format. The sample "commands"
- * has those that the sample "journal" lacks, and every later release must run them to the same end.
+ * Replay runs a journal's commands again, so their rules are part of the format. The sample
+ * "commands" has those that the sample "journal" lacks. Every release must replay it to the same
+ * state.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,7 +10,7 @@
 #include "daemon/journal/blocks.h"
 #include "tests/integration/durability/host.h"
 
-#define LONG_KEY formatted("%0300d", 0) /* Past the lowest max-key. */
+#define LONG_KEY formatted("%0300d", 0) /* Longer than the lowest max-key. */
 
 static void write_keys(struct rdzv_client *client)
 {
@@ -36,7 +37,7 @@ static void write_keys(struct rdzv_client *client)
     rdzv_client_clear_cancel(client);
 }
 
-/* A command names its group by a handle, so one that is numbered differently fails the next. */
+/* Commands name groups by handle, so a replay that numbers one differently fails at its use. */
 static enum rdzv_status go_through_every_round(void *client)
 {
     struct rdzv_group *world = join(client, NULL, RDZV_ANY_RANK, 2), *reversed, *survivors;
@@ -121,7 +122,7 @@ START_TEST(the_remaining_commands_are_run_again)
 }
 END_TEST
 
-/* The limits are raised by a reload, so that what is verified is what was loaded under them. */
+/* A reload raises the limits afterwards, so the test verifies what loaded under the low ones. */
 START_TEST(the_commands_of_each_format_are_run_again_under_the_lowest_limits)
 {
     const char *config = temp_path("config");

@@ -78,7 +78,7 @@ START_TEST(a_round_resumes_with_a_rank_that_is_far_later_than_resume_grace)
     await_report("default", "all-gather");
     process_signal(ranks.process[1], SIGSTOP);
     crash_and_restart();
-    /* It times out on the daemon's clock, so that has run well past the grace. */
+    /* This wait times out on the daemon's clock, which has then run well past the grace. */
     CLI(3, "wait", "nothing", "-t", "200ms");
     CLI(0, "set", "go", "");
     process_signal(ranks.process[1], SIGCONT);
@@ -137,7 +137,7 @@ START_TEST(tokens_and_ports_survive)
 
     const char *ended = CLI(0, "job", "create", "ended", "--torch");
     const char *job = CLI(0, "job", "create", "job", "--torch");
-    int torch = greet(port_in(job)); /* Its remains keep the port from anybody else. */
+    int torch = greet(port_in(job)); /* Even when closed, it keeps others off the port. */
 
     SAY(torch, "bsn", TORCH_ADD, "/n", 5);
     EXPECT(torch, "n", 5);
@@ -164,7 +164,7 @@ START_TEST(a_freed_port_goes_on_resting)
     struct listener unused = raw_bind();
     const char *port = strchr(unused.endpoint, ':') + 1;
 
-    /* The daemon sets this too, so it can listen on the port while nobody else is given it. */
+    /* The daemon sets SO_REUSEADDR too, so it can listen here while no other test gets the port. */
     ck_assert_int_eq(setsockopt(unused.fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
     boot(ARGS(formatted("--torch-ports=%s-%s", port, port), "--compact-after", _i ? "1K" : "1G"));
     CLI(0, "job", "create", "first", "--torch");

@@ -113,7 +113,7 @@ START_TEST(a_small_state_is_overwritten_without_end_on_a_small_volume)
 }
 END_TEST
 
-/* The spare is then a new journal. If there is no spare, a real compaction was running. */
+/* Leaves the spare as journal.new, as a compaction does, unless a real one already has. */
 static void crash_in_a_compaction_and_restart(void)
 {
     daemon_kill(&the_daemon);
@@ -157,7 +157,7 @@ START_TEST(what_frees_space_works_on_a_volume_that_another_program_has_filled)
 }
 END_TEST
 
-/* As on btrfs, where space that was allocated may still not take a write. */
+/* As on btrfs, where a write can fail even in preallocated space. */
 START_TEST(an_append_that_finds_no_space_is_stored_by_a_compaction)
 {
     adopt(launch(on_a_faulty_disk()));
@@ -173,7 +173,7 @@ START_TEST(an_append_that_finds_no_space_is_stored_by_a_compaction)
 }
 END_TEST
 
-/* As under a quota on NFS, which neither the free space nor an allocation shows. */
+/* As under a quota on NFS, which shows neither in the free space nor in fallocate(). */
 START_TEST(a_job_can_be_destroyed_while_only_syncs_report_a_lack_of_space)
 {
     adopt(launch(on_a_faulty_disk()));
@@ -240,7 +240,7 @@ START_TEST(a_compaction_that_could_not_start_does_not_lose_the_spare)
 }
 END_TEST
 
-/* There is no room to rewrite it, so the destroy cannot be answered at first. */
+/* There is no room to rewrite the journal, so the destroy cannot be answered at first. */
 START_TEST(a_full_volume_of_format_1_opens_and_can_be_freed)
 {
     mount_small_volume("256k");
@@ -301,8 +301,7 @@ static void limit_address_space(void)
     setrlimit(RLIMIT_AS, &(struct rlimit){(rlim_t)96 * MIB, RLIM_INFINITY});
 }
 
-/* The journal is larger than the limit, and its blocks lie across the parts that are read at once.
- */
+/* The journal is larger than the memory limit, and its blocks straddle the mmap windows. */
 START_TEST(a_start_needs_memory_for_the_state_and_not_for_the_journal)
 {
     static char value[7 * MIB];

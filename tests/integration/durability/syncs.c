@@ -31,7 +31,7 @@ static int set_up(const char *const *flags)
     return port;
 }
 
-/* Each takes a turn of the loop, so whatever was sent before has been run and flushed too. */
+/* Each read takes a turn of the loop, so whatever was sent before has been run and flushed. */
 static void read_in_another_job(void)
 {
     for (int i = 0; i < 20; i++) {
@@ -170,7 +170,7 @@ START_TEST(a_rank_whose_reply_is_held_is_not_lost)
 }
 END_TEST
 
-/* It dials again when the daemon is silent, and hangs up on that after 10 s without a welcome. */
+/* The rank reconnects to a silent daemon, and hangs up again after 10 s without a welcome. */
 START_TEST(a_rank_outlasts_a_sync_that_is_longer_than_its_timeouts)
 {
     const struct process_options impatient = {.env = ARGS("RDZV_PEER_TIMEOUT=1s")};
@@ -237,7 +237,7 @@ START_TEST(the_end_of_a_compaction_stalls_no_other_job_and_loses_nothing)
 }
 END_TEST
 
-/* PyTorch's set has no reply, so only the daemon's not reading can slow its sender. */
+/* PyTorch's set has no reply, so only backpressure on the socket can slow its sender. */
 START_TEST(a_writer_that_outruns_the_disk_is_paused)
 {
     enum {

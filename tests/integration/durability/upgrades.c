@@ -14,7 +14,7 @@
 enum {
     CGROUP_MIB = 1000,
     VALUE_SIZE = 1024 * 1024,
-    UNREAD_VALUES = 24 /* More than the kernel's buffers take, so the daemon holds requests too. */
+    UNREAD_VALUES = 24 /* More than the socket buffers hold, so requests queue up too. */
 };
 
 /* PyTorch connections, each caught at an awkward moment. */
@@ -124,7 +124,7 @@ START_TEST(the_newly_installed_program_takes_over)
     EXPECT_NOTHING(torch);
     close(greet(port));
 
-    /* It has also taken over the duty to tidy up. */
+    /* The new program also cleans up when it stops. */
     daemon_stop(&the_daemon);
     ck_assert_int_ne(access(host.listen + strlen("unix:"), F_OK), 0);
 }
@@ -316,7 +316,7 @@ START_TEST(a_shared_wait_is_handed_over_once)
     ck_assert(upgrade());
     ck_assert_uint_lt(file_size(copy), 2 * wait.size);
 
-    /* The others' entries refer to this one's. */
+    /* In a hand-over, the other waits refer to this client's. */
     SAY(clients[0], "b", TORCH_CANCEL_WAIT);
     EXPECT(clients[0], "b", 1);
     ck_assert(upgrade());

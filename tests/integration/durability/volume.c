@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Mounts are in a namespace of the test's process, so they end with it. */
+/* Faulty and small disks. Mounts are in the test's own namespace, so they end with the test. */
 #include "tests/integration/durability/volume.h"
 
 #include <errno.h>

@@ -19,5 +19,5 @@ void enter_mount_namespace(void);
 /** Make the state folder a volume in memory, of a @p size such as "8m", or skip the test. */
 void mount_small_volume(const char *size);
 
-/** Play another program, which takes all the space that is left. Returns its file. */
+/** Fill the volume, as another program might. Returns the path of the file that fills it. */
 const char *fill_volume(void);

@@ -24,7 +24,7 @@ static void assert_streams_lead_nowhere(pid_t pid)
     }
 }
 
-/* The program cannot tell the difference: its streams fail as closed ones do, in children too. */
+/* The streams must still fail as closed ones do, in this program and in its children. */
 static void assert_own_streams_act_closed(void)
 {
     assert_streams_lead_nowhere(getpid());

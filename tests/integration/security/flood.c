@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Crowds on the port: strangers, a client that never reads, and more than there are descriptors. */
+/* Floods: unauthenticated peers, a client that never reads, and running out of descriptors. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -25,7 +25,7 @@ static long resident_bytes(void)
     return strtol(strchr(line, ' '), NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-/* A sanitizer pads allocations and holds on to freed ones, so its sizes say nothing of ours. */
+/* Sanitizers pad allocations and quarantine freed ones, so resident sizes then mean nothing. */
 static void assert_resident_below(long limit)
 {
     if (!dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size"))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What leads to a job, as it passes through shells, files and launchers to other folders. */
+/* A job's endpoint and token, as they pass through shells, files, launchers and other folders. */
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mount.h>
@@ -33,7 +33,7 @@ START_TEST(an_eval_fails_with_the_status_of_store_cli)
     assert_prints(shell(script, "--tll", "1h", "job", "create", "a"), 2, "");
     assert_prints(shell(script, "-e", the_site.socket, "job", "create", "a"), 0, "carried on\n");
 
-    /* An interactive shell must outlive it, and other commands' output is data. */
+    /* An interactive shell must survive the failure, and other commands' output is data. */
     assert_prints(shell("eval \"$(\"$0\" job env)\" || echo \"$?\"", NULL), 0, "2\n");
     assert_prints(admin_cli("get", "job"), 1, "");
     assert_prints(admin_cli("job", "show", "absent"), 1, "");

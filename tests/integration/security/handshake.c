@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Each end of the handshake, against plain OpenSSL set up as other programs would. */
+/* Tests each end of the TLS handshake against plain OpenSSL, set up as other programs would. */
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -157,7 +157,7 @@ START_TEST(a_client_with_a_token_names_a_foreign_service)
 }
 END_TEST
 
-/* A first record is valid however often it is sent, but whoever copies it cannot finish. */
+/* A replayed ClientHello is valid, but whoever replays it cannot finish the handshake. */
 START_TEST(stalled_handshakes_make_way_for_a_real_one)
 {
     int copies[300];
@@ -176,7 +176,7 @@ START_TEST(stalled_handshakes_make_way_for_a_real_one)
     for (size_t i = 0; i < ARRAY_SIZE(copies); i++) {
         copies[i] = raw_connect(the_daemon.endpoint);
         ck_assert(raw_write(copies[i], record, (size_t)size));
-        /* These take all the places, and in this order. */
+        /* The first 256 copies take every handshake slot, in this order. */
         if (i < 256)
             ck_assert_int_eq(recv(copies[i], &(char){0}, 1, MSG_PEEK), 1);
     }
@@ -192,13 +192,13 @@ END_TEST
 
 static void send_first_record(SSL *ssl)
 {
-    ck_assert(SSL_set1_groups_list(ssl, "P-256")); /* Another might cost a second round trip. */
+    ck_assert(SSL_set1_groups_list(ssl, "P-256")); /* Another group might cost a round trip. */
     SSL_set0_rbio(ssl, BIO_new(BIO_s_mem()));
     ck_assert_int_eq(SSL_get_error(ssl, SSL_connect(ssl)), SSL_ERROR_WANT_READ);
     ck_assert(SSL_set_rfd(ssl, SSL_get_wfd(ssl)));
 }
 
-/* A client of no job queues where new connections do. */
+/* A client with no job is in the same flow of the fair queue as new connections. */
 static int connect_admin(size_t number)
 {
     const uint8_t id[RDZV_CLIENT_ID_SIZE] = {(uint8_t)number};

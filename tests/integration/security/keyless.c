@@ -232,7 +232,7 @@ START_TEST(a_service_user_with_a_key_serves_everybody)
 }
 END_TEST
 
-/* A socket belongs to whoever made it. */
+/* The kernel reports a socket's user as whoever created it. */
 static int send_a_set_as(uid_t user, const char *key)
 {
     const struct rdzv_hello hello = {.client_id = rdzv_str(formatted("%016d", key[0])),
@@ -316,7 +316,7 @@ START_TEST(checking_a_user_takes_no_descriptor)
 }
 END_TEST
 
-/* There Alice and Bob both have the ID that stands for all who are not mapped. */
+/* In that namespace Alice and Bob are unmapped, so both appear as the overflow user ID. */
 START_TEST(a_user_namespace_does_not_make_strangers_look_like_us)
 {
     struct process *trial = start_as(ALICE, ALICE, ALICE, ARGS("unshare", "--user", "true"), NULL);
@@ -340,7 +340,7 @@ START_TEST(a_user_namespace_does_not_make_strangers_look_like_us)
 }
 END_TEST
 
-/* It holds for this test's process, and for all that it starts from here on. */
+/* The fault applies to this test's process, and to every process that it starts afterwards. */
 static void make_call_fail(uint32_t call, uint32_t argument, uint32_t value, uint32_t error)
 {
     struct sock_filter steps[] = {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Past each limit comes an error that names it. Nothing changes, and no other job is hurt. */
+/* Exceeding a limit gives an error that names it. Nothing changes, and no other job suffers. */
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -35,7 +35,7 @@ static size_t count_keys(struct rdzv_client *client)
     return count;
 }
 
-/* Sets the keys "0", "1" and so on, each smaller once one is refused. */
+/* Sets the keys "0", "1" and so on, with smaller values after each refusal. */
 static void fill(struct rdzv_client *client, const char *limit)
 {
     size_t count = 0;
@@ -161,7 +161,7 @@ static long long resident_kib(void)
     return kib;
 }
 
-/* Another job keeps a key from each moment, which would pin shared pages. */
+/* Another job stores keys in between, which would pin pages if the two jobs shared them. */
 START_TEST(a_destroyed_jobs_memory_goes_back_to_the_system)
 {
     enum {

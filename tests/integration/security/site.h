@@ -8,7 +8,7 @@
 #include "tests/integration/client/cli.h"
 #include "tests/integration/client/raw.h"
 
-/* IDs that need no entry in the machine's lists. */
+/* User and group IDs that need no entry in /etc/passwd or /etc/group. */
 enum {
     ALICE = 61001,
     BOB = 61002,
@@ -28,7 +28,7 @@ void site_start_with(const char *const *flags, const struct process_options *opt
 
 void add_site_case(Suite *suite, const char *name, const TTest *const *tests);
 
-/** The same for tests that become other users. Without that right, they count as skipped. */
+/** Add a case whose tests switch to other users. Without that right, they count as skipped. */
 void add_root_case(Suite *suite, const char *name, const TTest *const *tests);
 
 /** Run store-cli on the Unix socket, as this process's user, who is an admin there. */
@@ -73,7 +73,7 @@ struct rdzv_client *client_with(const char *token, const char *endpoint);
 /** A field of "store-cli status --json". */
 long long status_field(const char *name);
 
-/** A client that speaks TLS, and frames by hand. */
+/** A minimal TLS client, whose frames the test builds itself. */
 struct tls_client {
     struct rdzv_token token;
     struct rdzv_tls tls;

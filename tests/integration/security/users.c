@@ -120,7 +120,7 @@ START_TEST(a_port_that_has_rested_no_longer_counts)
 }
 END_TEST
 
-/* A socket belongs to whoever made it. */
+/* The kernel reports a socket's user as whoever created it. */
 static int dial_as(uid_t user, const char *source, const char *exports)
 {
     struct sockaddr_in from = {.sin_family = AF_INET};

@@ -8,7 +8,7 @@
 #include "tests/integration/service/fixture.h"
 #include "tests/lib/random.h"
 
-/* As a line of the file, which is the longer way to the settings. */
+/* Sets it through a line of the configuration file, which exercises more code than a flag. */
 static void set(struct settings *settings, const struct setting *setting, const char *value)
 {
     struct overrides overrides = {0};
@@ -26,7 +26,7 @@ static void assert_is_the_default(const struct setting *setting, const char *val
     settings_init(&defaults);
     written = defaults;
     set(&written, setting, value);
-    /* That one stands in for an empty list only if no socket is inherited. */
+    /* The default of listen applies only if no socket is inherited, so its list starts empty. */
     if (strcmp(setting->name, "listen") != 0)
         ck_assert_msg(memcmp(settings_field(&written, setting), settings_field(&defaults, setting),
                              setting->field.size) == 0,

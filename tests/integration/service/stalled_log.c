@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Whatever reads standard error stalls, as a log collector or a paused terminal does. */
+/* The reader of standard error stalls, as a log collector or a paused terminal does. */
 #include <fcntl.h>
 #include <pty.h>
 #include <stdio.h>
@@ -16,7 +16,7 @@
 enum stream {
     PIPE,
     NONBLOCKING_PIPE,
-    SOCKET, /* As journald's is. */
+    SOCKET, /* As under journald. */
     TERMINAL,
     STREAM_COUNT
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A long queue in the daemon holds up no other job, and does not count against those in it. */
+/* A backlog in the daemon delays no other job, and causes no timeout for the clients in it. */
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -82,7 +82,7 @@ static int dial_with_work(int port, size_t requests)
     return fd;
 }
 
-/* Each uses up a slice, so the last one waits for over 200 ms. */
+/* Each connection uses up a time slice, so the last one waits for over 200 ms. */
 static void queue_a_costly_throng(void)
 {
     daemon_hold(&rdzvd);
@@ -120,7 +120,7 @@ START_TEST(a_greeting_that_waits_in_the_queue_is_not_late)
 }
 END_TEST
 
-/* More than one read takes, so the rest has to queue in the job's flow. Returns how many. */
+/* Sends more than one read takes, so the rest queues in the job's flow. Returns the count. */
 static size_t say_hello_and_heartbeats(int fd)
 {
     struct rdzv_buffer out = {0};
@@ -172,7 +172,7 @@ START_TEST(a_client_that_waits_in_the_queue_is_not_silent)
     ck_assert_int_eq(receive_reply_kind(fd), RDZV_REPLY_ANSWER);
     for (size_t i = 0; i < heartbeats; i++)
         ck_assert_int_eq(receive_reply_kind(fd), RDZV_REPLY_HEARTBEAT);
-    /* Once it has been heard out, its silence does count. */
+    /* Once all its input has been read, the client's silence does count. */
     ck_assert_int_eq(receive_reply_kind(fd), RDZV_REPLY_EXPELLED);
 }
 END_TEST

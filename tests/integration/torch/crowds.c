@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What many clients that do the same thing share. */
+/* Deduplication across PyTorch's ranks: shared watch sets, the reply cache and sendfile. */
 #include <errno.h>
 #include <glob.h>
 #include <linux/filter.h>
@@ -27,7 +27,7 @@ static void connect_crowd_within(const char *job_memory)
         clients[i] = greet(job_port);
 }
 
-/* A wait's watches take 32 bytes a key, so this has no room for a set of them each. */
+/* Watches take 32 bytes a key, so the job's quota is too small for a watch set per client. */
 static void connect_crowd(void)
 {
     connect_crowd_within("600K");
@@ -168,7 +168,7 @@ static size_t job_memory(void)
     return (size_t)memory;
 }
 
-/* Together they are large enough for their answer to be shared. */
+/* Together the parts are large enough for their reply to be cached. */
 enum {
     PARTS = 100,
     PART_SIZE = 1000
@@ -176,7 +176,7 @@ enum {
 
 static char parts[PARTS][2 * PART_SIZE + 1];
 
-/* Of one letter. An empty one is deleted instead, which PyTorch cannot tell apart. */
+/* Fills a part with one letter. Size 0 deletes it, which looks the same to PyTorch. */
 static void set_part(int index, size_t size, char letter)
 {
     memset(parts[index], letter, size);
@@ -232,7 +232,7 @@ START_TEST(a_cached_reply_is_held_once_and_not_for_long)
     connect_crowd_within("1G");
     set_parts();
 
-    /* On a slow machine, it can be gone before store-cli has asked. */
+    /* On a slow machine, the cached reply can expire before store-cli has asked. */
     size_t before = job_memory();
     for (int attempt = 0; attempt < 10 && extra < answer_size; attempt++) {
         gather_parts(3);
@@ -269,7 +269,7 @@ START_TEST(slow_readers_do_not_each_hold_an_answer)
     for (int i = 0; i < copies; i++)
         encode_key(&request, 0);
     for (int i = 0; i < 3; i++) {
-        if (i == 2) /* Longer than an answer that nobody needs is kept. */
+        if (i == 2) /* Longer than an unused reply stays cached. */
             assert_contains(CLI(3, "-t", "1200ms", "wait", "absent")->err, "absent");
         send_bytes(clients[i], request.data, request.size);
         EXPECT(clients[i], "s", parts[0]);
@@ -296,7 +296,7 @@ static bool daemon_has_sendfile_cache(void)
     return found;
 }
 
-/* For this process, and so for the daemon that it starts. */
+/* Makes sendfile() fail in this process, and so in the daemon that it starts. */
 static void forbid_sendfile(void)
 {
     struct sock_filter rules[] = {

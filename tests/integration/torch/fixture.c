@@ -114,7 +114,7 @@ int create_job(const char *name)
     return port;
 }
 
-/* The first answer may be written early in the turn of the loop that reads the earlier bytes. */
+/* Asks twice, since the first answer may leave before the turn's other replies are written. */
 void settle(void)
 {
     for (int i = 0; i < 2; i++) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A daemon, and PyTorch's side of the protocol by hand, so that no test here needs PyTorch. */
+/* A daemon, and a minimal client of PyTorch's protocol, so that no test here needs PyTorch. */
 #pragma once
 
 #include <jansson.h>
@@ -30,7 +30,7 @@ const struct process *run_cli(int status, const char *const *arguments);
 /** The port among the lines that `job create` or `job env` printed. */
 int port_in(const struct process *cli);
 
-/** Create a job with a port, and return that. */
+/** Create a job with a PyTorch port, and return the port. */
 int create_job(const char *name);
 
 /** Return once the daemon has read and answered what was sent before, on any connection. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs stay apart through the daemon's restarts and upgrades. */
+/* PyTorch's runs stay isolated from each other across the daemon's restarts and upgrades. */
 #include "tests/integration/torch/ranks.h"
 
 static const char *state_folder;
@@ -68,7 +68,7 @@ START_TEST(an_upgrade_may_interrupt_the_deleting)
     int next = open_rank(200);
     SAY(next, "bssb", TORCH_SET, GLOO_0, "new", TORCH_NUM_KEYS);
     upgrade_and_wait();
-    EXPECT(next, "n", MANY_KEYS / 2 + 2); /* With the address and "init/". */
+    EXPECT(next, "n", MANY_KEYS / 2 + 2); /* The count includes the address and "init/". */
 }
 END_TEST
 

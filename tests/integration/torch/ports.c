@@ -20,7 +20,7 @@ static bool is_served(int fd)
     return served;
 }
 
-/* Bound but not listening, it keeps a port from other tests, yet lets the daemon have it. */
+/* A socket that is bound but not listening keeps a port from other tests, not from the daemon. */
 static int reserve_port(void)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};

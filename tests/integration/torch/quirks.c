@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What PyTorch's own server does by accident and we do not. No client relies on it. */
+/* Where rdzvd differs from accidental behaviour of PyTorch's server, on which no client relies. */
 #include "tests/integration/torch/fixture.h"
 
 static int waiter, writer;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* PyTorch's ranks by hand, with the names that they use. */
+/* Simulated PyTorch ranks, which use the same key names as real ones. */
 #pragma once
 
 #include "tests/integration/torch/fixture.h"

@@ -132,7 +132,7 @@ static void replay_all(bool byte_by_byte)
             (struct replay){.scenario = json_array_get(scenarios, i), .byte_by_byte = byte_by_byte};
         run_scenario(&replays[i]);
     }
-    /* One pause serves them all, for bytes that a timer might send late. */
+    /* One pause for all connections catches bytes that a timer might send late. */
     usleep(QUIET_MS * 1000);
     for (size_t i = 0; i < count; i++)
         assert_quiet(&replays[i], replays[i].name);

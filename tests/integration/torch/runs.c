@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs that follow each other on one port, or meet there. */
+/* PyTorch runs that follow each other on one port, or overlap there. */
 #include <unistd.h>
 
 #include "tests/integration/torch/ranks.h"
@@ -11,7 +11,7 @@ static void start_plain(void)
 
 static const struct {
     bool is_counted;
-    const char *first_key; /* The first that each member uses, and sets here. */
+    const char *first_key; /* The first key that each member uses. Here it sets that key. */
     const char *other_key;
 } kinds[] = {
     {true, GLOO_0, SEED},
@@ -52,7 +52,7 @@ static const char *const nccl_keys[] = {
     "/exception_dump",
 };
 
-/* Only NCCL's root writes, so the first to come may be one that just reads. */
+/* Only NCCL's root writes, so the first rank of a new run may be one that only reads. */
 START_TEST(a_restarted_nccl_rank_does_not_read_what_a_straggler_wrote)
 {
     bool is_counted = _i == 0;
@@ -131,7 +131,7 @@ START_TEST(a_restart_keeps_the_agents_keys_and_drops_a_straggler)
     EXPECT_CLOSE(ranks[1]);
     process_wait_line(rdzvd.process, "its run has ended and another has begun");
 
-    /* The straggler's leaving is not the new run's end. */
+    /* The straggler's leaving does not end the new run. */
     int last = open_rank(201);
     SET(last, GLOO_1, "new");
     EXPECT_VALUE(last, GLOO_0, "new");
@@ -297,7 +297,7 @@ START_TEST(agents_may_be_replaced_until_their_exit_barrier)
 }
 END_TEST
 
-/* A turn of the loop is too short for all of them, so the requests are held meanwhile. */
+/* Deleting all the old keys takes several turns of the loop, and requests wait meanwhile. */
 START_TEST(many_old_keys_go_before_the_next_run_is_served)
 {
     form_group();
@@ -315,7 +315,7 @@ START_TEST(many_old_keys_go_before_the_next_run_is_served)
     EXPECT(ranks[1], "b", 0);
     EXPECT_VALUE(ranks[1], GLOO_0, "new");
     SAY(ranks[1], "b", TORCH_NUM_KEYS);
-    EXPECT(ranks[1], "n", MANY_KEYS / 2 + 3); /* With two addresses and "init/". */
+    EXPECT(ranks[1], "n", MANY_KEYS / 2 + 3); /* The count includes two addresses and "init/". */
 }
 END_TEST
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Blocking loopback sockets, and PyTorch's fields. */
+/* Sends and receives the fields of PyTorch's protocol on blocking loopback sockets. */
 #include "tests/integration/torch/wire.h"
 
 #include <arpa/inet.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* PyTorch's side of the protocol by hand. */
+/* A minimal client of PyTorch's protocol. */
 #pragma once
 
 #include "common/buffer.h"
@@ -30,7 +30,7 @@ void encode(struct rdzv_buffer *out, const char *format, ...);
         rdzv_buffer_free(&fields_);             \
     } while (0)
 
-/** A connection that the daemon has closed takes the bytes without complaint. */
+/** Does not fail if the daemon has closed the connection. */
 void send_bytes(int fd, const void *bytes, size_t size);
 
 /** Returns false if the connection closed first. */
@@ -43,7 +43,7 @@ void expect_bytes(const char *where, int fd, const void *bytes, size_t size);
 #define EXPECT_CLOSE(fd) expect_close(HERE, fd)
 void expect_close(const char *where, int fd);
 
-/** Require that the connection is served, and that no byte was owed on it. */
+/** Require that the connection is still served, and that no reply was pending on it. */
 #define EXPECT_NOTHING(fd) expect_nothing(HERE, fd)
 void expect_nothing(const char *where, int fd);
 
