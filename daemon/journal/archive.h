@@ -17,7 +17,7 @@ enum entry_type {
     ENTRY_VALUE = 18,
     ENTRY_ITEM = 19,
     ENTRY_CLIENT = 20,
-    ENTRY_ANSWER = 21,
+    ENTRY_SAVED_REPLY = 21,
     ENTRY_GROUP = 22,
     ENTRY_MEMBER = 23,
     ENTRY_FAILED_ROUND = 24,

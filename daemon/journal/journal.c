@@ -131,7 +131,7 @@ static enum rdzv_status give_up_on_append(struct journal *journal)
     return give_up_on_file(journal, "write to");
 }
 
-static void put_off_compaction(struct journal *journal)
+static void postpone_compaction(struct journal *journal)
 {
     struct loop *loop = journal->loop;
 
@@ -194,7 +194,7 @@ static enum rdzv_status finish_syncer_op(struct journal *journal)
         commit_delay_sync_ends(&journal->commit_delay, journal->loop->core->now_ms);
     } else if (op == SYNCER_REPLACE && syncer->compaction.error) {
         errno = syncer->compaction.error;
-        put_off_compaction(journal);
+        postpone_compaction(journal);
         disk_space_measure(&journal->space);
     } else if (op == SYNCER_REPLACE) {
         adopt_snapshot(journal, syncer->compaction.snapshot_size);
@@ -284,7 +284,7 @@ static void start_compaction(struct journal *journal)
     if (journal->has_gap && rewrite(journal) == RDZV_OK)
         return;
     errno = error;
-    put_off_compaction(journal);
+    postpone_compaction(journal);
 }
 
 static void sync_if_due(struct journal *journal)

@@ -156,7 +156,7 @@ static void load_stored(struct snapshot_loader *loader, bool is_item)
     blob_unref(bytes);
 }
 
-static void archive_answer(struct archive *archive, struct saved_reply *saved)
+static void archive_saved_reply(struct archive *archive, struct saved_reply *saved)
 {
     ARCHIVE(archive, saved->id);
     ARCHIVE(archive, saved->serial);
@@ -165,7 +165,7 @@ static void archive_answer(struct archive *archive, struct saved_reply *saved)
     archive_blob(archive, &saved->body);
 }
 
-static void load_answer(struct snapshot_loader *loader)
+static void load_saved_reply(struct snapshot_loader *loader)
 {
     struct client *client = loader->client;
     struct saved_reply *saved = client ? account_zalloc(client->account, sizeof(*saved)) : NULL;
@@ -175,7 +175,7 @@ static void load_answer(struct snapshot_loader *loader)
         return;
     }
     STAILQ_INSERT_TAIL(&client->saved_replies, saved, in_client);
-    archive_answer(loader->archive, saved);
+    archive_saved_reply(loader->archive, saved);
 }
 
 /* A PyTorch client has an empty ID. */
@@ -212,8 +212,8 @@ static void save_client(struct archive *archive, struct client *client)
     archive_client_origin(archive, &hello, &client->identity);
     archive_client_state(archive, client);
     STAILQ_FOREACH (saved, &client->saved_replies, in_client) {
-        archive_next(archive, ENTRY_ANSWER);
-        archive_answer(archive, saved);
+        archive_next(archive, ENTRY_SAVED_REPLY);
+        archive_saved_reply(archive, saved);
     }
 }
 
@@ -309,8 +309,8 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
     case ENTRY_CLIENT:
         load_client(loader);
         break;
-    case ENTRY_ANSWER:
-        load_answer(loader);
+    case ENTRY_SAVED_REPLY:
+        load_saved_reply(loader);
         break;
     case ENTRY_GROUP:
         snapshot_load_group(loader);

@@ -66,9 +66,9 @@ static void archive_member_origin(struct archive *archive, uint32_t *rank,
     ARCHIVE(archive, origin->peer_timeout_ms);
     ARCHIVE(archive, origin->resume_grace_ms);
 
-    int32_t known_as = origin->world_rank + 1;
+    int32_t world_rank_plus_1 = origin->world_rank + 1;
     origin->world_rank =
-        archive->version >= 2 ? ARCHIVE_UP_TO(archive, known_as, GROUP_SIZE_MAX) - 1 : -1;
+        archive->version >= 2 ? ARCHIVE_UP_TO(archive, world_rank_plus_1, GROUP_SIZE_MAX) - 1 : -1;
 }
 
 static void archive_member_state(struct archive *archive, struct member *member)

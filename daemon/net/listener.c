@@ -102,7 +102,7 @@ static bool port_admits(const struct loop *loop, const struct port *port, const 
     return !is_local || admits_user(loop, port->job, peer);
 }
 
-static bool left_without_a_word(const struct peer *peer)
+static bool closed_without_sending(const struct peer *peer)
 {
     ssize_t size = recv(peer->fd, &(char){0}, 1, MSG_PEEK);
 
@@ -115,7 +115,7 @@ static void receive_torch_peer(const struct listener *listener, const struct pee
 
     if (port_admits(loop, listener->port, peer)) {
         connection_open(loop, peer->fd, &peer->address, listener->port->job);
-    } else if (left_without_a_word(peer)) {
+    } else if (closed_without_sending(peer)) {
         close(peer->fd); /* A port probe is not worth a log line. */
     } else {
         loop->core->counters.denials++;
@@ -124,7 +124,7 @@ static void receive_torch_peer(const struct listener *listener, const struct pee
 }
 
 /* Whether this peer must be the daemon's own user or root. */
-static bool goes_by_user(const struct loop *loop, const struct peer *peer)
+static bool requires_own_user(const struct loop *loop, const struct peer *peer)
 {
     const struct settings *settings = loop->settings;
 
@@ -134,7 +134,7 @@ static bool goes_by_user(const struct loop *loop, const struct peer *peer)
            (settings->own_user_only && peer_is_local(&loop->peer_finder, peer));
 }
 
-static bool enters_by_group(const struct loop *loop, const struct peer *peer)
+static bool is_admitted_by_group(const struct loop *loop, const struct peer *peer)
 {
     return !loop->settings->own_user_only && peer->address.any.sa_family == AF_UNIX &&
            credentials_in_admin_group(&loop->credentials, peer->fd);
@@ -157,7 +157,7 @@ static void receive_native_peer(struct listener *listener, const struct peer *pe
     struct loop *loop = listener->loop;
     struct identity who = {ROLE_ADMIN, 0};
 
-    if (goes_by_user(loop, peer))
+    if (requires_own_user(loop, peer))
         who = peer_check_user(&loop->peer_finder, loop->settings, peer);
     /* The check itself failed. A reconnecting rank retries after a close, but not a refusal. */
     if (who.role == ROLE_NOBODY) {
@@ -165,7 +165,7 @@ static void receive_native_peer(struct listener *listener, const struct peer *pe
         return;
     }
 
-    bool is_refused = who.role != ROLE_ADMIN && !enters_by_group(loop, peer);
+    bool is_refused = who.role != ROLE_ADMIN && !is_admitted_by_group(loop, peer);
     if (is_refused && who.role != ROLE_HUNG_UP && !may_explain(listener)) {
         (void)access_check_credential(loop->core, &who); /* Counts the denial, and sets its text. */
         hang_up(listener, peer, "dropped");

@@ -83,21 +83,23 @@ uint64_t own_delay_postpone_timeout(struct core_host *host, const struct job *jo
 }
 
 /* A connection is anonymous until its hello, so any delayed connection may be this client's. */
-static bool may_be_kept_out(const struct loop *loop, const struct client *client, uint64_t due_ms)
+static bool may_be_unable_to_connect(const struct loop *loop, const struct client *client,
+                                     uint64_t due_ms)
 {
     uint64_t now_ms = loop->core->now_ms;
-    uint64_t calm_ms = now_ms - loop->own_delay.congested_ms;
+    uint64_t uncongested_ms = now_ms - loop->own_delay.congested_ms;
 
     /* A client that closed its connection is probably dead, so its groups should hear soon. */
     if (client->closed_by_peer)
-        return calm_ms < LOOP_TICK_MS && now_ms - due_ms < REDIAL_MS;
-    return calm_ms < (client->link ? LOOP_TICK_MS : REDIAL_MS) &&
+        return uncongested_ms < LOOP_TICK_MS && now_ms - due_ms < REDIAL_MS;
+    return uncongested_ms < (client->link ? LOOP_TICK_MS : REDIAL_MS) &&
            now_ms - due_ms < LONGEST_POSTPONEMENT_MS;
 }
 
 uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
                                  uint64_t due_ms, bool is_unread)
 {
-    return is_unread || may_be_kept_out(loop, client, due_ms) ? loop->core->now_ms + LOOP_TICK_MS
-                                                              : 0;
+    return is_unread || may_be_unable_to_connect(loop, client, due_ms)
+               ? loop->core->now_ms + LOOP_TICK_MS
+               : 0;
 }

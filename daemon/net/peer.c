@@ -36,7 +36,7 @@ void peer_ip_address(const struct rdzv_sockaddr *address, uint8_t out[16])
 }
 
 /* A local peer's source address equals the address that it dialled, unless it binds another. */
-static bool comes_from_own_end(const struct peer *peer, const struct in6_addr *address)
+static bool source_is_destination(const struct peer *peer, const struct in6_addr *address)
 {
     struct rdzv_sockaddr own = {.size = sizeof(own.v6)};
     struct in6_addr own_address;
@@ -78,7 +78,7 @@ bool peer_is_local(const struct peer_finder *finder, const struct peer *peer)
     if (peer->address.any.sa_family == AF_UNIX || rdzv_is_loopback(&peer->address))
         return true;
     peer_ip_address(&peer->address, address.s6_addr);
-    return comes_from_own_end(peer, &address) || has_local_route(finder->routes, &address);
+    return source_is_destination(peer, &address) || has_local_route(finder->routes, &address);
 }
 
 struct identity peer_check_user(const struct peer_finder *finder, const struct settings *settings,

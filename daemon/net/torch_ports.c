@@ -10,7 +10,7 @@
 #include "common/units.h"
 
 enum {
-    KERNEL_CHOICES_MAX = 64
+    EPHEMERAL_TRIES_MAX = 64
 };
 
 struct port *port_new(struct job *job, uint16_t number)
@@ -125,9 +125,9 @@ static bool is_resting(const struct loop *loop, uint16_t number)
     return loop->port_free_from_ms[number] > loop->core->now_ms;
 }
 
-static enum rdzv_status open_kernels_choice(struct loop *loop, struct job *job)
+static enum rdzv_status open_ephemeral(struct loop *loop, struct job *job)
 {
-    for (int i = 0; i < KERNEL_CHOICES_MAX; i++) {
+    for (int i = 0; i < EPHEMERAL_TRIES_MAX; i++) {
         enum rdzv_status status = try_number(loop, job, 0);
 
         if (status != RDZV_OK && errno != EADDRINUSE)
@@ -166,7 +166,7 @@ enum rdzv_status port_open(struct core_host *host, struct job *job, uint16_t *nu
     struct loop *loop = loop_of(host);
     struct port_range range = loop->settings->torch_ports;
     enum rdzv_status status =
-        range.first ? open_in_range(loop, job, range) : open_kernels_choice(loop, job);
+        range.first ? open_in_range(loop, job, range) : open_ephemeral(loop, job);
 
     if (status != RDZV_OK)
         return status;

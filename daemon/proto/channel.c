@@ -11,7 +11,7 @@ enum {
     /* A client that does not read can queue this much output, plus one reply. */
     OUTPUT_HIGH_WATER = 1024 * 1024,
     /* The quota never refuses a buffer of this size: requests that free memory must get in. */
-    ALWAYS_HELD = 64 * 1024,
+    QUOTA_EXEMPT_SIZE = 64 * 1024,
 };
 
 void channel_init(struct channel *channel, struct core *core, const struct protocol *protocol,
@@ -50,8 +50,8 @@ void channel_check_backlog(struct channel *channel)
     struct account *payer = channel_payer(channel);
     size_t held_back = channel_is_backed_up(channel) ? blob_bytes(channel->input).size : 0;
 
-    if (channel->state == CHANNEL_CLOSING || channel->output.allocated + held_back <= ALWAYS_HELD ||
-        !account_is_overdrawn(payer))
+    if (channel->state == CHANNEL_CLOSING ||
+        channel->output.allocated + held_back <= QUOTA_EXEMPT_SIZE || !account_is_overdrawn(payer))
         return;
     account_admit(payer, channel->output.pending);
     rdzv_set_errmsg("it does not read its replies, and %s", rdzv_errmsg());
@@ -169,7 +169,7 @@ void channel_flush_soon(struct channel *channel)
 
 enum rdzv_status channel_admit(const struct channel *channel, size_t size)
 {
-    return size > ALWAYS_HELD ? account_admit(channel_payer(channel), size) : RDZV_OK;
+    return size > QUOTA_EXEMPT_SIZE ? account_admit(channel_payer(channel), size) : RDZV_OK;
 }
 
 enum rdzv_status channel_expect(struct channel *channel, size_t size)
@@ -182,7 +182,7 @@ enum rdzv_status channel_expect(struct channel *channel, size_t size)
                            "the daemon is out of memory for a request of %zu bytes: free "
                            "something, or give the daemon more",
                            size);
-    else if (size > MAX(held, ALWAYS_HELD))
+    else if (size > MAX(held, QUOTA_EXEMPT_SIZE))
         status = account_admit(channel_payer(channel), size);
     if (status == RDZV_OK)
         channel->expected = size;

@@ -45,12 +45,12 @@ static void push(struct output *output, struct account *payer, struct segment se
     blob_ref(segment.blob);
     output->segments[output->end++] = segment;
     output->pending += size_of(&segment);
-    output->last_is_ours = false;
+    output->owns_last = false;
 }
 
 void output_bytes(struct output *output, struct account *payer, const void *bytes, size_t size)
 {
-    struct blob *chunk = output->last_is_ours ? output->segments[output->end - 1].blob : NULL;
+    struct blob *chunk = output->owns_last ? output->segments[output->end - 1].blob : NULL;
 
     if (chunk && blob_capacity(chunk) - chunk->size >= size) {
         blob_append(chunk, bytes, size);
@@ -67,7 +67,7 @@ void output_bytes(struct output *output, struct account *payer, const void *byte
     blob_append(chunk, bytes, size);
     output->allocated += blob_capacity(chunk);
     push(output, payer, (struct segment){chunk, 0});
-    output->last_is_ours = !output->failed;
+    output->owns_last = !output->failed;
     blob_unref(chunk);
 }
 

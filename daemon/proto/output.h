@@ -16,11 +16,11 @@ struct segment {
 struct output {
     struct segment *segments;
     uint32_t first, end, capacity;
-    bool last_is_ours; /* The last segment is the queue's own chunk, so it can be appended to. */
-    bool failed;       /* Out of memory: something is missing, so nothing may be sent. */
-    size_t sent;       /* Bytes of the first segment that have been sent. */
-    size_t pending;    /* Bytes left to send, in all segments. */
-    size_t allocated;  /* Bytes of chunks and segment arrays since the queue was last empty. */
+    bool owns_last;   /* The last segment is the queue's own chunk, so it can be appended to. */
+    bool failed;      /* Out of memory: something is missing, so nothing may be sent. */
+    size_t sent;      /* Bytes of the first segment that have been sent. */
+    size_t pending;   /* Bytes left to send, in all segments. */
+    size_t allocated; /* Bytes of chunks and segment arrays since the queue was last empty. */
 };
 
 void output_bytes(struct output *output, struct account *payer, const void *bytes, size_t size);

@@ -273,7 +273,7 @@ START_TEST(the_hand_over_of_each_format_loads)
 END_TEST
 
 /* Upgrades from samples of a daemon that had a listener, a state folder and a counter at 5. */
-static struct process *succeed_a_daemon_of_format_1(const char *const *env)
+static struct process *upgrade_from_format_1(const char *const *env)
 {
     struct process_options options = {.env = env, .prepare = pass_descriptors};
     char *bytes = read_file(sample(1, "running.hand-over"), &options.input_size);
@@ -295,7 +295,7 @@ START_TEST(a_dry_run_refuses_format_1_without_room_to_rewrite_it)
     fill_volume();
 
     struct process *rdzvd =
-        succeed_a_daemon_of_format_1(ARGS("RDZV_HANDOVER=0", "RDZV_HANDOVER_DRY_RUN=1"));
+        upgrade_from_format_1(ARGS("RDZV_HANDOVER=0", "RDZV_HANDOVER_DRY_RUN=1"));
     assert_exits(rdzvd, 1);
     assert_contains(rdzvd->err, "writing the journal anew needs");
     ck_assert_uint_eq(format_of(host.journal), 1);
@@ -315,11 +315,11 @@ START_TEST(a_volume_that_a_daemon_of_format_1_has_filled_is_freed_by_an_upgrade)
     fill_volume();
 
     struct process *rdzvd =
-        succeed_a_daemon_of_format_1(ARGS("RDZV_HANDOVER=0", "RDZV_HANDOVER_DRY_RUN=1"));
+        upgrade_from_format_1(ARGS("RDZV_HANDOVER=0", "RDZV_HANDOVER_DRY_RUN=1"));
     assert_exits(rdzvd, 0);
     process_free(rdzvd);
     close(descriptors[0].stand_in);
-    adopt(succeed_a_daemon_of_format_1(ARGS("RDZV_HANDOVER=0")));
+    adopt(upgrade_from_format_1(ARGS("RDZV_HANDOVER=0")));
     CLI(0, "job", "reset", "default");
     ck_assert_uint_eq(format_of(host.journal), FORMAT_VERSION);
 }
@@ -328,7 +328,7 @@ END_TEST
 START_TEST(a_running_daemon_of_format_1_has_its_journal_rewritten_and_its_folder_locked)
 {
     install_journal(sample(1, "running.journal"));
-    adopt(succeed_a_daemon_of_format_1(ARGS("RDZV_HANDOVER=0")));
+    adopt(upgrade_from_format_1(ARGS("RDZV_HANDOVER=0")));
     ck_assert_str_eq(CLI(0, "add", "n", "1"), "6\n");
     ck_assert_uint_eq(format_of(host.journal), FORMAT_VERSION);
     ck_assert(lock_as_another_machine(true) < 0 && lock_as_another_machine(false) < 0);

@@ -8,11 +8,11 @@
 #include "tests/integration/torch/fixture.h"
 
 enum {
-    CROWD = 30,   /* libevent begins by taking 32 sockets from the kernel at a time. */
-    THRONG = 120, /* Any kernel queues this many for a daemon that is stopped. */
+    CROWD = 30,           /* libevent begins by taking 32 sockets from the kernel at a time. */
+    COSTLY_CLIENTS = 120, /* Any kernel queues this many for a daemon that is stopped. */
 };
 
-static int throng[THRONG];
+static int costly_clients[COSTLY_CLIENTS];
 
 static void watch_for_answer(int poller, int fd)
 {
@@ -83,11 +83,11 @@ static int dial_with_work(int port, size_t requests)
 }
 
 /* Each connection uses up a time slice, so the last one waits for over 200 ms. */
-static void queue_a_costly_throng(void)
+static void queue_costly_clients(void)
 {
     daemon_hold(&rdzvd);
-    for (int i = 0; i < THRONG; i++)
-        throng[i] = dial_with_work(job_port, 100000);
+    for (int i = 0; i < COSTLY_CLIENTS; i++)
+        costly_clients[i] = dial_with_work(job_port, 100000);
 }
 
 START_TEST(costly_requests_do_not_take_the_time_of_another_job)
@@ -98,25 +98,25 @@ START_TEST(costly_requests_do_not_take_the_time_of_another_job)
     int poller = epoll_create1(EPOLL_CLOEXEC);
     int last = -1;
 
-    queue_a_costly_throng();
-    for (int i = 0; i < THRONG; i++) {
-        watch_for_answer(poller, throng[i]);
+    queue_costly_clients();
+    for (int i = 0; i < COSTLY_CLIENTS; i++) {
+        watch_for_answer(poller, costly_clients[i]);
         last = dial_with_work(other_port, 1);
     }
     watch_for_answer(poller, last);
     daemon_let_go(&rdzvd);
 
-    ck_assert_int_lt(count_answers_before(poller, last), THRONG / 2);
+    ck_assert_int_lt(count_answers_before(poller, last), COSTLY_CLIENTS / 2);
 }
 END_TEST
 
 START_TEST(a_greeting_that_waits_in_the_queue_is_not_late)
 {
     start(ARGS("--greeting-timeout", "50ms"));
-    queue_a_costly_throng();
+    queue_costly_clients();
     daemon_let_go(&rdzvd);
-    for (int i = 0; i < THRONG; i++)
-        EXPECT(throng[i], "b", 1);
+    for (int i = 0; i < COSTLY_CLIENTS; i++)
+        EXPECT(costly_clients[i], "b", 1);
 }
 END_TEST
 
@@ -162,7 +162,7 @@ START_TEST(a_client_that_waits_in_the_queue_is_not_silent)
     uint8_t greeting[RDZV_GREETING_SIZE];
 
     start(NULL);
-    queue_a_costly_throng();
+    queue_costly_clients();
 
     int fd = dial((int)strtol(strrchr(rdzvd.endpoint, ':') + 1, NULL, 10));
     size_t heartbeats = say_hello_and_heartbeats(fd);

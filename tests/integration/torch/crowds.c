@@ -247,7 +247,7 @@ START_TEST(a_cached_reply_is_held_once_and_not_for_long)
 }
 END_TEST
 
-START_TEST(a_job_near_its_limit_keeps_no_answer)
+START_TEST(a_job_near_its_limit_caches_no_reply)
 {
     connect_crowd_within("1M");
     set_parts();
@@ -258,7 +258,7 @@ START_TEST(a_job_near_its_limit_keeps_no_answer)
 }
 END_TEST
 
-START_TEST(slow_readers_do_not_each_hold_an_answer)
+START_TEST(slow_readers_do_not_each_hold_a_reply)
 {
     const int copies = 15 * 1000; /* Far more than the sockets hold. */
     struct rdzv_buffer request = {0};
@@ -354,7 +354,7 @@ void add_crowd_tests(TCase *tcase)
     tcase_add_test(tcase, a_repeated_list_sees_what_has_changed);
     tcase_add_test(tcase, a_cached_reply_sees_writes_that_keep_its_size);
     tcase_add_test(tcase, a_cached_reply_is_held_once_and_not_for_long);
-    tcase_add_test(tcase, a_job_near_its_limit_keeps_no_answer);
-    tcase_add_test(tcase, slow_readers_do_not_each_hold_an_answer);
+    tcase_add_test(tcase, a_job_near_its_limit_caches_no_reply);
+    tcase_add_test(tcase, slow_readers_do_not_each_hold_a_reply);
     tcase_add_loop_test(tcase, a_value_that_is_sent_many_times_stays_a_snapshot, 0, 2);
 }
