@@ -24,7 +24,8 @@ void sendfile_cache_offer(struct sendfile_cache *cache, struct blob *blob)
         return;
 
     cache->blob = blob_ref(blob);
-    cache->fd = rdzv_reserve_standard_descriptors() ? memfd_create("rdzv-spool", MFD_CLOEXEC) : -1;
+    cache->fd =
+        rdzv_reserve_standard_descriptors() ? memfd_create("rdzv-sendfile-cache", MFD_CLOEXEC) : -1;
     if (cache->fd >= 0 && !rdzv_write_all(cache->fd, blob->data, blob->size)) {
         close(cache->fd);
         cache->fd = -1;

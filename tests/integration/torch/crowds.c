@@ -290,7 +290,7 @@ static bool daemon_has_sendfile_cache(void)
         char target[64] = "";
 
         found |= readlink(descriptors.gl_pathv[i], target, sizeof(target) - 1) > 0 &&
-                 strstr(target, "rdzv-spool");
+                 strstr(target, "rdzv-sendfile-cache");
     }
     globfree(&descriptors);
     return found;
