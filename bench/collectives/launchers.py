@@ -135,8 +135,8 @@ class Launchers:
     def mpi(self, ranks: int, program: Command, nodes: Nodes | None = None) -> list[Command]:
         if not nodes:
             # Left to itself, mpirun counts the machine's cores, not those that it may use.
-            crowded = f"--oversubscribe --host localhost:{CORES}".split() if ranks > CORES else []
-            return [["mpirun", *crowded, "-n", str(ranks), *program]]
+            slots = f"--oversubscribe --host localhost:{CORES}".split() if ranks > CORES else []
+            return [["mpirun", *slots, "-n", str(ranks), *program]]
 
         # One mpirun starts both halves, and the second reaches it over the link.
         reach = f"PMIX_MCA_ptl_tcp_if_include={INTERFACE} PMIX_MCA_ptl_tcp_remote_connections=1"

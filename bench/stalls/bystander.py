@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from clients import PATIENCE_SECONDS, Client, Op, require, sized, u64
+from clients import HANG_SECONDS, Client, Op, require, sized, u64
 from store.servers import Server
 
 
@@ -47,7 +47,7 @@ def bystander(server: Server, results: list[Stall]) -> Iterator[None]:
     process = context.Process(target=keep_adding, args=(server, theirs))
 
     def hear() -> Stall:
-        require(ours.poll(PATIENCE_SECONDS), "the bystander got none")
+        require(ours.poll(HANG_SECONDS), "the bystander got none")
         stall: Stall = ours.recv()
         return stall
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-PATIENCE_SECONDS = 120
+HANG_SECONDS = 120
 NEVER = 2**64 - 1
 OK, TIMEOUT = 0, 3
 REQUEST_HEADER = struct.Struct("<IHHQQ")
@@ -72,7 +72,7 @@ def require(condition: bool, what: str) -> None:
 
 class Connection:
     def __init__(self, port: int) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+        self.socket = socket.create_connection(("127.0.0.1", port), HANG_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
 

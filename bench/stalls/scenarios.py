@@ -12,7 +12,7 @@ from functools import partial
 from bystander import Stall, bystander
 from clients import (
     NEVER,
-    PATIENCE_SECONDS,
+    HANG_SECONDS,
     TIMEOUT,
     Client,
     Op,
@@ -61,7 +61,7 @@ class Trial:
     def await_rest(self) -> None:
         """The daemon keeps freed memory for a second, so a shorter lull would prove nothing."""
         lull_seconds = 1.5
-        for _ in range(int(PATIENCE_SECONDS / lull_seconds)):
+        for _ in range(int(HANG_SECONDS / lull_seconds)):
             cpu = self.server.cpu_seconds()
             time.sleep(lull_seconds)
             if self.server.cpu_seconds() - cpu < lull_seconds / 15:

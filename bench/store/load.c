@@ -22,7 +22,7 @@
 enum {
     CONNECTS_PER_TURN = 64,
     EVENTS_PER_TURN = 256,
-    PATIENCE_MS = 120 * 1000
+    HANG_MS = 120 * 1000
 };
 
 static const struct script {
@@ -197,8 +197,7 @@ static void play(struct load *load, struct player *players)
         }
 
         bool all_connected = connected == load->plan.clients;
-        int count =
-            epoll_wait(load->poller, events, EVENTS_PER_TURN, all_connected ? PATIENCE_MS : 0);
+        int count = epoll_wait(load->poller, events, EVENTS_PER_TURN, all_connected ? HANG_MS : 0);
         if (count < 0 || (count == 0 && all_connected))
             die("the server has stopped answering, with %u clients finished", load->finished);
         for (int i = 0; i < count; i++)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from servers import LOAD_CORE, PATIENCE_SECONDS, Server, Stores, on_core
+from servers import LOAD_CORE, HANG_SECONDS, Server, Stores, on_core
 from work import Entrant, Work
 
 TORCH_GREETING = bytes.fromhex("00cef7853c")
@@ -62,7 +62,7 @@ def open_small_job(stores: Stores, server: Server) -> socket.socket:
     command = [os.fspath(stores.store_cli), "-e", endpoint, "job", "create", "small", "--torch"]
     exports = subprocess.check_output(command, env=server.env, text=True)
     port = int(re.findall(r"MASTER_PORT='(\d+)", exports)[0])
-    connection = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+    connection = socket.create_connection(("127.0.0.1", port), HANG_SECONDS)
     connection.sendall(TORCH_GREETING)
     return connection
 

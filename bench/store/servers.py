@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-PATIENCE_SECONDS = 120
+HANG_SECONDS = 120
 
 # Left to itself, the kernel moves a server and its load onto one core and apart again.
 SERVER_CORE = min(os.sched_getaffinity(0))
@@ -58,7 +58,7 @@ def on_core(core: int) -> list[str]:
 @contextlib.contextmanager
 def running(argv: Sequence[str | Path], ready: str = r"^ready$") -> Iterator[tuple[int, list[int]]]:
     """Run a server until the block ends. Gives its pid, and the ports that it has announced."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + HANG_SECONDS
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen([*on_core(SERVER_CORE), *argv], stdout=log, stderr=log) as process,

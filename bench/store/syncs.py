@@ -10,7 +10,7 @@ from statistics import median
 
 from driver import print_header, print_row, print_title, ratio, with_spread
 from measure import in_turn, open_small_job, played
-from servers import PATIENCE_SECONDS, Server, Stores
+from servers import HANG_SECONDS, Server, Stores
 from work import Entrant, Work
 
 SLOW_SYNC_MS = 8
@@ -45,7 +45,7 @@ def compare_start_up(stores: Stores, runs: int) -> None:
 def open_reader(stores: Stores, server: Server) -> socket.socket:
     if server.native_port:
         return open_small_job(stores, server)
-    return socket.create_connection(("127.0.0.1", server.port), PATIENCE_SECONDS)
+    return socket.create_connection(("127.0.0.1", server.port), HANG_SECONDS)
 
 
 def read_times(stores: Stores, work: Work, entrant: Entrant) -> list[float]:

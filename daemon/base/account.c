@@ -193,12 +193,12 @@ void account_free(void *memory)
 }
 
 /* The header stays charged, which keeps the account from being freed meanwhile. */
-void account_waive(const void *memory)
+void account_uncharge(const void *memory)
 {
     refund(header_of(memory)->account, header_of(memory)->size);
 }
 
-void account_count_again(const void *memory)
+void account_recharge(const void *memory)
 {
     account_charge(header_of(memory)->account, header_of(memory)->size);
 }

@@ -49,9 +49,9 @@ void account_free(void *memory);
 /** Charge @p size bytes without allocating them. The account can then never be freed. */
 void account_charge(struct account *account, uint64_t size);
 
-/** Refund @p memory for a moment. Call account_count_again() before freeing it. */
-void account_waive(const void *memory);
-void account_count_again(const void *memory);
+/** Refund @p memory for a moment. Call account_recharge() before freeing it. */
+void account_uncharge(const void *memory);
+void account_recharge(const void *memory);
 
 /** The page cache that all the accounts under one root share. */
 struct pages *account_pages(const struct account *account);

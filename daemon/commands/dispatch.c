@@ -341,7 +341,7 @@ void core_apply(struct link *link, const struct rdzv_wire_request *request)
 
 void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status)
 {
-    struct blob *message = failure_of_thread(core_payer(core, link));
+    struct blob *message = failure_of_thread(link_account(core, link));
 
     core->counters.requests_refused += status != RDZV_ERR_NOT_FOUND;
     link->ops->deliver(link, &(struct reply){.status = status, .id = id, .body = message});

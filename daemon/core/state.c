@@ -14,7 +14,7 @@ uint64_t core_instance_of(const struct core *core, uint64_t number)
     return siphash(&key, rdzv_mem(bytes, sizeof(bytes))) | UINT64_C(1) << 63;
 }
 
-struct account *core_payer(const struct core *core, const struct link *link)
+struct account *link_account(const struct core *core, const struct link *link)
 {
     return link->client ? link->client->account : core->unattached;
 }

@@ -191,7 +191,7 @@ struct core {
 };
 
 /** The account that the link's buffers are charged to at present. */
-struct account *core_payer(const struct core *core, const struct link *link);
+struct account *link_account(const struct core *core, const struct link *link);
 
 /** A number that this core has never given out. */
 static inline uint64_t core_next_number(struct core *core)

@@ -192,7 +192,7 @@ static enum blob_tag tag_of(struct archive *archive, const struct blob *blob)
 /* Adds a NUL after the bytes, since the blob may be a message. */
 static struct blob *load_blob(struct archive *archive, struct rdzv_bytes bytes)
 {
-    struct blob *blob = archive->failed ? NULL : blob_new(archive->payer, bytes.size + 1);
+    struct blob *blob = archive->failed ? NULL : blob_new(archive->account, bytes.size + 1);
 
     if (!archive_require(archive, blob))
         return NULL;

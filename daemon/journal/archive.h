@@ -48,7 +48,7 @@ struct archive {
     struct table numbers;     /* Saving: the numbers of shared objects, by address. */
 
     struct rdzv_bytes rest;    /* Loading: the unread part of the block. */
-    struct account *payer;     /* Loading: is charged for blobs. */
+    struct account *account;   /* Loading: is charged for blobs. */
     struct rdzv_buffer shared; /* Loading: the shared objects, by number. */
 };
 

@@ -157,7 +157,7 @@ static enum rdzv_status read_file(struct reading *reading, const char *magic)
     struct logger *logger = core->logger;
     struct logger silence = {0};
 
-    reading->archive = (struct archive){.loading = true, .payer = core->unattached};
+    reading->archive = (struct archive){.loading = true, .account = core->unattached};
     reading->snapshot.archive = &reading->archive;
     reading->snapshot.core = core;
     restore->good_size = restore->snapshot_size = 0;

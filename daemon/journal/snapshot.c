@@ -104,7 +104,7 @@ static void load_job(struct snapshot_loader *loader)
     loader->job = job;
     loader->client = NULL;
     loader->group = NULL;
-    archive->payer = job->account;
+    archive->account = job->account;
     archive_job_state(archive, job);
 }
 

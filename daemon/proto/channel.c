@@ -47,13 +47,14 @@ bool channel_is_backed_up(const struct channel *channel)
 /* Replies are never refused, so enough slow readers could otherwise use up all memory. */
 void channel_check_backlog(struct channel *channel)
 {
-    struct account *payer = channel_payer(channel);
+    struct account *account = channel_account(channel);
     size_t held_back = channel_is_backed_up(channel) ? blob_bytes(channel->input).size : 0;
 
     if (channel->state == CHANNEL_CLOSING ||
-        channel->output.allocated + held_back <= QUOTA_EXEMPT_SIZE || !account_is_overdrawn(payer))
+        channel->output.allocated + held_back <= QUOTA_EXEMPT_SIZE ||
+        !account_is_overdrawn(account))
         return;
-    account_admit(payer, channel->output.pending);
+    account_admit(account, channel->output.pending);
     rdzv_set_errmsg("it does not read its replies, and %s", rdzv_errmsg());
     channel_reject(channel);
 }
@@ -97,10 +98,10 @@ static size_t run_buffered_requests(struct channel *channel)
 {
     struct blob *input = channel->input;
 
-    account_waive(input);
+    account_uncharge(input);
 
     size_t done = run_requests(channel, input->data, input->size);
-    account_count_again(input);
+    account_recharge(input);
     return done;
 }
 
@@ -110,11 +111,11 @@ static void buffer_input(struct channel *channel, struct rdzv_bytes held, struct
     /* Grow geometrically, since a request of unknown size would otherwise be copied O(N) times. */
     size_t size = held.size + more.size;
     size_t capacity = MAX(channel->expected, size + (more.size > 0 ? held.size / 2 : 0));
-    struct blob *input = blob_new(channel_payer(channel), capacity);
+    struct blob *input = blob_new(channel_account(channel), capacity);
 
     /* Keep only what has arrived. The protocol's next channel_expect() refuses the request. */
     if (!input && capacity > size) {
-        input = blob_new(channel_payer(channel), size);
+        input = blob_new(channel_account(channel), size);
         channel->lacks_memory = true;
         channel->expected = 0;
     }
@@ -169,7 +170,7 @@ void channel_flush_soon(struct channel *channel)
 
 enum rdzv_status channel_admit(const struct channel *channel, size_t size)
 {
-    return size > QUOTA_EXEMPT_SIZE ? account_admit(channel_payer(channel), size) : RDZV_OK;
+    return size > QUOTA_EXEMPT_SIZE ? account_admit(channel_account(channel), size) : RDZV_OK;
 }
 
 enum rdzv_status channel_expect(struct channel *channel, size_t size)
@@ -183,7 +184,7 @@ enum rdzv_status channel_expect(struct channel *channel, size_t size)
                            "something, or give the daemon more",
                            size);
     else if (size > MAX(held, QUOTA_EXEMPT_SIZE))
-        status = account_admit(channel_payer(channel), size);
+        status = account_admit(channel_account(channel), size);
     if (status == RDZV_OK)
         channel->expected = size;
     return status;

@@ -84,9 +84,9 @@ static inline struct channel *channel_of(struct link *link)
     return container_of(link, struct channel, link);
 }
 
-static inline struct account *channel_payer(const struct channel *channel)
+static inline struct account *channel_account(const struct channel *channel)
 {
-    return core_payer(channel->core, &channel->link);
+    return link_account(channel->core, &channel->link);
 }
 
 /** Implements link_ops.yield. */

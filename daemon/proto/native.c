@@ -12,7 +12,7 @@
 static void deliver(struct link *link, const struct reply *reply)
 {
     struct channel *channel = channel_of(link);
-    struct account *payer = channel_payer(channel);
+    struct account *account = channel_account(channel);
     uint8_t header[RDZV_REPLY_HEADER_SIZE];
     struct rdzv_bytes body = blob_bytes(reply->body);
     bool omits_fields = reply->status != RDZV_OK && channel->version == 1;
@@ -28,13 +28,13 @@ static void deliver(struct link *link, const struct reply *reply)
                                               .number = reply->number,
                                               .body.size = body_size,
                                           });
-    output_bytes(&channel->output, payer, header, sizeof(header));
+    output_bytes(&channel->output, account, header, sizeof(header));
     if (omits_fields)
-        output_bytes(&channel->output, payer, body.data, body_size);
+        output_bytes(&channel->output, account, body.data, body_size);
     else
-        output_blob(&channel->output, payer, reply->body);
+        output_blob(&channel->output, account, reply->body);
     for (uint32_t i = 0; i < reply->value_count; i++)
-        output_value(&channel->output, payer, reply->values[i], sizeof(uint32_t));
+        output_value(&channel->output, account, reply->values[i], sizeof(uint32_t));
     channel_flush_soon(channel);
 }
 
@@ -44,7 +44,7 @@ static void greet(struct channel *channel, uint16_t highest_version)
 
     channel->version = MIN(highest_version, RDZV_PROTOCOL_VERSION);
     rdzv_greeting_encode(greeting, RDZV_DAEMON_MAGIC, channel->version);
-    output_bytes(&channel->output, channel_payer(channel), greeting, sizeof(greeting));
+    output_bytes(&channel->output, channel_account(channel), greeting, sizeof(greeting));
 }
 
 static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t size)

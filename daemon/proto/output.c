@@ -12,11 +12,11 @@ enum {
     WORTH_A_SEND = 64 * 1024 /* From this size on, a separate send is cheaper than a copy. */
 };
 
-static bool make_room(struct output *output, struct account *payer)
+static bool make_room(struct output *output, struct account *account)
 {
     uint32_t count = output->end - output->first;
     uint32_t capacity = MAX(FIRST_SEGMENTS, 2 * count);
-    struct segment *segments = account_alloc(payer, capacity * sizeof(*segments));
+    struct segment *segments = account_alloc(account, capacity * sizeof(*segments));
 
     if (!segments)
         return false;
@@ -36,9 +36,9 @@ static size_t size_of(const struct segment *segment)
     return segment->length_size + blob_bytes(segment->blob).size;
 }
 
-static void push(struct output *output, struct account *payer, struct segment segment)
+static void push(struct output *output, struct account *account, struct segment segment)
 {
-    if (output->failed || (output->end == output->capacity && !make_room(output, payer))) {
+    if (output->failed || (output->end == output->capacity && !make_room(output, account))) {
         output->failed = true;
         return;
     }
@@ -48,7 +48,7 @@ static void push(struct output *output, struct account *payer, struct segment se
     output->owns_last = false;
 }
 
-void output_bytes(struct output *output, struct account *payer, const void *bytes, size_t size)
+void output_bytes(struct output *output, struct account *account, const void *bytes, size_t size)
 {
     struct blob *chunk = output->owns_last ? output->segments[output->end - 1].blob : NULL;
 
@@ -58,7 +58,7 @@ void output_bytes(struct output *output, struct account *payer, const void *byte
         return;
     }
 
-    chunk = blob_new(payer,
+    chunk = blob_new(account,
                      MAX(size, chunk ? MIN(4 * blob_capacity(chunk), LARGEST_CHUNK) : FIRST_CHUNK));
     if (!chunk) {
         output->failed = true;
@@ -66,23 +66,23 @@ void output_bytes(struct output *output, struct account *payer, const void *byte
     }
     blob_append(chunk, bytes, size);
     output->allocated += blob_capacity(chunk);
-    push(output, payer, (struct segment){chunk, 0});
+    push(output, account, (struct segment){chunk, 0});
     output->owns_last = !output->failed;
     blob_unref(chunk);
 }
 
-void output_blob(struct output *output, struct account *payer, struct blob *blob)
+void output_blob(struct output *output, struct account *account, struct blob *blob)
 {
     if (blob && blob->size >= WORTH_REFERENCING)
-        push(output, payer, (struct segment){blob, 0});
+        push(output, account, (struct segment){blob, 0});
     else if (blob && blob->size > 0)
-        output_bytes(output, payer, blob->data, blob->size);
+        output_bytes(output, account, blob->data, blob->size);
 }
 
-void output_value(struct output *output, struct account *payer, struct blob *blob,
+void output_value(struct output *output, struct account *account, struct blob *blob,
                   uint8_t length_size)
 {
-    push(output, payer, (struct segment){blob, length_size});
+    push(output, account, (struct segment){blob, length_size});
 }
 
 /* Copies what fits of @p bytes, after skipping up to @p *skip bytes that were already sent. */

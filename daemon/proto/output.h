@@ -23,16 +23,16 @@ struct output {
     size_t allocated; /* Bytes of chunks and segment arrays since the queue was last empty. */
 };
 
-void output_bytes(struct output *output, struct account *payer, const void *bytes, size_t size);
+void output_bytes(struct output *output, struct account *account, const void *bytes, size_t size);
 
 /** Queue a blob, by reference unless it is small. Accepts NULL. */
-void output_blob(struct output *output, struct account *payer, struct blob *blob);
+void output_blob(struct output *output, struct account *account, struct blob *blob);
 
 /**
  * Queue a blob with a length prefix of 4 or 8 bytes. For a NULL blob, a 4-byte prefix is
  * RDZV_ABSENT, and an 8-byte prefix is 0.
  */
-void output_value(struct output *output, struct account *payer, struct blob *blob,
+void output_value(struct output *output, struct account *account, struct blob *blob,
                   uint8_t length_size);
 
 /** The next bytes to send, in place or gathered into @p scratch. Valid until the queue changes. */

@@ -21,7 +21,7 @@ enum {
 static void send_bytes(struct channel *channel, const void *bytes, size_t size)
 {
     if (size > 0)
-        output_bytes(&channel->output, channel_payer(channel), bytes, size);
+        output_bytes(&channel->output, channel_account(channel), bytes, size);
 }
 
 static void send_byte(struct channel *channel, uint8_t byte)
@@ -40,17 +40,18 @@ static void send_number(struct channel *channel, uint64_t number)
 static void send_value(struct channel *channel, struct blob *value)
 {
     send_number(channel, blob_bytes(value).size);
-    output_blob(&channel->output, channel_payer(channel), value);
+    output_blob(&channel->output, channel_account(channel), value);
 }
 
 static void send_values(struct channel *channel, const struct reply *reply)
 {
     if (reply->body) {
-        output_blob(&channel->output, channel_payer(channel), reply->body);
+        output_blob(&channel->output, channel_account(channel), reply->body);
         return;
     }
     for (uint32_t i = 0; i < reply->value_count; i++)
-        output_value(&channel->output, channel_payer(channel), reply->values[i], sizeof(uint64_t));
+        output_value(&channel->output, channel_account(channel), reply->values[i],
+                     sizeof(uint64_t));
 }
 
 /* Replies with the key's current value, or with the expected value if the key stays absent. */

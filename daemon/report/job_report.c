@@ -134,7 +134,7 @@ static const char *member_state(const struct member *member)
     return member->client->link ? "connected" : "disconnected";
 }
 
-static json_t *describe_activity(const struct member *member)
+static json_t *describe_operation(const struct member *member)
 {
     const struct progress *progress = &member->progress;
 
@@ -163,7 +163,7 @@ static json_t *report_member(const struct member *member)
                      "pid", (json_int_t)member->pid,
                      "state", member_state(member),
                      "last_contact_ms", client ? age(group->job, client->last_heard_ms) : json_null(),
-                     "doing", describe_activity(member));
+                     "doing", describe_operation(member));
     /* clang-format on */
 }
 

@@ -163,12 +163,12 @@ static void save_connection(struct handover *handover, struct archive *archive,
 static void load_output(struct archive *archive, const struct stored_connection *stored,
                         struct output *output)
 {
-    archive->payer = stored->client->account;
+    archive->account = stored->client->account;
     for (uint32_t i = 0; i < stored->segment_count && !archive->failed; i++) {
         struct segment segment = {0};
 
         archive_segment(archive, &segment);
-        output_value(output, archive->payer, segment.blob, segment.length_size);
+        output_value(output, archive->account, segment.blob, segment.length_size);
         blob_unref(segment.blob);
     }
     if (archive_require(archive, !output->failed && stored->sent <= output->pending))

@@ -18,7 +18,7 @@ BUILD = Path(os.environ.get("RDZV_TEST_BUILDDIR", ".")).resolve()
 PROGRAMS = ["daemon", "tools/store-cli", "tools/rdzv-run", "tools/rdzv-perf"]
 
 # Only a hang reaches it.
-PATIENCE_SECONDS = 120
+HANG_SECONDS = 120
 
 
 def base_environment():
@@ -58,7 +58,7 @@ class Process:
 
     def wait_for(self, pattern, after=0):
         """Wait for a match in the output's whole lines, from the offset `after` on."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + HANG_SECONDS
         while True:
             over = self.popen.poll() is not None or time.monotonic() > deadline
             lines = self.output.rpartition("\n")[0]
@@ -71,7 +71,7 @@ class Process:
     def finish(self, status=0):
         """Wait for the end, require that status, and return the output."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.popen.wait(PATIENCE_SECONDS)
+            self.popen.wait(HANG_SECONDS)
         if self.popen.returncode != status:
             self.fail(f"has the status {self.popen.returncode}, not {status}")
         return self.output
@@ -105,7 +105,7 @@ class Daemon:
         return sorted(job["name"] for job in self.cli("jobs")["jobs"])
 
     def wait_until_blocked(self, job, key):
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + HANG_SECONDS
         while key not in json.dumps(self.cli("job", "show", job)["waits"]):
             self.case.assertLess(time.monotonic(), deadline, f"nobody waits for {key}")
             time.sleep(0.1)

@@ -10,7 +10,7 @@ import sys
 import time
 import unittest
 
-from fixture import BUILD, PATIENCE_SECONDS, Case, Daemon
+from fixture import BUILD, HANG_SECONDS, Case, Daemon
 
 # It checks what each rank received, and only rank 0 prints.
 PROGRAM = ["rdzv-perf", "all-to-all", "-b", "3K", "-e", "3K", "-n", "2", "--memory=host", "--json"]
@@ -74,7 +74,7 @@ class LauncherTest(LauncherCase):
 class TwoLaunchesTest(LauncherCase):
     def wait_for_early_ranks(self, launches):
         """Until each waits in a group of its own, or they have met and summed."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + HANG_SECONDS
         while not any(results_in(launch.output) for launch in launches):
             groups = self.daemon.cli("job", "show", "plain")["groups"]
             if sum(group["state"] == "forming" for group in groups) == 2:
@@ -95,7 +95,7 @@ class TwoLaunchesTest(LauncherCase):
             self.wait_for_early_ranks(launches)
             gate.touch()
         for launch in launches:
-            launch.popen.wait(PATIENCE_SECONDS)
+            launch.popen.wait(HANG_SECONDS)
         results = results_in("".join(launch.output for launch in launches))
         if any(total != size * value for _, size, value, total in results):
             return "wrong sum"

@@ -6,14 +6,14 @@ import random
 import socket
 from datetime import timedelta
 
-from fixture import PATIENCE_SECONDS, Case, Daemon
+from fixture import HANG_SECONDS, Case, Daemon
 
 # Hundreds of the operations are meant to fail, and each would log a stack.
 os.environ["TORCH_CPP_LOG_LEVEL"] = "FATAL"
 
 import torch.distributed as dist
 
-PATIENCE = timedelta(seconds=PATIENCE_SECONDS)
+HANG = timedelta(seconds=HANG_SECONDS)
 MOMENT = timedelta(milliseconds=1)
 KEYS = ["a", "b", "n", "", "/", "init/", "p/a", "ключ", "k" * 4000]
 QUEUES = ["q", "p/q"]
@@ -21,12 +21,12 @@ VALUES = [b"", b"0", b"-7", b" +12abc", b"9223372036854775807", b"text", b"\0\xf
 
 
 def connect(port):
-    return dist.TCPStore("127.0.0.1", int(port), is_master=False, timeout=PATIENCE)
+    return dist.TCPStore("127.0.0.1", int(port), is_master=False, timeout=HANG)
 
 
 def waiting(store, keys, call):
     """A wait that must fail times out at once, and one that must pass cannot time out."""
-    store.set_timeout(PATIENCE if store.check(keys) else MOMENT)
+    store.set_timeout(HANG if store.check(keys) else MOMENT)
     return call()
 
 
@@ -54,7 +54,7 @@ def choose_operation(rng):
         "queue_pop": lambda s: s.queue_pop(queue, block=False),
         "blocking queue_pop": lambda s: waiting(s, [queue], lambda: s.queue_pop(queue)),
         "queue_len": lambda s: s.queue_len(queue),
-        "barrier": lambda s: s.barrier("arrivals", 1, PATIENCE),
+        "barrier": lambda s: s.barrier("arrivals", 1, HANG),
         "barrier that times out": lambda s: s.barrier("arrivals", 10**9, MOMENT),
         "prefixed": lambda s: dist.PrefixStore("p", s).compare_set("a", other, value),
     }
