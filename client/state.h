@@ -1,14 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The state of a client and its groups. Each layer of librdzv calls only those below it:
- *
- *   client.c, store.c, rounds.c, group.c  the public functions, which make RPCs
- *   loop.c                                blocks the callers, and decides which thread polls
- *   session.c                             keeps a connection up, and acts on what arrives
- *   pending.c                             applies each request exactly once, within its deadline
- *   state.c                               checks handles, logs, and records a group's failure
- *   dialer.c, link.c, transport.c         addresses, frames and sockets, with no client in sight
- */
+/* The state of a client and its groups, and the checks that all layers of librdzv share. */
 #pragma once
 
 #include <pthread.h>
