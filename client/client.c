@@ -108,7 +108,7 @@ void rdzv_client_limit_outage(struct rdzv_client *client, struct rdzv_outage_lim
 {
     pthread_mutex_lock(&client->lock);
     if (!client->session.outage_limit.on_exceeded)
-        client->session.reachable_at = rdzv_client_now(client);
+        client->session.reachable_at = client->session.unrefused_at = rdzv_client_now(client);
     client->session.outage_limit = limit;
     pthread_mutex_unlock(&client->lock);
 }

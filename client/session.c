@@ -11,6 +11,8 @@
 enum {
     /* Long, since an abandoned connection stays in a slow daemon's listen queue. */
     WELCOME_TIMEOUT_MS = 10000,
+    /* A tunnel that restarts refuses for a moment, and another address may accept meanwhile. */
+    REFUSAL_GRACE_MS = 500,
     HEARTBEAT_MAX_MS = 10000,     /* Keeps firewalls' state alive, whatever the peer timeout. */
     OUTAGE_PROBE_MS = 250,        /* The longest time between heartbeats under an outage limit. */
     PROMPT_ACK_BYTES = 64 * 1024, /* The daemon keeps answers until they are acknowledged. */
@@ -363,8 +365,10 @@ static bool give_up_on_outage(struct rdzv_client *client)
 
     if (client->expulsion.status != RDZV_OK || (link && link->asked_at == RDZV_NEVER))
         session->reachable_at = now;
-    /* A refusal has to last a moment, since another of the endpoint's addresses may accept. */
-    if (now - session->reachable_at <= (refused ? OUTAGE_PROBE_MS : limit->ms) ||
+    if (!refused)
+        session->unrefused_at = now;
+    if ((refused ? now - session->unrefused_at <= REFUSAL_GRACE_MS
+                 : now - session->reachable_at <= limit->ms) ||
         atomic_exchange(&client->cancelled, true))
         return false;
     limit->on_exceeded(limit->context, refused);

@@ -64,7 +64,7 @@ struct rdzv_session {
     bool heartbeat_due;
 
     struct rdzv_outage_limit outage_limit;
-    uint64_t reachable_at; /* On the run clock. Updated only while there is a limit. */
+    uint64_t reachable_at, unrefused_at; /* On the run clock. Updated only under a limit. */
 };
 
 struct rdzv_client {

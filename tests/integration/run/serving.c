@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /* --serve and --token-file: a daemon in node 0's launcher, and daemons with a key. */
 #include <arpa/inet.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/admin.h"
+#include "common/clock.h"
 #include "tests/integration/run/cluster.h"
 #include "tests/lib/daemon.h"
+#include "tests/lib/status.h"
 
 static const char *new_key(void)
 {
@@ -183,6 +187,35 @@ START_TEST(a_jobs_token_serves_its_nodes_and_beats_the_variable)
 }
 END_TEST
 
+static void post_if_refused(void *semaphore, bool was_refused)
+{
+    if (was_refused)
+        sem_post(semaphore);
+}
+
+/* A tunnel to node 0 that restarts refuses connections for a moment, which must not end the job. */
+START_TEST(a_refusal_is_final_only_after_half_a_second)
+{
+    struct daemon daemon = daemon_start(NULL);
+    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+    struct rdzv_client *client;
+    sem_t gave_up;
+
+    options.endpoint = daemon.endpoint;
+    assert_ok(rdzv_client_new(&options, &client));
+    assert_ok(rdzv_client_connect(client));
+    ck_assert_int_eq(sem_init(&gave_up, 0, 0), 0);
+    rdzv_client_limit_outage(
+        client, (struct rdzv_outage_limit){RDZV_NEVER, true, post_if_refused, &gave_up});
+
+    uint64_t killed_at = rdzv_now_ms();
+    daemon_kill(&daemon);
+    ck_assert_int_eq(sem_wait(&gave_up), 0);
+    ck_assert_uint_ge(rdzv_now_ms() - killed_at, 500);
+    rdzv_client_free(client);
+}
+END_TEST
+
 void add_serving_tests(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "serving");
@@ -192,6 +225,7 @@ void add_serving_tests(Suite *suite)
     tcase_add_test(tcase, other_nodes_may_start_before_node_0);
     tcase_add_test(tcase, a_failure_on_node_0_reaches_the_others_before_its_daemon_ends);
     tcase_add_loop_test(tcase, the_loss_of_node_0_and_its_daemon_stops_the_others, 0, 2);
+    tcase_add_test(tcase, a_refusal_is_final_only_after_half_a_second);
     tcase_add_test(tcase, the_torch_port_admits_the_launchers_addresses_alone);
     tcase_add_test(tcase, a_jobs_token_serves_its_nodes_and_beats_the_variable);
 }
