@@ -31,7 +31,8 @@ enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, in
     if (status != RDZV_ERR_UNREACHABLE || !may_wait)
         return status;
     report("waiting for the daemon: %s", rdzv_errmsg());
-    return rdzv_client_connect_within(*out, (int64_t)daemon->wait_ms);
+    /* A timeout of 0 would select the default. */
+    return rdzv_client_connect_within(*out, (int64_t)MAX(daemon->wait_ms, 1));
 }
 
 /*
