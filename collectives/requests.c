@@ -112,7 +112,7 @@ static bool is_finished(const struct rdzv_comm *comm, void *context)
     return request->unfinished == 0;
 }
 
-static enum rdzv_status check_peer_left(struct rdzv_comm *comm, void *context)
+static enum rdzv_status check_peer_is_present(struct rdzv_comm *comm, void *context)
 {
     const struct rdzv_request *request = context;
 
@@ -196,7 +196,7 @@ enum rdzv_status rdzv_request_test(struct rdzv_request **request, size_t *sizes)
     rdzv_comm_lock(comm);
     status = rdzv_progress(comm, &moved);
     if (status == RDZV_OK && (*request)->unfinished > 0)
-        status = check_peer_left(comm, *request);
+        status = check_peer_is_present(comm, *request);
     status = complete_request(request, status, sizes);
     rdzv_comm_unlock(comm);
     return status;
@@ -212,7 +212,7 @@ enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeou
         return status;
 
     struct rdzv_comm *comm = (*request)->comm;
-    struct rdzv_condition finished = {is_finished, check_peer_left, *request};
+    struct rdzv_condition finished = {is_finished, check_peer_is_present, *request};
     rdzv_comm_lock(comm);
     rdzv_comm_set_operation(comm, "rdzv_request_wait", timeout_ms);
     if ((*request)->unfinished > 0)

@@ -27,7 +27,7 @@ static bool all_have_arrived(const struct rdzv_comm *comm, void *context)
     return *absent == comm->local_size;
 }
 
-static enum rdzv_status check_peer_lefts(struct rdzv_comm *comm, void *context)
+static enum rdzv_status check_no_peer_left(struct rdzv_comm *comm, void *context)
 {
     for (int local = *(int *)context; local < comm->local_size; local++) {
         /* Check gone first: a rank may arrive at its last barrier and leave between the loads. */
@@ -51,7 +51,7 @@ static void blame_absent_ranks(const struct rdzv_comm *comm)
 
 static enum rdzv_status await_peers(struct rdzv_comm *comm, int absent)
 {
-    struct rdzv_condition everybody = {all_have_arrived, check_peer_lefts, &absent};
+    struct rdzv_condition everybody = {all_have_arrived, check_no_peer_left, &absent};
     enum rdzv_status status = rdzv_await(comm, &everybody);
 
     if (status == RDZV_OK || rdzv_comm_has_failed(comm))

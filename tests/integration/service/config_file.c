@@ -51,8 +51,7 @@ static const char *const spellings[] = {
     "listen = [::1]:7\npeer-timeout = 90\xc2\xa0s\nlog-level = debug\n",
     "listen:[::1]:7\npeer-timeout : '90 s' ; quoted\nlog-level:debug\n",
     "  [rdzvd] # main\nlisten = [::1]:7\n[rdzvd]; again\npeer-timeout = 90s\nlog-level = debug\n",
-    "[unused]\n# empty\n[rdzvd] daemon\nlisten = [::1]:7\n[]\npeer-timeout = 90s\nlog-level = "
-    "debug",
+    "[unused]\n# empty\n[rdzvd] daemon\nlisten = [::1]:7\n[]\npeer-timeout=90s\nlog-level=debug",
     "listen = [::1]:7\n\f\npeer-timeout = 90s\f\n\f# A new page\nlog-level =\vdebug\n",
     "\xef\xbb\xbf\xef\xbb\xbf[rdzvd]\nlisten = [::1]:7\npeer-timeout = 90s\nlog-level = debug\n",
 };
@@ -71,7 +70,7 @@ START_TEST(long_comments_and_padding_read_the_same)
 }
 END_TEST
 
-START_TEST(long_value_is_whole_or_refused)
+START_TEST(long_value_is_whole_and_huge_one_is_refused)
 {
     const char *host = formatted("h%060d.h%060d.h%060d.h%060d", 1, 2, 3, 4);
     struct settings settings;
@@ -236,7 +235,7 @@ void add_config_file_tests(TCase *tcase)
 {
     tcase_add_loop_test(tcase, every_spelling_reads_the_same, 0, ARRAY_SIZE(spellings));
     tcase_add_test(tcase, long_comments_and_padding_read_the_same);
-    tcase_add_test(tcase, long_value_is_whole_or_refused);
+    tcase_add_test(tcase, long_value_is_whole_and_huge_one_is_refused);
     tcase_add_test(tcase, quotes_keep_spaces_and_comment_marks);
     tcase_add_test(tcase, a_value_keeps_the_spaces_and_quotes_inside_it);
     tcase_add_test(tcase, other_programs_spellings_are_read_as_they_are_meant);

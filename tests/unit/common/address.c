@@ -2,6 +2,7 @@
 /* Addresses. Only numbers are resolved here, so no name server is asked. */
 #include "common/address.h"
 
+#include "common/peer.h"
 #include "tests/lib/files.h"
 #include "tests/unit/common/cases.h"
 
@@ -132,6 +133,27 @@ START_TEST(an_abstract_name_has_no_terminator)
 }
 END_TEST
 
+static bool is_loopback(const char *text)
+{
+    struct rdzv_address address = parsed(text);
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    size_t count;
+
+    ck_assert_int_eq(rdzv_address_resolve(&address, resolved, &count), RDZV_OK);
+    return rdzv_is_loopback(&resolved[0]);
+}
+
+START_TEST(loopback_is_known_in_both_families_and_when_mapped)
+{
+    ck_assert(is_loopback("127.8.9.10"));
+    ck_assert(is_loopback("[::1]"));
+    ck_assert(is_loopback("[::ffff:127.0.0.1]"));
+    ck_assert(!is_loopback("192.0.2.127"));
+    ck_assert(!is_loopback("[::ffff:192.0.2.1]"));
+    ck_assert(!is_loopback("[::127.0.0.1]"));
+}
+END_TEST
+
 void add_address_tests(TCase *tcase)
 {
     tcase_add_test(tcase, every_form_is_read_and_written_back);
@@ -139,4 +161,5 @@ void add_address_tests(TCase *tcase)
     tcase_add_test(tcase, the_longest_names_fit_and_longer_ones_are_refused);
     tcase_add_test(tcase, socket_addresses_lead_back_to_the_same_text);
     tcase_add_test(tcase, an_abstract_name_has_no_terminator);
+    tcase_add_test(tcase, loopback_is_known_in_both_families_and_when_mapped);
 }
