@@ -96,7 +96,7 @@ test_jobs() {
 # run_suites FOLDER [MAKE ARGUMENT]... runs what has been built. It names every test that did not
 # pass, and shows the logs of failures.
 run_suites() {
-    make -s -j"$(test_jobs)" -C "$@" check VERBOSE=1 2>&1 | sed -uE '/^(PASS: |# [A-Z]+: |====)/d'
+    make -s -j"$(test_jobs)" -C "$@" check VERBOSE=1 2>&1 | sed -uE '/^(PASS: |# [A-Z]+: |====|Testsuite summary)/d'
 }
 
 # run_tests FOLDER [MAKE ARGUMENT]... builds first, and ends with "N passed, N failed, N skipped".
