@@ -11,8 +11,8 @@ from functools import partial
 
 from bystander import Stall, bystander
 from clients import (
-    NEVER,
     HANG_SECONDS,
+    NEVER,
     TIMEOUT,
     Client,
     Op,

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from servers import LOAD_CORE, HANG_SECONDS, Server, Stores, on_core
+from servers import HANG_SECONDS, LOAD_CORE, Server, Stores, on_core
 from work import Entrant, Work
 
 TORCH_GREETING = bytes.fromhex("00cef7853c")
