@@ -28,7 +28,7 @@ enum rdzv_coll_op {
 struct rdzv_pattern {
     const char *name;
     bool from_root, to_root; /* Only the root sends; only the root receives. */
-    bool send_shares;        /* Each receiver gets its own share, instead of the same bytes. */
+    bool send_shares;        /* Receivers get different bytes, whether or not sizes vary. */
     bool recv_shares;        /* Each sender's part lands in its own share of the buffer. */
     bool variable_size;      /* The call's sends and recvs give each part's size and offset. */
     bool reduces;
