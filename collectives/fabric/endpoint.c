@@ -266,7 +266,12 @@ void rdzv_endpoint_sleep(struct rdzv_endpoint *endpoint, int timeout_ms)
     struct pollfd interest = {.fd = endpoint->wait_fd, .events = POLLIN};
     struct fid *queue = &endpoint->cq->fid;
 
-    /* The caller polls again whatever ends the sleep. poll() ignores a negative descriptor. */
-    if (interest.fd < 0 || fi_trywait(endpoint->fabric, &queue, 1) != -FI_EAGAIN)
+    /*
+     * The caller polls again whatever ends the sleep. A blocking read of no entries also clears the
+     * descriptor, where poll() would return at once. poll() ignores a negative descriptor.
+     */
+    if (interest.fd >= 0 && rdzv_provider_lacks_trywait(endpoint->info))
+        fi_cq_sread(endpoint->cq, NULL, 0, NULL, timeout_ms);
+    else if (interest.fd < 0 || fi_trywait(endpoint->fabric, &queue, 1) != -FI_EAGAIN)
         poll(&interest, 1, timeout_ms);
 }

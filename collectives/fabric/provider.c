@@ -61,6 +61,11 @@ bool rdzv_provider_is_tcp(const struct fi_info *info)
     return is_plain_tcp(info) || is_from(info, RXM_OVER_TCP) || is_from(info, "net;ofi_rxm");
 }
 
+bool rdzv_provider_lacks_trywait(const struct fi_info *info)
+{
+    return is_from(info, "net");
+}
+
 size_t rdzv_provider_message_max(const struct fi_info *info)
 {
     size_t promised = info->ep_attr->max_msg_size;

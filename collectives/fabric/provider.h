@@ -19,5 +19,8 @@ enum rdzv_status rdzv_provider_choose(const struct rdzv_sockaddr *source, struct
 /** Whether the provider's endpoint addresses are those of listening TCP sockets. */
 bool rdzv_provider_is_tcp(const struct fi_info *info);
 
+/** Whether fi_trywait() may leave the wait descriptor readable, as in 1.17's net provider. */
+bool rdzv_provider_lacks_trywait(const struct fi_info *info);
+
 /** The longest message to post. Longer data goes in pieces. */
 size_t rdzv_provider_message_max(const struct fi_info *info);

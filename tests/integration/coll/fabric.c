@@ -224,6 +224,35 @@ START_TEST(nodes_that_disagree_all_fail_with_the_reason_and_write_nothing)
 }
 END_TEST
 
+static int64_t thread_cpu_ms(void)
+{
+    struct timespec used;
+
+    expect(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used) == 0);
+    return used.tv_sec * 1000 + used.tv_nsec / 1000000;
+}
+
+static void wait_for_a_late_rank(struct rank *self)
+{
+    enum {
+        LATE_MS = 1000
+    };
+
+    expect_ok(rdzv_barrier(self->comm, NULL));
+    int64_t before = thread_cpu_ms();
+    if (self->rank == 1)
+        usleep(LATE_MS * 1000);
+    expect_ok(rdzv_barrier(self->comm, NULL));
+    expect(thread_cpu_ms() - before < LATE_MS / 2);
+}
+
+START_TEST(a_rank_sleeps_while_it_waits_for_another_node)
+{
+    job_run(wait_for_a_late_rank, (struct settings){.size = 2, .threads = 2, .nodes = 2},
+            ARGS(provider_variables[_i]));
+}
+END_TEST
+
 static void cancel_a_call(struct rank *self)
 {
     struct rdzv_request *request;
@@ -423,6 +452,8 @@ void add_fabric_cases(Suite *suite)
                         ARRAY_SIZE(provider_variables));
     tcase_add_test(tcase, messages_cross_nodes_and_signal_handlers_stay);
     tcase_add_test(tcase, nodes_that_disagree_all_fail_with_the_reason_and_write_nothing);
+    tcase_add_loop_test(tcase, a_rank_sleeps_while_it_waits_for_another_node, 0,
+                        ARRAY_SIZE(provider_variables));
     tcase_add_test(tcase, a_rank_of_another_node_that_cancels_is_late_or_leaves_is_named);
     tcase_add_loop_test(tcase, an_abort_amid_large_messages_does_not_crash_the_provider, 0,
                         ARRAY_SIZE(provider_variables));
