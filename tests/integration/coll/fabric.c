@@ -343,6 +343,9 @@ static void abort_midway(struct rank *self)
         pthread_t thread;
 
         renew(self);
+        /* Connect first: an abort while 1.17's tcp provider accepts makes it leak 376 bytes. */
+        expect_ok(rdzv_barrier(self->comm, NULL));
+        daemon_barrier(self);
         expect(!aborts || pthread_create(&thread, NULL, abort_soon, self->comm) == 0);
         while (status == RDZV_OK)
             status = rdzv_all_to_all(self->comm, buffers, buffers + total, share, NULL);
