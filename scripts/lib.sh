@@ -96,7 +96,8 @@ test_jobs() {
 # run_suites FOLDER [MAKE ARGUMENT]... runs what has been built. It names every test that did not
 # pass, and shows the logs of failures.
 run_suites() {
-    make -s -j"$(test_jobs)" -C "$@" check VERBOSE=1 2>&1 | sed -uE '/^(PASS: |# [A-Z]+: |====|Testsuite summary)/d'
+    make -s -j"$(test_jobs)" -C "$@" check VERBOSE=1 2>&1 |
+        sed -uE '/^(PASS: |# [A-Z]+: |====|Testsuite summary)/d'
 }
 
 # run_tests FOLDER [MAKE ARGUMENT]... builds first, and ends with "N passed, N failed, N skipped".
@@ -119,7 +120,7 @@ find_pytorch() {
     fi
     for python in "$pytorch_folder/bin/python" python3; do
         if "$python" -c "$probe" 2>/dev/null; then
-            realpath --no-symlinks "$(command -v "$python")"
+            echo "$python"
             return
         fi
     done
@@ -127,6 +128,9 @@ find_pytorch() {
 
 # run_pytorch_tests FOLDER PYTHON
 run_pytorch_tests() {
+    local python=$2
+    # make runs it from FOLDER.
+    [[ $python != */* ]] || python=$(realpath --no-symlinks "$python")
     say "Testing with PyTorch"
-    run_suites "$1" TESTS=tests/pytorch/run.py PY_LOG_COMPILER="$2"
+    run_suites "$1" TESTS=tests/pytorch/run.py PY_LOG_COMPILER="'$python'"
 }
