@@ -355,6 +355,8 @@ const struct setting setting_table[] = {
      "the memory of one job"},
     {"max-job-clients", &count_type, LIVE(core.max_job_clients), "131072", 1, 64 * M,
      "the clients of one job, PyTorch's connections included"},
+    {"max-job-children", &count_type, LIVE(core.max_job_children), "64", 0, K,
+     "the child jobs that one job has at a time"},
     {"max-owner-clients", &count_type, LIVE(core.max_owner_clients), "262144", 1, 64 * M,
      "the clients of one user's jobs"},
     {"max-owner-jobs", &count_type, LIVE(core.max_owner_jobs), "1024", 1, 64 * M,

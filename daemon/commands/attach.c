@@ -37,6 +37,19 @@ static enum rdzv_status refuse_forgotten(struct core *core, const struct rdzv_he
         RDZV_ESCAPED(hello->job));
 }
 
+/* The tokens of a family share one limit, or each child would multiply it. */
+static size_t count_admin_clients(const struct owner *owner)
+{
+    const struct job *each;
+    size_t count = 0;
+
+    if (!owner->job)
+        return owner->admin_clients;
+    JOB_AND_CHILDREN_FOREACH (each, job_head(owner->job))
+        count += each->token_holders->admin_clients;
+    return count;
+}
+
 static enum rdzv_status check_admin_client_limit(struct core *core, const struct identity *who)
 {
     const struct owner *owner = who->role == ROLE_ADMIN ? NULL : owner_find(core, who->id);
@@ -45,7 +58,7 @@ static enum rdzv_status check_admin_client_limit(struct core *core, const struct
         return RDZV_OK;
 
     enum rdzv_status status =
-        check_limit("the number of this peer's admin clients", owner->admin_clients + 1,
+        check_limit("the number of this peer's admin clients", count_admin_clients(owner) + 1,
                     "max-job-clients", core->settings->max_job_clients);
     return status == RDZV_OK ? owner_check_client_limit(core, owner->parent) : status;
 }
@@ -69,7 +82,7 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
     else
         status = job ? job_check_client_limit(job) : check_admin_client_limit(core, who);
     if (status == RDZV_OK && makes_job)
-        status = job_create(core, hello->job, &(struct job_options){0}, 0, &job);
+        status = job_create(core, NULL, hello->job, &(struct job_options){0}, 0, &job);
     if (status != RDZV_OK)
         return status;
 

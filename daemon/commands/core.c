@@ -28,8 +28,8 @@ struct core *core_new(const struct core_settings *settings, struct logger *logge
     core->instance = core_instance_of(core, 0);
     core->salt = (uint32_t)core->instance;
     core->unattached = core->memory ? account_new(core->memory, NULL, NULL) : NULL;
-    if (!core->unattached ||
-        !job_new(core, rdzv_str(DEFAULT_JOB), &(struct job_options){0}, core_next_number(core))) {
+    if (!core->unattached || !job_new(core, NULL, rdzv_str(DEFAULT_JOB), &(struct job_options){0},
+                                      core_next_number(core))) {
         core_free(core);
         return NULL;
     }

@@ -258,6 +258,15 @@ static void record_for(struct core *core, struct job *job, const struct record *
         job->last_batch = core->recorder->last_batch;
 }
 
+/* A command from outside a job names the job in its key, and may change its children too. */
+static void hold_back_replies(struct job *named)
+{
+    struct job *each;
+
+    JOB_AND_CHILDREN_FOREACH (each, named)
+        each->last_batch = each->core->recorder->last_batch;
+}
+
 void command_record_hello(struct client *client)
 {
     if (!client->unrecorded)
@@ -300,8 +309,9 @@ static enum rdzv_status run_and_record(struct call *call)
     if (client && !may_free_client)
         command_record_hello(client);
     record.replay_input = call->replay_input;
-    /* A command from outside a job names the job in its key. */
-    record_for(core, call->job ? call->job : job_find(core, call->request->key), &record);
+    record_for(core, call->job, &record);
+    if (!call->job)
+        hold_back_replies(job_find(core, call->request->key));
     return status;
 }
 

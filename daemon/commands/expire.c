@@ -35,6 +35,13 @@ static void on_abort_timer(struct timer *timer)
     struct job *job = container_of(timer, struct job, abort_timer);
     const struct waiter *waiter = TAILQ_FIRST(&job->waiters);
 
+    /* Children that are aborted together take turns, one step in each millisecond. */
+    if (job->parent && job_work_budget(job) == 0) {
+        timer_set(&job->core->timers, timer, job->core->now_ms + 1);
+        return;
+    }
+    if (job->parent && (waiter || job->next_to_abort))
+        job_spend_work(job, MEMBERS_PER_STEP);
     if (waiter)
         command_run(job->core, waiter->client,
                     &(struct rdzv_wire_request){.op = COMMAND_ABORT_WAITS});

@@ -48,16 +48,23 @@ enum rdzv_status run_job_env(struct call *call)
     return call_answer_json(call, json_pack("{so}", "env", report_environment(call->named_job)));
 }
 
-enum rdzv_status run_job_show(struct call *call)
+static void probe_ranks(struct job *job)
 {
+    struct job *each;
     struct client *client;
 
-    if (call->request->flags & RDZV_FLAG_PROBE) {
-        LIST_FOREACH (client, &call->named_job->clients, in_job) {
+    JOB_AND_CHILDREN_FOREACH (each, job) {
+        LIST_FOREACH (client, &each->clients, in_job) {
             if (!TAILQ_EMPTY(&client->members))
                 client_probe(client);
         }
     }
+}
+
+enum rdzv_status run_job_show(struct call *call)
+{
+    if (call->request->flags & RDZV_FLAG_PROBE)
+        probe_ranks(call->named_job);
     return call_answer_json(call, report_job(call->named_job));
 }
 
@@ -69,14 +76,14 @@ enum rdzv_status run_job_abort(struct call *call)
     struct job *job = call->named_job;
     enum rdzv_status status = call_answer_json(call, json_object());
 
-    if (status != RDZV_OK || job->aborted)
+    if (status != RDZV_OK)
         return status;
 
     struct blob *message =
         blob_printf(job->account, "job %s was aborted from %s (pid %u)%s%s", job->name,
                     blob_text(call->client->host), call->client->pid, reason.size ? ": " : "",
                     rdzv_escape(escaped, sizeof(escaped), reason));
-    job->report_at_abort = report_to_blob(job->account, report_job(job));
+    report_keep_for_abort(job);
     job_abort(job, message);
     blob_unref(message);
     return RDZV_OK;
@@ -85,14 +92,15 @@ enum rdzv_status run_job_abort(struct call *call)
 enum rdzv_status run_job_reset(struct call *call)
 {
     struct job *job = call->named_job;
+    size_t connected = job_count_connected(job);
     enum rdzv_status status = call_answer_json(call, json_object());
 
     if (status != RDZV_OK)
         return status;
-    if (job->connected_clients > 0 && !(call->request->flags & RDZV_FLAG_FORCE))
+    if (connected > 0 && !(call->request->flags & RDZV_FLAG_FORCE))
         return rdzv_fail(RDZV_ERR_CONFLICT,
                          "job %s still has clients (%zu): stop them, or reset it with --force",
-                         job->name, job->connected_clients);
+                         job->name, connected);
     return job_reset(job);
 }
 

@@ -15,6 +15,11 @@ static bool is_scheduler_job(struct rdzv_bytes name)
     return rdzv_starts_with(name, rdzv_str(SCHEDULER_PREFIX));
 }
 
+static bool holds_token_of(const struct identity *who, const struct job *job)
+{
+    return who->role == ROLE_JOB && job && job->instance == who->id;
+}
+
 bool access_may_use(const struct identity *who, const struct job *job)
 {
     switch (who->role) {
@@ -23,10 +28,28 @@ bool access_may_use(const struct identity *who, const struct job *job)
     case ROLE_USER:
         return job && job->options.has_owner && job->options.owner == who->id;
     case ROLE_JOB:
-        return job && job->instance == who->id;
+        return job && (holds_token_of(who, job) || holds_token_of(who, job->parent));
     default:
         return false;
     }
+}
+
+struct job *access_implied_parent(struct core *core, const struct identity *who,
+                                  struct rdzv_bytes name)
+{
+    bool makes_only_children =
+        who->role == ROLE_JOB || (who->role == ROLE_USER && is_scheduler_job(name));
+    struct rdzv_bytes parent_name;
+    uint64_t number;
+
+    if (!makes_only_children || !job_split_child_name(name, &parent_name, &number))
+        return NULL;
+
+    struct job *parent = job_find(core, parent_name);
+    const struct job *job = job_find(core, name);
+    if (!parent || parent->parent || (job && job->parent != parent))
+        return NULL;
+    return access_may_use(who, parent) ? parent : NULL;
 }
 
 static enum rdzv_status deny(struct core *core, const struct identity *who, const char *what,
@@ -41,9 +64,10 @@ static enum rdzv_status deny(struct core *core, const struct identity *who, cons
     }
     if (job_name.size > 0 && who->role == ROLE_JOB &&
         !access_may_use(who, job_find(core, job_name)))
-        rdzv_set_errmsg("denied: %s may not %s \"%s\"; a token opens only the job that it names, "
-                        "after \"job:\": set RDZV_JOB to that, or use another token",
-                        peer, what, RDZV_ESCAPED(job_name));
+        rdzv_set_errmsg(
+            "denied: %s may not %s \"%s\"; a token opens only the job that it names, "
+            "after \"job:\", and that job's children: set RDZV_JOB to that, or use another token",
+            peer, what, RDZV_ESCAPED(job_name));
     else if (job_name.size > 0)
         rdzv_set_errmsg("denied: %s may not %s \"%s\"; ask its owner or an admin", peer, what,
                         RDZV_ESCAPED(job_name));
@@ -110,7 +134,9 @@ enum rdzv_status access_check_credential(struct core *core, const struct identit
 enum rdzv_status access_check_entry(struct core *core, const struct identity *who,
                                     struct rdzv_bytes name, const struct job *job)
 {
-    if (!job && core->has_credentials && (who->role == ROLE_ADMIN || who->role == ROLE_USER))
+    if (!job && core->has_credentials &&
+        (who->role == ROLE_ADMIN || who->role == ROLE_USER ||
+         access_implied_parent(core, who, name)))
         return rdzv_fail(RDZV_ERR_NOT_FOUND,
                          "there is no job \"%s\": make it with `store-cli job create`",
                          RDZV_ESCAPED(name));
@@ -118,21 +144,25 @@ enum rdzv_status access_check_entry(struct core *core, const struct identity *wh
     return access_may_use(who, job) ? RDZV_OK : deny(core, who, "enter the job", name);
 }
 
-static bool may_run(const struct identity *who, const struct rdzv_wire_request *request,
-                    const struct job *job)
+static bool may_run(struct core *core, const struct identity *who,
+                    const struct rdzv_wire_request *request)
 {
+    const struct job *job = job_find(core, request->key);
     bool is_user = who->role == ROLE_USER;
-    /* A user who names a missing job has made an ordinary mistake, which the handler reports. */
-    bool may_use = access_may_use(who, job) || (is_user && !job);
+    bool means_child = access_implied_parent(core, who, request->key);
+    /* Naming a missing job of one's own is an ordinary mistake, which the handler reports. */
+    bool may_use = job ? access_may_use(who, job) : is_user || means_child;
 
     switch (request->op) {
     case RDZV_OP_STATUS:
     case RDZV_OP_JOB_LIST:
         return is_user;
-    case RDZV_OP_JOB_CREATE:
-        return is_user && may_use && (job || !is_scheduler_job(request->key));
+    case RDZV_OP_JOB_CREATE: /* The handler refuses a token whose options ask for no child. */
+        return may_use && (job || means_child || !is_scheduler_job(request->key));
     case RDZV_OP_JOB_DESTROY:
-        return is_user && may_use && !is_scheduler_job(request->key);
+        if (job && job->parent)
+            return access_may_use(who, job->parent);
+        return means_child || (is_user && may_use && !is_scheduler_job(request->key));
     case RDZV_OP_JOB_ENV:
         return may_use || (who->role == ROLE_NODE && is_scheduler_job(request->key));
     default:
@@ -143,7 +173,7 @@ static bool may_run(const struct identity *who, const struct rdzv_wire_request *
 enum rdzv_status access_check_admin(struct core *core, const struct identity *who,
                                     const struct rdzv_wire_request *request)
 {
-    if (who->role == ROLE_ADMIN || may_run(who, request, job_find(core, request->key)))
+    if (who->role == ROLE_ADMIN || may_run(core, who, request))
         return RDZV_OK;
     return access_deny(core, who, rdzv_op_name(request->op), request->key);
 }

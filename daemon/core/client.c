@@ -33,10 +33,7 @@ static struct client *allocate(struct core *core, struct job *job, struct accoun
     TAILQ_INIT(&client->members);
     if (job) {
         LIST_INSERT_HEAD(&job->clients, client, in_job);
-        job->client_count++;
-        if (job->owner)
-            job->owner->clients++;
-        job_update_ttl(job);
+        job_count_client(job, 1);
     } else {
         LIST_INSERT_HEAD(&core->admin_clients, client, in_job);
     }

@@ -22,22 +22,23 @@ static void adopt_token_holders(struct job *job, struct owner *holders)
 {
     job->token_holders = holders;
     holders->jobs++;
+    holders->job = job;
     holders->parent = job->owner;
     if (job->owner)
         job->owner->clients += holders->admin_clients;
     account_move(holders->account, job->account);
 }
 
-struct job *job_new(struct core *core, struct rdzv_bytes name, const struct job_options *options,
-                    uint64_t number)
+struct job *job_new(struct core *core, struct job *parent, struct rdzv_bytes name,
+                    const struct job_options *options, uint64_t number)
 {
     struct owner *owner = options->has_owner ? owner_obtain(core, options->owner) : NULL;
 
     if (options->has_owner && !owner)
         return NULL;
 
-    struct account *account = account_new(owner ? owner->account : core->memory, "max-job-memory",
-                                          &core->settings->max_job_memory);
+    struct account *above = parent ? parent->account : owner ? owner->account : core->memory;
+    struct account *account = account_new(above, "max-job-memory", &core->settings->max_job_memory);
     struct job *job = account ? account_alloc(account, sizeof(*job)) : NULL;
     struct owner *holders = job ? owner_obtain(core, core_instance_of(core, number)) : NULL;
     struct keyspace *keys = holders ? keyspace_new(account, &core->secret) : NULL;
@@ -57,6 +58,7 @@ struct job *job_new(struct core *core, struct rdzv_bytes name, const struct job_
         .created_ms = core->now_ms,
         .ttl_timer.fire = core->timer_handlers->job_ttl,
         .abort_timer.fire = core->timer_handlers->job_abort,
+        .parent = parent,
         .account = account,
         .owner = owner,
         .keys = keys,
@@ -65,24 +67,30 @@ struct job *job_new(struct core *core, struct rdzv_bytes name, const struct job_
         owner->jobs++;
     adopt_token_holders(job, holders);
     memcpy(job->name, name.data, name.size);
+    TAILQ_INIT(&job->children);
     TAILQ_INIT(&job->waiters);
     TAILQ_INIT(&job->groups);
     torch_runs_init(&job->torch_runs);
     table_insert(&core->jobs, &job->by_name, siphash(&core->secret, name));
     job_update_ttl(job);
+    if (parent) {
+        TAILQ_INSERT_HEAD(&parent->children, job, in_parent);
+        parent->child_count++;
+        job_update_ttl(parent);
+    }
     return job;
 }
 
-enum rdzv_status job_create(struct core *core, struct rdzv_bytes name,
+enum rdzv_status job_create(struct core *core, struct job *parent, struct rdzv_bytes name,
                             const struct job_options *options, uint32_t salt, struct job **out)
 {
     enum rdzv_status status = rdzv_check_job_name(name);
 
     if (status == RDZV_OK)
-        status = account_admit(core->memory, sizeof(struct job));
+        status = account_admit(parent ? parent->account : core->memory, sizeof(struct job));
     if (status != RDZV_OK)
         return status;
-    *out = job_new(core, name, options, core_next_number(core) ^ (uint64_t)salt << 32);
+    *out = job_new(core, parent, name, options, core_next_number(core) ^ (uint64_t)salt << 32);
     if (!*out)
         return rdzv_fail_nomem("a job in the daemon");
     core->counters.jobs_created++;
@@ -107,10 +115,50 @@ struct job *job_find(struct core *core, struct rdzv_bytes name)
     return NULL;
 }
 
+/* Each number has one spelling. Nine digits leave the parent room to count on from any of them. */
+bool job_split_child_name(struct rdzv_bytes name, struct rdzv_bytes *parent, uint64_t *number)
+{
+    const char *text = name.data;
+    const char *dot = name.size > 0 ? memrchr(text, '.', name.size) : NULL;
+    size_t digits = dot ? name.size - (size_t)(dot + 1 - text) : 0;
+
+    if (digits == 0 || digits > 9 || (digits > 1 && dot[1] == '0'))
+        return false;
+    *parent = rdzv_mem(text, (size_t)(dot - text));
+    *number = 0;
+    for (size_t i = 1; i <= digits; i++) {
+        if (dot[i] < '0' || dot[i] > '9')
+            return false;
+        *number = *number * 10 + (uint64_t)(dot[i] - '0');
+    }
+    return true;
+}
+
+size_t job_count_connected(const struct job *job)
+{
+    const struct job *each;
+    size_t count = 0;
+
+    JOB_AND_CHILDREN_FOREACH (each, job)
+        count += each->connected_clients;
+    return count;
+}
+
+void job_count_client(struct job *job, int change)
+{
+    job->client_count += (size_t)change;
+    if (job->parent)
+        job->parent->client_count += (size_t)change;
+    if (job->owner)
+        job->owner->clients += (size_t)change;
+    job_update_ttl(job);
+}
+
 enum rdzv_status job_check_client_limit(const struct job *job)
 {
-    enum rdzv_status status = check_limit("the number of the job's clients", job->client_count + 1,
-                                          "max-job-clients", job->core->settings->max_job_clients);
+    enum rdzv_status status =
+        check_limit("the number of the job's clients", job_head(job)->client_count + 1,
+                    "max-job-clients", job->core->settings->max_job_clients);
 
     return status == RDZV_OK ? owner_check_client_limit(job->core, job->owner) : status;
 }
@@ -126,6 +174,14 @@ void job_set_port(struct job *job, uint16_t port, struct blob *sources)
     job->torch_port = port;
 }
 
+/* A family with no owner gets an ID from its random instance, in a range that users hardly have. */
+uint32_t job_port_holder(const struct job *job)
+{
+    if (job->options.has_owner)
+        return job->options.owner;
+    return (uint32_t)job_head(job)->instance | UINT32_C(1) << 31;
+}
+
 void job_log_suppressed_failures(const struct job *job, unsigned long count)
 {
     if (count > 0)
@@ -139,7 +195,7 @@ void job_log_failure(struct job *job, const struct blob *message)
 
     job->core->counters.failures++;
     if (job->core->settings->omits_job_failures ||
-        !log_limit_admits(&job->failure_log, job->core->now_ms, &suppressed))
+        !log_limit_admits(&job_head(job)->failure_log, job->core->now_ms, &suppressed))
         return;
     job_log_suppressed_failures(job, suppressed);
     log_line(job->core->logger, RDZV_LOG_WARNING, "job %s: %s", job->name, blob_text(message));
@@ -156,7 +212,9 @@ void job_set_idle_since(struct job *job, uint64_t since_ms)
 
 void job_update_ttl(struct job *job)
 {
-    job_set_idle_since(job, LIST_EMPTY(&job->clients) ? job->core->now_ms : RDZV_NEVER);
+    bool is_idle = LIST_EMPTY(&job->clients) && TAILQ_EMPTY(&job->children);
+
+    job_set_idle_since(job, is_idle ? job->core->now_ms : RDZV_NEVER);
 }
 
 bool job_is_default(const struct job *job)

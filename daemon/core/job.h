@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* A job is the unit of isolation: a key space, with its clients and their groups. */
+/*
+ * A job is the unit of isolation: a key space, with its clients and their groups. It may have child
+ * jobs, one level deep, which its token opens and which share its quotas. Together they are a
+ * family.
+ */
 #pragma once
 
 #include "common/text.h"
@@ -28,8 +32,14 @@ struct job {
     struct job_options options;
     uint64_t created_ms;
     uint64_t last_batch;    /* Replies wait until this journal batch, the job's last, is stored. */
-    uint64_t idle_since_ms; /* RDZV_NEVER while it has a client. */
-    struct timer ttl_timer; /* Runs while the job has no client. */
+    uint64_t idle_since_ms; /* RDZV_NEVER while it has a client or a child. */
+    struct timer ttl_timer; /* Runs while the job is idle. */
+
+    struct job *parent; /* NULL unless it is a child. Its name alone never makes it one. */
+    TAILQ_ENTRY(job) in_parent;
+    TAILQ_HEAD(job_list, job) children; /* Newest first. */
+    size_t child_count;
+    uint64_t last_child; /* The highest N of any PARENT.N that it has had. */
 
     struct account *account;
     struct owner *owner;         /* May be NULL. */
@@ -37,7 +47,7 @@ struct job {
     struct keyspace *keys;
     struct torch_reply_cache reply_cache;
     LIST_HEAD(, client) clients;
-    size_t client_count;
+    size_t client_count; /* Its children's clients count too. */
     size_t connected_clients;
     TAILQ_HEAD(, waiter) waiters;         /* Oldest first. */
     TAILQ_HEAD(group_list, group) groups; /* Oldest first. */
@@ -63,33 +73,59 @@ struct job {
     struct log_limit failure_log;
 };
 
-/** @p name must be valid and unused, and @p number unique. Returns NULL if out of memory. */
-struct job *job_new(struct core *core, struct rdzv_bytes name, const struct job_options *options,
-                    uint64_t number);
+/** The job at the head of @p job's family: its parent, or else itself. */
+static inline struct job *job_head(const struct job *job)
+{
+    return job->parent ? job->parent : (struct job *)job;
+}
+
+/** Visit @p job, and then each of its children. */
+#define JOB_AND_CHILDREN_FOREACH(each, job) \
+    for ((each) = (job); each;              \
+         (each) = (each) == (job) ? TAILQ_FIRST(&(job)->children) : TAILQ_NEXT(each, in_parent))
+
+/**
+ * @p name must be valid and unused, and @p number unique. Returns NULL if out of memory.
+ * @param parent NULL, or a job that is no child and has the owner in @p options.
+ */
+struct job *job_new(struct core *core, struct job *parent, struct rdzv_bytes name,
+                    const struct job_options *options, uint64_t number);
 
 /**
  * job_new() on behalf of a client: it also checks the name and the memory limit, and logs.
  * @param salt Mixed into the job's number. A power cut can undo a creation whose token is already
  *     out, and that token must not open the next job that gets the same sequence number.
  */
-enum rdzv_status job_create(struct core *core, struct rdzv_bytes name,
+enum rdzv_status job_create(struct core *core, struct job *parent, struct rdzv_bytes name,
                             const struct job_options *options, uint32_t salt, struct job **out);
 
 struct job *job_find(struct core *core, struct rdzv_bytes name);
 
-/** Refuse one more client, if the job or its owner is at its limit. */
+/** Whether @p name has the form PARENT.N. If so, @p parent and @p number receive its parts. */
+bool job_split_child_name(struct rdzv_bytes name, struct rdzv_bytes *parent, uint64_t *number);
+
+/** The connected clients of the job and of its children. */
+size_t job_count_connected(const struct job *job);
+
+/** Count a client that has come, with a @p change of 1, or gone, with -1. */
+void job_count_client(struct job *job, int change);
+
+/** Refuse one more client, if the job's family or its owner is at its limit. */
 enum rdzv_status job_check_client_limit(const struct job *job);
 
 /** Set the port that the host has opened, or with 0 close it. Takes a reference to @p sources. */
 void job_set_port(struct job *job, uint16_t port, struct blob *sources);
 
-/** Count a failure, and log it within the job's rate limit. */
+/** The ID against which the job's port counts while it rests. It is the owner's, if it has one. */
+uint32_t job_port_holder(const struct job *job);
+
+/** Count a failure, and log it within the rate limit of the job's family. */
 void job_log_failure(struct job *job, const struct blob *message);
 
 /** Log that the rate limit has dropped @p count failures, unless that is 0. */
 void job_log_suppressed_failures(const struct job *job, unsigned long count);
 
-/** Call this whenever a client comes or goes. */
+/** Call this whenever a client or a child comes or goes. */
 void job_update_ttl(struct job *job);
 
 /** Set when the job became idle, or RDZV_NEVER if it is not, and restart its ttl timer. */

@@ -13,6 +13,7 @@ struct core_settings {
     uint64_t max_ranks;
     uint64_t max_job_memory;
     uint64_t max_job_clients;
+    uint64_t max_job_children;
     uint64_t max_owner_memory;
     uint64_t max_owner_clients;
     uint64_t max_owner_jobs;

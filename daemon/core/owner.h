@@ -12,6 +12,7 @@ struct owner {
     struct table_link by_key;
     uint64_t key;         /* The ID in the owner's struct identity. */
     struct owner *parent; /* For the holders of a token, the job's owner; may be NULL. */
+    struct job *job;      /* For the holders of a token, its job. */
     struct account *account;
     size_t jobs, ports, admin_clients;
     size_t clients; /* Clients of its jobs, and admin clients that use its jobs' tokens. */

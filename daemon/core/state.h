@@ -92,8 +92,8 @@ struct core_host {
     enum rdzv_status (*open_port)(struct core_host *host, struct job *job, uint16_t *port);
     /** Also called for a port that was restored by a replay, and never opened. May be NULL. */
     void (*close_port)(struct core_host *host, struct job *job);
-    /** How many of the user's freed ports are still in torch-port-rest. May be NULL, for none. */
-    size_t (*count_resting_ports)(struct core_host *host, uint32_t user);
+    /** How many ports of this job_port_holder() are in torch-port-rest. May be NULL, for none. */
+    size_t (*count_resting_ports)(struct core_host *host, uint32_t holder);
     /** Add the environment variables with which ranks find the job. False if out of memory. */
     bool (*describe_job)(struct core_host *host, const struct job *job, struct json_t *variables);
 

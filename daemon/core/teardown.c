@@ -23,14 +23,18 @@ enum {
 
 size_t job_work_budget(const struct job *job)
 {
-    return job->work_spent_ms == job->core->now_ms ? MEMBERS_PER_STEP - job->work_spent
-                                                   : MEMBERS_PER_STEP;
+    const struct job *head = job_head(job);
+
+    return head->work_spent_ms == job->core->now_ms ? MEMBERS_PER_STEP - head->work_spent
+                                                    : MEMBERS_PER_STEP;
 }
 
 void job_spend_work(struct job *job, size_t members)
 {
-    job->work_spent = MIN(MEMBERS_PER_STEP - job_work_budget(job) + members, MEMBERS_PER_STEP);
-    job->work_spent_ms = job->core->now_ms;
+    struct job *head = job_head(job);
+
+    head->work_spent = MIN(MEMBERS_PER_STEP - job_work_budget(job) + members, MEMBERS_PER_STEP);
+    head->work_spent_ms = job->core->now_ms;
 }
 
 void client_free(struct client *client)
@@ -50,12 +54,8 @@ void client_free(struct client *client)
     if (!client->is_sessionless)
         table_remove(&core->clients, &client->by_id);
     LIST_REMOVE(client, in_job);
-    if (client->job) {
-        client->job->client_count--;
-        if (client->job->owner)
-            client->job->owner->clients--;
-        job_update_ttl(client->job);
-    }
+    if (client->job)
+        job_count_client(client->job, -1);
     blob_unref(client->host);
     account_free(client);
     if (owner)
@@ -142,13 +142,27 @@ void job_continue_abort(struct job *job)
     timer_set(&job->core->timers, &job->abort_timer, job->core->now_ms + 1);
 }
 
-void job_abort(struct job *job, struct blob *message)
+static void begin_abort(struct job *job, struct blob *message)
 {
     job->aborted = true;
     job->abort_message = blob_ref(message);
-    log_line(job->core->logger, RDZV_LOG_WARNING, "%s", blob_text(message));
     close_torch_clients(job);
     job_continue_abort(job);
+}
+
+void job_abort(struct job *job, struct blob *message)
+{
+    struct job *child;
+
+    /* The children leave even their first steps to their timers, since they may be many. */
+    TAILQ_FOREACH (child, &job->children, in_parent) {
+        if (!child->aborted)
+            begin_abort(child, message);
+    }
+    if (job->aborted)
+        return;
+    log_line(job->core->logger, RDZV_LOG_WARNING, "%s", blob_text(message));
+    begin_abort(job, message);
     /* Journal format 1 aborted group by group, and the order decides the replies' serials. */
     if (job->core->replay_version == 1) {
         job_abort_groups(job, SIZE_MAX);
@@ -203,19 +217,6 @@ static void clear_job(struct job *job, const char *cause)
     job->aborted = false;
 }
 
-enum rdzv_status job_reset(struct job *job)
-{
-    struct keyspace *keys = keyspace_new(job->account, &job->core->secret);
-
-    if (!keys)
-        return rdzv_fail_nomem("a key space in the daemon");
-    clear_job(job, "it was reset");
-    job->keys = keys;
-    job_update_ttl(job);
-    log_line(job->core->logger, RDZV_LOG_INFO, "job %s: reset", job->name);
-    return RDZV_OK;
-}
-
 /* Admin clients that use the job's token end with it, or no quota would cover their memory. */
 static void expel_token_holders(struct job *job, const char *cause)
 {
@@ -236,7 +237,7 @@ static void expel_token_holders(struct job *job, const char *cause)
     owner_prune(job->core, holders);
 }
 
-void job_free(struct job *job, const char *cause)
+static void free_childless(struct job *job, const char *cause)
 {
     struct core *core = job->core;
     struct account *account = job->account;
@@ -250,11 +251,47 @@ void job_free(struct job *job, const char *cause)
     torch_reply_cache_drop(job);
     timer_stop(&core->timers, &job->ttl_timer);
     table_remove(&core->jobs, &job->by_name);
+    if (job->parent) {
+        TAILQ_REMOVE(&job->parent->children, job, in_parent);
+        job->parent->child_count--;
+        job_update_ttl(job->parent);
+    }
     account_free(job);
     account_close(account);
     if (owner)
         owner->jobs--;
     owner_prune(core, owner);
+}
+
+/* A family has no more clients than one job may have, and its keys and groups go in steps. */
+static void free_children(struct job *job, const char *cause)
+{
+    struct job *next;
+
+    for (struct job *child = TAILQ_FIRST(&job->children); child; child = next) {
+        next = TAILQ_NEXT(child, in_parent);
+        free_childless(child, cause);
+    }
+}
+
+void job_free(struct job *job, const char *cause)
+{
+    free_children(job, "its parent ended");
+    free_childless(job, cause);
+}
+
+enum rdzv_status job_reset(struct job *job)
+{
+    struct keyspace *keys = keyspace_new(job->account, &job->core->secret);
+
+    if (!keys)
+        return rdzv_fail_nomem("a key space in the daemon");
+    free_children(job, "its parent was reset");
+    clear_job(job, "it was reset");
+    job->keys = keys;
+    job_update_ttl(job);
+    log_line(job->core->logger, RDZV_LOG_INFO, "job %s: reset", job->name);
+    return RDZV_OK;
 }
 
 /* True once no discarded group is left. */

@@ -9,7 +9,7 @@ enum {
     MEMBERS_PER_STEP = 1024
 };
 
-/** A per-job rate limit: how many more members teardown may touch in this millisecond. */
+/** A family's rate limit: how many more members teardown may touch in this millisecond. */
 size_t job_work_budget(const struct job *job);
 
 /** Subtract @p members from job_work_budget(). */
@@ -24,7 +24,10 @@ void client_free(struct client *client);
  */
 void client_end(struct client *client, size_t most);
 
-/** Fail the job's waits and groups, and refuse new waits until the job is reset. */
+/**
+ * Fail the waits and groups of the job and of its children, and refuse new waits until a reset.
+ * Those of them that are aborted already stay as they are.
+ */
 void job_abort(struct job *job, struct blob *message);
 
 /** Start the timer that takes the next steps of an abort. */
@@ -34,10 +37,10 @@ void job_continue_abort(struct job *job);
 void job_abort_waits(struct job *job, size_t most);
 void job_abort_groups(struct job *job, size_t most);
 
-/** Expel the clients, and start again with no keys. */
+/** Expel the clients, and start again with no keys and no children. */
 enum rdzv_status job_reset(struct job *job);
 
-/** Expel the clients, telling them @p cause, and free the job. */
+/** Expel the clients, telling them @p cause, and free the job and its children. */
 void job_free(struct job *job, const char *cause);
 
 /** Take one step in freeing what has been discarded. True once nothing is left. */

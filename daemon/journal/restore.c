@@ -138,6 +138,7 @@ static void lift_limits(struct core_settings *settings)
         .max_ranks = GROUP_SIZE_MAX,
         .max_job_memory = INT64_MAX,
         .max_job_clients = INT64_MAX,
+        .max_job_children = INT64_MAX,
         .max_owner_memory = INT64_MAX,
         .max_owner_clients = INT64_MAX,
         .max_owner_jobs = INT64_MAX,

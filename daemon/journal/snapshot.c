@@ -83,9 +83,17 @@ static void archive_job_state(struct archive *archive, struct job *job)
     job_set_idle_since(job, MIN(idle_since_ms, job->core->now_ms));
 }
 
-static void load_job(struct snapshot_loader *loader)
+static bool fits_parent(const struct job *parent, const struct job_options *options)
+{
+    return parent && parent->options.has_owner == options->has_owner &&
+           parent->options.owner == options->owner;
+}
+
+/* A job's children follow it. */
+static void load_job(struct snapshot_loader *loader, bool is_child)
 {
     struct archive *archive = loader->archive;
+    struct job *parent = is_child && loader->job ? job_head(loader->job) : NULL;
     struct rdzv_bytes name = {0};
     struct job_options options = {0};
     uint64_t number = 0;
@@ -95,10 +103,11 @@ static void load_job(struct snapshot_loader *loader)
         return;
 
     struct job *job = job_find(loader->core, name);
-    if (!archive_require(archive, !job || job_is_default(job)))
+    if (!archive_require(archive, is_child ? !job && fits_parent(parent, &options)
+                                           : !job || job_is_default(job)))
         return;
     if (!job)
-        job = job_new(loader->core, name, &options, number);
+        job = job_new(loader->core, parent, name, &options, number);
     if (!archive_require(archive, job))
         return;
     loader->job = job;
@@ -242,9 +251,13 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
     struct group *group;
     struct waiter *waiter;
 
-    archive_next(archive, ENTRY_JOB);
+    archive_next(archive, job->parent ? ENTRY_CHILD_JOB : ENTRY_JOB);
     archive_job_origin(archive, &name, &job->number, &job->options);
     archive_job_state(archive, job);
+    if (job->last_child > 0) {
+        archive_next(archive, ENTRY_LAST_CHILD);
+        ARCHIVE(archive, job->last_child);
+    }
     TABLE_FOREACH (link, &job->keys->entries)
         save_entry(archive, container_of(link, struct entry, by_name));
     LIST_FOREACH (client, &job->clients, in_job) {
@@ -262,6 +275,16 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
         snapshot_save_torch_runs(archive, job);
 }
 
+static void save_family(struct archive *archive, struct job *head, bool with_torch)
+{
+    struct job *child;
+
+    save_job(archive, head, with_torch);
+    /* Oldest first, so that loading restores their order. */
+    TAILQ_FOREACH_REVERSE (child, &head->children, job_list, in_parent)
+        save_job(archive, child, with_torch);
+}
+
 void snapshot_save(struct archive *archive, struct core *core, bool with_torch)
 {
     struct table_link *link;
@@ -271,8 +294,12 @@ void snapshot_save(struct archive *archive, struct core *core, bool with_torch)
     archive_core(archive, core);
     LIST_FOREACH (client, &core->admin_clients, in_job)
         save_client(archive, client);
-    TABLE_FOREACH (link, &core->jobs)
-        save_job(archive, container_of(link, struct job, by_name), with_torch);
+    TABLE_FOREACH (link, &core->jobs) {
+        struct job *job = container_of(link, struct job, by_name);
+
+        if (!job->parent)
+            save_family(archive, job, with_torch);
+    }
     archive_next(archive, ENTRY_SNAPSHOT_END);
 }
 
@@ -290,7 +317,8 @@ static void load_end(struct snapshot_loader *loader)
 
 void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
 {
-    bool needs_job = type == ENTRY_VALUE || type == ENTRY_ITEM || type == ENTRY_GROUP;
+    bool needs_job = type == ENTRY_VALUE || type == ENTRY_ITEM || type == ENTRY_GROUP ||
+                     type == ENTRY_LAST_CHILD;
 
     if (!archive_require(loader->archive,
                          loader->started == (type != ENTRY_CORE) && (loader->job || !needs_job)))
@@ -300,7 +328,11 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
         load_core(loader);
         break;
     case ENTRY_JOB:
-        load_job(loader);
+    case ENTRY_CHILD_JOB:
+        load_job(loader, type == ENTRY_CHILD_JOB);
+        break;
+    case ENTRY_LAST_CHILD:
+        ARCHIVE_UP_TO(loader->archive, loader->job->last_child, INT64_MAX);
         break;
     case ENTRY_VALUE:
     case ENTRY_ITEM:

@@ -188,18 +188,18 @@ void port_close(struct core_host *host, struct job *job)
 
     loop->port_free_from_ms[number] =
         rdzv_after(loop->core->now_ms, loop->settings->torch_port_rest_ms);
-    loop->port_last_owner[number] = job->options.owner;
+    loop->port_last_owner[number] = job_port_holder(job);
     port_free(job->host_port);
     job->host_port = NULL;
 }
 
-size_t ports_count_resting(struct core_host *host, uint32_t user)
+size_t ports_count_resting(struct core_host *host, uint32_t holder)
 {
     const struct loop *loop = loop_of(host);
     size_t count = 0;
 
     for (uint32_t number = 1; number <= UINT16_MAX; number++)
-        count += loop->port_last_owner[number] == user && is_resting(loop, (uint16_t)number);
+        count += loop->port_last_owner[number] == holder && is_resting(loop, (uint16_t)number);
     return count;
 }
 

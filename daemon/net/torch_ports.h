@@ -25,8 +25,8 @@ void port_free(struct port *port);
 /** Close the job's port, and start its rest. */
 void port_close(struct core_host *host, struct job *job);
 
-/** Count the resting ports whose last job belonged to @p user. */
-size_t ports_count_resting(struct core_host *host, uint32_t user);
+/** Count the resting ports whose last job had this job_port_holder(). */
+size_t ports_count_resting(struct core_host *host, uint32_t holder);
 
 /** Open the fixed listeners that torch-listen asks for. */
 enum rdzv_status ports_open_fixed(struct loop *loop);

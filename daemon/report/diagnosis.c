@@ -19,6 +19,7 @@ enum {
 
 enum {
     LINES_MAX = 16,
+    FAMILY_LINES_MAX = 64,
     CULPRITS_TEXT_MAX = 720
 };
 
@@ -198,17 +199,43 @@ static void list_failures(json_t **lines, const struct job *job)
     }
 }
 
+static void diagnose_job(json_t **lines, const struct job *job)
+{
+    diagnose_groups(lines, job);
+    diagnose_key_waits(lines, job);
+    list_failures(lines, job);
+}
+
+static void diagnose_child(json_t **lines, const struct job *child)
+{
+    json_t *own = json_array();
+
+    /* The message of an abort names its job, and that of the parent's abort is there already. */
+    if (child->aborted && !child->parent->aborted)
+        report_append(lines, json_string(blob_text(child->abort_message)));
+    diagnose_job(&own, child);
+    for (size_t i = 0; i < json_array_size(own); i++)
+        report_append(lines, json_sprintf("job %s: %s", child->name,
+                                          json_string_value(json_array_get(own, i))));
+    if (!own)
+        report_append(lines, NULL);
+    json_decref(own);
+}
+
 json_t *report_diagnosis(const struct job *job)
 {
     json_t *lines = json_array();
+    const struct job *child;
 
     if (job->aborted)
         report_append(&lines, json_string(blob_text(job->abort_message)));
-    diagnose_groups(&lines, job);
-    diagnose_key_waits(&lines, job);
-    list_failures(&lines, job);
+    diagnose_job(&lines, job);
+    TAILQ_FOREACH (child, &job->children, in_parent) {
+        if (json_array_size(lines) < FAMILY_LINES_MAX)
+            diagnose_child(&lines, child);
+    }
     if (json_array_size(lines) == 0)
-        report_append(&lines, json_string(job->connected_clients == 0
+        report_append(&lines, json_string(job_count_connected(job) == 0
                                               ? "no client is connected"
                                               : "nothing waits in rdzv, which cannot see inside "
                                                 "plain NCCL or PyTorch collectives"));

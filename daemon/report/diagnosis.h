@@ -5,7 +5,7 @@
 #include "daemon/core/group.h"
 #include "daemon/report/json.h"
 
-/** A JSON array of sentences, or NULL if out of memory. */
+/** A JSON array of sentences about the job and its children, or NULL if out of memory. */
 json_t *report_diagnosis(const struct job *job);
 
 /** Whether the member is disconnected, or has yet to answer the last probe. */

@@ -19,7 +19,8 @@ enum {
     MEMBERS_AT_LEAST = 8,
     WAITS_MAX = 256,
     KEYS_MAX = 16,
-    RANKS_MAX = 256
+    RANKS_MAX = 256,
+    DETAILED_CHILDREN_MAX = 8
 };
 
 json_t *report_environment(const struct job *job)
@@ -98,31 +99,52 @@ static json_t *merge(json_t *object, json_t *more)
     return object;
 }
 
-static const char *job_state(const struct job *job)
+static const struct waiter *find_oldest_wait(const struct job *job)
 {
-    const struct group *newest = TAILQ_LAST(&job->groups, group_list);
+    const struct waiter *oldest = NULL;
+    const struct job *each;
 
+    JOB_AND_CHILDREN_FOREACH (each, job) {
+        const struct waiter *waiter = waiter_oldest_live(each);
+
+        if (waiter && (!oldest || waiter->since_ms < oldest->since_ms))
+            oldest = waiter;
+    }
+    return oldest;
+}
+
+static bool has_failed(const struct job *job)
+{
+    const struct group *newest = job ? TAILQ_LAST(&job->groups, group_list) : NULL;
+
+    return newest && newest->failure != RDZV_OK;
+}
+
+/* The newest child holds the present attempt. */
+static const char *job_state(const struct job *job, bool waits)
+{
     if (job->aborted)
         return "aborted";
-    if (newest && newest->failure != RDZV_OK)
+    if (has_failed(job) || has_failed(TAILQ_FIRST(&job->children)))
         return "failed";
-    if (waiter_oldest_live(job))
+    if (waits)
         return "waiting";
-    return job->connected_clients > 0 ? "active" : "idle";
+    return job_count_connected(job) > 0 ? "active" : "idle";
 }
 
 json_t *report_summary(const struct job *job)
 {
-    const struct waiter *oldest = waiter_oldest_live(job);
+    const struct waiter *oldest = find_oldest_wait(job);
 
     /* clang-format off */
-    return json_pack("{ss so so sI so ss so}",
+    return json_pack("{ss ss? so so sI so ss so}",
                      "name", job->name,
+                     "parent", job->parent ? job->parent->name : NULL,
                      "owner", job->options.has_owner ? json_integer(job->options.owner) : json_null(),
                      "age_ms", age(job, job->created_ms),
-                     "clients", (json_int_t)job->connected_clients,
+                     "clients", (json_int_t)job_count_connected(job),
                      "oldest_wait_ms", oldest ? age(job, oldest->since_ms) : json_null(),
-                     "state", job_state(job),
+                     "state", job_state(job, oldest),
                      "torch_port", job->torch_port ? json_integer(job->torch_port) : json_null());
     /* clang-format on */
 }
@@ -217,14 +239,14 @@ static json_t *report_group(const struct group *group, size_t *member_budget)
     /* clang-format on */
 }
 
-static json_t *report_groups(const struct job *job, json_int_t *omitted)
+static json_t *report_groups(const struct job *job, size_t shares, json_int_t *omitted)
 {
     json_t *groups = json_array();
-    size_t member_budget = MEMBERS_MAX;
+    size_t member_budget = MEMBERS_MAX / shares;
     const struct group *group;
 
     TAILQ_FOREACH (group, &job->groups, in_job) {
-        if (json_array_size(groups) < GROUPS_MAX)
+        if (json_array_size(groups) < MAX(GROUPS_MAX / shares, 1))
             report_append(&groups, report_group(group, &member_budget));
         else
             ++*omitted;
@@ -254,7 +276,7 @@ static json_t *report_wait(const struct waiter *waiter)
     /* clang-format on */
 }
 
-static json_t *report_waits(const struct job *job, json_int_t *omitted)
+static json_t *report_waits(const struct job *job, size_t shares, json_int_t *omitted)
 {
     json_t *waits = json_array();
     const struct waiter *waiter;
@@ -262,7 +284,7 @@ static json_t *report_waits(const struct job *job, json_int_t *omitted)
     TAILQ_FOREACH (waiter, &job->waiters, in_job) {
         if (!waiter_is_for_keys(waiter) || !waiter_is_live(waiter))
             continue;
-        if (json_array_size(waits) < WAITS_MAX)
+        if (json_array_size(waits) < MAX(WAITS_MAX / shares, 1))
             report_append(&waits, report_wait(waiter));
         else
             ++*omitted;
@@ -273,10 +295,13 @@ static json_t *report_waits(const struct job *job, json_int_t *omitted)
 static json_int_t count_unanswered_probes(const struct job *job)
 {
     const struct client *client;
+    const struct job *each;
     json_int_t count = 0;
 
-    LIST_FOREACH (client, &job->clients, in_job)
-        count += client->owes_probe_answer;
+    JOB_AND_CHILDREN_FOREACH (each, job) {
+        LIST_FOREACH (client, &each->clients, in_job)
+            count += client->owes_probe_answer;
+    }
     return count;
 }
 
@@ -289,13 +314,14 @@ static json_t *report_last_failure(const struct job *job)
                            job->has_regrouped));
 }
 
-json_t *report_job(const struct job *job)
+/* Its lists get one of @p shares equal parts of their caps. */
+static json_t *report_detail(const struct job *job, size_t shares)
 {
     const struct blob *frozen = job->report_at_abort;
     json_int_t groups_omitted = 0;
     json_int_t waits_omitted = 0;
-    json_t *groups = report_groups(job, &groups_omitted);
-    json_t *waits = report_waits(job, &waits_omitted);
+    json_t *groups = report_groups(job, shares, &groups_omitted);
+    json_t *waits = report_waits(job, shares, &waits_omitted);
     json_t *report = report_summary(job);
 
     /* clang-format off */
@@ -316,4 +342,51 @@ json_t *report_job(const struct job *job)
     /* clang-format on */
 
     return merge(report, detail);
+}
+
+/* The jobs that have clients share the caps, so a family's report costs what one job's does. */
+static size_t count_shares(const struct job *job)
+{
+    const struct job *each;
+    size_t count = 0;
+
+    JOB_AND_CHILDREN_FOREACH (each, job)
+        count += !LIST_EMPTY(&each->clients);
+    return MAX(count, 1);
+}
+
+/* Children with waits come first, and then those with clients, so that they get the detail. */
+static json_t *report_children(const struct job *job, size_t shares)
+{
+    json_t *children = json_array();
+    const struct job *child;
+
+    for (int interest = 2; interest >= 0; interest--) {
+        TAILQ_FOREACH (child, &job->children, in_parent) {
+            if (!LIST_EMPTY(&child->clients) + !TAILQ_EMPTY(&child->waiters) == interest)
+                report_append(&children, json_array_size(children) < DETAILED_CHILDREN_MAX
+                                             ? report_detail(child, shares)
+                                             : report_summary(child));
+        }
+    }
+    return children;
+}
+
+json_t *report_job(const struct job *job)
+{
+    size_t shares = MIN(count_shares(job), DETAILED_CHILDREN_MAX);
+
+    return merge(report_detail(job, shares),
+                 json_pack("{so}", "children", report_children(job, shares)));
+}
+
+void report_keep_for_abort(struct job *job)
+{
+    size_t shares = count_shares(job);
+    struct job *each;
+
+    JOB_AND_CHILDREN_FOREACH (each, job) {
+        if (!each->aborted && (each == job || !LIST_EMPTY(&each->clients)))
+            each->report_at_abort = report_to_blob(each->account, report_detail(each, shares));
+    }
 }
