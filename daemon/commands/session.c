@@ -8,6 +8,7 @@
 #include "common/units.h"
 #include "daemon/commands/command.h"
 #include "daemon/core/group_failure.h"
+#include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
 #include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
@@ -43,6 +44,32 @@ enum rdzv_status run_detach(struct call *call)
     return RDZV_OK;
 }
 
+/*
+ * Only the loss that fails a group looks at the node, so a group costs one pass however many nodes
+ * go dark. The journal does not hold the state of connections, so the result is a replay input.
+ */
+static bool loses_whole_node(struct call *call, const struct member *member)
+{
+    if (!call->core->replaying)
+        call->replay_input = member->group->failure == RDZV_OK && !call->job->aborted &&
+                             liveness_node_is_dark(member);
+    return call->replay_input;
+}
+
+static void lose_node(struct member *first, bool has_closed)
+{
+    char cause[128];
+
+    if (has_closed)
+        snprintf(cause, sizeof(cause), "their connections closed, and none came back within %s",
+                 RDZV_DURATION(first->resume_grace_ms));
+    else
+        snprintf(cause, sizeof(cause),
+                 "they were silent for up to %s (host down, or processes stopped)",
+                 RDZV_DURATION(first->peer_timeout_ms));
+    member_lose_with_node(first, cause);
+}
+
 enum rdzv_status run_lose_member(struct call *call)
 {
     struct member *member;
@@ -51,6 +78,10 @@ enum rdzv_status run_lose_member(struct call *call)
 
     if (status != RDZV_OK)
         return status;
+    if (loses_whole_node(call, member)) {
+        lose_node(member, call->request->number);
+        return RDZV_OK;
+    }
     if (call->request->number)
         snprintf(cause, sizeof(cause), "its connection closed, and it did not come back within %s",
                  RDZV_DURATION(member->resume_grace_ms));

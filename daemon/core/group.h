@@ -171,6 +171,11 @@ static inline bool member_has_rank(const struct member *member)
     return !(member->group->forming && member->group->any_rank);
 }
 
+static inline bool member_is_present_on(const struct member *member, const struct node *node)
+{
+    return member->node == node && member->state == MEMBER_PRESENT;
+}
+
 enum {
     MEMBER_TEXT_MAX = 224
 };

@@ -3,6 +3,7 @@
 #include "daemon/core/group_failure.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
@@ -145,6 +146,13 @@ static void mark_absent(struct member *member, enum member_state state, struct b
     shrink_complete_if_ready(group);
 }
 
+/* A survivor of the failure that its launcher then stops does not count as another loss. */
+static void count_loss(const struct member *member)
+{
+    if (!member->group->job->aborted && !failure_was_survived_by(member))
+        lost_processes_add(member->client);
+}
+
 void member_lose(struct member *member, const char *cause)
 {
     struct group *group = member->group;
@@ -153,12 +161,68 @@ void member_lose(struct member *member, const char *cause)
         failure_new(group, (struct blame){.member = member, .reason = cause},
                     "group \"%s\" lost %s: %s", GROUP_NAME(group), MEMBER_NAME(member), cause);
 
-    /* A survivor of the failure that its launcher then stops does not count as another loss. */
-    if (!group->job->aborted && !failure_was_survived_by(member))
-        lost_processes_add(member->client);
+    count_loss(member);
     group_fail(group, RDZV_ERR_PEER_LOST, blob_ref(message));
     if (!was_forming)
         mark_absent(member, MEMBER_LOST, message);
+    blob_unref(message);
+}
+
+/* The default label is the host's name, a slash, and IDs that would tell a reader nothing. */
+static struct rdzv_bytes node_name_of(const struct member *member)
+{
+    struct rdzv_bytes label = blob_bytes(member->node->name);
+    struct rdzv_bytes host = blob_bytes(member->host);
+    bool is_default = label.size > host.size && rdzv_starts_with(label, host) &&
+                      ((const char *)label.data)[host.size] == '/';
+
+    return is_default || label.size == 0 ? host : label;
+}
+
+/* A launcher may have stopped the others because of the first, so the message names it too. */
+static struct blob *explain_dark_node(const struct member *first, const char *cause)
+{
+    const struct group *group = first->group;
+    struct rdzv_ranges ranks = {0};
+    struct blame blame = {.ranks = &ranks, .reason = cause};
+    char unnumbered[32];
+
+    group_sort_members(group);
+    for (uint32_t i = 0; i < group->member_count; i++) {
+        const struct member *member = group->members[i];
+
+        if (!member_is_present_on(member, first->node))
+            continue;
+        if (!blame.member)
+            blame.member = member;
+        if (member_has_rank(member))
+            rdzv_ranges_add(&ranks, member->rank);
+        else
+            ranks.count++;
+    }
+    snprintf(unnumbered, sizeof(unnumbered), "%u ranks", ranks.count);
+    return failure_new(group, blame, "group \"%s\" lost %s (node %s): %s; the first was %s",
+                       GROUP_NAME(group),
+                       member_has_rank(first) ? rdzv_ranges_finish(&ranks) : unnumbered,
+                       RDZV_ESCAPED(node_name_of(first)), cause, MEMBER_NAME(first));
+}
+
+void member_lose_with_node(struct member *first, const char *cause)
+{
+    struct group *group = first->group;
+    const struct node *node = first->node;
+    bool was_forming = group->forming;
+    struct blob *message = explain_dark_node(first, cause);
+
+    for (uint32_t i = 0; i < group->member_count; i++) {
+        if (member_is_present_on(group->members[i], node))
+            count_loss(group->members[i]);
+    }
+    group_fail(group, RDZV_ERR_PEER_LOST, blob_ref(message));
+    for (uint32_t rank = 0; !was_forming && rank < group->size; rank++) {
+        if (member_is_present_on(group->members[rank], node))
+            mark_absent(group->members[rank], MEMBER_LOST, message);
+    }
     blob_unref(message);
 }
 

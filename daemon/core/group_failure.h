@@ -31,6 +31,9 @@ void member_leave(struct member *member, uint64_t calls_entered);
 /** Declare a present member lost, and fail its group. A forming group is freed with its members. */
 void member_lose(struct member *member, const char *cause);
 
+/** Like member_lose(), for all the present members on the node of @p first, in one failure. */
+void member_lose_with_node(struct member *first, const char *cause);
+
 /** How many members removing this one touches: all of them, if its group fails or is freed. */
 size_t member_removal_cost(const struct member *member);
 

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A job is the unit of isolation: a key space, with its clients and their groups. It may have child
- * jobs, one level deep, which its token opens and which share its quotas. Together they are a
- * family.
+ * jobs, one level deep, which its token opens. Together they are a family, and share its quotas.
  */
 #pragma once
 

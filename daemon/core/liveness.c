@@ -8,11 +8,47 @@
 /* A peer timeout of "never" suits a debugger, but must not keep dead processes for ever. */
 #define LONGEST_LINGER_MS (UINT64_C(60) * 60 * 1000)
 
+static uint64_t allowance_of(const struct member *member)
+{
+    return member->client->closed_by_peer ? member->resume_grace_ms : member->peer_timeout_ms;
+}
+
 uint64_t liveness_member_deadline(const struct member *member)
 {
-    return rdzv_after(member->client->last_heard_ms, member->client->closed_by_peer
-                                                         ? member->resume_grace_ms
-                                                         : member->peer_timeout_ms);
+    return rdzv_after(member->client->last_heard_ms, allowance_of(member));
+}
+
+/*
+ * A rank sends six heartbeats in a peer timeout, so when the first rank of a dead node is overdue,
+ * the others have used five sixths of theirs. Asking for two thirds leaves room for jitter.
+ */
+static bool is_nearly_overdue(const struct member *member)
+{
+    const struct client *client = member->client;
+    struct core *core = client->core;
+    uint64_t allowance_ms = allowance_of(member);
+
+    return core->now_ms - client->last_heard_ms >= allowance_ms - allowance_ms / 3 &&
+           !(core->host->postpone_loss &&
+             core->host->postpone_loss(core->host, client, core->now_ms));
+}
+
+bool liveness_node_is_dark(const struct member *overdue)
+{
+    const struct group *group = overdue->group;
+    bool has_others = false;
+
+    for (uint32_t i = 0; i < group->member_count; i++) {
+        const struct member *other = group->members[i];
+
+        if (other == overdue || !member_is_present_on(other, overdue->node))
+            continue;
+        if (other->client->closed_by_peer != overdue->client->closed_by_peer ||
+            !is_nearly_overdue(other))
+            return false;
+        has_others = true;
+    }
+    return has_others;
 }
 
 static uint64_t deadline_without_ranks(const struct client *client)

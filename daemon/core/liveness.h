@@ -10,6 +10,12 @@
  */
 uint64_t liveness_member_deadline(const struct member *member);
 
+/**
+ * Whether the node of an overdue member has gone dark: its group has other present members there,
+ * and all are gone in the same way as this one. It takes a pass over the group.
+ */
+bool liveness_node_is_dark(const struct member *overdue);
+
 /** The earliest deadline of the client's present ranks, or its own if it has none. */
 uint64_t liveness_client_deadline(const struct client *client);
 
