@@ -10,9 +10,11 @@ int main(void)
     add_model_tests(suite);
     add_group_tests(suite);
     add_loss_tests(suite);
+    add_dark_node_tests(suite);
     add_failure_tests(suite);
     add_many_group_tests(suite);
     add_job_tests(suite);
+    add_child_tests(suite);
     add_lifetime_tests(suite);
     add_long_list_tests(suite);
     add_journal_tests(suite);

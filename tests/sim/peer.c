@@ -29,6 +29,7 @@ struct peer *peer_new(struct sim *sim, const char *job)
 
     ck_assert(peer && sim->peer_count < SIM_PEERS_MAX);
     *peer = (struct peer){.sim = sim, .job = job, .pid = 100 + (uint32_t)sim->peer_count};
+    peer->identity.role = ROLE_ADMIN;
     peer->id[0] = (uint8_t)sim->peer_count;
     sim->peers[sim->peer_count++] = peer;
     return peer;
@@ -195,7 +196,7 @@ struct answer peer_connect(struct peer *peer)
 
     peer_cut(peer, false);
     channel_init(&peer->channel, peer->sim->core, &native_protocol, &owner);
-    peer->channel.link.identity.role = ROLE_ADMIN;
+    peer->channel.link.identity = peer->identity;
     peer->connected = true;
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     peer_feed(peer, rdzv_mem(greeting, sizeof(greeting)));

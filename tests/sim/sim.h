@@ -49,6 +49,7 @@ struct peer {
     struct channel channel;
     bool connected;
     bool expects_probe;
+    struct identity identity; /* An admin's, unless the test changes it. */
     const char *job;
     uint64_t peer_timeout_ms;
     uint8_t id[RDZV_CLIENT_ID_SIZE];
@@ -148,9 +149,11 @@ void add_model_tests(Suite *suite);
 void add_restart_tests(Suite *suite);
 void add_group_tests(Suite *suite);
 void add_loss_tests(Suite *suite);
+void add_dark_node_tests(Suite *suite);
 void add_failure_tests(Suite *suite);
 void add_many_group_tests(Suite *suite);
 void add_job_tests(Suite *suite);
+void add_child_tests(Suite *suite);
 void add_lifetime_tests(Suite *suite);
 void add_long_list_tests(Suite *suite);
 void add_journal_tests(Suite *suite);
