@@ -23,7 +23,10 @@ common_libcommon_la_SOURCES = \
 
 # A separate library because it needs OpenSSL.
 noinst_LTLIBRARIES += common/libtls.la
-common_libtls_la_SOURCES = common/tls.c common/tls.h common/token.c common/token.h
+common_libtls_la_SOURCES = \
+	common/relay.c common/relay.h \
+	common/tls.c common/tls.h \
+	common/token.c common/token.h
 common_libtls_la_LIBADD = $(OPENSSL_LIBS)
 
 # A separate library because it has state: librdzv-coll must share librdzv's copy.

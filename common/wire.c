@@ -45,12 +45,21 @@ enum {
 #define F(member) FIELD(rdzv_wire_request, member)
 
 static const struct operation operations[RDZV_OP_END] = {
-    [RDZV_OP_HELLO]        = {"hello", 0,
+    [RDZV_OP_HELLO]        = {"hello", RDZV_FLAG_RELAY | RDZV_FLAG_TORCH,
                               {F(hello.client_id), F(hello.connection), F(hello.instance),
                                F(hello.peer_timeout_ms), F(hello.job), F(hello.host), F(hello.pid)}},
     [RDZV_OP_HEARTBEAT]    = {"heartbeat", 0, {F(items)}},
     [RDZV_OP_CANCEL]       = {"cancel", 0, {F(number)}},
     [RDZV_OP_BYE]          = {"bye", 0, {{0}}},
+    [RDZV_OP_VIA_RELAY]    = {"via-relay", 0, {F(value), F(number)}},
+    [RDZV_OP_TORCH]        = {"torch", RDZV_FLAG_COUNTED, {F(value)}},
+
+    [RDZV_OP_STREAM_OPEN]   = {"stream-open", 0, {F(value)}},
+    [RDZV_OP_STREAM_DATA]   = {"stream-data", 0, {F(value)}},
+    [RDZV_OP_STREAM_CREDIT] = {"stream-credit", 0, {F(number)}},
+    [RDZV_OP_STREAM_CLOSE]  = {"stream-close", 0, {{0}}},
+    [RDZV_OP_RELAY_NAME]    = {"relay-name", 0, {F(key), F(value)}},
+    [RDZV_OP_RELAY_MESSAGE] = {"relay-message", 0, {F(key), F(value)}},
 
     [RDZV_OP_SET]          = {"set", 0, {F(key), F(value)}},
     [RDZV_OP_GET]          = {"get", 0, {F(key)}},

@@ -33,6 +33,16 @@ enum rdzv_op {
     RDZV_OP_HEARTBEAT = 2,
     RDZV_OP_CANCEL = 3,
     RDZV_OP_BYE = 4,
+    RDZV_OP_VIA_RELAY = 5, /* From a client to its relay, before HELLO. */
+    RDZV_OP_TORCH = 6,     /* One of PyTorch's requests, in a session. */
+
+    /* From a relay to the daemon. The ID is a stream's. */
+    RDZV_OP_STREAM_OPEN = 8,
+    RDZV_OP_STREAM_DATA = 9,
+    RDZV_OP_STREAM_CREDIT = 10,
+    RDZV_OP_STREAM_CLOSE = 11,
+    RDZV_OP_RELAY_NAME = 12,
+    RDZV_OP_RELAY_MESSAGE = 13,
 
     RDZV_OP_SET = 16,
     RDZV_OP_GET = 17,
@@ -81,14 +91,26 @@ enum rdzv_wire_request_flag {
     RDZV_FLAG_PROBE = 1 << 2,         /* JOB_SHOW */
     RDZV_FLAG_NETWORK = 1 << 3,       /* GROUP_ABORT */
     RDZV_FLAG_CONSEQUENCE = 1 << 4,   /* GROUP_ABORT */
+    RDZV_FLAG_RELAY = 1 << 5,         /* HELLO */
+    RDZV_FLAG_TORCH = 1 << 6,         /* HELLO */
+    RDZV_FLAG_COUNTED = 1 << 7,       /* TORCH */
 };
 
 enum rdzv_wire_reply_kind {
-    RDZV_REPLY_ANSWER = 0, /* To the request of that ID. The other kinds have ID 0. */
+    RDZV_REPLY_ANSWER = 0, /* To the request of that ID. */
     RDZV_REPLY_HEARTBEAT = 1,
     RDZV_REPLY_PROBE = 2,
     RDZV_REPLY_GROUP_FAILED = 3,
     RDZV_REPLY_EXPELLED = 4,
+    RDZV_REPLY_RELAYED = 5, /* From a relay to its client: whether it has reached the daemon. */
+
+    /* From the daemon to a relay. The ID is a stream's. */
+    RDZV_REPLY_STREAM_DATA = 8,
+    RDZV_REPLY_STREAM_CREDIT = 9,
+    RDZV_REPLY_STREAM_CLOSE = 10,
+    RDZV_REPLY_STREAM_SHARED = 11, /* Like STREAM_DATA, with the body of the last SHARE. */
+    RDZV_REPLY_SHARE = 12,
+    RDZV_REPLY_RELAY_MESSAGE = 13,
 };
 
 /* The bits of a COMPARE_SET answer's number. */

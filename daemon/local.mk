@@ -54,7 +54,10 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/net/loop.c daemon/net/loop.h \
 	daemon/net/own_delay.c daemon/net/own_delay.h \
 	daemon/net/peer.c daemon/net/peer.h \
+	daemon/net/relay.c daemon/net/relay.h \
 	daemon/net/sendfile_cache.c daemon/net/sendfile_cache.h \
+	daemon/net/socket.c daemon/net/socket.h \
+	daemon/net/stream.c daemon/net/stream.h \
 	daemon/net/sync_wait.c daemon/net/sync_wait.h \
 	daemon/net/tls.c daemon/net/tls.h \
 	daemon/net/torch_ports.c daemon/net/torch_ports.h \

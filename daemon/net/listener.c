@@ -17,7 +17,7 @@
 #include "daemon/base/cidr.h"
 #include "daemon/core/access.h"
 #include "daemon/core/job.h"
-#include "daemon/net/connection.h"
+#include "daemon/net/socket.h"
 
 enum {
     ACCEPT_PAUSE_MS = 100,
@@ -38,7 +38,7 @@ static void hang_up(const struct listener *listener, const struct peer *peer, co
     char name[CONNECTION_PEER_MAX];
 
     log_ratelimited(loop->logger, loop->core->now_ms, "%s %s on %s: %s", verb,
-                    connection_name_peer(name, &peer->address), listener->name, rdzv_errmsg());
+                    socket_name_peer(name, &peer->address), listener->name, rdzv_errmsg());
     close(peer->fd);
 }
 
@@ -114,7 +114,7 @@ static void receive_torch_peer(const struct listener *listener, const struct pee
     struct loop *loop = listener->loop;
 
     if (port_admits(loop, listener->port, peer)) {
-        connection_open(loop, peer->fd, &peer->address, listener->port->job);
+        socket_open(loop, peer->fd, &peer->address, listener->port->job);
     } else if (closed_without_sending(peer)) {
         close(peer->fd); /* A port probe is not worth a log line. */
     } else {
@@ -172,7 +172,7 @@ static void receive_native_peer(struct listener *listener, const struct peer *pe
         return;
     }
 
-    struct channel *channel = connection_open(loop, peer->fd, &peer->address, NULL);
+    struct channel *channel = socket_open(loop, peer->fd, &peer->address, NULL);
     if (channel && is_refused)
         channel->link.identity = who;
 }

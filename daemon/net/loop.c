@@ -11,9 +11,9 @@
 #include "daemon/commands/core.h"
 #include "daemon/commands/expire.h"
 #include "daemon/core/client.h"
-#include "daemon/net/connection.h"
 #include "daemon/net/listener.h"
 #include "daemon/net/peer.h"
+#include "daemon/net/socket.h"
 #include "daemon/net/tls.h"
 #include "daemon/net/torch_ports.h"
 
@@ -141,7 +141,8 @@ static bool describe_job(struct core_host *host, const struct job *job, json_t *
 
 static uint64_t postpone_loss(struct core_host *host, const struct client *client, uint64_t due_ms)
 {
-    bool is_unread = client->link && connection_is_unread(channel_of(client->link));
+    bool is_unread =
+        client->link && connection_is_unread(connection_of(channel_of(client->link)), due_ms);
 
     return own_delay_postpone_loss(loop_of(host), client, due_ms, is_unread);
 }
@@ -210,7 +211,7 @@ void loop_free(struct loop *loop)
         listener_close(TAILQ_FIRST(&loop->listeners));
     port_free(loop->fixed_port);
     peer_finder_close(&loop->peer_finder);
-    connections_close_all(loop);
+    sockets_close_all(loop);
     sendfile_cache_clear(&loop->sendfile_cache);
     tls_acceptor_free(loop->tls_acceptor);
     explicit_bzero(&loop->credentials, sizeof(loop->credentials));

@@ -43,7 +43,8 @@ struct loop {
     /* Indexed by port number. Untouched pages cost no memory. */
     uint64_t port_free_from_ms[UINT16_MAX + 1];
     uint32_t port_last_owner[UINT16_MAX + 1]; /* 0 if the owner was an admin. */
-    LIST_HEAD(, connection) connections;
+    LIST_HEAD(, socket) sockets;
+    struct table named_relays;
     struct fair_queue to_run, to_flush; /* Connections with input, and with output. */
     struct sync_waits sync_waits;
     struct sendfile_cache sendfile_cache;

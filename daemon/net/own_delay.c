@@ -28,10 +28,15 @@ void loop_read_clock(struct loop *loop)
         loop->own_delay.congested_ms = loop->core->now_ms;
 }
 
+uint64_t own_delay_flow_of(const struct job *job)
+{
+    return job ? job->number : 0;
+}
+
 /* When the job's oldest unread connection was queued. NULL selects connections with no job. */
 static uint64_t queued_since(const struct loop *loop, const struct job *job)
 {
-    const struct fair_queue_entry *oldest = fair_queue_first(&loop->to_run, job ? job->number : 0);
+    const struct fair_queue_entry *oldest = fair_queue_first(&loop->to_run, own_delay_flow_of(job));
 
     return oldest ? oldest->queued_ms : RDZV_NEVER;
 }

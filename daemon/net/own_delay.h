@@ -23,6 +23,9 @@ struct own_delay {
 /** Advance the core's clock, leaving out any stall. Call this first in any callback. */
 void loop_read_clock(struct loop *loop);
 
+/** The flow of the job's connections in the fair queues. Accepts NULL. */
+uint64_t own_delay_flow_of(const struct job *job);
+
 /** Detect congestion. Call this once a turn, after running requests and before firing timers. */
 void own_delay_observe(struct loop *loop, bool has_tls_backlog);
 

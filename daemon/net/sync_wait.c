@@ -19,7 +19,8 @@ static uint64_t batch_revealed_by(const struct channel *channel)
     const struct client *client = channel->link.client;
     const struct job *job = job_of(channel);
 
-    if (channel->state < CHANNEL_OPEN)
+    /* What a relay is sent has already waited, in its stream. */
+    if (channel->state < CHANNEL_OPEN || (channel->is_relay && client))
         return 0;
     /* With the disk full, an unrecorded admin must still get in, to find a job to destroy. */
     if (channel->core->recorder->is_stuck && client && !job && client->unrecorded)

@@ -39,6 +39,8 @@ struct channel_owner {
     bool (*turn_is_over)(struct channel *channel);
     /** Whether the daemon's own backlog keeps the peer's input unread. Only net/tls.c asks. */
     bool (*is_kept_waiting)(struct channel *channel);
+    /** Run a relay's STREAM or RELAY request. Needed only with may_be_relay. */
+    void (*run_for_relay)(struct channel *channel, const struct rdzv_wire_request *request);
 };
 
 struct channel {
@@ -50,6 +52,8 @@ struct channel {
     uint16_t version;  /* Of the native protocol, once the peer is greeted. */
     bool lacks_memory; /* The buffer for the arriving request could not be allocated. */
     bool yielded;      /* The time slice ended before all input had run. */
+    bool may_be_relay; /* Set by the owner. */
+    bool is_relay;     /* Its hello said so. */
 
     struct blob *input; /* Received and not yet run; NULL if there is nothing. */
     size_t expected;    /* The next request needs at least this many bytes. */

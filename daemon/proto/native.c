@@ -3,6 +3,7 @@
 #include "daemon/proto/native.h"
 
 #include "common/error.h"
+#include "common/relay.h"
 #include "common/text.h"
 #include "common/tls.h"
 #include "daemon/commands/attach.h"
@@ -35,6 +36,16 @@ static void deliver(struct link *link, const struct reply *reply)
         output_blob(&channel->output, account, reply->body);
     for (uint32_t i = 0; i < reply->value_count; i++)
         output_value(&channel->output, account, reply->values[i], sizeof(uint32_t));
+    channel_flush_soon(channel);
+}
+
+void native_send(struct channel *channel, const struct rdzv_wire_reply *reply)
+{
+    uint8_t header[RDZV_REPLY_HEADER_SIZE];
+
+    rdzv_wire_reply_encode_header(header, reply);
+    output_bytes(&channel->output, channel_account(channel), header, sizeof(header));
+    output_bytes(&channel->output, channel_account(channel), reply->body.data, reply->body.size);
     channel_flush_soon(channel);
 }
 
@@ -87,7 +98,12 @@ static void run_hello(struct channel *channel, const uint8_t *frame, size_t size
     if (status == RDZV_OK && request.op != RDZV_OP_HELLO)
         status = rdzv_fail(RDZV_ERR_INVALID, "the first request must be hello, not %s",
                            rdzv_op_name(request.op));
+    if (status == RDZV_OK && (request.flags & RDZV_FLAG_RELAY) &&
+        (!channel->may_be_relay || request.hello.job.size > 0))
+        status = rdzv_fail(RDZV_ERR_INVALID,
+                           "a relay's hello must name no job, and come through no other relay");
     if (status == RDZV_OK) {
+        channel->is_relay = request.flags & RDZV_FLAG_RELAY;
         channel->state = CHANNEL_OPEN;
         status = core_attach(channel->core, &channel->link, &request);
     }
@@ -107,9 +123,34 @@ static void run_request(struct channel *channel, const uint8_t *frame, size_t si
     } else if (request.op == RDZV_OP_HELLO) {
         rdzv_set_errmsg("it said hello twice");
         channel_reject(channel);
+    } else if (!command_exists(request.op)) {
+        rdzv_set_errmsg("%s is not a request that this kind of client may send",
+                        rdzv_op_name(request.op));
+        core_refuse(channel->core, &channel->link, request.id, RDZV_ERR_UNSUPPORTED);
     } else {
         core_apply(&channel->link, &request);
     }
+}
+
+/* A relay is dropped, not refused: a stream must not go on after a gap. */
+static size_t run_relay_frame(struct channel *channel, const uint8_t *frame, size_t frame_size,
+                              size_t received)
+{
+    struct rdzv_wire_request request;
+
+    if (received < frame_size)
+        return channel_wait_for(channel, frame_size);
+    if (rdzv_wire_request_decode(frame, frame_size, &request) != RDZV_OK)
+        return channel_reject(channel);
+    if (request.op >= RDZV_OP_STREAM_OPEN && request.op <= RDZV_OP_RELAY_MESSAGE) {
+        channel->owner->run_for_relay(channel, &request);
+    } else if (request.op == RDZV_OP_HEARTBEAT || request.op == RDZV_OP_BYE) {
+        core_apply(&channel->link, &request);
+    } else {
+        rdzv_set_errmsg("it is a relay, and sent %s outside a stream", rdzv_op_name(request.op));
+        return channel_reject(channel);
+    }
+    return frame_size;
 }
 
 /* Returns whether the whole frame has arrived. One over a limit is refused from its header. */
@@ -140,11 +181,14 @@ static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size
 
     size_t frame_size = rdzv_load_u32(bytes);
     bool is_hello = channel->state == CHANNEL_HELLO;
-    if (frame_size < RDZV_REQUEST_HEADER_SIZE || (is_hello && frame_size > RDZV_HELLO_MAX)) {
+    if (frame_size < RDZV_REQUEST_HEADER_SIZE || (is_hello && frame_size > RDZV_HELLO_MAX) ||
+        (channel->is_relay && frame_size > RDZV_RELAY_FRAME_MAX)) {
         rdzv_set_errmsg("it sent a %s of the impossible size %zu", is_hello ? "hello" : "frame",
                         frame_size);
         return channel_reject(channel);
     }
+    if (channel->is_relay)
+        return run_relay_frame(channel, bytes, frame_size, size);
     if (size < RDZV_REQUEST_HEADER_SIZE)
         return channel_wait_for(channel, RDZV_REQUEST_HEADER_SIZE);
     if (!admit_frame(channel, bytes, frame_size, size))

@@ -119,6 +119,23 @@ struct rdzv_bytes output_peek(const struct output *output, uint8_t *scratch, siz
     return rdzv_mem(scratch, into.size);
 }
 
+size_t output_size_before(const struct output *output, size_t most,
+                          bool (*matches)(const struct blob *blob))
+{
+    size_t size = 0;
+
+    /* A blob with a prefix, or one that is partly sent, is not a piece of its own. */
+    for (uint32_t i = output->first; i < output->end && size < most; i++) {
+        const struct segment *segment = &output->segments[i];
+        size_t sent = i == output->first ? output->sent : 0;
+
+        if (sent == 0 && segment->length_size == 0 && segment->blob && matches(segment->blob))
+            break;
+        size += size_of(segment) - sent;
+    }
+    return MIN(size, most);
+}
+
 void output_consume(struct output *output, size_t size)
 {
     output->pending -= size;

@@ -38,6 +38,10 @@ void output_value(struct output *output, struct account *account, struct blob *b
 /** The next bytes to send, in place or gathered into @p scratch. Valid until the queue changes. */
 struct rdzv_bytes output_peek(const struct output *output, uint8_t *scratch, size_t scratch_size);
 
+/** How many bytes precede the first queued blob that @p matches accepts, up to @p most. */
+size_t output_size_before(const struct output *output, size_t most,
+                          bool (*matches)(const struct blob *blob));
+
 void output_consume(struct output *output, size_t size);
 
 void output_clear(struct output *output);

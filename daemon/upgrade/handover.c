@@ -12,7 +12,7 @@
 #include "daemon/journal/snapshot.h"
 #include "daemon/journal/snapshot_torch.h"
 #include "daemon/journal/state_dir.h"
-#include "daemon/net/connection.h"
+#include "daemon/net/socket.h"
 #include "daemon/net/torch_ports.h"
 
 enum listener_kind {
@@ -146,7 +146,7 @@ static void save_connection(struct handover *handover, struct archive *archive,
     struct channel *channel = channel_of(client->link);
     struct output *output = &channel->output;
     struct stored_connection stored = {
-        .fd = connection_descriptor(channel),
+        .fd = socket_descriptor(channel),
         .client = client,
         .greeted = channel->state == CHANNEL_OPEN,
         .input = blob_bytes(channel->input),
@@ -188,8 +188,8 @@ static enum rdzv_status load_connection(struct handover *handover, struct archiv
 
     enum rdzv_status status = RDZV_OK;
     if (!archive->failed)
-        status = connection_adopt(handover->loop, stored.fd, stored.client, stored.greeted,
-                                  stored.input, &output);
+        status = socket_adopt(handover->loop, stored.fd, stored.client, stored.greeted,
+                              stored.input, &output);
     output_clear(&output);
     return status;
 }
