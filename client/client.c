@@ -38,7 +38,13 @@ static enum rdzv_status new_client(const struct rdzv_client_options *options, bo
     session->dialer.endpoint = client->config.address;
     /* The client may reconnect after a chdir(). */
     rdzv_address_make_absolute(&session->dialer.endpoint);
+    session->relay_dialer.endpoint = client->config.relay;
+    rdzv_address_make_absolute(&session->relay_dialer.endpoint);
+    session->uses_relay = client->config.relay.is_unix;
     session->peer_timeout_ms = RDZV_NEVER;
+    if (status == RDZV_OK && session->uses_relay)
+        status = rdzv_relay_digest(client->config.endpoint, &client->config.token,
+                                   session->relay_digest);
     if (status == RDZV_OK && !rdzv_random_bytes(session->client_id, sizeof(session->client_id)))
         status = rdzv_fail_errno("draw the client's random ID");
     if (status == RDZV_OK)

@@ -67,6 +67,20 @@ static enum rdzv_status choose_endpoint(const char *given, struct rdzv_client_co
     return given ? status : prefix_error("RDZV_ENDPOINT", status);
 }
 
+static enum rdzv_status choose_relay(const char *given, struct rdzv_address *out)
+{
+    const char *text = given ? given : rdzv_getenv("RDZV_RELAY");
+
+    if (!text || !text[0])
+        return RDZV_OK;
+
+    enum rdzv_status status = rdzv_address_parse(text, out);
+    if (status == RDZV_OK && !out->is_unix)
+        status = rdzv_fail(RDZV_ERR_INVALID, "bad address \"%s\": a relay's is unix:PATH",
+                           RDZV_ESCAPED(rdzv_str(text)));
+    return prefix_error(given ? "relay" : "RDZV_RELAY", status);
+}
+
 static enum rdzv_status choose_job(const char *given, struct rdzv_client_config *out)
 {
     const char *fallback = out->token.kind == RDZV_TOKEN_JOB ? out->token.job : "default";
@@ -128,6 +142,8 @@ enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, 
         status = choose_endpoint(options.endpoint, out);
     if (status == RDZV_OK && !out->address.is_unix)
         status = choose_token(&options, &out->token);
+    if (status == RDZV_OK)
+        status = choose_relay(options.relay, &out->relay);
     if (status == RDZV_OK && enters_job)
         status = choose_job(options.job, out);
     if (status == RDZV_OK)

@@ -16,7 +16,7 @@ enum {
 
 enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
                                 const struct rdzv_security *security,
-                                const struct rdzv_wire_request *hello, struct rdzv_link **out)
+                                const struct rdzv_wire_request *first, struct rdzv_link **out)
 {
     uint8_t greeting[RDZV_GREETING_SIZE];
     struct rdzv_link *link = calloc(1, sizeof(*link));
@@ -31,7 +31,7 @@ enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
     }
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
     rdzv_buffer_append(&link->output, greeting, sizeof(greeting));
-    rdzv_link_queue(link, hello);
+    rdzv_link_queue(link, first);
     *out = link;
     return RDZV_OK;
 }
@@ -206,7 +206,8 @@ static enum rdzv_status parse_header(struct rdzv_link *link)
     rdzv_wire_reply_decode(header, RDZV_REPLY_HEADER_SIZE, &link->reply);
 
     bool holds_values =
-        link->welcomed && link->reply.kind == RDZV_REPLY_ANSWER && link->reply.status == RDZV_OK;
+        link->welcomed && link->reply.status == RDZV_OK &&
+        (link->reply.kind == RDZV_REPLY_ANSWER || link->reply.kind == RDZV_REPLY_SHARE);
     if (size < RDZV_REPLY_HEADER_SIZE || (size > SHORT_REPLY_MAX && !holds_values))
         return rdzv_fail(RDZV_ERR_PROTOCOL, "not an rdzv daemon: it announced a reply of %u bytes",
                          size);

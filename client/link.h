@@ -14,6 +14,11 @@ struct rdzv_link {
     struct rdzv_transport transport;
     bool greeted;  /* The daemon's greeting has arrived. */
     bool welcomed; /* Set by the owner. Until then, only a short reply is accepted. */
+    enum {
+        RDZV_LINK_DIRECT,
+        RDZV_LINK_TO_RELAY, /* The relay has not said yet whether it reaches the daemon. */
+        RDZV_LINK_RELAYED,
+    } route; /* Set by the owner. */
 
     uint64_t sent_at;
     uint64_t heard_at;
@@ -31,10 +36,10 @@ struct rdzv_link {
     uint8_t input[RDZV_LINK_INPUT_SIZE];
 };
 
-/** Begin to connect, with the greeting and @p hello queued. */
+/** Begin to connect, with the greeting and @p first queued. */
 enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
                                 const struct rdzv_security *security,
-                                const struct rdzv_wire_request *hello, struct rdzv_link **out);
+                                const struct rdzv_wire_request *first, struct rdzv_link **out);
 
 /** Accepts NULL. */
 void rdzv_link_close(struct rdzv_link *link);

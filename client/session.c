@@ -11,6 +11,8 @@
 enum {
     /* Long, since an abandoned connection stays in a slow daemon's listen queue. */
     WELCOME_TIMEOUT_MS = 10000,
+    /* A relay greets at once, whether or not it reaches the daemon. */
+    RELAY_GREETING_MS = 2000,
     /* A tunnel that restarts refuses for a moment, and another address may accept meanwhile. */
     REFUSAL_GRACE_MS = 500,
     HEARTBEAT_MAX_MS = 10000,     /* Keeps firewalls' state alive, whatever the peer timeout. */
@@ -160,21 +162,73 @@ static void drain_link(struct rdzv_client *client, enum rdzv_status status)
         rdzv_pending_give_up(client, status);
 }
 
+static struct rdzv_dialer *next_dialer(struct rdzv_session *session)
+{
+    return session->uses_relay ? &session->relay_dialer : &session->dialer;
+}
+
+/* The relay is gone, stopped, or not for this client. The daemon is tried at once instead. */
+static void bypass_relay(struct rdzv_client *client)
+{
+    rdzv_client_log(client, RDZV_LOG_INFO, "not using the relay: %s", rdzv_errmsg());
+    close_link(&client->session.candidate);
+    client->session.uses_relay = false;
+}
+
 /* Callers wait for another attempt only if the daemon was unreachable. Other errors fail them. */
 static void fail_attempt(struct rdzv_client *client, enum rdzv_status status)
 {
     struct rdzv_session *session = &client->session;
-    bool was_dropped = session->candidate && session->candidate->transport.connected &&
-                       rdzv_now_ms() < session->candidate_due_at;
+    struct rdzv_dialer *dialer = next_dialer(session);
+    const struct rdzv_link *candidate = session->candidate;
+    bool was_dropped =
+        candidate && candidate->transport.connected && rdzv_now_ms() < session->candidate_due_at;
 
+    if (session->uses_relay && (!candidate || !candidate->greeted ||
+                                (was_dropped && candidate->route == RDZV_LINK_TO_RELAY))) {
+        bypass_relay(client);
+        return;
+    }
     save_error(session);
     close_link(&session->candidate);
     rdzv_client_log(client, RDZV_LOG_DEBUG, "connect to %s: %s", client->config.endpoint,
                     session->error);
     if (status != RDZV_ERR_UNREACHABLE && !session->link)
         rdzv_pending_give_up(client, status);
-    if (rdzv_dialer_failed(&session->dialer, was_dropped))
+    if (rdzv_dialer_failed(dialer, was_dropped))
         rdzv_pending_give_up(client, RDZV_ERR_UNREACHABLE);
+    if (dialer->tried == 0 && client->config.relay.is_unix) {
+        session->uses_relay = true;
+        session->relay_dialer.due_at = dialer->due_at;
+    }
+}
+
+static void reset_dialers(struct rdzv_client *client)
+{
+    rdzv_dialer_reset(&client->session.dialer);
+    rdzv_dialer_reset(&client->session.relay_dialer);
+    client->session.uses_relay = client->config.relay.is_unix;
+}
+
+/* The relay has reached the daemon, from the address in the body, or it says why it cannot. */
+static void accept_relayed(struct rdzv_client *client, const struct rdzv_wire_reply *event)
+{
+    struct rdzv_session *session = &client->session;
+    struct rdzv_failure failure;
+
+    session->candidate->route = RDZV_LINK_RELAYED;
+    if (event->status == RDZV_OK) {
+        session->source.size = (socklen_t)MIN(event->body.size, sizeof(session->source.local));
+        memcpy(&session->source.any, event->body.data, session->source.size);
+        return;
+    }
+    rdzv_failure_from_reply(&failure, event);
+    if (event->number != 0)
+        rdzv_set_error((int)event->number);
+    else
+        rdzv_set_errmsg("%s", failure.message);
+    session->candidate_due_at = 0; /* The daemon has not dropped us: it was never reached. */
+    fail_attempt(client, RDZV_ERR_UNREACHABLE);
 }
 
 static void accept_refusal(struct rdzv_client *client, const struct rdzv_wire_reply *reply)
@@ -200,14 +254,16 @@ static void accept_welcome(struct rdzv_client *client, const struct rdzv_welcome
         fail_attempt(client, status);
         return;
     }
-    rdzv_client_log(client, RDZV_LOG_INFO, "%s to %s",
-                    session->was_welcomed ? "reconnected" : "connected", client->config.endpoint);
+    rdzv_client_log(client, RDZV_LOG_INFO, "%s to %s%s",
+                    session->was_welcomed ? "reconnected" : "connected", client->config.endpoint,
+                    session->uses_relay ? " through the relay" : "");
     rdzv_link_close(session->link);
     session->link = session->candidate;
     session->link->welcomed = true;
     session->candidate = NULL;
-    rdzv_dialer_reset(&session->dialer);
-    rdzv_transport_source(&session->link->transport, &session->source);
+    reset_dialers(client);
+    if (session->link->route == RDZV_LINK_DIRECT)
+        rdzv_transport_source(&session->link->transport, &session->source);
 
     session->was_welcomed = true;
     session->instance = welcome->instance;
@@ -217,18 +273,30 @@ static void accept_welcome(struct rdzv_client *client, const struct rdzv_welcome
     drain_link(client, RDZV_OK);
 }
 
+/* The kernel accepts connections for a stopped relay too, so only its greeting counts. */
+static bool is_accepted(const struct rdzv_link *link)
+{
+    return link->route == RDZV_LINK_DIRECT ? link->transport.connected : link->greeted;
+}
+
 static void advance_candidate(struct rdzv_client *client, short events, uint64_t now)
 {
     struct rdzv_link *candidate = client->session.candidate;
-    bool was_connected = candidate->transport.connected;
+    bool was_accepted = is_accepted(candidate);
     const struct rdzv_wire_reply *reply = NULL;
     struct rdzv_welcome welcome;
 
     enum rdzv_status status = rdzv_link_read(candidate, events, now);
     if (status == RDZV_OK)
         status = rdzv_link_next(candidate, &reply);
-    if (!was_connected)
+    if (!was_accepted && is_accepted(candidate))
         client->session.candidate_due_at = now + WELCOME_TIMEOUT_MS;
+    if (reply && reply->kind == RDZV_REPLY_RELAYED && candidate->route == RDZV_LINK_TO_RELAY) {
+        accept_relayed(client, reply);
+        if (!client->session.candidate)
+            return;
+        status = rdzv_link_next(candidate, &reply);
+    }
 
     if (status != RDZV_OK)
         fail_attempt(client, status);
@@ -258,6 +326,28 @@ void rdzv_session_receive(struct rdzv_client *client, const struct pollfd fds[RD
         advance_candidate(client, fds[1].revents, now);
 }
 
+/* Nothing is sent unless the relay is run by our own user, or by root. */
+static enum rdzv_status open_to_relay(struct rdzv_session *session,
+                                      const struct rdzv_sockaddr *address,
+                                      const struct rdzv_wire_request *hello, uint64_t now)
+{
+    static const struct rdzv_security plain = {0};
+    const struct rdzv_link *silent = session->link;
+    const struct rdzv_wire_request via = {
+        .op = RDZV_OP_VIA_RELAY,
+        .value = {session->relay_digest, sizeof(session->relay_digest)},
+        .number = silent ? (int64_t)(now - silent->heard_at) : 0,
+    };
+    enum rdzv_status status = rdzv_link_open(address, &plain, &via, &session->candidate);
+
+    if (status != RDZV_OK)
+        return status;
+    session->candidate->route = RDZV_LINK_TO_RELAY;
+    session->candidate_due_at = now + MIN(RELAY_GREETING_MS, session->peer_timeout_ms / 3);
+    rdzv_link_queue(session->candidate, hello);
+    return rdzv_transport_check_user(&session->candidate->transport, &plain);
+}
+
 static enum rdzv_status open_candidate(struct rdzv_client *client,
                                        const struct rdzv_sockaddr *address, uint64_t now)
 {
@@ -274,6 +364,8 @@ static enum rdzv_status open_candidate(struct rdzv_client *client,
     const struct rdzv_wire_request request = {
         .op = RDZV_OP_HELLO, .ack = session->ack, .hello = hello};
 
+    if (session->uses_relay)
+        return open_to_relay(session, address, &request, now);
     session->candidate_due_at = now + rdzv_dialer_timeout_ms(&session->dialer);
     return rdzv_link_open(address, &session->security, &request, &session->candidate);
 }
@@ -281,16 +373,17 @@ static enum rdzv_status open_candidate(struct rdzv_client *client,
 static uint64_t dial(struct rdzv_client *client, uint64_t now)
 {
     struct rdzv_session *session = &client->session;
+    struct rdzv_dialer *dialer = next_dialer(session);
     const struct rdzv_sockaddr *address;
 
-    enum rdzv_status status = rdzv_dialer_next(&session->dialer, now, &address);
+    enum rdzv_status status = rdzv_dialer_next(dialer, now, &address);
     if (address)
         status = open_candidate(client, address, now);
     if (status != RDZV_OK)
         fail_attempt(client, status == RDZV_ERR_NETWORK ? status : RDZV_ERR_UNREACHABLE);
-    else if (!address && session->dialer.count == 0 && !session->error[0])
+    else if (!address && dialer->count == 0 && !session->error[0])
         snprintf(session->error, sizeof(session->error), "the name lookup has not finished");
-    return session->candidate ? session->candidate_due_at : session->dialer.due_at;
+    return session->candidate ? session->candidate_due_at : next_dialer(session)->due_at;
 }
 
 uint64_t rdzv_session_heartbeat_ms(const struct rdzv_session *session)
@@ -303,9 +396,11 @@ uint64_t rdzv_session_heartbeat_ms(const struct rdzv_session *session)
 static uint64_t heartbeat_due_at(const struct rdzv_session *session)
 {
     const struct rdzv_link *link = session->link;
+    uint64_t interval = rdzv_session_heartbeat_ms(session);
+    uint64_t due_at = MAX(MIN(link->sent_at, link->heard_at), session->heartbeat_at) + interval;
 
-    return MAX(MIN(link->sent_at, link->heard_at), session->heartbeat_at) +
-           rdzv_session_heartbeat_ms(session);
+    /* A node's ranks share a clock, so they all beat at once and the relay sends one batch. */
+    return link->route == RDZV_LINK_DIRECT ? due_at : due_at - due_at % interval;
 }
 
 /*
@@ -338,7 +433,7 @@ static uint64_t keep_connected(struct rdzv_client *client, uint64_t now)
         return RDZV_NEVER;
     if (!session->was_welcomed && TAILQ_EMPTY(&client->pending)) {
         close_link(&session->candidate);
-        rdzv_dialer_reset(&session->dialer);
+        reset_dialers(client);
         return RDZV_NEVER;
     }
     if (session->candidate && now < session->candidate_due_at)

@@ -10,6 +10,7 @@
 #include "client/private.h"
 #include "client/run_clock.h"
 #include "common/error.h"
+#include "common/relay.h"
 #include "common/text.h"
 
 struct rdzv_group {
@@ -30,6 +31,7 @@ struct rdzv_group {
 struct rdzv_client_config {
     struct rdzv_address address;
     char endpoint[RDZV_ADDRESS_TEXT_MAX];
+    struct rdzv_address relay;   /* All zeroes if there is none. */
     char job[RDZV_NAME_MAX + 1]; /* Empty for an admin client. */
     char host[RDZV_LABEL_MAX + 1];
     struct rdzv_token token;
@@ -45,8 +47,11 @@ struct rdzv_session {
     struct rdzv_link *link;      /* The current connection, which may be silent; or NULL. */
     struct rdzv_link *candidate; /* A connection that awaits its welcome; or NULL. */
     uint64_t candidate_due_at;
-    struct rdzv_sockaddr source; /* Our end of the latest link. */
+    struct rdzv_sockaddr source; /* This node's end of the latest connection to the daemon. */
     struct rdzv_dialer dialer;
+    struct rdzv_dialer relay_dialer;
+    bool uses_relay; /* For the next attempt. Each pass over the daemon's addresses renews it. */
+    uint8_t relay_digest[RDZV_RELAY_DIGEST_SIZE];
     struct rdzv_security security;
     char error[RDZV_ERRMSG_MAX / 2]; /* Why there is no link. */
     int error_number;

@@ -169,6 +169,11 @@ struct rdzv_client_options {
      */
     const char *token;
     const char *token_file;
+    /**
+     * RDZV_RELAY: this node's rdzv-relay, as unix:PATH, or "" for none. The client connects
+     * directly if the relay is gone, or has another endpoint, job, token or user.
+     */
+    const char *relay;
 };
 #define RDZV_CLIENT_OPTIONS_INIT RDZV_OPTIONS_INIT_(rdzv_client_options)
 
