@@ -4,19 +4,23 @@ noinst_LTLIBRARIES += common/libcommon.la
 common_libcommon_la_SOURCES = \
 	common/address.c common/address.h \
 	common/buffer.c common/buffer.h \
+	common/cidr.c common/cidr.h \
 	common/clock.h \
 	common/descriptor.c common/descriptor.h \
 	common/io.c common/io.h \
+	common/limit.c common/limit.h \
 	common/loader.h \
 	common/memory_headroom.c common/memory_headroom.h \
 	common/options.c common/options.h \
 	common/path.c common/path.h \
 	common/peer.c common/peer.h \
+	common/peer_finder.c common/peer_finder.h \
 	common/peer_timeout.h \
 	common/ranges.c common/ranges.h \
 	common/table.c common/table.h \
 	common/text.c common/text.h \
 	common/thread.c common/thread.h \
+	common/torch_wire.c common/torch_wire.h \
 	common/units.c common/units.h \
 	common/util.h \
 	common/wire.c common/wire.h

@@ -182,6 +182,12 @@ void rdzv_user_lookup_close(struct rdzv_user_lookup *lookup)
         close(lookup->diagnostics);
 }
 
+/* Users that our user namespace does not map all have the overflow UID, and look like us. */
+static bool is_ambiguous(const struct rdzv_user_lookup *lookup, uid_t user)
+{
+    return user == OVERFLOW_UID && geteuid() == OVERFLOW_UID && !lookup->maps_everybody;
+}
+
 enum rdzv_peer_state rdzv_peer_user(const struct rdzv_user_lookup *lookup, int fd,
                                     const struct rdzv_sockaddr *peer, uid_t *out)
 {
@@ -189,11 +195,21 @@ enum rdzv_peer_state rdzv_peer_user(const struct rdzv_user_lookup *lookup, int f
                                      ? find_unix_user(fd, out)
                                      : find_tcp_user(lookup->diagnostics, fd, peer, out);
 
-    /* Users that our user namespace does not map all have the overflow UID, and look like us. */
-    if (state == RDZV_PEER_KNOWN && *out == OVERFLOW_UID && geteuid() == OVERFLOW_UID &&
-        !lookup->maps_everybody)
-        return RDZV_PEER_UNKNOWABLE;
-    return state;
+    return state == RDZV_PEER_KNOWN && is_ambiguous(lookup, *out) ? RDZV_PEER_UNKNOWABLE : state;
+}
+
+enum rdzv_peer_state rdzv_socket_user(const struct rdzv_user_lookup *lookup,
+                                      const struct rdzv_sockaddr *from,
+                                      const struct rdzv_sockaddr *to, uid_t *out)
+{
+    struct inet_diag_msg found;
+
+    if (!find_socket(lookup->diagnostics, from, to, &found))
+        return rdzv_is_shortage(errno) ? RDZV_PEER_TRY_AGAIN : RDZV_PEER_HIDDEN;
+    if (!is_held_open(&found))
+        return found.idiag_state == TCP_LISTEN ? RDZV_PEER_HIDDEN : RDZV_PEER_CLOSED;
+    *out = found.idiag_uid;
+    return is_ambiguous(lookup, *out) ? RDZV_PEER_UNKNOWABLE : RDZV_PEER_KNOWN;
 }
 
 bool rdzv_is_us_or_root(uid_t user)

@@ -53,6 +53,11 @@ bool rdzv_is_loopback(const struct rdzv_sockaddr *address);
 enum rdzv_peer_state rdzv_peer_user(const struct rdzv_user_lookup *lookup, int fd,
                                     const struct rdzv_sockaddr *peer, uid_t *out);
 
+/** Find the user who holds the end @p from of a TCP connection whose other end is on any host. */
+enum rdzv_peer_state rdzv_socket_user(const struct rdzv_user_lookup *lookup,
+                                      const struct rdzv_sockaddr *from,
+                                      const struct rdzv_sockaddr *to, uid_t *out);
+
 /** Whether @p user is ours or root, from whom we can hide nothing anyway. */
 bool rdzv_is_us_or_root(uid_t user);
 

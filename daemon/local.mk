@@ -4,7 +4,6 @@ noinst_LTLIBRARIES += daemon/libdaemon.la
 daemon_libdaemon_la_SOURCES = \
 	daemon/base/account.c daemon/base/account.h \
 	daemon/base/blob.c daemon/base/blob.h \
-	daemon/base/cidr.c daemon/base/cidr.h \
 	daemon/base/heap.c daemon/base/heap.h \
 	daemon/base/log.c daemon/base/log.h \
 	daemon/base/pages.c daemon/base/pages.h \
@@ -34,7 +33,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/core/job.c daemon/core/job.h \
 	daemon/core/key_wait.c daemon/core/key_wait.h \
 	daemon/core/keyspace.c daemon/core/keyspace.h \
-	daemon/core/limits.c daemon/core/limits.h \
+	daemon/core/limits.h \
 	daemon/core/liveness.c daemon/core/liveness.h \
 	daemon/core/lost_processes.c daemon/core/lost_processes.h \
 	daemon/core/owner.c daemon/core/owner.h \
@@ -66,7 +65,6 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/proto/output.c daemon/proto/output.h \
 	daemon/proto/partial_request.c daemon/proto/partial_request.h \
 	daemon/proto/torch.c daemon/proto/torch.h \
-	daemon/proto/torch_decode.c daemon/proto/torch_decode.h \
 	daemon/report/diagnosis.c daemon/report/diagnosis.h \
 	daemon/report/job_report.c daemon/report/job_report.h \
 	daemon/report/json.c daemon/report/json.h \

@@ -9,13 +9,13 @@
 #include <strings.h>
 
 #include "common/address.h"
+#include "common/cidr.h"
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/memory_headroom.h"
 #include "common/peer_timeout.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "daemon/base/cidr.h"
 
 #define NONE "none"
 

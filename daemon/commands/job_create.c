@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/cidr.h"
 #include "common/error.h"
 #include "common/peer_timeout.h"
 #include "common/units.h"
-#include "daemon/base/cidr.h"
 #include "daemon/commands/command.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"

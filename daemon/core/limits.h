@@ -2,7 +2,7 @@
 /* The settings that the core reads, most of which are limits. */
 #pragma once
 
-#include <rdzv/rdzv.h>
+#include "common/limit.h"
 
 struct core_settings {
     uint64_t max_key;
@@ -24,12 +24,3 @@ struct core_settings {
     uint64_t resume_grace_ms;
     bool omits_job_failures; /* Do not log them, since the host program reports them. */
 };
-
-enum rdzv_status fail_over_limit(const char *what, uint64_t size, const char *name, uint64_t limit);
-
-/** RDZV_ERR_LIMIT if @p size, the size of @p what, is over @p limit, the setting called @p name. */
-static inline enum rdzv_status check_limit(const char *what, uint64_t size, const char *name,
-                                           uint64_t limit)
-{
-    return size <= limit ? RDZV_OK : fail_over_limit(what, size, name, limit);
-}

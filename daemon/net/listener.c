@@ -11,10 +11,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/cidr.h"
 #include "common/descriptor.h"
 #include "common/error.h"
 #include "common/path.h"
-#include "daemon/base/cidr.h"
 #include "daemon/core/access.h"
 #include "daemon/core/job.h"
 #include "daemon/net/socket.h"
@@ -93,7 +93,7 @@ static bool port_admits(const struct loop *loop, const struct port *port, const 
     bool is_local = peer_is_local(&loop->peer_finder, peer);
     uint8_t address[16];
 
-    peer_ip_address(&peer->address, address);
+    cidr_address_of(&peer->address, address);
     if (has_sources ? !is_listed(loop, port, address) : !is_local) {
         rdzv_set_errmsg("its address is not among those of %s",
                         port->number ? "job create --allow" : "torch-allow");

@@ -30,7 +30,9 @@ void loop_read_clock(struct loop *loop)
 
 uint64_t own_delay_flow_of(const struct job *job)
 {
-    return job ? job->number : 0;
+    if (!job)
+        return 0;
+    return job->parent ? job->parent->number : job->number;
 }
 
 /* When the job's oldest unread connection was queued. NULL selects connections with no job. */

@@ -23,7 +23,7 @@ struct own_delay {
 /** Advance the core's clock, leaving out any stall. Call this first in any callback. */
 void loop_read_clock(struct loop *loop);
 
-/** The flow of the job's connections in the fair queues. Accepts NULL. */
+/** The fair queues' flow for a job, which its children share. Accepts NULL. */
 uint64_t own_delay_flow_of(const struct job *job);
 
 /** Detect congestion. Call this once a turn, after running requests and before firing timers. */

@@ -5,9 +5,9 @@
  */
 #pragma once
 
+#include "common/torch_wire.h"
 #include "daemon/core/state.h"
 #include "daemon/proto/output.h"
-#include "daemon/proto/torch_decode.h"
 
 struct channel;
 

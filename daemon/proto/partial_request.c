@@ -2,8 +2,8 @@
 /* Both protocols encode a list as a count and length-prefixed items. Only the widths differ. */
 #include "daemon/proto/partial_request.h"
 
+#include "common/torch_wire.h"
 #include "daemon/core/early_lookup.h"
-#include "daemon/proto/torch_decode.h"
 
 static const struct list_request {
     uint16_t op;

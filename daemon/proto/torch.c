@@ -12,8 +12,6 @@
 #include "daemon/core/job.h"
 
 enum {
-    WAKE_BYTE = 0,
-    CANCELLED_BYTE = 1,
     ALL_PRESENT_BYTE = 0,
     SOME_ABSENT_BYTE = 1
 };
@@ -87,7 +85,7 @@ static void send_result(struct channel *channel, const struct reply *reply, bool
         break;
     case TORCH_WAIT:
     case TORCH_BARRIER:
-        send_byte(channel, WAKE_BYTE);
+        send_byte(channel, TORCH_WAKE_BYTE);
         break;
     case TORCH_DELETE:
         send_number(channel, found);
@@ -179,7 +177,7 @@ static void run_locally(struct channel *channel, const struct rdzv_wire_request 
         break;
     case TORCH_CANCEL_WAIT:
         core_drop_wait(&channel->link);
-        send_byte(channel, CANCELLED_BYTE);
+        send_byte(channel, TORCH_CANCELLED_BYTE);
         break;
     default:
         rdzv_set_errmsg("it sent PyTorch's greeting twice");
@@ -194,6 +192,8 @@ static void run_request(struct channel *channel, const uint8_t *bytes, size_t si
     struct rdzv_wire_request request;
 
     torch_decode(bytes, size, &request, &items);
+    if (request.id == TORCH_BARRIER)
+        request.op = COMMAND_TORCH_BARRIER;
     if (request.id == TORCH_WAIT || request.id == TORCH_BARRIER)
         core_drop_wait(&channel->link);
 
@@ -210,35 +210,30 @@ static void run_request(struct channel *channel, const uint8_t *bytes, size_t si
     rdzv_buffer_free(&items);
 }
 
+static struct torch_limits limits_of(const struct core_settings *settings)
+{
+    return (struct torch_limits){settings->max_key, settings->max_torch_value,
+                                 settings->max_request_keys, settings->max_message};
+}
+
 static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t size)
 {
-    if (memcmp(bytes, TORCH_GREETING, MIN(size, TORCH_GREETING_SIZE)) == 0) {
-        if (size < TORCH_GREETING_SIZE)
-            return channel_wait_for(channel, size + 1);
-        channel->state = CHANNEL_OPEN;
-        return TORCH_GREETING_SIZE;
-    }
-    /* PyTorch before 2.3 sends no greeting. It begins with a request, and has other opcodes. */
-    if (bytes[0] < TORCH_CANCEL_WAIT)
-        rdzv_set_errmsg(
-            "it has no greeting, like PyTorch before 2.3, whose protocol differs: upgrade PyTorch");
-    else if (bytes[0] == RDZV_CLIENT_MAGIC[0])
-        rdzv_set_errmsg(
-            "it looks like an rdzv client, but this port is for PyTorch: use RDZV_ENDPOINT");
-    else
-        rdzv_set_errmsg("not a PyTorch client: it began with \"%s\"",
-                        RDZV_ESCAPED(rdzv_mem(bytes, MIN(size, 16))));
-    return channel_reject(channel);
+    if (torch_check_greeting(rdzv_mem(bytes, size)) != RDZV_OK)
+        return channel_reject(channel);
+    if (size < TORCH_GREETING_SIZE)
+        return channel_wait_for(channel, size + 1);
+    channel->state = CHANNEL_OPEN;
+    return TORCH_GREETING_SIZE;
 }
 
 static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size)
 {
+    const struct torch_limits limits = limits_of(channel->core->settings);
     size_t request_size;
 
     if (channel->state == CHANNEL_GREETING)
         return run_greeting(channel, bytes, size);
-    if (torch_measure(&channel->scan, channel->core->settings, rdzv_mem(bytes, size),
-                      &request_size) != RDZV_OK)
+    if (torch_measure(&channel->scan, &limits, rdzv_mem(bytes, size), &request_size) != RDZV_OK)
         return channel_reject(channel);
     if (request_size > size)
         return channel_wait_for(channel, request_size);

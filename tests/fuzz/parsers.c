@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/address.h"
-#include "daemon/base/cidr.h"
+#include "common/cidr.h"
 #include "daemon/main/config_file.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -2,7 +2,18 @@
 /* Incremental parser for PyTorch's requests. They are unframed, so only parsing finds the end. */
 #pragma once
 
-#include "daemon/core/state.h"
+#include "common/wire.h"
+
+/* What every client sends first: the opcode VALIDATE and its magic number. */
+#define TORCH_GREETING "\x00\xce\xf7\x85\x3c"
+
+enum {
+    TORCH_GREETING_SIZE = 5,
+    TORCH_WAKE_BYTE = 0,
+    TORCH_CANCELLED_BYTE = 1,
+    /* The low bits of a request's ID are its opcode, which says how its answer is encoded. */
+    TORCH_OPCODE_BITS = 8,
+};
 
 enum torch_opcode {
     TORCH_VALIDATE,
@@ -27,6 +38,14 @@ enum torch_opcode {
     TORCH_OPCODES
 };
 
+/** The daemon's settings that bound a request. */
+struct torch_limits {
+    uint64_t max_key;
+    uint64_t max_torch_value;
+    uint64_t max_request_keys;
+    uint64_t max_message;
+};
+
 /** The parser's position in a partial request, so that it never rescans. Zero it at first. */
 struct torch_scan {
     uint32_t offset;
@@ -34,16 +53,25 @@ struct torch_scan {
     uint32_t items_left;
 };
 
+static inline unsigned torch_opcode_of(uint64_t id)
+{
+    return id & ((1U << TORCH_OPCODE_BITS) - 1);
+}
+
+/** Fail, with a guess at what the peer is, unless @p bytes begin like TORCH_GREETING. */
+enum rdzv_status torch_check_greeting(struct rdzv_bytes bytes);
+
 /**
  * Find the end of the first request in @p bytes, checking each length against @p limits.
  * @param size Receives the request's size or, if above bytes.size, the bytes needed to go on.
  */
-enum rdzv_status torch_measure(struct torch_scan *scan, const struct core_settings *limits,
+enum rdzv_status torch_measure(struct torch_scan *scan, const struct torch_limits *limits,
                                struct rdzv_bytes bytes, size_t *size);
 
 /**
- * Decode a complete, measured request. out->id is PyTorch's opcode, and out->op is 0 if the core
- * has no such command. A list is re-encoded into the empty @p items; check its failed flag.
+ * Decode a complete, measured request. out->id is PyTorch's opcode, and out->op is 0 if the
+ * native protocol has no such op. A list is re-encoded into the empty @p items; check its failed
+ * flag.
  */
 void torch_decode(const uint8_t *bytes, size_t size, struct rdzv_wire_request *out,
                   struct rdzv_buffer *items);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Parses and matches ranges of addresses. */
-#include "daemon/base/cidr.h"
+#include "common/cidr.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -9,12 +9,20 @@
 #include "common/text.h"
 #include "common/units.h"
 
-void cidr_map_ipv4(uint8_t out[16], const void *ipv4)
+static void map_ipv4(uint8_t out[16], const void *ipv4)
 {
     static const uint8_t prefix[12] = {[10] = 0xff, [11] = 0xff};
 
     memcpy(out, prefix, sizeof(prefix));
     memcpy(out + sizeof(prefix), ipv4, 4);
+}
+
+void cidr_address_of(const struct rdzv_sockaddr *address, uint8_t out[16])
+{
+    if (address->any.sa_family == AF_INET)
+        map_ipv4(out, &address->v4.sin_addr);
+    else
+        memcpy(out, &address->v6.sin6_addr, 16);
 }
 
 enum rdzv_status cidr_parse(const char *text, struct cidr *out)
@@ -34,7 +42,7 @@ enum rdzv_status cidr_parse(const char *text, struct cidr *out)
                          "bad range of addresses \"%s\": write it like 10.0.0.0/8 or fd00::/64",
                          RDZV_ESCAPED(rdzv_str(text)));
     if (is_ipv4)
-        cidr_map_ipv4(out->address, &ipv4);
+        map_ipv4(out->address, &ipv4);
     out->bits = (uint8_t)(128 - width + bits);
     return RDZV_OK;
 }

@@ -2,7 +2,7 @@
 /* Ranges of IP addresses, in CIDR notation. */
 #pragma once
 
-#include <rdzv/rdzv.h>
+#include "common/address.h"
 
 /** IPv4 is held as IPv4-mapped IPv6. The struct needs no alignment, so a blob can hold an array. */
 struct cidr {
@@ -15,4 +15,5 @@ enum rdzv_status cidr_parse(const char *text, struct cidr *out);
 
 bool cidr_contains(const struct cidr *range, const uint8_t address[16]);
 
-void cidr_map_ipv4(uint8_t out[16], const void *ipv4);
+/** An IP address in the form that cidr_contains() takes. */
+void cidr_address_of(const struct rdzv_sockaddr *address, uint8_t out[16]);

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* One table of field layouts drives both measuring a request and decoding it. */
-#include "daemon/proto/torch_decode.h"
+#include "common/torch_wire.h"
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "daemon/commands/command.h"
+#include "common/limit.h"
+#include "common/text.h"
 
 /* A WORD has 4 bytes and a NUMBER 8. The others begin with a u64 length or count. */
 enum field {
@@ -40,8 +41,27 @@ static const struct layout {
     [TORCH_QUEUE_POP] = {RDZV_OP_POP, {KEY}},
     [TORCH_QUEUE_LEN] = {RDZV_OP_QUEUE_LENGTH, {KEY}},
     [TORCH_LIST_KEYS] = {0, {END}},
-    [TORCH_BARRIER] = {COMMAND_TORCH_BARRIER, {KEY, NUMBER}},
+    [TORCH_BARRIER] = {0, {KEY, NUMBER}},
 };
+
+enum rdzv_status torch_check_greeting(struct rdzv_bytes bytes)
+{
+    const uint8_t *first = bytes.data;
+
+    if (memcmp(first, TORCH_GREETING, MIN(bytes.size, TORCH_GREETING_SIZE)) == 0)
+        return RDZV_OK;
+    /* PyTorch before 2.3 sends no greeting. It begins with a request, and has other opcodes. */
+    if (*first < TORCH_CANCEL_WAIT)
+        return rdzv_fail(
+            RDZV_ERR_PROTOCOL,
+            "it has no greeting, like PyTorch before 2.3, whose protocol differs: upgrade PyTorch");
+    if (*first == RDZV_CLIENT_MAGIC[0])
+        return rdzv_fail(
+            RDZV_ERR_PROTOCOL,
+            "it looks like an rdzv client, but this port is for PyTorch: use RDZV_ENDPOINT");
+    return rdzv_fail(RDZV_ERR_PROTOCOL, "not a PyTorch client: it began with \"%s\"",
+                     RDZV_ESCAPED(rdzv_mem(first, MIN(bytes.size, 16))));
+}
 
 static enum field next_field(const struct torch_scan *scan, const struct layout *layout)
 {
@@ -51,7 +71,7 @@ static enum field next_field(const struct torch_scan *scan, const struct layout 
 }
 
 /* Advances the scan past a field. Only the field's length or count needs to have arrived. */
-static enum rdzv_status skip_field(struct torch_scan *scan, const struct core_settings *limits,
+static enum rdzv_status skip_field(struct torch_scan *scan, const struct torch_limits *limits,
                                    enum field field, const uint8_t *at)
 {
     uint64_t length = field >= KEY ? rdzv_load_u64(at) : 0;
@@ -79,7 +99,7 @@ static enum rdzv_status skip_field(struct torch_scan *scan, const struct core_se
     return check_limit("the request's size", end, "max-message", limits->max_message);
 }
 
-enum rdzv_status torch_measure(struct torch_scan *scan, const struct core_settings *limits,
+enum rdzv_status torch_measure(struct torch_scan *scan, const struct torch_limits *limits,
                                struct rdzv_bytes bytes, size_t *size)
 {
     const uint8_t *data = bytes.data;
@@ -87,10 +107,9 @@ enum rdzv_status torch_measure(struct torch_scan *scan, const struct core_settin
     enum field field;
 
     if (data[0] >= TORCH_OPCODES)
-        return rdzv_fail(
-            RDZV_ERR_UNSUPPORTED,
-            "unknown PyTorch opcode %u: this daemon is rdzvd %s, and may need an upgrade", data[0],
-            PACKAGE_VERSION);
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "unknown PyTorch opcode %u: this is rdzv %s, and may need an upgrade",
+                         data[0], PACKAGE_VERSION);
     scan->offset = MAX(scan->offset, 1);
     while (status == RDZV_OK && (field = next_field(scan, &layouts[data[0]])) != END) {
         if (field >= KEY && scan->offset + sizeof(uint64_t) > bytes.size) {

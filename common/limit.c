@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Words the refusal of a request that is over a limit. */
-#include "daemon/core/limits.h"
+#include "common/limit.h"
 
 #include <inttypes.h>
 
