@@ -37,6 +37,7 @@ static const struct option long_options[] = {
     COMMAND_OPTION(OPTION_FORCE, "force", no_argument),
     COMMAND_OPTION(OPTION_TORCH, "torch", no_argument),
     COMMAND_OPTION(OPTION_ALLOW, "allow", required_argument),
+    COMMAND_OPTION(OPTION_CHILD, "child", no_argument),
     COMMAND_OPTION(OPTION_NODE, "node", no_argument),
     [OPTION_COUNT] = {"endpoint", required_argument, NULL, 'e'},
     {"job", required_argument, NULL, 'j'},

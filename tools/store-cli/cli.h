@@ -20,6 +20,7 @@ enum cli_option {
     OPTION_FORCE,
     OPTION_TORCH,
     OPTION_ALLOW,
+    OPTION_CHILD,
     OPTION_NODE,
     OPTION_COUNT
 };

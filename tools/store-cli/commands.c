@@ -37,12 +37,13 @@ const struct cli_command cli_commands[] = {
      .is_admin = true, .run = cli_status},
     {"jobs", "", "list jobs",
      .is_admin = true, .run = cli_jobs},
-    {"job create", "NAME [--owner USER] [--torch] [--allow CIDR]... [--ttl D] [--peer-timeout D] "
-                   "[--resume-grace D]",
-     "create a job, and print its variables",
+    {"job create", "NAME [--child] [--owner USER] [--torch] [--allow CIDR]... [--ttl D] "
+                   "[--peer-timeout D] [--resume-grace D]",
+     "create a job or its next child, and print its variables",
      JOB_COMMAND, .max_args = 1, .prints_exports = true, .run = cli_job_create,
      .options = TAKES(OPTION_OWNER) | TAKES(OPTION_TTL) | TAKES(OPTION_PEER_TIMEOUT) |
-                TAKES(OPTION_RESUME_GRACE) | TAKES(OPTION_TORCH) | TAKES(OPTION_ALLOW)},
+                TAKES(OPTION_RESUME_GRACE) | TAKES(OPTION_TORCH) | TAKES(OPTION_ALLOW) |
+                TAKES(OPTION_CHILD)},
     {"job env", "NAME", "print a job's variables, for eval",
      JOB_COMMAND, .max_args = 1, .prints_exports = true, .run = cli_job_env},
     {"job show", "NAME", "say why a job is stuck",

@@ -93,9 +93,21 @@ static const char *name_of(const json_t *job)
     return name ? name : "";
 }
 
-static int compare_names(const void *left, const void *right)
+static const char *family_of(const json_t *job)
 {
-    return strverscmp(name_of(*(json_t *const *)left), name_of(*(json_t *const *)right));
+    const char *parent = json_string_value(json_object_get(job, "parent"));
+
+    return parent ? parent : name_of(job);
+}
+
+/* Children come right after their parent, even if another job's name sorts among theirs. */
+static int compare_names(const void *left_slot, const void *right_slot)
+{
+    const json_t *left = *(json_t *const *)left_slot;
+    const json_t *right = *(json_t *const *)right_slot;
+    int order = strverscmp(family_of(left), family_of(right));
+
+    return order ? order : strverscmp(name_of(left), name_of(right));
 }
 
 /* The daemon lists jobs in the order of its hash table, which is random. */
@@ -182,6 +194,7 @@ enum rdzv_status cli_job_create(struct cli *cli)
                     duration_names[i] ? cli->options[i] : NULL);
     add_setting(&settings, count, "owner", cli->options[OPTION_OWNER] ? cli->owner_id : NULL);
     add_setting(&settings, count, "torch", cli->options[OPTION_TORCH] ? "yes" : NULL);
+    add_setting(&settings, count, "child", cli->options[OPTION_CHILD] ? "yes" : NULL);
     for (size_t i = 0; i < cli->allowed_count; i++)
         add_setting(&settings, count, "allow", cli->allowed[i]);
     request.items.encoded = rdzv_mem(settings.data, settings.size);

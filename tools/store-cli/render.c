@@ -20,6 +20,7 @@ enum format {
     AS_SIZE,
     AS_QUOTED_LIST,
     AS_USER,
+    AS_JOB_NAME, /* A child's is indented. */
 };
 
 /* A list of columns ends with a NULL title. */
@@ -39,13 +40,18 @@ static const struct column status_fields[] = {
     {0},
 };
 static const struct column job_columns[] = {
-    {"NAME", "name", AS_IS},
+    {"NAME", "name", AS_JOB_NAME},
     {"OWNER", "owner", AS_USER},
     {"AGE", "age_ms", AS_DURATION},
     {"CLIENTS", "clients", AS_IS},
     {"OLDEST WAIT", "oldest_wait_ms", AS_DURATION},
     {"STATE", "state", AS_IS},
     {0},
+};
+static const struct column child_columns[] = {
+    {"NAME", "name", AS_IS},       {"AGE", "age_ms", AS_DURATION},
+    {"CLIENTS", "clients", AS_IS}, {"OLDEST WAIT", "oldest_wait_ms", AS_DURATION},
+    {"STATE", "state", AS_IS},     {0},
 };
 static const struct column member_columns[] = {
     {"RANK", "rank", AS_IS},
@@ -122,6 +128,11 @@ static long long omitted_from(json_t *object, const char *list_field)
     return number_of(object, field);
 }
 
+static bool is_child(json_t *job)
+{
+    return json_is_string(json_object_get(job, "parent"));
+}
+
 /* Writes @p before, and then the field. */
 static void put(struct rdzv_buffer *out, const char *before, json_t *object, const char *field,
                 enum format format)
@@ -130,6 +141,8 @@ static void put(struct rdzv_buffer *out, const char *before, json_t *object, con
     long long number = json_integer_value(value);
 
     rdzv_buffer_printf(out, "%s", before);
+    if (format == AS_JOB_NAME && is_child(object))
+        rdzv_buffer_printf(out, "  ");
     if (format == AS_QUOTED_LIST)
         put_quoted_list(out, value, omitted_from(object, field));
     else if (format == AS_TIMEOUT && json_is_null(value))
@@ -237,6 +250,8 @@ static void put_summary(struct rdzv_buffer *out, json_t *report)
 
     put(out, "\njob ", report, "name", AS_IS);
     put(out, ": ", report, "state", AS_IS);
+    if (is_child(report))
+        put(out, ", child of ", report, "parent", AS_IS);
     put(out, ", owner ", report, "owner", AS_USER);
     put(out, ", age ", report, "age_ms", AS_DURATION);
     put(out, "\n  clients ", report, "clients", AS_IS);
@@ -286,17 +301,33 @@ static void put_groups_and_waits(struct rdzv_buffer *out, json_t *report)
     }
 }
 
-void render_job(struct rdzv_buffer *out, json_t *answer)
+static void put_job(struct rdzv_buffer *out, json_t *report)
 {
-    json_t *at_abort = json_object_get(answer, "at_abort");
+    json_t *at_abort = json_object_get(report, "at_abort");
 
-    put_verdict(out, answer);
-    put_summary(out, answer);
-    put_groups_and_waits(out, answer);
+    put_summary(out, report);
+    put_groups_and_waits(out, report);
     if (json_is_object(at_abort)) {
         rdzv_buffer_printf(out, "\nJust before the abort:\n");
         put_verdict(out, at_abort);
         put_groups_and_waits(out, at_abort);
+    }
+}
+
+/* The verdict covers the children. The daemon gives detail for the first few of them. */
+void render_job(struct rdzv_buffer *out, json_t *answer)
+{
+    json_t *children = json_object_get(answer, "children");
+
+    put_verdict(out, answer);
+    put_job(out, answer);
+    if (json_array_size(children) > 0) {
+        rdzv_buffer_printf(out, "\nchildren\n");
+        put_table(out, "  ", child_columns, answer, "children");
+    }
+    for (size_t i = 0; i < json_array_size(children); i++) {
+        if (json_object_get(json_array_get(children, i), "groups"))
+            put_job(out, json_array_get(children, i));
     }
 }
 

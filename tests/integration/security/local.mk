@@ -6,6 +6,7 @@ tests_integration_test_security_SOURCES = \
 	tests/integration/client/fixture.c \
 	tests/integration/client/proxy.c \
 	tests/integration/client/raw.c \
+	tests/integration/security/children.c \
 	tests/integration/security/closed_streams.c \
 	tests/integration/security/flood.c \
 	tests/integration/security/handing_on.c \

@@ -275,6 +275,7 @@ int main(void)
     add_closed_stream_tests(suite);
     add_limit_tests(suite);
     add_neighbour_tests(suite);
+    add_child_tests(suite);
     add_flood_tests(suite);
     add_text_tests(suite);
     add_slurm_tests(suite);

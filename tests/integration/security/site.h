@@ -89,6 +89,7 @@ void tls_client_send(struct tls_client *client, const struct rdzv_wire_request *
 void tls_client_free(struct tls_client *client);
 
 /* One for each file. */
+void add_child_tests(Suite *suite);
 void add_closed_stream_tests(Suite *suite);
 void add_flood_tests(Suite *suite);
 void add_handing_on_tests(Suite *suite);

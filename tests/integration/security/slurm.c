@@ -77,12 +77,15 @@ START_TEST(a_job_and_its_token_last_from_prolog_to_epilog)
     assert_contains(report, formatted("\"owner\": %u", geteuid()));
     assert_contains(report, "\"ttl_ms\": null");
     assert_complains(token_cli(leftover, "-j", "slurm-7", "add", "n", "1"), 5, "is gone");
+    assert_contains(output_of(token_cli(token, "job", "create", "slurm-7", "--child")),
+                    "slurm-7.1");
 
     for (int repeat = 0; repeat < 2; repeat++) {
         run_quietly("epilog_slurmd", geteuid());
         run_quietly("epilog_slurmctld", geteuid());
     }
     ck_assert_int_ne(access(token_path(), F_OK), 0);
+    ck_assert_int_eq(status_field("jobs"), 1);
     assert_complains(token_cli(token, "-j", "slurm-7", "add", "n", "1"), 5, "is gone");
 }
 END_TEST
@@ -94,6 +97,8 @@ START_TEST(a_task_keeps_its_users_choice_but_not_another_jobs)
     run_quietly("prolog_slurmd", geteuid());
     assert_prints(hook("prolog_task", "7", "RDZV_JOB=mine"), 0, "");
     assert_prints(hook("prolog_task", "7", "RDZV_JOB=slurm-7"), 0, "");
+    assert_prints(hook("prolog_task", "7", "RDZV_JOB=slurm-7.1"), 0, "");
+    assert_prints(hook("prolog_task", "7", "RDZV_JOB=slurm-6.1"), 0, task_lines());
     assert_prints(hook("prolog_task", "7", "RDZV_JOB=slurm-6"), 0, task_lines());
     ck_assert_ptr_null(strstr(output_of(hook("prolog_task", "8", "RDZV_JOB=slurm-7")), "export"));
 }

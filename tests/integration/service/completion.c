@@ -15,6 +15,7 @@ static const struct {
     {"set key --w", ""},
     {"job reset train --f", "--force"},
     {"job show train --f", ""},
+    {"job create --child new --c", "--child"},
     {"--js", "--json"},
     {"job create new --owner roo", "root"},
 };
