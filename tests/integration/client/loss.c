@@ -88,6 +88,24 @@ START_TEST(every_survivor_names_a_killed_rank_within_1s_while_another_job_carrie
 }
 END_TEST
 
+START_TEST(the_stopped_ranks_of_a_node_are_named_together)
+{
+    const char *const *node_b = ARGS("RDZV_NODE=b", "RDZV_PEER_TIMEOUT=2s");
+    struct process *peers[] = {rank_start(join_and_idle, 1, 3, the_daemon.endpoint, node_b),
+                               rank_start(join_and_idle, 2, 3, the_daemon.endpoint, node_b)};
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, 0, 3);
+
+    process_signal(peers[0], SIGSTOP);
+    process_signal(peers[1], SIGSTOP);
+    assert_fails(rdzv_group_barrier(world, 30000), RDZV_ERR_PEER_LOST, "lost ranks 1-2 (node b)");
+    ck_assert_int_eq(rdzv_last_failure()->rank_count, 2);
+    process_free(peers[0]);
+    process_free(peers[1]);
+    rdzv_client_free(client);
+}
+END_TEST
+
 START_TEST(an_idle_rank_lives_on_heartbeats_and_a_stopped_one_is_lost)
 {
     struct process *peer =
@@ -286,6 +304,7 @@ void add_loss_tests(Suite *suite)
 {
     add_daemon_case(suite, "loss",
                     TESTS(every_survivor_names_a_killed_rank_within_1s_while_another_job_carries_on,
+                          the_stopped_ranks_of_a_node_are_named_together,
                           an_idle_rank_lives_on_heartbeats_and_a_stopped_one_is_lost,
                           leaving_harms_only_a_round_that_needs_the_rank,
                           a_failure_reaches_a_rank_that_makes_no_call,
