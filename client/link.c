@@ -46,6 +46,23 @@ void rdzv_link_close(struct rdzv_link *link)
     free(link);
 }
 
+enum rdzv_status rdzv_link_fail_overdue(const struct rdzv_link *link)
+{
+    return rdzv_fail(RDZV_ERR_UNREACHABLE, "%s",
+                     link->transport.connected ? "it accepts connections, but does not answer"
+                                               : "the connection timed out");
+}
+
+/*
+ * A heartbeat must have gone unanswered too, since silence proves nothing if we asked nothing,
+ * perhaps because this process was stopped.
+ */
+uint64_t rdzv_link_silent_at(const struct rdzv_link *link, uint64_t peer_timeout_ms)
+{
+    return MAX(rdzv_after(link->heard_at, peer_timeout_ms / 3),
+               rdzv_after(link->asked_at, peer_timeout_ms / 6));
+}
+
 struct pollfd rdzv_link_interest(const struct rdzv_link *link)
 {
     if (!link)

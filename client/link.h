@@ -7,7 +7,10 @@
 
 enum {
     /* Part of a header may be left over from the previous read. */
-    RDZV_LINK_INPUT_SIZE = RDZV_TLS_READ_MIN + RDZV_REPLY_HEADER_SIZE
+    RDZV_LINK_INPUT_SIZE = RDZV_TLS_READ_MIN + RDZV_REPLY_HEADER_SIZE,
+    /* Long, since an abandoned connection stays in a slow daemon's listen queue. */
+    RDZV_WELCOME_TIMEOUT_MS = 10000,
+    RDZV_HEARTBEAT_MAX_MS = 10000, /* Keeps firewalls' state alive, whatever the peer timeout. */
 };
 
 struct rdzv_link {
@@ -43,6 +46,12 @@ enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
 
 /** Accepts NULL. */
 void rdzv_link_close(struct rdzv_link *link);
+
+/** Return RDZV_ERR_UNREACHABLE, for a link that has not been welcomed in time. */
+enum rdzv_status rdzv_link_fail_overdue(const struct rdzv_link *link);
+
+/** When the link counts as dead, unless it is heard from. */
+uint64_t rdzv_link_silent_at(const struct rdzv_link *link, uint64_t peer_timeout_ms);
 
 /** What to poll for. For NULL, that is nothing. */
 struct pollfd rdzv_link_interest(const struct rdzv_link *link);

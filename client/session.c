@@ -9,13 +9,10 @@
 #include "client/pending.h"
 
 enum {
-    /* Long, since an abandoned connection stays in a slow daemon's listen queue. */
-    WELCOME_TIMEOUT_MS = 10000,
     /* A relay greets at once, whether or not it reaches the daemon. */
     RELAY_GREETING_MS = 2000,
     /* A tunnel that restarts refuses for a moment, and another address may accept meanwhile. */
     REFUSAL_GRACE_MS = 500,
-    HEARTBEAT_MAX_MS = 10000,     /* Keeps firewalls' state alive, whatever the peer timeout. */
     OUTAGE_PROBE_MS = 250,        /* The longest time between heartbeats under an outage limit. */
     PROMPT_ACK_BYTES = 64 * 1024, /* The daemon keeps answers until they are acknowledged. */
 };
@@ -290,7 +287,7 @@ static void advance_candidate(struct rdzv_client *client, short events, uint64_t
     if (status == RDZV_OK)
         status = rdzv_link_next(candidate, &reply);
     if (!was_accepted && is_accepted(candidate))
-        client->session.candidate_due_at = now + WELCOME_TIMEOUT_MS;
+        client->session.candidate_due_at = now + RDZV_WELCOME_TIMEOUT_MS;
     if (reply && reply->kind == RDZV_REPLY_RELAYED && candidate->route == RDZV_LINK_TO_RELAY) {
         accept_relayed(client, reply);
         if (!client->session.candidate)
@@ -388,7 +385,7 @@ static uint64_t dial(struct rdzv_client *client, uint64_t now)
 
 uint64_t rdzv_session_heartbeat_ms(const struct rdzv_session *session)
 {
-    uint64_t longest = session->outage_limit.on_exceeded ? OUTAGE_PROBE_MS : HEARTBEAT_MAX_MS;
+    uint64_t longest = session->outage_limit.on_exceeded ? OUTAGE_PROBE_MS : RDZV_HEARTBEAT_MAX_MS;
 
     return MAX(1, MIN(session->peer_timeout_ms / 6, longest));
 }
@@ -401,16 +398,6 @@ static uint64_t heartbeat_due_at(const struct rdzv_session *session)
 
     /* A node's ranks share a clock, so they all beat at once and the relay sends one batch. */
     return link->route == RDZV_LINK_DIRECT ? due_at : due_at - due_at % interval;
-}
-
-/*
- * When the link counts as dead. A heartbeat must have gone unanswered too, since silence proves
- * nothing if we asked nothing, perhaps because this process was stopped.
- */
-static uint64_t silent_at(const struct rdzv_session *session)
-{
-    return MAX(rdzv_after(session->link->heard_at, session->peer_timeout_ms / 3),
-               rdzv_after(session->link->asked_at, session->peer_timeout_ms / 6));
 }
 
 static uint64_t keep_alive(struct rdzv_session *session, uint64_t now)
@@ -439,14 +426,11 @@ static uint64_t keep_connected(struct rdzv_client *client, uint64_t now)
     if (session->candidate && now < session->candidate_due_at)
         return session->candidate_due_at;
     if (session->candidate)
-        fail_attempt(client, rdzv_fail(RDZV_ERR_UNREACHABLE, "%s",
-                                       session->candidate->transport.connected
-                                           ? "it accepts connections, but does not answer"
-                                           : "the connection timed out"));
+        fail_attempt(client, rdzv_link_fail_overdue(session->candidate));
     /* Make before break: closing a silent link now would start the daemon's resume-grace. */
-    if (session->link && now < silent_at(session))
-        return silent_at(session);
-    return dial(client, now);
+    uint64_t silent_at =
+        session->link ? rdzv_link_silent_at(session->link, session->peer_timeout_ms) : 0;
+    return now < silent_at ? silent_at : dial(client, now);
 }
 
 /* This needs no timer, because the loop wakes at every tick of the run clock. */

@@ -191,6 +191,12 @@ bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_so
     return found;
 }
 
+uint16_t rdzv_sockaddr_port(const struct rdzv_sockaddr *sockaddr)
+{
+    return ntohs(sockaddr->any.sa_family == AF_INET ? sockaddr->v4.sin_port
+                                                    : sockaddr->v6.sin6_port);
+}
+
 void rdzv_sockaddr_set_port(struct rdzv_sockaddr *sockaddr, uint16_t port)
 {
     if (sockaddr->any.sa_family == AF_INET)

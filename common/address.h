@@ -51,7 +51,8 @@ enum rdzv_status rdzv_address_resolve(const struct rdzv_address *address,
 /** Find the local source address of the route to @p destination. Sets errno on failure. */
 bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_sockaddr *out);
 
-/** @p sockaddr must be an IP address. */
+/* For these two, @p sockaddr must be an IP address. */
+uint16_t rdzv_sockaddr_port(const struct rdzv_sockaddr *sockaddr);
 void rdzv_sockaddr_set_port(struct rdzv_sockaddr *sockaddr, uint16_t port);
 
 /** Whether both are IP addresses, with the same host and port. */

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Tells local peers from remote ones. */
+/* Tells local peers from remote ones, and live peers from those that have gone. */
 #include "common/peer_finder.h"
 
 #include <errno.h>
 #include <linux/rtnetlink.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "common/cidr.h"
@@ -71,4 +72,21 @@ bool peer_is_local(const struct peer_finder *finder, const struct peer *peer)
         return true;
     cidr_address_of(&peer->address, address.s6_addr);
     return source_is_destination(peer, &address) || has_local_route(finder->routes, &address);
+}
+
+bool peer_closed_without_sending(const struct peer *peer)
+{
+    ssize_t size = recv(peer->fd, &(char){0}, 1, MSG_PEEK);
+
+    return size == 0 || (size < 0 && errno == ECONNRESET);
+}
+
+bool peer_keep_alive(int fd)
+{
+    static const int on = 1, idle_seconds = 60, probe_seconds = 15, probes = 8;
+
+    return setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(int)) == 0 &&
+           setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof(int)) == 0 &&
+           setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &probe_seconds, sizeof(int)) == 0 &&
+           setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof(int)) == 0;
 }

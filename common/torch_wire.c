@@ -44,6 +44,37 @@ static const struct layout {
     [TORCH_BARRIER] = {0, {KEY, NUMBER}},
 };
 
+enum {
+    LIMITS_SIZE = 3 * sizeof(uint64_t)
+};
+
+void torch_limits_encode(struct rdzv_buffer *welcome, const struct torch_limits *limits)
+{
+    uint8_t bytes[LIMITS_SIZE];
+
+    rdzv_store_u64(bytes, limits->max_key);
+    rdzv_store_u64(bytes + 8, limits->max_torch_value);
+    rdzv_store_u64(bytes + 16, limits->max_request_keys);
+    rdzv_buffer_append(welcome, bytes, sizeof(bytes));
+}
+
+bool torch_limits_decode(struct rdzv_bytes body, const struct rdzv_welcome *welcome,
+                         struct torch_limits *out)
+{
+    const uint8_t *at = (const uint8_t *)welcome->held.encoded.data + welcome->held.encoded.size;
+
+    if ((const uint8_t *)body.data + body.size - at < LIMITS_SIZE)
+        return false;
+    /* The parser counts in 32 bits, and the daemon's settings allow no more. */
+    *out = (struct torch_limits){
+        .max_key = MIN(rdzv_load_u64(at), INT32_MAX),
+        .max_torch_value = MIN(rdzv_load_u64(at + 8), INT32_MAX),
+        .max_request_keys = MIN(rdzv_load_u64(at + 16), INT32_MAX),
+        .max_message = MIN(welcome->max_message, INT32_MAX),
+    };
+    return true;
+}
+
 enum rdzv_status torch_check_greeting(struct rdzv_bytes bytes)
 {
     const uint8_t *first = bytes.data;

@@ -58,6 +58,13 @@ static inline unsigned torch_opcode_of(uint64_t id)
     return id & ((1U << TORCH_OPCODE_BITS) - 1);
 }
 
+/** Append the limits to the welcome of a session. Its own fields have max_message. */
+void torch_limits_encode(struct rdzv_buffer *welcome, const struct torch_limits *limits);
+
+/** Read them from the @p body that @p welcome was decoded from. */
+bool torch_limits_decode(struct rdzv_bytes body, const struct rdzv_welcome *welcome,
+                         struct torch_limits *out);
+
 /** Fail, with a guess at what the peer is, unless @p bytes begin like TORCH_GREETING. */
 enum rdzv_status torch_check_greeting(struct rdzv_bytes bytes);
 

@@ -102,20 +102,13 @@ static bool port_admits(const struct loop *loop, const struct port *port, const 
     return !is_local || admits_user(loop, port->job, peer);
 }
 
-static bool closed_without_sending(const struct peer *peer)
-{
-    ssize_t size = recv(peer->fd, &(char){0}, 1, MSG_PEEK);
-
-    return size == 0 || (size < 0 && errno == ECONNRESET);
-}
-
 static void receive_torch_peer(const struct listener *listener, const struct peer *peer)
 {
     struct loop *loop = listener->loop;
 
     if (port_admits(loop, listener->port, peer)) {
         socket_open(loop, peer->fd, &peer->address, listener->port->job);
-    } else if (closed_without_sending(peer)) {
+    } else if (peer_closed_without_sending(peer)) {
         close(peer->fd); /* A port probe is not worth a log line. */
     } else {
         loop->core->counters.denials++;
@@ -232,28 +225,13 @@ static bool set_option(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof(value)) == 0;
 }
 
-/* PyTorch's clients send no heartbeats, so TCP keepalive has to detect dead hosts. */
-static bool keep_alive(int fd)
-{
-    enum {
-        IDLE_SECONDS = 60,
-        PROBE_SECONDS = 15,
-        PROBES = 8
-    };
-
-    return set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
-           set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, IDLE_SECONDS) &&
-           set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_SECONDS) &&
-           set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, PROBES);
-}
-
 /* Accepted sockets inherit these options, which saves system calls for each connection. */
 static bool set_inherited_options(const struct listener *listener)
 {
     if (listener->bound.any.sa_family == AF_UNIX)
         return true;
     return set_option(listener->fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
-           (!listener->port || keep_alive(listener->fd));
+           (!listener->port || peer_keep_alive(listener->fd));
 }
 
 /* Removes the socket file of a killed daemon. A live socket, or any other file, stays. */
