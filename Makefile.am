@@ -27,6 +27,7 @@ include common/local.mk
 include daemon/local.mk
 include client/local.mk
 include collectives/local.mk
+include relay/local.mk
 include tools/local.mk
 include systemd/local.mk
 include docs/man/local.mk
