@@ -20,6 +20,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/commands/keys.c \
 	daemon/commands/queues.c \
 	daemon/commands/rounds.c \
+	daemon/commands/run_state.c daemon/commands/run_state.h \
 	daemon/commands/session.c \
 	daemon/commands/torch_rules.c daemon/commands/torch_rules.h \
 	daemon/commands/waits.c \

@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/peer_timeout.h"
+#include "common/torch_wire.h"
 #include "daemon/commands/dispatch.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
@@ -70,17 +71,25 @@ static enum rdzv_status reserve_hello(struct core *core)
 }
 
 enum rdzv_status attach_new_client(struct core *core, const struct identity *who,
-                                   const struct rdzv_hello *hello, struct client **out)
+                                   const struct rdzv_wire_request *request, uint64_t torch_number,
+                                   struct client **out)
 {
+    const struct rdzv_hello *hello = &request->hello;
+    bool is_torch = request->flags & RDZV_FLAG_TORCH;
     struct job *job = job_find(core, hello->job);
     bool makes_job = !job && hello->job.size > 0;
     enum rdzv_status status;
 
+    if (is_torch && hello->job.size == 0)
+        return rdzv_fail(RDZV_ERR_INVALID, "the hello of a PyTorch session must name a job");
     /* No memory check: a job at its quota must admit the client that comes to delete something. */
     if (makes_job)
         status = reserve_hello(core);
     else
         status = job ? job_check_client_limit(job) : check_admin_client_limit(core, who);
+    /* Even its reads can change a run, so a PyTorch session cannot stay unrecorded. */
+    if (status == RDZV_OK && is_torch && !makes_job)
+        status = reserve_hello(core);
     if (status == RDZV_OK && makes_job)
         status = job_create(core, NULL, hello->job, &(struct job_options){0}, 0, &job);
     if (status != RDZV_OK)
@@ -91,16 +100,19 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
         job_free(job, "there was no memory for its first client");
     if (!*out)
         return rdzv_fail_nomem("a client in the daemon");
+    if (is_torch)
+        client_make_torch(*out, torch_number ? torch_number : job->torch_runs.last_connection + 1);
     /* If the journal is full, the client stays unrecorded and can still read. */
     (*out)->unrecorded = core->recorder != NULL;
-    if (core->recorder && (makes_job || reserve_hello(core) == RDZV_OK))
+    if (core->recorder && (makes_job || is_torch || reserve_hello(core) == RDZV_OK))
         command_record_hello(*out);
     return RDZV_OK;
 }
 
 static enum rdzv_status admit_new(struct core *core, const struct identity *who,
-                                  const struct rdzv_hello *hello, struct client **out)
+                                  const struct rdzv_wire_request *request, struct client **out)
 {
+    const struct rdzv_hello *hello = &request->hello;
     uint64_t last_number = core->last_number;
 
     if (hello->instance != 0)
@@ -110,7 +122,7 @@ static enum rdzv_status admit_new(struct core *core, const struct identity *who,
     if (status == RDZV_OK && hello->job.size > 0)
         status = access_check_entry(core, who, hello->job, job_find(core, hello->job));
     if (status == RDZV_OK)
-        status = attach_new_client(core, who, hello, out);
+        status = attach_new_client(core, who, request, 0, out);
     if (status != RDZV_OK)
         core->last_number = last_number; /* No replay sees a refused hello, so undo its numbers. */
     return status;
@@ -122,12 +134,13 @@ static enum rdzv_status admit_returning(const struct client *client, const struc
     const struct rdzv_hello *hello = &request->hello;
 
     if (who->role != client->identity.role || who->id != client->identity.id ||
+        client->has_torch_keys != ((request->flags & RDZV_FLAG_TORCH) != 0) ||
         !rdzv_bytes_equal(hello->job, rdzv_str(client->job ? client->job->name : "")) ||
         (hello->instance != 0 && hello->instance != instance_of(client)))
         return rdzv_fail(
             RDZV_ERR_DENIED,
             "this client ID belongs to another job or credential: choose a random one");
-    if (client->is_ending)
+    if (client->is_ending || client->is_rejected)
         return refuse_forgotten(client->core, hello);
     if (request->ack > client->last_serial)
         return rdzv_fail(RDZV_ERR_EXPIRED,
@@ -168,6 +181,11 @@ static struct blob *make_welcome(const struct client *client)
         add_held_id(&ids, &welcome.held.count, waiter->id);
     welcome.held.encoded = rdzv_mem(ids.data, ids.size);
     rdzv_welcome_encode(&body, &welcome);
+    if (client->has_torch_keys) {
+        const struct torch_limits limits = torch_limits_of(client->core->settings);
+
+        torch_limits_encode(&body, &limits);
+    }
 
     struct blob *blob = NULL;
     if (!ids.failed && !body.failed)
@@ -232,7 +250,7 @@ enum rdzv_status core_attach(struct core *core, struct link *link,
 
     struct client *client = client_find(core, hello->client_id);
     enum rdzv_status status = client ? admit_returning(client, &link->identity, request)
-                                     : admit_new(core, &link->identity, hello, &client);
+                                     : admit_new(core, &link->identity, request, &client);
     return status == RDZV_OK ? resume(client, link, request) : status;
 }
 
@@ -246,7 +264,7 @@ enum rdzv_status core_attach_torch(struct job *job, struct link *link, const cha
     struct client *client = client_new_torch(job, rdzv_str(peer));
     if (!client)
         return rdzv_fail_nomem("a client in the daemon");
-    client->connection = ++job->torch_runs.last_connection;
+    client->torch_number = ++job->torch_runs.last_connection;
     client_set_link(client, link);
     return RDZV_OK;
 }
@@ -265,6 +283,8 @@ void core_detach(struct link *link, bool closed_by_peer)
     closed_by_peer &= !client->is_unconfirmed;
     if (client->is_sessionless)
         client_free(client);
+    else if (client->is_rejected)
+        command_run(client->core, client, &(struct rdzv_wire_request){.op = RDZV_OP_BYE});
     else
         command_run(client->core, client,
                     &(struct rdzv_wire_request){.op = COMMAND_DETACH, .number = closed_by_peer});

@@ -20,6 +20,10 @@ void core_detach(struct link *link, bool closed_by_peer);
 /** Note that the link's client, if it has one, has just been heard from. */
 void core_heard(struct link *link);
 
-/** Create a client, and its job if there is none. The caller has checked the peer's access. */
+/**
+ * Create a client, and its job if there is none. The caller has checked the peer's access.
+ * @param torch_number Of a PyTorch session, in a replay. Otherwise 0.
+ */
 enum rdzv_status attach_new_client(struct core *core, const struct identity *who,
-                                   const struct rdzv_hello *hello, struct client **out);
+                                   const struct rdzv_wire_request *request, uint64_t torch_number,
+                                   struct client **out);

@@ -14,6 +14,7 @@ enum {
     COMMAND_EXPIRE_JOB,    /* key: its name. It has no client. */
     COMMAND_TORCH_BARRIER, /* key; number: the size */
     COMMAND_ABORT_WAITS,   /* Ends the next waits of the client's aborted job. */
+    COMMAND_TORCH_RUN,     /* A session's effect on a run, in run_state.c's encoding. */
     COMMAND_END
 };
 
@@ -61,7 +62,9 @@ typedef enum rdzv_status command_fn(struct call *call);
 command_fn run_bye, run_detach, run_lose_member, run_expire_client, run_probe_rank, run_heartbeat;
 /* keys.c */
 command_fn run_set, run_get, run_add, run_check, run_delete, run_append, run_compare_set,
-    run_multi_get, run_multi_set, run_list_keys, run_torch_barrier;
+    run_multi_get, run_multi_set, run_list_keys, run_torch_barrier, run_counted_barrier;
+/* run_state.c */
+command_fn run_torch_run;
 /* queues.c */
 command_fn run_push, run_pop, run_queue_length;
 /* waits.c */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "common/torch_wire.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
 #include "daemon/core/failure.h"
@@ -86,7 +87,15 @@ static const struct command commands[COMMAND_END] = {
     [COMMAND_EXPIRE_JOB] = {run_expire_job, NO_REPLY | WRITES | NAMES_JOB},
     [COMMAND_TORCH_BARRIER] = {run_torch_barrier, WRITES | NEEDS_MEMORY},
     [COMMAND_ABORT_WAITS] = {run_abort_waits, NO_REPLY | WRITES},
+    [COMMAND_TORCH_RUN] = {run_torch_run, NO_REPLY | WRITES},
 };
+
+static const struct command *command_of(const struct rdzv_wire_request *request)
+{
+    static const struct command counted_barrier = {run_counted_barrier, 0};
+
+    return request->flags & RDZV_FLAG_COUNTED ? &counted_barrier : &commands[request->op];
+}
 
 /* Roughly the size of the structs around one stored item. */
 enum {
@@ -195,13 +204,19 @@ static enum rdzv_status call_handler(struct call *call, const struct command *co
     return status == RDZV_OK ? command->run(call) : status;
 }
 
+/* Of PyTorch's requests, only a session's have more than an opcode in their IDs. */
+static bool can_be_resent(const struct call *call)
+{
+    return !call->client->has_torch_keys || call->request->id >> TORCH_OPCODE_BITS != 0;
+}
+
 static enum rdzv_status run_and_answer(struct call *call, const struct command *command)
 {
     struct client *client = call->client;
     struct saved_reply *saved = NULL;
     enum rdzv_status status = admit(call, command->traits);
 
-    if (status == RDZV_OK && (command->traits & WRITES) && !client->is_sessionless) {
+    if (status == RDZV_OK && (command->traits & WRITES) && can_be_resent(call)) {
         saved = account_alloc(client->account, sizeof(*saved));
         if (!saved)
             status = rdzv_fail_nomem("an answer in the daemon");
@@ -209,7 +224,8 @@ static enum rdzv_status run_and_answer(struct call *call, const struct command *
     if (status == RDZV_OK)
         status = call_handler(call, command);
 
-    if (status == RDZV_OK && !call->deferred)
+    /* A session is told that its arrival at PyTorch's barrier has been counted. */
+    if (status == RDZV_OK && (!call->deferred || (saved && client->has_torch_waits)))
         client_send_and_save(client, saved, &call->reply);
     else
         account_free(saved);
@@ -223,9 +239,9 @@ static enum rdzv_status run_and_answer(struct call *call, const struct command *
 /* Returns the command's status, and sets call->changed if the command must be journalled. */
 static enum rdzv_status run(struct call *call)
 {
-    const struct command *command = &commands[call->request->op];
+    const struct command *command = command_of(call->request);
     /* PyTorch's waits end with their connections, so they are not journalled. */
-    bool keeps_waits = call->client && !call->client->is_sessionless;
+    bool keeps_waits = call->client && !call->client->has_torch_waits;
     uint64_t last_number = call->core->last_number;
     enum rdzv_status status =
         command->traits & NO_REPLY ? call_handler(call, command) : run_and_answer(call, command);
@@ -275,15 +291,18 @@ void command_record_hello(struct client *client)
     struct core *core = client->core;
     struct rdzv_wire_request hello = {
         .op = RDZV_OP_HELLO,
+        .flags = client->has_torch_keys ? RDZV_FLAG_TORCH : 0,
         .hello.client_id = {client->id, sizeof(client->id)},
         .hello.peer_timeout_ms = client->peer_timeout_ms,
         .hello.job = rdzv_str(client->job ? client->job->name : ""),
         .hello.host = blob_bytes(client->host),
         .hello.pid = client->pid,
     };
-    record_for(
-        core, client->job,
-        &(struct record){.now_ms = core->now_ms, .identity = client->identity, .request = &hello});
+    record_for(core, client->job,
+               &(struct record){.now_ms = core->now_ms,
+                                .identity = client->identity,
+                                .replay_input = client->torch_number,
+                                .request = &hello});
     client->unrecorded = false;
 }
 
@@ -358,10 +377,8 @@ void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_st
     blob_unref(message);
 }
 
-void core_drop_wait(struct link *link)
+void client_drop_torch_wait(struct client *client)
 {
-    struct client *client = link->client;
-
-    if (!TAILQ_EMPTY(&client->waiters))
+    if (client->has_torch_waits && !TAILQ_EMPTY(&client->waiters))
         waiter_drop(TAILQ_FIRST(&client->waiters));
 }

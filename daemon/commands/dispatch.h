@@ -8,7 +8,7 @@
 void core_apply(struct link *link, const struct rdzv_wire_request *request);
 
 /** Drop a PyTorch client's wait, if it has one, without answering. */
-void core_drop_wait(struct link *link);
+void client_drop_torch_wait(struct client *client);
 
 /** Answer a request with @p status and the thread's error detail, changing nothing. */
 void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status);

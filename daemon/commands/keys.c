@@ -89,7 +89,10 @@ enum rdzv_status run_add(struct call *call)
     return status == RDZV_OK ? store(call->job, entry, value) : status;
 }
 
-/* Adds 1 to the key and blocks on it. Only the arrival that reaches the size wakes the waiters. */
+/*
+ * Adds 1 to the key and blocks on it. Only the arrival that reaches the size wakes the waiters. The
+ * reply's number says whether it has.
+ */
 enum rdzv_status run_torch_barrier(struct call *call)
 {
     struct entry *entry = call_obtain(call, call->request->key);
@@ -98,12 +101,27 @@ enum rdzv_status run_torch_barrier(struct call *call)
 
     if (status != RDZV_OK)
         return status;
-    if (!entry || !value || call->reply.number >= call->request->number)
+    call->reply.number = call->reply.number >= call->request->number;
+    if (!entry || !value || call->reply.number)
         return store(call->job, entry, value);
 
     /* The arrival counts even if the wait cannot be set up, which closes the connection. */
     entry_set_value(call->job->keys, entry, value);
     call->changed = true;
+    return wait_for_key(call);
+}
+
+/* After a break, the rest of a barrier whose arrival has been counted. */
+enum rdzv_status run_counted_barrier(struct call *call)
+{
+    const struct rdzv_wire_request *request = call->request;
+    int64_t count;
+
+    /* A write that has left something other than a number has woken the waiters too. */
+    if (counter_add_like_torch(request->key, find_value(call, request->key), 0, &count) !=
+            RDZV_OK ||
+        count >= request->number)
+        return RDZV_OK;
     return wait_for_key(call);
 }
 
@@ -177,12 +195,20 @@ enum rdzv_status run_compare_set(struct call *call)
                 : expects_absent || (call->client->has_torch_keys && request->expected.size == 0);
 
     if (matches) {
+        enum rdzv_status status = run_set(call);
+
         call->reply.number = RDZV_COMPARE_STORED | RDZV_COMPARE_PRESENT;
-        return run_set(call);
+        if (status == RDZV_OK && call->client->has_torch_keys)
+            call->reply.body = blob_ref(find_value(call, request->key));
+        return status;
     }
     call->reply.number = current ? RDZV_COMPARE_PRESENT : 0;
     call->reply.body = blob_ref(current);
-    return RDZV_OK;
+    if (current || !call->client->has_torch_keys)
+        return RDZV_OK;
+    /* PyTorch always gets a value: the expected one, if the key stays absent. */
+    call->reply.body = blob_copy(call->job->account, request->expected);
+    return call->reply.body ? RDZV_OK : rdzv_fail_nomem("an answer in the daemon");
 }
 
 /* Two-stage prefetching for a loop at index @p at: first an entry, and later its value. */
@@ -216,10 +242,10 @@ enum rdzv_status run_multi_get(struct call *call)
         size += sizeof(uint32_t) + blob_bytes(reply->values[i]).size;
     }
     free(entries);
-    if (call->client->has_torch_keys) {
+    if (call->client->has_torch_keys)
         reply->body = torch_reply_cache_obtain(call->job, reply->values, reply->value_count);
+    if (call->client->is_sessionless)
         return RDZV_OK; /* PyTorch's protocol has no frames, so max-message does not apply. */
-    }
     return check_limit("the size of the multi-get's answer", size, "max-message",
                        call->core->settings->max_message);
 }

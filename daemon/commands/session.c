@@ -28,13 +28,15 @@ enum rdzv_status run_detach(struct call *call)
     struct client *client = call->client;
     struct waiter *next;
 
-    /* A dead client must not pop an item. A live one sends its pop again when it resumes. */
+    /*
+     * A dead client must not pop an item. A live one sends its pop again when it resumes, and a
+     * relay sends PyTorch's wait again, which was never journalled.
+     */
     for (struct waiter *waiter = TAILQ_FIRST(&client->waiters); waiter; waiter = next) {
         next = TAILQ_NEXT(waiter, in_client);
-        if (waiter->op == RDZV_OP_POP_WAIT) {
+        call->changed |= waiter->op == RDZV_OP_POP_WAIT;
+        if (waiter->op == RDZV_OP_POP_WAIT || client->has_torch_waits)
             waiter_drop(waiter);
-            call->changed = true;
-        }
     }
     client->owes_probe_answer = false;
     client->closed_by_peer = call->request->number;

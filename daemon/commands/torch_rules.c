@@ -14,21 +14,19 @@
  * 5. A Gloo rank that publishes its address again begins the next run too. If another process
  *    publishes the address of a live rank, two runs share the port, and both are disconnected.
  *
- * Deletions are ordinary commands, so a replay needs none of these rules. A restart closes every
- * connection, and thereby ends every run.
+ * Deletions are ordinary commands, and run_state.c records what a session does to a run, so a
+ * replay needs none of these rules. A restart closes the other connections, and thereby ends their
+ * runs.
  */
 #include "daemon/commands/torch_rules.h"
 
 #include "common/clock.h"
 #include "common/error.h"
 #include "daemon/commands/dispatch.h"
+#include "daemon/commands/run_state.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
 #include "daemon/core/teardown.h"
-
-enum {
-    RUNS_PER_CLIENT_MAX = 64
-};
 
 #define DEFAULT_PREFIX "default_pg/" /* Of init_process_group(), unless it is given a store. */
 #define DEFAULT_GROUP "0//"          /* Every other group's name is nested under this. */
@@ -136,65 +134,6 @@ static struct key_use key_use_of(struct rdzv_bytes rest)
     return (struct key_use){.is_backend_key = begins(rest, INIT_BARRIER)};
 }
 
-static void begin_next_run(struct torch_run *run)
-{
-    struct torch_member *member;
-
-    LIST_FOREACH (member, &run->members, in_run)
-        torch_member_set_superseded(member, true);
-    run->ended_at = RDZV_NEVER;
-    run->is_clearing = true;
-    run->cursor = 0;
-}
-
-static struct torch_member *find_member(const struct client *client, enum torch_run_kind kind,
-                                        struct rdzv_bytes prefix)
-{
-    struct torch_member *member;
-
-    LIST_FOREACH (member, &client->torch_members, in_client) {
-        if (torch_run_is(member->run, kind, prefix))
-            break;
-    }
-    return member;
-}
-
-/*
- * A program may use a new prefix for each attempt, so the runs of one client are bounded. At the
- * bound the client leaves a run in the middle, and stays in its oldest and its newest.
- */
-static struct torch_member *join_run(struct torch_run *run, struct client *client)
-{
-    struct torch_member *member;
-    struct torch_member *middle = NULL;
-    size_t count = 0;
-
-    LIST_FOREACH (member, &client->torch_members, in_client) {
-        if (++count == RUNS_PER_CLIENT_MAX / 2)
-            middle = member;
-    }
-    if (middle && count >= RUNS_PER_CLIENT_MAX)
-        torch_member_leave(middle);
-    return torch_member_new(run, client);
-}
-
-/* A new run starts as ended, unless connections from a format 1 hand-over may be using its keys. */
-static struct torch_run *new_run(struct job *job, const struct name *name)
-{
-    struct torch_run *run = torch_run_new(job, name->kind, name->prefix);
-    const struct client *client;
-
-    if (!run)
-        return NULL;
-    run->replaces_members = run->kind == TORCH_RUN_AGENTS || run->kind == TORCH_RUN_WORKER_COUNT;
-    LIST_FOREACH (client, &job->clients, in_job) {
-        if (client->is_sessionless && client->connection == 0)
-            run->ended_at =
-                run->replaces_members ? RDZV_NEVER : job->torch_runs.unnumbered_ended_at;
-    }
-    return run;
-}
-
 /* Disconnects the client, for the reason in the error detail. Returns false. */
 static bool reject(const struct client *client)
 {
@@ -202,10 +141,12 @@ static bool reject(const struct client *client)
     return false;
 }
 
-/* Deletes a value or pops an item. A request with ID 0 gets no reply, and a refusal disconnects. */
+/* Deletes a value or pops an item. An ID that is no opcode gets no reply, and a refusal
+ * disconnects. */
 static bool delete_one(struct client *client, const struct entry *entry)
 {
-    struct rdzv_wire_request request = {.op = entry->queue ? RDZV_OP_POP : RDZV_OP_DELETE};
+    struct rdzv_wire_request request = {.op = entry->queue ? RDZV_OP_POP : RDZV_OP_DELETE,
+                                        .id = TORCH_OPCODES};
     struct rdzv_buffer spelling = {0};
 
     rdzv_buffer_append(&spelling, "/", !entry->bare);
@@ -275,7 +216,7 @@ static bool is_same_process(const struct client *a, const struct client *b)
 /* Ranks that init_process_group() connected add to "init/". A clone of their store does not. */
 static bool is_in_worker_count(const struct client *client)
 {
-    return find_member(client, TORCH_RUN_WORKER_COUNT, rdzv_str("init/"));
+    return torch_member_find(client, TORCH_RUN_WORKER_COUNT, rdzv_str("init/"));
 }
 
 static bool is_clone_of_member(const struct client *client, const struct torch_run *run)
@@ -312,15 +253,29 @@ static bool admit_non_member(struct client *client, const struct name *name, boo
     if (!run && !joins && !name->has_default_prefix && !key_use_of(name->rest).is_backend_key)
         return true;
     if (!run)
-        run = new_run(client->job, name);
-    if (run && client->connection >= run->ended_at &&
+        run = torch_run_new(client->job, name->kind, name->prefix);
+    if (run && client->torch_number >= run->ended_at &&
         (run->live_members == 0 || (joins && !is_clone_of_member(client, run))))
-        begin_next_run(run);
-    if (!run || (joins && !(*member = join_run(run, client)))) {
+        torch_run_begin_next(run);
+    if (!run || (joins && !(*member = torch_run_join(run, client)))) {
         rdzv_set_errmsg("out of memory for a run");
         return reject(client);
     }
     return finish_clearing(client, run);
+}
+
+/* For the reason in the error detail. The end of a session has to be journalled. */
+static void disconnect(struct client *client)
+{
+    if (client->is_sessionless) {
+        client_free(client);
+        return;
+    }
+
+    struct blob *message = blob_printf(client->account, "%s", rdzv_errmsg());
+    client_expel(client, RDZV_ERR_CONFLICT, message);
+    blob_unref(message);
+    command_run(client->core, client, &(struct rdzv_wire_request){.op = RDZV_OP_BYE});
 }
 
 static bool drop_both_runs(struct torch_member *second, const struct client *first, struct key key)
@@ -337,7 +292,7 @@ static bool drop_both_runs(struct torch_member *second, const struct client *fir
     for (struct torch_member *member = LIST_FIRST(&run->members); member; member = next) {
         next = LIST_NEXT(member, in_run);
         if (!member->is_superseded)
-            client_free(member->client);
+            disconnect(member->client);
     }
     /* Even ranks that have connected already must not find these addresses. */
     run->ended_at = 0;
@@ -371,7 +326,7 @@ static bool admit_address(struct torch_member *member, struct key key, bool is_g
         if (publisher && !is_same_process(publisher, client))
             return drop_both_runs(member, publisher, key);
         if (is_gloo) {
-            begin_next_run(member->run);
+            torch_run_begin_next(member->run);
             torch_member_set_superseded(member, false);
             member->address = 0;
         }
@@ -415,6 +370,20 @@ static bool admit_superseded(struct torch_member *member, struct key key, const 
     return reject(member->client);
 }
 
+static bool admit(struct client *client, struct key key, const struct name *name, bool is_set)
+{
+    struct torch_member *member = torch_member_find(client, name->kind, name->prefix);
+    bool may_run;
+
+    if (!member)
+        may_run = admit_non_member(client, name, is_set, &member);
+    else if (member->is_superseded)
+        may_run = admit_superseded(member, key, name, is_set);
+    else
+        may_run = !member->run->is_clearing || finish_clearing(client, member->run);
+    return may_run && (!member || !is_set || admit_set(member, key, name));
+}
+
 bool torch_rules_admit(struct client *client, const struct rdzv_wire_request *request)
 {
     struct rdzv_bytes list = request->items.encoded;
@@ -430,14 +399,16 @@ bool torch_rules_admit(struct client *client, const struct rdzv_wire_request *re
     /* An aborted job keeps its keys for whoever looks into the failure. */
     if (name.kind == TORCH_RUN_NONE || client->job->aborted)
         return true;
+    if (client->is_sessionless)
+        return admit(client, key, &name, is_set);
 
-    struct torch_member *member = find_member(client, name.kind, name.prefix);
-    bool may_run;
-    if (!member)
-        may_run = admit_non_member(client, &name, is_set, &member);
-    else if (member->is_superseded)
-        may_run = admit_superseded(member, key, &name, is_set);
-    else
-        may_run = !member->run->is_clearing || finish_clearing(client, member->run);
-    return may_run && (!member || !is_set || admit_set(member, key, &name));
+    const struct run_state before = run_state_of(client, name.kind, name.prefix);
+    bool may_run = admit(client, key, &name, is_set);
+    const struct run_state after = run_state_of(client, name.kind, name.prefix);
+    struct rdzv_wire_request record;
+
+    if (run_state_describe_change(&before, &after, &record) &&
+        command_run(client->core, client, &record) != RDZV_OK)
+        return reject(client);
+    return may_run;
 }

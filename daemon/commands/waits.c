@@ -22,7 +22,7 @@ static enum rdzv_status admit_wait(struct call *call, uint32_t key_count, uint32
                                    new_names * (sizeof(struct entry) + sizeof(struct watchers)) +
                                    request->key.size + request->items.encoded.size);
 
-    return status == RDZV_OK && !call->client->is_sessionless ? call_reserve_record(call) : status;
+    return status == RDZV_OK && !call->client->has_torch_waits ? call_reserve_record(call) : status;
 }
 
 /* False if out of memory. */

@@ -86,6 +86,15 @@ struct client *client_new_torch(struct job *job, struct rdzv_bytes peer)
     return client;
 }
 
+void client_make_torch(struct client *client, uint64_t number)
+{
+    struct torch_runs *runs = &client->job->torch_runs;
+
+    client->has_torch_keys = client->has_torch_waits = true;
+    client->torch_number = number;
+    runs->last_connection = MAX(runs->last_connection, number);
+}
+
 struct client *client_find(struct core *core, struct rdzv_bytes id)
 {
     struct table_link *link;

@@ -36,10 +36,12 @@ struct client {
     struct blob *host; /* Escaped text. */
     uint32_t pid;
 
-    /* What sets PyTorch's clients apart. */
-    bool has_torch_keys;  /* It spells the key "a" as "/a", and gets TCPStore's semantics. */
-    bool has_torch_waits; /* It has one wait at most, whose ID is an opcode. See WATCH_TORCH. */
-    bool is_sessionless;  /* It ends with its connection, and has no ID and no saved replies. */
+    /* What sets PyTorch's clients apart. One that comes through a relay has a session. */
+    bool has_torch_keys;   /* It spells the key "a" as "/a", and gets TCPStore's semantics. */
+    bool has_torch_waits;  /* It has one wait at most, whose ID is an opcode. See WATCH_TORCH. */
+    bool is_sessionless;   /* It ends with its connection, and has no ID and no saved replies. */
+    bool is_rejected;      /* Its session ends with this connection: a retry would fail again. */
+    uint64_t torch_number; /* Its place among the job's PyTorch connections. See torch_runs. */
 
     bool unrecorded; /* Its hello is not in the journal, which was full at the time. */
     bool is_ending;  /* It has ended, and its members are being released in steps. */
@@ -69,6 +71,9 @@ struct client *client_new(struct core *core, struct job *job, const struct ident
 
 /** A client for a connection to a PyTorch port, with all three of PyTorch's flags set. */
 struct client *client_new_torch(struct job *job, struct rdzv_bytes peer);
+
+/** Make a new client of a job the session of a PyTorch connection, which has @p number. */
+void client_make_torch(struct client *client, uint64_t number);
 
 struct client *client_find(struct core *core, struct rdzv_bytes id);
 

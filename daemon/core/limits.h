@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/limit.h"
+#include "common/torch_wire.h"
 
 struct core_settings {
     uint64_t max_key;
@@ -24,3 +25,9 @@ struct core_settings {
     uint64_t resume_grace_ms;
     bool omits_job_failures; /* Do not log them, since the host program reports them. */
 };
+
+static inline struct torch_limits torch_limits_of(const struct core_settings *settings)
+{
+    return (struct torch_limits){settings->max_key, settings->max_torch_value,
+                                 settings->max_request_keys, settings->max_message};
+}

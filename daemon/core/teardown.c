@@ -87,13 +87,15 @@ void client_end(struct client *client, size_t most)
     liveness_schedule(client);
 }
 
-/* PyTorch's protocol has no error reply, so its clients are disconnected instead. */
-static void close_torch_clients(struct job *job)
+/* PyTorch's protocol has no error reply, so its clients are disconnected. A relay is told why. */
+static void close_torch_clients(struct job *job, struct blob *message)
 {
     struct client *next;
 
     for (struct client *client = LIST_FIRST(&job->clients); client; client = next) {
         next = LIST_NEXT(client, in_job);
+        if (client->has_torch_keys && !client->is_sessionless)
+            client_expel(client, RDZV_ERR_ABORTED, message);
         if (client->has_torch_keys)
             client_free(client);
     }
@@ -146,7 +148,7 @@ static void begin_abort(struct job *job, struct blob *message)
 {
     job->aborted = true;
     job->abort_message = blob_ref(message);
-    close_torch_clients(job);
+    close_torch_clients(job, message);
     job_continue_abort(job);
 }
 
@@ -199,7 +201,7 @@ static void clear_job(struct job *job, const char *cause)
     struct blob *message = blob_printf(job->account, "job %s ended: %s", job->name, cause);
     struct client *client;
 
-    close_torch_clients(job);
+    close_torch_clients(job, message);
     LIST_FOREACH (client, &job->clients, in_job)
         client_expel(client, RDZV_ERR_ABORTED, message);
     /* Groups go first, so that freeing the clients does not count as the loss of their ranks. */

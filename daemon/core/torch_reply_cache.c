@@ -46,10 +46,9 @@ static struct blob *encode(struct job *job, struct blob *const *values, uint32_t
     return answer;
 }
 
-/* A reply is not replaced while it is being sent, or slow readers could each hold a copy. */
-static bool is_being_sent(const struct torch_reply_cache *cache)
+static bool is_being_sent(const struct blob *reply)
 {
-    return cache->bytes && cache->bytes->references > 1;
+    return reply && reply->references > 1;
 }
 
 static void extend_expiry(struct job *job)
@@ -61,7 +60,7 @@ static void on_timer(struct timer *timer)
 {
     struct job *job = container_of(timer, struct job, reply_cache.timer);
 
-    if (is_being_sent(&job->reply_cache))
+    if (is_being_sent(job->reply_cache.bytes) || is_being_sent(job->reply_cache.previous))
         extend_expiry(job);
     else
         torch_reply_cache_drop(job);
@@ -80,9 +79,11 @@ struct blob *torch_reply_cache_obtain(struct job *job, struct blob *const *value
         bool may_be_repeated = size == cache->last_size;
 
         cache->last_size = size;
-        if (!may_be_repeated || is_being_sent(cache))
+        /* At most two replies are alive, or slow readers could each hold a copy. */
+        if (!may_be_repeated || is_being_sent(cache->previous))
             return NULL;
-        torch_reply_cache_drop(job);
+        blob_unref(cache->previous);
+        cache->previous = cache->bytes;
         cache->bytes = encode(job, values, count, size);
         cache->timer.fire = on_timer;
     }
@@ -94,5 +95,6 @@ void torch_reply_cache_drop(struct job *job)
 {
     timer_stop(&job->core->timers, &job->reply_cache.timer);
     blob_unref(job->reply_cache.bytes);
-    job->reply_cache.bytes = NULL;
+    blob_unref(job->reply_cache.previous);
+    job->reply_cache.bytes = job->reply_cache.previous = NULL;
 }

@@ -10,7 +10,8 @@
 /** All zeroes is an empty cache. */
 struct torch_reply_cache {
     struct blob *bytes;
-    uint64_t last_size; /* Of the last miss. A second miss of the same size fills the cache. */
+    struct blob *previous; /* The reply before, which relays hold until they are sent the next. */
+    uint64_t last_size;    /* Of the last miss. A second miss of the same size fills the cache. */
     struct timer timer;
 };
 

@@ -14,6 +14,10 @@ enum {
     IDLE_RUNS_MAX = 64
 };
 
+enum {
+    RUNS_PER_CLIENT_MAX = 64
+};
+
 void torch_runs_init(struct torch_runs *runs)
 {
     *runs = (struct torch_runs){.unnumbered_ended_at = RDZV_NEVER};
@@ -61,6 +65,18 @@ struct torch_run *torch_run_find(struct job *job, enum torch_run_kind kind,
     return NULL;
 }
 
+/* A new run starts as ended, unless connections from a format 1 hand-over may be using its keys. */
+static uint64_t initial_end(const struct job *job, const struct torch_run *run)
+{
+    const struct client *client;
+
+    LIST_FOREACH (client, &job->clients, in_job) {
+        if (client->is_sessionless && client->torch_number == 0)
+            return run->replaces_members ? RDZV_NEVER : job->torch_runs.unnumbered_ended_at;
+    }
+    return 0;
+}
+
 struct torch_run *torch_run_new(struct job *job, enum torch_run_kind kind, struct rdzv_bytes prefix)
 {
     struct torch_runs *runs = &job->torch_runs;
@@ -69,6 +85,8 @@ struct torch_run *torch_run_new(struct job *job, enum torch_run_kind kind, struc
     if (!run)
         return NULL;
     *run = (struct torch_run){.kind = kind, .prefix_size = prefix.size};
+    run->replaces_members = kind == TORCH_RUN_AGENTS || kind == TORCH_RUN_WORKER_COUNT;
+    run->ended_at = initial_end(job, run);
     memcpy(run->prefix, prefix.data, prefix.size);
     if (runs->idle_count >= IDLE_RUNS_MAX)
         free_oldest_idle(runs);
@@ -77,7 +95,7 @@ struct torch_run *torch_run_new(struct job *job, enum torch_run_kind kind, struc
     return run;
 }
 
-void torch_run_end(struct job *job, struct torch_run *run)
+void torch_run_end(const struct job *job, struct torch_run *run)
 {
     run->ended_at = MIN(run->ended_at, job->torch_runs.last_connection + 1);
 }
@@ -118,6 +136,49 @@ void torch_member_leave(struct torch_member *member)
     account_free(member);
 }
 
+void torch_run_begin_next(struct torch_run *run)
+{
+    struct torch_member *member;
+
+    LIST_FOREACH (member, &run->members, in_run)
+        torch_member_set_superseded(member, true);
+    run->epoch++;
+    run->ended_at = RDZV_NEVER;
+    run->is_clearing = true;
+    run->cursor = 0;
+}
+
+struct torch_member *torch_member_find(const struct client *client, enum torch_run_kind kind,
+                                       struct rdzv_bytes prefix)
+{
+    struct torch_member *member;
+
+    LIST_FOREACH (member, &client->torch_members, in_client) {
+        if (torch_run_is(member->run, kind, prefix))
+            break;
+    }
+    return member;
+}
+
+/*
+ * A program may use a new prefix for each attempt, so the runs of one client are bounded. At the
+ * bound the client leaves a run in the middle, and stays in its oldest and its newest.
+ */
+struct torch_member *torch_run_join(struct torch_run *run, struct client *client)
+{
+    struct torch_member *member;
+    struct torch_member *middle = NULL;
+    size_t count = 0;
+
+    LIST_FOREACH (member, &client->torch_members, in_client) {
+        if (++count == RUNS_PER_CLIENT_MAX / 2)
+            middle = member;
+    }
+    if (middle && count >= RUNS_PER_CLIENT_MAX)
+        torch_member_leave(middle);
+    return torch_member_new(run, client);
+}
+
 void torch_runs_leave_all(struct client *client)
 {
     struct torch_runs *runs = &client->job->torch_runs;
@@ -127,6 +188,6 @@ void torch_runs_leave_all(struct client *client)
         next = LIST_NEXT(member, in_client);
         torch_member_leave(member);
     }
-    if (client->connection == 0)
+    if (client->torch_number == 0)
         runs->unnumbered_ended_at = MIN(runs->unnumbered_ended_at, runs->last_connection + 1);
 }

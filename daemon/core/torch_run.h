@@ -22,6 +22,7 @@ struct torch_run {
     size_t live_members;   /* Those that are not superseded. */
     bool replaces_members; /* The run ends when its last member leaves, and not its first. */
     uint64_t ended_at;     /* The first connection number after its end, or RDZV_NEVER. */
+    uint64_t epoch;        /* Counts the runs that have begun. It is not stored. */
     bool is_clearing;      /* The keys of the run before it are still being deleted. */
     uint64_t cursor;       /* The position of that deletion in the job's table of keys. */
     enum torch_run_kind kind;
@@ -72,7 +73,16 @@ struct torch_run *torch_run_new(struct job *job, enum torch_run_kind kind,
                                 struct rdzv_bytes prefix);
 
 /** Connections that are opened from now on belong to a later run. */
-void torch_run_end(struct job *job, struct torch_run *run);
+void torch_run_end(const struct job *job, struct torch_run *run);
+
+/** Supersede the members, and have the keys of their run deleted. */
+void torch_run_begin_next(struct torch_run *run);
+
+/** torch_member_new(), within the bound on a client's runs. */
+struct torch_member *torch_run_join(struct torch_run *run, struct client *client);
+
+struct torch_member *torch_member_find(const struct client *client, enum torch_run_kind kind,
+                                       struct rdzv_bytes prefix);
 
 /** Returns NULL if out of memory. */
 struct torch_member *torch_member_new(struct torch_run *run, struct client *client);

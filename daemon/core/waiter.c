@@ -31,10 +31,10 @@ struct waiter *waiter_find(struct client *client, uint64_t id)
 struct waiter *waiter_new(struct client *client, const struct rdzv_wire_request *request)
 {
     struct saved_reply *answer =
-        client->is_sessionless ? NULL : account_alloc(client->account, sizeof(*answer));
+        client->has_torch_waits ? NULL : account_alloc(client->account, sizeof(*answer));
     struct waiter *waiter = account_alloc(client->account, sizeof(*waiter));
 
-    if (!waiter || (!answer && !client->is_sessionless)) {
+    if (!waiter || (!answer && !client->has_torch_waits)) {
         account_free(answer);
         account_free(waiter);
         return NULL;

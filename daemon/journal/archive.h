@@ -24,6 +24,7 @@ enum entry_type {
     ENTRY_WAITER = 25,
     ENTRY_LAST_CHILD = 26,
     ENTRY_CHILD_JOB = 27,
+    ENTRY_TORCH_SESSION = 28,
     ENTRY_TORCH_RUNS = 30,
     ENTRY_SNAPSHOT_END = 31,
 

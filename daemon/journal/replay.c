@@ -22,11 +22,18 @@ static void archive_context(struct archive *archive, struct record *record, uint
     }
 }
 
-static void archive_own_command(struct archive *archive, struct rdzv_wire_request *request)
+static void archive_own_command(struct archive *archive, enum record_actor actor,
+                                struct rdzv_wire_request *request)
 {
     ARCHIVE(archive, request->group);
     ARCHIVE(archive, request->number);
     archive_bytes(archive, &request->key);
+    if (request->op == COMMAND_TORCH_RUN)
+        ARCHIVE(archive, request->second_number);
+    if (request->op == COMMAND_TORCH_BARRIER && actor == ACTOR_CLIENT) {
+        ARCHIVE(archive, request->id);
+        ARCHIVE(archive, request->ack);
+    }
 }
 
 void record_save(struct archive *archive, const struct record *record)
@@ -41,7 +48,7 @@ void record_save(struct archive *archive, const struct record *record)
     } else {
         struct rdzv_wire_request request = *record->request;
 
-        archive_own_command(archive, &request);
+        archive_own_command(archive, record->actor, &request);
     }
 }
 
@@ -66,16 +73,20 @@ static enum rdzv_status replay_hello(struct core *core, const struct record *rec
     /* A client whose hello was recorded late may be in the snapshot already. */
     if (client_find(core, hello->client_id))
         return RDZV_OK;
-    return attach_new_client(core, &record->identity, hello, &client);
+    return attach_new_client(core, &record->identity, record->request, record->replay_input,
+                             &client);
+}
+
+static bool is_on_keys(uint16_t op)
+{
+    return (op >= RDZV_OP_SET && op < RDZV_OP_JOIN) || op == COMMAND_TORCH_BARRIER;
 }
 
 static enum rdzv_status replay_for_torch(struct core *core, const struct record *record)
 {
     struct job *job = job_find(core, record->actor_name);
-    uint16_t op = record->request->op;
-    bool is_on_keys = (op >= RDZV_OP_SET && op < RDZV_OP_JOIN) || op == COMMAND_TORCH_BARRIER;
 
-    if (!job || !is_on_keys)
+    if (!job || !is_on_keys(record->request->op))
         return rdzv_fail(RDZV_ERR_INVALID, "a PyTorch command has no job, or is not about keys");
 
     struct client *client = client_new_torch(job, rdzv_str(""));
@@ -87,14 +98,23 @@ static enum rdzv_status replay_for_torch(struct core *core, const struct record 
     return status;
 }
 
+static bool could_have_sent(const struct client *client, uint16_t op)
+{
+    if (client->has_torch_keys)
+        return is_on_keys(op) || op == COMMAND_TORCH_RUN || op == RDZV_OP_BYE ||
+               op == COMMAND_EXPIRE_CLIENT;
+    return op != COMMAND_EXPIRE_JOB && op != COMMAND_TORCH_BARRIER && op != COMMAND_TORCH_RUN;
+}
+
 static enum rdzv_status replay_for_client(struct core *core, const struct record *record)
 {
     struct client *client = client_find(core, record->actor_name);
-    uint16_t op = record->request->op;
 
-    if (!client || op == COMMAND_EXPIRE_JOB || op == COMMAND_TORCH_BARRIER)
+    if (!client || !could_have_sent(client, record->request->op))
         return rdzv_fail(RDZV_ERR_INVALID, "a command has no client that could have sent it");
     client_acknowledge(client, record->request->ack);
+    /* The end of a barrier's wait is not journalled. */
+    client_drop_torch_wait(client);
     return command_run_again(core, client, record);
 }
 
@@ -109,7 +129,7 @@ enum rdzv_status record_replay(struct archive *archive, struct core *core)
     if (op < COMMAND_DETACH)
         load_frame(archive, op, &request);
     else
-        archive_own_command(archive, &request);
+        archive_own_command(archive, record.actor, &request);
     if (archive->failed || record.now_ms < core->now_ms ||
         (op != RDZV_OP_HELLO && !command_exists(op)))
         return rdzv_fail(RDZV_ERR_INVALID, "a command is malformed");

@@ -202,7 +202,10 @@ static void archive_client_state(struct archive *archive, struct client *client)
 {
     archive_share(archive, SHARED_CLIENT, client);
     archive_blob(archive, &client->host);
-    ARCHIVE(archive, client->connection);
+    if (client->is_sessionless)
+        ARCHIVE(archive, client->torch_number);
+    else
+        ARCHIVE(archive, client->connection);
     ARCHIVE(archive, client->last_serial);
     if (archive->version >= 2)
         ARCHIVE(archive, client->is_ending);
@@ -220,6 +223,10 @@ static void save_client(struct archive *archive, struct client *client)
     archive_next(archive, ENTRY_CLIENT);
     archive_client_origin(archive, &hello, &client->identity);
     archive_client_state(archive, client);
+    if (client->has_torch_keys && !client->is_sessionless) {
+        archive_next(archive, ENTRY_TORCH_SESSION);
+        ARCHIVE(archive, client->torch_number);
+    }
     STAILQ_FOREACH (saved, &client->saved_replies, in_client) {
         archive_next(archive, ENTRY_SAVED_REPLY);
         archive_saved_reply(archive, saved);
@@ -243,6 +250,17 @@ static void load_client(struct snapshot_loader *loader)
         archive_client_state(archive, loader->client);
 }
 
+static void load_torch_session(struct snapshot_loader *loader)
+{
+    struct client *client = loader->client;
+    uint64_t number = archive_number(loader->archive, 0, INT64_MAX);
+
+    if (archive_require(loader->archive, client && client->job &&
+                                             TAILQ_EMPTY(&client->job->groups) &&
+                                             TAILQ_EMPTY(&client->waiters)))
+        client_make_torch(client, number);
+}
+
 static void save_job(struct archive *archive, struct job *job, bool with_torch)
 {
     struct rdzv_bytes name = rdzv_str(job->name);
@@ -250,6 +268,7 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
     struct client *client;
     struct group *group;
     struct waiter *waiter;
+    bool has_sessions = false;
 
     archive_next(archive, job->parent ? ENTRY_CHILD_JOB : ENTRY_JOB);
     archive_job_origin(archive, &name, &job->number, &job->options);
@@ -261,6 +280,7 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
     TABLE_FOREACH (link, &job->keys->entries)
         save_entry(archive, container_of(link, struct entry, by_name));
     LIST_FOREACH (client, &job->clients, in_job) {
+        has_sessions |= client->has_torch_keys && !client->is_sessionless;
         if (with_torch || !client->is_sessionless)
             save_client(archive, client);
     }
@@ -268,11 +288,11 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
         snapshot_save_group(archive, group);
     /* Oldest first, which also restores the order of every list that a waiter is on. */
     TAILQ_FOREACH (waiter, &job->waiters, in_job) {
-        if (with_torch || !waiter->client->is_sessionless)
+        if (with_torch || !waiter->client->has_torch_waits)
             snapshot_save_waiter(archive, waiter);
     }
-    if (with_torch)
-        snapshot_save_torch_runs(archive, job);
+    if (with_torch || has_sessions)
+        snapshot_save_torch_runs(archive, job, with_torch);
 }
 
 static void save_family(struct archive *archive, struct job *head, bool with_torch)
@@ -340,6 +360,9 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
         break;
     case ENTRY_CLIENT:
         load_client(loader);
+        break;
+    case ENTRY_TORCH_SESSION:
+        load_torch_session(loader);
         break;
     case ENTRY_SAVED_REPLY:
         load_saved_reply(loader);

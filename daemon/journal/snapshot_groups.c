@@ -126,7 +126,7 @@ static bool can_add_member(const struct snapshot_loader *loader, uint32_t rank,
     return group && rank < group->size && comes_next(group, rank) && origin->handle > 0 &&
            origin->handle <= loader->core->last_number &&
            !table_first(&loader->core->members, origin->handle) &&
-           (!client || (client->job == group->job && !client->is_sessionless));
+           (!client || (client->job == group->job && !client->has_torch_keys));
 }
 
 void snapshot_load_member(struct snapshot_loader *loader)

@@ -32,22 +32,31 @@ static void archive_member(struct archive *archive, struct torch_member *member)
     ARCHIVE(archive, member->address);
 }
 
-static void save_run(struct archive *archive, struct torch_run *run)
+/* A journal leaves out the members that have no session, and saves the run as if they had left. */
+static void save_run(struct archive *archive, const struct job *job, const struct torch_run *run,
+                     bool with_sessionless)
 {
     struct rdzv_bytes prefix = torch_run_prefix(run);
+    struct torch_run saved = *run;
     struct torch_member *member;
     uint64_t count = 0;
 
-    archive_origin(archive, &run->kind, &prefix);
-    archive_state(archive, run);
-    LIST_FOREACH (member, &run->members, in_run)
-        count++;
+    LIST_FOREACH (member, &run->members, in_run) {
+        if (with_sessionless || !member->client->is_sessionless)
+            count++;
+        else if (!member->is_superseded && (--saved.live_members == 0 || !run->replaces_members))
+            torch_run_end(job, &saved);
+    }
+    archive_origin(archive, &saved.kind, &prefix);
+    archive_state(archive, &saved);
     ARCHIVE(archive, count);
-    LIST_FOREACH (member, &run->members, in_run)
-        archive_member(archive, member);
+    LIST_FOREACH (member, &run->members, in_run) {
+        if (with_sessionless || !member->client->is_sessionless)
+            archive_member(archive, member);
+    }
 }
 
-void snapshot_save_torch_runs(struct archive *archive, struct job *job)
+void snapshot_save_torch_runs(struct archive *archive, struct job *job, bool with_sessionless)
 {
     struct torch_runs *runs = &job->torch_runs;
     struct table_link *link;
@@ -56,7 +65,7 @@ void snapshot_save_torch_runs(struct archive *archive, struct job *job)
     archive_counters(archive, runs);
     archive_number(archive, runs->by_prefix.count, UINT64_MAX);
     TABLE_FOREACH (link, &runs->by_prefix)
-        save_run(archive, container_of(link, struct torch_run, by_prefix));
+        save_run(archive, job, container_of(link, struct torch_run, by_prefix), with_sessionless);
 }
 
 static void load_member(struct archive *archive, const struct job *job, struct torch_run *run)
@@ -98,7 +107,7 @@ void snapshot_load_torch_runs(struct snapshot_loader *loader)
 {
     struct archive *archive = loader->archive;
 
-    if (!archive_require(archive, loader->with_torch && loader->job))
+    if (!archive_require(archive, loader->job))
         return;
     archive_counters(archive, &loader->job->torch_runs);
     for (uint64_t left = archive_number(archive, 0, UINT64_MAX); left > 0 && !archive->failed;

@@ -6,7 +6,7 @@
 #include "daemon/net/loop.h"
 
 /** Call this after saving the job's clients. Only a hand-over has runs. */
-void snapshot_save_torch_runs(struct archive *archive, struct job *job);
+void snapshot_save_torch_runs(struct archive *archive, struct job *job, bool with_sessionless);
 
 void snapshot_load_torch_runs(struct snapshot_loader *loader);
 

@@ -30,9 +30,7 @@ void loop_read_clock(struct loop *loop)
 
 uint64_t own_delay_flow_of(const struct job *job)
 {
-    if (!job)
-        return 0;
-    return job->parent ? job->parent->number : job->number;
+    return job ? job_head(job)->number : 0;
 }
 
 /* When the job's oldest unread connection was queued. NULL selects connections with no job. */

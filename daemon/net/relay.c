@@ -12,7 +12,6 @@
 #include "daemon/core/access.h"
 #include "daemon/core/job.h"
 #include "daemon/net/stream.h"
-#include "daemon/proto/native.h"
 
 struct relay {
     struct mux mux;
@@ -99,7 +98,7 @@ static void forward(struct relay *sender, struct rdzv_bytes name, struct rdzv_by
         event.status = RDZV_ERR_NOT_FOUND;
     }
     if (!channel_is_backed_up(recipient))
-        native_send(recipient, &event);
+        channel_send_frame(recipient, &event);
 }
 
 enum rdzv_status relay_run(struct relay *relay, const struct rdzv_wire_request *request)

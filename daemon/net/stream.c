@@ -96,7 +96,7 @@ static size_t send_piece(struct stream *stream, size_t most)
 
     struct rdzv_bytes bytes = output_peek(output, scratch, size);
     bytes.size = MIN(bytes.size, size);
-    native_send(
+    channel_send_frame(
         &stream->mux->carrier->channel,
         &(struct rdzv_wire_reply){.kind = RDZV_REPLY_STREAM_DATA, .id = stream->id, .body = bytes});
     return bytes.size;

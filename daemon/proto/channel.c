@@ -168,6 +168,16 @@ void channel_flush_soon(struct channel *channel)
         channel->owner->wake(channel);
 }
 
+void channel_send_frame(struct channel *channel, const struct rdzv_wire_reply *reply)
+{
+    uint8_t header[RDZV_REPLY_HEADER_SIZE];
+
+    rdzv_wire_reply_encode_header(header, reply);
+    output_bytes(&channel->output, channel_account(channel), header, sizeof(header));
+    output_bytes(&channel->output, channel_account(channel), reply->body.data, reply->body.size);
+    channel_flush_soon(channel);
+}
+
 enum rdzv_status channel_admit(const struct channel *channel, size_t size)
 {
     return size > QUOTA_EXEMPT_SIZE ? account_admit(channel_account(channel), size) : RDZV_OK;

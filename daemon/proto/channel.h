@@ -59,7 +59,6 @@ struct channel {
     size_t expected;    /* The next request needs at least this many bytes. */
     size_t to_discard;  /* What is left of a refused request, to be skipped as it arrives. */
     struct torch_scan scan;
-    const struct rdzv_wire_request *running; /* For a reply that echoes its request. */
     struct output output;
 };
 
@@ -98,6 +97,9 @@ bool channel_yield(struct link *link);
 
 /** Call this after queueing output. */
 void channel_flush_soon(struct channel *channel);
+
+/** Queue a frame of the native protocol, with a copy of its body. */
+void channel_send_frame(struct channel *channel, const struct rdzv_wire_reply *reply);
 
 /** Check that a reply of @p size bytes fits the memory quota. */
 enum rdzv_status channel_admit(const struct channel *channel, size_t size);

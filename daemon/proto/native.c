@@ -8,9 +8,10 @@
 #include "common/tls.h"
 #include "daemon/commands/attach.h"
 #include "daemon/commands/dispatch.h"
+#include "daemon/core/client.h"
 #include "daemon/proto/torch.h"
 
-static void deliver(struct link *link, const struct reply *reply)
+static void deliver_frame(struct link *link, const struct reply *reply)
 {
     struct channel *channel = channel_of(link);
     struct account *account = channel_account(channel);
@@ -39,14 +40,12 @@ static void deliver(struct link *link, const struct reply *reply)
     channel_flush_soon(channel);
 }
 
-void native_send(struct channel *channel, const struct rdzv_wire_reply *reply)
+static void deliver(struct link *link, const struct reply *reply)
 {
-    uint8_t header[RDZV_REPLY_HEADER_SIZE];
-
-    rdzv_wire_reply_encode_header(header, reply);
-    output_bytes(&channel->output, channel_account(channel), header, sizeof(header));
-    output_bytes(&channel->output, channel_account(channel), reply->body.data, reply->body.size);
-    channel_flush_soon(channel);
+    if (link->client && link->client->has_torch_keys && reply->id != 0)
+        torch_deliver(link, reply);
+    else
+        deliver_frame(link, reply);
 }
 
 static void greet(struct channel *channel, uint16_t highest_version)
@@ -98,6 +97,8 @@ static void run_hello(struct channel *channel, const uint8_t *frame, size_t size
     if (status == RDZV_OK && request.op != RDZV_OP_HELLO)
         status = rdzv_fail(RDZV_ERR_INVALID, "the first request must be hello, not %s",
                            rdzv_op_name(request.op));
+    if (status == RDZV_OK && (request.flags & RDZV_FLAG_TORCH) && request.id != 0)
+        status = rdzv_fail(RDZV_ERR_INVALID, "the ID of a hello must be 0");
     if (status == RDZV_OK && (request.flags & RDZV_FLAG_RELAY) &&
         (!channel->may_be_relay || request.hello.job.size > 0))
         status = rdzv_fail(RDZV_ERR_INVALID,
@@ -117,13 +118,17 @@ static void run_request(struct channel *channel, const uint8_t *frame, size_t si
 {
     struct rdzv_wire_request request;
     enum rdzv_status status = rdzv_wire_request_decode(frame, size, &request);
+    bool is_torch = channel->link.client->has_torch_keys;
 
     if (status != RDZV_OK) {
         core_refuse(channel->core, &channel->link, request.id, status);
     } else if (request.op == RDZV_OP_HELLO) {
         rdzv_set_errmsg("it said hello twice");
         channel_reject(channel);
-    } else if (!command_exists(request.op)) {
+    } else if (is_torch && request.op == RDZV_OP_TORCH) {
+        torch_run_frame(channel, &request);
+    } else if (is_torch ? request.op != RDZV_OP_HEARTBEAT && request.op != RDZV_OP_BYE
+                        : !command_exists(request.op)) {
         rdzv_set_errmsg("%s is not a request that this kind of client may send",
                         rdzv_op_name(request.op));
         core_refuse(channel->core, &channel->link, request.id, RDZV_ERR_UNSUPPORTED);
@@ -198,10 +203,10 @@ static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size
         run_hello(channel, bytes, frame_size);
     else
         run_request(channel, bytes, frame_size);
-    return frame_size;
+    return channel->yielded ? 0 : frame_size;
 }
 
 const struct protocol native_protocol = {
-    .link_ops = {.deliver = deliver, .close = channel_close},
+    .link_ops = {deliver, channel_close, torch_reject, channel_yield},
     .run_one = run_one,
 };

@@ -5,6 +5,3 @@
 #include "daemon/proto/channel.h"
 
 extern const struct protocol native_protocol;
-
-/** Queue a frame, with a copy of its body. */
-void native_send(struct channel *channel, const struct rdzv_wire_reply *reply);

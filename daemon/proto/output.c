@@ -48,27 +48,31 @@ static void push(struct output *output, struct account *account, struct segment 
     output->owns_last = false;
 }
 
-void output_bytes(struct output *output, struct account *account, const void *bytes, size_t size)
+uint8_t *output_bytes(struct output *output, struct account *account, const void *bytes,
+                      size_t size)
 {
     struct blob *chunk = output->owns_last ? output->segments[output->end - 1].blob : NULL;
 
     if (chunk && blob_capacity(chunk) - chunk->size >= size) {
         blob_append(chunk, bytes, size);
         output->pending += size;
-        return;
+        return chunk->data + chunk->size - size;
     }
 
     chunk = blob_new(account,
                      MAX(size, chunk ? MIN(4 * blob_capacity(chunk), LARGEST_CHUNK) : FIRST_CHUNK));
     if (!chunk) {
         output->failed = true;
-        return;
+        return NULL;
     }
     blob_append(chunk, bytes, size);
     output->allocated += blob_capacity(chunk);
     push(output, account, (struct segment){chunk, 0});
     output->owns_last = !output->failed;
+
+    uint8_t *copy = output->failed ? NULL : chunk->data;
     blob_unref(chunk);
+    return copy;
 }
 
 void output_blob(struct output *output, struct account *account, struct blob *blob)

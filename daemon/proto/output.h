@@ -23,7 +23,9 @@ struct output {
     size_t allocated; /* Bytes of chunks and segment arrays since the queue was last empty. */
 };
 
-void output_bytes(struct output *output, struct account *account, const void *bytes, size_t size);
+/** Returns the copy, which may be changed until the next output_consume(); or NULL on failure. */
+uint8_t *output_bytes(struct output *output, struct account *account, const void *bytes,
+                      size_t size);
 
 /** Queue a blob, by reference unless it is small. Accepts NULL. */
 void output_blob(struct output *output, struct account *account, struct blob *blob);

@@ -73,6 +73,14 @@ static uint32_t take_keys(struct rdzv_bytes *rest, size_t width, bool has_values
 
 void partial_request_scan(struct client *client, bool torch_framing, struct rdzv_bytes partial)
 {
+    /* A session's frame has PyTorch's request as its only field. */
+    if (client->has_torch_keys && !torch_framing) {
+        size_t skipped = MIN(RDZV_REQUEST_HEADER_SIZE + sizeof(uint32_t), partial.size);
+
+        partial = rdzv_mem((const uint8_t *)partial.data + skipped, partial.size - skipped);
+        torch_framing = true;
+    }
+
     const uint8_t *request = partial.data;
     const struct list_request *kind =
         client->job && partial.size >= LEAST_SIZE ? identify(request, torch_framing) : NULL;

@@ -52,27 +52,57 @@ static void send_values(struct channel *channel, const struct reply *reply)
                      sizeof(uint64_t));
 }
 
-/* Replies with the key's current value, or with the expected value if the key stays absent. */
-static void send_compare_set(struct channel *channel, const struct reply *reply)
+static bool has_session(const struct channel *channel)
 {
-    const struct rdzv_wire_request *request = channel->running;
-    struct rdzv_bytes echo =
-        reply->number & RDZV_COMPARE_STORED ? request->value : request->expected;
+    return !channel->protocol->has_torch_framing;
+}
 
-    if (reply->body) {
-        send_value(channel, reply->body);
-    } else {
-        send_number(channel, echo.size);
-        send_bytes(channel, echo.data, echo.size);
+/* In a session an answer is the body of a frame, whose header is filled in once its size is known.
+ */
+struct answer {
+    uint8_t *header; /* NULL without a session. */
+    size_t pending_before;
+};
+
+static struct answer begin_answer(struct channel *channel)
+{
+    static const uint8_t blank[RDZV_REPLY_HEADER_SIZE];
+    struct output *output = &channel->output;
+    uint8_t *header = has_session(channel)
+                          ? output_bytes(output, channel_account(channel), blank, sizeof(blank))
+                          : NULL;
+
+    return (struct answer){header, output->pending};
+}
+
+static void end_answer(struct channel *channel, struct answer answer, uint64_t id, uint64_t serial)
+{
+    const struct rdzv_wire_reply reply = {
+        .id = id, .serial = serial, .body.size = channel->output.pending - answer.pending_before};
+
+    if (answer.header)
+        rdzv_wire_reply_encode_header(answer.header, &reply);
+    channel_flush_soon(channel);
+}
+
+/* A relay is told the reason, and must not resume the session. */
+void torch_reject(struct link *link)
+{
+    struct channel *channel = channel_of(link);
+
+    if (has_session(channel) && channel->state != CHANNEL_CLOSING) {
+        link->client->is_rejected = true;
+        channel_send_frame(channel, &(struct rdzv_wire_reply){.kind = RDZV_REPLY_EXPELLED,
+                                                              .status = RDZV_ERR_INVALID,
+                                                              .body = rdzv_str(rdzv_errmsg())});
     }
+    channel_reject(channel);
 }
 
 static void send_result(struct channel *channel, const struct reply *reply, bool found)
 {
-    switch (reply->id) {
+    switch (torch_opcode_of(reply->id)) {
     case TORCH_COMPARE_SET:
-        send_compare_set(channel, reply);
-        break;
     case TORCH_GET:
         send_value(channel, found ? reply->body : NULL);
         break;
@@ -85,7 +115,9 @@ static void send_result(struct channel *channel, const struct reply *reply, bool
         break;
     case TORCH_WAIT:
     case TORCH_BARRIER:
-        send_byte(channel, TORCH_WAKE_BYTE);
+        /* Only a barrier's answer is saved, and that may say no more than that it has counted. */
+        if (reply->serial == 0 || reply->number)
+            send_byte(channel, TORCH_WAKE_BYTE);
         break;
     case TORCH_DELETE:
         send_number(channel, found);
@@ -103,19 +135,21 @@ static void send_result(struct channel *channel, const struct reply *reply, bool
     }
 }
 
-static void deliver(struct link *link, const struct reply *reply)
+void torch_deliver(struct link *link, const struct reply *reply)
 {
     struct channel *channel = channel_of(link);
     struct rdzv_bytes message = blob_bytes(reply->body);
 
     if (channel->state == CHANNEL_CLOSING)
         return;
-    if (reply->status == RDZV_OK || reply->status == RDZV_ERR_NOT_FOUND) {
-        send_result(channel, reply, reply->status == RDZV_OK);
-        channel_flush_soon(channel);
-    } else {
+    if (reply->status != RDZV_OK && reply->status != RDZV_ERR_NOT_FOUND) {
         rdzv_set_errmsg("%.*s", (int)message.size, (const char *)message.data);
-        channel_reject(channel);
+        torch_reject(link);
+    } else if (torch_opcode_of(reply->id) < TORCH_OPCODES) {
+        struct answer answer = begin_answer(channel);
+
+        send_result(channel, reply, reply->status == RDZV_OK);
+        end_answer(channel, answer, reply->id, reply->serial);
     }
 }
 
@@ -140,10 +174,6 @@ static void send_key_list(struct channel *channel, struct keyspace *keys)
 {
     struct table_link *link;
 
-    if (admit_key_list(channel, keys) != RDZV_OK) {
-        channel_reject(channel);
-        return;
-    }
     send_number(channel, keys->value_count);
     TABLE_FOREACH (link, &keys->entries) {
         const struct entry *entry = container_of(link, struct entry, by_name);
@@ -156,16 +186,31 @@ static void send_key_list(struct channel *channel, struct keyspace *keys)
     }
 }
 
+static enum rdzv_status admit_local(struct channel *channel, unsigned opcode)
+{
+    if (opcode == TORCH_VALIDATE)
+        return rdzv_fail(RDZV_ERR_INVALID, "it sent PyTorch's greeting twice");
+    return opcode == TORCH_LIST_KEYS ? admit_key_list(channel, channel->link.client->job->keys)
+                                     : RDZV_OK;
+}
+
 /* Answers the requests for which the core has no command. */
 static void run_locally(struct channel *channel, const struct rdzv_wire_request *request)
 {
     struct client *client = channel->link.client;
+    unsigned opcode = torch_opcode_of(request->id);
 
     channel->core->counters.requests++;
-    switch (request->id) {
+    if (admit_local(channel, opcode) != RDZV_OK) {
+        torch_reject(&channel->link);
+        return;
+    }
+
+    struct answer answer = begin_answer(channel);
+    switch (opcode) {
     case TORCH_PING:
-        /* PyTorch sends its pid as the nonce. */
-        if (client->pid == 0)
+        /* PyTorch sends its pid as the nonce. A session's is in its hello. */
+        if (client->pid == 0 && client->is_sessionless)
             client->pid = rdzv_load_u32(request->value.data);
         send_bytes(channel, request->value.data, request->value.size);
         break;
@@ -175,45 +220,69 @@ static void run_locally(struct channel *channel, const struct rdzv_wire_request 
     case TORCH_LIST_KEYS:
         send_key_list(channel, client->job->keys);
         break;
-    case TORCH_CANCEL_WAIT:
-        core_drop_wait(&channel->link);
-        send_byte(channel, TORCH_CANCELLED_BYTE);
-        break;
     default:
-        rdzv_set_errmsg("it sent PyTorch's greeting twice");
-        channel_reject(channel);
+        client_drop_torch_wait(client);
+        send_byte(channel, TORCH_CANCELLED_BYTE);
     }
-    channel_flush_soon(channel);
+    end_answer(channel, answer, request->id, 0);
 }
 
-static void run_request(struct channel *channel, const uint8_t *bytes, size_t size)
+/* @p frame is the TORCH request that has carried @p bytes, or NULL. */
+static void run_request(struct channel *channel, struct rdzv_bytes bytes,
+                        const struct rdzv_wire_request *frame)
 {
+    struct client *client = channel->link.client;
     struct rdzv_buffer items = {0};
     struct rdzv_wire_request request;
 
-    torch_decode(bytes, size, &request, &items);
-    if (request.id == TORCH_BARRIER)
-        request.op = COMMAND_TORCH_BARRIER;
+    torch_decode(bytes.data, bytes.size, &request, &items);
     if (request.id == TORCH_WAIT || request.id == TORCH_BARRIER)
-        core_drop_wait(&channel->link);
+        client_drop_torch_wait(client);
+    if (request.id == TORCH_BARRIER) {
+        request.op = COMMAND_TORCH_BARRIER;
+        request.flags = frame ? frame->flags : 0;
+    }
+    if (frame) {
+        request.id = frame->id;
+        request.ack = frame->ack;
+    }
 
     if (items.failed) {
         rdzv_set_errmsg("out of memory for a list of keys");
-        channel_reject(channel);
+        torch_reject(&channel->link);
     } else if (request.op == 0) {
         run_locally(channel, &request);
-    } else if (torch_rules_admit(channel->link.client, &request)) {
-        channel->running = &request;
+    } else if (torch_rules_admit(client, &request)) {
         core_apply(&channel->link, &request);
-        channel->running = NULL;
+    } else if (!channel->yielded && channel->state != CHANNEL_CLOSING) {
+        end_answer(channel, begin_answer(channel), request.id, 0); /* A write that is skipped. */
     }
     rdzv_buffer_free(&items);
 }
 
-static struct torch_limits limits_of(const struct core_settings *settings)
+static enum rdzv_status check_frame(const struct channel *channel,
+                                    const struct rdzv_wire_request *frame)
 {
-    return (struct torch_limits){settings->max_key, settings->max_torch_value,
-                                 settings->max_request_keys, settings->max_message};
+    const struct torch_limits limits = torch_limits_of(channel->core->settings);
+    size_t size = 0;
+    enum rdzv_status status =
+        frame->value.size > 0 ? torch_measure(&(struct torch_scan){0}, &limits, frame->value, &size)
+                              : RDZV_OK;
+
+    if (status == RDZV_OK &&
+        (size == 0 || size != frame->value.size || frame->id >> TORCH_OPCODE_BITS == 0 ||
+         torch_opcode_of(frame->id) != *(const uint8_t *)frame->value.data))
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "its frame is not one whole request, with the opcode in its ID");
+    return status;
+}
+
+void torch_run_frame(struct channel *channel, const struct rdzv_wire_request *frame)
+{
+    if (check_frame(channel, frame) == RDZV_OK)
+        run_request(channel, frame->value, frame);
+    else
+        torch_reject(&channel->link);
 }
 
 static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t size)
@@ -228,7 +297,7 @@ static size_t run_greeting(struct channel *channel, const uint8_t *bytes, size_t
 
 static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size)
 {
-    const struct torch_limits limits = limits_of(channel->core->settings);
+    const struct torch_limits limits = torch_limits_of(channel->core->settings);
     size_t request_size;
 
     if (channel->state == CHANNEL_GREETING)
@@ -239,17 +308,12 @@ static size_t run_one(struct channel *channel, const uint8_t *bytes, size_t size
         return channel_wait_for(channel, request_size);
 
     channel->scan = (struct torch_scan){0};
-    run_request(channel, bytes, request_size);
+    run_request(channel, rdzv_mem(bytes, request_size), NULL);
     return channel->yielded ? 0 : request_size;
 }
 
-static void reject(struct link *link)
-{
-    channel_reject(channel_of(link));
-}
-
 const struct protocol torch_protocol = {
-    .link_ops = {deliver, channel_close, reject, channel_yield},
+    .link_ops = {torch_deliver, channel_close, torch_reject, channel_yield},
     .has_torch_framing = true,
     .run_one = run_one,
 };
