@@ -10,7 +10,9 @@
 
 /* The fields of each request: t is a timeout, 4 and 8 are integers, b is bytes and l a list. */
 static const char *const layouts[RDZV_OP_END] = {
-    [1] = "b888bb4",   [2] = "l",   [3] = "8",    [4] = "",
+    [1] = "b888bb4",   [2] = "l",   [3] = "8",    [4] = "",       [5] = "b8",   [6] = "b",
+
+    [8] = "b",         [9] = "b",   [10] = "8",   [11] = "",      [12] = "bb",  [13] = "bb",
 
     [16] = "bb",       [17] = "b",  [18] = "t8b", [19] = "b8",    [20] = "t8l", [21] = "l",
     [22] = "b",        [23] = "bb", [24] = "bbb", [25] = "l",     [26] = "l",   [27] = "b8",
@@ -189,7 +191,7 @@ END_TEST
 START_TEST(an_unknown_op_or_flag_is_unsupported_and_keeps_its_id)
 {
     const struct rdzv_wire_request unknown[] = {
-        {.op = 5, .id = 9},
+        {.op = 7, .id = 9},
         {.op = UINT16_MAX, .id = 9},
         {.op = RDZV_OP_GET, .flags = RDZV_FLAG_FORCE, .id = 9}};
 
