@@ -335,8 +335,13 @@ void render_job(struct rdzv_buffer *out, json_t *answer)
 static bool may_be_exported(const char *name)
 {
     static const char *const names[] = {
-        "RDZV_JOB",    "RDZV_ENDPOINT", "RDZV_TOKEN",
-        "MASTER_ADDR", "MASTER_PORT",   "TORCHELASTIC_USE_AGENT_STORE",
+        "RDZV_JOB",
+        "RDZV_ENDPOINT",
+        "RDZV_TOKEN",
+        "MASTER_ADDR",
+        "MASTER_PORT",
+        "TORCHELASTIC_USE_AGENT_STORE",
+        "DCP_USE_PREFIX_STORE",
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
