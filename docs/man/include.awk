@@ -11,6 +11,7 @@ BEGIN {
     man["daemon.md#the-file"] = man["daemon.md#settings"] = man["daemon.md#limits"] = "rdzvd.conf(5)"
     man["rdzv-perf.md"] = "rdzv-perf(1)"
     man["rdzv-run.md"] = "rdzv-run(1)"
+    man["relay.md"] = "rdzv-relay(1)"
     man["store-cli.md"] = "store-cli(1)"
 }
 

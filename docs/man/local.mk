@@ -11,6 +11,7 @@ nodist_man_MANS = \
 	man/librdzv-server.3 \
 	man/rdzv.7 \
 	man/rdzv-perf.1 \
+	man/rdzv-relay.1 \
 	man/rdzv-run.1 \
 	man/rdzvd.8 \
 	man/rdzvd.conf.5 \
