@@ -45,9 +45,9 @@ static void on_resume_timer(evutil_socket_t fd, short what, void *context)
         on_error(listener->acceptor, context);
 }
 
-enum rdzv_status listener_open(struct listener *listener, struct event_base *base,
-                               const struct rdzv_address *address, accept_fn *on_accept,
-                               void *context)
+enum rdzv_status listener_start(struct listener *listener, struct event_base *base,
+                                const struct rdzv_address *address, accept_fn *on_accept,
+                                void *context)
 {
     const unsigned flags = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE;
     struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
@@ -79,7 +79,7 @@ enum rdzv_status listener_open(struct listener *listener, struct event_base *bas
     return RDZV_OK;
 }
 
-void listener_close(struct listener *listener)
+void listener_stop(struct listener *listener)
 {
     if (listener->bound.any.sa_family == AF_UNIX && listener->bound.local.sun_path[0])
         unlink(listener->bound.local.sun_path);

@@ -18,10 +18,10 @@ struct listener {
     void *context;
 };
 
-/** Call listener_close() whatever the result. */
-enum rdzv_status listener_open(struct listener *listener, struct event_base *base,
-                               const struct rdzv_address *address, accept_fn *on_accept,
-                               void *context);
+/** Call listener_stop() whatever the result. */
+enum rdzv_status listener_start(struct listener *listener, struct event_base *base,
+                                const struct rdzv_address *address, accept_fn *on_accept,
+                                void *context);
 
 /** Removes a socket's file too. */
-void listener_close(struct listener *listener);
+void listener_stop(struct listener *listener);

@@ -74,8 +74,8 @@ static enum rdzv_status listen_for_ranks(struct program *program, const char *te
         return rdzv_fail_errno("get random bytes");
     if (!text)
         snprintf(address.host, sizeof(address.host), "@rdzv-relay-%016" PRIx64, random);
-    return listener_open(&program->listener, program->relay.base, &address, native_accept,
-                         &program->relay);
+    return listener_start(&program->listener, program->relay.base, &address, native_accept,
+                          &program->relay);
 }
 
 static enum rdzv_status start(struct program *program, const struct options *options)
@@ -108,7 +108,7 @@ static void stop_listening(struct program *program)
         event_release(program->stop_events[i]);
     if (program->commands)
         evbuffer_free(program->commands);
-    listener_close(&program->listener);
+    listener_stop(&program->listener);
     torch_port_close(&program->port);
 }
 

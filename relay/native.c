@@ -58,7 +58,8 @@ static bool take_preface(struct native_client *client)
     uint8_t greeting[RDZV_GREETING_SIZE];
 
     rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
-    if (preface->failed || memcmp(preface->data, greeting, MIN(preface->size, sizeof(greeting))))
+    if (preface->failed ||
+        memcmp(preface->data, greeting, MIN(preface->size, sizeof(greeting))) != 0)
         return false;
     if (preface->size < HELLO_OFFSET + RDZV_REQUEST_HEADER_SIZE)
         return true;

@@ -90,7 +90,7 @@ enum rdzv_status torch_port_open(struct torch_port *port, const char *job, const
     enum rdzv_status status = check_arguments(port, job, address, &parsed);
 
     if (status == RDZV_OK)
-        status = listener_open(&port->listener, port->relay->base, &parsed, on_accept, port);
+        status = listener_start(&port->listener, port->relay->base, &parsed, on_accept, port);
     if (status == RDZV_OK)
         status = vouch_start_asking(&port->vouch, port->relay, job, &port->listener.bound,
                                     on_verdict, port);
@@ -117,7 +117,7 @@ uint16_t torch_port_number(const struct torch_port *port)
 
 void torch_port_close(struct torch_port *port)
 {
-    listener_close(&port->listener);
+    listener_stop(&port->listener);
     vouch_stop(&port->vouch);
     rdzv_buffer_free(&port->allowed);
     torch_clients_end_input(port->relay);

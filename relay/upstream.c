@@ -100,7 +100,7 @@ static void advance_candidate(struct upstream *upstream, short events, uint64_t 
 {
     struct rdzv_link *link = upstream->candidate.link;
     const struct rdzv_wire_reply *reply = NULL;
-    struct rdzv_welcome welcome;
+    struct rdzv_welcome welcome = {0};
 
     if (!link->transport.connected)
         upstream->candidate_due_at = now + RDZV_WELCOME_TIMEOUT_MS;

@@ -25,7 +25,7 @@ struct relay *relay_new(struct connection *connection)
     struct relay *relay = calloc(1, sizeof(*relay));
 
     if (relay)
-        mux_init(&relay->mux, connection);
+        streams_init(&relay->mux, connection);
     return relay;
 }
 
@@ -42,7 +42,7 @@ void relay_free(struct relay *relay, bool by_peer)
     if (!relay)
         return;
     drop_name(relay);
-    mux_finish(&relay->mux, by_peer);
+    streams_finish(&relay->mux, by_peer);
     free(relay);
 }
 
@@ -104,7 +104,7 @@ static void forward(struct relay *sender, struct rdzv_bytes name, struct rdzv_by
 enum rdzv_status relay_run(struct relay *relay, const struct rdzv_wire_request *request)
 {
     if (request->op != RDZV_OP_RELAY_NAME && request->op != RDZV_OP_RELAY_MESSAGE)
-        return mux_run(&relay->mux, request);
+        return streams_run(&relay->mux, request);
     if (request->value.size > RDZV_RELAY_MESSAGE_MAX)
         return rdzv_fail(RDZV_ERR_LIMIT, "its %s has %zu bytes, and the limit is %d",
                          rdzv_op_name(request->op), request->value.size, RDZV_RELAY_MESSAGE_MAX);

@@ -272,7 +272,7 @@ static void end_stream(struct stream *stream)
         connection_end_input(&stream->connection);
 }
 
-enum rdzv_status mux_run(struct mux *mux, const struct rdzv_wire_request *request)
+enum rdzv_status streams_run(struct mux *mux, const struct rdzv_wire_request *request)
 {
     struct stream *stream = find_stream(mux, request->id);
 
@@ -292,13 +292,13 @@ enum rdzv_status mux_run(struct mux *mux, const struct rdzv_wire_request *reques
     return RDZV_OK;
 }
 
-void mux_init(struct mux *mux, struct connection *carrier)
+void streams_init(struct mux *mux, struct connection *carrier)
 {
     mux->carrier = carrier;
     mux->shared_timer.fire = on_shared_timer;
 }
 
-void mux_finish(struct mux *mux, bool by_peer)
+void streams_finish(struct mux *mux, bool by_peer)
 {
     struct table_link *next;
 

@@ -18,10 +18,10 @@ struct mux {
 };
 
 /** @p mux must be zeroed. */
-void mux_init(struct mux *mux, struct connection *carrier);
+void streams_init(struct mux *mux, struct connection *carrier);
 
 /** Close all the streams, once the carrier's channel has finished. */
-void mux_finish(struct mux *mux, bool by_peer);
+void streams_finish(struct mux *mux, bool by_peer);
 
 /** Run one of the STREAM requests. A failure means that the relay must be dropped. */
-enum rdzv_status mux_run(struct mux *mux, const struct rdzv_wire_request *request);
+enum rdzv_status streams_run(struct mux *mux, const struct rdzv_wire_request *request);
