@@ -35,6 +35,7 @@ struct attempt {
     const struct options *options;
     struct nodes *nodes;
     const struct attempt_job *job;
+    struct relay *relay;
     struct keeper keeper;
     int signals; /* A signalfd. */
 
@@ -196,12 +197,14 @@ static void supervise(struct attempt *attempt)
 {
     struct pollfd ready[] = {{.fd = attempt->signals, .events = POLLIN},
                              {.fd = attempt->nodes->abort_fd, .events = POLLIN},
+                             {.events = POLLIN},
                              {.fd = attempt->keeper.socket, .events = POLLIN}};
     struct keeper_event event;
 
     while (attempt->phase != KILLING) {
         if (attempt->aborted)
             ready[1].fd = -1;
+        ready[2].fd = relay_fd(attempt->relay);
 
         int count = poll(ready, ARRAY_SIZE(ready), rdzv_poll_timeout(attempt->deadline_ms));
 
@@ -213,6 +216,8 @@ static void supervise(struct attempt *attempt)
             handle_signal(attempt);
         else if (ready[1].revents)
             handle_remote_abort(attempt);
+        else if (ready[2].revents)
+            relay_check(attempt->relay);
         else if (keeper_next(&attempt->keeper, &event))
             handle_event(attempt, &event);
         else
@@ -231,7 +236,7 @@ static enum rdzv_status run_keeper(struct attempt *attempt, const struct keeper_
     if (status == RDZV_OK)
         supervise(attempt);
 
-    enum rdzv_status finished = keeper_finish(&attempt->keeper);
+    enum rdzv_status finished = keeper_finish(&attempt->keeper, attempt->relay->pid);
     return status == RDZV_OK ? finished : status;
 }
 
@@ -308,8 +313,12 @@ struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job)
     struct attempt attempt = {.options = nodes->options,
                               .nodes = nodes,
                               .job = job,
+                              .relay = &job->daemon->relay,
                               .deadline_ms = RDZV_NEVER,
                               .running = nodes->options->ranks};
+
+    nodes_start_ranks(nodes);
+
     bool ran = run_ranks(&attempt);
     struct outcome outcome =
         ran || attempt.failed ? outcome_of_ranks(&attempt) : outcome_of_error();

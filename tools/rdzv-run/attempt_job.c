@@ -17,7 +17,7 @@ enum {
     DESTROY_TIMEOUT_MS = 5000
 };
 
-struct attempt_job attempt_job_plan(const struct daemon *daemon, const struct options *options,
+struct attempt_job attempt_job_plan(struct daemon *daemon, const struct options *options,
                                     const struct route *route, int restarts)
 {
     struct attempt_job job = {
@@ -29,14 +29,11 @@ struct attempt_job attempt_job_plan(const struct daemon *daemon, const struct op
     };
 
     snprintf(job.tag, sizeof(job.tag), "%s-%d", daemon->launch_id, restarts);
-    snprintf(job.torch_host, sizeof(job.torch_host), "%s", route->host);
-    if (!job.is_temporary)
-        snprintf(job.name, sizeof(job.name), "%s", daemon->job ? daemon->job : "default");
-    else if (daemon->job)
-        snprintf(job.name, sizeof(job.name), "run-%s.%.*s", job.tag, TORCH_JOB_NAME_MAX,
-                 daemon->job);
-    else
+    snprintf(job.master.host, sizeof(job.master.host), "%s", route->host);
+    if (job.is_temporary)
         snprintf(job.name, sizeof(job.name), "run-%s", job.tag);
+    else
+        snprintf(job.name, sizeof(job.name), "%s", daemon->job ? daemon->job : "default");
     return job;
 }
 
@@ -86,8 +83,8 @@ static bool must_name_owner(const struct daemon *daemon, const json_t *sources)
     return false;
 }
 
-static uint32_t encode_torch_options(struct rdzv_buffer *out, const struct daemon *daemon,
-                                     const json_t *sources)
+static uint32_t encode_torch_options(struct rdzv_buffer *out, const json_t *sources,
+                                     bool names_owner)
 {
     char option[RDZV_ADDRESS_TEXT_MAX];
     size_t count = json_array_size(sources);
@@ -99,53 +96,103 @@ static uint32_t encode_torch_options(struct rdzv_buffer *out, const struct daemo
         snprintf(option, sizeof(option), "allow=%s", source ? source : "");
         rdzv_item_encode(out, rdzv_str(option));
     }
-    if (!must_name_owner(daemon, sources))
+    if (!names_owner)
         return (uint32_t)count + 1;
     snprintf(option, sizeof(option), "owner=%u", geteuid());
     rdzv_item_encode(out, rdzv_str(option));
     return (uint32_t)count + 2;
 }
 
-static enum rdzv_status read_port(struct attempt_job *job, json_t *answer)
+static enum rdzv_status read_answer(struct attempt_job *job, bool has_port, json_t *answer)
 {
-    const char *host, *port;
+    const char *name, *host, *port;
 
+    if (json_unpack(answer, "{s{ss}}", "env", "RDZV_JOB", &name) != 0)
+        return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon named no job");
+    snprintf(job->name, sizeof(job->name), "%s", name);
+    if (!has_port)
+        return RDZV_OK;
     if (json_unpack(answer, "{s{ss ss}}", "env", "MASTER_ADDR", &host, "MASTER_PORT", &port) != 0)
         return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon named no PyTorch port");
-    if (!job->torch_host[0])
-        snprintf(job->torch_host, sizeof(job->torch_host), "%s", host);
-    job->torch_port = (int)strtol(port, NULL, 10);
+    if (!job->master.host[0])
+        snprintf(job->master.host, sizeof(job->master.host), "%s", host);
+    job->master.port = (uint16_t)strtol(port, NULL, 10);
     return RDZV_OK;
 }
 
-enum rdzv_status attempt_job_create(struct attempt_job *job, bool torch, const json_t *sources)
+/* Creates the next child of @p parent, or if that is NULL a job of the planned name. */
+static enum rdzv_status create(struct attempt_job *job, const char *parent, bool has_port,
+                               const json_t *sources)
 {
-    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_CREATE, .key = rdzv_str(job->name)};
+    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_CREATE,
+                                        .key = rdzv_str(parent ? parent : job->name)};
     struct rdzv_buffer options = {0};
     json_t *answer = NULL;
 
-    if (!job->is_temporary)
-        return RDZV_OK;
     /* If we are killed, only the ttl ends the job. An embedded daemon dies with us anyway. */
     rdzv_item_encode(&options, rdzv_str(job->daemon->server ? "ttl=never" : "ttl=24h"));
-    request.items.count = 1 + (torch ? encode_torch_options(&options, job->daemon, sources) : 0);
+    request.items.count = 1;
+    if (parent) {
+        rdzv_item_encode(&options, rdzv_str("child=yes"));
+        request.items.count++;
+    }
+    /* A child has its parent's owner. */
+    if (has_port)
+        request.items.count += encode_torch_options(
+            &options, sources, !parent && must_name_owner(job->daemon, sources));
     request.items.encoded = rdzv_mem(options.data, options.size);
 
     enum rdzv_status status =
         options.failed ? rdzv_fail_nomem("the job's options")
                        : daemon_request(job->daemon, &request, RDZV_DEFAULT_TIMEOUT, &answer);
-    if (status == RDZV_OK && torch)
-        status = read_port(job, answer);
+    if (status == RDZV_OK)
+        status = read_answer(job, has_port, answer);
     json_decref(answer);
     rdzv_buffer_free(&options);
+    return status;
+}
+
+/* A daemon without a key creates a job on first use. */
+static bool create_by_using(const struct daemon *daemon)
+{
+    struct rdzv_client *client;
+    enum rdzv_status status =
+        daemon_connect(daemon, daemon->job, RDZV_DEFAULT_TIMEOUT, false, &client);
+
+    rdzv_client_free(client);
+    return status == RDZV_OK;
+}
+
+/*
+ * The named job may be unable to have children: it may be absent, somebody else's, or itself a
+ * child, as when a rank starts us. With more than a job's token, we can do without it.
+ */
+static enum rdzv_status create_under_named_job(struct attempt_job *job,
+                                               const struct options *options, const json_t *sources)
+{
+    bool has_port = options->torch_port == PORT_ON_DAEMON;
+    const char *parent = job->daemon->job;
+    enum rdzv_status status = create(job, parent, has_port, sources);
+
+    if ((status != RDZV_ERR_NOT_FOUND && status != RDZV_ERR_DENIED) ||
+        options_job_in_token(options, (char[RDZV_NAME_MAX + 1]){0}))
+        return status;
+    if (status == RDZV_ERR_DENIED || !create_by_using(job->daemon))
+        parent = NULL;
+    return create(job, parent, has_port, sources);
+}
+
+enum rdzv_status attempt_job_create(struct attempt_job *job, const struct options *options,
+                                    const json_t *sources)
+{
+    if (!job->is_temporary)
+        return RDZV_OK;
+
+    enum rdzv_status status =
+        job->daemon->job ? create_under_named_job(job, options, sources)
+                         : create(job, NULL, options->torch_port == PORT_ON_DAEMON, sources);
     /* Waiting for the daemon a second time, to destroy nothing, would only delay the message. */
     job->is_temporary = status == RDZV_OK;
-    if (status == RDZV_ERR_DENIED && torch && job->daemon->job)
-        return rdzv_fail(
-            status,
-            "--torch creates a job for each attempt: %s. With a job's token, leave "
-            "--torch out, and give that job a port with `store-cli job create --torch --allow`",
-            rdzv_errmsg());
     /* A ttl runs while the job has no client, and ranks may compute for days without one. */
     if (status == RDZV_OK && !job->daemon->server)
         status =

@@ -5,25 +5,28 @@
 #include "common/text.h"
 #include "tools/rdzv-run/route.h"
 
-/** All the launchers of a job work out the same names. */
+/** The launcher that creates the job tells the others its name. */
 struct attempt_job {
-    const struct daemon *daemon;
+    struct daemon *daemon;
     int restarts;                  /* The number of earlier attempts. */
     char tag[LAUNCH_ID_SIZE + 12]; /* The attempt tag, which no other attempt has. */
     char name[RDZV_NAME_MAX + 1];
     bool is_temporary;
     struct rdzv_client *keepalive; /* Keeps a temporary job's ttl from running; or NULL. */
-    char torch_host[RDZV_HOST_MAX];
-    int torch_port; /* 0 without --torch. */
+    struct rdzv_address master;    /* With --torch: MASTER_ADDR and MASTER_PORT. */
     uint64_t since_ms;
 };
 
-/** Choose the names. Nothing is created yet. */
-struct attempt_job attempt_job_plan(const struct daemon *daemon, const struct options *options,
+/** Nothing is created yet. */
+struct attempt_job attempt_job_plan(struct daemon *daemon, const struct options *options,
                                     const struct route *route, int restarts);
 
-/** On one node only: create the job if it is temporary. A PyTorch port admits @p sources. */
-enum rdzv_status attempt_job_create(struct attempt_job *job, bool torch, const json_t *sources);
+/**
+ * On one node only: create the job if it is temporary, as a child of the named job if there is one.
+ * A PyTorch port on the daemon admits @p sources.
+ */
+enum rdzv_status attempt_job_create(struct attempt_job *job, const struct options *options,
+                                    const json_t *sources);
 
 /** On one node only: destroy the job if it is temporary. */
 void attempt_job_destroy(const struct attempt_job *job);

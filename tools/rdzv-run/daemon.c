@@ -22,6 +22,7 @@ enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, in
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
 
     options.endpoint = daemon->endpoint;
+    options.relay = daemon->relay.address;
     options.job = job;
     options.timeout_ms = timeout_ms;
 
@@ -103,6 +104,13 @@ static enum rdzv_status serve(struct daemon *daemon, const struct options *optio
     return daemon_request(daemon, &create, RDZV_DEFAULT_TIMEOUT, NULL);
 }
 
+enum rdzv_status daemon_ensure_relay(struct daemon *daemon, const struct options *options)
+{
+    if (!options->needs_relay || relay_check(&daemon->relay))
+        return RDZV_OK;
+    return relay_start(&daemon->relay, daemon->endpoint);
+}
+
 enum rdzv_status daemon_open(struct daemon *daemon, const struct options *options)
 {
     uint64_t random;
@@ -113,16 +121,23 @@ enum rdzv_status daemon_open(struct daemon *daemon, const struct options *option
     snprintf(daemon->launch_id, sizeof(daemon->launch_id), "%016" PRIx64, random);
     if (make_token_file_absolute() != RDZV_OK)
         return RDZV_ERR_SYSTEM;
-    if (options->serve || !options->endpoint)
-        return serve(daemon, options);
-    set_endpoint(daemon, options->endpoint);
-    if (!daemon->job)
-        daemon->job = options_job_in_token(options, daemon->job_in_token);
-    return RDZV_OK;
+    /* It is another launcher's, which may end before we do. Our ranks get ours, or none. */
+    unsetenv("RDZV_RELAY");
+
+    enum rdzv_status status = RDZV_OK;
+    if (options->serve || !options->endpoint) {
+        status = serve(daemon, options);
+    } else {
+        set_endpoint(daemon, options->endpoint);
+        if (!daemon->job)
+            daemon->job = options_job_in_token(options, daemon->job_in_token);
+    }
+    return status == RDZV_OK ? daemon_ensure_relay(daemon, options) : status;
 }
 
 void daemon_close(struct daemon *daemon)
 {
+    relay_stop(&daemon->relay);
     rdzv_server_free(daemon->server);
     stderr_writer_stop();
 }

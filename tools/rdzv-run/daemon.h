@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The launch's daemon, either shared or embedded, and the job that the user named. */
+/* The launch's daemon, shared or embedded, the relay to it, and the job that the user named. */
 #pragma once
 
 #include <jansson.h>
@@ -8,6 +8,7 @@
 #include "common/address.h"
 #include "common/wire.h"
 #include "tools/rdzv-run/options.h"
+#include "tools/rdzv-run/relay.h"
 
 enum {
     LAUNCH_ID_SIZE = 17
@@ -20,13 +21,17 @@ struct daemon {
     struct rdzv_server *server;     /* NULL unless the daemon runs in this process. */
     uint64_t wait_ms;               /* How long the daemon may take to start. */
     char job_in_token[RDZV_NAME_MAX + 1];
+    struct relay relay;
 };
 
-/** Start an embedded daemon if one is needed. Call daemon_close() whatever the result. */
+/** Start an embedded daemon and a relay, as needed. Call daemon_close() whatever the result. */
 enum rdzv_status daemon_open(struct daemon *daemon, const struct options *options);
 
+/** Start the relay, if one is needed and none runs. */
+enum rdzv_status daemon_ensure_relay(struct daemon *daemon, const struct options *options);
+
 /**
- * Make a client and connect it.
+ * Make a client and connect it, through the relay if one runs.
  * @param job        NULL makes an admin client.
  * @param timeout_ms The client's default for requests.
  * @param may_wait   If the daemon is unreachable, say so and wait for it, instead of failing.
@@ -43,5 +48,5 @@ enum rdzv_status daemon_request(const struct daemon *daemon,
                                 const struct rdzv_wire_request *request, int64_t timeout_ms,
                                 json_t **answer);
 
-/** Stop the embedded daemon, if there is one. */
+/** Stop the relay and the embedded daemon, if there are any. */
 void daemon_close(struct daemon *daemon);

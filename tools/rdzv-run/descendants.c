@@ -35,7 +35,7 @@ pid_t child_leading_to(pid_t pid, pid_t ancestor)
     return 0;
 }
 
-int descendants_signal(int signal)
+int descendants_signal(int signal, pid_t spared)
 {
     alignas(struct dirent64) char entries[16384];
     int folder = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -51,7 +51,7 @@ int descendants_signal(int signal)
             const struct dirent64 *entry = (const void *)(entries + offset);
             pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 
-            if (pid > 0 && child_leading_to(pid, self) && kill(pid, signal) == 0)
+            if (pid > 0 && pid != spared && child_leading_to(pid, self) && kill(pid, signal) == 0)
                 reached++;
             offset += entry->d_reclen;
         }
@@ -69,9 +69,9 @@ static bool children_remain(void)
     return reaped == 0;
 }
 
-void descendants_kill(void)
+void descendants_kill(pid_t spared)
 {
     /* Repeat, since a process may fork while /proc is being read. */
-    while (children_remain() && descendants_signal(SIGKILL) > 0)
+    while (children_remain() && descendants_signal(SIGKILL, spared) > 0)
         usleep(PAUSE_US);
 }

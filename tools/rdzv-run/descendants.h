@@ -10,8 +10,8 @@
 /** The child of @p ancestor that @p pid is, or descends from. 0 if there is none. */
 pid_t child_leading_to(pid_t pid, pid_t ancestor);
 
-/** Signal every descendant. Returns how many were signalled. */
-int descendants_signal(int signal);
+/** Signal every descendant but @p spared, which may be 0. Returns how many were signalled. */
+int descendants_signal(int signal, pid_t spared);
 
-/** Kill and reap every descendant, except those that we may not signal. */
-void descendants_kill(void);
+/** Kill and reap every descendant, except @p spared and those that we may not signal. */
+void descendants_kill(pid_t spared);

@@ -62,10 +62,13 @@ PRINTF_LIKE(2) static void set(struct environment *environment, const char *form
 static void set_for_torch(struct environment *environment, const struct options *options,
                           const struct attempt_job *job)
 {
-    set(environment, "MASTER_ADDR=%s", job->torch_host);
-    set(environment, "MASTER_PORT=%d", job->torch_port);
+    set(environment, "MASTER_ADDR=%s", job->master.host);
+    set(environment, "MASTER_PORT=%d", job->master.port);
     set(environment, "TORCHELASTIC_USE_AGENT_STORE=True");
     set(environment, "TORCHELASTIC_RESTART_COUNT=%d", job->restarts);
+    /* Otherwise, for an asynchronous checkpoint, rank 0 serves a store and names MASTER_ADDR. */
+    if (!options->master_is_rank_0)
+        set(environment, "DCP_USE_PREFIX_STORE=1");
     /* As torchrun does, or each rank would start a thread for every core. */
     if (options->ranks > 1 && !getenv("OMP_NUM_THREADS"))
         set(environment, "OMP_NUM_THREADS=1");
@@ -93,6 +96,8 @@ enum rdzv_status environment_init(struct environment *environment, const struct 
 
     copy_ours(environment);
     set(environment, "RDZV_ENDPOINT=%s", job->daemon->endpoint);
+    if (job->daemon->relay.address[0])
+        set(environment, "RDZV_RELAY=%s", job->daemon->relay.address);
     set(environment, "RDZV_JOB=%s", job->name);
     set(environment, "RDZV_ATTEMPT=%s", job->tag);
     /* It tells librdzv that the ranks and the tag are ours, so an inner launcher's come first. */

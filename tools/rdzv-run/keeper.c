@@ -139,7 +139,7 @@ static bool handle_request(const struct keeper_state *state)
     if (recv(state->socket, &request, sizeof(request), 0) != sizeof(request))
         return false;
     /* Without /proc the ranks, at least, are known. */
-    if (request.target == TO_RANKS || descendants_signal(request.signal) == 0)
+    if (request.target == TO_RANKS || descendants_signal(request.signal, 0) == 0)
         signal_ranks(state, request.signal);
     return true;
 }
@@ -182,7 +182,7 @@ static _Noreturn void become_keeper(struct keeper_state *state)
     else if (start_ranks(state))
         run_loop(state);
     signal_ranks(state, SIGKILL);
-    descendants_kill();
+    descendants_kill(0);
     _exit(EXIT_SUCCESS);
 }
 
@@ -234,7 +234,7 @@ void keeper_signal(struct keeper *keeper, enum keeper_target target, int signal)
     send(keeper->socket, &request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-enum rdzv_status keeper_finish(struct keeper *keeper)
+enum rdzv_status keeper_finish(struct keeper *keeper, pid_t spared)
 {
     char text[END_TEXT_MAX];
     int status = 0;
@@ -244,7 +244,7 @@ enum rdzv_status keeper_finish(struct keeper *keeper)
         continue;
     if (status == 0)
         return RDZV_OK;
-    descendants_kill();
+    descendants_kill(spared);
     return rdzv_fail(RDZV_ERR_SYSTEM, "the ranks' parent process (pid %d) %s, and they with it",
                      keeper->pid, describe_end(text, status));
 }

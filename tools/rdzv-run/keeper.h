@@ -52,5 +52,8 @@ bool keeper_next(struct keeper *keeper, struct keeper_event *event);
 /** Signal the ranks that still run, or everything below the keeper. */
 void keeper_signal(struct keeper *keeper, enum keeper_target target, int signal);
 
-/** Kill whatever still runs, and wait until it is gone. Fails if the keeper itself was killed. */
-enum rdzv_status keeper_finish(struct keeper *keeper);
+/**
+ * Kill whatever still runs, and wait until it is gone. Fails if the keeper itself was killed.
+ * @param spared A child of the launcher's own, which is none of the keeper's orphans; or 0.
+ */
+enum rdzv_status keeper_finish(struct keeper *keeper, pid_t spared);

@@ -13,10 +13,20 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
 	tools/rdzv-run/main.c \
+	tools/rdzv-run/master_address.c tools/rdzv-run/master_address.h \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/options.c tools/rdzv-run/options.h \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
+	tools/rdzv-run/probe.c tools/rdzv-run/probe.h \
+	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
+	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
 	tools/rdzv-run/route.c tools/rdzv-run/route.h
 tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
 	common/libcommon.la common/liberror.la $(JANSSON_LIBS)
+
+# rdzv-run looks for the relay beside itself, in the build tree too.
+EXTRA_tools_rdzv_run_rdzv_run_DEPENDENCIES = tools/rdzv-run/rdzv-relay
+CLEANFILES += tools/rdzv-run/rdzv-relay
+tools/rdzv-run/rdzv-relay: relay/rdzv-relay$(EXEEXT)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && ln -sf ../../relay/rdzv-relay$(EXEEXT) $@

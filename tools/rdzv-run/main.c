@@ -4,25 +4,27 @@
 
 #include "tools/rdzv-run/attempt.h"
 #include "tools/rdzv-run/inherited.h"
+#include "tools/rdzv-run/relay_port.h"
 #include "tools/rdzv-run/report.h"
 
-static struct outcome run_once(const struct daemon *daemon, struct nodes *nodes, int restarts)
+static struct outcome run_once(struct daemon *daemon, struct nodes *nodes, int restarts)
 {
     struct attempt_job job = attempt_job_plan(daemon, nodes->options, &nodes->route, restarts);
     struct outcome outcome;
 
-    if (nodes_create_job(nodes, &job) == RDZV_OK) {
+    if (nodes_create_job(nodes, &job) == RDZV_OK && relay_port_open(nodes, &job) == RDZV_OK) {
         outcome = attempt_run(nodes, &job);
         nodes_agree(nodes, &outcome);
     } else {
         outcome = outcome_of_error();
     }
+    relay_port_close(&job);
     if (nodes_is_leader(nodes))
         attempt_job_destroy(&job);
     return outcome;
 }
 
-static struct outcome run_with_restarts(const struct daemon *daemon, struct nodes *nodes)
+static struct outcome run_with_restarts(struct daemon *daemon, struct nodes *nodes)
 {
     int most = nodes->options->max_restarts;
 

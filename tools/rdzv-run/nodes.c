@@ -73,7 +73,7 @@ static json_t *encode_info(const struct nodes *nodes, const struct daemon *daemo
 
     gethostname(host, sizeof(host) - 1);
     /* clang-format off */
-    return json_pack("{si ss ss si sb sO* sb si}",
+    return json_pack("{si ss ss si sb sO* sb sb sb so si}",
                      "version", MESSAGES_VERSION,
                      "host", RDZV_ESCAPED(rdzv_str(host)),
                      "launch_id", daemon->launch_id,
@@ -81,13 +81,17 @@ static json_t *encode_info(const struct nodes *nodes, const struct daemon *daemo
                      "serves", options->serve,
                      "sources", nodes->route.sources,
                      "--torch", options->torch,
+                     "--no-relay", options->torch_port == PORT_ON_DAEMON,
+                     "--torch-store", options->torch_port == PORT_ON_EACH_NODE,
+                     "--allow", options_allowed(options),
                      "--max-restarts", options->max_restarts);
     /* clang-format on */
 }
 
 static enum rdzv_status add_node(struct nodes *nodes, int node)
 {
-    static const char *const common_flags[] = {"--torch", "--max-restarts"};
+    static const char *const common_flags[] = {"--torch", "--no-relay", "--torch-store", "--allow",
+                                               "--max-restarts"};
     json_t *first = json_array_get(nodes->infos, 0);
     json_t *theirs = json_array_get(nodes->infos, (size_t)node);
     json_t *sources = json_object_get(theirs, "sources");
@@ -187,7 +191,7 @@ enum rdzv_status nodes_join(struct nodes *nodes, struct daemon *daemon,
     *nodes = (struct nodes){.options = options, .abort_fd = -1};
     if (options->nodes > 1)
         status = connect_to_job(nodes, daemon);
-    if (status == RDZV_OK && options->torch)
+    if (status == RDZV_OK && options->torch_port == PORT_ON_DAEMON)
         status = route_find(daemon, options, &nodes->route);
     if (status == RDZV_OK && options->nodes > 1)
         return join_group(nodes, daemon);
@@ -226,38 +230,81 @@ static void on_group_failure(void *context, const struct rdzv_failure *failure)
     eventfd_write(((struct nodes *)context)->abort_fd, 1);
 }
 
-static enum rdzv_status read_job_port(const struct nodes *nodes, json_t *all,
-                                      struct attempt_job *job)
+static enum rdzv_status find_problem(const struct nodes *nodes, const json_t *all)
 {
-    const char *problem = NULL;
+    for (size_t node = 0; node < json_array_size(all); node++) {
+        const json_t *problem = json_object_get(json_array_get(all, node), "problem");
 
-    if (json_unpack(all, "[{si s?s}]", "torch_port", &job->torch_port, "problem", &problem) != 0)
+        if (json_is_string(problem))
+            return rdzv_fail(RDZV_ERR_ABORTED, "node %zu (%s): %s", node, host_of(nodes, (int)node),
+                             json_string_value(problem));
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status nodes_exchange(struct nodes *nodes, enum rdzv_status status, json_t *mine,
+                                json_t **all)
+{
+    json_t *gathered;
+
+    if (nodes->group) {
+        if (status != RDZV_OK) {
+            json_decref(mine);
+            mine = json_pack("{ss}", "problem", rdzv_errmsg());
+        }
+        status = all_gather(nodes, mine, RDZV_FOREVER, &gathered);
+        status = status == RDZV_OK ? find_problem(nodes, gathered) : explain(nodes, status);
+    } else {
+        gathered = json_pack("[o]", mine);
+        if (!gathered && status == RDZV_OK)
+            status = rdzv_fail_nomem("the attempt's set-up");
+    }
+    if (all)
+        *all = gathered;
+    else
+        json_decref(gathered);
+    return status;
+}
+
+static enum rdzv_status adopt_job(json_t *all, struct attempt_job *job)
+{
+    const char *name;
+    int port;
+
+    if (json_unpack(all, "[{ss si}]", "job", &name, "port", &port) != 0)
         return rdzv_fail(RDZV_ERR_PROTOCOL, "node 0 does not speak as this rdzv-run does");
-    if (problem)
-        return rdzv_fail(RDZV_ERR_ABORTED, "node 0 (%s): %s", host_of(nodes, 0), problem);
+    snprintf(job->name, sizeof(job->name), "%s", name);
+    job->master.port = (uint16_t)port;
     return RDZV_OK;
 }
 
 enum rdzv_status nodes_create_job(struct nodes *nodes, struct attempt_job *job)
 {
-    enum rdzv_status status = RDZV_OK;
+    enum rdzv_status status = daemon_ensure_relay(job->daemon, nodes->options);
+    bool is_leader = nodes_is_leader(nodes);
     eventfd_t stale;
     json_t *all;
 
-    if (nodes_is_leader(nodes))
-        status = attempt_job_create(job, nodes->options->torch, nodes->sources);
-    if (!nodes->group)
-        return status;
+    if (status == RDZV_OK && is_leader)
+        status = attempt_job_create(job, nodes->options, nodes->sources);
+    if (nodes->group) {
+        eventfd_read(nodes->abort_fd, &stale);
+        rdzv_group_on_failure(nodes->group, on_group_failure, nodes);
+    }
 
-    json_t *mine = json_pack("{si ss*}", "torch_port", job->torch_port, "problem",
-                             status == RDZV_OK ? NULL : rdzv_errmsg());
-    eventfd_read(nodes->abort_fd, &stale);
-    rdzv_group_on_failure(nodes->group, on_group_failure, nodes);
-    status = all_gather(nodes, mine, RDZV_FOREVER, &all);
-    status = status == RDZV_OK ? read_job_port(nodes, all, job) : explain(nodes, status);
+    json_t *mine = is_leader ? json_pack("{ss si}", "job", job->name, "port", job->master.port)
+                             : json_object();
+    status = nodes_exchange(nodes, status, mine, &all);
+    if (status == RDZV_OK)
+        status = adopt_job(all, job);
     json_decref(all);
-    limit_outage(nodes, status == RDZV_OK);
     return status;
+}
+
+void nodes_start_ranks(struct nodes *nodes)
+{
+    if (nodes->group)
+        limit_outage(nodes, true);
 }
 
 /* If the abort does not get through, the shrink that follows fails the group too. */

@@ -16,9 +16,9 @@ struct nodes {
     const struct options *options;
     int first_rank; /* Of this node. */
     int world_size;
-    struct route route;
-    json_t *sources; /* The source addresses of all nodes' routes. */
-    int abort_fd;    /* An eventfd, readable once the group fails or the daemon is lost; or -1. */
+    struct route route; /* Only for a PyTorch port on the daemon. */
+    json_t *sources;    /* The source addresses of all nodes' routes. */
+    int abort_fd; /* An eventfd, readable once the group fails or the daemon is lost; or -1. */
 
     struct rdzv_client *client;
     struct rdzv_group *group;
@@ -37,8 +37,21 @@ enum rdzv_status nodes_join(struct nodes *nodes, struct daemon *daemon,
 /** Leave the group. The launcher that serves the daemon stays until the others have gone. */
 void nodes_leave(struct nodes *nodes);
 
-/** Have node 0 create the attempt's job, and learn its port. Node 0's failure reaches all. */
+/**
+ * End a step of an attempt's set-up on all nodes together. If it failed on any, it fails on all,
+ * with the lowest such node's error.
+ * @param status How it went here. A failure's detail is in the thread's error.
+ * @param mine   An object for the other launchers, which is released; NULL if out of memory.
+ * @param all    May be NULL. Receives each node's object; release the array with json_decref().
+ */
+enum rdzv_status nodes_exchange(struct nodes *nodes, enum rdzv_status status, json_t *mine,
+                                json_t **all);
+
+/** Replace a relay that has died, have node 0 create the attempt's job, and learn its name. */
 enum rdzv_status nodes_create_job(struct nodes *nodes, struct attempt_job *job);
+
+/** From now until nodes_agree(), a shared daemon may stay away for any time. */
+void nodes_start_ranks(struct nodes *nodes);
 
 /**
  * Tell the other nodes to stop. @p reason is for the daemon's log and report, not for launchers.

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "client/environment.h"
+#include "common/cidr.h"
 #include "common/units.h"
 #include "tools/rdzv-run/report.h"
 
@@ -22,14 +23,17 @@ enum {
 };
 
 enum {
-    FLAG_GRACE = 256,
+    FLAG_ALLOW = 256,
+    FLAG_GRACE,
     FLAG_LABEL,
     FLAG_MAX_RESTARTS,
     FLAG_NODES,
     FLAG_NODE_RANK,
+    FLAG_NO_RELAY,
     FLAG_SERVE,
     FLAG_TOKEN_FILE,
     FLAG_TORCH,
+    FLAG_TORCH_STORE,
     FLAG_VERSION,
 };
 
@@ -42,7 +46,10 @@ static const struct option flags[] = {
     {"nodes", required_argument, NULL, FLAG_NODES},
     {"node-rank", required_argument, NULL, FLAG_NODE_RANK},
     {"serve", no_argument, NULL, FLAG_SERVE},
+    {"no-relay", no_argument, NULL, FLAG_NO_RELAY},
     {"torch", no_argument, NULL, FLAG_TORCH},
+    {"torch-store", required_argument, NULL, FLAG_TORCH_STORE},
+    {"allow", required_argument, NULL, FLAG_ALLOW},
     {"max-restarts", required_argument, NULL, FLAG_MAX_RESTARTS},
     {"label", no_argument, NULL, FLAG_LABEL},
     {"help", no_argument, NULL, 'h'},
@@ -55,27 +62,36 @@ static const char help[] =
     "Run PROGRAM as the ranks of a job, and stop them all if one fails.\n"
     "\n"
     "  -n, --ranks N          how many ranks to start on this node\n"
-    "  -e, --endpoint ADDR    the daemon to meet at (RDZV_ENDPOINT); without one,\n"
-    "                         rdzv-run serves its ranks itself\n"
-    "  -j, --job NAME         the job to use (RDZV_JOB); without one, a new job is\n"
-    "                         created on the daemon, and destroyed afterwards\n"
-    "      --token-file FILE  the credential, for us and the ranks (RDZV_TOKEN_FILE)\n"
-    "      --nodes M          how many nodes the job has, each with an rdzv-run;\n"
-    "                         needs an endpoint and a job\n"
-    "      --node-rank I      which of them this is, from 0\n"
-    "      --serve            node 0 runs the daemon at the endpoint, with the\n"
-    "                         token file as its key\n"
-    "      --torch            give each attempt a fresh job and a port for PyTorch\n"
     "      --max-restarts K   start all ranks again after a failure, K times (0)\n"
     "      --grace DURATION   how long ranks may take to stop before SIGKILL (5s)\n"
     "      --label            begin each line of output with its rank\n"
     "  -h, --help             show this text\n"
     "      --version          show the version\n"
     "\n"
+    "Where the ranks meet:\n"
+    "  -e, --endpoint ADDR    the daemon to meet at (RDZV_ENDPOINT); without one,\n"
+    "                         rdzv-run serves its ranks itself\n"
+    "  -j, --job NAME         the job to use (RDZV_JOB); without one, a new job is\n"
+    "                         created on the daemon, and destroyed afterwards\n"
+    "      --token-file FILE  the credential, for us and the ranks (RDZV_TOKEN_FILE)\n"
+    "      --no-relay         connect each rank to the daemon, not through rdzv-relay\n"
+    "\n"
+    "Several nodes, which need an endpoint and a job:\n"
+    "      --nodes M          how many nodes the job has, each with an rdzv-run\n"
+    "      --node-rank I      which of them this is, from 0\n"
+    "      --serve            node 0 runs the daemon at the endpoint, with the\n"
+    "                         token file as its key\n"
+    "\n"
+    "PyTorch:\n"
+    "      --torch            give each attempt an empty store, and a port for it\n"
+    "      --torch-store HOW  first-node: one port, on node 0 (the default);\n"
+    "                         each-node: a port on each node's loopback\n"
+    "      --allow CIDR       admit all users of these hosts to the port; repeatable\n"
+    "\n"
     "Each rank gets RDZV_ENDPOINT, RDZV_JOB, RDZV_ATTEMPT, RDZV_RESTART_COUNT,\n"
     "RDZV_RUN_ID, RDZV_RANK, RDZV_SIZE, RANK, WORLD_SIZE, LOCAL_RANK,\n"
-    "LOCAL_WORLD_SIZE, GROUP_RANK and GROUP_WORLD_SIZE; with --torch also MASTER_ADDR\n"
-    "and MASTER_PORT. Rank 0 gets standard input.\n"
+    "LOCAL_WORLD_SIZE, GROUP_RANK and GROUP_WORLD_SIZE; with a relay RDZV_RELAY; with\n"
+    "--torch MASTER_ADDR and MASTER_PORT. Rank 0 gets standard input.\n"
     "\n"
     "The exit status is that of the first rank to fail, or 128 plus its signal; 2 for\n"
     "bad usage; 125 if rdzv-run fails; 126 or 127 if PROGRAM cannot be run or found.\n";
@@ -113,6 +129,25 @@ static void set_job(struct options *options, const char *text, const char *sourc
 {
     require(rdzv_check_job_name(rdzv_str(text)), source);
     options->job = text;
+}
+
+static void set_torch_store(struct options *options, const char *text)
+{
+    if (strcmp(text, "first-node") != 0 && strcmp(text, "each-node") != 0)
+        require(rdzv_fail(RDZV_ERR_INVALID, "\"%s\" is neither first-node nor each-node",
+                          RDZV_ESCAPED(rdzv_str(text))),
+                "--torch-store");
+    options->torch_store = text;
+}
+
+static void add_allowed(struct options *options, const char *text)
+{
+    struct cidr range;
+
+    require(cidr_parse(text, &range), "--allow");
+    if (options->allowed_count == ALLOWED_MAX)
+        require(rdzv_fail(RDZV_ERR_INVALID, "give at most %d ranges", ALLOWED_MAX), "--allow");
+    options->allowed[options->allowed_count++] = text;
 }
 
 /* An absolute path in the environment reaches our clients and the ranks', in any folder. */
@@ -163,6 +198,15 @@ static void apply_flag(struct options *options, int flag)
     case FLAG_TORCH:
         options->torch = true;
         break;
+    case FLAG_TORCH_STORE:
+        set_torch_store(options, optarg);
+        break;
+    case FLAG_ALLOW:
+        add_allowed(options, optarg);
+        break;
+    case FLAG_NO_RELAY:
+        options->no_relay = true;
+        break;
     case FLAG_MAX_RESTARTS:
         options->max_restarts = number(0, INT_MAX, "--max-restarts");
         break;
@@ -196,6 +240,19 @@ static void apply_variables(struct options *options)
     options->token_file = rdzv_getenv("RDZV_TOKEN_FILE");
     read_duration("RDZV_TIMEOUT", &options->timeout_ms);
     read_duration("RDZV_PEER_TIMEOUT", &options->peer_timeout_ms);
+}
+
+json_t *options_allowed(const struct options *options)
+{
+    json_t *ranges = json_array();
+
+    for (size_t i = 0; i < options->allowed_count; i++) {
+        if (json_array_append_new(ranges, json_string(options->allowed[i])) != 0) {
+            json_decref(ranges);
+            return NULL;
+        }
+    }
+    return ranges;
 }
 
 char *options_job_in_token(const struct options *options, char out[RDZV_NAME_MAX + 1])
@@ -237,6 +294,44 @@ static void check_nodes(struct options *options)
             "--serve: RDZV_TOKEN cannot be the daemon's key: give --token-file, or unset it");
 }
 
+static bool wants_each_node(const struct options *options)
+{
+    return options->torch_store && strcmp(options->torch_store, "each-node") == 0;
+}
+
+static void check_torch(const struct options *options)
+{
+    if (options->torch_store && !options->torch)
+        usage_error("--torch-store: it needs --torch");
+    if (options->allowed_count && !options->torch)
+        usage_error("--allow: it needs --torch");
+    if (options->torch_store && options->no_relay)
+        usage_error("--torch-store: with --no-relay the port is on the daemon: leave one out");
+    if (options->allowed_count && options->no_relay)
+        usage_error("--allow: it opens the relay's port to others: leave --no-relay out");
+    if (options->allowed_count && wants_each_node(options))
+        usage_error("--allow: other hosts cannot reach the ports of --torch-store each-node");
+}
+
+static void choose_relay_and_port(struct options *options)
+{
+    struct rdzv_address address;
+    bool is_on_tcp = options->endpoint &&
+                     rdzv_address_parse(options->endpoint, &address) == RDZV_OK && !address.is_unix;
+    /* A daemon on this host checks the users of a port that no other host needs. */
+    bool is_local =
+        !is_on_tcp && !(options->torch && (options->nodes > 1 || options->allowed_count));
+
+    options->needs_relay = !is_local && !options->no_relay;
+    options->master_is_rank_0 = !wants_each_node(options) && (is_local || options->needs_relay);
+    if (!options->torch)
+        options->torch_port = PORT_NONE;
+    else if (!options->needs_relay)
+        options->torch_port = PORT_ON_DAEMON;
+    else
+        options->torch_port = wants_each_node(options) ? PORT_ON_EACH_NODE : PORT_ON_FIRST_NODE;
+}
+
 struct options options_parse(int argc, char **argv)
 {
     struct options options = {
@@ -257,11 +352,8 @@ struct options options_parse(int argc, char **argv)
         usage_error("name the program to run");
     apply_variables(&options);
     check_nodes(&options);
-    if (options.torch && options.job && strlen(options.job) > TORCH_JOB_NAME_MAX)
-        require(rdzv_fail(RDZV_ERR_INVALID,
-                          "it adds to the job's name, which may have only %d bytes",
-                          TORCH_JOB_NAME_MAX),
-                "--torch");
+    check_torch(&options);
+    choose_relay_and_port(&options);
     options.program = argv + optind;
     return options;
 }

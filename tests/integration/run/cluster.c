@@ -73,11 +73,35 @@ const char *cluster_finish(struct cluster *cluster, int status)
     return report;
 }
 
+const char *new_key(void)
+{
+    const char *path = temp_path("key");
+    struct process *keygen = process_run(ARGS(STORE_CLI, "keygen", path), NULL);
+
+    assert_exits(keygen, 0);
+    process_free(keygen);
+    return path;
+}
+
+const char *token_file_of_job(const struct daemon *daemon, const char *key_file)
+{
+    const char *path = temp_path("token");
+    const char *script = "eval \"$(\"$0\" --token-file \"$1\" job create train)\"; umask 077;"
+                         "printf %s \"$RDZV_TOKEN\" >\"$2\"";
+    struct process *create = process_run(ARGS("sh", "-c", script, STORE_CLI, key_file, path),
+                                         &(struct process_options){.env = ARGS(daemon->variable)});
+
+    assert_exits(create, 0);
+    process_free(create);
+    return path;
+}
+
 int main(void)
 {
     Suite *suite = suite_create("rdzv-run on several nodes");
 
     add_node_tests(suite);
     add_serving_tests(suite);
+    add_host_tests(suite);
     return suite_run(suite);
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* The launchers of the job "train", all on loopback, which RDZV_NODE tells apart. */
+/* The launchers of the job "train", which RDZV_NODE tells apart. */
 #pragma once
 
 #include "tests/integration/run/launch.h"
+#include "tests/lib/daemon.h"
 
 enum {
     CLUSTER_MAX = 3
@@ -31,5 +32,12 @@ void cluster_kill(struct cluster *cluster, int node);
 /** Require one status and one last line of every launcher, release them, and return that line. */
 const char *cluster_finish(struct cluster *cluster, int status);
 
+/** Returns the file of a new cluster key. */
+const char *new_key(void);
+
+/** Create the job unless it exists, and save its token, as its owner would for the nodes. */
+const char *token_file_of_job(const struct daemon *daemon, const char *key_file);
+
 void add_node_tests(Suite *suite);
 void add_serving_tests(Suite *suite);
+void add_host_tests(Suite *suite);

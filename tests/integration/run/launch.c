@@ -3,6 +3,9 @@
 #include "tests/integration/run/launch.h"
 
 #include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
 
 int count_of(const char *text, const char *part)
 {
@@ -24,4 +27,13 @@ pid_t wait_for_pid(struct process *launcher, const char *name)
 bool process_exists(pid_t pid)
 {
     return kill(pid, 0) == 0;
+}
+
+void wait_until_gone(pid_t pid)
+{
+    uint64_t deadline = rdzv_now_ms() + PROCESS_WAIT_MS;
+
+    while (process_exists(pid) && rdzv_now_ms() < deadline)
+        usleep(2000);
+    ck_assert_msg(!process_exists(pid), "process %d was left behind", pid);
 }

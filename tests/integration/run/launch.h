@@ -12,6 +12,15 @@
 /** Shell code that sleeps until a signal comes, and runs its traps at once. */
 #define IDLE "while :; do sleep 100 & wait; done"
 
+/**
+ * Bash code, with no single quote, that adds 1 to the key "n" as PyTorch's client would. It prints
+ * "connected" and then "added SUM", and fails if the port does not answer.
+ */
+#define TORCH_ADD                                                                              \
+    "exec 3<>/dev/tcp/$MASTER_ADDR/$MASTER_PORT && echo connected && printf "                  \
+    "\"\\0\\xce\\xf7\\x85\\x3c\\4\\2\\0\\0\\0\\0\\0\\0\\0/n\\1\\0\\0\\0\\0\\0\\0\\0\" >&3 && " \
+    "sum=$(od -An -N8 -td8 <&3) && [ $sum ] && echo added $sum"
+
 int count_of(const char *text, const char *part);
 
 /** Wait for the line "NAME PID", and return the pid. */
@@ -19,8 +28,11 @@ pid_t wait_for_pid(struct process *launcher, const char *name);
 
 bool process_exists(pid_t pid);
 
+void wait_until_gone(pid_t pid);
+
 void add_starting_tests(Suite *suite);
 void add_output_tests(Suite *suite);
 void add_stopping_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_restart_tests(Suite *suite);
+void add_relay_tests(Suite *suite);

@@ -8,6 +8,7 @@ tests_integration_test_run_SOURCES = \
 	tests/integration/run/main.c \
 	tests/integration/run/output.c \
 	tests/integration/run/rank.c tests/integration/run/rank.h \
+	tests/integration/run/relay.c \
 	tests/integration/run/restarts.c \
 	tests/integration/run/starting.c \
 	tests/integration/run/stopping.c
@@ -19,6 +20,7 @@ check_PROGRAMS += tests/integration/test_run_nodes
 TESTS += tests/integration/test_run_nodes
 tests_integration_test_run_nodes_SOURCES = \
 	tests/integration/run/cluster.c tests/integration/run/cluster.h \
+	tests/integration/run/hosts.c \
 	tests/integration/run/launch.c tests/integration/run/launch.h \
 	tests/integration/run/nodes.c \
 	tests/integration/run/rank.c tests/integration/run/rank.h \

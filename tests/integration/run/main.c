@@ -11,5 +11,6 @@ int main(void)
     add_stopping_tests(suite);
     add_job_tests(suite);
     add_restart_tests(suite);
+    add_relay_tests(suite);
     return suite_run(suite);
 }

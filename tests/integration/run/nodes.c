@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Jobs of several nodes, on a shared daemon. */
+#include <glob.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -65,6 +66,41 @@ START_TEST(uneven_nodes_make_one_group_and_leave_no_trace)
     assert_contains(cli_output("job", "show", "train"), "job train: idle");
     process_running(rdzvd.process);
     ck_assert_ptr_null(strstr(rdzvd.process->err, "rdzv-run"));
+}
+END_TEST
+
+static void join_and_stay(int rank, int size)
+{
+    (void)rank;
+    (void)size;
+    join();
+    puts("ready");
+    assert_ok(rdzv_wait(client, &(struct rdzv_bytes){"go", 2}, 1, NULL, RDZV_DEFAULT_TIMEOUT));
+    leave();
+}
+
+static size_t count_daemons_descriptors(void)
+{
+    glob_t found;
+
+    ck_assert_int_eq(glob(formatted("/proc/%d/fd/*", rdzvd.process->pid), 0, NULL, &found), 0);
+
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+START_TEST(a_node_has_one_connection_or_without_a_relay_one_for_each_process)
+{
+    size_t idle = count_daemons_descriptors();
+
+    cluster.size = 2;
+    cluster.flags = _i ? ARGS("--no-relay") : NULL;
+    start_function(join_and_stay);
+    cluster_wait_ready(&cluster);
+    ck_assert_uint_eq(count_daemons_descriptors() - idle, _i ? 2 + 3 : 2);
+    cli_output("set", "go", "1");
+    cluster_finish(&cluster, 0);
 }
 END_TEST
 
@@ -157,7 +193,7 @@ START_TEST(a_killed_launcher_is_named_by_all_and_nothing_restarts)
     const char *report = cluster_finish(&cluster, 125);
     assert_contains(report, "rdzv-run: lost node 0 (");
     assert_contains(report, "its connection closed");
-    ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "run-"));
+    ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "train."));
 }
 END_TEST
 
@@ -227,7 +263,7 @@ START_TEST(all_nodes_restart_together_on_one_fresh_port)
         last = job;
     }
     assert_contains(cluster_finish(&cluster, 0), "restarting all ranks (2 of 2)");
-    ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "run-"));
+    ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "train."));
 }
 END_TEST
 
@@ -241,13 +277,22 @@ START_TEST(a_node_that_never_comes_is_named)
 }
 END_TEST
 
+static const char *const disagreements[][2] = {
+    {"--torch", "--torch"},
+    {"--no-relay", "--no-relay"},
+    {"--torch-store=each-node", "--torch-store"},
+    {"--allow=127.0.0.1", "--allow"},
+};
+
 START_TEST(nodes_that_disagree_start_nothing)
 {
-    cluster.script = "$CLI set started 1";
+    cluster.size = 2;
+    cluster.script = "$CLI -jtrain set started 1";
+    cluster.flags = _i > 0 ? ARGS("--torch") : NULL;
     cluster_start_node(&cluster, 0, NULL);
-    cluster_start_node(&cluster, 1, NULL);
-    cluster_start_node(&cluster, 2, "--torch");
-    assert_contains(cluster_finish(&cluster, 125), "differs from node 0 in --torch");
+    cluster_start_node(&cluster, 1, disagreements[_i][0]);
+    assert_contains(cluster_finish(&cluster, 125),
+                    formatted("differs from node 0 in %s:", disagreements[_i][1]));
     ck_assert_str_eq(cli_output("keys", NULL, NULL), "");
 }
 END_TEST
@@ -287,6 +332,8 @@ void add_node_tests(Suite *suite)
 
     tcase_add_checked_fixture(tcase, start_daemon, stop_daemon);
     tcase_add_test(tcase, uneven_nodes_make_one_group_and_leave_no_trace);
+    tcase_add_loop_test(tcase, a_node_has_one_connection_or_without_a_relay_one_for_each_process, 0,
+                        2);
     tcase_add_test(tcase, variables_labels_and_input_go_by_the_rank_in_the_job);
     tcase_add_test(tcase, a_failure_stops_every_node_with_one_report);
     tcase_add_test(tcase, the_lost_rank_is_reported_even_if_other_nodes_fail_first);
@@ -298,7 +345,7 @@ void add_node_tests(Suite *suite)
     tcase_add_test(tcase, aborting_the_job_ends_it_on_every_node);
     tcase_add_test(tcase, all_nodes_restart_together_on_one_fresh_port);
     tcase_add_test(tcase, a_node_that_never_comes_is_named);
-    tcase_add_test(tcase, nodes_that_disagree_start_nothing);
+    tcase_add_loop_test(tcase, nodes_that_disagree_start_nothing, 0, ARRAY_SIZE(disagreements));
     tcase_add_test(tcase, ranks_outlive_a_shared_daemon_but_launchers_do_not_wait_for_ever);
     tcase_add_test(tcase, a_launcher_that_is_told_to_stop_does_not_wait_for_an_absent_daemon);
 }

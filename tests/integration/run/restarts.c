@@ -84,7 +84,8 @@ START_TEST(with_torch_each_attempt_has_a_job_and_a_port_of_its_own)
     assert_differs_each_time(run, "job");
     assert_differs_each_time(run, "port");
     ck_assert_str_eq(cli_output(&daemon, "-j mine get visits"), "40");
-    ck_assert_ptr_null(strstr(cli_output(&daemon, "jobs"), "run-"));
+    assert_contains(run->out, "job0 mine.");
+    ck_assert_ptr_null(strstr(cli_output(&daemon, "jobs"), "mine."));
     process_free(run);
     daemon_stop(&daemon);
 }

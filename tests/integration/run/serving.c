@@ -11,16 +11,6 @@
 #include "tests/lib/daemon.h"
 #include "tests/lib/status.h"
 
-static const char *new_key(void)
-{
-    const char *path = temp_path("key");
-    struct process *keygen = process_run(ARGS(STORE_CLI, "keygen", path), NULL);
-
-    assert_exits(keygen, 0);
-    process_free(keygen);
-    return path;
-}
-
 static void serve(struct cluster *cluster)
 {
     cluster->endpoint = "127.0.0.1:0";
@@ -131,12 +121,12 @@ static bool port_answers(const char *source, const char *port)
     return answered;
 }
 
-START_TEST(the_torch_port_admits_the_launchers_addresses_alone)
+START_TEST(a_port_on_the_daemon_admits_the_launchers_addresses_alone)
 {
     const char *go_file = temp_path("go");
     struct cluster cluster = {
         .size = 2,
-        .flags = ARGS("--serve", "--token-file", new_key(), "--torch"),
+        .flags = ARGS("--serve", "--token-file", new_key(), "--torch", "--no-relay"),
         .script =
             formatted("echo port $MASTER_PORT; until [ -e %s ]; do sleep 0.05; done", go_file),
     };
@@ -151,20 +141,6 @@ START_TEST(the_torch_port_admits_the_launchers_addresses_alone)
 }
 END_TEST
 
-/* As the owner of a job on the service hands its token to the nodes. */
-static const char *token_file_of_new_job(const struct daemon *daemon, const char *key)
-{
-    const char *path = temp_path("token");
-    const char *script = "eval \"$(\"$0\" --token-file \"$1\" job create train)\"; umask 077;"
-                         "printf %s \"$RDZV_TOKEN\" >\"$2\"";
-    struct process *create = process_run(ARGS("sh", "-c", script, STORE_CLI, key, path),
-                                         &(struct process_options){.env = ARGS(daemon->variable)});
-
-    assert_exits(create, 0);
-    process_free(create);
-    return path;
-}
-
 START_TEST(a_jobs_token_serves_its_nodes_and_beats_the_variable)
 {
     const char *key = new_key();
@@ -172,17 +148,61 @@ START_TEST(a_jobs_token_serves_its_nodes_and_beats_the_variable)
     struct cluster cluster = {
         .size = 2,
         .endpoint = daemon.endpoint,
-        .flags = ARGS("--token-file", token_file_of_new_job(&daemon, key), "--max-restarts=1"),
+        .flags = ARGS("--token-file", token_file_of_job(&daemon, key), "--max-restarts=1"),
         .variable = "RDZV_TOKEN=stale",
         .script = "$CLI barrier all && [ $RDZV_RESTART_COUNT = 1 ]",
     };
 
     cluster_start(&cluster);
     cluster_finish(&cluster, 0);
+    daemon_stop(&daemon);
+}
+END_TEST
 
-    cluster_start_node(&cluster, 0, "--torch");
-    cluster_start_node(&cluster, 1, "--torch");
-    assert_contains(cluster_finish(&cluster, 125), "store-cli job create --torch");
+/* Ranks of both protocols count in the same key, which is new in each attempt. */
+START_TEST(a_jobs_token_is_enough_for_torch)
+{
+    static const char *const modes[][2] = {
+        {"--torch-store=first-node", "unset"},
+        {"--torch-store=each-node", "1"},
+        {"--no-relay", "1"},
+    };
+    const char *key = new_key();
+    struct daemon daemon = daemon_start(ARGS("--key-file", key, "--torch-ports", "any"));
+    struct cluster cluster = {
+        .size = 2,
+        .endpoint = daemon.endpoint,
+        .flags = ARGS("--token-file", token_file_of_job(&daemon, key), "--torch", modes[_i][0],
+                      "--max-restarts=1"),
+        .script =
+            "bash -c '" TORCH_ADD "' && $CLI barrier all && n=$RDZV_RESTART_COUNT &&"
+            "echo attempt$n $RDZV_JOB $($CLI get n) $MASTER_ADDR ${DCP_USE_PREFIX_STORE-unset};"
+            "[ $n = 1 ]",
+    };
+
+    cluster_start(&cluster);
+    for (int node = 0; node < cluster.size; node++) {
+        const char *first = process_wait_line(cluster.node[node], "attempt0 train.");
+        const char *second = process_wait_line(cluster.node[node], "attempt1 train.");
+
+        ck_assert_str_ne(first, second);
+        ck_assert_pstr_eq(strchr(second, ' '), formatted(" 3 127.0.0.1 %s", modes[_i][1]));
+    }
+    cluster_finish(&cluster, 0);
+    daemon_stop(&daemon);
+}
+END_TEST
+
+START_TEST(with_the_key_a_single_node_needs_no_job_of_the_name_that_it_gives)
+{
+    const char *key = new_key();
+    struct daemon daemon = daemon_start(ARGS("--key-file", key));
+    struct process *run = process_run(ARGS(RDZV_RUN, "-n1", "-e", daemon.endpoint, "--token-file",
+                                           key, "-jabsent", "--torch", "bash", "-c", TORCH_ADD),
+                                      NULL);
+
+    assert_exits(run, 0);
+    process_free(run);
     daemon_stop(&daemon);
 }
 END_TEST
@@ -226,6 +246,8 @@ void add_serving_tests(Suite *suite)
     tcase_add_test(tcase, a_failure_on_node_0_reaches_the_others_before_its_daemon_ends);
     tcase_add_loop_test(tcase, the_loss_of_node_0_and_its_daemon_stops_the_others, 0, 2);
     tcase_add_test(tcase, a_refusal_is_final_only_after_half_a_second);
-    tcase_add_test(tcase, the_torch_port_admits_the_launchers_addresses_alone);
+    tcase_add_test(tcase, a_port_on_the_daemon_admits_the_launchers_addresses_alone);
     tcase_add_test(tcase, a_jobs_token_serves_its_nodes_and_beats_the_variable);
+    tcase_add_loop_test(tcase, a_jobs_token_is_enough_for_torch, 0, 3);
+    tcase_add_test(tcase, with_the_key_a_single_node_needs_no_job_of_the_name_that_it_gives);
 }

@@ -149,7 +149,14 @@ static const struct {
     {"-n 2 --serve true", "--serve: say where"},
     {"-n 2 --token-file /absent true", "--token-file: \"/absent\": No such file"},
     {"-n 2 --token-file /dev/null true", "regular file"},
-    {"-n 2 --torch -j $(printf %0100d 0) true", "only 92 bytes"},
+    {"-n 2 --torch --torch-store some true", "neither first-node nor each-node"},
+    {"-n 2 --torch-store each-node true", "--torch-store: it needs --torch"},
+    {"-n 2 --torch --torch-store first-node --no-relay true", "the port is on the daemon"},
+    {"-n 2 --torch --allow 10.0.0.0/33 true", "--allow: bad range of addresses"},
+    {"-n 2 --torch $(seq -f --allow=10.0.0.%g 65) true", "at most 64"},
+    {"-n 2 --allow 10.0.0.0/8 true", "--allow: it needs --torch"},
+    {"-n 2 --torch --allow 10.0.0.0/8 --no-relay true", "leave --no-relay out"},
+    {"-n 2 --torch --allow 10.0.0.0/8 --torch-store each-node true", "other hosts cannot reach"},
 };
 
 START_TEST(a_mistake_is_named)

@@ -10,15 +10,6 @@
 /* A grandchild that is as hard to find and to stop as one can be: orphaned, in a new session. */
 #define ESCAPE "(setsid sh -c 'trap \"\" TERM; echo escaped $$; exec sleep 100' &); "
 
-static void wait_until_gone(pid_t pid)
-{
-    uint64_t deadline = rdzv_now_ms() + PROCESS_WAIT_MS;
-
-    while (process_exists(pid) && rdzv_now_ms() < deadline)
-        usleep(2000);
-    ck_assert_msg(!process_exists(pid), "process %d was left behind", pid);
-}
-
 START_TEST(a_failure_stops_the_others_gently_and_then_by_force)
 {
     struct process *run = process_start(

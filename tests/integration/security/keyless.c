@@ -151,6 +151,7 @@ START_TEST(the_daemon_of_rdzv_run_refuses_other_users)
     const char *const *serve =
         ARGS(run, "-n", "1", "--serve", "-e", "127.0.0.1:0", "sh", "-c", rank, the_site_cli());
 
+    shared_program(built_path("relay/rdzv-relay"));
     assert_launcher_is_private(ARGS(run, "-n", "1", "sh", "-c", rank, the_site_cli()), NULL);
     assert_launcher_is_private(serve, NULL);
     assert_launcher_is_private(serve, TRUSTING);

@@ -293,8 +293,8 @@ START_TEST(rdzv_run_owns_the_port_that_it_opens)
          endpoint++) {
         struct process *launcher =
             start_as(ALICE, ALICE, ALICE,
-                     ARGS(shared_program(RDZV_RUN), "-n", "1", "-e", *endpoint, "--torch", "sh",
-                          "-c", rank, the_site_cli()),
+                     ARGS(shared_program(RDZV_RUN), "-n", "1", "-e", *endpoint, "--torch",
+                          "--no-relay", "sh", "-c", rank, the_site_cli()),
                      ARGS(formatted("RDZV_TOKEN=%s", first_line(the_site.key_file))));
         process_wait_line(launcher, "MASTER_PORT");
         ck_assert(torch_port_admits(launcher->out, ALICE));
@@ -309,11 +309,12 @@ static void assert_launcher_names_no_owner(const char *endpoint, const char *fla
 {
     static const char rank[] = "\"$0\" job show \"$RDZV_JOB\" --json | tr -d ' '";
 
-    assert_contains(output_of(start_as(ALICE, ALICE, ALICE,
-                                       ARGS(shared_program(RDZV_RUN), "-n1", "--torch", "-e",
-                                            endpoint, flag, "sh", "-c", rank, the_site_cli()),
-                                       ARGS(variable))),
-                    "\"owner\":null");
+    assert_contains(
+        output_of(start_as(ALICE, ALICE, ALICE,
+                           ARGS(shared_program(RDZV_RUN), "-n1", "--torch", "--no-relay", "-e",
+                                endpoint, flag, "sh", "-c", rank, the_site_cli()),
+                           ARGS(variable))),
+        "\"owner\":null");
 }
 
 /* A container's user ID is somebody else's on the daemon's host, and an owner has quotas. */

@@ -1,0 +1,251 @@
+/* SPDX-License-Identifier: MIT */
+/* PyTorch's port between hosts that have networks of their own: its address, and who gets in. */
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "tests/integration/run/cluster.h"
+
+/* A host's address is this prefix, followed by the host's number plus one. */
+#define SUBNET "10.77.0."
+#define STRANGER "61002"
+
+enum {
+    HEAD = 2 /* The last host, which has the daemon and the switch. */
+};
+
+static int namespaces[HEAD + 1];
+static struct daemon rdzvd;
+static const char *key_file, *local_endpoint, *go_file;
+
+/* Programs that the test starts from now on run on that host. */
+static void enter(int host)
+{
+    ck_assert_int_eq(setns(namespaces[host], CLONE_NEWNET), 0);
+}
+
+static bool try_script(const char *script)
+{
+    struct process *shell =
+        process_run(ARGS("sh", "-ec", formatted("PATH=$PATH:/usr/sbin:/sbin; %s", script)), NULL);
+    bool succeeded = shell->status == 0;
+
+    if (succeeded)
+        process_free(shell);
+    return succeeded;
+}
+
+static void make_hosts(void)
+{
+    if (geteuid() != 0 ||
+        !try_script("unshare --net sh -ec 'ip link add type bridge; ip link add type veth;"
+                    "nft add table ip t'"))
+        skip_test("only root can be another user, and hosts need namespaces, a bridge and nft");
+
+    for (int host = HEAD; host >= 0; host--) {
+        ck_assert_int_eq(unshare(CLONE_NEWNET), 0);
+        namespaces[host] = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+        ck_assert(try_script(
+            host == HEAD ? "ip link add eth0 type bridge"
+                         : formatted("ip link add eth0 type veth peer cable%d netns /proc/%d/fd/%d",
+                                     host, getpid(), namespaces[HEAD])));
+        ck_assert(try_script(formatted("ip link set lo up; ip address add " SUBNET
+                                       "%d/24 dev eth0; ip link set eth0 up",
+                                       host + 1)));
+    }
+    enter(HEAD);
+    ck_assert(try_script("for cable in cable0 cable1; do ip link set $cable master eth0 up; done"));
+
+    key_file = new_key();
+    local_endpoint = formatted("unix:%s", temp_path("socket"));
+    rdzvd = daemon_start(ARGS("--key-file", key_file, "--listen",
+                              formatted(SUBNET "%d:0", HEAD + 1), "--listen", local_endpoint));
+}
+
+static void end_hosts(void)
+{
+    daemon_stop(&rdzvd);
+}
+
+/* Each rank adds through the port, prints its address, and waits for finish(). */
+static const char *new_script(void)
+{
+    go_file = temp_path("go");
+    return formatted("bash -c '%s' && echo master $MASTER_ADDR $MASTER_PORT && "
+                     "until [ -e %s ]; do sleep 0.02; done",
+                     TORCH_ADD, go_file);
+}
+
+static void finish(struct cluster *cluster)
+{
+    write_file(go_file, "", 0);
+    cluster_finish(cluster, 0);
+}
+
+/* A node on the daemon's host uses its Unix socket. The others have only the job's token. */
+static struct cluster start_on(int first_host, int second_host, const char *flag)
+{
+    enter(HEAD);
+
+    struct cluster cluster = {
+        .size = 2,
+        .flags = ARGS("--torch", "--token-file", token_file_of_job(&rdzvd, key_file)),
+        .script = new_script(),
+    };
+    for (int node = 0; node < 2; node++) {
+        int host = node == 0 ? first_host : second_host;
+
+        enter(host);
+        cluster.endpoint = host == HEAD ? local_endpoint : rdzvd.endpoint;
+        cluster_start_node(&cluster, node, flag);
+    }
+    cluster.flags = NULL;
+    return cluster;
+}
+
+/* Waits until both nodes' ranks have used one port, and returns "ADDRESS PORT". */
+static const char *master_of(struct cluster *cluster)
+{
+    const char *master = process_wait_line(cluster->node[0], "master ");
+
+    ck_assert_str_eq(process_wait_line(cluster->node[1], "master "), master);
+    return master;
+}
+
+/* @p user is a number. The connection itself must succeed, so that a refusal is the port's. */
+static bool admits(const char *master, int host, const char *user)
+{
+    static const char script[] = "read -r MASTER_ADDR MASTER_PORT <<<$0; " TORCH_ADD;
+
+    enter(host);
+
+    struct process *client =
+        process_run(ARGS("setpriv", "--reuid", user, "bash", "-c", script, master), NULL);
+    bool admitted = client->status == 0;
+    assert_contains(client->out, "connected\n");
+    process_free(client);
+    return admitted;
+}
+
+START_TEST(master_addr_is_an_address_of_node_0_wherever_the_daemon_is)
+{
+    static const int placements[][2] = {{1, 0}, {HEAD, 0}, {1, HEAD}};
+
+    for (size_t i = 0; i < ARRAY_SIZE(placements); i++) {
+        struct cluster cluster = start_on(placements[i][0], placements[i][1], NULL);
+
+        assert_contains(master_of(&cluster), formatted(SUBNET "%d ", placements[i][0] + 1));
+        finish(&cluster);
+    }
+}
+END_TEST
+
+START_TEST(node_0_may_serve_on_every_ipv6_address)
+{
+    struct cluster cluster = {
+        .size = 2,
+        .endpoint = "[::]:29300",
+        .flags = ARGS("--torch", "--serve", "--token-file", key_file),
+        .script = new_script(),
+    };
+
+    if (access("/proc/sys/net/ipv6", F_OK) != 0)
+        skip_test("the kernel has no IPv6");
+    for (int node = 0; node < 2; node++) {
+        enter(node);
+        ck_assert(try_script(formatted("ip address add fd77::%d/64 dev eth0 nodad", node + 1)));
+        cluster_start_node(&cluster, node, NULL);
+        cluster.endpoint = "[fd77::1]:29300";
+    }
+    assert_contains(master_of(&cluster), "fd77::1 ");
+    finish(&cluster);
+}
+END_TEST
+
+START_TEST(only_the_jobs_user_on_the_jobs_nodes_gets_in)
+{
+    struct cluster cluster = start_on(0, 1, NULL);
+    const char *master = master_of(&cluster);
+    for (int host = 0; host < 2; host++) {
+        ck_assert(admits(master, host, "0"));
+        ck_assert(!admits(master, host, STRANGER));
+    }
+    ck_assert(!admits(master, HEAD, "0"));
+    finish(&cluster);
+
+    cluster = start_on(0, 1, "--torch-store=each-node");
+    master = master_of(&cluster);
+    for (int host = 0; host < 2; host++) {
+        ck_assert(admits(master, host, "0"));
+        ck_assert(!admits(master, host, STRANGER));
+    }
+    finish(&cluster);
+}
+END_TEST
+
+static const struct {
+    const char *hook, *rule, *message;
+} obstacles[] = {
+    {"nat hook postrouting", "snat to " SUBNET "99", "address translation"},
+    {"filter hook output", "reject with tcp reset", "Connection refused"},
+};
+
+START_TEST(an_obstacle_between_the_nodes_is_named_with_the_way_round_it)
+{
+    enter(1);
+    ck_assert(try_script(formatted("ip address add " SUBNET "99/24 dev eth0; nft 'add table ip t;"
+                                   "add chain ip t c { type %s priority 0; };"
+                                   "add rule ip t c ip daddr " SUBNET "1 ip protocol tcp %s'",
+                                   obstacles[_i].hook, obstacles[_i].rule)));
+
+    struct cluster cluster = start_on(0, 1, NULL);
+    const char *report = cluster_finish(&cluster, 125);
+    assert_contains(report, "rdzv-run: node 1 (");
+    assert_contains(report, obstacles[_i].message);
+    assert_contains(report, "--torch-store each-node");
+
+    cluster = start_on(0, 1, "--torch-store=each-node");
+    assert_contains(master_of(&cluster), "127.0.0.1 ");
+    finish(&cluster);
+}
+END_TEST
+
+/* The first range is a single host. The second is wider than the subnet, and has no route. */
+START_TEST(allow_admits_other_hosts_to_a_launch_with_no_daemon)
+{
+    static const char *const ranges[] = {SUBNET "2", "10.77.0.0/16"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(ranges); i++) {
+        enter(0);
+
+        struct cluster cluster = {.size = 1};
+        cluster.node[0] =
+            process_start(LAUNCH(new_script(), "-n1", "--torch", "--allow", ranges[i]), NULL);
+
+        const char *master = process_wait_line(cluster.node[0], "master ");
+        assert_contains(master, SUBNET "1 ");
+        ck_assert(admits(master, 1, "0"));
+        ck_assert(admits(master, HEAD, "0") == (i == 1));
+        finish(&cluster);
+    }
+
+    struct process *run =
+        process_run(LAUNCH("true", "-n1", "--torch", "--allow=192.0.2.0/24"), NULL);
+    assert_exits(run, 125);
+    assert_contains(run->err, "--allow: this node has no route to 192.0.2.0/24");
+    process_free(run);
+}
+END_TEST
+
+void add_host_tests(Suite *suite)
+{
+    TCase *tcase = suite_add_case(suite, "hosts");
+
+    tcase_add_checked_fixture(tcase, make_hosts, end_hosts);
+    tcase_add_test(tcase, master_addr_is_an_address_of_node_0_wherever_the_daemon_is);
+    tcase_add_test(tcase, node_0_may_serve_on_every_ipv6_address);
+    tcase_add_test(tcase, only_the_jobs_user_on_the_jobs_nodes_gets_in);
+    tcase_add_loop_test(tcase, an_obstacle_between_the_nodes_is_named_with_the_way_round_it, 0,
+                        ARRAY_SIZE(obstacles));
+    tcase_add_test(tcase, allow_admits_other_hosts_to_a_launch_with_no_daemon);
+}

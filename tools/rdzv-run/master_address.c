@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: MIT */
+/* Asks the kernel for routes, since a host's name often means loopback, or nothing. */
+#include "tools/rdzv-run/master_address.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdio.h>
+
+#include "client/private.h"
+#include "common/cidr.h"
+#include "common/error.h"
+#include "common/peer.h"
+
+json_t *master_address_offer(struct rdzv_client *client)
+{
+    struct rdzv_sockaddr source = {0};
+    struct rdzv_address address;
+
+    if (client)
+        rdzv_client_source(client, &source);
+    if ((source.any.sa_family != AF_INET && source.any.sa_family != AF_INET6) ||
+        rdzv_is_loopback(&source))
+        return json_null();
+    rdzv_address_from_sockaddr(&source, &address);
+    return json_string(address.host);
+}
+
+static bool route_towards_node(const json_t *offer, struct rdzv_sockaddr *out)
+{
+    const char *host = json_string_value(json_object_get(offer, "address"));
+    struct rdzv_address address = {.port = RDZV_DEFAULT_PORT};
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    size_t count;
+
+    if (!host)
+        return false;
+    snprintf(address.host, sizeof(address.host), "%s", host);
+    return rdzv_address_resolve(&address, resolved, &count) == RDZV_OK &&
+           rdzv_address_source(resolved, out);
+}
+
+/*
+ * Node 0 may reach the daemon on loopback, on a Unix socket or in another address family, so the
+ * route to another node comes first. Its own offer serves when the others are on the daemon's host.
+ */
+static bool route_towards_nodes(const json_t *offers, struct rdzv_sockaddr *out)
+{
+    size_t count = json_array_size(offers);
+
+    for (size_t node = 1; node < count; node++) {
+        if (route_towards_node(json_array_get(offers, node), out))
+            return true;
+    }
+    return count > 1 && route_towards_node(json_array_get(offers, 0), out);
+}
+
+static bool is_in_range(const struct cidr *range, const struct rdzv_sockaddr *address)
+{
+    uint8_t bytes[16];
+
+    cidr_address_of(address, bytes);
+    return cidr_contains(range, bytes);
+}
+
+/* An address from the middle of the range, since those at its ends may mean a broadcast. */
+static struct rdzv_sockaddr host_in_range(const struct cidr *range)
+{
+    struct rdzv_sockaddr host = {.size = sizeof(host.v6), .v6.sin6_family = AF_INET6};
+    uint8_t *bytes = host.v6.sin6_addr.s6_addr;
+
+    memcpy(bytes, range->address, sizeof(range->address));
+    for (unsigned bit = range->bits; bit < 128; bit++) {
+        uint8_t mask = (uint8_t)(0x80 >> bit % 8);
+
+        bytes[bit / 8] = bit == range->bits ? bytes[bit / 8] | mask : bytes[bit / 8] & ~mask;
+    }
+    if (IN6_IS_ADDR_V4MAPPED(&host.v6.sin6_addr)) {
+        struct sockaddr_in v4 = {.sin_family = AF_INET};
+
+        memcpy(&v4.sin_addr, bytes + 12, sizeof(v4.sin_addr));
+        host = (struct rdzv_sockaddr){.size = sizeof(v4), .v4 = v4};
+    }
+    rdzv_sockaddr_set_port(&host, RDZV_DEFAULT_PORT);
+    return host;
+}
+
+static bool find_interface_in_range(const struct cidr *range, sa_family_t family,
+                                    struct rdzv_sockaddr *out)
+{
+    struct rdzv_sockaddr own = {.size = family == AF_INET ? sizeof(own.v4) : sizeof(own.v6)};
+    struct ifaddrs *interfaces;
+    bool found = false;
+
+    if (getifaddrs(&interfaces) != 0)
+        return false;
+    for (const struct ifaddrs *each = interfaces; each && !found; each = each->ifa_next) {
+        if (!each->ifa_addr || each->ifa_addr->sa_family != family ||
+            (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
+            continue;
+        memcpy(&own.v6, each->ifa_addr, own.size);
+        found = is_in_range(range, &own);
+    }
+    freeifaddrs(interfaces);
+    if (found)
+        *out = own;
+    return found;
+}
+
+/* A range may be wider than our subnet in it. Its middle then has the default route, or none. */
+static bool route_towards_range(const char *text, struct rdzv_sockaddr *out)
+{
+    struct cidr range;
+
+    if (cidr_parse(text, &range) != RDZV_OK)
+        return false;
+
+    struct rdzv_sockaddr host = host_in_range(&range);
+    bool has_route = rdzv_address_source(&host, out);
+    if (has_route && is_in_range(&range, out))
+        return true;
+    return find_interface_in_range(&range, host.any.sa_family, out) || has_route;
+}
+
+enum rdzv_status master_address_choose(const struct options *options, const json_t *offers,
+                                       struct rdzv_address *out)
+{
+    struct rdzv_sockaddr own;
+    bool found = route_towards_nodes(offers, &own);
+
+    for (size_t i = 0; !found && i < options->allowed_count; i++)
+        found = route_towards_range(options->allowed[i], &own);
+    if (!found && options->allowed_count)
+        return rdzv_fail(RDZV_ERR_UNREACHABLE,
+                         "--allow: this node has no route to %s: name a network that it is on",
+                         options->allowed[0]);
+    *out = (struct rdzv_address){.host = "127.0.0.1"};
+    if (found)
+        rdzv_address_from_sockaddr(&own, out);
+    out->port = 0;
+    return RDZV_OK;
+}

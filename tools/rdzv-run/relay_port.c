@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: MIT */
+/* Sets up the two modes of --torch-store. Every node takes every step, even after a failure. */
+#include "tools/rdzv-run/relay_port.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tools/rdzv-run/master_address.h"
+#include "tools/rdzv-run/probe.h"
+#include "tools/rdzv-run/report.h"
+
+/* Above the daemon's torch-ports, and below the ports of torchrun and the kernel's own choices. */
+enum {
+    COMMON_PORT_FIRST = 22000,
+    COMMON_PORT_COUNT = 7000,
+    COMMON_PORT_STEP = 101, /* It shares no factor with the count, so every port has its turn. */
+    COMMON_PORT_TRIES = 16,
+};
+
+static const char store_is_gone[] =
+    "PyTorch's store is gone with it, so the ranks fail when they next use the store";
+static const char vouching_is_gone[] =
+    "this node's ranks can make no new connection to PyTorch's store";
+
+/* Listens at job->master, and fills in its port. */
+static enum rdzv_status open_port(const struct options *options, struct attempt_job *job)
+{
+    char address[RDZV_ADDRESS_TEXT_MAX];
+    json_t *answer;
+    int port;
+    enum rdzv_status status = relay_ask(
+        &job->daemon->relay,
+        json_pack("{ss ss ss so}", "do", "open-port", "job", job->name, "listen",
+                  rdzv_address_format(address, &job->master), "allow", options_allowed(options)),
+        &answer);
+
+    if (status == RDZV_OK && json_unpack(answer, "{si}", "port", &port) != 0)
+        status = rdzv_fail(RDZV_ERR_PROTOCOL, "rdzv-relay named no port");
+    json_decref(answer);
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "open a port for PyTorch: %s", rdzv_errmsg());
+    job->master.port = (uint16_t)port;
+    job->daemon->relay.if_lost = store_is_gone;
+    return RDZV_OK;
+}
+
+static enum rdzv_status vouch_and_probe(struct attempt_job *job, json_t *all)
+{
+    const char *address;
+
+    if (json_unpack(all, "[{ss}]", "master", &address) != 0 ||
+        rdzv_address_parse(address, &job->master) != RDZV_OK)
+        return rdzv_fail(RDZV_ERR_PROTOCOL, "node 0 does not speak as this rdzv-run does");
+
+    enum rdzv_status status =
+        relay_ask(&job->daemon->relay,
+                  json_pack("{ss ss ss}", "do", "vouch", "job", job->name, "for", address), NULL);
+    if (status != RDZV_OK)
+        return rdzv_fail(status, "vouch for this node's ranks: %s", rdzv_errmsg());
+    job->daemon->relay.if_lost = vouching_is_gone;
+
+    status = probe_torch_port(&job->master);
+    if (status != RDZV_OK)
+        return rdzv_fail(status,
+                         "cannot use node 0's port for PyTorch, %s: %s; with --torch-store "
+                         "each-node, ranks connect to their own node instead",
+                         address, rdzv_errmsg());
+    return RDZV_OK;
+}
+
+static enum rdzv_status open_on_first_node(struct nodes *nodes, struct attempt_job *job)
+{
+    bool is_first = nodes->options->node_rank == 0;
+    char address[RDZV_ADDRESS_TEXT_MAX];
+    json_t *all;
+    enum rdzv_status status = nodes_exchange(
+        nodes, RDZV_OK, json_pack("{so}", "address", master_address_offer(nodes->client)), &all);
+
+    if (status != RDZV_OK)
+        goto release;
+    if (is_first)
+        status = master_address_choose(nodes->options, all, &job->master);
+    if (is_first && status == RDZV_OK)
+        status = open_port(nodes->options, job);
+
+    json_t *mine = is_first
+                       ? json_pack("{ss}", "master", rdzv_address_format(address, &job->master))
+                       : json_object();
+    json_decref(all);
+    status = nodes_exchange(nodes, status, mine, &all);
+    if (status == RDZV_OK)
+        status = nodes_exchange(nodes, is_first ? RDZV_OK : vouch_and_probe(job, all),
+                                json_object(), NULL);
+release:
+    json_decref(all);
+    return status;
+}
+
+/* Launchers share a loopback if they share a host name, a kernel and a network namespace. */
+static json_t *name_loopback(void)
+{
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    char host[RDZV_LABEL_MAX + 1] = "", boot_id[37] = "";
+    struct stat network;
+
+    if (file) {
+        if (!fgets(boot_id, sizeof(boot_id), file))
+            boot_id[0] = '\0';
+        fclose(file);
+    }
+    if (stat("/proc/self/ns/net", &network) != 0)
+        network.st_ino = 0;
+    gethostname(host, sizeof(host) - 1);
+    return json_pack("{so}", "loopback",
+                     json_sprintf("%s/%s/%llu", RDZV_ESCAPED(rdzv_str(host)), boot_id,
+                                  (unsigned long long)network.st_ino));
+}
+
+static bool is_first_on_its_loopback(const json_t *all, size_t node)
+{
+    for (size_t lower = 0; lower < node; lower++) {
+        if (json_equal(json_array_get(all, lower), json_array_get(all, node)))
+            return false;
+    }
+    return true;
+}
+
+/* All nodes have the same launch ID, so they think of the same ports in the same order. */
+static uint16_t common_port(const struct attempt_job *job, int tries)
+{
+    uint64_t start = strtoull(job->daemon->launch_id, NULL, 16) % COMMON_PORT_COUNT;
+    uint64_t turn = (uint64_t)job->restarts * COMMON_PORT_TRIES + (uint64_t)tries;
+
+    return (uint16_t)(COMMON_PORT_FIRST + (start + turn * COMMON_PORT_STEP) % COMMON_PORT_COUNT);
+}
+
+/*
+ * The port has the same number on every node, because programs pass rank 0's MASTER_PORT to the
+ * other ranks, as PyTorch's asynchronous checkpoint does. Of launchers that share a machine, only
+ * the first can have that number, and it then serves for all.
+ */
+static enum rdzv_status open_on_each_node(struct nodes *nodes, struct attempt_job *job)
+{
+    json_t *all;
+    enum rdzv_status status = nodes_exchange(nodes, RDZV_OK, name_loopback(), &all);
+    bool needs_number = nodes->options->nodes > 1 &&
+                        is_first_on_its_loopback(all, (size_t)nodes->options->node_rank);
+
+    json_decref(all);
+    if (status != RDZV_OK)
+        return status;
+    for (int tries = 0; tries < COMMON_PORT_TRIES; tries++) {
+        job->master = (struct rdzv_address){.host = "127.0.0.1",
+                                            .port = needs_number ? common_port(job, tries) : 0};
+        status = nodes_exchange(nodes, open_port(nodes->options, job), json_object(), NULL);
+        /* Only then has a node reported a problem, and all nodes know it. */
+        if (status != RDZV_ERR_ABORTED)
+            break;
+    }
+    return status;
+}
+
+enum rdzv_status relay_port_open(struct nodes *nodes, struct attempt_job *job)
+{
+    if (nodes->options->torch_port == PORT_ON_FIRST_NODE)
+        return open_on_first_node(nodes, job);
+    if (nodes->options->torch_port == PORT_ON_EACH_NODE)
+        return open_on_each_node(nodes, job);
+    return RDZV_OK;
+}
+
+void relay_port_close(const struct attempt_job *job)
+{
+    struct relay *relay = &job->daemon->relay;
+
+    /* Only a port, or vouching for one, sets if_lost. */
+    if (!relay_check(relay) || !relay->if_lost)
+        return;
+    relay->if_lost = NULL;
+    if (relay_ask(relay, json_pack("{ss}", "do", "close-port"), NULL) != RDZV_OK)
+        report("close the port for PyTorch: %s", rdzv_errmsg());
+}
