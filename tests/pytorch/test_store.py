@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""PyTorch's client cannot tell rdzvd from PyTorch's own server."""
+"""PyTorch's client cannot tell rdzvd, or a relay to it, from PyTorch's own server."""
 
 import os
 import random
@@ -7,6 +7,7 @@ import socket
 from datetime import timedelta
 
 from fixture import HANG_SECONDS, Case, Daemon
+from hosts import Hosts
 
 # Hundreds of the operations are meant to fail, and each would log a stack.
 os.environ["TORCH_CPP_LOG_LEVEL"] = "FATAL"
@@ -20,8 +21,8 @@ QUEUES = ["q", "p/q"]
 VALUES = [b"", b"0", b"-7", b" +12abc", b"9223372036854775807", b"text", b"\0\xff", b"v" * 100_000]
 
 
-def connect(port):
-    return dist.TCPStore("127.0.0.1", int(port), is_master=False, timeout=HANG)
+def connect(port, host="127.0.0.1"):
+    return dist.TCPStore(host, int(port), is_master=False, timeout=HANG)
 
 
 def waiting(store, keys, call):
@@ -62,8 +63,8 @@ def choose_operation(rng):
 
 
 class Client:
-    def __init__(self, port):
-        self.port, self.store = port, connect(port)
+    def __init__(self, *address):
+        self.address, self.store = address, connect(*address)
 
     def apply(self, operation):
         """Return the result, or the kind of error."""
@@ -71,12 +72,12 @@ class Client:
             return operation(self.store)
         except dist.DistError as error:
             if isinstance(error, dist.DistNetworkError):
-                self.store = connect(self.port)
+                self.store = connect(*self.address)
             return type(error)
 
 
 class StoreTest(Case):
-    def test_random_operations_give_the_same_results_on_both_servers(self):
+    def compare_with_pytorchs_server(self, **clients):
         seed = int(os.environ.get("RDZV_TEST_SEED", "1"))
         rng = random.Random(seed)
         listener = socket.create_server(("127.0.0.1", 0))
@@ -84,16 +85,31 @@ class StoreTest(Case):
         server = dist.TCPStore(
             "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
         )
-        theirs, ours = Client(server.port), Client(Daemon(self).create_job("a")["MASTER_PORT"])
+        theirs = Client(server.port)
 
         errors = set()
         for number in range(4000):
             name, operation = choose_operation(rng)
             expected = theirs.apply(operation)
-            self.assertEqual(ours.apply(operation), expected, f"seed {seed}, #{number}: {name}")
+            for label, ours in clients.items():
+                context = f"{label}, seed {seed}, #{number}: {name}"
+                self.assertEqual(ours.apply(operation), expected, context)
             if isinstance(expected, type):
                 errors.add(expected)
         self.assertEqual(errors, {dist.DistNetworkError, dist.DistStoreError, dist.QueueEmptyError})
+
+    def test_random_operations_give_the_same_results_on_both_servers(self):
+        port = Daemon(self).create_job("a")["MASTER_PORT"]
+        self.compare_with_pytorchs_server(daemon=Client(port))
+
+    def test_random_operations_give_the_same_results_through_relays(self):
+        # This process is on node 1, so in one mode it is a remote peer, and in the other local.
+        hosts, clients = Hosts(self), {}
+        for mode in "first-node", "each-node":
+            script = "echo master $MASTER_PORT $MASTER_ADDR; exec sleep infinity"
+            launchers = hosts.launch(mode, "sh", "-c", script)
+            clients[mode] = Client(*launchers[1].wait_for(r"^master (\S+) (\S+)").groups())
+        self.compare_with_pytorchs_server(**clients)
 
     def test_store_cli_sees_the_same_keys(self):
         daemon = Daemon(self)
