@@ -3,15 +3,21 @@
 include bench/collectives/local.mk
 include bench/stalls/local.mk
 
-noinst_PROGRAMS += bench/store/core bench/store/echo bench/store/load
+noinst_PROGRAMS += bench/store/core bench/store/echo bench/store/load bench/store/requests
 bench_store_core_SOURCES = bench/store/core.c
 bench_store_core_LDADD = $(DAEMON_LIBS)
 bench_store_echo_SOURCES = bench/store/echo.c
 bench_store_load_SOURCES = \
-	bench/store/load.c bench/store/load.h \
+	bench/store/connection.c bench/store/connection.h \
+	bench/store/load.c \
 	bench/store/native.c \
-	bench/store/peers.c
+	bench/store/peers.c \
+	bench/store/player.c bench/store/player.h \
+	bench/store/scripts.h \
+	bench/store/simulated_relay.c bench/store/simulated_relay.h
 bench_store_load_LDADD = $(DAEMON_LIBS)
+bench_store_requests_SOURCES = bench/store/requests.c
+bench_store_requests_LDADD = client/librdzv.la
 
 # -rpath makes libtool build a shared library; a noinst_ library is still never installed.
 noinst_LTLIBRARIES += bench/store/slow_sync.la
@@ -25,6 +31,7 @@ EXTRA_DIST += \
 	bench/store/compare.py \
 	bench/store/measure.py \
 	bench/store/plot.py \
+	bench/store/relays.py \
 	bench/store/servers.py \
 	bench/store/syncs.py \
 	bench/store/work.py

@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 from statistics import median
 
-from driver import new_parser, print_header, print_row, print_title, ratio, with_spread
-from measure import Cost, in_turn, small_job_waits
+from driver import new_parser, print_header, print_row, print_title, with_spread
+from measure import cpu_ratio, in_turn, small_job_waits
+from relays import RELAY_TABLES
 from servers import Stores
 from syncs import ADD_TITLE, START_UP_TITLE, compare_adds, compare_start_up
 from work import START_UP, Entrant, Work, comparisons, growth_checks
@@ -16,10 +17,6 @@ from work import START_UP, Entrant, Work, comparisons, growth_checks
 PLOT = "start-up.svg"
 GROWTH_TITLE = "growth"
 SIMULATION_TITLE = f"{START_UP}, on the core alone"
-
-
-def cpu_ratio(costs: list[Cost], others: list[Cost]) -> float:
-    return ratio((cost.cpu_us for cost in costs), (cost.cpu_us for cost in others))
 
 
 def describe_latency(stores: Stores, work: Work, entrant: Entrant) -> str:
@@ -76,6 +73,16 @@ def simulate(stores: Stores, runs: int) -> None:
         print_row(f"{ranks:,}", times, samples[0][1].decode())
 
 
+def fits(title: str, connections: int) -> bool:
+    """Whether a process may have that many. If not, says that the table is skipped."""
+    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if connections + 100 <= most_descriptors:
+        return True
+    print_title(title)
+    print(f"Skipped: raise ulimit -Hn, which is {most_descriptors}.")
+    return False
+
+
 def main() -> None:
     parser = new_parser(__doc__, PLOT)
     parser.add_argument("peers", type=Path, help="the folder of the peers' programs")
@@ -86,15 +93,16 @@ def main() -> None:
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     for work in comparisons(stores):
-        if arguments.only not in work.title:
+        if arguments.only not in work.title or not fits(work.title, work.clients):
             continue
-        if work.clients + 100 > most_descriptors:
-            print_title(work.title)
-            print(f"Skipped: raise ulimit -Hn, which is {most_descriptors}.")
-        elif work.name == START_UP:
+        if work.name == START_UP:
             start_up_times[work.clients] = compare(stores, work, arguments.runs)
         else:
             compare(stores, work, arguments.runs)
+    for table in RELAY_TABLES:
+        if arguments.only in table.title and fits(table.title, table.connections):
+            print_title(table.title)
+            table.print(stores, arguments.runs)
     if arguments.only in START_UP_TITLE:
         compare_start_up(stores, arguments.runs)
     if arguments.only in ADD_TITLE:

@@ -1,255 +1,291 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Plays a script on many connections at once, prints the milliseconds that it took, and holds them
- * open until standard input ends.
+ * One load generator for every store. It plays a script on many connections at once, prints the
+ * milliseconds that it took, and holds them open until standard input ends. A script with
+ * heartbeats first goes on to those, and prints the milliseconds of each interval.
  */
-#include "bench/store/load.h"
-
+#include <err.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <netinet/tcp.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "common/address.h"
+#include "bench/store/connection.h"
+#include "bench/store/scripts.h"
+#include "bench/store/simulated_relay.h"
+#include "client/link.h"
 #include "common/clock.h"
 #include "common/units.h"
 
 enum {
     CONNECTS_PER_TURN = 64,
     EVENTS_PER_TURN = 256,
-    HANG_MS = 120 * 1000
+    HANG_MS = 120 * 1000,
+    FIXED_ARGUMENTS = 6,
 };
 
 static const struct script {
     const char *name;
     script_fn *play;
-    bool to_echo; /* The server is the bare loop, which sends back what it gets. */
+    bool to_echo;
+    bool has_heartbeats;
 } scripts[] = {
-    {"native-add", native_add, false},
-    {"native-start", native_start, false},
-    {"native-all-gather", native_all_gather, false},
-    {"native-keys", native_keys, false},
-    {"native-waiters", native_waiters, false},
-    {"native-jobs", native_jobs, false},
-    {"native-value", native_value, false},
-    {"echo-add", native_add, true},
-    {"echo-start", native_start, true},
-    {"echo-storm", torch_storm, true},
-    {"torch-add", torch_add, false},
-    {"torch-storm", torch_storm, false},
-    {"torch-all-gather", torch_all_gather, false},
-    {"valkey-add", valkey_add, false},
+    {"native-add", .play = native_add},
+    {"native-start", .play = native_start},
+    {"native-heartbeats", .play = native_start, .has_heartbeats = true},
+    {"native-all-gather", .play = native_all_gather},
+    {"native-keys", .play = native_keys},
+    {"native-waiters", .play = native_waiters},
+    {"native-jobs", .play = native_jobs},
+    {"native-value", .play = native_value},
+    {"echo-add", .play = native_add, .to_echo = true},
+    {"echo-start", .play = native_start, .to_echo = true},
+    {"echo-storm", .play = torch_storm, .to_echo = true},
+    {"echo-heartbeats", .play = native_start, .to_echo = true, .has_heartbeats = true},
+    {"torch-add", .play = torch_add},
+    {"torch-storm", .play = torch_storm},
+    {"torch-all-gather", .play = torch_all_gather},
+    {"valkey-add", .play = valkey_add},
+};
+
+/* A connection, and who uses it: one player, or a simulated relay with a node's. */
+struct seat {
+    struct connection connection;
+    struct player *player;
+    struct simulated_relay *relay;
 };
 
 struct load {
     const struct script *script;
     struct plan plan;
-    struct rdzv_sockaddr server;
+    struct game game;
+    struct rdzv_sockaddr *addresses; /* The server's, or each real relay's. */
+    uint32_t address_count;
     struct rdzv_token token;
     SSL_CTX *tls_context; /* NULL for plain text. */
     int poller;
-    uint32_t finished;
+    struct player *players;
+    struct seat *seats;
+    uint32_t players_per_seat;
+    uint32_t connected; /* Players. */
 };
 
-void die(const char *format, ...)
-{
-    va_list arguments;
+/* When a node's ranks send their heartbeats, within each interval. */
+struct beat {
+    uint64_t phase_ns;
+    uint32_t first_rank;
+};
 
-    va_start(arguments, format);
-    fprintf(stderr, "load: ");
-    vfprintf(stderr, format, arguments);
-    fprintf(stderr, "\n");
-    va_end(arguments);
-    exit(EXIT_FAILURE);
+static void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count, size);
+
+    if (!memory)
+        errx(1, "out of memory");
+    return memory;
 }
 
-void fill_part(uint8_t part[PART_SIZE], uint32_t rank)
+static void send_requests(struct seat *seat)
 {
-    for (size_t i = 0; i < PART_SIZE; i += sizeof(uint32_t))
-        rdzv_store_u32(part + i, rank * 2654435761U + (uint32_t)i + 1);
+    connection_send(&seat->connection,
+                    seat->relay ? simulated_relay_output(seat->relay) : &seat->player->request);
 }
 
-static void send_some(struct player *player)
-{
-    while (player->sent < player->request.size &&
-           (!player->tls.ssl || player->tls.is_authenticated)) {
-        const uint8_t *bytes = player->request.data + player->sent;
-        size_t left = player->request.size - player->sent;
-        ssize_t size = player->tls.ssl ? rdzv_tls_write(&player->tls, bytes, left)
-                                       : send(player->fd, bytes, left, MSG_NOSIGNAL);
-
-        if (size < 0 && errno != EAGAIN)
-            die("client %u could not send: %s", player->index, strerror(errno));
-        if (size < 0)
-            return;
-        player->sent += (size_t)size;
-    }
-}
-
-static void begin_exchange(struct load *load, struct player *player)
-{
-    player->request.size = player->expected.size = player->unknown = player->tail.size = 0;
-    player->sent = player->received = 0;
-    if (!load->script->play(player, &load->plan)) {
-        load->finished++;
-        return;
-    }
-    if (load->script->to_echo) {
-        player->expected.size = player->unknown = 0;
-        player->tail = rdzv_mem(player->request.data, player->request.size);
-    }
-    if (player->request.failed || player->expected.failed)
-        die("out of memory");
-    player->step++;
-    send_some(player);
-}
-
-static void check_reply(struct player *player, const uint8_t *bytes, size_t size)
-{
-    const struct rdzv_bytes parts[] = {
-        {player->expected.data, player->expected.size}, {NULL, player->unknown}, player->tail};
-    size_t start = 0;
-
-    for (size_t i = 0; i < ARRAY_SIZE(parts) && size > 0; start += parts[i++].size) {
-        size_t at = player->received - start;
-
-        if (at >= parts[i].size)
-            continue;
-
-        size_t length = MIN(size, parts[i].size - at);
-        if (!parts[i].data)
-            memcpy(player->learnt + at, bytes, length);
-        else if (memcmp((const uint8_t *)parts[i].data + at, bytes, length) != 0)
-            die("client %u got a wrong reply in exchange %u: \"%s\"", player->index, player->step,
-                RDZV_ESCAPED(rdzv_mem(bytes, size)));
-        player->received += length;
-        bytes += length;
-        size -= length;
-    }
-    if (size > 0)
-        die("client %u got %zu bytes too many in exchange %u", player->index, size, player->step);
-}
-
-static size_t receive(struct player *player, uint8_t *into, size_t capacity)
-{
-    size_t received = 0;
-
-    if (player->tls.ssl) {
-        if (rdzv_tls_read(&player->tls, into, capacity, &received) != RDZV_OK)
-            die("client %u: %s", player->index, rdzv_errmsg());
-        return received;
-    }
-
-    ssize_t size = recv(player->fd, into, capacity, 0);
-    if (size == 0 || (size < 0 && errno != EAGAIN))
-        die("client %u lost its connection in exchange %u", player->index, player->step);
-    return size < 0 ? 0 : (size_t)size;
-}
-
-static void serve(struct load *load, struct player *player)
+static void serve(struct load *load, struct seat *seat)
 {
     static uint8_t bytes[1024 * 1024];
     size_t size;
 
     /* Events come on edges, and a read that leaves room has emptied the socket. */
     do {
-        size = receive(player, bytes, sizeof(bytes));
-        check_reply(player, bytes, size);
-        if (size > 0 &&
-            player->received == player->expected.size + player->unknown + player->tail.size)
-            begin_exchange(load, player);
+        size = connection_receive(&seat->connection, bytes, sizeof(bytes));
+        if (seat->relay)
+            simulated_relay_receive(seat->relay, &load->game, rdzv_mem(bytes, size));
+        else
+            player_receive(seat->player, &load->game, rdzv_mem(bytes, size));
     } while (size == sizeof(bytes));
-    send_some(player);
+    send_requests(seat);
 }
 
-static void connect_player(struct load *load, struct player *player)
-{
-    /* A reset leaves no port in TIME_WAIT, which would starve the next run. */
-    const struct linger reset_on_close = {.l_onoff = 1};
-    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = player};
-    int fd = player->fd = socket(AF_INET, SOCK_STREAM, 0);
-
-    if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) != 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset_on_close, sizeof(reset_on_close)) != 0 ||
-        connect(fd, &load->server.any, load->server.size) != 0 ||
-        fcntl(fd, F_SETFL, O_NONBLOCK) != 0 ||
-        epoll_ctl(load->poller, EPOLL_CTL_ADD, fd, &event) != 0)
-        die("client %u could not connect: %s", player->index, strerror(errno));
-    player->tls = (struct rdzv_tls){.fd = fd, .own = &load->token};
-    if (load->tls_context && rdzv_tls_open(&player->tls, load->tls_context) != RDZV_OK)
-        die("%s", rdzv_errmsg());
-    begin_exchange(load, player);
-}
-
-static void play(struct load *load, struct player *players)
+static void serve_ready(struct load *load, int timeout_ms)
 {
     struct epoll_event events[EVENTS_PER_TURN];
+    int count = epoll_wait(load->poller, events, EVENTS_PER_TURN, timeout_ms);
 
-    for (uint32_t connected = 0; load->finished < load->plan.clients;) {
-        for (int i = 0; i < CONNECTS_PER_TURN && connected < load->plan.clients; i++, connected++) {
-            players[connected].index = connected;
-            connect_player(load, &players[connected]);
-        }
+    if (count < 0 || (count == 0 && timeout_ms > 0))
+        errx(1, "the server has stopped answering, with %u clients finished", load->game.finished);
+    for (int i = 0; i < count; i++)
+        serve(load, events[i].data.ptr);
+}
 
-        bool all_connected = connected == load->plan.clients;
-        int count = epoll_wait(load->poller, events, EVENTS_PER_TURN, all_connected ? HANG_MS : 0);
-        if (count < 0 || (count == 0 && all_connected))
-            die("the server has stopped answering, with %u clients finished", load->finished);
-        for (int i = 0; i < count; i++)
-            serve(load, events[i].data.ptr);
+static void connect_next(struct load *load)
+{
+    uint32_t first = load->connected;
+    uint32_t count = MIN(load->players_per_seat, load->plan.clients - first);
+    struct seat *seat = &load->seats[first / load->players_per_seat];
+    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = seat};
+
+    connection_open(&seat->connection,
+                    &load->addresses[first / RANKS_PER_NODE % load->address_count],
+                    load->tls_context, &load->token);
+    if (epoll_ctl(load->poller, EPOLL_CTL_ADD, seat->connection.fd, &event) != 0)
+        err(1, "watch a socket");
+    for (; load->connected < first + count; load->connected++) {
+        load->players[load->connected].index = load->connected;
+        player_start(&load->players[load->connected], &load->game);
     }
+    seat->player = &load->players[first];
+    if (load->plan.route == ROUTE_SIMULATED_RELAYS) {
+        seat->relay = allocate(1, sizeof(*seat->relay));
+        simulated_relay_start(seat->relay, &load->plan, seat->player, count);
+    }
+    send_requests(seat);
+}
+
+/* Plays until all have finished, and prints the time since @p began_ms. */
+static void play(struct load *load, uint64_t began_ms)
+{
+    while (load->game.finished < load->plan.clients) {
+        for (int i = 0; i < CONNECTS_PER_TURN && load->connected < load->plan.clients; i++)
+            connect_next(load);
+        serve_ready(load, load->connected == load->plan.clients ? HANG_MS : 0);
+    }
+    printf("%" PRIu64 "\n", rdzv_now_ms() - began_ms);
+    fflush(stdout);
+}
+
+static int compare_beats(const void *left, const void *right)
+{
+    const struct beat *a = left, *b = right;
+
+    return (a->phase_ns > b->phase_ns) - (a->phase_ns < b->phase_ns);
+}
+
+/* epoll's timeout counts milliseconds, which would make neighbouring nodes beat together. */
+static void sleep_until(uint64_t ns)
+{
+    const struct timespec until = {(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
+
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR)
+        continue;
+}
+
+static void beat(struct load *load, uint32_t first_rank, uint32_t node_size)
+{
+    uint32_t end = MIN(first_rank + node_size, load->plan.clients);
+
+    for (uint32_t rank = first_rank; rank < end; rank++)
+        player_start(&load->players[rank], &load->game);
+    for (uint32_t rank = first_rank; rank < end; rank += load->players_per_seat)
+        send_requests(&load->seats[rank / load->players_per_seat]);
+}
+
+/* As in librdzv, the ranks of a node beat together, at a phase that its own clock gives. */
+static void keep_beating(struct load *load)
+{
+    const uint64_t interval_ns = RDZV_HEARTBEAT_MAX_MS * UINT64_C(1000000);
+    /* The bare loop has no relays, so each of its clients stands for a node. */
+    uint32_t node_size = load->game.to_echo ? 1 : RANKS_PER_NODE;
+    uint32_t nodes = (load->plan.clients + node_size - 1) / node_size;
+    struct beat *beats = allocate(nodes, sizeof(*beats));
+
+    for (uint32_t node = 0; node < nodes; node++)
+        beats[node] = (struct beat){rdzv_mix(node + 1) % interval_ns, node * node_size};
+    qsort(beats, nodes, sizeof(*beats), compare_beats);
+    for (uint32_t round = 0; round < load->plan.rounds; round++) {
+        uint64_t began_ms = rdzv_now_ms();
+
+        load->game.script = native_heartbeat;
+        load->game.finished = 0;
+        for (uint32_t i = 0; i < nodes; i++) {
+            sleep_until(began_ms * 1000000 + beats[i].phase_ns);
+            beat(load, beats[i].first_rank, node_size);
+            serve_ready(load, 0);
+        }
+        sleep_until(began_ms * 1000000 + interval_ns);
+        play(load, began_ms);
+    }
+    free(beats);
+}
+
+static void check(enum rdzv_status status)
+{
+    if (status != RDZV_OK)
+        errx(1, "%s", rdzv_errmsg());
 }
 
 static uint32_t parse_count(const char *text)
 {
     int64_t count;
 
-    if (rdzv_parse_int(text, 0, INT32_MAX, &count) != RDZV_OK)
-        die("%s", rdzv_errmsg());
+    check(rdzv_parse_int(text, 0, INT32_MAX, &count));
     return (uint32_t)count;
+}
+
+static void resolve_addresses(struct load *load, char **texts, uint32_t count)
+{
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    struct rdzv_address address;
+    size_t found;
+
+    load->addresses = allocate(count, sizeof(*load->addresses));
+    load->address_count = count;
+    for (uint32_t i = 0; i < count; i++) {
+        check(rdzv_address_parse(texts[i], &address));
+        check(rdzv_address_resolve(&address, resolved, &found));
+        load->addresses[i] = resolved[0];
+    }
 }
 
 static void read_arguments(struct load *load, int argc, char **argv)
 {
     const char *token = getenv("RDZV_TOKEN");
 
-    for (size_t i = 0; argc == 6 && i < ARRAY_SIZE(scripts); i++) {
+    for (size_t i = 0; argc >= FIXED_ARGUMENTS && i < ARRAY_SIZE(scripts); i++) {
         if (strcmp(argv[1], scripts[i].name) == 0)
             load->script = &scripts[i];
     }
     if (!load->script)
-        die("usage: load SCRIPT PORT CLIENTS ROUNDS DEPTH; bench/run knows the scripts");
-    load->server = (struct rdzv_sockaddr){
-        .size = sizeof(load->server.v4),
-        .v4 = {.sin_family = AF_INET,
-               .sin_port = htons((uint16_t)parse_count(argv[2])),
-               .sin_addr.s_addr = htonl(INADDR_LOOPBACK)},
-    };
-    load->plan = (struct plan){parse_count(argv[3]), parse_count(argv[4]), parse_count(argv[5])};
-    if (token && (rdzv_token_parse(rdzv_str(token), &load->token) != RDZV_OK ||
-                  rdzv_tls_context_new(false, &load->tls_context) != RDZV_OK))
-        die("%s", rdzv_errmsg());
+        errx(1, "usage: load SCRIPT SERVER CLIENTS ROUNDS DEPTH [simulated | RELAY...]; "
+                "bench/run knows the scripts");
+    load->plan = (struct plan){.clients = parse_count(argv[3]),
+                               .rounds = parse_count(argv[4]),
+                               .depth = parse_count(argv[5])};
+    if (argc > FIXED_ARGUMENTS)
+        load->plan.route = strcmp(argv[FIXED_ARGUMENTS], "simulated") == 0 ? ROUTE_SIMULATED_RELAYS
+                                                                           : ROUTE_REAL_RELAYS;
+    if (token)
+        check(rdzv_token_parse(rdzv_str(token), &load->token));
+    if (load->plan.route == ROUTE_REAL_RELAYS) {
+        resolve_addresses(load, argv + FIXED_ARGUMENTS, (uint32_t)(argc - FIXED_ARGUMENTS));
+        check(rdzv_relay_digest(argv[2], &load->token, load->plan.relay_digest));
+        return;
+    }
+    resolve_addresses(load, &argv[2], 1);
+    if (token)
+        check(rdzv_tls_context_new(false, &load->tls_context));
 }
 
 int main(int argc, char **argv)
 {
-    struct load load = {.poller = epoll_create1(0)};
+    static struct load load;
 
     read_arguments(&load, argc, argv);
+    load.poller = epoll_create1(0);
+    if (load.poller < 0)
+        err(1, "create a poller");
+    load.players_per_seat = load.plan.route == ROUTE_SIMULATED_RELAYS ? RANKS_PER_NODE : 1;
+    load.players = allocate(load.plan.clients, sizeof(*load.players));
+    load.seats = allocate(load.plan.clients / load.players_per_seat + 1, sizeof(*load.seats));
+    load.game = (struct game){
+        .script = load.script->play, .plan = &load.plan, .to_echo = load.script->to_echo};
 
-    struct player *players = calloc(load.plan.clients, sizeof(*players));
-    if (!players || load.poller < 0)
-        die("set up %u clients: %s", load.plan.clients, strerror(errno));
-
-    uint64_t began_ms = rdzv_now_ms();
-    play(&load, players);
-    printf("%" PRIu64 "\n", rdzv_now_ms() - began_ms);
-    fflush(stdout);
+    play(&load, rdzv_now_ms());
+    if (load.script->has_heartbeats)
+        keep_beating(&load);
     while (getchar() != EOF)
         continue;
     _exit(EXIT_SUCCESS);

@@ -9,11 +9,12 @@ import struct
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from driver import ratio
 from servers import HANG_SECONDS, LOAD_CORE, Server, Stores, on_core
-from work import Entrant, Work
+from work import LIBRARY_ADD, Entrant, Work
 
 TORCH_GREETING = bytes.fromhex("00cef7853c")
 TORCH_ADD = b"\x04" + struct.pack("<Q2sq", 2, b"/n", 1)
@@ -24,31 +25,62 @@ class Cost:
     cpu_us: float  # The server's, for each unit of work.
     memory: float  # The bytes that its peak grew by, for each client.
     elapsed_ms: int  # From the first connect to the last reply.
+    journal_bytes: int
+    relay_cpu_us: float  # That of all real relays, for each unit of work.
+    relay_memory: int  # The highest peak among them, with the libraries' pages.
+
+
+def cpu_ratio(costs: list[Cost], others: list[Cost]) -> float:
+    return ratio((cost.cpu_us for cost in costs), (cost.cpu_us for cost in others))
+
+
+def client_command(stores: Stores, work: Work, script: str, server: Server) -> list[str]:
+    if script == LIBRARY_ADD:
+        variables = f"RDZV_ENDPOINT={server.endpoint}", f"RDZV_RELAY={''.join(server.route)}"
+        return ["env", *variables, f"{stores.build}/bench/store/requests", str(work.rounds)]
+    numbers = map(str, (work.clients, work.rounds, work.depth))
+    return [f"{stores.build}/bench/store/load", script, server.endpoint, *numbers, *server.route]
+
+
+@contextlib.contextmanager
+def playing(stores: Stores, work: Work, script: str, server: Server) -> Iterator[Callable[[], int]]:
+    """Start a script, and give a function that waits for the milliseconds of its next part."""
+    with subprocess.Popen(
+        [*on_core(LOAD_CORE), *client_command(stores, work, script, server)],
+        env=server.client_environment(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as load:
+
+        def wait_for_part() -> int:
+            if not load.stdout or not (line := load.stdout.readline()):
+                raise RuntimeError(f"{script} failed")
+            return int(line)
+
+        yield wait_for_part
 
 
 @contextlib.contextmanager
 def played(stores: Stores, work: Work, script: str, server: Server) -> Iterator[int]:
     """Play a script, and give its milliseconds. The connections stay open until the block ends."""
-    numbers = map(str, (server.port, work.clients, work.rounds, work.depth))
-    env = {name: value for name, value in os.environ.items() if not name.startswith("RDZV_")}
-    with subprocess.Popen(
-        [*on_core(LOAD_CORE), stores.build / "bench/store/load", script, *numbers],
-        env=env | server.env,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-    ) as load:
-        if not load.stdout or not (line := load.stdout.readline()):
-            raise RuntimeError(f"{script} failed")
-        yield int(line)
+    with playing(stores, work, script, server) as wait_for_part:
+        yield wait_for_part()
 
 
 def measure(stores: Stores, work: Work, entrant: Entrant) -> Cost:
     with entrant.start() as server:
+        relay_cpu = server.relay_cpu_seconds()
         server.forget_peak_memory()
         cpu, memory = server.cpu_seconds(), server.memory("VmRSS")
         with played(stores, work, entrant.script, server) as elapsed_ms:
-            cpu, memory = server.cpu_seconds() - cpu, server.memory("VmHWM") - memory
-    return Cost(cpu * 1e6 / work.units, memory / work.clients, elapsed_ms)
+            return Cost(
+                cpu_us=(server.cpu_seconds() - cpu) * 1e6 / work.units,
+                memory=(server.memory("VmHWM") - memory) / work.clients,
+                elapsed_ms=elapsed_ms,
+                journal_bytes=server.journal_bytes(),
+                relay_cpu_us=(server.relay_cpu_seconds() - relay_cpu) * 1e6 / work.units,
+                relay_memory=max((relay.memory("VmHWM") for relay in server.relays), default=0),
+            )
 
 
 def in_turn(stores: Stores, pairs: list[tuple[Work, Entrant]], runs: int) -> list[list[Cost]]:

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /* Scripts in rdzv's own protocol. */
+#include <err.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "bench/store/load.h"
-#include "common/clock.h"
+#include "bench/store/scripts.h"
 
 enum {
-    WELCOME_SIZE = 28,
-    RANKS_PER_NODE = 8
+    WELCOME_SIZE = 28
 };
 
 static void request(struct player *player, struct rdzv_wire_request fields, uint64_t ack,
@@ -31,21 +31,45 @@ static void request(struct player *player, struct rdzv_wire_request fields, uint
     rdzv_buffer_append(&player->expected, header, sizeof(header));
 }
 
-static void greet_in(struct player *player, const char *job)
+static void put_greeting(struct rdzv_buffer *out, const char *magic)
 {
     uint8_t greeting[RDZV_GREETING_SIZE];
-    uint8_t id[RDZV_CLIENT_ID_SIZE] = {0};
 
-    rdzv_greeting_encode(greeting, RDZV_CLIENT_MAGIC, RDZV_PROTOCOL_VERSION);
-    rdzv_buffer_append(&player->request, greeting, sizeof(greeting));
-    rdzv_greeting_encode(greeting, RDZV_DAEMON_MAGIC, RDZV_PROTOCOL_VERSION);
-    rdzv_buffer_append(&player->expected, greeting, sizeof(greeting));
+    rdzv_greeting_encode(greeting, magic, RDZV_PROTOCOL_VERSION);
+    rdzv_buffer_append(out, greeting, sizeof(greeting));
+}
+
+static void greet_daemon(struct player *player)
+{
+    put_greeting(&player->request, RDZV_CLIENT_MAGIC);
+    put_greeting(&player->expected, RDZV_DAEMON_MAGIC);
+}
+
+static void greet_relay(struct player *player, const struct plan *plan)
+{
+    static uint8_t answer[RDZV_GREETING_SIZE + RDZV_REPLY_HEADER_SIZE];
+    const struct rdzv_wire_request via = {.op = RDZV_OP_VIA_RELAY,
+                                          .value = {plan->relay_digest, RDZV_RELAY_DIGEST_SIZE}};
+    const struct rdzv_wire_reply relayed = {.kind = RDZV_REPLY_RELAYED,
+                                            .body.size = sizeof(struct sockaddr_in)};
+
+    put_greeting(&player->request, RDZV_CLIENT_MAGIC);
+    rdzv_wire_request_encode(&player->request, &via);
+    rdzv_greeting_encode(answer, RDZV_DAEMON_MAGIC, RDZV_PROTOCOL_VERSION);
+    rdzv_wire_reply_encode_header(answer + RDZV_GREETING_SIZE, &relayed);
+    player->relay_greeting = rdzv_mem(answer, sizeof(answer));
+}
+
+static void say_hello(struct player *player, const char *job, uint16_t flags)
+{
+    uint8_t id[RDZV_CLIENT_ID_SIZE] = {0};
 
     rdzv_store_u32(id, player->index);
     rdzv_store_u32(id + 4, (uint32_t)getpid());
     player->unknown = WELCOME_SIZE;
     request(player,
             (struct rdzv_wire_request){.op = RDZV_OP_HELLO,
+                                       .flags = flags,
                                        .hello = {.client_id = {id, sizeof(id)},
                                                  .connection = 1,
                                                  .job = rdzv_str(job),
@@ -53,9 +77,29 @@ static void greet_in(struct player *player, const char *job)
             0, 0, WELCOME_SIZE);
 }
 
-static void greet(struct player *player)
+/* A relay's stream has no greeting, so a simulated relay's rank begins with its hello. */
+static void greet_in(struct player *player, const struct plan *plan, const char *job)
 {
-    greet_in(player, "default");
+    if (plan->route == ROUTE_DIRECT)
+        greet_daemon(player);
+    else if (plan->route == ROUTE_REAL_RELAYS)
+        greet_relay(player, plan);
+    say_hello(player, job, 0);
+}
+
+static void greet(struct player *player, const struct plan *plan)
+{
+    greet_in(player, plan, "default");
+}
+
+bool native_relay_hello(struct player *player, const struct plan *plan)
+{
+    (void)plan;
+    if (player->step > 0)
+        return false;
+    greet_daemon(player);
+    say_hello(player, "", RDZV_FLAG_RELAY);
+    return true;
 }
 
 bool native_add(struct player *player, const struct plan *plan)
@@ -64,7 +108,7 @@ bool native_add(struct player *player, const struct plan *plan)
     char key[32];
 
     if (player->step == 0)
-        greet(player);
+        greet(player, plan);
     snprintf(key, sizeof(key), "counter/%u", player->index);
     for (uint32_t i = 1; player->step > 0 && player->step <= plan->rounds && i <= plan->depth; i++)
         request(player,
@@ -79,7 +123,7 @@ static bool greet_and_join(struct player *player, const struct plan *plan)
     char node[32];
 
     if (player->step == 0) {
-        greet(player);
+        greet(player, plan);
     } else if (player->step == 1) {
         const struct rdzv_join join = {
             .name = rdzv_str("world"),
@@ -118,6 +162,33 @@ bool native_start(struct player *player, const struct plan *plan)
     return player->step <= 3;
 }
 
+/* It carries the progress of one communicator, whose calls go on between heartbeats. */
+bool native_heartbeat(struct player *player, const struct plan *plan)
+{
+    static struct rdzv_buffer item, items;
+    uint8_t header[RDZV_REPLY_HEADER_SIZE];
+
+    (void)plan;
+    if (player->step > 0)
+        return false;
+    player->calls++;
+    item.size = items.size = 0;
+    rdzv_progress_encode(&item, &(struct rdzv_progress){.group = player->group,
+                                                        .entered = player->calls,
+                                                        .finished = player->calls,
+                                                        .call = rdzv_str("all-reduce")});
+    rdzv_item_encode(&items, rdzv_mem(item.data, item.size));
+    if (item.failed || items.failed)
+        errx(1, "out of memory");
+    rdzv_wire_request_encode(&player->request,
+                             &(struct rdzv_wire_request){.op = RDZV_OP_HEARTBEAT,
+                                                         .ack = player->serial,
+                                                         .items = {1, {items.data, items.size}}});
+    rdzv_wire_reply_encode_header(header, &(struct rdzv_wire_reply){.kind = RDZV_REPLY_HEARTBEAT});
+    rdzv_buffer_append(&player->expected, header, sizeof(header));
+    return true;
+}
+
 bool native_all_gather(struct player *player, const struct plan *plan)
 {
     static uint8_t(*parts)[PART_SIZE];
@@ -129,7 +200,7 @@ bool native_all_gather(struct player *player, const struct plan *plan)
     if (!parts) {
         parts = calloc(plan->clients, PART_SIZE);
         if (!parts)
-            die("out of memory");
+            errx(1, "out of memory");
         for (uint32_t rank = 0; rank < plan->clients; rank++)
             fill_part(parts[rank], rank);
     }
@@ -153,7 +224,7 @@ bool native_keys(struct player *player, const struct plan *plan)
     char text[16];
 
     if (player->step == 0)
-        greet(player);
+        greet(player, plan);
     for (uint32_t i = 0; player->step > 0 && player->step <= 2 && i < plan->depth; i++)
         request(player,
                 (struct rdzv_wire_request){
@@ -169,7 +240,7 @@ bool native_waiters(struct player *player, const struct plan *plan)
     char text[16];
 
     if (player->step == 0)
-        greet(player);
+        greet(player, plan);
     if (player->step != 1)
         return player->step == 0;
     for (uint32_t i = 0; i < plan->depth; i++) {
@@ -195,7 +266,7 @@ bool native_jobs(struct player *player, const struct plan *plan)
     snprintf(job, sizeof(job), "job%u", player->index);
     if (player->step > 0)
         return native_add(player, plan);
-    greet_in(player, job);
+    greet_in(player, plan, job);
     return true;
 }
 
@@ -211,7 +282,7 @@ bool native_value(struct player *player, const struct plan *plan)
         rdzv_buffer_append(&value, part, sizeof(part));
     }
     if (player->step == 0) {
-        greet(player);
+        greet(player, plan);
     } else if (player->step == 1) {
         fields.op = RDZV_OP_SET;
         fields.value = rdzv_mem(value.data, value.size);

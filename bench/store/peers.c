@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Scripts in the protocols of PyTorch's TCPStore and of Valkey. */
+#include <err.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "bench/store/load.h"
+#include "bench/store/scripts.h"
 #include "daemon/proto/torch.h"
 
 static void put_byte(struct rdzv_buffer *out, uint8_t byte)
@@ -105,7 +106,7 @@ bool torch_all_gather(struct player *player, const struct plan *plan)
             put_part(&parts, rank);
         }
         if (keys.failed || parts.failed)
-            die("out of memory");
+            errx(1, "out of memory");
     }
     if (player->step == 0) {
         greet(player);

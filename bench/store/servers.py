@@ -2,13 +2,14 @@
 """Starts each store on loopback, and reads what it has used of the processor and of memory."""
 
 import contextlib
+import json
 import os
 import re
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -31,12 +32,8 @@ signal.pause()
 
 
 @dataclass
-class Server:
+class Process:
     pid: int
-    port: int
-    env: dict[str, str] = field(default_factory=dict)
-    """What its clients need."""
-    native_port: int = 0
 
     def cpu_seconds(self) -> float:
         threads = Path(f"/proc/{self.pid}/task").iterdir()
@@ -49,6 +46,37 @@ class Server:
 
     def forget_peak_memory(self) -> None:
         Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
+
+@dataclass
+class Server(Process):
+    port: int
+    env: dict[str, str] = field(default_factory=dict)
+    """What its clients need."""
+    native_port: int = 0
+    state_dir: Path | None = None
+    route: list[str] = field(default_factory=list)
+    """The load generator's last arguments: the addresses of real relays, or "simulated"."""
+    relays: list[Process] = field(default_factory=list)
+
+    @property
+    def endpoint(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    def client_environment(self) -> dict[str, str]:
+        own = {name: value for name, value in os.environ.items() if not name.startswith("RDZV_")}
+        return own | self.env
+
+    def relay_cpu_seconds(self) -> float:
+        return sum(relay.cpu_seconds() for relay in self.relays)
+
+    def journal_bytes(self) -> int:
+        return (
+            sum(each.stat().st_size for each in self.state_dir.iterdir()) if self.state_dir else 0
+        )
+
+
+Starter = Callable[[], contextlib.AbstractContextManager[Server]]
 
 
 def on_core(core: int) -> list[str]:
@@ -71,6 +99,16 @@ def running(argv: Sequence[str | Path], ready: str = r"^ready$") -> Iterator[tup
             yield process.pid, [int(port) for port in re.findall(r"listening on \S+:(\d+)", output)]
         finally:
             process.kill()
+
+
+def wait_for_lines(log: Path, relays: list[subprocess.Popen[bytes]]) -> list[str]:
+    """Each relay prints one line once it listens."""
+    deadline = time.monotonic() + HANG_SECONDS
+    while (output := log.read_text()).count("\n") < len(relays):
+        if any(relay.poll() is not None for relay in relays) or time.monotonic() > deadline:
+            raise RuntimeError("a relay did not start")
+        time.sleep(0.05)
+    return output.splitlines()
 
 
 @dataclass
@@ -103,16 +141,45 @@ class Stores:
             tempfile.TemporaryDirectory(dir=self.build) as folder,
             self.rdzvd("--state-dir", folder, *flags) as server,
         ):
-            yield server
+            yield replace(server, state_dir=Path(folder))
 
     @contextlib.contextmanager
-    def rdzvd_with_tls(self) -> Iterator[Server]:
+    def rdzvd_with_tls(self, journal: bool = False) -> Iterator[Server]:
         with tempfile.TemporaryDirectory() as folder:
             key = Path(folder, "key")
             subprocess.run([self.store_cli, "keygen", key], check=True, stdout=subprocess.DEVNULL)
-            with self.rdzvd("--key-file", key) as server:
+            flag = f"--key-file={key}"
+            with self.rdzvd_with_journal(flag) if journal else self.rdzvd(flag) as server:
                 server.env["RDZV_TOKEN"] = key.read_text()
                 yield server
+
+    @contextlib.contextmanager
+    def behind_relays(self, start: Starter, count: int, torch: bool = False) -> Iterator[Server]:
+        """The relays share the load generator's core, which stands for all the nodes."""
+        with start() as server, tempfile.NamedTemporaryFile("a") as log:
+            argv = [os.fspath(self.build / "relay/rdzv-relay"), "-e", server.endpoint]
+            argv += ["-j", "default", *(["--torch-listen=127.0.0.1:0"] if torch else [])]
+            env = server.client_environment()
+            relays: list[subprocess.Popen[bytes]] = []
+            try:
+                for _ in range(count):
+                    relays.append(subprocess.Popen(argv, env=env, stdout=log))
+                    os.sched_setaffinity(relays[-1].pid, {LOAD_CORE})
+                answers = [json.loads(line) for line in wait_for_lines(Path(log.name), relays)]
+                route = [
+                    f"127.0.0.1:{each['port']}" if torch else each["relay"] for each in answers
+                ]
+                yield replace(server, route=route, relays=[Process(each.pid) for each in relays])
+            finally:
+                for relay in relays:
+                    relay.kill()
+                for relay in relays:
+                    relay.wait()
+
+    @contextlib.contextmanager
+    def behind_simulated_relays(self, start: Starter) -> Iterator[Server]:
+        with start() as server:
+            yield replace(server, route=["simulated"])
 
     @contextlib.contextmanager
     def echo(self, clients_in_a_round: int = 0) -> Iterator[Server]:

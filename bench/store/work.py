@@ -1,20 +1,19 @@
 # SPDX-License-Identifier: MIT
 """What is measured: each table's work, and the servers that do it. Scripts are those of load.c."""
 
-import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from servers import Server, Stores
+from servers import Starter, Stores
 
 START_UP = "join, broadcast and barrier"
+LIBRARY_ADD = "library-add"  # Not a script of load.c: requests.c plays it, with librdzv.
 
 
 @dataclass(frozen=True)
 class Entrant:
     name: str
-    start: Callable[[], contextlib.AbstractContextManager[Server]]
+    start: Starter
     script: str
 
 
