@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <unistd.h>
 
 static bool set_tcp_options(int fd)
 {
@@ -48,20 +49,24 @@ void connection_send(struct connection *connection, struct rdzv_buffer *output)
     connection->sent = output->size = 0;
 }
 
-size_t connection_receive(struct connection *connection, uint8_t *into, size_t capacity)
+bool connection_receive(struct connection *connection, uint8_t *into, size_t capacity,
+                        size_t *received)
 {
-    size_t received = 0;
-
     if (connection->tls.ssl) {
-        if (rdzv_tls_read(&connection->tls, into, capacity, &received) != RDZV_OK)
+        enum rdzv_status status = rdzv_tls_read(&connection->tls, into, capacity, received);
+
+        if (status != RDZV_OK && status != RDZV_ERR_UNREACHABLE)
             errx(1, "receive: %s", rdzv_errmsg());
-        return received;
+        return status == RDZV_OK;
     }
 
     ssize_t size = recv(connection->fd, into, capacity, 0);
-    if (size == 0)
-        errx(1, "the server has closed a connection");
-    if (size < 0 && errno != EAGAIN)
-        err(1, "receive");
-    return size < 0 ? 0 : (size_t)size;
+    *received = (size_t)MAX(size, 0);
+    return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
+void connection_close(struct connection *connection)
+{
+    rdzv_tls_close(&connection->tls);
+    close(connection->fd);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A non-blocking socket of the load generator, with or without TLS. Any failure is fatal. */
+/* A non-blocking socket of the load generator, with or without TLS. Errors are fatal. */
 #pragma once
 
 #include "common/address.h"
@@ -20,5 +20,8 @@ void connection_open(struct connection *connection, const struct rdzv_sockaddr *
 /** Send what fits. Once all of @p output has gone, it is emptied. */
 void connection_send(struct connection *connection, struct rdzv_buffer *output);
 
-/** Returns the size of what had arrived, which may be 0. */
-size_t connection_receive(struct connection *connection, uint8_t *into, size_t capacity);
+/** Read what has arrived, which may be nothing. Returns false if the server has closed. */
+bool connection_receive(struct connection *connection, uint8_t *into, size_t capacity,
+                        size_t *received);
+
+void connection_close(struct connection *connection);

@@ -24,6 +24,7 @@ enum {
     CONNECTS_PER_TURN = 64,
     EVENTS_PER_TURN = 256,
     HANG_MS = 120 * 1000,
+    REDIALS_MAX = 5,
     FIXED_ARGUMENTS = 6,
 };
 
@@ -56,6 +57,7 @@ struct seat {
     struct connection connection;
     struct player *player;
     struct simulated_relay *relay;
+    int redials;
 };
 
 struct load {
@@ -94,6 +96,29 @@ static void send_requests(struct seat *seat)
                     seat->relay ? simulated_relay_output(seat->relay) : &seat->player->request);
 }
 
+static void dial(struct load *load, struct seat *seat)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = seat};
+    uint32_t node = seat->player->index / RANKS_PER_NODE;
+
+    connection_open(&seat->connection, &load->addresses[node % load->address_count],
+                    load->tls_context, &load->token);
+    if (epoll_ctl(load->poller, EPOLL_CTL_ADD, seat->connection.fd, &event) != 0)
+        err(1, "watch a socket");
+    send_requests(seat);
+}
+
+/* The daemon drops a connection that waits too long for its handshake, and a relay dials again. */
+static void redial(struct load *load, struct seat *seat)
+{
+    if (!seat->relay || seat->relay->hello.finished || seat->redials++ == REDIALS_MAX)
+        errx(1, "client %u lost its connection in exchange %u", seat->player->index,
+             seat->player->step);
+    connection_close(&seat->connection);
+    simulated_relay_greet_again(seat->relay);
+    dial(load, seat);
+}
+
 static void serve(struct load *load, struct seat *seat)
 {
     static uint8_t bytes[1024 * 1024];
@@ -101,7 +126,10 @@ static void serve(struct load *load, struct seat *seat)
 
     /* Events come on edges, and a read that leaves room has emptied the socket. */
     do {
-        size = connection_receive(&seat->connection, bytes, sizeof(bytes));
+        if (!connection_receive(&seat->connection, bytes, sizeof(bytes), &size)) {
+            redial(load, seat);
+            return;
+        }
         if (seat->relay)
             simulated_relay_receive(seat->relay, &load->game, rdzv_mem(bytes, size));
         else
@@ -126,13 +154,7 @@ static void connect_next(struct load *load)
     uint32_t first = load->connected;
     uint32_t count = MIN(load->players_per_seat, load->plan.clients - first);
     struct seat *seat = &load->seats[first / load->players_per_seat];
-    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = seat};
 
-    connection_open(&seat->connection,
-                    &load->addresses[first / RANKS_PER_NODE % load->address_count],
-                    load->tls_context, &load->token);
-    if (epoll_ctl(load->poller, EPOLL_CTL_ADD, seat->connection.fd, &event) != 0)
-        err(1, "watch a socket");
     for (; load->connected < first + count; load->connected++) {
         load->players[load->connected].index = load->connected;
         player_start(&load->players[load->connected], &load->game);
@@ -142,7 +164,7 @@ static void connect_next(struct load *load)
         seat->relay = allocate(1, sizeof(*seat->relay));
         simulated_relay_start(seat->relay, &load->plan, seat->player, count);
     }
-    send_requests(seat);
+    dial(load, seat);
 }
 
 /* Plays until all have finished, and prints the time since @p began_ms. */

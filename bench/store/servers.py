@@ -94,9 +94,13 @@ def running(argv: Sequence[str | Path], ready: str = r"^ready$") -> Iterator[tup
         try:
             while not re.search(ready, output := Path(log.name).read_text(), re.MULTILINE):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{argv[0]} did not start:\n{output}")
+                    raise RuntimeError(f"{argv[0]} did not start")
                 time.sleep(0.02)
             yield process.pid, [int(port) for port in re.findall(r"listening on \S+:(\d+)", output)]
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"the server's log ends:\n{Path(log.name).read_text()[-2000:]}"
+            ) from error
         finally:
             process.kill()
 

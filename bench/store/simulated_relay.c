@@ -23,6 +23,12 @@ void simulated_relay_start(struct simulated_relay *relay, const struct plan *pla
     player_start(&relay->own, &relay->hello);
 }
 
+void simulated_relay_greet_again(struct simulated_relay *relay)
+{
+    relay->own.request.size = 0;
+    player_start(&relay->own, &relay->hello);
+}
+
 static void deliver(struct simulated_relay *relay, struct game *game, uint64_t id,
                     struct rdzv_bytes bytes)
 {

@@ -20,6 +20,9 @@ struct simulated_relay {
 void simulated_relay_start(struct simulated_relay *relay, const struct plan *plan,
                            struct player *ranks, uint32_t rank_count);
 
+/** Begin again on a new connection. The relay must not have been welcomed yet. */
+void simulated_relay_greet_again(struct simulated_relay *relay);
+
 /** Pass the daemon's next bytes on to the ranks. */
 void simulated_relay_receive(struct simulated_relay *relay, struct game *game,
                              struct rdzv_bytes bytes);
