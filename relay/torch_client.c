@@ -89,6 +89,19 @@ static bool may_submit(const struct torch_client *client)
            evbuffer_get_length(client->session.answers) < RDZV_STREAM_WINDOW;
 }
 
+static void report_drop(const struct torch_client *client)
+{
+    report("dropped PyTorch's client %s: %s", client->session.host, rdzv_errmsg());
+}
+
+/* The input ends at a bad request, so that the writes before it still reach the daemon. */
+static void refuse_input(struct torch_client *client)
+{
+    report_drop(client);
+    client->socket.has_ended = true;
+    client->expected = 1;
+}
+
 static enum rdzv_status submit_requests(struct torch_client *client)
 {
     struct rdzv_buffer *input = &client->input;
@@ -98,8 +111,13 @@ static enum rdzv_status submit_requests(struct torch_client *client)
     while (status == RDZV_OK && may_submit(client) && input->size - done >= client->expected) {
         struct rdzv_bytes rest = {input->data + done, input->size - done};
 
-        status = torch_measure(&client->scan, &client->session.limits, rest, &client->expected);
-        if (status != RDZV_OK || client->expected > rest.size)
+        if (torch_measure(&client->scan, &client->session.limits, rest, &client->expected) !=
+            RDZV_OK) {
+            refuse_input(client);
+            done = input->size;
+            break;
+        }
+        if (client->expected > rest.size)
             break;
         status = torch_session_submit(&client->session, rdzv_mem(rest.data, client->expected));
         done += client->expected;
@@ -201,7 +219,7 @@ static void on_event(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     if (status != RDZV_OK)
-        report("dropped PyTorch's client %s: %s", client->session.host, rdzv_errmsg());
+        report_drop(client);
     if (status != RDZV_OK || client->session.state == SESSION_ENDED ||
         (client->session.state == SESSION_UNSTARTED && client->socket.has_ended))
         free_client(client);
