@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The target "client": the real librdzv makes one call after another, and a thread answers each
- * request with the next step. The input's first byte chooses the first call.
+ * request with the next step. The input's first byte chooses the first call, and whether the thread
+ * plays a relay too.
  */
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/address.h"
-#include "common/wire.h"
-#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/compose.h"
+#include "tests/fuzz/endpoint.h"
 
 enum action {
     REPLY, /* A kind, a status, a serial, a number and the body. */
@@ -21,7 +21,8 @@ enum action {
 enum {
     CALLS = 16,
     CONNECTIONS = 2, /* Later ones are refused for good, before the back-off grows long. */
-    GROUP_SIZE_MAX = 16
+    GROUP_SIZE_MAX = 16,
+    FIRST_RELAYED_CHOICE = 192,
 };
 
 struct impostor {
@@ -30,15 +31,6 @@ struct impostor {
     uint64_t last_id;
     int connections;
 };
-
-static void add_reply(struct rdzv_buffer *out, struct rdzv_wire_reply reply)
-{
-    uint8_t header[RDZV_REPLY_HEADER_SIZE];
-
-    rdzv_wire_reply_encode_header(header, &reply);
-    rdzv_buffer_append(out, header, sizeof(header));
-    rdzv_buffer_append(out, reply.body.data, reply.body.size);
-}
 
 static void add_valid_reply(struct rdzv_buffer *out, const struct rdzv_wire_request *request)
 {
@@ -52,7 +44,7 @@ static void add_valid_reply(struct rdzv_buffer *out, const struct rdzv_wire_requ
         rdzv_welcome_encode(&body, &welcome);
     else
         rdzv_membership_encode(&body, &membership);
-    add_reply(out, (struct rdzv_wire_reply){.id = request->id, .body = {body.data, body.size}});
+    compose_reply(out, (struct rdzv_wire_reply){.id = request->id, .body = {body.data, body.size}});
     rdzv_buffer_free(&body);
 }
 
@@ -65,7 +57,25 @@ static void add_fuzzed_reply(struct rdzv_buffer *out, uint64_t id, struct rdzv_b
     reply.serial = take_byte(&fields);
     reply.number = take_byte(&fields) - INT64_C(1);
     reply.body = fields;
-    add_reply(out, reply);
+    compose_reply(out, reply);
+}
+
+/* The step is a status, a number and the body. Returns whether the connection stays open. */
+static bool respond_as_relay(struct impostor *impostor, struct rdzv_buffer *out)
+{
+    struct rdzv_wire_reply event = {.kind = RDZV_REPLY_RELAYED};
+    struct step step = {0};
+
+    take_step(&impostor->steps, &step);
+    if (step.action % ACTIONS == BYTES_AND_CLOSE) {
+        rdzv_buffer_append(out, step.bytes.data, step.bytes.size);
+        return false;
+    }
+    event.status = take_byte(&step.bytes);
+    event.number = take_byte(&step.bytes) - INT64_C(1);
+    event.body = step.bytes;
+    compose_reply(out, event);
+    return true;
 }
 
 /* Returns whether the connection stays open. No call is ever left to wait for its deadline. */
@@ -74,8 +84,8 @@ static bool respond(struct impostor *impostor, const struct rdzv_wire_request *r
 {
     struct step step;
 
-    if (request->op == RDZV_OP_HELLO)
-        rdzv_buffer_append(out, RDZV_DAEMON_MAGIC "\2\0", RDZV_GREETING_SIZE);
+    if (request->op == RDZV_OP_VIA_RELAY)
+        return respond_as_relay(impostor, out);
     impostor->last_id = MAX(impostor->last_id, request->id);
     if (take_step(&impostor->steps, &step)) {
         if (step.action % ACTIONS == BYTES_AND_CLOSE) {
@@ -87,7 +97,8 @@ static bool respond(struct impostor *impostor, const struct rdzv_wire_request *r
         else
             add_fuzzed_reply(out, request->id, step.bytes);
     }
-    add_reply(out, (struct rdzv_wire_reply){.id = impostor->last_id, .status = RDZV_ERR_EXPIRED});
+    compose_reply(out,
+                  (struct rdzv_wire_reply){.id = impostor->last_id, .status = RDZV_ERR_EXPIRED});
     return true;
 }
 
@@ -99,7 +110,8 @@ static bool receive(int fd, uint8_t *bytes, size_t size)
 static void serve_connection(struct impostor *impostor, int fd)
 {
     uint8_t frame[4096];
-    bool open = receive(fd, frame, RDZV_GREETING_SIZE);
+    bool open = receive(fd, frame, RDZV_GREETING_SIZE) &&
+                send(fd, RDZV_DAEMON_MAGIC "\2\0", RDZV_GREETING_SIZE, MSG_NOSIGNAL) >= 0;
 
     if (++impostor->connections > CONNECTIONS)
         impostor->steps.size = 0;
@@ -125,18 +137,6 @@ static void *serve(void *context)
     for (int fd; (fd = accept4(impostor->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(fd))
         serve_connection(impostor, fd);
     return NULL;
-}
-
-/* Binding to no name makes the kernel pick an abstract one. */
-static int listen_anywhere(char endpoint[RDZV_ADDRESS_TEXT_MAX])
-{
-    struct rdzv_sockaddr bound = {.size = sizeof(bound.local), .local.sun_family = AF_UNIX};
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-    require(bind(fd, &bound.any, sizeof(sa_family_t)) == 0 && listen(fd, SOMAXCONN) == 0 &&
-            getsockname(fd, &bound.any, &bound.size) == 0);
-    rdzv_sockaddr_format(endpoint, &bound);
-    return fd;
 }
 
 /* Reads each value up to its NUL, so that a sanitizer sees one that overhangs its memory. */
@@ -219,9 +219,13 @@ void fuzz_client(struct rdzv_bytes input)
 {
     char endpoint[RDZV_ADDRESS_TEXT_MAX];
     unsigned first_call = take_byte(&input);
-    struct impostor impostor = {.listener = listen_anywhere(endpoint), .steps = input};
+    struct impostor impostor = {.listener = listen_anywhere(endpoint, 0), .steps = input};
     const struct rdzv_client_options options = {
-        .size = sizeof(options), .endpoint = endpoint, .job = "job"};
+        .size = sizeof(options),
+        .endpoint = endpoint,
+        .job = "job",
+        .relay = first_call >= FIRST_RELAYED_CHOICE ? endpoint : "",
+    };
     struct rdzv_client *client;
     pthread_t thread;
 

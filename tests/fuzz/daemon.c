@@ -3,11 +3,10 @@
  * The targets "native" and "torch": three peers and an admin talk to the daemon's channels and
  * core. Whatever state they bring about, its journal and its snapshot must load again.
  */
-#include "daemon/commands/attach.h"
 #include "daemon/core/job.h"
 #include "daemon/proto/native.h"
 #include "daemon/proto/torch.h"
-#include "tests/fuzz/rig.h"
+#include "tests/fuzz/peer.h"
 
 enum {
     ADMIN = 3,
@@ -26,59 +25,6 @@ enum action {
     ACTIONS
 };
 
-struct peer {
-    struct channel channel;
-    const struct protocol *protocol;
-    bool connected;
-    uint8_t number;
-    uint64_t connection, last_id;
-};
-
-static void ignore_wake(struct channel *channel)
-{
-    (void)channel;
-}
-
-static void check_drop(struct channel *channel, const char *reason)
-{
-    (void)channel;
-    require(reason[0] != '\0');
-}
-
-/* One peer never gets to run two requests in a row. */
-static bool turn_is_over(struct channel *channel)
-{
-    return container_of(channel, struct peer, channel)->number == 1;
-}
-
-static void cut(struct peer *peer, bool by_peer)
-{
-    if (peer->connected)
-        channel_finish(&peer->channel, by_peer);
-    peer->connected = false;
-}
-
-static void feed(struct peer *peer, struct rdzv_bytes bytes)
-{
-    channel_feed(&peer->channel, bytes.data, bytes.size);
-}
-
-static void open_channel(struct rig *rig, struct peer *peer)
-{
-    static const struct channel_owner owner = {
-        .wake = ignore_wake, .log_drop = check_drop, .turn_is_over = turn_is_over};
-    struct link *link = &peer->channel.link;
-
-    cut(peer, false);
-    channel_init(&peer->channel, rig->core, peer->protocol, &owner);
-    link->identity.role = ROLE_ADMIN;
-    peer->connected = true;
-    if (peer->protocol == &native_protocol)
-        feed(peer, rdzv_mem(RDZV_CLIENT_MAGIC "\2\0", RDZV_GREETING_SIZE));
-    else if (core_attach_torch(job_find(rig->core, rdzv_str(DEFAULT_JOB)), link, "peer") != RDZV_OK)
-        channel_close(link);
-}
-
 static void introduce(struct peer *peer)
 {
     const uint8_t id[RDZV_CLIENT_ID_SIZE] = {peer->number};
@@ -95,7 +41,7 @@ static void introduce(struct peer *peer)
                                  &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = hello});
     else
         rdzv_buffer_append(&bytes, TORCH_GREETING, TORCH_GREETING_SIZE);
-    feed(peer, rdzv_mem(bytes.data, bytes.size));
+    peer_feed(peer, rdzv_mem(bytes.data, bytes.size));
     rdzv_buffer_free(&bytes);
 }
 
@@ -110,46 +56,23 @@ static void feed_request(struct peer *peer, struct rdzv_bytes fields)
     rdzv_store_u64(frame + 16, take_byte(&fields));
     rdzv_store_u32(frame, (uint32_t)(RDZV_REQUEST_HEADER_SIZE + fields.size));
     memcpy(frame + RDZV_REQUEST_HEADER_SIZE, fields.data, fields.size);
-    feed(peer, rdzv_mem(frame, RDZV_REQUEST_HEADER_SIZE + fields.size));
+    peer_feed(peer, rdzv_mem(frame, RDZV_REQUEST_HEADER_SIZE + fields.size));
 }
 
 static void speak(struct rig *rig, struct peer *peer, enum action action, struct rdzv_bytes bytes)
 {
+    struct job *job = job_find(rig->core, rdzv_str(DEFAULT_JOB));
+
     if (action == SEND_BYTES_FIRST) {
-        open_channel(rig, peer);
+        peer_connect(peer, rig, job);
     } else if (!peer->connected) {
-        open_channel(rig, peer);
+        peer_connect(peer, rig, job);
         introduce(peer);
     }
     if (action == SEND_REQUEST && peer->protocol == &native_protocol)
         feed_request(peer, bytes);
     else
-        feed(peer, bytes);
-}
-
-static void flush(struct peer *peer)
-{
-    struct output *output = &peer->channel.output;
-    uint8_t scratch[100];
-
-    while (peer->connected && peer->channel.yielded)
-        feed(peer, rdzv_str(""));
-    while (peer->connected && output->pending > 0) {
-        size_t size = output_peek(output, scratch, sizeof(scratch)).size;
-
-        require(size > 0 && size <= output->pending);
-        output_consume(output, size);
-    }
-    if (peer->channel.state == CHANNEL_CLOSING)
-        cut(peer, false);
-}
-
-static void restart(struct rig *rig, struct peer peers[PEERS])
-{
-    rig->core->recorder = NULL;
-    for (int i = 0; i < PEERS; i++)
-        cut(&peers[i], false);
-    rig_restart(rig);
+        peer_feed(peer, bytes);
 }
 
 static void run_step(struct rig *rig, struct peer peers[PEERS], struct step step)
@@ -159,13 +82,13 @@ static void run_step(struct rig *rig, struct peer peers[PEERS], struct step step
     uint64_t argument = action >= CUT ? take_byte(&step.bytes) : 0;
 
     if (action == CUT)
-        cut(peer, argument % 2);
+        peer_cut(peer, argument % 2);
     else if (action == WAIT)
         rig_advance(rig, argument * argument * 10);
     else if (action == COMPACT)
         rig_compact(rig);
     else if (action == RESTART)
-        restart(rig, peers);
+        peers_restart(peers, PEERS, rig);
     else
         speak(rig, peer, action, step.bytes);
 }
@@ -183,11 +106,11 @@ static void converse(struct rdzv_bytes input, const struct protocol *protocol)
     while (take_step(&input, &step)) {
         run_step(&rig, peers, step);
         for (int i = 0; i < PEERS; i++)
-            flush(&peers[i]);
+            peer_flush(&peers[i]);
     }
-    restart(&rig, peers);
+    peers_restart(peers, PEERS, &rig);
     rig_compact(&rig);
-    restart(&rig, peers);
+    peers_restart(peers, PEERS, &rig);
     rig_finish(&rig);
 }
 

@@ -7,7 +7,8 @@
 
 const struct target targets[TARGET_COUNT] = {
     {"native", fuzz_native},   {"torch", fuzz_torch},     {"client", fuzz_client},
-    {"journal", fuzz_journal}, {"parsers", fuzz_parsers},
+    {"journal", fuzz_journal}, {"parsers", fuzz_parsers}, {"sessions", fuzz_sessions},
+    {"streams", fuzz_streams}, {"relay", fuzz_relay},
 };
 
 static struct rdzv_bytes take_bytes(struct rdzv_bytes *input, size_t wanted)

@@ -12,7 +12,7 @@ struct target {
 };
 
 enum {
-    TARGET_COUNT = 5
+    TARGET_COUNT = 8
 };
 
 extern const struct target targets[TARGET_COUNT];
@@ -22,6 +22,9 @@ void fuzz_torch(struct rdzv_bytes input);
 void fuzz_client(struct rdzv_bytes input);
 void fuzz_journal(struct rdzv_bytes input);
 void fuzz_parsers(struct rdzv_bytes input);
+void fuzz_sessions(struct rdzv_bytes input);
+void fuzz_streams(struct rdzv_bytes input);
+void fuzz_relay(struct rdzv_bytes input);
 
 /** An input is a sequence of steps, each written as an action, a size and that many bytes. */
 struct step {

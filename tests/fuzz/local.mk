@@ -3,13 +3,20 @@
 check_LTLIBRARIES += tests/fuzz/libtargets.la
 tests_fuzz_libtargets_la_SOURCES = \
 	tests/fuzz/client.c \
+	tests/fuzz/clock.c tests/fuzz/clock.h \
+	tests/fuzz/compose.c tests/fuzz/compose.h \
 	tests/fuzz/daemon.c \
+	tests/fuzz/endpoint.c tests/fuzz/endpoint.h \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
 	tests/fuzz/journal.c \
 	tests/fuzz/parsers.c \
-	tests/fuzz/rig.c tests/fuzz/rig.h
-FUZZ_LIBS = tests/fuzz/libtargets.la client/libclient.la daemon/libmain.la daemon/libjournal.la \
-	$(DAEMON_LIBS)
+	tests/fuzz/peer.c tests/fuzz/peer.h \
+	tests/fuzz/relay.c \
+	tests/fuzz/rig.c tests/fuzz/rig.h \
+	tests/fuzz/sessions.c \
+	tests/fuzz/streams.c
+FUZZ_LIBS = tests/fuzz/libtargets.la relay/librelay.la client/libclient.la daemon/libmain.la \
+	daemon/libjournal.la $(DAEMON_LIBS)
 
 check_PROGRAMS += tests/fuzz/test_corpus
 TESTS += tests/fuzz/test_corpus

@@ -9,6 +9,7 @@
 #include "common/io.h"
 #include "daemon/commands/core.h"
 #include "daemon/commands/expire.h"
+#include "daemon/core/client.h"
 #include "daemon/core/job.h"
 #include "daemon/core/teardown.h"
 #include "daemon/journal/replay.h"
@@ -109,8 +110,73 @@ static size_t count_members(struct core *core)
     return core->members.count;
 }
 
+static uint64_t hash(uint64_t seed, struct rdzv_bytes bytes)
+{
+    return siphash(&(struct siphash_key){{seed, 0}}, bytes);
+}
+
+static uint64_t hash_entry(const struct entry *entry)
+{
+    uint64_t sum = hash(hash(entry->bare, entry_name(entry)), blob_bytes(entry->value));
+    const struct item *item;
+
+    if (entry->queue) {
+        STAILQ_FOREACH (item, &entry->queue->items, in_queue)
+            sum = hash(sum, blob_bytes(item->bytes));
+    }
+    return sum;
+}
+
+/* Hashes are added up, because a table's order is no part of the state. */
+static uint64_t hash_jobs(struct core *core)
+{
+    struct table_link *by_name, *link;
+    uint64_t sum = 0;
+
+    TABLE_FOREACH (by_name, &core->jobs) {
+        const struct job *job = container_of(by_name, struct job, by_name);
+        uint64_t facts[] = {job->instance, job_head(job)->instance, job->last_child, job->aborted};
+        uint64_t seed = hash(hash(0, rdzv_str(job->name)), rdzv_mem(facts, sizeof(facts)));
+
+        sum += seed;
+        TABLE_FOREACH (link, &job->keys->entries) {
+            const struct entry *entry = container_of(link, struct entry, by_name);
+
+            sum += entry_is_present(entry) ? rdzv_mix(seed + hash_entry(entry)) : 0;
+        }
+    }
+    return sum;
+}
+
+/* Exactly-once delivery rests on the serials, and fencing on the members of runs. */
+static uint64_t hash_sessions(struct core *core, bool with_runs)
+{
+    const struct torch_member *member;
+    struct table_link *link;
+    uint64_t sum = 0;
+
+    TABLE_FOREACH (link, &core->clients) {
+        const struct client *client = container_of(link, struct client, by_id);
+        uint64_t facts[] = {client->last_serial, client->has_torch_keys, client->torch_number};
+        uint64_t seed =
+            hash(hash(0, rdzv_mem(client->id, sizeof(client->id))), rdzv_mem(facts, sizeof(facts)));
+
+        sum += seed;
+        LIST_FOREACH (member, &client->torch_members, in_client) {
+            const struct torch_run *run = member->run;
+            uint64_t part[] = {run->kind, with_runs ? run->ended_at : 0, member->address,
+                               with_runs && member->is_superseded};
+
+            sum += hash(hash(seed, torch_run_prefix(run)), rdzv_mem(part, sizeof(part)));
+        }
+    }
+    return sum;
+}
+
 void rig_restart(struct rig *rig)
 {
+    const uint64_t jobs = hash_jobs(rig->core);
+    const uint64_t sessions = hash_sessions(rig->core, !rig->has_had_sessionless);
     const size_t members = count_members(rig->core);
     const struct core before = *rig->core;
     struct rdzv_buffer file = {0};
@@ -123,6 +189,8 @@ void rig_restart(struct rig *rig)
     require(rig->core->jobs.count == before.jobs.count);
     require(rig->core->clients.count == before.clients.count);
     require(count_members(rig->core) == members);
+    require(hash_jobs(rig->core) == jobs);
+    require(hash_sessions(rig->core, !rig->has_had_sessionless) == sessions);
 }
 
 void rig_compact(struct rig *rig)

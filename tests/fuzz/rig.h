@@ -13,6 +13,8 @@ struct rig {
     struct recorder recorder;
     struct archive journal;
     struct core *core;
+    /* What a PyTorch connection with no session does to a run is not journalled. */
+    bool has_had_sessionless;
 };
 
 void rig_init(struct rig *rig);
