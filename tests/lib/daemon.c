@@ -3,7 +3,6 @@
 #include "tests/lib/daemon.h"
 
 #include <signal.h>
-#include <sys/wait.h>
 
 #include "tests/lib/files.h"
 #include "tests/lib/suite.h"
@@ -55,10 +54,7 @@ void daemon_kill(struct daemon *daemon)
 
 void daemon_hold(const struct daemon *daemon)
 {
-    pid_t pid = daemon->process->pid;
-
-    ck_assert_int_eq(kill(pid, SIGSTOP), 0);
-    ck_assert_int_eq(waitpid(pid, NULL, WUNTRACED), pid);
+    process_suspend(daemon->process);
 }
 
 void daemon_let_go(const struct daemon *daemon)

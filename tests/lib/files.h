@@ -9,6 +9,7 @@
 #define RDZVD built_path("daemon/rdzvd")
 #define STORE_CLI built_path("tools/store-cli/store-cli")
 #define RDZV_RUN built_path("tools/rdzv-run/rdzv-run")
+#define RDZV_RELAY built_path("relay/rdzv-relay")
 #define RDZV_PERF built_path("tools/rdzv-perf/rdzv-perf")
 
 /** Formatted text that lives until the test ends, and needs no freeing. */

@@ -7,6 +7,7 @@ tests_lib_libsuite_la_SOURCES = \
 	tests/lib/process.c tests/lib/process.h \
 	tests/lib/random.c tests/lib/random.h \
 	tests/lib/ranks.c tests/lib/ranks.h \
+	tests/lib/relay.c tests/lib/relay.h \
 	tests/lib/sanitizer.h \
 	tests/lib/status.h \
 	tests/lib/suite.c tests/lib/suite.h

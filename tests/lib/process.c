@@ -80,6 +80,8 @@ static int open_stream(const char *path, int flags)
 
 static int open_input(const struct process_options *options)
 {
+    if (options->input_fd)
+        return options->input_fd;
     if (!options->input)
         return open_stream("/dev/null", O_RDONLY);
 
@@ -252,6 +254,12 @@ void process_signal(struct process *process, int signal)
     if (signal != SIGKILL)
         let_it_block(process);
     ck_assert_int_eq(kill(process->pid, signal), 0);
+}
+
+void process_suspend(const struct process *process)
+{
+    ck_assert_int_eq(kill(process->pid, SIGSTOP), 0);
+    ck_assert_int_eq(waitpid(process->pid, NULL, WUNTRACED), process->pid);
 }
 
 void process_free(struct process *process)

@@ -21,6 +21,7 @@ struct process_options {
     const char *const *env; /* "NAME=value" sets a variable, and "NAME" unsets it. */
     const void *input;      /* Standard input, which is otherwise empty. */
     size_t input_size;      /* 0 for the length of a string. */
+    int input_fd;           /* If not 0, standard input instead. It is taken over. */
     bool own_group;         /* A process group of its own, as a shell's job has. */
     void (*prepare)(void);  /* Runs in the child just before exec, to set limits and the like. */
 };
@@ -60,6 +61,9 @@ char process_state(pid_t pid);
 
 /** Send a signal, unless the program has ended. */
 void process_signal(struct process *process, int signal);
+
+/** Send SIGSTOP, and wait until the program has stopped. */
+void process_suspend(const struct process *process);
 
 /** Wait for the program's end, and require that status. */
 #define assert_exits(program, expected)                                            \

@@ -2,6 +2,7 @@
 /* Copies bytes between pairs of sockets, until it is told, or decides, to fail. */
 #include "tests/integration/client/proxy.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -26,9 +27,12 @@ struct proxy {
     pthread_t thread;
     atomic_bool stopping;
     _Atomic enum proxy_mode mode;
-    unsigned cuts;
+    atomic_uint connections, cuts;
+    atomic_uint first_audible; /* Connections with lower numbers are silenced. */
+    atomic_size_t reads[2], bytes[2], cut_at[2];
     struct pollfd fds[SOCKETS_MAX + 1]; /* The last is the listener. */
     size_t bytes_left[SOCKETS_MAX / 2];
+    unsigned numbers[SOCKETS_MAX / 2];
 };
 
 static void close_pair(struct proxy *proxy, size_t pair)
@@ -51,8 +55,9 @@ static void accept_pair(struct proxy *proxy)
 {
     size_t pair = 0;
 
-    while (proxy->fds[2 * pair].fd >= 0)
+    while (proxy->fds[2 * pair].fd >= 0 || proxy->fds[2 * pair + 1].fd >= 0)
         ck_assert_uint_lt(++pair, SOCKETS_MAX / 2);
+    proxy->numbers[pair] = proxy->connections++;
     proxy->fds[2 * pair] = watch(raw_accept(&proxy->listener));
     proxy->fds[2 * pair + 1] = watch(raw_try_connect(proxy->daemon_endpoint));
     if (proxy->fds[2 * pair + 1].fd < 0)
@@ -63,16 +68,32 @@ static void accept_pair(struct proxy *proxy)
 
 static void forward(struct proxy *proxy, size_t from)
 {
+    enum proxy_direction direction = from % 2;
     size_t *bytes_left = &proxy->bytes_left[from / 2];
     char bytes[65536];
     ssize_t received = recv(proxy->fds[from].fd, bytes, sizeof(bytes), 0);
-    size_t size = received > 0 ? MIN((size_t)received, *bytes_left) : 0;
 
-    if (received > 0 && from % 2 == 1 && proxy->mode == PROXY_DROP_REPLIES)
+    if (proxy->mode == PROXY_DROP_ALL || proxy->numbers[from / 2] < proxy->first_audible) {
+        if (received <= 0) {
+            close(proxy->fds[from].fd);
+            proxy->fds[from].fd = -1;
+        }
         return;
+    }
+    if (received > 0 && direction == FROM_DAEMON && proxy->mode == PROXY_DROP_REPLIES)
+        return;
+
+    size_t until_cut = proxy->cut_at[direction] - proxy->bytes[direction];
+    size_t size = received > 0 ? MIN((size_t)received, MIN(*bytes_left, until_cut)) : 0;
+    bool cuts = size == *bytes_left || size == until_cut;
+
+    if (size == until_cut)
+        proxy->cut_at[direction] = SIZE_MAX;
     *bytes_left -= size;
-    proxy->cuts += *bytes_left == 0;
-    if (size == 0 || !raw_write(proxy->fds[from ^ 1].fd, bytes, size) || *bytes_left == 0)
+    proxy->cuts += cuts;
+    proxy->reads[direction] += size > 0;
+    proxy->bytes[direction] += size;
+    if (size == 0 || !raw_write(proxy->fds[from ^ 1].fd, bytes, size) || cuts)
         close_pair(proxy, from / 2);
 }
 
@@ -81,7 +102,11 @@ static void *run_proxy(void *argument)
     struct proxy *proxy = argument;
 
     while (!proxy->stopping) {
-        ck_assert_int_ge(poll(proxy->fds, ARRAY_SIZE(proxy->fds), STOP_POLL_MS), 0);
+        /* A change of user signals every thread. */
+        if (poll(proxy->fds, ARRAY_SIZE(proxy->fds), STOP_POLL_MS) < 0) {
+            ck_assert_int_eq(errno, EINTR);
+            continue;
+        }
         for (size_t i = 0; i < SOCKETS_MAX; i++) {
             if (proxy->mode == PROXY_REFUSE)
                 close_pair(proxy, i / 2);
@@ -103,6 +128,7 @@ struct proxy *proxy_start(const char *daemon_endpoint, size_t cut_within)
     proxy->daemon_endpoint = daemon_endpoint;
     proxy->cut_within = cut_within;
     proxy->random = cut_within ? random_seed() : 0;
+    proxy->cut_at[TO_DAEMON] = proxy->cut_at[FROM_DAEMON] = SIZE_MAX;
     for (size_t i = 0; i < SOCKETS_MAX; i++)
         proxy->fds[i].fd = -1;
     proxy->fds[SOCKETS_MAX] = watch(proxy->listener.fd);
@@ -118,6 +144,26 @@ const char *proxy_endpoint(const struct proxy *proxy)
 void proxy_set_mode(struct proxy *proxy, enum proxy_mode mode)
 {
     proxy->mode = mode;
+}
+
+void proxy_silence_open_connections(struct proxy *proxy)
+{
+    proxy->first_audible = proxy->connections;
+}
+
+void proxy_cut_after(struct proxy *proxy, enum proxy_direction direction, size_t bytes)
+{
+    proxy->cut_at[direction] = bytes == SIZE_MAX ? SIZE_MAX : proxy->bytes[direction] + bytes;
+}
+
+struct proxy_counts proxy_counts(const struct proxy *proxy)
+{
+    return (struct proxy_counts){
+        .connections = proxy->connections,
+        .cuts = proxy->cuts,
+        .reads = {proxy->reads[TO_DAEMON], proxy->reads[FROM_DAEMON]},
+        .bytes = {proxy->bytes[TO_DAEMON], proxy->bytes[FROM_DAEMON]},
+    };
 }
 
 unsigned proxy_stop(struct proxy *proxy)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The test program of restarts, crashes and upgrades. */
+/* Starts, kills and upgrades the daemon, and looks at its files. */
 #include "tests/integration/durability/host.h"
 
 #include <errno.h>
@@ -196,27 +196,11 @@ int64_t restarts_wanted(void)
     return count;
 }
 
-void add_test(Suite *suite, const TTest *test, int runs)
+TCase *add_test(Suite *suite, const TTest *test, int runs)
 {
     TCase *tcase = suite_add_case(suite, test->name);
 
     tcase_add_checked_fixture(tcase, set_up, tear_down);
     tcase_add_loop_test(tcase, test, 0, runs);
-}
-
-int main(void)
-{
-    Suite *suite = suite_create("durability");
-
-    add_crash_tests(suite);
-    add_restart_tests(suite);
-    add_disk_tests(suite);
-    add_space_tests(suite);
-    add_sync_tests(suite);
-    add_power_tests(suite);
-    add_upgrade_tests(suite);
-    add_format_tests(suite);
-    add_replay_tests(suite);
-    add_churn_tests(suite);
-    return suite_run(suite);
+    return tcase;
 }

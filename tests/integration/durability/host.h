@@ -69,7 +69,7 @@ int64_t restarts_wanted(void);
     (&(struct rdzv_wire_request){.op = RDZV_OP_##operation, __VA_ARGS__})
 
 /** Add a test as its own case, so that CK_RUN_CASE selects it. It is run @p runs times. */
-void add_test(Suite *suite, const TTest *test, int runs);
+TCase *add_test(Suite *suite, const TTest *test, int runs);
 
 void add_crash_tests(Suite *suite);
 void add_restart_tests(Suite *suite);

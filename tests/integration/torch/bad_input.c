@@ -43,8 +43,8 @@ static void encode_tour(struct rdzv_buffer *requests, struct rdzv_buffer *replie
     encode(requests, "bnssss", TORCH_MULTI_SET, 2, "/a", "", "b", "bare");
     encode(requests, "bnssb", TORCH_MULTI_GET, 2, "b", "/a", TORCH_NUM_KEYS);
     encode(replies, "ssn", "bare", "", 2);
-    encode(requests, "bnssbnss", TORCH_CHECK, 2, "/a", "/c", TORCH_WAIT, 2, "/a", "b");
-    encode(replies, "bb", 1, 0);
+    encode(requests, "bnssbnss", TORCH_WAIT, 2, "/a", "b", TORCH_CHECK, 2, "/a", "/c");
+    encode(replies, "bb", 0, 1);
     encode(requests, "bnsb", TORCH_WAIT, 1, "/c", TORCH_CANCEL_WAIT);
     encode(replies, "b", 1);
     encode(requests, "bssbsbs", TORCH_QUEUE_PUSH, "/q", "x", TORCH_QUEUE_LEN, "/q", TORCH_QUEUE_POP,
@@ -111,7 +111,7 @@ START_TEST(a_multi_set_with_a_value_past_the_limit_sets_nothing)
     int fd = greet(job_port);
     SAY(fd, "bnssss", TORCH_MULTI_SET, 2, "/a", "1234", "/b", "12345");
     EXPECT_CLOSE(fd);
-    process_wait_line(rdzvd.process, "max-torch-value");
+    await_message("max-torch-value");
     assert_key_count(0);
     stop();
 }
@@ -146,7 +146,7 @@ START_TEST(a_full_job_closes_the_writer_and_still_serves_a_delete)
     for (int i = 0; i < 4; i++)
         SAY(fd, "bss", TORCH_SET, formatted("/%d", i), value);
     EXPECT_CLOSE(fd);
-    process_wait_line(rdzvd.process, "max-job-memory");
+    await_message("max-job-memory");
 
     fd = greet(job_port);
     SAY(fd, "bs", TORCH_DELETE, "/0");
@@ -166,7 +166,8 @@ START_TEST(a_client_older_than_2_3_is_refused_with_a_reason)
     int fd = dial(job_port);
     SAY(fd, "bsn", old_opcodes[_i], "init/", 0);
     EXPECT_CLOSE(fd);
-    assert_contains(process_wait_line(rdzvd.process, "dropped 127.0.0.1:"), "PyTorch before 2.3");
+    assert_contains(await_message(is_relayed ? "dropped PyTorch's client " : "dropped 127.0.0.1:"),
+                    "PyTorch before 2.3");
     assert_key_count(0);
     stop();
 }
@@ -293,14 +294,14 @@ START_TEST(a_list_of_keys_is_held_to_the_limits)
     }
     SAY(fd, "b", TORCH_LIST_KEYS);
     EXPECT_CLOSE(fd);
-    process_wait_line(rdzvd.process, limits[_i][0] + strlen("--"));
+    await_message(limits[_i][0] + strlen("--"));
     assert_key_count(20);
     free(key);
     stop();
 }
 END_TEST
 
-void add_bad_input_tests(TCase *tcase)
+void add_bad_input_tests_for_any_port(TCase *tcase)
 {
     tcase_add_test(tcase, a_run_of_requests_may_be_cut_at_any_byte);
     tcase_add_test(tcase, nothing_of_a_partial_request_is_applied);
@@ -308,10 +309,15 @@ void add_bad_input_tests(TCase *tcase)
     tcase_add_test(tcase, the_largest_key_and_value_pass_and_append_grows_them);
     tcase_add_test(tcase, a_full_job_closes_the_writer_and_still_serves_a_delete);
     tcase_add_loop_test(tcase, a_client_older_than_2_3_is_refused_with_a_reason, 0, 2);
+    tcase_add_loop_test(tcase, a_list_of_keys_is_held_to_the_limits, 0, 2);
+}
+
+void add_bad_input_tests(TCase *tcase)
+{
+    add_bad_input_tests_for_any_port(tcase);
     tcase_add_test(tcase, each_kind_of_port_sends_the_other_kind_of_client_to_the_right_one);
     tcase_add_test(tcase, only_a_client_that_has_greeted_may_stay_silent);
     tcase_add_test(tcase, a_flood_of_bad_requests_is_logged_sparingly);
     tcase_add_test(tcase, a_client_that_does_not_read_costs_little_and_delays_nobody);
     tcase_add_test(tcase, many_clients_that_do_not_read_stop_near_their_jobs_limit);
-    tcase_add_loop_test(tcase, a_list_of_keys_is_held_to_the_limits, 0, 2);
 }

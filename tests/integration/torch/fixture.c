@@ -7,10 +7,12 @@
 
 #include "client/admin.h"
 #include "common/clock.h"
+#include "tests/lib/relay.h"
 
 struct daemon rdzvd;
-int job_port;
+bool is_relayed;
 
+static struct relay relay;
 static struct rdzv_client *admin;
 static struct process *last_cli;
 
@@ -33,7 +35,10 @@ void start(const char *const *flags)
 
     append_arguments(argv, ARRAY_SIZE(argv), flags);
     rdzvd = daemon_start(argv);
+    if (is_relayed)
+        relay = relay_start(rdzvd.endpoint, ARGS("--control"), NULL);
     options.endpoint = rdzvd.endpoint;
+    options.relay = relay.address;
     ck_assert_int_eq(rdzv_admin_new(&options, &admin), RDZV_OK);
     ck_assert_int_eq(rdzv_client_connect(admin), RDZV_OK);
     job_port = create_job("job");
@@ -44,7 +49,14 @@ void stop(void)
     process_free(last_cli);
     last_cli = NULL;
     rdzv_client_free(admin);
+    if (is_relayed)
+        relay_stop(&relay);
     daemon_stop(&rdzvd);
+}
+
+const char *await_message(const char *text)
+{
+    return process_wait_line(is_relayed ? relay.process : rdzvd.process, text);
 }
 
 void crash(void)
@@ -104,24 +116,44 @@ int create_job(const char *name)
 {
     struct rdzv_buffer option = {0};
 
-    rdzv_item_encode(&option, rdzv_str("torch=yes"));
+    if (!is_relayed)
+        rdzv_item_encode(&option, rdzv_str("torch=yes"));
 
-    struct rdzv_value answer = ask(&(struct rdzv_wire_request){
-        .op = RDZV_OP_JOB_CREATE, .key = rdzv_str(name), .items = {1, {option.data, option.size}}});
-    int port = number_after(answer.data, "\"MASTER_PORT\":\"");
+    struct rdzv_value answer =
+        ask(&(struct rdzv_wire_request){.op = RDZV_OP_JOB_CREATE,
+                                        .key = rdzv_str(name),
+                                        .items = {!is_relayed, {option.data, option.size}}});
+    int port = is_relayed ? relay_open_port(&relay, name, "127.0.0.1", NULL)
+                          : number_after(answer.data, "\"MASTER_PORT\":\"");
     rdzv_value_free(&answer);
     rdzv_buffer_free(&option);
     return port;
 }
 
-/* Asks twice, since the first answer may leave before the turn's other replies are written. */
+/*
+ * Asks twice, since the first answer may leave before the turn's other replies are written. A relay
+ * may first have to accept the connection, and to open a session for it.
+ */
 void settle(void)
 {
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < (is_relayed ? 4 : 2); i++) {
         struct rdzv_value answer = ask(&(struct rdzv_wire_request){.op = RDZV_OP_STATUS});
 
         rdzv_value_free(&answer);
     }
+}
+
+static void use_relay(void)
+{
+    is_relayed = true;
+}
+
+static TCase *add_relayed_case(Suite *suite, const char *name)
+{
+    TCase *tcase = suite_add_case(suite, name);
+
+    tcase_add_checked_fixture(tcase, use_relay, NULL);
+    return tcase;
 }
 
 int main(void)
@@ -137,5 +169,11 @@ int main(void)
     add_port_tests(suite_add_case(suite, "ports"));
     add_run_tests(suite_add_case(suite, "runs"));
     add_lasting_run_tests(suite_add_case(suite, "lasting_runs"));
+
+    add_recorded_tests(add_relayed_case(suite, "relayed_recorded"));
+    add_quirk_tests(add_relayed_case(suite, "relayed_quirks"));
+    add_bad_input_tests_for_any_port(add_relayed_case(suite, "relayed_bad_input"));
+    add_job_tests_for_any_port(add_relayed_case(suite, "relayed_jobs"));
+    add_run_tests(add_relayed_case(suite, "relayed_runs"));
     return suite_run(suite);
 }

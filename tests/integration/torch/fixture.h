@@ -4,14 +4,19 @@
 
 #include <jansson.h>
 
-#include "tests/integration/torch/wire.h"
+#include "tests/integration/torch/ranks.h"
 #include "tests/lib/daemon.h"
 #include "tests/lib/files.h"
 #include "tests/lib/suite.h"
 
-/* The running test's daemon, and the port of its job "job". */
+/** The running test's daemon. job_port belongs to its job "job". */
 extern struct daemon rdzvd;
-extern int job_port;
+
+/** Whether the running case's ports are a relay's. It has one at a time. */
+extern bool is_relayed;
+
+/** Wait for a line of the program that has the port, and return what follows @p text. */
+const char *await_message(const char *text);
 
 /** Start the daemon and the job. @p flags may be NULL, and may override --torch-ports any. */
 void start(const char *const *flags);
@@ -39,7 +44,9 @@ void settle(void);
 void add_recorded_tests(TCase *tcase);
 void add_quirk_tests(TCase *tcase);
 void add_bad_input_tests(TCase *tcase);
+void add_bad_input_tests_for_any_port(TCase *tcase);
 void add_job_tests(TCase *tcase);
+void add_job_tests_for_any_port(TCase *tcase);
 void add_crowd_tests(TCase *tcase);
 void add_backlog_tests(TCase *tcase);
 void add_port_tests(TCase *tcase);

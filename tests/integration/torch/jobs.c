@@ -184,16 +184,21 @@ START_TEST(a_client_keeps_its_job_alive_past_the_ttl)
 }
 END_TEST
 
-void add_job_tests(TCase *tcase)
+void add_job_tests_for_any_port(TCase *tcase)
 {
     tcase_add_checked_fixture(tcase, connect_one, stop);
     tcase_add_test(tcase, both_protocols_see_the_same_keys_and_queues);
     tcase_add_test(tcase, each_protocol_wakes_the_waiters_of_the_other);
     tcase_add_test(tcase, names_without_the_slash_stay_distinct);
-    tcase_add_test(tcase, jobs_do_not_see_each_other);
-    tcase_add_test(tcase, job_show_lists_who_waits_for_what_since_when);
     tcase_add_test(tcase, reset_needs_force_and_then_closes_without_a_wake);
     tcase_add_test(tcase, abort_closes_now_and_at_every_wait_until_a_reset);
+}
+
+void add_job_tests(TCase *tcase)
+{
+    add_job_tests_for_any_port(tcase);
+    tcase_add_test(tcase, jobs_do_not_see_each_other);
+    tcase_add_test(tcase, job_show_lists_who_waits_for_what_since_when);
     tcase_add_test(tcase, destroy_closes_the_clients_and_the_port);
     tcase_add_test(tcase, a_client_keeps_its_job_alive_past_the_ttl);
 }

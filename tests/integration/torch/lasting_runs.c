@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* PyTorch's runs stay isolated from each other across the daemon's restarts and upgrades. */
-#include "tests/integration/torch/ranks.h"
+#include "tests/integration/torch/fixture.h"
 
 static const char *state_folder;
 

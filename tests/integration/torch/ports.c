@@ -41,6 +41,7 @@ START_TEST(job_create_prints_what_pytorch_needs_and_may_be_repeated)
     ck_assert_int_eq(port_in(created), job_port);
     assert_contains(created->out, "export MASTER_ADDR='127.0.0.1'\n");
     assert_contains(created->out, "export TORCHELASTIC_USE_AGENT_STORE='True'\n");
+    assert_contains(created->out, "export DCP_USE_PREFIX_STORE='1'\n");
     ck_assert_int_eq(port_in(CLI(0, "job", "env", "job")), job_port);
 
     ck_assert_ptr_null(strstr(CLI(0, "job", "create", "plain")->out, "MASTER_"));

@@ -3,8 +3,11 @@
 #include "tests/integration/torch/ranks.h"
 
 #include <stdio.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
+#include "tests/lib/suite.h"
+
+int job_port;
 int ranks[2];
 
 int open_store(uint32_t pid)
@@ -31,8 +34,8 @@ int open_rank(uint32_t pid)
 
 void leave(int fd)
 {
-    close(fd);
-    settle();
+    ck_assert_int_eq(shutdown(fd, SHUT_WR), 0);
+    EXPECT_CLOSE(fd);
 }
 
 void set_key(const char *where, int fd, const char *key, const char *value)
@@ -41,16 +44,17 @@ void set_key(const char *where, int fd, const char *key, const char *value)
     expect_nothing(where, fd);
 }
 
+/* A relay answers the cancel itself, so the ping first gives the wait its time to be answered. */
 void expect_value(const char *where, int fd, const char *key, const char *value)
 {
     struct rdzv_buffer reply = {0};
 
-    SAY(fd, "bnsbbs", TORCH_WAIT, 1, key, TORCH_CANCEL_WAIT, TORCH_GET, key);
-    expect_bytes(where, fd, value ? "\0" : "\1", 1);
+    SAY(fd, "bnsbbbbb", TORCH_WAIT, 1, key, TORCH_PING, 'p', 'i', 'n', 'g');
+    expect_bytes(where, fd, value ? "\0pin" : "ping", 4);
+    SAY(fd, "bbs", TORCH_CANCEL_WAIT, TORCH_GET, key);
     if (value)
-        encode(&reply, "bs", 1, value);
-    else
-        encode(&reply, "s", "");
+        encode(&reply, "b", 'g');
+    encode(&reply, "bs", TORCH_CANCELLED_BYTE, value ? value : "");
     expect_bytes(where, fd, reply.data, reply.size);
     rdzv_buffer_free(&reply);
 }

@@ -2,7 +2,7 @@
 /* Simulated PyTorch ranks, which use the same key names as real ones. */
 #pragma once
 
-#include "tests/integration/torch/fixture.h"
+#include "tests/integration/torch/wire.h"
 
 #define GLOO_0 "/default_pg/0//cpu//0/0"
 #define GLOO_1 "/default_pg/0//cpu//0/1"
@@ -12,6 +12,9 @@
 enum {
     MANY_KEYS = 40000
 };
+
+/** The PyTorch port of the running test's job. */
+extern int job_port;
 
 /** Connect to the job's port, and do what a store of the process @p pid does first. */
 int open_store(uint32_t pid);

@@ -2,7 +2,7 @@
 /* PyTorch runs that follow each other on one port, or overlap there. */
 #include <unistd.h>
 
-#include "tests/integration/torch/ranks.h"
+#include "tests/integration/torch/fixture.h"
 
 static void start_plain(void)
 {
@@ -129,7 +129,7 @@ START_TEST(a_restart_keeps_the_agents_keys_and_drops_a_straggler)
     SET(ranks[1], "/own", "still served");
     SAY(ranks[1], "bss", TORCH_SET, SEED, "late");
     EXPECT_CLOSE(ranks[1]);
-    process_wait_line(rdzvd.process, "its run has ended and another has begun");
+    await_message("its run has ended and another has begun");
 
     /* The straggler's leaving does not end the new run. */
     int last = open_rank(201);
@@ -269,7 +269,7 @@ START_TEST(a_second_writer_of_a_live_ranks_address_fails_both_runs)
     EXPECT_CLOSE(writers[1]);
     EXPECT_CLOSE(writers[0]);
     EXPECT_CLOSE(waiter);
-    assert_contains(process_wait_line(rdzvd.process, "two runs share the PyTorch port of job job"),
+    assert_contains(await_message("two runs share the PyTorch port of job job"),
                     "(pid 100) and again by pid 200");
     EXPECT_ABSENT(idle, addresses[_i]);
 }

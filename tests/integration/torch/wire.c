@@ -13,13 +13,13 @@
 #include "tests/lib/process.h"
 #include "tests/lib/suite.h"
 
-int dial_from(const char *source, int port)
+int dial_between(const char *source, const char *destination, int port)
 {
     const struct timeval timeout = {.tv_sec = PROCESS_WAIT_MS / 1000};
     struct sockaddr_in from = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(source)};
     struct sockaddr_in to = {.sin_family = AF_INET,
                              .sin_port = htons((uint16_t)port),
-                             .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+                             .sin_addr.s_addr = inet_addr(destination)};
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     ck_assert_int_eq(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), 0);
@@ -30,6 +30,11 @@ int dial_from(const char *source, int port)
     ck_assert_int_eq(errno, ECONNREFUSED);
     close(fd);
     return -1;
+}
+
+int dial_from(const char *source, int port)
+{
+    return dial_between(source, "127.0.0.1", port);
 }
 
 int dial(int port)

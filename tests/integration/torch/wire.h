@@ -9,6 +9,7 @@
 /** Connect from a loopback address, and send nothing. Returns -1 if nothing listens. */
 int dial_from(const char *source, int port);
 int dial(int port);
+int dial_between(const char *source, const char *destination, int port);
 
 /** Connect and greet, as PyTorch does. */
 int greet(int port);
