@@ -255,6 +255,7 @@ bool port_describe(const struct loop *loop, const struct job *job, json_t *varia
         guess_address(loop, job, &address);
     return json_object_set_new(variables, "MASTER_ADDR", json_string(address.host)) == 0 &&
            json_object_set_new(variables, "MASTER_PORT", json_sprintf("%u", address.port)) == 0 &&
-           json_object_set_new(variables, "TORCHELASTIC_USE_AGENT_STORE", json_string("True")) == 0 &&
+           json_object_set_new(variables, "TORCHELASTIC_USE_AGENT_STORE", json_string("True")) ==
+               0 &&
            json_object_set_new(variables, "DCP_USE_PREFIX_STORE", json_string("1")) == 0;
 }
