@@ -24,14 +24,19 @@ static json_int_t number(const json_t *failure, const char *name)
     return json_integer_value(json_object_get(failure, name));
 }
 
-/* Containers reuse pids, so the host must match. A rank that was merely late has not failed yet. */
+/*
+ * Containers reuse pids, so the host must match. A rank that was merely late has not failed yet.
+ * Of ranks that were lost together, the pid is only the lowest one's.
+ */
 static pid_t local_failed_pid(const json_t *failure)
 {
     char host[RDZV_LABEL_MAX + 1] = "";
 
     gethostname(host, sizeof(host) - 1);
     if (!field_is(failure, "host", RDZV_ESCAPED(rdzv_str(host))) ||
-        field_is(failure, "status", rdzv_status_name(RDZV_ERR_TIMEOUT)))
+        field_is(failure, "status", rdzv_status_name(RDZV_ERR_TIMEOUT)) ||
+        (field_is(failure, "status", rdzv_status_name(RDZV_ERR_PEER_LOST)) &&
+         json_array_size(json_object_get(failure, "ranks")) > 1))
         return 0;
     return (pid_t)number(failure, "pid");
 }

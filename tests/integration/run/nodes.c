@@ -183,6 +183,49 @@ START_TEST(a_stopped_rank_is_named_though_it_never_fails)
 }
 END_TEST
 
+/* Node 2's ranks drop their connections on a signal. Only rank 3 exits, after the other nodes'. */
+static void node_2_goes_dark(int rank, int size)
+{
+    pid_t mine = getpid(), pids[RANKS_MAX];
+    sigset_t cue;
+
+    ck_assert_int_le(size, RANKS_MAX);
+    sigemptyset(&cue);
+    sigaddset(&cue, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &cue, NULL);
+    join();
+    assert_ok(rdzv_group_all_gather(world, &mine, pids, sizeof(mine), RDZV_DEFAULT_TIMEOUT));
+    if (rank < 3)
+        wait_and_complain();
+    printf("rank%d %d\n", rank, mine);
+    sigwaitinfo(&cue, NULL);
+    execlp("sh", "sh", "-c",
+           formatted("echo dark$RANK; [ $RANK = 3 ] || exec sleep 100; for pid in %d %d %d; do "
+                     "while kill -0 $pid 2>&-; do sleep 0.01; done; done; sleep 0.1; exit 7",
+                     pids[0], pids[1], pids[2]),
+           NULL);
+    ck_abort();
+}
+
+START_TEST(of_ranks_that_were_lost_together_none_is_singled_out)
+{
+    pid_t pids[3];
+
+    cluster.flags = ARGS("--no-relay");
+    start_function(node_2_goes_dark);
+    for (int i = 0; i < 3; i++)
+        pids[i] = wait_for_pid(cluster.node[2], formatted("rank%d", 3 + i));
+    /* So it finds all three connections closed at one instant. */
+    process_suspend(rdzvd.process);
+    for (int i = 0; i < 3; i++) {
+        kill(pids[i], SIGUSR1);
+        process_wait_line(cluster.node[2], formatted("dark%d", 3 + i));
+    }
+    process_signal(rdzvd.process, SIGCONT);
+    assert_contains(cluster_finish(&cluster, 1), "before that, group \"world\" lost ranks 3-5 (");
+}
+END_TEST
+
 START_TEST(a_killed_launcher_is_named_by_all_and_nothing_restarts)
 {
     cluster.flags = ARGS("--max-restarts=3", "--torch");
@@ -339,6 +382,7 @@ void add_node_tests(Suite *suite)
     tcase_add_test(tcase, the_lost_rank_is_reported_even_if_other_nodes_fail_first);
     tcase_add_test(tcase, a_groups_name_changes_neither_the_blame_nor_the_jobs_failure);
     tcase_add_test(tcase, a_stopped_rank_is_named_though_it_never_fails);
+    tcase_add_test(tcase, of_ranks_that_were_lost_together_none_is_singled_out);
     tcase_add_test(tcase, a_killed_launcher_is_named_by_all_and_nothing_restarts);
     tcase_add_test(tcase, a_silent_launcher_is_lost_and_stops_its_ranks_when_it_wakes);
     tcase_add_test(tcase, a_signal_to_one_launcher_stops_all_for_good);
