@@ -177,7 +177,10 @@ END_TEST
 START_TEST(a_job_can_be_destroyed_while_only_syncs_report_a_lack_of_space)
 {
     adopt(launch(on_a_faulty_disk()));
-    CLI(0, "set", "key", "value");
+
+    /* It stays connected, or the record of its leaving might meet the fault before the writer. */
+    struct rdzv_client *client = connected_client();
+    assert_ok(rdzv_set(client, rdzv_str("key"), rdzv_str("value")));
     begin_fault("syncs-find-no-space");
 
     struct process *writer = process_start(ARGS(STORE_CLI, "-j", "large", "add", "n", "1"), NULL);
@@ -193,6 +196,7 @@ START_TEST(a_job_can_be_destroyed_while_only_syncs_report_a_lack_of_space)
     CLI(0, "set", "key", "other");
     process_free(destroy);
     process_free(writer);
+    rdzv_client_free(client);
 }
 END_TEST
 
