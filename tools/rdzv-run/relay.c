@@ -149,7 +149,7 @@ enum rdzv_status relay_start(struct relay *relay, const char *endpoint)
     char path[PATH_MAX];
     const char *argv[] = {find_program(path), "--control", "-e", endpoint, NULL};
     int ends[2];
-    pid_t pid;
+    pid_t pid = 0;
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return rdzv_fail_errno("prepare to start " PROGRAM);

@@ -55,15 +55,15 @@ static void assert_bytes(struct rdzv_client *client, const char *key, struct rdz
 /* The sizes lie around those of a shared reply, a relay's frame and a stream's window. */
 START_TEST(values_of_every_size_equal_those_of_a_direct_client)
 {
-    static const size_t sizes[] = {0,        1,         4095,      4096,          64 * KIB - 60,
-                                   64 * KIB, 256 * KIB, 512 * KIB, 512 * KIB + 1, 5 * MIB + 3};
+    static const int sizes[] = {0,        1,         4095,      4096,          64 * KIB - 60,
+                                64 * KIB, 256 * KIB, 512 * KIB, 512 * KIB + 1, 5 * MIB + 3};
     char *bytes = pattern((size_t)6 * MIB, 1);
 
     node_start(NULL);
 
     struct rdzv_client *relayed = relayed_client(), *direct = connected_client();
     for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-        struct rdzv_bytes value = {bytes + i, sizes[i]};
+        struct rdzv_bytes value = {bytes + i, (size_t)sizes[i]};
 
         assert_ok(rdzv_set(relayed, rdzv_str("a"), value));
         assert_bytes(direct, "a", value);

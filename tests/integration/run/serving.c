@@ -195,10 +195,11 @@ END_TEST
 
 START_TEST(with_the_key_a_single_node_needs_no_job_of_the_name_that_it_gives)
 {
+    static const char script[] = TORCH_ADD;
     const char *key = new_key();
     struct daemon daemon = daemon_start(ARGS("--key-file", key));
     struct process *run = process_run(ARGS(RDZV_RUN, "-n1", "-e", daemon.endpoint, "--token-file",
-                                           key, "-jabsent", "--torch", "bash", "-c", TORCH_ADD),
+                                           key, "-jabsent", "--torch", "bash", "-c", script),
                                       NULL);
 
     assert_exits(run, 0);
