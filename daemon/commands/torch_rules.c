@@ -13,6 +13,7 @@
  * 4. From then on, a member of the old run that uses those names is disconnected (fenced).
  * 5. A Gloo rank that publishes its address again begins the next run too. If another process
  *    publishes the address of a live rank, two runs share the port, and both are disconnected.
+ *    A session that has lost its relay lingers, but does not count as a live Gloo rank.
  *
  * Deletions are ordinary commands, and run_state.c records what a session does to a run, so a
  * replay needs none of these rules. A restart closes the other connections, and thereby ends their
@@ -323,7 +324,7 @@ static bool admit_address(struct torch_member *member, struct key key, bool is_g
     if (entry && entry->value) {
         const struct client *publisher = find_publisher(member->run, address);
 
-        if (publisher && !is_same_process(publisher, client))
+        if (publisher && (publisher->link || !is_gloo) && !is_same_process(publisher, client))
             return drop_both_runs(member, publisher, key);
         if (is_gloo) {
             torch_run_begin_next(member->run);

@@ -62,6 +62,22 @@ START_TEST(a_second_run_beside_a_live_one_is_noticed_after_a_restart)
 }
 END_TEST
 
+START_TEST(the_sessions_of_a_killed_relay_are_no_second_run)
+{
+    start();
+    form_group();
+    relay_kill(&node.relay);
+    node_start_port_without_proxy(NULL);
+
+    int first = open_rank(200), second = open_rank(201);
+    SET(first, GLOO_0, "new");
+    SET(second, GLOO_1, "new");
+    EXPECT_VALUE(first, GLOO_1, "new");
+    EXPECT_VALUE(second, GLOO_0, "new");
+    EXPECT_ABSENT(second, SEED);
+}
+END_TEST
+
 /* Publishing an address a second time would begin a new run, and delete the other ranks'. */
 START_TEST(an_address_whose_answer_was_lost_is_not_published_twice)
 {
@@ -85,5 +101,6 @@ void add_relay_run_tests(Suite *suite)
 {
     add_node_test(suite, a_live_run_keeps_its_keys_and_the_next_still_clears_them, INTERRUPTIONS);
     add_node_test(suite, a_second_run_beside_a_live_one_is_noticed_after_a_restart, INTERRUPTIONS);
+    add_node_test(suite, the_sessions_of_a_killed_relay_are_no_second_run, 1);
     add_node_test(suite, an_address_whose_answer_was_lost_is_not_published_twice, INTERRUPTIONS);
 }
