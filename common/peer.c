@@ -204,8 +204,11 @@ enum rdzv_peer_state rdzv_socket_user(const struct rdzv_user_lookup *lookup,
 {
     struct inet_diag_msg found;
 
-    if (!find_socket(lookup->diagnostics, from, to, &found))
-        return rdzv_is_shortage(errno) ? RDZV_PEER_TRY_AGAIN : RDZV_PEER_HIDDEN;
+    if (!find_socket(lookup->diagnostics, from, to, &found)) {
+        if (rdzv_is_shortage(errno))
+            return RDZV_PEER_TRY_AGAIN;
+        return errno == ENOENT ? RDZV_PEER_HIDDEN : RDZV_PEER_UNKNOWABLE;
+    }
     if (!is_held_open(&found))
         return found.idiag_state == TCP_LISTEN ? RDZV_PEER_HIDDEN : RDZV_PEER_CLOSED;
     *out = found.idiag_uid;

@@ -12,6 +12,7 @@
 #include "common/io.h"
 #include "common/units.h"
 #include "relay/events.h"
+#include "relay/report.h"
 
 enum {
     NAME_SIZE = 16 + sizeof(uint16_t),
@@ -93,6 +94,9 @@ static void on_question(void *context, struct rdzv_bytes bytes, bool has_bounced
     enum message_type verdict = state == RDZV_PEER_KNOWN ? OTHER_USER : NO_SUCH_CONNECTION;
     if (vouch_admits(vouch->relay, state, user))
         verdict = OWN_USER;
+    else if (state == RDZV_PEER_UNKNOWABLE)
+        report("cannot vouch for this node's connection to PyTorch's port %u: %s",
+               rdzv_sockaddr_port(&vouch->port), rdzv_errmsg());
     if (state != RDZV_PEER_TRY_AGAIN)
         send_message(
             vouch, name_of((uint8_t[NAME_SIZE]){0}, &vouch->port, rdzv_sockaddr_port(&vouch->port)),

@@ -10,5 +10,6 @@ tests_lib_libsuite_la_SOURCES = \
 	tests/lib/relay.c tests/lib/relay.h \
 	tests/lib/sanitizer.h \
 	tests/lib/status.h \
-	tests/lib/suite.c tests/lib/suite.h
+	tests/lib/suite.c tests/lib/suite.h \
+	tests/lib/syscalls.c tests/lib/syscalls.h
 tests_lib_libsuite_la_LIBADD = $(CHECK_LIBS)

@@ -2,9 +2,11 @@
 /* PyTorch's port between hosts that have networks of their own: its address, and who gets in. */
 #include <fcntl.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/integration/run/cluster.h"
+#include "tests/lib/syscalls.h"
 
 /* A host's address is this prefix, followed by the host's number plus one. */
 #define SUBNET "10.77.0."
@@ -210,6 +212,21 @@ START_TEST(an_obstacle_between_the_nodes_is_named_with_the_way_round_it)
 }
 END_TEST
 
+START_TEST(where_the_kernel_cannot_say_a_node_vouches_only_if_its_users_are_trusted)
+{
+    remove_netlink();
+
+    struct cluster cluster = start_on(0, 1, NULL);
+    process_wait_line(cluster.node[1], "set RDZV_INSECURE=1");
+    cluster_finish(&cluster, 125);
+
+    setenv("RDZV_INSECURE", "1", 1);
+    cluster = start_on(0, 1, NULL);
+    assert_contains(master_of(&cluster), SUBNET "1 ");
+    finish(&cluster);
+}
+END_TEST
+
 /* The first range is a single host. The second is wider than the subnet, and has no route. */
 START_TEST(allow_admits_other_hosts_to_a_launch_with_no_daemon)
 {
@@ -247,5 +264,6 @@ void add_host_tests(Suite *suite)
     tcase_add_test(tcase, only_the_jobs_user_on_the_jobs_nodes_gets_in);
     tcase_add_loop_test(tcase, an_obstacle_between_the_nodes_is_named_with_the_way_round_it, 0,
                         ARRAY_SIZE(obstacles));
+    tcase_add_test(tcase, where_the_kernel_cannot_say_a_node_vouches_only_if_its_users_are_trusted);
     tcase_add_test(tcase, allow_admits_other_hosts_to_a_launch_with_no_daemon);
 }

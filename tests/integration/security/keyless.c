@@ -2,17 +2,15 @@
 /* Two users of one machine, and daemons without a key: neither gets at the other's data. */
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <rdzv/server.h>
 #include <stdlib.h>
 #include <sys/fsuid.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/integration/security/site.h"
+#include "tests/lib/syscalls.h"
 
 enum {
     ROOT = 0,
@@ -340,29 +338,6 @@ START_TEST(a_user_namespace_does_not_make_strangers_look_like_us)
     assert_prints(cli_as(ALICE, NULL, tcp, "add", "n", "1"), 0, "1\n");
 }
 END_TEST
-
-/* The fault applies to this test's process, and to every process that it starts afterwards. */
-static void make_call_fail(uint32_t call, uint32_t argument, uint32_t value, uint32_t error)
-{
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
-                 (uint32_t)(offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t))),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-
-    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ARRAY_SIZE(steps), steps}))
-        skip_test("this kernel has no seccomp filters");
-}
-
-/* As under gVisor. */
-static void remove_netlink(void)
-{
-    make_call_fail(SYS_socket, 0, AF_NETLINK, EPROTONOSUPPORT);
-}
 
 /* A refusal would expel a rank that reconnects, whereas after status 4 it tries again. */
 START_TEST(a_check_that_lacks_memory_is_no_refusal)
