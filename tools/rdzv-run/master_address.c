@@ -98,7 +98,8 @@ static bool find_interface_in_range(const struct cidr *range, sa_family_t family
             (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
             continue;
         memcpy(&own.v6, each->ifa_addr, own.size);
-        found = is_in_range(range, &own);
+        /* A link-local address needs the name of an interface, which only this host knows. */
+        found = is_in_range(range, &own) && (family == AF_INET || own.v6.sin6_scope_id == 0);
     }
     freeifaddrs(interfaces);
     if (found)

@@ -246,10 +246,20 @@ START_TEST(allow_admits_other_hosts_to_a_launch_with_no_daemon)
         finish(&cluster);
     }
 
+    enter(0);
+
     struct process *run =
         process_run(LAUNCH("true", "-n1", "--torch", "--allow=192.0.2.0/24"), NULL);
     assert_exits(run, 125);
     assert_contains(run->err, "--allow: this node has no route to 192.0.2.0/24");
+    process_free(run);
+
+    /* This host's only IPv6 address is link-local, and useless to a program on another host. */
+    run = process_run(
+        LAUNCH("echo master $MASTER_ADDR", "-n1", "--torch", "--allow=::/0", "--allow=0.0.0.0/0"),
+        NULL);
+    assert_exits(run, 0);
+    assert_contains(run->out, "master " SUBNET "1\n");
     process_free(run);
 }
 END_TEST
