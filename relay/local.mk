@@ -3,6 +3,7 @@
 # A library, so that the fuzzer can run it too.
 noinst_LTLIBRARIES += relay/librelay.la
 relay_librelay_la_SOURCES = \
+	relay/batching.c relay/batching.h \
 	relay/control.c relay/control.h \
 	relay/downstream.c relay/downstream.h \
 	relay/events.h \

@@ -16,9 +16,6 @@ enum {
     VIA_RELAY_SIZE = RDZV_REQUEST_HEADER_SIZE + 4 + RDZV_RELAY_DIGEST_SIZE + 8,
     HELLO_OFFSET = RDZV_GREETING_SIZE + VIA_RELAY_SIZE,
     PREFACE_MAX = HELLO_OFFSET + RDZV_HELLO_MAX,
-    /* A heartbeat waits for those of the node's other ranks, for a small part of its interval. */
-    HEARTBEAT_DELAY_MAX_MS = 20,
-    HEARTBEAT_DELAY_DIVISOR = 16,
 };
 
 struct native_client {
@@ -27,7 +24,7 @@ struct native_client {
     struct stream stream;
     struct rdzv_buffer preface; /* The greeting, VIA_RELAY and HELLO, as far as they have come. */
     bool was_told;              /* It has been sent RELAYED. */
-    uint64_t heard_at;
+    struct batch_client batching;
 };
 
 static void free_client(struct downstream *socket)
@@ -49,8 +46,7 @@ static bool serves(const struct relay *relay, const struct rdzv_wire_request *vi
            (hello->hello.job.size == 0 || relay_serves(relay, hello->hello.job));
 }
 
-/* Opens the stream once the whole preface has come. Like the rest below, false closes the client.
- */
+/* Opens the stream once the preface is whole. Here and below, false closes the client. */
 static bool take_preface(struct native_client *client)
 {
     struct rdzv_buffer *preface = &client->preface;
@@ -92,25 +88,16 @@ static bool read_preface(struct native_client *client)
     return size > 0 ? take_preface(client) : !client->socket.has_ended;
 }
 
-/* A wrong guess, about a read that begins inside a frame, only delays those bytes. */
-static uint64_t delay_for(struct native_client *client, const uint8_t *bytes, size_t size)
-{
-    uint64_t idle_ms = rdzv_now_ms() - client->heard_at;
-    bool is_heartbeat = size >= RDZV_REQUEST_HEADER_SIZE && rdzv_load_u32(bytes) == size &&
-                        rdzv_load_u16(bytes + sizeof(uint32_t)) == RDZV_OP_HEARTBEAT;
-
-    client->heard_at += idle_ms;
-    return is_heartbeat ? MIN(idle_ms / HEARTBEAT_DELAY_DIVISOR, HEARTBEAT_DELAY_MAX_MS) : 0;
-}
-
 static void forward_input(struct native_client *client)
 {
-    uint8_t *scratch = client->relay->scratch;
+    struct relay *relay = client->relay;
     size_t room = stream_room(&client->stream);
-    size_t size = room > 0 ? downstream_read(&client->socket, scratch, room) : 0;
+    size_t size = room > 0 ? downstream_read(&client->socket, relay->scratch, room) : 0;
+    struct rdzv_bytes bytes = {relay->scratch, size};
 
     if (size > 0)
-        stream_write(&client->stream, rdzv_mem(scratch, size), delay_for(client, scratch, size));
+        stream_write(&client->stream, bytes,
+                     batch_note_request(&relay->batch, &client->batching, bytes, rdzv_now_ms()));
     if (client->socket.has_ended)
         stream_end(&client->stream);
 }
@@ -126,8 +113,7 @@ static bool read_input(struct native_client *client)
     return true;
 }
 
-/* The event goes ahead of the daemon's bytes, which cannot come in the turn that opens the stream.
- */
+/* It precedes the daemon's bytes, which cannot come in the turn that opens the stream. */
 static bool send_relayed(struct native_client *client)
 {
     const struct upstream *upstream = &client->relay->mux.upstream;
@@ -160,6 +146,8 @@ static bool serve(struct native_client *client, short what)
         return false;
     if (stream->state >= STREAM_OPEN && !client->was_told && !send_relayed(client))
         return false;
+    if (evbuffer_get_length(stream->input) > 0)
+        batch_note_reply(&client->relay->batch, &client->batching);
     downstream_write(&client->socket, stream->input);
 
     size_t unsent = evbuffer_get_length(stream->input);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/peer_finder.h"
+#include "relay/batching.h"
 #include "relay/mux.h"
 
 struct relay {
@@ -11,6 +12,7 @@ struct relay {
     uint8_t digest[RDZV_RELAY_DIGEST_SIZE];
     struct peer_finder peer_finder;
     struct mux mux;
+    struct batch batch;
     LIST_HEAD(, downstream) downstreams;
     uint8_t scratch[RDZV_RELAY_FRAME_MAX]; /* For every read, so an idle client needs no buffer. */
 };

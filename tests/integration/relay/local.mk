@@ -11,6 +11,7 @@ tests_integration_test_relay_SOURCES = \
 	tests/integration/durability/volume.c \
 	tests/integration/relay/bad_ranks.c \
 	tests/integration/relay/bad_relays.c \
+	tests/integration/relay/batching.c \
 	tests/integration/relay/connecting.c \
 	tests/integration/relay/control.c \
 	tests/integration/relay/exactly_once.c \
@@ -23,6 +24,6 @@ tests_integration_test_relay_SOURCES = \
 	tests/integration/relay/traffic.c \
 	tests/integration/torch/ranks.c \
 	tests/integration/torch/wire.c
-tests_integration_test_relay_LDADD = tests/lib/libsuite.la client/libclient.la \
+tests_integration_test_relay_LDADD = tests/lib/libsuite.la relay/librelay.la client/libclient.la \
 	common/libcommon.la common/liberror.la
 EXTRA_tests_integration_test_relay_DEPENDENCIES = tests/integration/faulty_disk.la

@@ -7,6 +7,7 @@ int main(void)
     Suite *suite = suite_create("relay");
 
     add_traffic_tests(suite);
+    add_batching_tests(suite);
     add_relay_connecting_tests(suite);
     add_bad_rank_tests(suite);
     add_bad_relay_tests(suite);

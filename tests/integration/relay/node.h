@@ -88,6 +88,7 @@ void add_node_test(Suite *suite, const TTest *test, int runs);
 /* One for each file. */
 void add_bad_rank_tests(Suite *suite);
 void add_bad_relay_tests(Suite *suite);
+void add_batching_tests(Suite *suite);
 void add_control_tests(Suite *suite);
 void add_exactly_once_tests(Suite *suite);
 void add_outage_tests(Suite *suite);
