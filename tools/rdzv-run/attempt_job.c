@@ -209,6 +209,7 @@ void attempt_job_destroy(const struct attempt_job *job)
     rdzv_client_free(job->keepalive);
     if (job->is_temporary)
         status = daemon_request(job->daemon, &request, DESTROY_TIMEOUT_MS, NULL);
-    if (status != RDZV_OK && status != RDZV_ERR_NOT_FOUND)
+    /* The token that created the job is denied once its own job has ended, with its children. */
+    if (status != RDZV_OK && status != RDZV_ERR_NOT_FOUND && status != RDZV_ERR_DENIED)
         report("job %s stays on the daemon until its ttl ends: %s", job->name, rdzv_errmsg());
 }

@@ -193,6 +193,22 @@ START_TEST(a_jobs_token_is_enough_for_torch)
 }
 END_TEST
 
+START_TEST(a_child_that_has_ended_with_its_parent_is_not_said_to_stay)
+{
+    const char *key = new_key();
+    struct daemon daemon = daemon_start(ARGS("--key-file", key));
+    const char *destroy = formatted("%s --token-file %s job destroy train", STORE_CLI, key);
+    struct process *run = process_run(LAUNCH(destroy, "-n1", "-e", daemon.endpoint, "--torch",
+                                             "--token-file", token_file_of_job(&daemon, key)),
+                                      NULL);
+
+    assert_exits(run, 0);
+    ck_assert_str_eq(run->err, "");
+    process_free(run);
+    daemon_stop(&daemon);
+}
+END_TEST
+
 START_TEST(with_the_key_a_single_node_needs_no_job_of_the_name_that_it_gives)
 {
     static const char script[] = TORCH_ADD;
@@ -250,5 +266,6 @@ void add_serving_tests(Suite *suite)
     tcase_add_test(tcase, a_port_on_the_daemon_admits_the_launchers_addresses_alone);
     tcase_add_test(tcase, a_jobs_token_serves_its_nodes_and_beats_the_variable);
     tcase_add_loop_test(tcase, a_jobs_token_is_enough_for_torch, 0, 3);
+    tcase_add_test(tcase, a_child_that_has_ended_with_its_parent_is_not_said_to_stay);
     tcase_add_test(tcase, with_the_key_a_single_node_needs_no_job_of_the_name_that_it_gives);
 }
