@@ -17,6 +17,7 @@ common_libcommon_la_SOURCES = \
 	common/peer_finder.c common/peer_finder.h \
 	common/peer_timeout.h \
 	common/ranges.c common/ranges.h \
+	common/socket_file.c common/socket_file.h \
 	common/table.c common/table.h \
 	common/text.c common/text.h \
 	common/thread.c common/thread.h \

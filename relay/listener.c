@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/socket_file.h"
 #include "relay/events.h"
 #include "relay/report.h"
 
@@ -63,6 +64,7 @@ enum rdzv_status listener_start(struct listener *listener, struct event_base *ba
     listener->resume_timer = evtimer_new(base, on_resume_timer, listener);
     if (!listener->resume_timer)
         return rdzv_fail_nomem("a listener");
+    rdzv_socket_file_remove_stale(resolved);
     /* The kernel lowers the backlog to its own maximum. */
     listener->acceptor = evconnlistener_new_bind(base, on_connection, listener, flags, INT_MAX,
                                                  &resolved->any, (int)resolved->size);
@@ -81,8 +83,8 @@ enum rdzv_status listener_start(struct listener *listener, struct event_base *ba
 
 void listener_stop(struct listener *listener)
 {
-    if (listener->bound.any.sa_family == AF_UNIX && listener->bound.local.sun_path[0])
-        unlink(listener->bound.local.sun_path);
+    if (rdzv_socket_file(&listener->bound))
+        unlink(rdzv_socket_file(&listener->bound));
     if (listener->acceptor)
         evconnlistener_free(listener->acceptor);
     event_release(listener->resume_timer);

@@ -15,6 +15,7 @@
 #include "common/descriptor.h"
 #include "common/error.h"
 #include "common/path.h"
+#include "common/socket_file.h"
 #include "daemon/core/access.h"
 #include "daemon/core/job.h"
 #include "daemon/net/socket.h"
@@ -23,13 +24,6 @@ enum {
     ACCEPT_PAUSE_MS = 100,
     EXPLANATIONS_PER_SECOND = 16,
 };
-
-static const char *socket_file(const struct rdzv_sockaddr *address)
-{
-    bool has_file = address->any.sa_family == AF_UNIX && address->local.sun_path[0] != '\0';
-
-    return has_file ? address->local.sun_path : NULL;
-}
 
 /* Closes the peer's socket, and logs the reason in the thread's error detail. */
 static void hang_up(const struct listener *listener, const struct peer *peer, const char *verb)
@@ -234,23 +228,6 @@ static bool set_inherited_options(const struct listener *listener)
            (!listener->port || peer_keep_alive(listener->fd));
 }
 
-/* Removes the socket file of a killed daemon. A live socket, or any other file, stays. */
-static void remove_stale_socket(const struct rdzv_sockaddr *address)
-{
-    const char *path = socket_file(address);
-    struct stat file;
-
-    if (!path || lstat(path, &file) != 0 || !S_ISSOCK(file.st_mode))
-        return;
-
-    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (probe < 0)
-        return;
-    if (connect(probe, &address->any, address->size) != 0 && errno == ECONNREFUSED)
-        unlink(path);
-    close(probe);
-}
-
 static enum rdzv_status start_accepting(struct listener *listener)
 {
     int fd = listener->fd;
@@ -305,7 +282,7 @@ static bool bind_socket(int fd, const struct rdzv_sockaddr *address)
 {
     int family = address->any.sa_family;
 
-    remove_stale_socket(address);
+    rdzv_socket_file_remove_stale(address);
     return (family == AF_UNIX || set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)) &&
            (family != AF_INET6 || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) &&
            bind(fd, &address->any, address->size) == 0;
@@ -314,8 +291,8 @@ static bool bind_socket(int fd, const struct rdzv_sockaddr *address)
 /* With a key, the peer's user ID decides its rights, so everybody may connect to the file. */
 static bool open_to_users(const struct loop *loop, const struct rdzv_sockaddr *address)
 {
-    return !loop->core->has_credentials || !socket_file(address) ||
-           chmod(socket_file(address), DEFFILEMODE) == 0;
+    return !loop->core->has_credentials || !rdzv_socket_file(address) ||
+           chmod(rdzv_socket_file(address), DEFFILEMODE) == 0;
 }
 
 enum rdzv_status listener_open(struct loop *loop, const struct rdzv_sockaddr *address,
@@ -371,8 +348,8 @@ enum rdzv_status listeners_open(struct loop *loop, const char *text, struct port
 
 void listener_close(struct listener *listener)
 {
-    if (listener->owns_file && socket_file(&listener->bound))
-        unlink(socket_file(&listener->bound));
+    if (listener->owns_file && rdzv_socket_file(&listener->bound))
+        unlink(rdzv_socket_file(&listener->bound));
     if (listener->acceptable)
         event_free(listener->acceptable);
     close(listener->fd);

@@ -86,11 +86,14 @@ START_TEST(a_launchers_relay_ignores_the_signals_of_its_job)
 }
 END_TEST
 
-START_TEST(a_socket_file_is_removed_at_the_end_and_is_never_stolen)
+START_TEST(a_socket_file_is_removed_at_the_end_or_after_a_kill_and_is_never_stolen)
 {
     const char *path = temp_path("relay"), *address = formatted("unix:%s", path);
 
     boot_in_memory(NULL);
+    node_start_relay(host.listen, ARGS("--listen", address), NULL);
+    relay_kill(&node.relay);
+    ck_assert_int_eq(access(path, F_OK), 0);
     node_start_relay(host.listen, ARGS("--listen", address), NULL);
     ck_assert_str_eq(node.relay.address, address);
     assert_contains(run_cli(1, ARGS(RDZV_RELAY, "--listen", address)), path);
@@ -124,6 +127,7 @@ void add_control_tests(Suite *suite)
     add_node_test(suite, each_port_has_its_own_job_and_replaces_the_last, 1);
     add_node_test(suite, a_bad_command_gets_an_error_and_the_relay_goes_on, 1);
     add_node_test(suite, a_launchers_relay_ignores_the_signals_of_its_job, 1);
-    add_node_test(suite, a_socket_file_is_removed_at_the_end_and_is_never_stolen, 1);
+    add_node_test(suite, a_socket_file_is_removed_at_the_end_or_after_a_kill_and_is_never_stolen,
+                  1);
     add_node_test(suite, bad_flags_are_usage_errors, 1);
 }
