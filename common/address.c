@@ -165,8 +165,7 @@ void rdzv_address_from_sockaddr(const struct rdzv_sockaddr *sockaddr, struct rdz
         if (getnameinfo(&sockaddr->any, sockaddr->size, out->host, sizeof(out->host), NULL, 0,
                         NI_NUMERICHOST) != 0)
             snprintf(out->host, sizeof(out->host), "unknown");
-        out->port = ntohs(sockaddr->any.sa_family == AF_INET ? sockaddr->v4.sin_port
-                                                             : sockaddr->v6.sin6_port);
+        out->port = rdzv_sockaddr_port(sockaddr);
     } else if (sockaddr->size > offsetof(struct sockaddr_un, sun_path)) {
         size_t length = sockaddr->size - offsetof(struct sockaddr_un, sun_path);
 

@@ -55,3 +55,15 @@ bool cidr_contains(const struct cidr *range, const uint8_t address[16])
     return memcmp(range->address, address, whole) == 0 &&
            (rest == 0 || (range->address[whole] ^ address[whole]) >> (8 - rest) == 0);
 }
+
+bool cidr_any_contains(struct rdzv_bytes ranges, const struct rdzv_sockaddr *address)
+{
+    uint8_t bytes[16];
+
+    cidr_address_of(address, bytes);
+    for (size_t i = 0; i < ranges.size / sizeof(struct cidr); i++) {
+        if (cidr_contains((const struct cidr *)ranges.data + i, bytes))
+            return true;
+    }
+    return false;
+}

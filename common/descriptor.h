@@ -21,6 +21,9 @@ struct rdzv_descriptor {
  */
 bool rdzv_reserve_standard_descriptors(void);
 
+/** For programs: raise the soft limit on open files to the hard one. Sets errno on failure. */
+bool rdzv_raise_descriptor_limit(void);
+
 /* Both open a non-blocking descriptor, and set errno on failure. */
 bool rdzv_descriptor_open_socket(struct rdzv_descriptor *descriptor, int family);
 bool rdzv_descriptor_open_eventfd(struct rdzv_descriptor *descriptor);

@@ -2,7 +2,15 @@
 /* System calls that are retried after short counts and EINTR. All set errno on failure. */
 #pragma once
 
+#include <errno.h>
+
 #include "common/buffer.h"
+
+/** After a failed call on a non-blocking descriptor: whether it may succeed later. */
+static inline bool rdzv_should_retry(void)
+{
+    return errno == EAGAIN || errno == EINTR;
+}
 
 /** Write everything to a blocking descriptor. */
 bool rdzv_write_all(int fd, const void *bytes, size_t size);

@@ -2,11 +2,11 @@
 /* A launcher reads each answer before its next command, so printing one never blocks. */
 #include "relay/control.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/io.h"
 #include "relay/report.h"
 
 enum {
@@ -79,7 +79,7 @@ enum rdzv_status control_print(json_t *answer)
 bool control_read(struct torch_port *port, struct evbuffer *input)
 {
     int size = evbuffer_read(input, STDIN_FILENO, -1);
-    bool goes_on = size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
+    bool goes_on = size > 0 || (size < 0 && rdzv_should_retry());
     size_t length;
     char *line;
 

@@ -2,9 +2,9 @@
 /* libevent's bufferevents are not used: their poll before each write would add to every request. */
 #include "relay/downstream.h"
 
-#include <errno.h>
 #include <unistd.h>
 
+#include "common/io.h"
 #include "relay/events.h"
 
 bool downstream_open(struct downstream *downstream, struct relay *relay, int fd,
@@ -25,16 +25,11 @@ void downstream_close(struct downstream *downstream)
     close(downstream->fd);
 }
 
-static bool should_retry(void)
-{
-    return errno == EAGAIN || errno == EINTR;
-}
-
 size_t downstream_read(struct downstream *downstream, void *into, size_t capacity)
 {
     ssize_t size = recv(downstream->fd, into, capacity, 0);
 
-    downstream->has_ended |= size == 0 || (size < 0 && !should_retry());
+    downstream->has_ended |= size == 0 || (size < 0 && !rdzv_should_retry());
     return (size_t)MAX(size, 0);
 }
 
@@ -42,7 +37,7 @@ void downstream_write(struct downstream *downstream, struct evbuffer *output)
 {
     if (!downstream->is_broken && evbuffer_get_length(output) > 0 &&
         evbuffer_write(output, downstream->fd) < 0)
-        downstream->is_broken = !should_retry();
+        downstream->is_broken = !rdzv_should_retry();
     if (downstream->is_broken)
         evbuffer_drain(output, SIZE_MAX);
 }

@@ -4,9 +4,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/descriptor.h"
 #include "common/io.h"
 #include "common/stderr_writer.h"
 #include "relay/control.h"
@@ -131,15 +131,6 @@ static enum rdzv_status drain(struct program *program)
     return status;
 }
 
-/* With --torch-store first-node, one relay has a connection from every rank of the job. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 int main(int argc, char **argv)
 {
     static struct program program = {.port.relay = &program.relay};
@@ -147,7 +138,8 @@ int main(int argc, char **argv)
 
     options_parse(argc, argv, &options);
     signal(SIGPIPE, SIG_IGN);
-    raise_descriptor_limit();
+    /* With --torch-store first-node, one relay has a connection from every rank of the job. */
+    rdzv_raise_descriptor_limit();
     if (!rdzv_reserve_standard_descriptors() || stderr_writer_start("rdzv-relay: ", 0) != RDZV_OK) {
         perror("rdzv-relay: set up the standard streams");
         return EXIT_FAILURE;

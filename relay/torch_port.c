@@ -25,19 +25,6 @@ static void on_verdict(void *context, const struct peer *peer, bool is_admitted)
     close(peer->fd);
 }
 
-static bool is_allowed(const struct torch_port *port, const struct peer *peer)
-{
-    const struct cidr *ranges = (const struct cidr *)port->allowed.data;
-    uint8_t address[16];
-
-    cidr_address_of(&peer->address, address);
-    for (size_t i = 0; i < port->allowed.size / sizeof(*ranges); i++) {
-        if (cidr_contains(&ranges[i], address))
-            return true;
-    }
-    return false;
-}
-
 static void on_accept(void *context, const struct peer *peer)
 {
     struct torch_port *port = context;
@@ -49,7 +36,8 @@ static void on_accept(void *context, const struct peer *peer)
             rdzv_peer_user(&finder->users, peer->fd, &peer->address, &user);
 
         on_verdict(port, peer, vouch_admits(port->relay, state, user));
-    } else if (is_allowed(port, peer)) {
+    } else if (cidr_any_contains(rdzv_mem(port->allowed.data, port->allowed.size),
+                                 &peer->address)) {
         on_verdict(port, peer, true);
     } else {
         vouch_ask(&port->vouch, peer);

@@ -75,6 +75,11 @@ struct client *client_new_torch(struct job *job, struct rdzv_bytes peer);
 /** Make a new client of a job the session of a PyTorch connection, which has @p number. */
 void client_make_torch(struct client *client, uint64_t number);
 
+static inline bool client_is_torch_session(const struct client *client)
+{
+    return client->has_torch_keys && !client->is_sessionless;
+}
+
 struct client *client_find(struct core *core, struct rdzv_bytes id);
 
 /** Tell a connected client that its session has ended, and close its connection. */

@@ -94,7 +94,7 @@ static void close_torch_clients(struct job *job, struct blob *message)
 
     for (struct client *client = LIST_FIRST(&job->clients); client; client = next) {
         next = LIST_NEXT(client, in_job);
-        if (client->has_torch_keys && !client->is_sessionless)
+        if (client_is_torch_session(client))
             client_expel(client, RDZV_ERR_ABORTED, message);
         if (client->has_torch_keys)
             client_free(client);

@@ -223,7 +223,7 @@ static void save_client(struct archive *archive, struct client *client)
     archive_next(archive, ENTRY_CLIENT);
     archive_client_origin(archive, &hello, &client->identity);
     archive_client_state(archive, client);
-    if (client->has_torch_keys && !client->is_sessionless) {
+    if (client_is_torch_session(client)) {
         archive_next(archive, ENTRY_TORCH_SESSION);
         ARCHIVE(archive, client->torch_number);
     }
@@ -280,7 +280,7 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
     TABLE_FOREACH (link, &job->keys->entries)
         save_entry(archive, container_of(link, struct entry, by_name));
     LIST_FOREACH (client, &job->clients, in_job) {
-        has_sessions |= client->has_torch_keys && !client->is_sessionless;
+        has_sessions |= client_is_torch_session(client);
         if (with_torch || !client->is_sessionless)
             save_client(archive, client);
     }

@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/descriptor.h"
@@ -124,13 +123,8 @@ static enum rdzv_status watch_signals(struct rdzvd *rdzvd)
 /* Each rank needs a descriptor, and the usual soft limit is 1,024. */
 static void raise_descriptor_limit(const struct logger *logger)
 {
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        if (setrlimit(RLIMIT_NOFILE, &limit) == 0)
-            return;
-    }
+    if (rdzv_raise_descriptor_limit())
+        return;
     rdzv_set_errmsg_errno("raise the limit on open files");
     log_line(logger, RDZV_LOG_WARNING, "%s", rdzv_errmsg());
 }

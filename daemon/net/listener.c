@@ -36,18 +36,16 @@ static void hang_up(const struct listener *listener, const struct peer *peer, co
     close(peer->fd);
 }
 
-static bool is_listed(const struct loop *loop, const struct port *port, const uint8_t address[16])
+static bool is_listed(const struct loop *loop, const struct port *port, const struct peer *peer)
 {
     const struct text_list *fixed = &loop->settings->torch_allow;
-    struct rdzv_bytes own = blob_bytes(port->job->torch_sources);
     struct cidr range;
 
-    for (size_t i = 0; port->number == 0 && i < fixed->count; i++) {
-        if (cidr_parse(fixed->items[i], &range) == RDZV_OK && cidr_contains(&range, address))
-            return true;
-    }
-    for (size_t i = 0; port->number != 0 && i < own.size / sizeof(range); i++) {
-        if (cidr_contains((const struct cidr *)own.data + i, address))
+    if (port->number != 0)
+        return cidr_any_contains(blob_bytes(port->job->torch_sources), &peer->address);
+    for (size_t i = 0; i < fixed->count; i++) {
+        if (cidr_parse(fixed->items[i], &range) == RDZV_OK &&
+            cidr_any_contains(rdzv_mem(&range, sizeof(range)), &peer->address))
             return true;
     }
     return false;
@@ -85,10 +83,8 @@ static bool port_admits(const struct loop *loop, const struct port *port, const 
     bool has_sources = port->number ? blob_bytes(port->job->torch_sources).size > 0
                                     : loop->settings->torch_allow.count > 0;
     bool is_local = peer_is_local(&loop->peer_finder, peer);
-    uint8_t address[16];
 
-    cidr_address_of(&peer->address, address);
-    if (has_sources ? !is_listed(loop, port, address) : !is_local) {
+    if (has_sources ? !is_listed(loop, port, peer) : !is_local) {
         rdzv_set_errmsg("its address is not among those of %s",
                         port->number ? "job create --allow" : "torch-allow");
         return false;

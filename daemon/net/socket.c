@@ -2,7 +2,6 @@
 /* libevent's bufferevents are not used: they read 4 KiB at a time, and poll before every write. */
 #include "daemon/net/socket.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/io.h"
 #include "common/units.h"
 #include "daemon/commands/attach.h"
 #include "daemon/core/client.h"
@@ -38,11 +38,6 @@ struct socket {
 static struct socket *socket_of(const struct connection *connection)
 {
     return container_of(connection, struct socket, connection);
-}
-
-static bool should_retry(void)
-{
-    return errno == EAGAIN || errno == EINTR;
 }
 
 static bool set_reading(struct socket *socket, bool is_reading)
@@ -117,7 +112,7 @@ static bool receive(struct connection *connection)
 
     if (size == 0)
         connection_end_input(connection);
-    else if (size < 0 && !should_retry())
+    else if (size < 0 && !rdzv_should_retry())
         connection_close_on_error(connection);
     else
         connection_feed(connection, loop->scratch, (size_t)MAX(size, 0));
@@ -151,7 +146,7 @@ static ssize_t transmit(struct connection *connection, size_t most)
                                   sent + offered < budget);
 
         if (size < 0)
-            return should_retry() ? (ssize_t)sent : -1;
+            return rdzv_should_retry() ? (ssize_t)sent : -1;
         output_consume(output, (size_t)size);
         sent += (size_t)size;
         if ((size_t)size < offered)

@@ -38,11 +38,6 @@ void port_free(struct port *port)
     free(port);
 }
 
-static in_port_t *port_field(struct rdzv_sockaddr *address)
-{
-    return address->any.sa_family == AF_INET ? &address->v4.sin_port : &address->v6.sin6_port;
-}
-
 static bool is_listening_on(const struct port *port, const struct rdzv_sockaddr *address)
 {
     const struct listener *listener;
@@ -79,13 +74,13 @@ static bool needs_own_listener(const struct loop *loop, const struct rdzv_sockad
 static enum rdzv_status listen_beside(struct loop *loop, struct port *port,
                                       struct rdzv_sockaddr address)
 {
-    *port_field(&address) = htons(port->number);
+    rdzv_sockaddr_set_port(&address, port->number);
     if (is_listening_on(port, &address))
         return RDZV_OK;
 
     enum rdzv_status status = listener_open(loop, &address, port);
     if (status == RDZV_OK)
-        port->number = ntohs(*port_field(&LIST_FIRST(&port->listeners)->bound));
+        port->number = rdzv_sockaddr_port(&LIST_FIRST(&port->listeners)->bound);
     return status;
 }
 

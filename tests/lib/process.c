@@ -295,3 +295,14 @@ void process_print_leftovers(void)
     }
     globfree(&found);
 }
+
+bool try_script(const char *script)
+{
+    struct process *shell =
+        process_run(ARGS("sh", "-ec", formatted("PATH=$PATH:/usr/sbin:/sbin; %s", script)), NULL);
+    bool has_worked = shell->status == 0;
+
+    if (has_worked)
+        process_free(shell);
+    return has_worked;
+}

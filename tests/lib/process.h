@@ -74,6 +74,9 @@ void process_suspend(const struct process *process);
                       process_->status, (int)(expected), process_->err);           \
     } while (0)
 
+/** Run shell commands, with sbin in PATH. If they fail, a failed test shows their output. */
+bool try_script(const char *script);
+
 /** Kill the program if it still runs, and release it. Accepts NULL. */
 void process_free(struct process *process);
 

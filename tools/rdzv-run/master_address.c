@@ -56,10 +56,7 @@ static bool route_towards_nodes(const json_t *offers, struct rdzv_sockaddr *out)
 
 static bool is_in_range(const struct cidr *range, const struct rdzv_sockaddr *address)
 {
-    uint8_t bytes[16];
-
-    cidr_address_of(address, bytes);
-    return cidr_contains(range, bytes);
+    return cidr_any_contains(rdzv_mem(range, sizeof(*range)), address);
 }
 
 /* An address from the middle of the range, since those at its ends may mean a broadcast. */

@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/torch_wire.h"
 #include "common/units.h"
 
 /* A port may take 3 seconds to find out who connects, and all nodes come at once. */
@@ -15,9 +16,9 @@ enum {
     PROBE_TIMEOUT_MS = 15000
 };
 
-/* VALIDATE with its magic number, and PING with a nonce, which comes back. */
+/* The greeting, and PING with a nonce, which comes back. */
 #define NONCE "rdzv"
-static const char greeting_and_ping[] = "\x00\xce\xf7\x85\x3c\x0d" NONCE;
+static const char greeting_and_ping[] = TORCH_GREETING "\x0d" NONCE;
 
 static enum rdzv_status await(int fd, short event, uint64_t deadline_ms)
 {

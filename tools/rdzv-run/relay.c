@@ -109,7 +109,7 @@ static enum rdzv_status read_answer(struct relay *relay, json_t **out)
         ssize_t count = recv(ready.fd, line + size, sizeof(line) - size, MSG_DONTWAIT);
         if (count > 0)
             size += (size_t)count;
-        else if (count == 0 || (errno != EAGAIN && errno != EINTR))
+        else if (count == 0 || !rdzv_should_retry())
             return fail_for_its_end(relay, false);
     }
 

@@ -13,12 +13,7 @@ enum {
 
 static void work_through_cuts(int rank, int size)
 {
-    struct rdzv_client *client = connected_client();
-    struct rdzv_group *world = join(client, NULL, rank, size);
-
-    for (int step = 0; step < STEPS; step++)
-        tally_step(client, world, step);
-    tally_finish(client, world);
+    tally_run(rank, size, STEPS);
 }
 
 START_TEST(totals_are_exact_though_connections_are_cut_at_random_bytes)

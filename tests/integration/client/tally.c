@@ -34,6 +34,16 @@ void tally_finish(struct rdzv_client *client, struct rdzv_group *world)
     rdzv_client_free(client);
 }
 
+void tally_run(int rank, int size, int steps)
+{
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, rank, size);
+
+    for (int step = 0; step < steps; step++)
+        tally_step(client, world, step);
+    tally_finish(client, world);
+}
+
 void assert_tally(struct rdzv_client *client, int ranks, int64_t total)
 {
     struct rdzv_value log;

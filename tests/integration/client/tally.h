@@ -10,6 +10,9 @@ void tally_step(struct rdzv_client *client, struct rdzv_group *world, int step);
 /** Require that no item is left for this rank, and release both handles. */
 void tally_finish(struct rdzv_client *client, struct rdzv_group *world);
 
+/** As one rank: connect, join, take @p steps, and finish. */
+void tally_run(int rank, int size, int steps);
+
 /** Require exactly what @p ranks leave behind after @p total steps between them. */
 void assert_tally(struct rdzv_client *client, int ranks, int64_t total);
 

@@ -19,16 +19,6 @@
 static int near_host, far_host;
 static struct relay far_relay;
 
-static bool try_script(const char *script)
-{
-    struct process *shell =
-        process_run(ARGS("sh", "-ec", formatted("PATH=$PATH:/usr/sbin:/sbin; %s", script)), NULL);
-    bool has_worked = shell->status == 0;
-
-    process_free(shell);
-    return has_worked;
-}
-
 static int new_host(void)
 {
     if (getenv("RDZV_TEST_NO_NAMESPACES") || unshare(CLONE_NEWNET) != 0)

@@ -15,12 +15,7 @@ enum {
 
 static void tally(int rank, int size)
 {
-    struct rdzv_client *client = connected_client();
-    struct rdzv_group *world = join(client, NULL, rank, size);
-
-    for (int step = 0; step < STEPS; step++)
-        tally_step(client, world, step);
-    tally_finish(client, world);
+    tally_run(rank, size, STEPS);
 }
 
 static void run_on_the_node(rank_fn *function)

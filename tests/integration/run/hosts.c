@@ -26,17 +26,6 @@ static void enter(int host)
     ck_assert_int_eq(setns(namespaces[host], CLONE_NEWNET), 0);
 }
 
-static bool try_script(const char *script)
-{
-    struct process *shell =
-        process_run(ARGS("sh", "-ec", formatted("PATH=$PATH:/usr/sbin:/sbin; %s", script)), NULL);
-    bool succeeded = shell->status == 0;
-
-    if (succeeded)
-        process_free(shell);
-    return succeeded;
-}
-
 static void make_hosts(void)
 {
     if (geteuid() != 0 ||
