@@ -25,6 +25,5 @@ bool peer_is_local(const struct peer_finder *finder, const struct peer *peer);
 /** Whether the peer has come and gone in silence, as a port probe does. */
 bool peer_closed_without_sending(const struct peer *peer);
 
-/** Have TCP keepalive detect a dead host, for peers that send no heartbeats. Sets errno on failure.
- */
+/** Turn on TCP keepalive, for peers that send no heartbeats. Sets errno on failure. */
 bool peer_keep_alive(int fd);

@@ -135,8 +135,7 @@ static enum rdzv_status submit_requests(struct torch_client *client)
     return status;
 }
 
-/* PyTorch has a timeout only for its waits. This is the deadline of all else that it is blocked in.
- */
+/* PyTorch has a timeout only for its waits. This is the deadline of its other calls. */
 static enum rdzv_status check_pause(struct torch_client *client, uint64_t *due_at)
 {
     const struct rdzv_client_config *config = &client->relay->config;

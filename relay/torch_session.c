@@ -75,8 +75,7 @@ bool torch_session_accepts(const struct torch_session *session)
            session->unanswered_bytes < RDZV_STREAM_WINDOW;
 }
 
-/* PyTorch awaits this answer with no timeout, so a wait could otherwise not time out in an outage.
- */
+/* PyTorch awaits this answer with no timeout, so otherwise no wait would end in an outage. */
 static enum rdzv_status answer_cancel(struct torch_session *session)
 {
     struct torch_request *request;

@@ -76,7 +76,6 @@ void upstream_suspect(struct upstream *upstream, uint64_t silent_ms);
 /** Backpressure: whether there is a link, and streams may queue more data on it. */
 bool upstream_has_room(const struct upstream *upstream);
 
-/** Queue a frame, which may wait up to @p delay_ms for others. It is dropped if there is no link.
- */
+/** Queue a frame, which may wait up to @p delay_ms for others. With no link it is dropped. */
 void upstream_send(struct upstream *upstream, const struct rdzv_wire_request *frame,
                    uint64_t delay_ms);

@@ -142,8 +142,7 @@ static bool reject(const struct client *client)
     return false;
 }
 
-/* Deletes a value or pops an item. An ID that is no opcode gets no reply, and a refusal
- * disconnects. */
+/* Deletes a value or pops an item. Its ID is no opcode, so it gets no reply. A refusal closes. */
 static bool delete_one(struct client *client, const struct entry *entry)
 {
     struct rdzv_wire_request request = {.op = entry->queue ? RDZV_OP_POP : RDZV_OP_DELETE,

@@ -5,7 +5,7 @@
 #include "daemon/journal/snapshot.h"
 #include "daemon/net/loop.h"
 
-/** Call this after saving the job's clients. Only a hand-over has runs. */
+/** Call this after saving the job's clients. Only a hand-over has sessionless ones. */
 void snapshot_save_torch_runs(struct archive *archive, struct job *job, bool with_sessionless);
 
 void snapshot_load_torch_runs(struct snapshot_loader *loader);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A connection waits in one fair queue for a large read, and in another to write all its replies.
- */
+/* A connection waits in one fair queue for a large read, and in another to write its replies. */
 #include "daemon/net/connection.h"
 
 #include <errno.h>

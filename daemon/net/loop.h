@@ -42,7 +42,7 @@ struct loop {
     uint16_t last_port; /* The search for a free PyTorch port continues after this number. */
     /* Indexed by port number. Untouched pages cost no memory. */
     uint64_t port_free_from_ms[UINT16_MAX + 1];
-    uint32_t port_last_owner[UINT16_MAX + 1]; /* 0 if the owner was an admin. */
+    uint32_t port_last_owner[UINT16_MAX + 1]; /* Its last job's job_port_holder(). */
     LIST_HEAD(, socket) sockets;
     struct table named_relays;
     struct fair_queue to_run, to_flush; /* Connections with input, and with output. */

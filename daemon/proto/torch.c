@@ -57,8 +57,7 @@ static bool has_session(const struct channel *channel)
     return !channel->protocol->has_torch_framing;
 }
 
-/* In a session an answer is the body of a frame, whose header is filled in once its size is known.
- */
+/* In a session an answer is a frame's body. The header is filled in once the size is known. */
 struct answer {
     uint8_t *header; /* NULL without a session. */
     size_t pending_before;
