@@ -274,7 +274,7 @@ static bool run_ranks(struct attempt *attempt)
                                    &environment, NULL};
 
     enum rdzv_status status = environment_init(&environment, nodes, attempt->job);
-    if (status == RDZV_OK && options->label)
+    if (status == RDZV_OK && options->output.label)
         status = labels_new(nodes->first_rank, options->ranks, nodes->world_size, &config.labels);
     if (status == RDZV_OK)
         status = run_catching_signals(attempt, &config);

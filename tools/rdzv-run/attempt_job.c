@@ -22,6 +22,7 @@ struct attempt_job attempt_job_plan(struct daemon *daemon, const struct options 
 {
     struct attempt_job job = {
         .daemon = daemon,
+        .number = restarts,
         .restarts = restarts,
         .is_temporary =
             options->torch || (!daemon->job && (options->endpoint || options->max_restarts)),

@@ -2,18 +2,22 @@
 /* The job of one attempt's ranks: the named job, or a temporary one that ends with the attempt. */
 #pragma once
 
+#include <limits.h>
+
 #include "common/text.h"
 #include "tools/rdzv-run/route.h"
 
 /** The launcher that creates the job tells the others its name. */
 struct attempt_job {
     struct daemon *daemon;
-    int restarts;                  /* The number of earlier attempts. */
+    int number;                    /* How many attempts came before. */
+    int restarts;                  /* How many of them spent a restart. */
     char tag[LAUNCH_ID_SIZE + 12]; /* The attempt tag, which no other attempt has. */
     char name[RDZV_NAME_MAX + 1];
     bool is_temporary;
     struct rdzv_client *keepalive; /* Keeps a temporary job's ttl from running; or NULL. */
     struct rdzv_address master;    /* With --torch: MASTER_ADDR and MASTER_PORT. */
+    char log_folder[PATH_MAX];     /* Holds a folder for each rank; empty if there is none. */
     uint64_t since_ms;
 };
 

@@ -111,7 +111,7 @@ enum rdzv_status environment_init(struct environment *environment, const struct 
     if (options->torch)
         set_for_torch(environment, options, job);
     /* Python buffers its output to a pipe, and loses the buffer when the rank is stopped. */
-    if (options->label && !getenv("PYTHONUNBUFFERED"))
+    if (options->output.label && !getenv("PYTHONUNBUFFERED"))
         set(environment, "PYTHONUNBUFFERED=1");
     return environment->failed ? rdzv_fail_nomem("the ranks' environment") : RDZV_OK;
 }

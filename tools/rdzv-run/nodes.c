@@ -188,7 +188,8 @@ enum rdzv_status nodes_join(struct nodes *nodes, struct daemon *daemon,
 {
     enum rdzv_status status = RDZV_OK;
 
-    *nodes = (struct nodes){.options = options, .abort_fd = -1};
+    *nodes = (struct nodes){
+        .options = options, .node = options->node_rank, .count = options->nodes, .abort_fd = -1};
     if (options->nodes > 1)
         status = connect_to_job(nodes, daemon);
     if (status == RDZV_OK && options->torch_port == PORT_ON_DAEMON)

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <net/if.h>
 #include <stdatomic.h>
 
 #include "tools/rdzv-run/attempt_job.h"
@@ -14,10 +15,12 @@
 
 struct nodes {
     const struct options *options;
-    int first_rank; /* Of this node. */
+    int node, count; /* This node, and how many the attempt has. */
+    int first_rank;  /* Of this node. */
     int world_size;
-    struct route route; /* Only for a PyTorch port on the daemon. */
-    json_t *sources;    /* The source addresses of all nodes' routes. */
+    char interface[IF_NAMESIZE]; /* For Gloo, if it would not find the way to the others. */
+    struct route route;          /* Only for a PyTorch port on the daemon. */
+    json_t *sources;             /* The source addresses of all nodes' routes. */
     int abort_fd; /* An eventfd, readable once the group fails or the daemon is lost; or -1. */
 
     struct rdzv_client *client;

@@ -14,8 +14,6 @@
 #include "tools/rdzv-run/report.h"
 
 enum {
-    /* Far beyond any node, yet low enough that a typing mistake is no fork bomb. */
-    RANKS_MAX = 16384,
     NODES_MAX = 65536,
     DEFAULT_GRACE_MS = 5000,
     DEFAULT_TIMEOUT_MS = 5 * 60 * 1000,
@@ -194,6 +192,7 @@ static void apply_flag(struct options *options, int flag)
         break;
     case FLAG_SERVE:
         options->serve = true;
+        options->serving = SERVE_ASKED;
         break;
     case FLAG_TORCH:
         options->torch = true;
@@ -214,7 +213,7 @@ static void apply_flag(struct options *options, int flag)
         require(rdzv_parse_duration(optarg, &options->grace_ms), "--grace");
         break;
     case FLAG_LABEL:
-        options->label = true;
+        options->output.label = true;
         break;
     case 'h':
         print_and_exit(help);
@@ -336,6 +335,7 @@ struct options options_parse(int argc, char **argv)
 {
     struct options options = {
         .nodes = 1,
+        .role = "default",
         .node_rank = -1,
         .grace_ms = DEFAULT_GRACE_MS,
         .timeout_ms = DEFAULT_TIMEOUT_MS,
