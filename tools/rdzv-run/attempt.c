@@ -231,13 +231,15 @@ static enum rdzv_status run_keeper(struct attempt *attempt, const struct keeper_
 
     if (status != RDZV_OK)
         return status;
-    if (config->labels)
-        status = labels_start(config->labels);
+    status = output_start(config->output);
     if (status == RDZV_OK)
         supervise(attempt);
 
     enum rdzv_status finished = keeper_finish(&attempt->keeper, attempt->relay->pid);
-    return status == RDZV_OK ? finished : status;
+    enum rdzv_status drained = output_drain(config->output, attempt->signals, attempt->stop_signal);
+    if (status == RDZV_OK)
+        status = finished;
+    return status == RDZV_OK ? drained : status;
 }
 
 /* Signals are caught only while there are ranks to give them to. */
@@ -269,17 +271,20 @@ static bool run_ranks(struct attempt *attempt)
 {
     const struct options *options = attempt->options;
     const struct nodes *nodes = attempt->nodes;
+    struct output_attempt place = {attempt->job->daemon->launch_id, attempt->job->number,
+                                   nodes->first_rank, nodes->world_size};
     struct environment environment;
     struct keeper_config config = {options->ranks, nodes->first_rank, options->program,
                                    &environment, NULL};
 
     enum rdzv_status status = environment_init(&environment, nodes, attempt->job);
-    if (status == RDZV_OK && options->output.label)
-        status = labels_new(nodes->first_rank, options->ranks, nodes->world_size, &config.labels);
+    if (status == RDZV_OK)
+        status = output_new(options, &place, &config.output);
     if (status == RDZV_OK)
         status = run_catching_signals(attempt, &config);
     environment_free(&environment);
-    return labels_finish(config.labels) == RDZV_OK && status == RDZV_OK;
+    output_free(config.output);
+    return status == RDZV_OK;
 }
 
 static struct outcome outcome_of_ranks(const struct attempt *attempt)

@@ -52,7 +52,7 @@ static bool connect_streams(const struct keeper_config *config, int rank)
         if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0)
             return false;
     }
-    return !config->labels || labels_redirect(config->labels, rank);
+    return output_redirect(config->output, rank);
 }
 
 static _Noreturn void become_rank(const struct keeper_state *state, int rank)
@@ -88,8 +88,7 @@ static bool start_ranks(struct keeper_state *state)
     }
     /* Not earlier, because the ranks must inherit the launcher's process group and terminal. */
     setsid();
-    if (state->config->labels)
-        labels_close_pipes(state->config->labels);
+    output_close_pipes(state->config->output);
     close(state->start_pipe[1]);
     return true;
 }

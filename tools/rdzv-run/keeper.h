@@ -10,14 +10,14 @@
 #include <sys/types.h>
 
 #include "tools/rdzv-run/environment.h"
-#include "tools/rdzv-run/labels.h"
+#include "tools/rdzv-run/output.h"
 
 struct keeper_config {
     int ranks;
     int first_rank; /* In the whole job. The keeper's events count ranks from 0. */
     char **program;
     struct environment *environment;
-    struct labels *labels; /* NULL if the ranks write straight to our own streams. */
+    struct output *output;
 };
 
 enum keeper_event_type {

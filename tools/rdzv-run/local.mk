@@ -17,6 +17,7 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/options.c tools/rdzv-run/options.h \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
+	tools/rdzv-run/output.c tools/rdzv-run/output.h \
 	tools/rdzv-run/probe.c tools/rdzv-run/probe.h \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
 	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \

@@ -4,6 +4,7 @@
 
 #include "tools/rdzv-run/attempt.h"
 #include "tools/rdzv-run/inherited.h"
+#include "tools/rdzv-run/output.h"
 #include "tools/rdzv-run/relay_port.h"
 #include "tools/rdzv-run/report.h"
 
@@ -53,10 +54,10 @@ int main(int argc, char **argv)
 {
     struct options options = options_parse(argc, argv);
     struct daemon daemon = {0};
-    struct outcome outcome =
-        inherited_override() == RDZV_OK && daemon_open(&daemon, &options) == RDZV_OK
-            ? run_with_other_nodes(&daemon, &options)
-            : outcome_of_error();
+    struct outcome outcome = inherited_override() == RDZV_OK && output_check(&options) == RDZV_OK &&
+                                     daemon_open(&daemon, &options) == RDZV_OK
+                                 ? run_with_other_nodes(&daemon, &options)
+                                 : outcome_of_error();
 
     daemon_close(&daemon);
     if (outcome.message[0])
