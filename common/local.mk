@@ -4,6 +4,7 @@ noinst_LTLIBRARIES += common/libcommon.la
 common_libcommon_la_SOURCES = \
 	common/address.c common/address.h \
 	common/buffer.c common/buffer.h \
+	common/cgroup.c common/cgroup.h \
 	common/cidr.c common/cidr.h \
 	common/clock.h \
 	common/descriptor.c common/descriptor.h \

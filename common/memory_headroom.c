@@ -9,22 +9,21 @@
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
+#include "common/cgroup.h"
 #include "common/util.h"
 
 /** The file names of one cgroup version. */
 struct hierarchy {
-    const char *controllers; /* As /proc/self/cgroup lists them, between colons. */
-    const char *mount;
     const char *limit, *usage;
     const char *throttle; /* A lower limit, past which the kernel throttles. May be NULL. */
     const char *active_cache, *inactive_cache; /* In memory.stat. */
 };
 
 static const struct hierarchy hierarchies[] = {
-    {"::", "/sys/fs/cgroup", "memory.max", "memory.current", "memory.high", "active_file ",
-     "inactive_file "},
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", NULL,
-     "total_active_file ", "total_inactive_file "},
+    [RDZV_CGROUP_V2] = {"memory.max", "memory.current", "memory.high", "active_file ",
+                        "inactive_file "},
+    [RDZV_CGROUP_V1] = {"memory.limit_in_bytes", "memory.usage_in_bytes", NULL,
+                        "total_active_file ", "total_inactive_file "},
 };
 
 /** The number after @p label at the start of a line, or @p otherwise: "max" is no number. */
@@ -60,21 +59,21 @@ static uint64_t room_on_machine(void)
     return (available_kib + read_number("/proc", "meminfo", "SwapFree:", 0)) * 1024;
 }
 
-typedef void narrow_fn(struct rdzv_memory_headroom *headroom, const struct hierarchy *names,
-                       const char *folder);
-
-static void narrow_to_limit(struct rdzv_memory_headroom *headroom, const struct hierarchy *names,
-                            const char *folder)
+static void narrow_to_limit(void *context, enum rdzv_cgroup_version version, const char *folder)
 {
+    struct rdzv_memory_headroom *headroom = context;
+    const struct hierarchy *names = &hierarchies[version];
+
     headroom->bytes = MIN(headroom->bytes, read_number(folder, names->limit, "", UINT64_MAX));
     if (names->throttle)
         headroom->bytes =
             MIN(headroom->bytes, read_number(folder, names->throttle, "", UINT64_MAX));
 }
 
-static void narrow_to_unused(struct rdzv_memory_headroom *headroom, const struct hierarchy *names,
-                             const char *folder)
+static void narrow_to_unused(void *context, enum rdzv_cgroup_version version, const char *folder)
 {
+    struct rdzv_memory_headroom *headroom = context;
+    const struct hierarchy *names = &hierarchies[version];
     uint64_t limit = read_number(folder, names->limit, "", UINT64_MAX);
     uint64_t used = read_number(folder, names->usage, "", 0);
 
@@ -86,42 +85,11 @@ static void narrow_to_unused(struct rdzv_memory_headroom *headroom, const struct
         *headroom = (struct rdzv_memory_headroom){limit - MIN(limit, used), true};
 }
 
-/*
- * Visit the cgroup and each ancestor up to the mount point. A container may have its own cgroup
- * mounted there, under another name than /proc gives, and the last step then finds it.
- */
-static void narrow_to_ancestors(struct rdzv_memory_headroom *headroom,
-                                const struct hierarchy *names, const char *cgroup,
-                                narrow_fn *narrow)
-{
-    char folder[PATH_MAX];
-
-    snprintf(folder, sizeof(folder), "%s%.*s", names->mount, (int)strcspn(cgroup, "\n"), cgroup);
-    while (strlen(folder) >= strlen(names->mount)) {
-        narrow(headroom, names, folder);
-        *strrchr(folder, '/') = '\0';
-    }
-}
-
-static struct rdzv_memory_headroom narrow_to_cgroups(uint64_t on_machine, narrow_fn *narrow)
+static struct rdzv_memory_headroom narrow_to_cgroups(uint64_t on_machine, rdzv_cgroup_fn *narrow)
 {
     struct rdzv_memory_headroom headroom = {on_machine, false};
-    FILE *file = fopen("/proc/self/cgroup", "re");
-    char line[PATH_MAX];
 
-    if (!file)
-        return headroom;
-    while (fgets(line, sizeof(line), file)) {
-        const char *controllers = line + strcspn(line, ":");
-
-        for (size_t i = 0; i < ARRAY_SIZE(hierarchies); i++) {
-            size_t length = strlen(hierarchies[i].controllers);
-
-            if (strncmp(controllers, hierarchies[i].controllers, length) == 0)
-                narrow_to_ancestors(&headroom, &hierarchies[i], controllers + length, narrow);
-        }
-    }
-    fclose(file);
+    rdzv_visit_cgroups("memory", narrow, &headroom);
     return headroom;
 }
 
