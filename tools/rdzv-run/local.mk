@@ -4,11 +4,14 @@ bin_PROGRAMS += tools/rdzv-run/rdzv-run
 tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/attempt.c tools/rdzv-run/attempt.h \
 	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
+	tools/rdzv-run/binding.c tools/rdzv-run/binding.h \
 	tools/rdzv-run/cause.c tools/rdzv-run/cause.h \
 	tools/rdzv-run/daemon.c tools/rdzv-run/daemon.h \
 	tools/rdzv-run/descendants.c tools/rdzv-run/descendants.h \
+	tools/rdzv-run/devices.c tools/rdzv-run/devices.h \
 	tools/rdzv-run/embedded.c tools/rdzv-run/embedded.h \
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
+	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
@@ -18,13 +21,14 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/options.c tools/rdzv-run/options.h \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
 	tools/rdzv-run/output.c tools/rdzv-run/output.h \
+	tools/rdzv-run/placement.c tools/rdzv-run/placement.h \
 	tools/rdzv-run/probe.c tools/rdzv-run/probe.h \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
 	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
 	tools/rdzv-run/route.c tools/rdzv-run/route.h
 tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
-	common/libcommon.la common/liberror.la $(JANSSON_LIBS)
+	common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 
 # rdzv-run looks for the relay beside itself, in the build tree too.
 EXTRA_tools_rdzv_run_rdzv_run_DEPENDENCIES = tools/rdzv-run/rdzv-relay
