@@ -11,7 +11,9 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/devices.c tools/rdzv-run/devices.h \
 	tools/rdzv-run/embedded.c tools/rdzv-run/embedded.h \
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
+	tools/rdzv-run/flags.c tools/rdzv-run/flags.h \
 	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
+	tools/rdzv-run/help.c tools/rdzv-run/help.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
@@ -19,6 +21,9 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/master_address.c tools/rdzv-run/master_address.h \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/options.c tools/rdzv-run/options.h \
+	tools/rdzv-run/options_nodes.c tools/rdzv-run/options_output.c \
+	tools/rdzv-run/options_parts.h tools/rdzv-run/options_program.c \
+	tools/rdzv-run/options_torchrun.c \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
 	tools/rdzv-run/output.c tools/rdzv-run/output.h \
 	tools/rdzv-run/placement.c tools/rdzv-run/placement.h \
@@ -26,7 +31,8 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
 	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
-	tools/rdzv-run/route.c tools/rdzv-run/route.h
+	tools/rdzv-run/route.c tools/rdzv-run/route.h \
+	tools/rdzv-run/values.c tools/rdzv-run/values.h
 tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
 	common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 

@@ -28,6 +28,13 @@ enum serving {
     SERVE_IMPLIED, /* By torchrun's --master-addr or --rdzv-endpoint. */
 };
 
+/* Whether this launcher runs that daemon, by torchrun's --rdzv-conf is_host. */
+enum host_choice {
+    HOST_UNSAID,
+    HOST_YES,
+    HOST_NO,
+};
+
 enum binding {
     BIND_NONE,
     BIND_CORE,
@@ -98,12 +105,15 @@ struct options {
     char **program;
 
     /* From torchrun's flags. */
-    bool is_torchrun;       /* The command line is torchrun's. */
-    const char *run_id;     /* --rdzv-id, or NULL. */
-    const char *role;       /* Never NULL. */
-    const char *local_addr; /* The address at which others reach this node, or NULL. */
-    uint16_t master_port;   /* The number that PyTorch's port must have, or 0. */
-    sigset_t stop_signals;  /* Those of --signals-to-handle, beyond the usual four. */
+    bool is_torchrun;    /* The command line is torchrun's. */
+    const char *run_id;  /* --rdzv-id, or NULL. */
+    bool is_unnamed_run; /* There is no --rdzv-id, and torchrun would make up none. */
+    enum host_choice is_host;
+    const char *role;         /* Never NULL. */
+    const char *local_addr;   /* The address at which others reach this node, or NULL. */
+    uint16_t master_port;     /* The number that PyTorch's port must have, or 0. */
+    sigset_t stop_signals;    /* Those of --signals-to-handle, to add to the usual four. */
+    const char *signal_names; /* That flag as typed, or its default. */
     bool virtual_local_rank;
 
     /* These follow from the rest. */
