@@ -52,6 +52,15 @@ static bool is_batch(const struct rdzv_launcher *slurm)
            (strstr(title, ".batch") || strstr(title, ".interactive"));
 }
 
+/* rdzv-run --torch sets torchrun's run ID for PyTorch's sake, and a copy to show that it did. */
+static const char *read_id(enum rdzv_launcher_kind kind)
+{
+    const char *id = variables[kind].id ? rdzv_getenv(variables[kind].id) : NULL;
+    const char *copy = kind == RDZV_LAUNCHER_TORCHRUN ? rdzv_getenv("RDZV_TORCH_RUN_ID") : NULL;
+
+    return id && copy && strcmp(id, copy) == 0 ? NULL : id;
+}
+
 static struct rdzv_launcher read_launcher(enum rdzv_launcher_kind kind)
 {
     const struct variables *names = &variables[kind];
@@ -59,7 +68,7 @@ static struct rdzv_launcher read_launcher(enum rdzv_launcher_kind kind)
         .kind = kind,
         .rank_name = names->rank,
         .size_name = names->size,
-        .id = names->id ? rdzv_getenv(names->id) : NULL,
+        .id = read_id(kind),
         .rank = number_or(names->rank, -1),
         .origin = rdzv_find_origin((const char *[]){names->rank, names->size, names->id}, 3),
     };

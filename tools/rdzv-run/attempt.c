@@ -273,13 +273,13 @@ static bool run_ranks(struct attempt *attempt)
     const struct nodes *nodes = attempt->nodes;
     struct output_attempt place = {attempt->job->daemon->launch_id, attempt->job->number,
                                    nodes->first_rank, nodes->world_size};
-    struct environment environment;
+    struct environment environment = {0};
     struct keeper_config config = {options->ranks, nodes->first_rank, options->program,
                                    &environment, NULL};
 
-    enum rdzv_status status = environment_init(&environment, nodes, attempt->job);
+    enum rdzv_status status = output_new(options, &place, &config.output);
     if (status == RDZV_OK)
-        status = output_new(options, &place, &config.output);
+        status = environment_init(&environment, nodes, attempt->job, config.output);
     if (status == RDZV_OK)
         status = run_catching_signals(attempt, &config);
     environment_free(&environment);

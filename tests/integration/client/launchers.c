@@ -11,6 +11,7 @@
 #define MPIRUN_OF(size) "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=" size " PMIX_NAMESPACE=77 "
 #define SBATCH_OF(size) "SLURM_JOB_ID=5 SLURM_PROCID=0 SLURM_NTASKS=" size " "
 #define SRUN_OF(size) SBATCH_OF("9") "SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=" size " "
+#define WITH_TORCH "TORCHELASTIC_RUN_ID=r RDZV_TORCH_RUN_ID=r MASTER_PORT=9 "
 #define ON_NODES(count) "GROUP_WORLD_SIZE=" count " "
 
 /* Like slurmstepd's child, it has all its variables from the start, and is named as the task. */
@@ -53,6 +54,15 @@ static const struct {
     {SRUN_OF("1"), "RANK=1 WORLD_SIZE=2 MASTER_PORT=7 ", 3, "\"slurm-5.1.0/port-7\""},
     {RDZV_RUN_OF("1"), "RANK=1 WORLD_SIZE=2 MASTER_PORT=7 ", 3, "\"r-0/port-7\""},
     {RDZV_RUN_OF("1"), MPIRUN_OF("3") "RDZV_ATTEMPT=mine ", 3, "\"mine\""},
+
+    /* rdzv-run --torch. */
+    {"", RDZV_RUN_OF("2") WITH_TORCH "RDZV_RANK=1 ", 3, "rank 1 of 2 by RDZV_RANK"},
+    {RDZV_RUN_OF("2") WITH_TORCH, "RANK=1 ", 3, "\"r-0\""},
+    {RDZV_RUN_OF("1") WITH_TORCH, "RANK=1 WORLD_SIZE=2 MASTER_PORT=7 ", 3, "\"r-0/port-7\""},
+    {RDZV_RUN_OF("1") WITH_TORCH, TORCHRUN_OF("3"), 3, "\"torchrun-t:29500\""},
+    {TORCHRUN_OF("2"), RDZV_RUN_OF("3") WITH_TORCH, 3, "\"r-0\""},
+    {SRUN_OF("2"), RDZV_RUN_OF("4") WITH_TORCH ON_NODES("2"), 3, "\"r-0\""},
+    {"", SRUN_OF("2") RDZV_RUN_OF("4") WITH_TORCH ON_NODES("2"), 3, "of 4 by RDZV_RANK"},
 
     /* All of one age, as in a container. */
     {"", SRUN_OF("2") TORCHRUN_OF("4") ON_NODES("2"), 3, "of 4 by RANK"},
