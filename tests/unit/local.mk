@@ -1,3 +1,4 @@
 # SPDX-License-Identifier: MIT
 include tests/unit/common/local.mk
 include tests/unit/coll/local.mk
+include tests/unit/run/local.mk

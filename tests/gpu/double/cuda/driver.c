@@ -70,6 +70,8 @@ static CUresult planted_failure(const char *call)
         return CUDA_SUCCESS;
     if (settings.failure == FAIL_KILL)
         raise(SIGKILL);
+    while (settings.failure == FAIL_HANG)
+        pause();
 
     CUcontext context = context_current();
     if (settings.failure == FAIL_ONCE || !context)

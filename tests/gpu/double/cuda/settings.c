@@ -123,7 +123,7 @@ static void parse_attribute(const char *name, char *item)
 
 static void parse_failure(const char *name, char *item)
 {
-    static const char *const kinds[] = {"once", "sticky", "kill", NULL};
+    static const char *const kinds[] = {"once", "sticky", "kill", "hang", NULL};
 
     snprintf(settings.failing_calls, sizeof(settings.failing_calls), "%s", strsep(&item, ":"));
     settings.failing_count = parse_number(name, strsep(&item, ":"), INT_MAX);

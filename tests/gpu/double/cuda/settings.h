@@ -17,7 +17,8 @@ enum failure {
     FAIL_NEVER,
     FAIL_ONCE,
     FAIL_STICKY,
-    FAIL_KILL
+    FAIL_KILL,
+    FAIL_HANG,
 };
 
 enum leak_policy {
