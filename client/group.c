@@ -24,15 +24,16 @@ enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_rpc *r
     rpc->group_name = escaped_name;
 
     enum rdzv_status status = rdzv_client_call(client, rpc);
-    if (status == RDZV_OK)
+    if (status == RDZV_OK && group->client)
         *out = group;
     else
         free(group);
     return status;
 }
 
-enum rdzv_status rdzv_group_join(struct rdzv_client *client,
-                                 const struct rdzv_group_options *options, struct rdzv_group **out)
+enum rdzv_status rdzv_group_join_with(struct rdzv_client *client,
+                                      const struct rdzv_group_options *options, uint16_t flags,
+                                      struct rdzv_group **out)
 {
     struct rdzv_join_config config;
 
@@ -47,11 +48,17 @@ enum rdzv_status rdzv_group_join(struct rdzv_client *client,
         return status;
 
     struct rdzv_rpc rpc = {
-        .request = {.op = RDZV_OP_JOIN, .join = config.join},
+        .request = {.op = RDZV_OP_JOIN, .flags = flags, .join = config.join},
         .timeout_ms = config.timeout_ms,
     };
     status = rdzv_group_enter(client, &rpc, RDZV_ESCAPED(config.join.name), out);
     return rdzv_explain_join(&config, status);
+}
+
+enum rdzv_status rdzv_group_join(struct rdzv_client *client,
+                                 const struct rdzv_group_options *options, struct rdzv_group **out)
+{
+    return rdzv_group_join_with(client, options, 0, out);
 }
 
 enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,

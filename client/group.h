@@ -4,6 +4,11 @@
 
 #include "client/loop.h"
 
-/** Send a request that is answered with a membership, and make a group handle for it. */
+/** Send a request and, if the answer is a membership, make a group handle for it. */
 enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_rpc *rpc,
                                   const char *escaped_name, struct rdzv_group **out);
+
+/** rdzv_group_join(), with the request's flags. */
+enum rdzv_status rdzv_group_join_with(struct rdzv_client *client,
+                                      const struct rdzv_group_options *options, uint16_t flags,
+                                      struct rdzv_group **out);

@@ -8,6 +8,7 @@ client_libclient_la_SOURCES = \
 	client/attempt.c client/attempt.h \
 	client/client.c \
 	client/dialer.c client/dialer.h \
+	client/elastic.c client/elastic.h \
 	client/environment.c client/environment.h \
 	client/group.c client/group.h \
 	client/launchers.c client/launchers.h \

@@ -48,6 +48,7 @@ static bool has_lasting_effect(unsigned op)
     case RDZV_OP_LIST_KEYS:
     case RDZV_OP_QUEUE_LENGTH:
     case RDZV_OP_JOIN:
+    case RDZV_OP_JOIN_ELASTIC:
     case RDZV_OP_SHRINK:
     case RDZV_OP_PROBE_RANK:
     case RDZV_OP_STATUS:
@@ -63,11 +64,13 @@ static bool has_lasting_effect(unsigned op)
 /* Other ranks depend on these, so they are delivered even after a cancel or a deadline. */
 static bool must_arrive(unsigned op)
 {
-    return op == RDZV_OP_LEAVE || op == RDZV_OP_GROUP_ABORT;
+    return op == RDZV_OP_LEAVE || op == RDZV_OP_GROUP_ABORT || op == RDZV_OP_END_ELASTIC;
 }
 
-static bool grants_membership(unsigned op)
+static bool grants_membership(unsigned op, const struct rdzv_wire_reply *reply)
 {
+    if (op == RDZV_OP_JOIN_ELASTIC)
+        return reply->number == RDZV_ELASTIC_JOINED;
     return op == RDZV_OP_JOIN || op == RDZV_OP_SPLIT || op == RDZV_OP_SHRINK;
 }
 
@@ -248,7 +251,7 @@ void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_repl
     if (reply->status != RDZV_OK) {
         if (rpc)
             rdzv_failure_from_reply(&rpc->failure, reply);
-    } else if (grants_membership(pending->op)) {
+    } else if (grants_membership(pending->op, reply)) {
         accept_membership(client, rpc, reply->body);
     } else if (rpc) {
         rpc->number = reply->number;

@@ -20,7 +20,7 @@ struct field {
 struct operation {
     const char *name;
     uint16_t flags;
-    struct field fields[9];
+    struct field fields[12];
 };
 
 /* The fields of a struct rdzv_failure, in their wire types. */
@@ -78,7 +78,7 @@ static const struct operation operations[RDZV_OP_END] = {
     [RDZV_OP_POP_WAIT]     = {"pop", 0, {F(timeout_ms), F(group), F(key)}},
     [RDZV_OP_QUEUE_LENGTH] = {"queue-length", 0, {F(key)}},
 
-    [RDZV_OP_JOIN]         = {"join", 0,
+    [RDZV_OP_JOIN]         = {"join", RDZV_FLAG_STRICT,
                               {F(timeout_ms), F(join.name), F(join.attempt), F(join.node),
                                F(join.rank), F(join.size), F(join.peer_timeout_ms),
                                F(join.resume_grace_ms)}},
@@ -95,6 +95,11 @@ static const struct operation operations[RDZV_OP_END] = {
                               {F(group), F(value)}},
     [RDZV_OP_GATHERV]      = {"gatherv", 0, {F(timeout_ms), F(group), F(number), F(value)}},
     [RDZV_OP_PROBE_RANK]   = {"probe", 0, {F(group), F(number)}},
+    [RDZV_OP_JOIN_ELASTIC] = {"join", RDZV_FLAG_SPARE,
+                              {F(timeout_ms), F(group), F(number), F(elastic.name),
+                               F(elastic.attempt), F(elastic.node), F(elastic.min), F(elastic.max),
+                               F(elastic.last_call_ms), F(elastic.timeout_ms), F(value)}},
+    [RDZV_OP_END_ELASTIC]  = {"end", 0, {F(group), F(value)}},
 
     [RDZV_OP_STATUS]       = {"status", 0, {{0}}},
     [RDZV_OP_JOB_LIST]     = {"jobs", 0, {F(number)}},

@@ -19,7 +19,9 @@ enum {
     RDZV_MAGIC_SIZE = 6,
     RDZV_GREETING_SIZE = RDZV_MAGIC_SIZE + 2,
     RDZV_HELLO_MAX = 2048,
-    RDZV_LABEL_MAX = 255, /* Of a host, node, group or attempt name. */
+    RDZV_LABEL_MAX = 255,        /* Of a host, node, group or attempt name. */
+    RDZV_TERMS_MAX = 4096,       /* Of an elastic join. */
+    RDZV_RESULT_MAX = 16 * 1024, /* Of the end of an elastic group. */
     RDZV_CLIENT_ID_SIZE = 16,
     RDZV_REQUEST_HEADER_SIZE = 24,
     RDZV_REPLY_HEADER_SIZE = 32,
@@ -72,6 +74,8 @@ enum rdzv_op {
     RDZV_OP_GROUP_ABORT = 56,
     RDZV_OP_GATHERV = 57,
     RDZV_OP_PROBE_RANK = 58,
+    RDZV_OP_JOIN_ELASTIC = 59,
+    RDZV_OP_END_ELASTIC = 60,
 
     RDZV_OP_STATUS = 80,
     RDZV_OP_JOB_LIST = 81,
@@ -94,6 +98,8 @@ enum rdzv_wire_request_flag {
     RDZV_FLAG_RELAY = 1 << 5,         /* HELLO */
     RDZV_FLAG_TORCH = 1 << 6,         /* HELLO */
     RDZV_FLAG_COUNTED = 1 << 7,       /* TORCH */
+    RDZV_FLAG_STRICT = 1 << 8,        /* JOIN */
+    RDZV_FLAG_SPARE = 1 << 9,         /* JOIN_ELASTIC */
 };
 
 enum rdzv_wire_reply_kind {
@@ -125,6 +131,13 @@ enum {
     RDZV_PROBED_LEFT = -2
 };
 
+/* A JOIN_ELASTIC answer's number. */
+enum {
+    RDZV_ELASTIC_JOINED = 0, /* The body is a membership. */
+    RDZV_ELASTIC_ENDED = 1,  /* The body is the job's result. */
+    RDZV_ELASTIC_FULL = 2
+};
+
 /** Items that are already encoded, each as a u32 length and its bytes. */
 struct rdzv_list {
     uint32_t count;
@@ -151,6 +164,15 @@ struct rdzv_join {
     uint64_t resume_grace_ms;
 };
 
+struct rdzv_elastic_join {
+    struct rdzv_bytes name;
+    struct rdzv_bytes attempt;
+    struct rdzv_bytes node;
+    uint32_t min, max;
+    uint64_t last_call_ms;
+    uint64_t timeout_ms;
+};
+
 /** Which fields an operation uses is in the table of wire.c. The rest are zero. */
 struct rdzv_wire_request {
     uint16_t op;
@@ -169,6 +191,7 @@ struct rdzv_wire_request {
     union {
         struct rdzv_hello hello;
         struct rdzv_join join;
+        struct rdzv_elastic_join elastic;
     };
 };
 

@@ -11,8 +11,10 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/base/timers.c daemon/base/timers.h \
 	daemon/commands/attach.c daemon/commands/attach.h \
 	daemon/commands/command.c daemon/commands/command.h \
+	daemon/commands/conflict.c daemon/commands/conflict.h \
 	daemon/commands/core.c daemon/commands/core.h \
 	daemon/commands/dispatch.c daemon/commands/dispatch.h \
+	daemon/commands/elastic_join.c \
 	daemon/commands/expire.c daemon/commands/expire.h \
 	daemon/commands/job_create.c \
 	daemon/commands/jobs.c \
@@ -28,6 +30,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/core/client.c daemon/core/client.h \
 	daemon/core/counter.c daemon/core/counter.h \
 	daemon/core/early_lookup.c daemon/core/early_lookup.h \
+	daemon/core/elastic.c daemon/core/elastic.h \
+	daemon/core/elastic_decision.c daemon/core/elastic_decision.h \
 	daemon/core/failure.c daemon/core/failure.h \
 	daemon/core/group.c daemon/core/group.h \
 	daemon/core/group_failure.c daemon/core/group_failure.h \

@@ -11,10 +11,11 @@ enum {
     COMMAND_TIME_OUT,     /* number: the request's ID */
     COMMAND_LOSE_MEMBER,  /* group; number: whether the peer closed */
     COMMAND_EXPIRE_CLIENT,
-    COMMAND_EXPIRE_JOB,    /* key: its name. It has no client. */
-    COMMAND_TORCH_BARRIER, /* key; number: the size */
-    COMMAND_ABORT_WAITS,   /* Ends the next waits of the client's aborted job. */
-    COMMAND_TORCH_RUN,     /* A session's effect on a run, in run_state.c's encoding. */
+    COMMAND_EXPIRE_JOB,     /* key: its name. It has no client. */
+    COMMAND_TORCH_BARRIER,  /* key; number: the size */
+    COMMAND_ABORT_WAITS,    /* Ends the next waits of the client's aborted job. */
+    COMMAND_TORCH_RUN,      /* A session's effect on a run, in run_state.c's encoding. */
+    COMMAND_DECIDE_ELASTIC, /* group: a candidate of the elastic group whose phase is due */
     COMMAND_END
 };
 
@@ -72,6 +73,8 @@ command_fn run_wait, run_get_wait, run_pop_wait, run_give_up, run_abort_waits;
 command_fn wait_for_key; /* Blocks until the key's next write, even if the key has a value. */
 /* join.c */
 command_fn run_join, run_leave, run_group_abort;
+/* elastic_join.c */
+command_fn run_join_elastic, run_end_elastic, run_decide_elastic;
 /* rounds.c */
 command_fn run_round, run_shrink;
 /* job_create.c */

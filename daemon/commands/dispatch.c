@@ -69,6 +69,8 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_SHRINK] = {run_shrink, NEEDS_MEMORY | NAMES_MEMBER},
     [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | QUOTA_IF_UNACKED | NAMES_MEMBER},
     [RDZV_OP_PROBE_RANK] = {run_probe_rank, NAMES_MEMBER},
+    [RDZV_OP_JOIN_ELASTIC] = {run_join_elastic, NEEDS_MEMORY},
+    [RDZV_OP_END_ELASTIC] = {run_end_elastic, WRITES | QUOTA_IF_UNACKED | NAMES_MEMBER},
 
     [RDZV_OP_STATUS] = {run_status, ADMIN},
     [RDZV_OP_JOB_LIST] = {run_job_list, ADMIN},
@@ -88,6 +90,7 @@ static const struct command commands[COMMAND_END] = {
     [COMMAND_TORCH_BARRIER] = {run_torch_barrier, WRITES | NEEDS_MEMORY},
     [COMMAND_ABORT_WAITS] = {run_abort_waits, NO_REPLY | WRITES},
     [COMMAND_TORCH_RUN] = {run_torch_run, NO_REPLY | WRITES},
+    [COMMAND_DECIDE_ELASTIC] = {run_decide_elastic, NO_REPLY | WRITES},
 };
 
 static const struct command *command_of(const struct rdzv_wire_request *request)

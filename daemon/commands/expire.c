@@ -4,6 +4,7 @@
 
 #include "daemon/base/pages.h"
 #include "daemon/commands/dispatch.h"
+#include "daemon/core/elastic_decision.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
@@ -11,7 +12,8 @@
 #include "daemon/core/waiter.h"
 
 enum {
-    TIMERS_PER_STEP = 1024 /* About a millisecond of work. */
+    TIMERS_PER_STEP = 1024, /* About a millisecond of work. */
+    CANDIDATE_RECHECK_MS = 20
 };
 
 /* A reload may change the ttl, so the timer fires at least daily and the deadline is recomputed. */
@@ -126,11 +128,37 @@ static void on_timeout(struct timer *timer)
             &(struct rdzv_wire_request){.op = COMMAND_TIME_OUT, .number = (int64_t)waiter->id});
 }
 
+/*
+ * A generation with a dead member would fail at once, so a candidate that has hung up must first
+ * come back or be lost. The journal holds only the decision, and so needs no state of connections.
+ */
+static void on_elastic_due(struct timer *timer)
+{
+    struct elastic *elastic = container_of(timer, struct elastic, timer);
+    struct core *core = elastic->job->core;
+    const struct member *first = TAILQ_FIRST(&elastic->candidates)->members[0];
+    uint64_t later_ms = 0;
+
+    if (elastic->job->aborted)
+        return;
+    if (elastic->phase != ELASTIC_READY && core->host->postpone_timeout)
+        later_ms = core->host->postpone_timeout(core->host, elastic->job, elastic->due_ms);
+    if (elastic->phase != ELASTIC_TOO_FEW && elastic_has_doubtful_candidate(elastic))
+        later_ms = core->now_ms + CANDIDATE_RECHECK_MS;
+    if (later_ms)
+        timer_set(&core->timers, timer, later_ms);
+    else
+        command_run(
+            core, first->client,
+            &(struct rdzv_wire_request){.op = COMMAND_DECIDE_ELASTIC, .group = first->handle});
+}
+
 const struct timer_handlers expire_handlers = {
     .job_ttl = on_ttl,
     .job_abort = on_abort_timer,
     .client_liveness = on_liveness_timer,
     .wait_timeout = on_timeout,
+    .elastic_due = on_elastic_due,
 };
 
 uint64_t core_expire(struct core *core)

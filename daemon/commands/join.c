@@ -3,9 +3,12 @@
  * The commands that enter, leave and abort a group. A join enters the one forming generation of its
  * name and attempt, or starts it.
  */
+#include <stdio.h>
+
 #include "common/error.h"
 #include "common/peer_timeout.h"
 #include "daemon/commands/command.h"
+#include "daemon/commands/conflict.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
@@ -33,36 +36,42 @@ static enum rdzv_status check_arguments(const struct call *call)
                        call->core->settings->max_ranks);
 }
 
-static const struct member *lowest_member(const struct group *group)
+static bool agrees(const struct group *group, const struct rdzv_join *join)
 {
-    const struct member *lowest = group->members[0];
-
-    for (uint32_t i = 1; i < group->member_count; i++) {
-        if (group->members[i]->rank < lowest->rank)
-            lowest = group->members[i];
-    }
-    return lowest;
+    return join->size == group->size && (join->rank == RDZV_ANY_RANK) == group->any_rank;
 }
 
-static enum rdzv_status check_agreement(const struct group *group, const struct rdzv_join *join)
+/* All ranks get the message of a strict join, so it cannot speak of "this rank". */
+static enum rdzv_status fail_for_disagreement(struct call *call, struct group *group)
 {
+    const struct rdzv_join *join = &call->request->join;
+    const struct member *other = group_lowest_member(group);
+    bool is_strict = call->request->flags & RDZV_FLAG_STRICT;
+    char who[MEMBER_TEXT_MAX] = "this rank";
     struct blob *failure;
 
-    if (join->size == group->size && (join->rank == RDZV_ANY_RANK) == group->any_rank)
-        return RDZV_OK;
-
-    const struct member *other = lowest_member(group);
+    if (is_strict)
+        snprintf(who, sizeof(who), "pid %u on %s", call->client->pid,
+                 blob_text(call->client->host));
     if (join->size != group->size)
         failure = failure_new(group, (struct blame){.member = other},
-                              "join of group \"%s\": this rank gave size %u, but %s gave size %u",
-                              GROUP_NAME(group), join->size, MEMBER_NAME(other), group->size);
+                              "join of group \"%s\": %s gave size %u, but %s gave size %u",
+                              GROUP_NAME(group), who, join->size, MEMBER_NAME(other), group->size);
     else
         failure = failure_new(group, (struct blame){.member = other},
                               "join of group \"%s\": either all ranks ask for any rank, or none "
-                              "does; this one differs from %s",
-                              GROUP_NAME(group), MEMBER_NAME(other));
+                              "does; %s differs from %s",
+                              GROUP_NAME(group), is_strict ? who : "this one", MEMBER_NAME(other));
+    return is_strict ? conflict_fail_group(call, group, failure)
+                     : failure_refuse(RDZV_ERR_CONFLICT, failure);
+}
 
-    return failure_refuse(RDZV_ERR_CONFLICT, failure);
+static enum rdzv_status fail_for_elastic(struct call *call, struct elastic *elastic)
+{
+    char wish[48];
+
+    snprintf(wish, sizeof(wish), "a fixed size of %u", call->request->join.size);
+    return conflict_with_elastic(call, elastic, wish, call->request->flags & RDZV_FLAG_STRICT);
 }
 
 static enum rdzv_status start_forming(struct job *job, const struct rdzv_join *join,
@@ -122,20 +131,13 @@ static bool enter(struct call *call, struct group *group)
 static enum rdzv_status fail_for_duplicate(struct call *call, const struct member *holder)
 {
     struct group *group = holder->group;
-    /* A waiter's reply is saved, so a client that resumes does not send the join again. */
-    struct waiter *waiter = call_defer(call);
-
-    if (!waiter)
-        return rdzv_fail_nomem("a rank in the daemon");
-
     struct blob *message = failure_new(
         group, (struct blame){.member = holder},
         "join of group \"%s\": duplicate rank; %s is already there, and pid %u on %s came too. If "
         "that is another launch, give each its own job or RDZV_ATTEMPT",
         GROUP_NAME(group), MEMBER_NAME(holder), call->client->pid, blob_text(call->client->host));
-    waiter_answer(waiter, RDZV_ERR_CONFLICT, message);
-    group_fail(group, RDZV_ERR_CONFLICT, message);
-    return RDZV_OK;
+
+    return conflict_fail_group(call, group, message);
 }
 
 /* The journal does not hold the state of connections, so this result is a replay input. */
@@ -150,12 +152,15 @@ enum rdzv_status run_join(struct call *call)
 {
     const struct rdzv_join *join = &call->request->join;
     struct group *group = group_find_open(call->job, join->name, join->attempt);
+    struct elastic *elastic = elastic_find(call->job, join->name, join->attempt);
     enum rdzv_status status = check_arguments(call);
 
-    if (status == RDZV_OK && group)
-        status = check_agreement(group, join);
     if (status != RDZV_OK)
         return status;
+    if (elastic && !elastic->result)
+        return fail_for_elastic(call, elastic);
+    if (group && !agrees(group, join))
+        return fail_for_disagreement(call, group);
 
     struct member *holder =
         group && !group->any_rank ? group_find_member(group, (uint32_t)join->rank) : NULL;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "daemon/core/elastic.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
 #include "daemon/core/waiter.h"
@@ -83,6 +84,17 @@ struct member *group_find_member(struct group *group, uint32_t rank)
             return member;
     }
     return NULL;
+}
+
+const struct member *group_lowest_member(const struct group *group)
+{
+    const struct member *lowest = group->members[0];
+
+    for (uint32_t i = 1; i < group->member_count; i++) {
+        if (group->members[i]->rank < lowest->rank)
+            lowest = group->members[i];
+    }
+    return lowest;
 }
 
 static int compare_ranks(const void *left, const void *right)
@@ -257,6 +269,17 @@ void group_seal(struct group *group)
         answer_with_membership(group->members[rank]);
 }
 
+struct member_origin member_origin_of(const struct member *from)
+{
+    return (struct member_origin){
+        .client = from->client,
+        .node = blob_bytes(from->node->name),
+        .world_rank = from->world_rank,
+        .peer_timeout_ms = from->peer_timeout_ms,
+        .resume_grace_ms = from->resume_grace_ms,
+    };
+}
+
 void member_detach(struct member *member)
 {
     struct client *client = member->client;
@@ -314,6 +337,7 @@ void group_free(struct group *group)
     struct job *job = group->job;
 
     close_to_joins(group);
+    elastic_remove(group);
     for (uint32_t i = 0; i < group->member_count; i++) {
         if (group->members[i]->client)
             member_detach(group->members[i]);
@@ -361,7 +385,9 @@ enum rdzv_status member_find_sealed(struct client *client, uint64_t handle, stru
 const char *member_describe(char out[MEMBER_TEXT_MAX], const struct member *member)
 {
     if (!member_has_rank(member))
-        snprintf(out, MEMBER_TEXT_MAX, "a rank (%s, pid %u)", blob_text(member->host), member->pid);
+        snprintf(out, MEMBER_TEXT_MAX, "a %s (%s, pid %u)",
+                 member->group->elastic ? "candidate" : "rank", blob_text(member->host),
+                 member->pid);
     else
         snprintf(out, MEMBER_TEXT_MAX, "rank %u (%s, pid %u)", member->rank,
                  blob_text(member->host), member->pid);

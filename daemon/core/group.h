@@ -94,6 +94,10 @@ struct group {
     struct table_link in_forming;
     struct table members_by_rank; /* While it is open to joins. */
 
+    struct elastic *elastic; /* Of which it is the running generation or a candidate; or NULL. */
+    TAILQ_ENTRY(group) in_elastic;
+    bool has_returned; /* It is a candidate, whose member comes from the last generation. */
+
     /* The join and a shrink count as rounds too. At most one round is in progress. */
     uint32_t arrived;
     uint64_t round_since_ms;
@@ -137,6 +141,9 @@ struct group *group_find_open(struct job *job, struct rdzv_bytes name, struct rd
 /** The member with @p rank in a group that is open to joins, or NULL. */
 struct member *group_find_member(struct group *group, uint32_t rank);
 
+/** The member with the lowest rank, in a group that has one. */
+const struct member *group_lowest_member(const struct group *group);
+
 /** Sort a forming group's members by rank. Their order is not state, hence the const. */
 void group_sort_members(const struct group *group);
 
@@ -161,6 +168,9 @@ enum rdzv_status member_find(struct client *client, uint64_t handle, struct memb
 
 /** Like member_find(), but refuses a forming group, whose handles a client can only guess. */
 enum rdzv_status member_find_sealed(struct client *client, uint64_t handle, struct member **out);
+
+/** What a member of a new group takes from @p from. */
+struct member_origin member_origin_of(const struct member *from);
 
 /** Detach the member from its client. It stays in the group, so that messages can name it. */
 void member_detach(struct member *member);

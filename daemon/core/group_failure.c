@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "daemon/core/elastic.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/lost_processes.h"
@@ -66,7 +67,12 @@ void group_fail_quietly(struct group *group, enum rdzv_status status, struct blo
 
 void group_fail(struct group *group, enum rdzv_status status, struct blob *message)
 {
-    if (group->failure == RDZV_OK && !group->job->aborted)
+    struct job *job = group->job;
+
+    /* A candidate that goes harms nobody. */
+    if (group_is_candidate(group))
+        log_line(job->core->logger, RDZV_LOG_INFO, "job %s: %s", job->name, blob_text(message));
+    else if (group->failure == RDZV_OK && !job->aborted)
         failure_note(group, status, message);
     group_fail_quietly(group, status, message);
     blob_unref(message);
@@ -136,7 +142,8 @@ static void mark_absent(struct member *member, enum member_state state, struct b
     struct group *group = member->group;
 
     member->state = state;
-    group->present--;
+    if (--group->present == 0)
+        elastic_remove(group);
     if (group->failure == RDZV_OK)
         return;
     if (member->waiter) {
@@ -149,7 +156,8 @@ static void mark_absent(struct member *member, enum member_state state, struct b
 /* A survivor of the failure that its launcher then stops does not count as another loss. */
 static void count_loss(const struct member *member)
 {
-    if (!member->group->job->aborted && !failure_was_survived_by(member))
+    if (!member->group->job->aborted && !group_is_candidate(member->group) &&
+        !failure_was_survived_by(member))
         lost_processes_add(member->client);
 }
 

@@ -51,6 +51,7 @@ struct job {
     TAILQ_HEAD(, waiter) waiters;         /* Oldest first. */
     TAILQ_HEAD(group_list, group) groups; /* Oldest first. */
     struct table forming_groups;
+    struct table elastic_groups;
     uint64_t work_spent_ms; /* The millisecond to which work_spent applies. */
     size_t work_spent;      /* See job_work_budget(). */
 

@@ -8,6 +8,7 @@
 #include "common/error.h"
 #include "common/ranges.h"
 #include "common/units.h"
+#include "daemon/core/elastic.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/waiter.h"
@@ -115,6 +116,10 @@ struct blob *round_explain_giving_up(const struct member *member, bool timed_out
     struct blame blame = {.member = member};
     char text[MISSING_TEXT_MAX];
 
+    if (group_is_candidate(group))
+        return failure_new(group, blame, "join of group \"%s\": %s %s after %s", GROUP_NAME(group),
+                           MEMBER_NAME(member), timed_out ? "timed out" : "cancelled",
+                           RDZV_DURATION(group->job->core->now_ms - member->waiter->since_ms));
     find_missing(group, &missing);
     if (timed_out)
         blame = (struct blame){.member = group->forming ? NULL : group->members[missing.lowest],

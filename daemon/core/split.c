@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "daemon/core/elastic.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/round.h"
@@ -57,14 +58,7 @@ static struct group *build_child(const struct split_entry *entries, uint32_t siz
                   blob_bytes(parent->attempt), size);
 
     for (uint32_t rank = 0; child && rank < size; rank++) {
-        const struct member *from = entries[rank].from;
-        const struct member_origin origin = {
-            .client = from->client,
-            .node = blob_bytes(from->node->name),
-            .world_rank = from->world_rank,
-            .peer_timeout_ms = from->peer_timeout_ms,
-            .resume_grace_ms = from->resume_grace_ms,
-        };
+        const struct member_origin origin = member_origin_of(entries[rank].from);
 
         if (!group_add_member(child, rank, &origin)) {
             group_free(child);
@@ -88,6 +82,7 @@ static bool build_children(struct split_entry *entries, uint32_t count)
 
 static void move_in_and_seal(const struct split_entry *entries)
 {
+    const struct group *parent = entries->from->group;
     struct group *child = entries->to;
 
     for (uint32_t rank = 0; rank < child->size; rank++) {
@@ -95,6 +90,9 @@ static void move_in_and_seal(const struct split_entry *entries)
         entries[rank].from->waiter = NULL;
     }
     group_seal(child);
+    /* A shrunk group has all the members that are present, so it takes over as the generation. */
+    if (parent->elastic && parent->failure != RDZV_OK)
+        elastic_add(parent->elastic, child);
 }
 
 enum rdzv_status split_complete(struct group *group)

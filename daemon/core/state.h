@@ -155,6 +155,7 @@ struct timer_handlers {
     void (*job_abort)(struct timer *timer);
     void (*client_liveness)(struct timer *timer);
     void (*wait_timeout)(struct timer *timer);
+    void (*elastic_due)(struct timer *timer);
 };
 
 struct core {

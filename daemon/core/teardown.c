@@ -7,6 +7,7 @@
 #include "daemon/core/teardown.h"
 
 #include "common/error.h"
+#include "daemon/core/elastic.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
@@ -183,6 +184,7 @@ static void discard_groups(struct job *job)
     while (!TAILQ_EMPTY(&job->waiters))
         waiter_drop(TAILQ_FIRST(&job->waiters));
     table_abandon(&job->forming_groups);
+    elastic_discard_all(job);
     LIST_FOREACH (client, &job->clients, in_job) {
         TAILQ_INIT(&client->members);
         client->next_to_check = NULL;

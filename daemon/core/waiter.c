@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "daemon/core/client.h"
-#include "daemon/core/group.h"
+#include "daemon/core/elastic.h"
 #include "daemon/core/job.h"
 #include "daemon/core/round.h"
 
@@ -75,17 +75,23 @@ void waiter_drop(struct waiter *waiter)
     account_free(waiter);
 }
 
-void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *body)
+void waiter_reply(struct waiter *waiter, struct reply reply)
 {
-    client_send_and_save(waiter->client, waiter->answer,
-                         &(struct reply){.status = status, .id = waiter->id, .body = body});
+    reply.id = waiter->id;
+    client_send_and_save(waiter->client, waiter->answer, &reply);
     waiter->answer = NULL;
     waiter_drop(waiter);
 }
 
+void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *body)
+{
+    waiter_reply(waiter, (struct reply){.status = status, .body = body});
+}
+
 bool waiter_is_live(const struct waiter *waiter)
 {
-    return !waiter->client->closed_by_peer;
+    return !waiter->client->closed_by_peer &&
+           !(waiter->member && group_is_spare(waiter->member->group));
 }
 
 const struct waiter *waiter_oldest_live(const struct job *job)
@@ -99,6 +105,6 @@ const struct waiter *waiter_oldest_live(const struct job *job)
 
 bool waiter_is_for_keys(const struct waiter *waiter)
 {
-    return waiter->op != RDZV_OP_JOIN && waiter->op != RDZV_OP_SHRINK &&
-           !op_is_numbered_round(waiter->op);
+    return waiter->op != RDZV_OP_JOIN && waiter->op != RDZV_OP_JOIN_ELASTIC &&
+           waiter->op != RDZV_OP_SHRINK && !op_is_numbered_round(waiter->op);
 }

@@ -32,10 +32,13 @@ struct waiter *waiter_find(struct client *client, uint64_t id);
 /** Answer the request, and free the waiter. @p body is borrowed, and may be NULL. */
 void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *body);
 
+/** Like waiter_answer(), for an answer with more fields. Its ID is filled in. */
+void waiter_reply(struct waiter *waiter, struct reply reply);
+
 /** Free the waiter with no answer. */
 void waiter_drop(struct waiter *waiter);
 
-/** False if the client has hung up. Its wait lingers, but reports should not show it. */
+/** Whether the wait holds the job up. That of a spare, or of a client that hung up, does not. */
 bool waiter_is_live(const struct waiter *waiter);
 
 /** The job's oldest live waiter, or NULL. */

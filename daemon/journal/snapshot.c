@@ -338,7 +338,7 @@ static void load_end(struct snapshot_loader *loader)
 void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
 {
     bool needs_job = type == ENTRY_VALUE || type == ENTRY_ITEM || type == ENTRY_GROUP ||
-                     type == ENTRY_LAST_CHILD;
+                     type == ENTRY_ELASTIC_GROUP || type == ENTRY_LAST_CHILD;
 
     if (!archive_require(loader->archive,
                          loader->started == (type != ENTRY_CORE) && (loader->job || !needs_job)))
@@ -368,7 +368,8 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
         load_saved_reply(loader);
         break;
     case ENTRY_GROUP:
-        snapshot_load_group(loader);
+    case ENTRY_ELASTIC_GROUP:
+        snapshot_load_group(loader, type == ENTRY_ELASTIC_GROUP);
         break;
     case ENTRY_MEMBER:
         snapshot_load_member(loader);

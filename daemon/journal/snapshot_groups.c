@@ -4,7 +4,9 @@
 
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "daemon/commands/command.h"
+#include "daemon/core/elastic.h"
 #include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
 #include "daemon/core/teardown.h"
@@ -34,7 +36,40 @@ static void archive_group_state(struct archive *archive, struct group *group)
     archive_blob(archive, &group->failure_message);
 }
 
-void snapshot_load_group(struct snapshot_loader *loader)
+/* Each of an elastic group's groups repeats this. The blobs are shared, and so stored once. */
+static void archive_elastic(struct archive *archive, struct elastic *elastic)
+{
+    ARCHIVE_UP_TO(archive, elastic->max, GROUP_SIZE_MAX);
+    ARCHIVE_UP_TO(archive, elastic->min, elastic->max);
+    archive_blob(archive, &elastic->terms);
+    ARCHIVE(archive, elastic->last_call_ms);
+    ARCHIVE(archive, elastic->timeout_ms);
+    archive_blob(archive, &elastic->result);
+    ARCHIVE_UP_TO(archive, elastic->phase, ELASTIC_READY);
+    ARCHIVE(archive, elastic->due_ms);
+}
+
+static void load_elastic(struct archive *archive, struct group *group)
+{
+    struct job *job = group->job;
+    struct elastic *elastic =
+        elastic_find(job, blob_bytes(group->name), blob_bytes(group->attempt));
+
+    ARCHIVE_UP_TO(archive, group->has_returned, group->forming);
+    if (!archive_require(archive, group->forming || !elastic || !elastic->running))
+        return;
+    if (!elastic)
+        elastic = elastic_new(job, group->name, group->attempt);
+    if (!elastic) {
+        archive->failed = true;
+        return;
+    }
+    elastic_add(elastic, group);
+    archive_elastic(archive, elastic);
+    timer_set(&job->core->timers, &elastic->timer, elastic->due_ms);
+}
+
+void snapshot_load_group(struct snapshot_loader *loader, bool is_elastic)
 {
     struct archive *archive = loader->archive;
     struct rdzv_bytes name = {0};
@@ -49,7 +84,9 @@ void snapshot_load_group(struct snapshot_loader *loader)
     if (!archive_require(archive, loader->group))
         return;
     archive_group_state(archive, loader->group);
-    if (loader->group->forming)
+    if (is_elastic)
+        load_elastic(archive, loader->group);
+    else if (loader->group->forming)
         group_open_to_joins(loader->group);
     if (loader->job->aborted)
         job_continue_abort(loader->job);
@@ -176,15 +213,9 @@ void snapshot_load_failed_round(struct snapshot_loader *loader)
 
 static void save_member(struct archive *archive, struct member *member)
 {
-    struct member_origin origin = {
-        .client = member->client,
-        .node = blob_bytes(member->node->name),
-        .world_rank = member->world_rank,
-        .peer_timeout_ms = member->peer_timeout_ms,
-        .resume_grace_ms = member->resume_grace_ms,
-        .handle = member->handle,
-    };
+    struct member_origin origin = member_origin_of(member);
 
+    origin.handle = member->handle;
     archive_next(archive, ENTRY_MEMBER);
     archive_member_origin(archive, &member->rank, &origin);
     archive_member_state(archive, member);
@@ -196,9 +227,13 @@ void snapshot_save_group(struct archive *archive, struct group *group)
     struct rdzv_bytes attempt = blob_bytes(group->attempt);
     struct failed_round *failed;
 
-    archive_next(archive, ENTRY_GROUP);
+    archive_next(archive, group->elastic ? ENTRY_ELASTIC_GROUP : ENTRY_GROUP);
     archive_group_origin(archive, &name, &attempt, &group->size);
     archive_group_state(archive, group);
+    if (group->elastic) {
+        ARCHIVE(archive, group->has_returned);
+        archive_elastic(archive, group->elastic);
+    }
     group_sort_members(group);
     for (uint32_t i = 0; i < group->member_count; i++)
         save_member(archive, group->members[i]);
@@ -343,13 +378,24 @@ static bool member_is_sound(const struct member *member)
 static bool round_is_sound(const struct group *group)
 {
     if (group->forming)
-        return group->arrived > 0 && group->arrived < group->size &&
+        return group->arrived > 0 &&
+               (group->elastic ? group->size == 1 : group->arrived < group->size) &&
                group->arrived == group->present && group->failure == RDZV_OK &&
                !group->earliest_leaver;
     if (group->arrived == 0)
         return true;
     return group->arrived < group->present &&
            (group->failure != RDZV_OK || op_is_numbered_round(group->round.op));
+}
+
+static bool elastic_is_sound(const struct elastic *elastic)
+{
+    if (elastic->running)
+        return elastic->min > 0 && elastic->phase == ELASTIC_RUNNING &&
+               elastic->due_ms == RDZV_NEVER && elastic->running->present > 0 &&
+               (!elastic->result || elastic->candidate_count == 0);
+    return elastic->min > 0 && elastic->phase != ELASTIC_RUNNING && !elastic->result &&
+           (elastic->phase == ELASTIC_TOO_FEW) == (elastic->candidate_count < elastic->min);
 }
 
 bool snapshot_group_is_sound(const struct group *group)
@@ -359,5 +405,5 @@ bool snapshot_group_is_sound(const struct group *group)
             return false;
     }
     return (group->forming || group->member_count == group->size) && group->held > 0 &&
-           round_is_sound(group);
+           round_is_sound(group) && (!group->elastic || elastic_is_sound(group->elastic));
 }

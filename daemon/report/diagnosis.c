@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/ranges.h"
 #include "common/units.h"
+#include "daemon/core/elastic_decision.h"
 #include "daemon/core/job.h"
 #include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
@@ -153,6 +154,60 @@ static json_t *diagnose_collective(const struct group *group, const struct progr
     return blame(group, &inside, call, age_ms, &culprits);
 }
 
+static bool is_first_candidate(const struct group *group)
+{
+    return group_is_candidate(group) && group == TAILQ_FIRST(&group->elastic->candidates);
+}
+
+static const char *describe_need(char out[CULPRITS_TEXT_MAX], const struct elastic *elastic)
+{
+    const struct group *running = elastic->running;
+    uint64_t now_ms = elastic->job->core->now_ms;
+    uint64_t left_ms =
+        elastic->due_ms == RDZV_NEVER ? RDZV_NEVER : elastic->due_ms - MIN(elastic->due_ms, now_ms);
+    uint32_t rank = 0;
+
+    if (running) {
+        while (running->members[rank]->state != MEMBER_PRESENT)
+            rank++;
+        snprintf(out, CULPRITS_TEXT_MAX,
+                 "%u of the last generation to join again or leave; the first is %s",
+                 running->present, MEMBER_NAME(running->members[rank]));
+    } else if (elastic->phase == ELASTIC_TOO_FEW) {
+        snprintf(out, CULPRITS_TEXT_MAX, "at least %u more; time left: %s",
+                 elastic->min - elastic->candidate_count, RDZV_DURATION(left_ms));
+    } else {
+        snprintf(out, CULPRITS_TEXT_MAX, "up to %u more, but can start without them; time left: %s",
+                 elastic_vacancies(elastic), RDZV_DURATION(left_ms));
+    }
+    return out;
+}
+
+static json_t *diagnose_candidates(const struct group *first)
+{
+    const struct elastic *elastic = first->elastic;
+    char need[CULPRITS_TEXT_MAX];
+
+    return json_sprintf("group \"%s\" of %u to %u: %u %s (%s) for %s", GROUP_NAME(first),
+                        elastic->min, elastic->max, elastic->candidate_count,
+                        elastic->candidate_count == 1 ? "waits" : "wait", CANDIDATE_NAMES(elastic),
+                        describe_need(need, elastic));
+}
+
+static void list_spares(json_t **lines, const struct job *job)
+{
+    const struct group *group;
+
+    TAILQ_FOREACH (group, &job->groups, in_job) {
+        if (is_first_candidate(group) && group_is_spare(group) &&
+            json_array_size(*lines) < LINES_MAX)
+            report_append(
+                lines, json_sprintf("group \"%s\" is running; waiting as %s: %s", GROUP_NAME(group),
+                                    group->elastic->candidate_count == 1 ? "a spare" : "spares",
+                                    CANDIDATE_NAMES(group->elastic)));
+    }
+}
+
 static void diagnose_groups(json_t **lines, const struct job *job)
 {
     const struct group *group;
@@ -162,7 +217,9 @@ static void diagnose_groups(json_t **lines, const struct job *job)
 
         if (stuck)
             report_append(lines, diagnose_collective(group, stuck));
-        if (group->arrived > 0)
+        if (is_first_candidate(group) && !group_is_spare(group))
+            report_append(lines, diagnose_candidates(group));
+        if (group->arrived > 0 && !group_is_candidate(group))
             report_append(lines, diagnose_round(group));
         if (json_array_size(*lines) >= LINES_MAX)
             return;
@@ -239,5 +296,6 @@ json_t *report_diagnosis(const struct job *job)
                                               ? "no client is connected"
                                               : "nothing waits in rdzv, which cannot see inside "
                                                 "plain NCCL or PyTorch collectives"));
+    list_spares(&lines, job);
     return lines;
 }

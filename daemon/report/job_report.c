@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "daemon/core/elastic.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/round.h"
@@ -117,7 +118,9 @@ static bool has_failed(const struct job *job)
 {
     const struct group *newest = job ? TAILQ_LAST(&job->groups, group_list) : NULL;
 
-    return newest && newest->failure != RDZV_OK;
+    while (newest && group_is_candidate(newest))
+        newest = TAILQ_PREV(newest, group_list, in_job);
+    return newest && newest->failure != RDZV_OK && !group_is_regrouping(newest);
 }
 
 /* The newest child holds the present attempt. */
@@ -246,6 +249,8 @@ static json_t *report_groups(const struct job *job, size_t shares, json_int_t *o
     const struct group *group;
 
     TAILQ_FOREACH (group, &job->groups, in_job) {
+        if (group_is_candidate(group))
+            continue;
         if (json_array_size(groups) < MAX(GROUPS_MAX / shares, 1))
             report_append(&groups, report_group(group, &member_budget));
         else

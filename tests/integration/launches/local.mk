@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: MIT
+
+# On the static client, since librdzv does not export what only launchers need.
+check_PROGRAMS += tests/integration/test_launches
+TESTS += tests/integration/test_launches
+tests_integration_test_launches_SOURCES = \
+	tests/integration/client/fixture.c \
+	tests/integration/launches/cases.h \
+	tests/integration/launches/elastic.c \
+	tests/integration/launches/main.c
+tests_integration_test_launches_LDADD = tests/lib/libsuite.la client/libclient.la \
+	common/libcommon.la common/liberror.la $(JANSSON_LIBS)
