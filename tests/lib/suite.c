@@ -27,9 +27,10 @@ TCase *suite_add_case(Suite *suite, const char *name)
 static bool affects_the_product(const char *variable)
 {
     static const char *const patterns[] = {
-        "RDZV_*",   "RANK=*",         "WORLD_SIZE=*",    "LOCAL_RANK=*", "LOCAL_WORLD_SIZE=*",
-        "MASTER_*", "TORCHELASTIC_*", "GROUP_*",         "OMPI_*",       "PMI_*",
-        "PMIX_*",   "SLURM_*",        "NOTIFY_SOCKET=*", "LISTEN_*",     "JOURNAL_STREAM=*",
+        "RDZV_*",   "RANK=*",          "WORLD_SIZE=*",    "LOCAL_RANK=*", "LOCAL_WORLD_SIZE=*",
+        "MASTER_*", "TORCHELASTIC_*",  "GROUP_*",         "OMPI_*",       "PMI_*",
+        "PMIX_*",   "SLURM_*",         "NOTIFY_SOCKET=*", "LISTEN_*",     "JOURNAL_STREAM=*",
+        "PET_*",    "TORCH_ELASTIC_*",
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {

@@ -1,7 +1,17 @@
 # SPDX-License-Identifier: MIT
 
+# The tests link these too.
+rdzv_run_parser_sources = \
+	tools/rdzv-run/flags.c tools/rdzv-run/flags.h \
+	tools/rdzv-run/help.c tools/rdzv-run/help.h \
+	tools/rdzv-run/options.c tools/rdzv-run/options.h \
+	tools/rdzv-run/options_nodes.c tools/rdzv-run/options_output.c \
+	tools/rdzv-run/options_parts.h tools/rdzv-run/options_program.c \
+	tools/rdzv-run/options_torchrun.c \
+	tools/rdzv-run/values.c tools/rdzv-run/values.h
+
 bin_PROGRAMS += tools/rdzv-run/rdzv-run
-tools_rdzv_run_rdzv_run_SOURCES = \
+tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) \
 	tools/rdzv-run/attempt.c tools/rdzv-run/attempt.h \
 	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
 	tools/rdzv-run/binding.c tools/rdzv-run/binding.h \
@@ -11,19 +21,13 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/devices.c tools/rdzv-run/devices.h \
 	tools/rdzv-run/embedded.c tools/rdzv-run/embedded.h \
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
-	tools/rdzv-run/flags.c tools/rdzv-run/flags.h \
 	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
-	tools/rdzv-run/help.c tools/rdzv-run/help.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
 	tools/rdzv-run/main.c \
 	tools/rdzv-run/master_address.c tools/rdzv-run/master_address.h \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
-	tools/rdzv-run/options.c tools/rdzv-run/options.h \
-	tools/rdzv-run/options_nodes.c tools/rdzv-run/options_output.c \
-	tools/rdzv-run/options_parts.h tools/rdzv-run/options_program.c \
-	tools/rdzv-run/options_torchrun.c \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
 	tools/rdzv-run/output.c tools/rdzv-run/output.h \
 	tools/rdzv-run/placement.c tools/rdzv-run/placement.h \
@@ -31,8 +35,7 @@ tools_rdzv_run_rdzv_run_SOURCES = \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
 	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
-	tools/rdzv-run/route.c tools/rdzv-run/route.h \
-	tools/rdzv-run/values.c tools/rdzv-run/values.h
+	tools/rdzv-run/route.c tools/rdzv-run/route.h
 tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
 	common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 

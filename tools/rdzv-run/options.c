@@ -267,10 +267,12 @@ struct options options_parse(int argc, char **argv)
 
     command_line_read(&line, argc > 0 ? argv + 1 : argv);
     answer_questions(&line);
-    options.is_torchrun = line.is_torchrun;
-    options.torch = line.is_torchrun || given(&line, SET_TORCH);
-    options.role = "default";
-    options.signal_names = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
+    options = (struct options){
+        .is_torchrun = line.is_torchrun,
+        .torch = line.is_torchrun || given(&line, SET_TORCH),
+        .role = "default",
+        .signal_names = "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
+    };
     sigemptyset(&options.stop_signals);
 
     enum backend backend = options_read_backend(&line);

@@ -204,6 +204,14 @@ static void set_endpoint(struct options *options, const char *text, int port, co
     options->endpoint = endpoint;
 }
 
+/* With our own --nodes, an address that was forgotten is a mistake and does not mean loopback. */
+static bool counts_as_torchrun(const struct command_line *line)
+{
+    const struct setting *nodes = given(line, SET_NODES);
+
+    return nodes && nodes->is_torchruns && strcmp(nodes->value, "auto") != 0;
+}
+
 static void read_addresses(struct options *options, const struct command_line *line,
                            enum backend backend)
 {
@@ -223,8 +231,11 @@ static void read_addresses(struct options *options, const struct command_line *l
         set_endpoint(options, endpoint, C10D_PORT, line->settings[SET_RDZV_ENDPOINT].source);
     else if (master)
         set_endpoint(options, master, port, line->settings[SET_MASTER_ADDR].source);
-    else
+    else if (counts_as_torchrun(line))
         set_endpoint(options, "127.0.0.1", port, "--master-port");
+    else
+        usage_error("--nodes: the nodes need a place to meet: give all the same --rdzv-endpoint, "
+                    "which is one of them, or --endpoint, which is an rdzvd");
     if (options->serving == SERVE_NONE)
         options->serving = SERVE_IMPLIED;
 }

@@ -30,6 +30,8 @@ bool process_exists(pid_t pid);
 
 void wait_until_gone(pid_t pid);
 
+void add_parsing_tests(Suite *suite);
+void add_usage_tests(Suite *suite);
 void add_starting_tests(Suite *suite);
 void add_output_tests(Suite *suite);
 void add_stopping_tests(Suite *suite);

@@ -7,13 +7,16 @@ tests_integration_test_run_SOURCES = \
 	tests/integration/run/launch.c tests/integration/run/launch.h \
 	tests/integration/run/main.c \
 	tests/integration/run/output.c \
+	tests/integration/run/parsing.c \
 	tests/integration/run/rank.c tests/integration/run/rank.h \
 	tests/integration/run/relay.c \
 	tests/integration/run/restarts.c \
 	tests/integration/run/starting.c \
-	tests/integration/run/stopping.c
+	tests/integration/run/stopping.c \
+	tests/integration/run/usage.c \
+	$(rdzv_run_parser_sources) tools/rdzv-run/report.c
 tests_integration_test_run_LDADD = tests/lib/libsuite.la client/libclient.la \
-	common/libcommon.la common/liberror.la
+	common/libcommon.la common/liberror.la $(JANSSON_LIBS)
 
 # A program of their own, because they mostly wait, and programs run side by side.
 check_PROGRAMS += tests/integration/test_run_nodes

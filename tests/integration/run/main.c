@@ -6,6 +6,8 @@ int main(void)
 {
     Suite *suite = suite_create("rdzv-run");
 
+    add_parsing_tests(suite);
+    add_usage_tests(suite);
     add_starting_tests(suite);
     add_output_tests(suite);
     add_stopping_tests(suite);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The command line, and what a rank finds when it starts. */
+/* What a rank finds when it starts. */
 #include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -129,68 +129,70 @@ START_TEST(a_program_that_cannot_start_is_reported_once)
 }
 END_TEST
 
-static const struct {
-    const char *arguments;
-    const char *message;
-} mistakes[] = {
-    {"true", "with -n"},
-    {"-n 2", "name the program"},
-    {"-n 0 true", "-n: \"0\" is not a whole number from 1"},
-    {"-n four true", "-n: \"four\""},
-    {"-n 2 --frobnicate true", "--frobnicate"},
-    {"-n 2 -e host:99999 true", "-e: bad address \"host:99999\""},
-    {"-n 2 -j a/b true", "-j: bad job name \"a/b\""},
-    {"-n 2 --grace soon true", "--grace: bad duration \"soon\""},
-    {"-n 2 --max-restarts -1 true", "--max-restarts: \"-1\""},
-    {"-n 2 --nodes 2 --node-rank 2 -e 127.0.0.1 -j a true", "below --nodes"},
-    {"-n 2 --nodes 2 --node-rank 1 -j a true", "the same --endpoint and --job"},
-    {"-n 2 --nodes 2 --node-rank 1 -e 127.0.0.1 true", "the same --endpoint and --job"},
-    {"-n 2 --serve true", "--serve: say where"},
-    {"-n 2 --token-file /absent true", "--token-file: \"/absent\": No such file"},
-    {"-n 2 --token-file /dev/null true", "regular file"},
-    {"-n 2 --torch --torch-store some true", "neither first-node nor each-node"},
-    {"-n 2 --torch-store each-node true", "--torch-store: it needs --torch"},
-    {"-n 2 --torch --torch-store first-node --no-relay true", "the port is on the daemon"},
-    {"-n 2 --torch --allow 10.0.0.0/33 true", "--allow: bad range of addresses"},
-    {"-n 2 --torch $(seq -f --allow=10.0.0.%g 65) true", "at most 64"},
-    {"-n 2 --allow 10.0.0.0/8 true", "--allow: it needs --torch"},
-    {"-n 2 --torch --allow 10.0.0.0/8 --no-relay true", "leave --no-relay out"},
-    {"-n 2 --torch --allow 10.0.0.0/8 --torch-store each-node true", "other hosts cannot reach"},
-};
-
-START_TEST(a_mistake_is_named)
+START_TEST(torchruns_arguments_name_the_local_rank)
 {
-    const char *command = formatted("exec \"$0\" %s", mistakes[_i].arguments);
-    struct process *run = process_run(ARGS("sh", "-c", command, RDZV_RUN), NULL);
+    static const char words[] = "${local_rank}x $local_rank/ $local_ranks $$ ${rank} $";
+    struct process *theirs =
+        process_run(ARGS(RDZV_RUN, "--nproc-per-node=2", "--no-python", "echo", words), NULL);
+    struct process *ours = process_run(ARGS(RDZV_RUN, "-n1", "--torch", "echo", words), NULL);
 
-    assert_exits(run, 2);
-    assert_contains(run->err, mistakes[_i].message);
+    assert_contains(theirs->out, "0x 0/ $local_ranks $ ${rank} $\n");
+    assert_contains(theirs->out, "1x 1/ $local_ranks $ ${rank} $\n");
+    ck_assert_str_eq(ours->out, formatted("%s\n", words));
+    process_free(theirs);
+    process_free(ours);
+}
+END_TEST
+
+static struct process *run_with_gpus(const char *variable)
+{
+    return process_run(
+        LAUNCH("echo $RANK $LOCAL_RANK $CUDA_VISIBLE_DEVICES", "-n2", "--virtual-local-rank"),
+        &(struct process_options){.env = ARGS(variable)});
+}
+
+START_TEST(with_virtual_local_ranks_each_sees_one_gpu)
+{
+    struct process *all = run_with_gpus("CUDA_VISIBLE_DEVICES");
+    struct process *some = run_with_gpus("CUDA_VISIBLE_DEVICES=GPU-a, 5,7");
+    struct process *too_few = run_with_gpus("CUDA_VISIBLE_DEVICES=4");
+
+    assert_contains(all->out, "0 0 0\n");
+    assert_contains(all->out, "1 0 1\n");
+    assert_contains(some->out, "0 0 GPU-a\n");
+    assert_contains(some->out, "1 0 5\n");
+    assert_exits(too_few, 125);
+    assert_contains(too_few->err, "too few GPUs for 2 ranks");
+    ck_assert_str_eq(too_few->out, "");
+    process_free(all);
+    process_free(some);
+    process_free(too_few);
+}
+END_TEST
+
+/* Lightning takes Slurm's rank unless it finds the run ID. */
+START_TEST(torch_ranks_have_one_run_id_in_all_attempts)
+{
+    struct process *run = process_run(
+        LAUNCH("echo id$TORCHELASTIC_RESTART_COUNT/$TORCHELASTIC_MAX_RESTARTS $TORCHELASTIC_RUN_ID;"
+               "[ $RDZV_RESTART_COUNT = 1 ]",
+               "-n1", "--torch", "--max-restarts=2"),
+        &(struct process_options){.env = ARGS("TORCHELASTIC_RUN_ID=outer")});
+
+    assert_exits(run, 0);
+    ck_assert_str_ne(process_wait_line(run, "id0/2 "), "outer");
+    ck_assert_str_eq(process_wait_line(run, "id0/2 "), process_wait_line(run, "id1/2 "));
     process_free(run);
 }
 END_TEST
 
-START_TEST(a_bad_variable_is_named)
+START_TEST(a_script_may_renumber_torch_ranks)
 {
-    struct process *run = process_run(LAUNCH("true", "-n", "1"),
-                                      &(struct process_options){.env = ARGS("RDZV_ENDPOINT=::1")});
+    const char *script = formatted("RDZV_RANK=$((1 - RANK)) exec '%s' barrier all", STORE_CLI);
+    struct process *run = process_run(LAUNCH(script, "-n2", "--torch"), NULL);
 
-    assert_exits(run, 2);
-    assert_contains(run->err, "RDZV_ENDPOINT: bad address");
+    assert_exits(run, 0);
     process_free(run);
-}
-END_TEST
-
-START_TEST(help_and_version_go_to_standard_output)
-{
-    struct process *help = process_run(ARGS(RDZV_RUN, "--help"), NULL);
-    struct process *version = process_run(ARGS(RDZV_RUN, "--version"), NULL);
-
-    assert_exits(help, 0);
-    assert_contains(help->out, "Usage: rdzv-run -n");
-    assert_exits(version, 0);
-    ck_assert_str_eq(version->out, "rdzv-run " PACKAGE_VERSION "\n");
-    process_free(help);
-    process_free(version);
 }
 END_TEST
 
@@ -235,8 +237,9 @@ void add_starting_tests(Suite *suite)
                         ARRAY_SIZE(inspections));
     tcase_add_test(tcase, a_closed_standard_stream_is_not_mistaken_for_one_of_ours);
     tcase_add_test(tcase, a_program_that_cannot_start_is_reported_once);
-    tcase_add_loop_test(tcase, a_mistake_is_named, 0, ARRAY_SIZE(mistakes));
+    tcase_add_test(tcase, torchruns_arguments_name_the_local_rank);
+    tcase_add_test(tcase, with_virtual_local_ranks_each_sees_one_gpu);
+    tcase_add_test(tcase, torch_ranks_have_one_run_id_in_all_attempts);
+    tcase_add_test(tcase, a_script_may_renumber_torch_ranks);
     tcase_add_test(tcase, a_rank_in_a_network_namespace_is_told_at_once_what_would_reach_it);
-    tcase_add_test(tcase, a_bad_variable_is_named);
-    tcase_add_test(tcase, help_and_version_go_to_standard_output);
 }
