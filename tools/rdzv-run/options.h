@@ -106,15 +106,15 @@ struct options {
 
     /* From torchrun's flags. */
     bool is_torchrun;    /* The command line is torchrun's. */
-    const char *run_id;  /* --rdzv-id, or NULL. */
     bool is_unnamed_run; /* There is no --rdzv-id, and torchrun would make up none. */
-    enum host_choice is_host;
+    bool virtual_local_rank;
+    uint16_t master_port;     /* The number that PyTorch's port must have, or 0. */
+    const char *run_id;       /* --rdzv-id, or NULL. */
     const char *role;         /* Never NULL. */
     const char *local_addr;   /* The address at which others reach this node, or NULL. */
-    uint16_t master_port;     /* The number that PyTorch's port must have, or 0. */
-    sigset_t stop_signals;    /* Those of --signals-to-handle, to add to the usual four. */
-    const char *signal_names; /* That flag as typed, or its default. */
-    bool virtual_local_rank;
+    const char *signal_names; /* --signals-to-handle as typed, or its default. */
+    sigset_t stop_signals;    /* Those that it names, to add to the usual four. */
+    enum host_choice is_host;
 
     /* These follow from the rest. */
     bool needs_relay;
