@@ -52,6 +52,7 @@ static const struct option long_options[] = {
 static const char help_tail[] =
     "\n"
     "A missing VALUE is read from standard input. Words after -- are never options.\n"
+    "As a job's NAME, PID/JOB is a job of your rdzv-run with that pid, and PID/ its current one.\n"
     "\n"
     "Options, before or after the command:\n"
     "  -e, --endpoint ADDRESS  the daemon: HOST[:PORT], [IPv6]:PORT or unix:PATH; by default\n"

@@ -6,6 +6,8 @@
 #include <rdzv/rdzv.h>
 
 #include "common/buffer.h"
+#include "common/text.h"
+#include "tools/store-cli/launches.h"
 
 /* Options that only some commands take. */
 enum cli_option {
@@ -37,8 +39,9 @@ struct cli_command {
     bool reads_value; /* Standard input stands in for a second argument. */
     bool is_admin;
     bool prints_exports;                          /* Its output is for a shell's eval. */
-    bool is_offline;                              /* It needs no daemon. */
+    bool runs_unconnected;                        /* It needs no daemon, or connects by itself. */
     enum rdzv_status (*prepare)(struct cli *cli); /* Reads the arguments; may be NULL. */
+    enum rdzv_status (*locate)(struct cli *cli);  /* Finds the job and its daemon; may be NULL. */
     enum rdzv_status (*run)(struct cli *cli);
 };
 
@@ -61,6 +64,10 @@ struct cli {
     int64_t delta;
     char owner_id[16];
     struct rdzv_group_options group;
+
+    /* From the command's locate(). The endpoint and the first argument may then point here. */
+    struct launch launch; /* Its pid is 0 unless the job is a launch's. */
+    char found_name[RDZV_NAME_MAX + 1];
 
     struct rdzv_client *client;
     int64_t wait_ms; /* The timeout, less the time spent connecting. */

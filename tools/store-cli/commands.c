@@ -3,6 +3,7 @@
 #include "tools/store-cli/commands.h"
 
 #define JOB_COMMAND .min_args = 1, .is_admin = true, .prepare = cli_prepare_job
+#define EXISTING_JOB_COMMAND JOB_COMMAND, .locate = cli_locate_exactly
 
 /* clang-format off */
 const struct cli_command cli_commands[] = {
@@ -35,8 +36,8 @@ const struct cli_command cli_commands[] = {
 
     {"status", "", "describe the daemon",
      .is_admin = true, .run = cli_status},
-    {"jobs", "", "list jobs",
-     .is_admin = true, .run = cli_jobs},
+    {"jobs", "", "list jobs, and with no endpoint your launches too",
+     .is_admin = true, .runs_unconnected = true, .run = cli_jobs},
     {"job create", "NAME [--child] [--owner USER] [--torch] [--allow CIDR]... [--ttl D] "
                    "[--peer-timeout D] [--resume-grace D]",
      "create a job or its next child, and print its variables",
@@ -45,17 +46,18 @@ const struct cli_command cli_commands[] = {
                 TAKES(OPTION_RESUME_GRACE) | TAKES(OPTION_TORCH) | TAKES(OPTION_ALLOW) |
                 TAKES(OPTION_CHILD)},
     {"job env", "NAME", "print a job's variables, for eval",
-     JOB_COMMAND, .max_args = 1, .prints_exports = true, .run = cli_job_env},
-    {"job show", "NAME", "say why a job is stuck",
-     JOB_COMMAND, .max_args = 1, .run = cli_job_show},
+     EXISTING_JOB_COMMAND, .max_args = 1, .prints_exports = true, .run = cli_job_env},
+    {"job show", "[NAME]", "say why a job is stuck, or how it ended",
+     .max_args = 1, .is_admin = true, .prepare = cli_prepare_job, .locate = cli_locate_anywhere,
+     .run = cli_job_show},
     {"job abort", "NAME [REASON]", "fail a job's waits, rounds and collectives",
-     JOB_COMMAND, .max_args = 2, .run = cli_job_abort},
+     EXISTING_JOB_COMMAND, .max_args = 2, .run = cli_job_abort},
     {"job reset", "NAME [--force]", "empty a job; --force expels its clients",
-     JOB_COMMAND, .max_args = 1, .options = TAKES(OPTION_FORCE), .run = cli_job_reset},
+     EXISTING_JOB_COMMAND, .max_args = 1, .options = TAKES(OPTION_FORCE), .run = cli_job_reset},
     {"job destroy", "NAME", "remove a job, and expel its clients",
-     JOB_COMMAND, .max_args = 1, .run = cli_job_destroy},
+     EXISTING_JOB_COMMAND, .max_args = 1, .run = cli_job_destroy},
     {"keygen", "[--node] FILE", "make a cluster key, or from one a node's credential",
-     .min_args = 1, .max_args = 1, .options = TAKES(OPTION_NODE), .is_offline = true,
+     .min_args = 1, .max_args = 1, .options = TAKES(OPTION_NODE), .runs_unconnected = true,
      .run = cli_keygen},
     {0},
 };

@@ -27,6 +27,14 @@ enum rdzv_status cli_barrier(struct cli *cli);
 /* keygen.c */
 enum rdzv_status cli_keygen(struct cli *cli);
 
+/* locate.c */
+/** Whether @p text is PID/NAME or PID/, which mean a job of one of the user's launches. */
+bool cli_split_job_name(const char *text, pid_t *launch, const char **name);
+/** For a command that changes a job, and so reaches a launch only by its pid. */
+enum rdzv_status cli_locate_exactly(struct cli *cli);
+/** Also looks for a plain name in the launches, and with no name finds the only job. */
+enum rdzv_status cli_locate_anywhere(struct cli *cli);
+
 /* jobs.c */
 enum rdzv_status cli_status(struct cli *cli);
 enum rdzv_status cli_jobs(struct cli *cli);

@@ -5,13 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/admin.h"
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "tools/store-cli/commands.h"
+#include "tools/store-cli/connection.h"
 #include "tools/store-cli/exports.h"
+#include "tools/store-cli/listing.h"
 #include "tools/store-cli/render.h"
 
 enum {
@@ -29,18 +30,9 @@ static const char *const duration_names[OPTION_COUNT] = {
 /* Send one request. Its JSON answer replaces cli->document. */
 static enum rdzv_status admin_rpc(struct cli *cli, const struct rdzv_wire_request *request)
 {
-    struct rdzv_value answer;
-    enum rdzv_status status = rdzv_admin_call(cli->client, request, &answer);
-
-    if (status != RDZV_OK)
-        return status;
     json_decref(cli->document);
-    cli->document = answer.size > 0 ? json_loadb(answer.data, answer.size, 0, NULL) : json_object();
-    if (!json_is_object(cli->document))
-        status = rdzv_fail(RDZV_ERR_PROTOCOL, "%s: the daemon's answer is no JSON object: \"%s\"",
-                           cli->command->name, RDZV_ESCAPED(rdzv_mem(answer.data, answer.size)));
-    rdzv_value_free(&answer);
-    return status;
+    cli->document = NULL;
+    return cli_admin_call(cli->client, request, &cli->document);
 }
 
 static enum rdzv_status job_rpc(struct cli *cli, enum rdzv_op op, uint16_t flags)
@@ -70,73 +62,15 @@ enum rdzv_status cli_status(struct cli *cli)
                 render_status);
 }
 
-static enum rdzv_status collect_jobs(struct cli *cli, json_t *jobs)
-{
-    struct rdzv_wire_request request = {.op = RDZV_OP_JOB_LIST};
-
-    do {
-        enum rdzv_status status = admin_rpc(cli, &request);
-
-        if (status != RDZV_OK)
-            return status;
-        if (json_array_extend(jobs, json_object_get(cli->document, "jobs")) < 0)
-            return rdzv_fail_nomem("the list of jobs");
-        request.number = json_integer_value(json_object_get(cli->document, "cursor"));
-    } while (request.number != 0);
-    return RDZV_OK;
-}
-
-static const char *name_of(const json_t *job)
-{
-    const char *name = json_string_value(json_object_get(job, "name"));
-
-    return name ? name : "";
-}
-
-static const char *family_of(const json_t *job)
-{
-    const char *parent = json_string_value(json_object_get(job, "parent"));
-
-    return parent ? parent : name_of(job);
-}
-
-/* Children come right after their parent, even if another job's name sorts among theirs. */
-static int compare_names(const void *left_slot, const void *right_slot)
-{
-    const json_t *left = *(json_t *const *)left_slot;
-    const json_t *right = *(json_t *const *)right_slot;
-    int order = strverscmp(family_of(left), family_of(right));
-
-    return order ? order : strverscmp(name_of(left), name_of(right));
-}
-
-/* The daemon lists jobs in the order of its hash table, which is random. */
-static enum rdzv_status sort_jobs(json_t *jobs)
-{
-    size_t count = json_array_size(jobs);
-    json_t **sorted = calloc(count + 1, sizeof(json_t *));
-
-    if (!sorted)
-        return rdzv_fail_nomem("the list of jobs");
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = json_incref(json_array_get(jobs, i));
-    qsort(sorted, count, sizeof(json_t *), compare_names);
-    for (size_t i = 0; i < count; i++)
-        json_array_set_new(jobs, i, sorted[i]); /* Replacing an item allocates nothing. */
-    free(sorted);
-    return RDZV_OK;
-}
-
 enum rdzv_status cli_jobs(struct cli *cli)
 {
-    json_t *all = json_pack("{s[]}", "jobs");
-    json_t *jobs = json_object_get(all, "jobs");
-    enum rdzv_status status = collect_jobs(cli, jobs);
+    struct launches launches;
+    enum rdzv_status status = listing_find_launches(cli, &launches);
 
+    cli->document = json_pack("{s[]}", "jobs");
     if (status == RDZV_OK)
-        status = sort_jobs(jobs);
-    json_decref(cli->document);
-    cli->document = all;
+        status = listing_add_all(cli, &launches, json_object_get(cli->document, "jobs"));
+    free(launches.items);
     return show(cli, status, render_jobs);
 }
 
@@ -154,6 +88,19 @@ static enum rdzv_status find_owner(struct cli *cli, const char *name)
     return RDZV_OK;
 }
 
+static enum rdzv_status check_name(const struct cli *cli)
+{
+    const char *name;
+    pid_t launch;
+
+    if (!cli->command->locate || !cli_split_job_name(cli->args[0].data, &launch, &name))
+        return rdzv_check_job_name(cli->args[0]);
+    if (cli->endpoint)
+        return rdzv_fail(RDZV_ERR_INVALID, "\"%s\" is in a launch's own daemon, so leave out -e",
+                         RDZV_ESCAPED(cli->args[0]));
+    return RDZV_OK;
+}
+
 enum rdzv_status cli_prepare_job(struct cli *cli)
 {
     uint64_t ignored;
@@ -165,7 +112,7 @@ enum rdzv_status cli_prepare_job(struct cli *cli)
     }
     if (cli->options[OPTION_OWNER] && find_owner(cli, cli->options[OPTION_OWNER]) != RDZV_OK)
         return RDZV_ERR_INVALID;
-    return rdzv_check_job_name(cli->args[0]);
+    return cli->arg_count > 0 ? check_name(cli) : RDZV_OK;
 }
 
 /* Does nothing if @p value is NULL. */
@@ -224,6 +171,9 @@ enum rdzv_status cli_job_show(struct cli *cli)
         poll(NULL, 0, MIN(pause, time_left));
         status = job_rpc(cli, RDZV_OP_JOB_SHOW, 0);
     }
+    if (status == RDZV_OK && cli->launch.pid &&
+        json_object_set_new(cli->document, "launch", listing_describe(&cli->launch)) != 0)
+        return rdzv_fail_nomem("the report");
     return show(cli, status, render_job);
 }
 

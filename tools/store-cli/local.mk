@@ -5,9 +5,13 @@ tools_store_cli_store_cli_SOURCES = \
 	tools/store-cli/arguments.c tools/store-cli/arguments.h \
 	tools/store-cli/cli.h \
 	tools/store-cli/commands.c tools/store-cli/commands.h \
+	tools/store-cli/connection.c tools/store-cli/connection.h \
 	tools/store-cli/exports.c tools/store-cli/exports.h \
 	tools/store-cli/jobs.c \
 	tools/store-cli/keygen.c \
+	tools/store-cli/launches.c tools/store-cli/launches.h \
+	tools/store-cli/listing.c tools/store-cli/listing.h \
+	tools/store-cli/locate.c \
 	tools/store-cli/main.c \
 	tools/store-cli/render.c tools/store-cli/render.h \
 	tools/store-cli/store.c

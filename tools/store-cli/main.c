@@ -8,14 +8,13 @@
 #include <unistd.h>
 
 #include "client/admin.h"
-#include "common/address.h"
-#include "common/clock.h"
 #include "common/descriptor.h"
 #include "common/error.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "tools/store-cli/arguments.h"
+#include "tools/store-cli/connection.h"
 #include "tools/store-cli/exports.h"
 
 enum exit_status {
@@ -30,10 +29,6 @@ enum exit_status {
 };
 
 enum {
-    /* With -t 0 nothing is waited for, but an answer still takes time. */
-    NO_WAIT_DEADLINE_MS = 5000,
-    /* A quicker connect is not deducted, so that "-t 30s" times out "after 30s". */
-    NEGLIGIBLE_CONNECT_MS = 250,
     /* Input up to this size is read without asking the daemon for its max-message. */
     SHORT_INPUT_BYTES = 64 * 1024,
 };
@@ -88,57 +83,13 @@ static void handle_stop_signals(void (*handler)(int))
     }
 }
 
-/* NULL lets the library read RDZV_ENDPOINT, and name it if it is wrong. */
-static const char *choose_endpoint(const struct cli *cli)
-{
-    if (cli->endpoint || rdzv_getenv("RDZV_ENDPOINT"))
-        return cli->endpoint;
-    return access(RDZV_SYSTEM_SOCKET, F_OK) == 0 ? "unix:" RDZV_SYSTEM_SOCKET
-                                                 : RDZV_DEFAULT_ENDPOINT;
-}
-
-static int64_t public_timeout(uint64_t ms)
-{
-    return ms > INT64_MAX ? RDZV_FOREVER : (int64_t)MAX(ms, 1);
-}
-
-static enum rdzv_status create_client(struct cli *cli)
-{
-    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
-
-    options.endpoint = choose_endpoint(cli);
-    options.job = cli->job;
-    options.token_file = cli->token_file;
-    if (cli->has_timeout)
-        options.timeout_ms =
-            cli->timeout_ms ? public_timeout(cli->timeout_ms) : NO_WAIT_DEADLINE_MS;
-    return cli->command->is_admin ? rdzv_admin_new(&options, &cli->client)
-                                  : rdzv_client_new(&options, &cli->client);
-}
-
-static enum rdzv_status connect_client(struct cli *cli)
-{
-    uint64_t began_at = rdzv_now_ms();
-    enum rdzv_status status = cli->timeout_ms > 0 ? rdzv_client_connect(cli->client)
-                                                  : rdzv_client_connect_once(cli->client);
-    uint64_t spent = rdzv_now_ms() - began_at;
-    uint64_t deducted = spent < NEGLIGIBLE_CONNECT_MS ? 0 : MIN(spent, cli->timeout_ms);
-
-    if (cli->has_timeout)
-        cli->wait_ms = public_timeout(cli->timeout_ms - deducted);
-    if (status == RDZV_ERR_UNREACHABLE && !cli->has_timeout)
-        return rdzv_fail(status, "%s; start rdzvd, name another with -e, or wait for it with -t",
-                         rdzv_errmsg());
-    return status;
-}
-
 /* Signals are caught only here. Elsewhere their default action ends a blocked read or write. */
 static enum rdzv_status talk_to_daemon(struct cli *cli)
 {
     client_to_cancel = cli->client;
     handle_stop_signals(cancel_on_signal);
 
-    enum rdzv_status status = connect_client(cli);
+    enum rdzv_status status = cli_connect(cli);
     if (status == RDZV_OK)
         status = cli->command->run(cli);
     handle_stop_signals(SIG_DFL);
@@ -148,14 +99,13 @@ static enum rdzv_status talk_to_daemon(struct cli *cli)
 /* Uses a short-lived client, so that none stays in the job while standard input trickles in. */
 static enum rdzv_status query_max_message(struct cli *cli, uint64_t *limit)
 {
-    enum rdzv_status status = create_client(cli);
+    enum rdzv_status status = cli_create_client(cli);
 
     if (status == RDZV_OK)
-        status = connect_client(cli);
+        status = cli_connect(cli);
     if (status == RDZV_OK)
         *limit = rdzv_client_max_message(cli->client);
-    rdzv_client_free(cli->client);
-    cli->client = NULL;
+    cli_disconnect(cli);
     return status;
 }
 
@@ -191,12 +141,13 @@ static enum rdzv_status run_command(struct cli *cli)
     struct rdzv_buffer input = {0};
     enum rdzv_status status = read_value(cli, &input);
 
+    if (status == RDZV_OK && cli->command->locate)
+        status = cli->command->locate(cli);
     if (status == RDZV_OK)
-        status = create_client(cli);
+        status = cli_create_client(cli);
     if (status == RDZV_OK)
         status = talk_to_daemon(cli);
-    rdzv_client_free(cli->client);
-    cli->client = NULL;
+    cli_disconnect(cli);
     rdzv_buffer_free(&input);
     return status;
 }
@@ -232,10 +183,10 @@ static enum rdzv_status write_result(const struct cli *cli)
 
 static void requeue_item(struct cli *cli)
 {
-    enum rdzv_status status = create_client(cli);
+    enum rdzv_status status = cli_create_client(cli);
 
     if (status == RDZV_OK)
-        status = connect_client(cli);
+        status = cli_connect(cli);
     if (status == RDZV_OK)
         status = rdzv_push(cli->client, cli->args[0], rdzv_mem(cli->popped.data, cli->popped.size));
     if (status == RDZV_OK)
@@ -243,7 +194,7 @@ static void requeue_item(struct cli *cli)
                 RDZV_ESCAPED(cli->args[0]));
     else
         fprintf(stderr, "store-cli: the item could not be put back: %s\n", rdzv_errmsg());
-    rdzv_client_free(cli->client);
+    cli_disconnect(cli);
 }
 
 static enum rdzv_status report(enum rdzv_status status)
@@ -261,7 +212,7 @@ int main(int argc, char **argv)
                                                    : rdzv_fail_errno("open /dev/null"));
 
     if (status == RDZV_OK && cli.command)
-        status = report(cli.command->is_offline ? cli.command->run(&cli) : run_command(&cli));
+        status = report(cli.command->runs_unconnected ? cli.command->run(&cli) : run_command(&cli));
     if (cli.json && (cli.command || status != RDZV_OK))
         encode_json(&cli, status);
     if (status != RDZV_OK)

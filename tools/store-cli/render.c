@@ -10,7 +10,7 @@
 #include "common/units.h"
 
 enum {
-    COLUMNS_MAX = 8
+    COLUMNS_MAX = 10
 };
 
 enum format {
@@ -21,6 +21,7 @@ enum format {
     AS_QUOTED_LIST,
     AS_USER,
     AS_JOB_NAME, /* A child's is indented. */
+    AS_OPTIONAL, /* As is, in a column that is left out if no row has a text for it. */
 };
 
 /* A list of columns ends with a NULL title. */
@@ -46,6 +47,8 @@ static const struct column job_columns[] = {
     {"CLIENTS", "clients", AS_IS},
     {"OLDEST WAIT", "oldest_wait_ms", AS_DURATION},
     {"STATE", "state", AS_IS},
+    {"HOST", "host", AS_OPTIONAL},
+    {"COMMAND", "command", AS_OPTIONAL},
     {0},
 };
 static const struct column child_columns[] = {
@@ -185,14 +188,28 @@ static size_t column_width(const struct column *column, json_t *rows)
     return width;
 }
 
-static void put_table(struct rdzv_buffer *out, const char *indent, const struct column *columns,
+static bool is_shown(const struct column *column, json_t *rows)
+{
+    bool shown = column->format != AS_OPTIONAL;
+
+    for (size_t i = 0; !shown && i < json_array_size(rows); i++)
+        shown = json_is_string(json_object_get(json_array_get(rows, i), column->field));
+    return shown;
+}
+
+static void put_table(struct rdzv_buffer *out, const char *indent, const struct column *all,
                       json_t *object, const char *field)
 {
     json_t *rows = json_object_get(object, field);
+    struct column columns[COLUMNS_MAX] = {0};
     size_t widths[COLUMNS_MAX] = {0};
 
-    for (size_t i = 0; columns[i].title; i++)
-        widths[i] = column_width(&columns[i], rows);
+    for (size_t i = 0; all->title; all++) {
+        if (is_shown(all, rows)) {
+            widths[i] = column_width(all, rows);
+            columns[i++] = *all;
+        }
+    }
     for (size_t line = 0; line <= json_array_size(rows); line++) {
         json_t *row = line > 0 ? json_array_get(rows, line - 1) : NULL;
 
@@ -247,6 +264,7 @@ static void put_world_rank(struct rdzv_buffer *out, json_t *failure)
 static void put_summary(struct rdzv_buffer *out, json_t *report)
 {
     json_t *failure = json_object_get(report, "last_failure");
+    json_t *launch = json_object_get(report, "launch");
 
     put(out, "\njob ", report, "name", AS_IS);
     put(out, ": ", report, "state", AS_IS);
@@ -254,6 +272,10 @@ static void put_summary(struct rdzv_buffer *out, json_t *report)
         put(out, ", child of ", report, "parent", AS_IS);
     put(out, ", owner ", report, "owner", AS_USER);
     put(out, ", age ", report, "age_ms", AS_DURATION);
+    if (launch) {
+        put(out, "\n  in the daemon of launch ", launch, "pid", AS_IS);
+        put(out, ", at ", launch, "endpoint", AS_IS);
+    }
     put(out, "\n  clients ", report, "clients", AS_IS);
     put(out, ", keys ", report, "keys", AS_IS);
     put(out, ", memory ", report, "memory", AS_SIZE);

@@ -156,7 +156,7 @@ START_TEST(misuse_exits_2_before_any_connection)
 
     struct process *help = cli_start("job", "--help");
     assert_exits(help, 0);
-    assert_contains(help->out, "  job show NAME ");
+    assert_contains(help->out, "  job show [NAME] ");
     process_free(help);
 }
 END_TEST

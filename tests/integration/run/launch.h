@@ -35,6 +35,7 @@ void add_usage_tests(Suite *suite);
 void add_starting_tests(Suite *suite);
 void add_output_tests(Suite *suite);
 void add_stopping_tests(Suite *suite);
+void add_finding_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_restart_tests(Suite *suite);
 void add_relay_tests(Suite *suite);

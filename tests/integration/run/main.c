@@ -11,6 +11,7 @@ int main(void)
     add_starting_tests(suite);
     add_output_tests(suite);
     add_stopping_tests(suite);
+    add_finding_tests(suite);
     add_job_tests(suite);
     add_restart_tests(suite);
     add_relay_tests(suite);

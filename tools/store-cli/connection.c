@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT */
+/* Chooses the daemon, and connects to it within the command's timeout. */
+#include "tools/store-cli/connection.h"
+
+#include <unistd.h>
+
+#include "client/admin.h"
+#include "common/address.h"
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/text.h"
+
+enum {
+    /* With -t 0 nothing is waited for, but an answer still takes time. */
+    NO_WAIT_DEADLINE_MS = 5000,
+    /* A quicker connect is not deducted, so that "-t 30s" times out "after 30s". */
+    NEGLIGIBLE_CONNECT_MS = 250,
+};
+
+bool cli_has_endpoint(const struct cli *cli)
+{
+    return cli->endpoint || rdzv_getenv("RDZV_ENDPOINT");
+}
+
+bool cli_has_system_socket(void)
+{
+    return access(RDZV_SYSTEM_SOCKET, F_OK) == 0;
+}
+
+/* NULL lets the library read RDZV_ENDPOINT, and name it if it is wrong. */
+static const char *choose_endpoint(const struct cli *cli)
+{
+    if (cli_has_endpoint(cli))
+        return cli->endpoint;
+    return cli_has_system_socket() ? "unix:" RDZV_SYSTEM_SOCKET : RDZV_DEFAULT_ENDPOINT;
+}
+
+static int64_t public_timeout(uint64_t ms)
+{
+    return ms > INT64_MAX ? RDZV_FOREVER : (int64_t)MAX(ms, 1);
+}
+
+enum rdzv_status cli_create_client(struct cli *cli)
+{
+    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+
+    options.endpoint = choose_endpoint(cli);
+    options.job = cli->job;
+    options.token_file = cli->token_file;
+    if (cli->has_timeout)
+        options.timeout_ms =
+            cli->timeout_ms ? public_timeout(cli->timeout_ms) : NO_WAIT_DEADLINE_MS;
+    return cli->command->is_admin ? rdzv_admin_new(&options, &cli->client)
+                                  : rdzv_client_new(&options, &cli->client);
+}
+
+enum rdzv_status cli_connect(struct cli *cli)
+{
+    uint64_t began_at = rdzv_now_ms();
+    enum rdzv_status status = cli->timeout_ms > 0 ? rdzv_client_connect(cli->client)
+                                                  : rdzv_client_connect_once(cli->client);
+    uint64_t spent = rdzv_now_ms() - began_at;
+    uint64_t deducted = spent < NEGLIGIBLE_CONNECT_MS ? 0 : MIN(spent, cli->timeout_ms);
+
+    if (cli->has_timeout)
+        cli->wait_ms = public_timeout(cli->timeout_ms - deducted);
+    if (status == RDZV_ERR_UNREACHABLE && !cli->has_timeout)
+        return rdzv_fail(status, "%s; start rdzvd, name another with -e, or wait for it with -t",
+                         rdzv_errmsg());
+    return status;
+}
+
+void cli_disconnect(struct cli *cli)
+{
+    rdzv_client_free(cli->client);
+    cli->client = NULL;
+}
+
+enum rdzv_status cli_admin_call(struct rdzv_client *client, const struct rdzv_wire_request *request,
+                                json_t **answer)
+{
+    struct rdzv_value body;
+    enum rdzv_status status = rdzv_admin_call(client, request, &body);
+
+    if (status != RDZV_OK)
+        return status;
+    *answer = body.size > 0 ? json_loadb(body.data, body.size, 0, NULL) : json_object();
+    if (!json_is_object(*answer)) {
+        status = rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon's answer is no JSON object: \"%s\"",
+                           RDZV_ESCAPED(rdzv_mem(body.data, body.size)));
+        json_decref(*answer);
+        *answer = NULL;
+    }
+    rdzv_value_free(&body);
+    return status;
+}
