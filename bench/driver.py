@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What the two comparisons share: their options, their statistics and their tables."""
+"""What the comparisons share: their options, their statistics and their tables."""
 
 import argparse
 from collections.abc import Iterable

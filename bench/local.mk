@@ -27,6 +27,8 @@ bench_store_slow_sync_la_LDFLAGS = -rpath /nowhere -module -avoid-version
 
 EXTRA_DIST += \
 	bench/driver.py \
+	bench/launcher/compare.py \
+	bench/launcher/launches.py \
 	bench/run \
 	bench/store/compare.py \
 	bench/store/measure.py \
