@@ -9,9 +9,21 @@ rdzv_run_parser_sources = \
 	tools/rdzv-run/options_parts.h tools/rdzv-run/options_program.c \
 	tools/rdzv-run/options_torchrun.c \
 	tools/rdzv-run/values.c tools/rdzv-run/values.h
+rdzv_run_output_sources = \
+	tools/rdzv-run/output.c tools/rdzv-run/output.h \
+	tools/rdzv-run/output/capture.c tools/rdzv-run/output/capture.h \
+	tools/rdzv-run/output/clean.c tools/rdzv-run/output/clean.h \
+	tools/rdzv-run/output/console.c tools/rdzv-run/output/console.h \
+	tools/rdzv-run/output/copier.c tools/rdzv-run/output/copier.h \
+	tools/rdzv-run/output/error_file.c tools/rdzv-run/output/error_file.h \
+	tools/rdzv-run/output/folder.c tools/rdzv-run/output/folder.h \
+	tools/rdzv-run/output/logfile.c tools/rdzv-run/output/logfile.h \
+	tools/rdzv-run/output/plan.c tools/rdzv-run/output/plan.h \
+	tools/rdzv-run/output/printer.c tools/rdzv-run/output/printer.h \
+	tools/rdzv-run/output/tail.c tools/rdzv-run/output/tail.h
 
 bin_PROGRAMS += tools/rdzv-run/rdzv-run
-tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) \
+tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_sources) \
 	tools/rdzv-run/attempt.c tools/rdzv-run/attempt.h \
 	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
 	tools/rdzv-run/binding.c tools/rdzv-run/binding.h \
@@ -24,12 +36,10 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) \
 	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
-	tools/rdzv-run/labels.c tools/rdzv-run/labels.h \
 	tools/rdzv-run/main.c \
 	tools/rdzv-run/master_address.c tools/rdzv-run/master_address.h \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
-	tools/rdzv-run/output.c tools/rdzv-run/output.h \
 	tools/rdzv-run/placement.c tools/rdzv-run/placement.h \
 	tools/rdzv-run/probe.c tools/rdzv-run/probe.h \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \

@@ -24,7 +24,7 @@ struct output_attempt {
 /** Before the nodes meet: create --log-dir, and fail if it cannot be written. */
 enum rdzv_status output_check(const struct options *options);
 
-/** Open the logs and channels of this node's ranks. Call output_free() whatever the result. */
+/** Open the logs and captures of this node's ranks. Call output_free() whatever the result. */
 enum rdzv_status output_new(const struct options *options, const struct output_attempt *attempt,
                             struct output **out);
 
