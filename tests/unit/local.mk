@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: MIT
 include tests/unit/common/local.mk
 include tests/unit/coll/local.mk
+include tests/unit/output/local.mk
 include tests/unit/run/local.mk

@@ -50,7 +50,7 @@ struct output {
     struct logfile filtered[STREAMS];
     char *filtered_paths[STREAMS];
     bool streams_are_one;
-    bool can_spare_captures;
+    bool wants_tails; /* Standard error gets a capture even if no option needs one. */
 };
 
 static struct capture *capture_of(const struct output *output, int local_rank, int stream)
@@ -64,6 +64,15 @@ static bool can_spare_captures(int ranks)
 
     return ranks <= FEW_RANKS && getrlimit(RLIMIT_NOFILE, &files) == 0 &&
            files.rlim_cur >= (rlim_t)ranks * DESCRIPTORS_FOR_RANK + DESCRIPTORS_FOR_LAUNCHER;
+}
+
+/*
+ * A shell, a pager or a curses program controls the terminal through its output, so it needs the
+ * real one. With no other rank, its last lines stay on the screen anyway.
+ */
+static bool is_interactive(const struct output_attempt *attempt)
+{
+    return attempt->world_size == 1 && isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
 }
 
 enum rdzv_status output_check(const struct options *options)
@@ -165,9 +174,8 @@ static enum rdzv_status connect_stream(struct output *output, const struct outpu
     const struct rank_output *rank = &output->ranks[local_rank];
     struct capture *capture = capture_of(output, local_rank, stream);
     struct stream_plan plan = rank->plans[stream];
-    bool wants_tail = stream == ERR && !plan_keeps_nothing(output->options);
 
-    if (!needs_capture(output, plan) && !(wants_tail && output->can_spare_captures))
+    if (!needs_capture(output, plan) && !(stream == ERR && output->wants_tails))
         return RDZV_OK;
     if (!open_capture(output, capture, stream, plan)) {
         if (!needs_capture(output, plan))
@@ -218,7 +226,8 @@ enum rdzv_status output_new(const struct options *options, const struct output_a
     output->options = options;
     output->filtered[OUT].fd = output->filtered[ERR].fd = -1;
     output->streams_are_one = console_streams_are_one();
-    output->can_spare_captures = can_spare_captures(options->ranks);
+    output->wants_tails = !plan_keeps_nothing(options) && !is_interactive(attempt) &&
+                          can_spare_captures(options->ranks);
 
     enum rdzv_status status = copier_init(&output->copier, (size_t)options->ranks * STREAMS);
     if (status != RDZV_OK)

@@ -49,7 +49,10 @@ enum rdzv_status output_start(struct output *output);
  */
 enum rdzv_status output_drain(struct output *output, int interrupt_fd, bool is_stopping);
 
-/** After the drain: the rdzv_now_ms() at which the rank's last Python traceback began, or 0. */
+/**
+ * After the drain: the rdzv_now_ms() at which the Python traceback that the rank ended with began
+ * to arrive, or the first of its chain. It is 0 if there is none near the end.
+ */
 uint64_t output_traceback_ms(struct output *output, int local_rank);
 
 /**
@@ -65,5 +68,5 @@ const char *output_stderr_log(const struct output *output, int local_rank);
 /** Whether our standard output or error is a pipe that has lost its reader. */
 bool output_reader_has_gone(void);
 
-/** Accepts NULL. */
+/** After output_start(), drain first. Accepts NULL. */
 void output_free(struct output *output);

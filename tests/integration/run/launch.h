@@ -34,6 +34,8 @@ void add_parsing_tests(Suite *suite);
 void add_usage_tests(Suite *suite);
 void add_starting_tests(Suite *suite);
 void add_output_tests(Suite *suite);
+void add_console_tests(Suite *suite);
+void add_log_tests(Suite *suite);
 void add_stopping_tests(Suite *suite);
 void add_finding_tests(Suite *suite);
 void add_job_tests(Suite *suite);

@@ -10,6 +10,8 @@ int main(void)
     add_usage_tests(suite);
     add_starting_tests(suite);
     add_output_tests(suite);
+    add_console_tests(suite);
+    add_log_tests(suite);
     add_stopping_tests(suite);
     add_finding_tests(suite);
     add_job_tests(suite);
