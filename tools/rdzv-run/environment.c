@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "tools/rdzv-run/output/plan.h"
 
 static bool grow(struct environment *environment)
 {
@@ -165,12 +166,6 @@ static void set_for_rdzv(struct environment *environment, const struct nodes *no
     set(environment, "GROUP_WORLD_SIZE=%d", nodes->count);
 }
 
-static bool captures_stdout(const struct output_options *output)
-{
-    return output->label || output->log_dir || output->redirects.is_given || output->tee.is_given ||
-           output->shown.is_given;
-}
-
 enum rdzv_status environment_init(struct environment *environment, const struct nodes *nodes,
                                   const struct attempt_job *job, const struct output *output)
 {
@@ -189,8 +184,8 @@ enum rdzv_status environment_init(struct environment *environment, const struct 
         set_for_torch(environment, nodes, job);
     if (nodes->interface[0])
         set_default(environment, "GLOO_SOCKET_IFNAME", nodes->interface);
-    /* Python buffers its output to a pipe, and loses the buffer when the rank is stopped. */
-    if (captures_stdout(&options->output))
+    /* Python buffers its output to a pipe or a file, and loses that when the rank is stopped. */
+    if (options->output.label || plan_has_logs(options))
         set_default(environment, "PYTHONUNBUFFERED", "1");
     return environment->failed ? rdzv_fail_nomem("the ranks' environment") : RDZV_OK;
 }
