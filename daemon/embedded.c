@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/options.h"
 #include "common/thread.h"
+#include "daemon/core/job.h"
 #include "daemon/net/listener.h"
 #include "daemon/service.h"
 
@@ -127,9 +128,22 @@ static void undo_start(struct rdzv_server *server)
     service_stop(&server->service);
 }
 
+static enum rdzv_status make_job(struct core *core, const char *name)
+{
+    struct job *job = job_find(core, rdzv_str(name));
+
+    return job ? RDZV_OK
+               : job_create(core, NULL, rdzv_str(name), &(struct job_options){0}, 0, &job);
+}
+
 enum rdzv_status rdzv_server_start(struct rdzv_server *server)
 {
-    enum rdzv_status status = check_not_started(server, __func__);
+    return rdzv_server_start_with_job(server, NULL);
+}
+
+enum rdzv_status rdzv_server_start_with_job(struct rdzv_server *server, const char *job)
+{
+    enum rdzv_status status = check_not_started(server, "rdzv_server_start");
 
     if (status != RDZV_OK)
         return status;
@@ -139,6 +153,8 @@ enum rdzv_status rdzv_server_start(struct rdzv_server *server)
     if (!rdzv_reserve_standard_descriptors())
         return rdzv_fail_errno("open /dev/null in place of a closed standard stream");
     status = service_start(&server->service);
+    if (status == RDZV_OK && job)
+        status = make_job(server->service.loop->core, job);
     if (status == RDZV_OK)
         status = copy_endpoints(server);
     if (status == RDZV_OK)

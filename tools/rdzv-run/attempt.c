@@ -1,33 +1,30 @@
 /* SPDX-License-Identifier: MIT */
-/* Supervises one attempt: decides when the ranks are stopped, and whose failure is reported. */
+/* Supervises one attempt: decides when the ranks are stopped, and how gently. */
 #include "tools/rdzv-run/attempt.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
 
 #include "common/clock.h"
-#include "common/error.h"
 #include "common/units.h"
-#include "tools/rdzv-run/cause.h"
-#include "tools/rdzv-run/descendants.h"
-#include "tools/rdzv-run/inherited.h"
-#include "tools/rdzv-run/keeper.h"
+#include "tools/rdzv-run/failures.h"
+#include "tools/rdzv-run/ranks.h"
 #include "tools/rdzv-run/report.h"
+#include "tools/rdzv-run/signals.h"
 
-/* A surviving rank learns of a loss within a second, and then needs time to print it. */
 enum {
-    DRAIN_MS = 2000
+    /* A surviving rank learns of a loss within a second, and then needs time to print it. */
+    DRAIN_MS = 2000,
+    /* Here the failure may be the first sign of a lost node, and then all nodes are waiting. */
+    ELASTIC_DRAIN_MS = 1000,
 };
 
 /* Each phase after the first has a deadline, at which the next one begins. */
 enum phase {
     RUNNING,
     DRAINING, /* A rank has failed, or all have ended. What still runs may end by itself. */
-    STOPPING, /* Everything has been asked to stop. */
+    STOPPING, /* The ranks have been asked to stop. Once they have, so is what they left. */
     KILLING,
 };
 
@@ -36,20 +33,22 @@ struct attempt {
     struct nodes *nodes;
     const struct attempt_job *job;
     struct relay *relay;
+    struct ranks ranks;
     struct keeper keeper;
-    int signals; /* A signalfd. */
+    struct signals signals;
+    pid_t *pids; /* By local rank. */
 
     enum phase phase;
     uint64_t deadline_ms;
     int running;
-    int stop_signal;
+    int tolerated; /* Failures under --max-failures. */
+    struct failures failures;
 
-    enum blame blame;
-    bool aborted; /* Every node knows that the attempt is over. */
-    bool failed;
-    struct keeper_event failure;
-    pid_t lost_pid;     /* The rank that the daemon says was lost first, or 0. */
-    struct cause cause; /* What the daemon had seen fail when the first rank ended. */
+    uint64_t aborted_ms;  /* When every node came to know that the attempt is over; or 0. */
+    bool aborted_here;    /* It was this node that told them. */
+    bool job_has_ended;   /* It was aborted, reset or destroyed. */
+    bool was_interrupted; /* Ranks were still running when they were told to stop. */
+    int stop_signal;
 };
 
 static void enter(struct attempt *attempt, enum phase phase, uint64_t duration_ms)
@@ -58,45 +57,30 @@ static void enter(struct attempt *attempt, enum phase phase, uint64_t duration_m
     attempt->deadline_ms = rdzv_after(rdzv_now_ms(), duration_ms);
 }
 
+static void begin_draining(struct attempt *attempt)
+{
+    if (attempt->phase == RUNNING)
+        enter(attempt, DRAINING, attempt->options->is_elastic ? ELASTIC_DRAIN_MS : DRAIN_MS);
+}
+
+/* @p signal is for the ranks, and may be 0 if they have theirs already. */
+static void begin_stopping(struct attempt *attempt, int signal)
+{
+    keeper_stop(&attempt->keeper, signal);
+    attempt->was_interrupted |= attempt->running > 0;
+    if (attempt->phase < STOPPING)
+        enter(attempt, STOPPING, attempt->options->grace_ms);
+}
+
 static void advance(struct attempt *attempt)
 {
     if (attempt->phase == DRAINING) {
-        keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGTERM);
-        keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGCONT);
-        enter(attempt, STOPPING, attempt->options->grace_ms);
+        begin_stopping(attempt, SIGTERM);
     } else {
         report("killing what has not stopped within %s (--grace)",
                RDZV_DURATION(attempt->options->grace_ms));
         enter(attempt, KILLING, 0);
     }
-}
-
-/* Writes the message for the failure, and returns the exit status. */
-static int describe_failure(const struct attempt *attempt, char out[RDZV_ERRMSG_MAX])
-{
-    const struct keeper_event *failure = &attempt->failure;
-    int rank = attempt->nodes->first_rank + failure->rank;
-    char text[END_TEXT_MAX];
-
-    if (failure->type == RANK_NOT_STARTED) {
-        snprintf(out, RDZV_ERRMSG_MAX, "cannot start rank %d: %s; see ulimit -a", rank,
-                 strerror(failure->code));
-        return EXIT_LAUNCHER;
-    }
-    if (failure->type == RANK_NOT_RUN) {
-        snprintf(out, RDZV_ERRMSG_MAX, "cannot run \"%s\": %s",
-                 RDZV_ESCAPED(rdzv_str(attempt->options->program[0])), strerror(failure->code));
-        return failure->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-    }
-
-    /* A rank that is stopped or stuck never exits, so only the daemon can name it. */
-    bool may_be_an_effect = attempt->cause.is_known && attempt->blame != BLAME_LOST_RANK;
-    int length = snprintf(out, RDZV_ERRMSG_MAX, "rank %d (pid %d) %s", rank, failure->pid,
-                          describe_end(text, failure->code));
-    if (may_be_an_effect)
-        snprintf(out + length, RDZV_ERRMSG_MAX - (size_t)length, "; before that, %.900s",
-                 attempt->cause.message);
-    return exit_status_of(failure->code);
 }
 
 static char *describe_stop(const struct attempt *attempt, char out[RDZV_ERRMSG_MAX])
@@ -106,117 +90,125 @@ static char *describe_stop(const struct attempt *attempt, char out[RDZV_ERRMSG_M
     return out;
 }
 
-/* A rank that fails can be slower to exit than the ranks that fail for having lost it. */
-static void find_lost_rank(struct attempt *attempt)
-{
-    attempt->cause = cause_find(attempt->job);
-
-    pid_t rank = child_leading_to(attempt->cause.pid, attempt->keeper.pid);
-    attempt->lost_pid = rank ? rank : attempt->cause.pid;
-}
-
 static void abort_attempt(struct attempt *attempt, const char *reason)
 {
-    if (attempt->aborted)
+    if (attempt->aborted_ms)
         return;
-    attempt->aborted = true;
-    attempt->blame = BLAME_FIRST;
-    nodes_abort(attempt->nodes, reason, attempt->cause.is_known);
+    attempt->aborted_ms = rdzv_now_ms();
+    attempt->aborted_here = true;
+    nodes_abort(attempt->nodes, reason, attempt->failures.cause.is_known);
+}
+
+/* Some rank must finish, or the job has done nothing. */
+static bool tolerate(struct attempt *attempt, const struct keeper_event *event)
+{
+    int most = MIN(attempt->options->max_failures, attempt->nodes->world_size - 1);
+    char message[RDZV_ERRMSG_MAX];
+
+    if (most == 0 || attempt->phase != RUNNING || event->type != RANK_ENDED)
+        return false;
+
+    int everywhere = nodes_count_failure(attempt->nodes, attempt->job);
+    int count = MAX(everywhere, attempt->tolerated + 1);
+    if (count > most)
+        return false;
+    attempt->tolerated++;
+    failures_describe(&attempt->failures, event, message);
+    report("%s; the others go on (%d of --max-failures %d)", message, count,
+           attempt->options->max_failures);
+    return true;
 }
 
 static void note_failure(struct attempt *attempt, const struct keeper_event *event)
 {
-    if (!attempt->failed) {
-        attempt->failed = true;
-        attempt->failure = *event;
-        attempt->blame = MAX(attempt->blame, BLAME_FOLLOWER);
-        if (!attempt->aborted) {
-            char reason[RDZV_ERRMSG_MAX];
+    struct failures *failures = &attempt->failures;
+    char reason[RDZV_ERRMSG_MAX];
 
-            if (event->type == RANK_ENDED && (attempt->running > 0 || attempt->options->nodes > 1))
-                find_lost_rank(attempt);
-            describe_failure(attempt, reason);
-            abort_attempt(attempt, reason);
-        }
-    }
-    if (attempt->phase <= DRAINING && attempt->lost_pid > 0 && event->pid == attempt->lost_pid) {
-        attempt->failure = *event;
-        attempt->blame = BLAME_LOST_RANK;
-    }
-}
-
-static void handle_remote_abort(struct attempt *attempt)
-{
-    attempt->aborted = true;
-    if (attempt->phase != RUNNING)
+    failures_add(failures, event, attempt->phase > DRAINING);
+    begin_draining(attempt);
+    if (attempt->aborted_ms)
         return;
-    if (!attempt->nodes->daemon_lost)
-        find_lost_rank(attempt);
-    enter(attempt, DRAINING, DRAIN_MS);
+    if (event->type == RANK_ENDED && (attempt->running > 0 || attempt->nodes->count > 1))
+        failures_ask_daemon(failures, attempt->job, attempt->keeper.pid);
+    failures_describe(failures, event, reason);
+    abort_attempt(attempt, reason);
 }
 
 static void handle_event(struct attempt *attempt, const struct keeper_event *event)
 {
-    bool ended = event->type == RANK_ENDED;
-
-    attempt->running -= ended;
-    if (!ended || event->code != 0)
+    if (event->type == RANK_FORKED) {
+        attempt->pids[event->rank] = event->pid;
+        return;
+    }
+    attempt->running -= event->type == RANK_ENDED;
+    if ((event->type != RANK_ENDED || event->code != 0) && !tolerate(attempt, event))
         note_failure(attempt, event);
-    if (attempt->phase == RUNNING && (attempt->failed || attempt->running == 0))
-        enter(attempt, DRAINING, DRAIN_MS);
-    /* A forwarded signal went to the ranks alone, and a wrapper script does not pass it on. */
-    else if (attempt->stop_signal && attempt->running == 0)
-        keeper_signal(&attempt->keeper, TO_DESCENDANTS, SIGTERM);
+    if (attempt->running == 0)
+        begin_draining(attempt);
+}
+
+static void handle_remote_abort(struct attempt *attempt)
+{
+    attempt->aborted_ms = rdzv_now_ms();
+    if (attempt->phase != RUNNING)
+        return;
+    if (nodes_have_changed(attempt->nodes)) {
+        begin_stopping(attempt, SIGTERM);
+        return;
+    }
+    if (!attempt->nodes->daemon_lost)
+        failures_ask_daemon(&attempt->failures, attempt->job, attempt->keeper.pid);
+    begin_draining(attempt);
 }
 
 static void handle_signal(struct attempt *attempt)
 {
-    struct signalfd_siginfo info;
+    struct received_signal signal;
 
-    if (read(attempt->signals, &info, sizeof(info)) != sizeof(info))
+    if (!signals_read(&attempt->signals, &signal))
         return;
-
-    int signal = (int)info.ssi_signo;
-    /* The terminal signals the whole process group, so the ranks have this one already. */
-    bool typed = info.ssi_code == SI_KERNEL && (signal == SIGINT || signal == SIGQUIT);
-    if (!typed)
-        keeper_signal(&attempt->keeper, TO_RANKS, signal);
-    if (signal == SIGUSR1 || signal == SIGUSR2)
+    if (!signal.stops) {
+        keeper_signal(&attempt->keeper, signal.number);
         return;
-
-    if (typed && attempt->stop_signal)
+    }
+    begin_stopping(attempt, signal.was_typed ? 0 : signal.number);
+    if (signal.was_typed && attempt->stop_signal)
         enter(attempt, KILLING, 0);
-    else if (attempt->phase < STOPPING)
-        enter(attempt, STOPPING, attempt->options->grace_ms);
     if (!attempt->stop_signal)
-        attempt->stop_signal = signal;
+        attempt->stop_signal = signal.number;
     abort_attempt(attempt, describe_stop(attempt, (char[RDZV_ERRMSG_MAX]){0}));
 }
 
 static void supervise(struct attempt *attempt)
 {
-    struct pollfd ready[] = {{.fd = attempt->signals, .events = POLLIN},
-                             {.fd = attempt->nodes->abort_fd, .events = POLLIN},
-                             {.events = POLLIN},
-                             {.fd = attempt->keeper.socket, .events = POLLIN}};
+    enum {
+        SIGNALS,
+        NODES,
+
+        RELAY,
+        KEEPER,
+        SOURCES
+    };
     struct keeper_event event;
 
     while (attempt->phase != KILLING) {
-        if (attempt->aborted)
-            ready[1].fd = -1;
-        ready[2].fd = relay_fd(attempt->relay);
-
-        int count = poll(ready, ARRAY_SIZE(ready), rdzv_poll_timeout(attempt->deadline_ms));
+        struct pollfd ready[SOURCES] = {
+            [SIGNALS] = {attempt->signals.fd, POLLIN, 0},
+            [NODES] = {attempt->aborted_ms ? -1 : attempt->nodes->abort_fd, POLLIN, 0},
+            [RELAY] = {relay_fd(attempt->relay), POLLIN, 0},
+            [KEEPER] = {attempt->keeper.socket, POLLIN, 0},
+        };
+        int count = poll(ready, SOURCES, rdzv_poll_timeout(attempt->deadline_ms));
 
         if (count == 0 && rdzv_remaining_ms(attempt->deadline_ms) == 0)
             advance(attempt);
         if (count <= 0)
             continue;
-        if (ready[0].revents)
+        if (ready[SIGNALS].revents)
             handle_signal(attempt);
-        else if (ready[1].revents)
+        else if (ready[NODES].revents)
             handle_remote_abort(attempt);
-        else if (ready[2].revents)
+        else if (ready[RELAY].revents)
             relay_check(attempt->relay);
         else if (keeper_next(&attempt->keeper, &event))
             handle_event(attempt, &event);
@@ -225,95 +217,99 @@ static void supervise(struct attempt *attempt)
     }
 }
 
-static enum rdzv_status run_keeper(struct attempt *attempt, const struct keeper_config *config)
+static enum rdzv_status run_keeper(struct attempt *attempt)
 {
-    enum rdzv_status status = keeper_start(&attempt->keeper, config);
+    struct output *output = attempt->ranks.output;
+    enum rdzv_status status = keeper_start(&attempt->keeper, &attempt->ranks.config);
 
     if (status != RDZV_OK)
         return status;
-    status = output_start(config->output);
+    status = output_start(output);
     if (status == RDZV_OK)
         supervise(attempt);
 
     enum rdzv_status finished = keeper_finish(&attempt->keeper, attempt->relay->pid);
-    enum rdzv_status drained = output_drain(config->output, attempt->signals, attempt->stop_signal);
+    signals_watch_only_stops(&attempt->signals);
+    enum rdzv_status drained = output_drain(output, attempt->signals.fd, attempt->stop_signal);
     if (status == RDZV_OK)
         status = finished;
     return status == RDZV_OK ? drained : status;
 }
 
-/* Signals are caught only while there are ranks to give them to. */
-static enum rdzv_status run_catching_signals(struct attempt *attempt,
-                                             const struct keeper_config *config)
+/* Whether a node that has failed did so before it heard of another's failure. */
+static enum blame blame_for(const struct attempt *attempt, uint64_t failed_at_ms)
 {
-    const sigset_t *forwarded = inherited_forwarded_signals();
-    struct signalfd_siginfo late;
-    sigset_t before;
-
-    attempt->signals = signalfd(-1, forwarded, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (attempt->signals < 0)
-        return rdzv_fail_errno("watch for signals");
-    pthread_sigmask(SIG_BLOCK, forwarded, &before);
-
-    enum rdzv_status status = run_keeper(attempt, config);
-    while (read(attempt->signals, &late, sizeof(late)) > 0) {
-        /* The signal is too late for the ranks, but still prevents a restart. */
-        if (late.ssi_signo != SIGUSR1 && late.ssi_signo != SIGUSR2 && !attempt->stop_signal)
-            attempt->stop_signal = (int)late.ssi_signo;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    close(attempt->signals);
-    return status;
+    return attempt->aborted_here || failed_at_ms < attempt->aborted_ms ? BLAME_FIRST
+                                                                       : BLAME_FOLLOWER;
 }
 
-/* Returns whether the launcher did its part. If not, the thread's error detail says why. */
-static bool run_ranks(struct attempt *attempt)
+static void conclude_ranks(struct attempt *attempt, struct outcome *outcome)
 {
-    const struct options *options = attempt->options;
-    const struct nodes *nodes = attempt->nodes;
-    struct output_attempt place = {attempt->job->daemon->launch_id, attempt->job->number,
-                                   nodes->first_rank, nodes->world_size};
-    struct environment environment = {0};
-    struct keeper_config config = {options->ranks, nodes->first_rank, options->program,
-                                   &environment, NULL};
-
-    enum rdzv_status status = output_new(options, &place, &config.output);
-    if (status == RDZV_OK)
-        status = environment_init(&environment, nodes, attempt->job, config.output);
-    if (status == RDZV_OK)
-        status = run_catching_signals(attempt, &config);
-    environment_free(&environment);
-    output_free(config.output);
-    return status == RDZV_OK;
+    if (attempt->failures.count > 0) {
+        failures_conclude(&attempt->failures, attempt->ranks.output, outcome);
+        outcome->blame = MAX(outcome->blame, blame_for(attempt, outcome->failed_at_ms));
+    } else if (attempt->running > 0) {
+        outcome->status = EXIT_SIGNAL_BASE + (attempt->stop_signal ?: SIGKILL);
+        outcome->blame = BLAME_FOLLOWER;
+        snprintf(outcome->message, sizeof(outcome->message), "its ranks had to be killed");
+    }
 }
 
-static struct outcome outcome_of_ranks(const struct attempt *attempt)
+/* A rank that dies of the signal that we forwarded needs no report, except to other nodes. */
+static void conclude_signal(const struct attempt *attempt, struct outcome *outcome)
 {
-    int stopped = EXIT_SIGNAL_BASE + attempt->stop_signal;
-    struct outcome outcome = {
-        .status = attempt->running > 0 ? stopped : EXIT_SUCCESS,
-        .blame = attempt->blame,
-        .may_restart = !attempt->stop_signal,
-    };
+    outcome->next = MAX(outcome->next, NEXT_LEAVE);
+    if (attempt->aborted_here) {
+        outcome->blame = MAX(outcome->blame, BLAME_FIRST);
+        outcome->failed_at_ms = MIN(outcome->failed_at_ms ?: RDZV_NEVER, attempt->aborted_ms);
+    }
+    if (outcome->status != 0 && outcome->status != EXIT_SIGNAL_BASE + attempt->stop_signal)
+        return;
+    outcome->message[0] = outcome->last_lines[0] = '\0';
+    if (attempt->nodes->group)
+        describe_stop(attempt, outcome->message);
+}
 
-    if (attempt->failed) {
-        outcome.status = describe_failure(attempt, outcome.message);
-        outcome.may_restart &= attempt->failure.type == RANK_ENDED;
-    } else if (attempt->running > 0 && !attempt->stop_signal) {
-        outcome.status = EXIT_SIGNAL_BASE + SIGKILL;
-        outcome.blame = BLAME_FOLLOWER;
-        snprintf(outcome.message, sizeof(outcome.message), "its ranks had to be killed");
-    }
-    /* A rank that dies of the signal that we forwarded needs no report, except to other nodes. */
-    if (attempt->stop_signal && (!attempt->failed || outcome.status == stopped)) {
-        outcome.message[0] = '\0';
-        if (attempt->options->nodes > 1)
-            describe_stop(attempt, outcome.message);
-    }
+static struct outcome conclude(struct attempt *attempt)
+{
+    struct outcome outcome = {.was_interrupted = attempt->was_interrupted};
+
+    conclude_ranks(attempt, &outcome);
+    /* With no reader, every further attempt would fail alike. */
+    if (outcome.status != 0 && output_reader_has_gone())
+        outcome.next = NEXT_LEAVE;
+    if (attempt->stop_signal)
+        conclude_signal(attempt, &outcome);
     return outcome;
 }
 
-struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job)
+static struct outcome conclude_error(struct attempt *attempt)
+{
+    if (attempt->failures.count == 0)
+        return outcome_of_error();
+    report("%s", rdzv_errmsg());
+
+    struct outcome outcome = conclude(attempt);
+    outcome.next = MAX(outcome.next, NEXT_LEAVE);
+    return outcome;
+}
+
+static enum rdzv_status prepare(struct attempt *attempt, const struct binding_plan *binding)
+{
+    enum rdzv_status status = signals_catch(&attempt->signals);
+
+    attempt->pids = calloc((size_t)attempt->options->ranks, sizeof(*attempt->pids));
+    if (status == RDZV_OK && !attempt->pids)
+        status = rdzv_fail_nomem("the list of ranks");
+    if (status == RDZV_OK)
+        status = failures_init(&attempt->failures, attempt->nodes);
+    if (status == RDZV_OK)
+        status = ranks_init(&attempt->ranks, attempt->nodes, attempt->job, binding);
+    return status;
+}
+
+struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job,
+                           const struct binding_plan *binding)
 {
     struct attempt attempt = {.options = nodes->options,
                               .nodes = nodes,
@@ -321,16 +317,21 @@ struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job)
                               .relay = &job->daemon->relay,
                               .deadline_ms = RDZV_NEVER,
                               .running = nodes->options->ranks};
+    enum rdzv_status status = prepare(&attempt, binding);
 
     nodes_start_ranks(nodes);
+    if (status == RDZV_OK)
+        status = run_keeper(&attempt);
 
-    bool ran = run_ranks(&attempt);
-    struct outcome outcome =
-        ran || attempt.failed ? outcome_of_ranks(&attempt) : outcome_of_error();
+    /* A signal that is too late for the ranks still prevents a restart. */
+    int late_signal = signals_release(&attempt.signals);
+    if (!attempt.stop_signal)
+        attempt.stop_signal = late_signal;
 
-    if (!ran && attempt.failed)
-        report("%s", rdzv_errmsg());
-    outcome.may_restart &= ran;
+    struct outcome outcome = status == RDZV_OK ? conclude(&attempt) : conclude_error(&attempt);
     outcome.stop_signal = attempt.stop_signal;
+    ranks_free(&attempt.ranks);
+    failures_free(&attempt.failures);
+    free(attempt.pids);
     return outcome;
 }

@@ -2,7 +2,12 @@
 /* One run of this node's ranks, from their start until no process of theirs is left. */
 #pragma once
 
+#include "tools/rdzv-run/binding.h"
 #include "tools/rdzv-run/nodes.h"
+#include "tools/rdzv-run/outcome.h"
 
-/** Run the ranks. It returns once their output has ended. */
-struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job);
+/**
+ * Run the ranks. It returns once their output has ended.
+ */
+struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job,
+                           const struct binding_plan *binding);

@@ -18,18 +18,18 @@ enum {
 };
 
 struct attempt_job attempt_job_plan(struct daemon *daemon, const struct options *options,
-                                    const struct route *route, int restarts)
+                                    const struct route *route, int number, int restarts)
 {
     struct attempt_job job = {
         .daemon = daemon,
-        .number = restarts,
+        .number = number,
         .restarts = restarts,
         .is_temporary =
-            options->torch || (!daemon->job && (options->endpoint || options->max_restarts)),
+            options->fresh_job || (!daemon->job && (options->endpoint || options->max_restarts)),
         .since_ms = rdzv_now_ms(),
     };
 
-    snprintf(job.tag, sizeof(job.tag), "%s-%d", daemon->launch_id, restarts);
+    snprintf(job.tag, sizeof(job.tag), "%s-%d", daemon->launch_id, number);
     snprintf(job.master.host, sizeof(job.master.host), "%s", route->host);
     if (job.is_temporary)
         snprintf(job.name, sizeof(job.name), "run-%s", job.tag);
@@ -192,12 +192,7 @@ enum rdzv_status attempt_job_create(struct attempt_job *job, const struct option
     enum rdzv_status status =
         job->daemon->job ? create_under_named_job(job, options, sources)
                          : create(job, NULL, options->torch_port == PORT_ON_DAEMON, sources);
-    /* Waiting for the daemon a second time, to destroy nothing, would only delay the message. */
-    job->is_temporary = status == RDZV_OK;
-    /* A ttl runs while the job has no client, and ranks may compute for days without one. */
-    if (status == RDZV_OK && !job->daemon->server)
-        status =
-            daemon_connect(job->daemon, job->name, RDZV_DEFAULT_TIMEOUT, true, &job->keepalive);
+    job->exists = status == RDZV_OK;
     return status == RDZV_OK ? status : rdzv_fail(status, "create a job: %s", rdzv_errmsg());
 }
 
@@ -207,8 +202,7 @@ void attempt_job_destroy(const struct attempt_job *job)
                                               .key = rdzv_str(job->name)};
     enum rdzv_status status = RDZV_OK;
 
-    rdzv_client_free(job->keepalive);
-    if (job->is_temporary)
+    if (job->is_temporary && job->exists)
         status = daemon_request(job->daemon, &request, DESTROY_TIMEOUT_MS, NULL);
     /* The token that created the job is denied once its own job has ended, with its children. */
     if (status != RDZV_OK && status != RDZV_ERR_NOT_FOUND && status != RDZV_ERR_DENIED)

@@ -2,8 +2,6 @@
 /* The job of one attempt's ranks: the named job, or a temporary one that ends with the attempt. */
 #pragma once
 
-#include <limits.h>
-
 #include "common/text.h"
 #include "tools/rdzv-run/route.h"
 
@@ -15,15 +13,14 @@ struct attempt_job {
     char tag[LAUNCH_ID_SIZE + 12]; /* The attempt tag, which no other attempt has. */
     char name[RDZV_NAME_MAX + 1];
     bool is_temporary;
-    struct rdzv_client *keepalive; /* Keeps a temporary job's ttl from running; or NULL. */
-    struct rdzv_address master;    /* With --torch: MASTER_ADDR and MASTER_PORT. */
-    char log_folder[PATH_MAX];     /* Holds a folder for each rank; empty if there is none. */
+    bool exists;
+    struct rdzv_address master; /* With --torch: MASTER_ADDR and MASTER_PORT. */
     uint64_t since_ms;
 };
 
 /** Nothing is created yet. */
 struct attempt_job attempt_job_plan(struct daemon *daemon, const struct options *options,
-                                    const struct route *route, int restarts);
+                                    const struct route *route, int number, int restarts);
 
 /**
  * On one node only: create the job if it is temporary, as a child of the named job if there is one.

@@ -3,9 +3,9 @@
 #include "tools/rdzv-run/cause.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 #include "common/clock.h"
+#include "tools/rdzv-run/report.h"
 
 /* An absent daemon must not hold up the stopping of the ranks. */
 enum {
@@ -30,10 +30,7 @@ static json_int_t number(const json_t *failure, const char *name)
  */
 static pid_t local_failed_pid(const json_t *failure)
 {
-    char host[RDZV_LABEL_MAX + 1] = "";
-
-    gethostname(host, sizeof(host) - 1);
-    if (!field_is(failure, "host", RDZV_ESCAPED(rdzv_str(host))) ||
+    if (!field_is(failure, "host", own_host_name()) ||
         field_is(failure, "status", rdzv_status_name(RDZV_ERR_TIMEOUT)) ||
         (field_is(failure, "status", rdzv_status_name(RDZV_ERR_PEER_LOST)) &&
          json_array_size(json_object_get(failure, "ranks")) > 1))

@@ -2,6 +2,7 @@
 /* Finds or starts the daemon, and connects to it. */
 #include "tools/rdzv-run/daemon.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,9 +13,13 @@
 #include "common/error.h"
 #include "common/io.h"
 #include "common/path.h"
-#include "common/stderr_writer.h"
 #include "tools/rdzv-run/embedded.h"
 #include "tools/rdzv-run/report.h"
+#include "tools/rdzv-run/user_key.h"
+
+enum {
+    QUIET_WAIT_MS = 3000
+};
 
 enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, int64_t timeout_ms,
                                 bool may_wait, struct rdzv_client **out)
@@ -30,6 +35,11 @@ enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, in
     if (status == RDZV_OK)
         status = rdzv_client_connect_once(*out);
     if (status != RDZV_ERR_UNREACHABLE || !may_wait)
+        return status;
+    /* Launchers that start together may be a moment ahead of the one that serves. */
+    if (daemon->is_served && daemon->wait_ms > QUIET_WAIT_MS)
+        status = rdzv_client_connect_within(*out, QUIET_WAIT_MS);
+    if (status != RDZV_ERR_UNREACHABLE)
         return status;
     report("waiting for the daemon: %s", rdzv_errmsg());
     /* A timeout of 0 would select the default. */
@@ -88,20 +98,70 @@ static void set_endpoint(struct daemon *daemon, const char *endpoint)
     rdzv_address_format(daemon->endpoint, &address);
 }
 
-static enum rdzv_status serve(struct daemon *daemon, const struct options *options)
+/* Every node needs the key, whether or not it serves. */
+static enum rdzv_status choose_key(struct daemon *daemon, const struct options *options)
 {
-    enum rdzv_status status = embedded_start(options, daemon->launch_id, &daemon->server);
+    if (options->token_file || rdzv_getenv("RDZV_TOKEN") || !serving_is_beyond_loopback(options))
+        return make_token_file_absolute();
 
+    enum rdzv_status status = user_key_obtain(daemon->launch_id, daemon->user_key);
+    if (status == RDZV_OK && setenv("RDZV_TOKEN_FILE", daemon->user_key, 1) != 0)
+        return rdzv_fail_errno("set RDZV_TOKEN_FILE");
+    return status;
+}
+
+/* Only a port that the kernel chose is news to the user. */
+static void announce(const struct daemon *daemon, const struct options *options)
+{
+    struct rdzv_address address;
+
+    if (rdzv_address_parse(options->endpoint, &address) == RDZV_OK && !address.is_unix &&
+        address.port == 0)
+        report("serving on %s", daemon->endpoint);
+}
+
+static enum rdzv_status embed(struct daemon *daemon, const struct options *options,
+                              const struct serving_plan *plan)
+{
+    bool is_private = plan->count == 0;
+    const struct embedded_config config = {
+        .launch_id = daemon->launch_id,
+        .plan = plan,
+        .key_file = is_private ? NULL : rdzv_getenv("RDZV_TOKEN_FILE"),
+        .job = daemon->job,
+    };
+
+    if (!is_private && rdzv_getenv("RDZV_TOKEN"))
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "RDZV_TOKEN cannot be the daemon's key: give --token-file, or unset it");
+
+    enum rdzv_status status = embedded_start(options, &config, &daemon->server);
     if (status != RDZV_OK)
         return status;
     set_endpoint(daemon, rdzv_server_endpoint(daemon->server, 0));
-    if (!options->serve || !daemon->job)
-        return RDZV_OK;
+    if (!is_private)
+        announce(daemon, options);
+    return RDZV_OK;
+}
 
-    /* A daemon with a key creates no job on first use. */
-    const struct rdzv_wire_request create = {.op = RDZV_OP_JOB_CREATE,
-                                             .key = rdzv_str(daemon->job)};
-    return daemon_request(daemon, &create, RDZV_DEFAULT_TIMEOUT, NULL);
+static enum rdzv_status find_or_embed(struct daemon *daemon, const struct options *options)
+{
+    struct serving_plan plan;
+    enum rdzv_status status = serving_plan(options, &plan);
+
+    if (status != RDZV_OK)
+        return status;
+    if (plan.count > 0 || !options->endpoint) {
+        status = embed(daemon, options, &plan);
+        /* Of launchers that have no numbers and share a machine, the first serves. */
+        if (status == RDZV_OK || options->node_rank != RDZV_ANY_RANK ||
+            rdzv_thread_errno() != EADDRINUSE)
+            return status;
+        rdzv_server_free(daemon->server);
+        daemon->server = NULL;
+    }
+    set_endpoint(daemon, options->endpoint);
+    return RDZV_OK;
 }
 
 enum rdzv_status daemon_ensure_relay(struct daemon *daemon, const struct options *options)
@@ -115,23 +175,21 @@ enum rdzv_status daemon_open(struct daemon *daemon, const struct options *option
 {
     uint64_t random;
 
-    *daemon = (struct daemon){.job = options->job, .wait_ms = options->timeout_ms};
+    *daemon = (struct daemon){.job = options->job,
+                              .wait_ms = options->timeout_ms,
+                              .is_served = options->serving != SERVE_NONE};
     if (!rdzv_random_bytes(&random, sizeof(random)))
         return rdzv_fail_errno("get random bytes");
     snprintf(daemon->launch_id, sizeof(daemon->launch_id), "%016" PRIx64, random);
-    if (make_token_file_absolute() != RDZV_OK)
-        return RDZV_ERR_SYSTEM;
     /* It is another launcher's, which may end before we do. Our ranks get ours, or none. */
     unsetenv("RDZV_RELAY");
 
-    enum rdzv_status status = RDZV_OK;
-    if (options->serve || !options->endpoint) {
-        status = serve(daemon, options);
-    } else {
-        set_endpoint(daemon, options->endpoint);
-        if (!daemon->job)
-            daemon->job = options_job_in_token(options, daemon->job_in_token);
-    }
+    enum rdzv_status status = choose_key(daemon, options);
+    if (status != RDZV_OK)
+        return status;
+    if (!daemon->job && options->endpoint)
+        daemon->job = options_job_in_token(options, daemon->job_in_token);
+    status = find_or_embed(daemon, options);
     return status == RDZV_OK ? daemon_ensure_relay(daemon, options) : status;
 }
 
@@ -139,5 +197,4 @@ void daemon_close(struct daemon *daemon)
 {
     relay_stop(&daemon->relay);
     rdzv_server_free(daemon->server);
-    stderr_writer_stop();
 }

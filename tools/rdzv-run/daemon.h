@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <limits.h>
 #include <rdzv/server.h>
 
 #include "common/address.h"
@@ -16,10 +17,12 @@ enum {
 
 struct daemon {
     char endpoint[RDZV_ADDRESS_TEXT_MAX];
-    const char *job;                /* NULL if none was named. */
+    const char *job; /* NULL if none was named. */
+    bool is_served;  /* It runs in one of the job's launchers, and ends with that one. */
     char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. All nodes adopt node 0's. */
     struct rdzv_server *server;     /* NULL unless the daemon runs in this process. */
     uint64_t wait_ms;               /* How long the daemon may take to start. */
+    char user_key[PATH_MAX];        /* The key that we use for want of a token; else empty. */
     char job_in_token[RDZV_NAME_MAX + 1];
     struct relay relay;
 };

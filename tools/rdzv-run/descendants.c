@@ -35,28 +35,62 @@ pid_t child_leading_to(pid_t pid, pid_t ancestor)
     return 0;
 }
 
+/* Reads /proc with no allocation: readdir() allocates, and glibc has no getdents64() before 2.30.
+ */
+struct process_list {
+    alignas(struct dirent64) char entries[16384];
+    ssize_t size, offset;
+    int folder;
+};
+
+static void list_open(struct process_list *list)
+{
+    list->size = list->offset = 0;
+    list->folder = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* Returns 0 at the end, where it closes the list. */
+static pid_t list_next(struct process_list *list)
+{
+    pid_t pid = 0;
+
+    while (list->folder >= 0 && pid <= 0) {
+        if (list->offset == list->size) {
+            list->offset = 0;
+            list->size =
+                syscall(SYS_getdents64, list->folder, list->entries, sizeof(list->entries));
+        }
+        if (list->size <= 0) {
+            close(list->folder);
+            break;
+        }
+
+        const struct dirent64 *entry = (const void *)(list->entries + list->offset);
+        pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        list->offset += entry->d_reclen;
+    }
+    return pid;
+}
+
+void children_visit(void (*visit)(pid_t child))
+{
+    struct process_list list;
+    pid_t self = getpid(), pid;
+
+    for (list_open(&list); (pid = list_next(&list));) {
+        if (rdzv_parent_of(pid) == self)
+            visit(pid);
+    }
+}
+
 int descendants_signal(int signal, pid_t spared)
 {
-    alignas(struct dirent64) char entries[16384];
-    int folder = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    pid_t self = getpid();
+    struct process_list list;
+    pid_t self = getpid(), pid;
     int reached = 0;
-    ssize_t size;
 
-    if (folder < 0)
-        return 0;
-    /* readdir() allocates, and glibc has no getdents64() before 2.30. */
-    while ((size = syscall(SYS_getdents64, folder, entries, sizeof(entries))) > 0) {
-        for (ssize_t offset = 0; offset < size;) {
-            const struct dirent64 *entry = (const void *)(entries + offset);
-            pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-            if (pid > 0 && pid != spared && child_leading_to(pid, self) && kill(pid, signal) == 0)
-                reached++;
-            offset += entry->d_reclen;
-        }
-    }
-    close(folder);
+    for (list_open(&list); (pid = list_next(&list));)
+        reached += pid != spared && child_leading_to(pid, self) && kill(pid, signal) == 0;
     return reached;
 }
 

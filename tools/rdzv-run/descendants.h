@@ -10,6 +10,9 @@
 /** The child of @p ancestor that @p pid is, or descends from. 0 if there is none. */
 pid_t child_leading_to(pid_t pid, pid_t ancestor);
 
+/** Call @p visit for each child of this process, adopted ones too. */
+void children_visit(void (*visit)(pid_t child));
+
 /** Signal every descendant but @p spared, which may be 0. Returns how many were signalled. */
 int descendants_signal(int signal, pid_t spared);
 

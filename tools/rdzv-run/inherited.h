@@ -6,10 +6,7 @@
 #include <signal.h>
 
 /** Save the settings, then change them. Call it first, before any descriptor is opened. */
-enum rdzv_status inherited_override(void);
+enum rdzv_status inherited_override(const sigset_t *more_stop_signals);
 
 /** Put the settings back, between fork and exec. */
 void inherited_restore(void);
-
-/** The signals to pass on to the ranks. Those that came ignored, as under nohup, are left out. */
-const sigset_t *inherited_forwarded_signals(void);

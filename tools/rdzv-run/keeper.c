@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -21,8 +22,13 @@
 #include "tools/rdzv-run/report.h"
 
 struct signal_request {
-    enum keeper_target target;
-    int signal;
+    int signal; /* May be 0. */
+    int stops;  /* Not a bool, whose padding would be sent too. */
+};
+
+/* Linux's PID_MAX_LIMIT. Only the pages of the bitmap that are used take memory. */
+enum {
+    PIDS = 4 * 1024 * 1024
 };
 
 /* What the keeper process itself holds. */
@@ -30,10 +36,14 @@ struct keeper_state {
     const struct keeper_config *config;
     pid_t self;
     pid_t *pids; /* By rank; 0 once reaped. */
+    int running;
+    bool is_stopping;
     int socket;
     int sigchld_fd;    /* A signalfd for SIGCHLD. */
     int start_pipe[2]; /* Ranks wait to exec until it closes, so all start or none. */
 };
+
+static uint8_t has_had_sigterm[PIDS / CHAR_BIT]; /* By pid. */
 
 static void send_event(const struct keeper_state *state, enum keeper_event_type type, int rank,
                        pid_t pid, int code)
@@ -44,15 +54,11 @@ static void send_event(const struct keeper_state *state, enum keeper_event_type 
     send(state->socket, &event, sizeof(event), MSG_NOSIGNAL);
 }
 
-static bool connect_streams(const struct keeper_config *config, int rank)
+bool keeper_close_input(void)
 {
-    if (config->first_rank + rank > 0) {
-        int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
-        if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0)
-            return false;
-    }
-    return output_redirect(config->output, rank);
+    return nothing >= 0 && dup2(nothing, STDIN_FILENO) >= 0;
 }
 
 static _Noreturn void become_rank(const struct keeper_state *state, int rank)
@@ -61,14 +67,13 @@ static _Noreturn void become_rank(const struct keeper_state *state, int rank)
     char byte;
 
     close(state->start_pipe[1]);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || !connect_streams(config, rank) ||
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || !config->prepare(config->context, rank) ||
         read(state->start_pipe[0], &byte, 1) != 0 || getppid() != state->self) {
         send_event(state, RANK_NOT_STARTED, rank, getpid(), errno);
         _exit(EXIT_LAUNCHER);
     }
-    environment_set_rank(config->environment, config->first_rank + rank, rank);
     inherited_restore();
-    execvpe(config->program[0], config->program, config->environment->variables);
+    config->exec(config->context, rank);
     send_event(state, RANK_NOT_RUN, rank, getpid(), errno);
     _exit(EXIT_CANNOT_RUN);
 }
@@ -85,10 +90,13 @@ static bool start_ranks(struct keeper_state *state)
             return false;
         }
         state->pids[rank] = pid;
+        state->running++;
+        send_event(state, RANK_FORKED, rank, pid, 0);
     }
     /* Not earlier, because the ranks must inherit the launcher's process group and terminal. */
     setsid();
-    output_close_pipes(state->config->output);
+    if (state->config->forked)
+        state->config->forked(state->config->context);
     close(state->start_pipe[1]);
     return true;
 }
@@ -102,6 +110,7 @@ static pid_t reap(struct keeper_state *state, pid_t which)
     for (int rank = 0; pid > 0 && rank < state->config->ranks; rank++) {
         if (state->pids[rank] == pid) {
             state->pids[rank] = 0;
+            state->running--;
             send_event(state, RANK_ENDED, rank, pid, status);
         }
     }
@@ -130,16 +139,27 @@ static void signal_ranks(const struct keeper_state *state, int signal)
     }
 }
 
+static void terminate_once(pid_t pid)
+{
+    uint8_t *byte = &has_had_sigterm[pid % PIDS / CHAR_BIT], bit = (uint8_t)(1 << pid % CHAR_BIT);
+
+    if (!(*byte & bit))
+        kill(pid, SIGTERM);
+    *byte |= bit;
+}
+
 /* Returns false once the launcher has closed the socket, or died. */
-static bool handle_request(const struct keeper_state *state)
+static bool handle_request(struct keeper_state *state)
 {
     struct signal_request request;
 
     if (recv(state->socket, &request, sizeof(request), 0) != sizeof(request))
         return false;
+    signal_ranks(state, request.signal);
     /* Without /proc the ranks, at least, are known. */
-    if (request.target == TO_RANKS || descendants_signal(request.signal, 0) == 0)
-        signal_ranks(state, request.signal);
+    if (request.stops && descendants_signal(SIGCONT, 0) == 0)
+        signal_ranks(state, SIGCONT);
+    state->is_stopping |= request.stops != 0;
     return true;
 }
 
@@ -155,6 +175,8 @@ static void run_loop(struct keeper_state *state)
             return;
         if (events[1].revents && !handle_request(state))
             return;
+        if (state->is_stopping && state->running == 0)
+            children_visit(terminate_once);
     }
 }
 
@@ -225,12 +247,22 @@ bool keeper_next(struct keeper *keeper, struct keeper_event *event)
     return size == sizeof(*event);
 }
 
-void keeper_signal(struct keeper *keeper, enum keeper_target target, int signal)
+/* Blocking could deadlock, since the keeper may be blocked sending us an event. */
+static void send_request(struct keeper *keeper, int signal, bool stops)
 {
-    struct signal_request request = {.target = target, .signal = signal};
+    struct signal_request request = {.signal = signal, .stops = stops};
 
-    /* Blocking could deadlock, since the keeper may be blocked sending us an event. */
     send(keeper->socket, &request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+void keeper_signal(struct keeper *keeper, int signal)
+{
+    send_request(keeper, signal, false);
+}
+
+void keeper_stop(struct keeper *keeper, int signal)
+{
+    send_request(keeper, signal, true);
 }
 
 enum rdzv_status keeper_finish(struct keeper *keeper, pid_t spared)

@@ -7,20 +7,20 @@
  */
 #pragma once
 
+#include <rdzv/rdzv.h>
 #include <sys/types.h>
 
-#include "tools/rdzv-run/environment.h"
-#include "tools/rdzv-run/output.h"
-
+/** The callbacks run after fork, so they must not allocate. Ranks count from 0 on each node. */
 struct keeper_config {
     int ranks;
-    int first_rank; /* In the whole job. The keeper's events count ranks from 0. */
-    char **program;
-    struct environment *environment;
-    struct output *output;
+    bool (*prepare)(void *context, int rank); /* In each rank. On failure it sets errno. */
+    void (*exec)(void *context, int rank);    /* Once all are prepared. Returns only on failure. */
+    void (*forked)(void *context);            /* In the keeper, once it has all ranks; or NULL. */
+    void *context;
 };
 
 enum keeper_event_type {
+    RANK_FORKED,      /* Ranks are reported in their order. */
     RANK_ENDED,       /* The code is a wait status. Ranks are reported in the order they ended. */
     RANK_NOT_STARTED, /* The code is the errno of a step before exec. */
     RANK_NOT_RUN,     /* The code is the errno of exec. */
@@ -31,11 +31,6 @@ struct keeper_event {
     int rank;
     pid_t pid;
     int code;
-};
-
-enum keeper_target {
-    TO_RANKS,
-    TO_DESCENDANTS,
 };
 
 struct keeper {
@@ -49,8 +44,18 @@ enum rdzv_status keeper_start(struct keeper *keeper, const struct keeper_config 
 /** Read the next event. False once the keeper has exited, as it does when it has no child left. */
 bool keeper_next(struct keeper *keeper, struct keeper_event *event);
 
-/** Signal the ranks that still run, or everything below the keeper. */
-void keeper_signal(struct keeper *keeper, enum keeper_target target, int signal);
+/** For a prepare() callback: read standard input from /dev/null. */
+bool keeper_close_input(void);
+
+/** Signal the ranks that still run. */
+void keeper_signal(struct keeper *keeper, int signal);
+
+/**
+ * Send the ranks @p signal, unless it is 0, and continue any process that is stopped. Any other
+ * process gets SIGTERM only once the ranks and its own parent have ended, so that a data loader
+ * outlasts the rank that saves a checkpoint, and the program inside a wrapper script is reached.
+ */
+void keeper_stop(struct keeper *keeper, int signal);
 
 /**
  * Kill whatever still runs, and wait until it is gone. Fails if the keeper itself was killed.

@@ -24,6 +24,7 @@ rdzv_run_output_sources = \
 
 bin_PROGRAMS += tools/rdzv-run/rdzv-run
 tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_sources) \
+	tools/rdzv-run/agreement.c tools/rdzv-run/agreement.h \
 	tools/rdzv-run/attempt.c tools/rdzv-run/attempt.h \
 	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
 	tools/rdzv-run/binding.c tools/rdzv-run/binding.h \
@@ -33,19 +34,27 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/devices.c tools/rdzv-run/devices.h \
 	tools/rdzv-run/embedded.c tools/rdzv-run/embedded.h \
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
+	tools/rdzv-run/failures.c tools/rdzv-run/failures.h \
 	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
+	tools/rdzv-run/health.c tools/rdzv-run/health.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
+	tools/rdzv-run/launch.c tools/rdzv-run/launch.h \
 	tools/rdzv-run/main.c \
 	tools/rdzv-run/master_address.c tools/rdzv-run/master_address.h \
+	tools/rdzv-run/meeting.c tools/rdzv-run/meeting.h \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
 	tools/rdzv-run/placement.c tools/rdzv-run/placement.h \
 	tools/rdzv-run/probe.c tools/rdzv-run/probe.h \
+	tools/rdzv-run/ranks.c tools/rdzv-run/ranks.h \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
 	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
-	tools/rdzv-run/route.c tools/rdzv-run/route.h
+	tools/rdzv-run/route.c tools/rdzv-run/route.h \
+	tools/rdzv-run/serving.c tools/rdzv-run/serving.h \
+	tools/rdzv-run/signals.c tools/rdzv-run/signals.h \
+	tools/rdzv-run/user_key.c tools/rdzv-run/user_key.h
 tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
 	common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 

@@ -197,6 +197,7 @@ static void choose_job(struct options *options)
         options->job = options->run_id;
     else if (options->serving != SERVE_NONE || options->is_torchrun)
         options->job = "default";
+    options->fresh_job |= options->job != NULL;
 }
 
 static void check_nodes(struct options *options)
@@ -210,7 +211,6 @@ static void check_nodes(struct options *options)
         usage_error(
             "--nodes: the nodes need a place to meet: give all the same --endpoint and --job");
 
-    options->serve = options->serving != SERVE_NONE && options->node_rank == 0;
     if (options->serving != SERVE_NONE && options->node_rank == 0 && rdzv_getenv("RDZV_TOKEN"))
         usage_error(
             "--serve: RDZV_TOKEN cannot be the daemon's key: give --token-file, or unset it");

@@ -94,7 +94,6 @@ struct options {
     uint64_t timeout_ms;      /* How long to wait for the daemon and the other launchers. */
     uint64_t peer_timeout_ms; /* The peer timeout of a daemon that a launcher serves. */
     enum serving serving;     /* The same on all nodes. */
-    bool serve;               /* Set on node 0 alone. */
     bool fresh_job;
     bool torch;
     bool no_relay;

@@ -4,57 +4,139 @@
 
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "tools/rdzv-run/report.h"
 
 struct outcome outcome_of_error(void)
 {
-    struct outcome outcome = {.status = EXIT_LAUNCHER, .blame = BLAME_FIRST};
+    struct outcome outcome = {
+        .status = EXIT_LAUNCHER,
+        .blame = BLAME_FIRST,
+        .next = NEXT_LEAVE,
+        .was_interrupted = true,
+        .failed_at_ms = rdzv_now_ms(),
+    };
 
     snprintf(outcome.message, sizeof(outcome.message), "%s", rdzv_errmsg());
     return outcome;
 }
 
+/* The nodes encode at one moment, when a round has ended, so ages compare where clocks do not. */
 json_t *outcome_encode(const struct outcome *outcome, int node, const char *host)
 {
+    uint64_t age_ms = outcome->failed_at_ms ? rdzv_now_ms() - outcome->failed_at_ms : 0;
+
     /* clang-format off */
-    return json_pack("{si si si si sb so}",
+    return json_pack("{si si si si si sb sb sI so}",
                      "node", node,
                      "status", outcome->status,
                      "stop_signal", outcome->stop_signal,
                      "blame", outcome->blame,
-                     "may_restart", outcome->may_restart,
+                     "next", outcome->next,
+                     "was_interrupted", outcome->was_interrupted,
+                     "has_lines", outcome->last_lines[0] != '\0',
+                     "age_ms", (json_int_t)age_ms,
                      "message", json_sprintf("node %d (%s): %s", node, host, outcome->message));
     /* clang-format on */
 }
 
-static int number(const json_t *object, const char *name)
+static json_int_t number(const json_t *object, const char *name)
 {
-    return (int)json_integer_value(json_object_get(object, name));
+    return json_integer_value(json_object_get(object, name));
 }
 
-struct outcome outcome_merge(const json_t *encoded)
+static const char *text(const json_t *object, const char *name)
 {
-    struct outcome merged = {.may_restart = true};
-    const json_t *culprit = NULL;
+    const char *value = json_string_value(json_object_get(object, name));
+
+    return value ? value : "";
+}
+
+int outcome_node(const json_t *encoded)
+{
+    return encoded ? (int)number(encoded, "node") : -1;
+}
+
+static bool explains_better(const json_t *one, const json_t *other)
+{
+    if (number(one, "blame") != number(other, "blame"))
+        return number(one, "blame") > number(other, "blame");
+    return number(one, "age_ms") > number(other, "age_ms");
+}
+
+struct outcome outcome_merge(const json_t *encoded, int *lines_from)
+{
+    struct outcome merged = {0};
+    size_t first = 0;
     bool failed = false;
 
     for (size_t i = 0; i < json_array_size(encoded); i++) {
         const json_t *each = json_array_get(encoded, i);
 
         failed |= number(each, "status") != 0;
-        merged.may_restart &= json_is_true(json_object_get(each, "may_restart"));
-        if (!culprit || number(each, "blame") > number(culprit, "blame"))
-            culprit = each;
+        merged.next = MAX(merged.next, (enum next_step)number(each, "next"));
+        merged.was_interrupted |= json_is_true(json_object_get(each, "was_interrupted"));
+        if (explains_better(each, json_array_get(encoded, first)))
+            first = i;
     }
+
+    const json_t *culprit = json_array_get(encoded, first);
+    merged.was_signalled = number(culprit, "stop_signal") != 0;
+    *lines_from = -1;
     if (!failed)
         return merged;
-
-    const char *message = json_string_value(json_object_get(culprit, "message"));
-    snprintf(merged.message, sizeof(merged.message), "%s", message ? message : "");
-    merged.blame = number(culprit, "blame");
-    merged.status = number(culprit, "status");
+    snprintf(merged.message, sizeof(merged.message), "%s", text(culprit, "message"));
+    merged.blame = (enum blame)number(culprit, "blame");
+    merged.status = (int)number(culprit, "status");
     /* That node was signalled and its ranks exited with 0, but other nodes' were cut short. */
     if (merged.status == 0)
-        merged.status = EXIT_SIGNAL_BASE + number(culprit, "stop_signal");
+        merged.status = EXIT_SIGNAL_BASE + (int)number(culprit, "stop_signal");
+    if (json_is_true(json_object_get(culprit, "has_lines")))
+        *lines_from = (int)first;
     return merged;
+}
+
+const char *outcome_find_leaver(const json_t *encoded)
+{
+    for (size_t i = 0; i < json_array_size(encoded); i++) {
+        if (number(json_array_get(encoded, i), "next") == NEXT_LEAVE)
+            return text(json_array_get(encoded, i), "message");
+    }
+    return NULL;
+}
+
+bool outcome_is_hopeless(const json_t *encoded)
+{
+    for (size_t i = 0; i < json_array_size(encoded); i++) {
+        const json_t *each = json_array_get(encoded, i);
+
+        if (number(each, "next") != NEXT_LEAVE || number(each, "stop_signal") != 0)
+            return false;
+    }
+    return true;
+}
+
+char *outcome_to_result(const struct outcome *outcome)
+{
+    json_t *result = json_pack("{si ss ss}", "status", outcome->status, "message", outcome->message,
+                               "last_lines", outcome->last_lines);
+    char *encoded = json_dumps(result, JSON_COMPACT);
+
+    json_decref(result);
+    return encoded;
+}
+
+struct outcome outcome_of_result(struct rdzv_bytes result)
+{
+    json_t *decoded = json_loadb(result.data, result.size, 0, NULL);
+    struct outcome outcome = {.status = (int)number(decoded, "status"), .next = NEXT_END};
+
+    if (!decoded) {
+        rdzv_set_errmsg("the job has ended, and its nodes did not say how");
+        return outcome_of_error();
+    }
+    snprintf(outcome.message, sizeof(outcome.message), "%s", text(decoded, "message"));
+    snprintf(outcome.last_lines, sizeof(outcome.last_lines), "%s", text(decoded, "last_lines"));
+    json_decref(decoded);
+    return outcome;
 }

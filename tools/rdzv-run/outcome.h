@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "common/error.h"
+#include "tools/rdzv-run/output.h"
 
 /* How likely a node's failure is to be the root cause. The highest is reported. */
 enum blame {
@@ -14,19 +15,49 @@ enum blame {
     BLAME_LOST_RANK, /* The daemon says that the others failed for having lost this rank. */
 };
 
+/* What may follow an attempt. Of the nodes' answers, the highest counts. */
+enum next_step {
+    NEXT_RESTART, /* If it failed, and restarts are left. */
+    NEXT_RESIZE,  /* An elastic job goes on with other nodes, and spends no restart. */
+    NEXT_LEAVE,   /* This node cannot go on. Only an elastic job survives that. */
+    NEXT_END,
+};
+
 struct outcome {
-    int status;      /* For our own exit. */
-    int stop_signal; /* The signal that asked this launcher to stop, or 0. */
+    int status;         /* For our own exit. */
+    int stop_signal;    /* The signal that asked this launcher to stop, or 0. */
+    bool was_signalled; /* Another launcher's signal explains the outcome. */
     enum blame blame;
-    bool may_restart;
+    enum next_step next;
+    bool was_interrupted; /* Ranks were told to stop, or never started, whatever their status. */
+    uint64_t failed_at_ms;
     char message[RDZV_ERRMSG_MAX]; /* May be empty. */
+    /* The end of the failed rank's standard error, under a heading. May be empty. */
+    char last_lines[OUTPUT_LAST_LINES_SIZE];
 };
 
 /** A failure of the launcher's own, with the thread's error detail. */
 struct outcome outcome_of_error(void);
 
-/** Encode an outcome for the other launchers. Returns NULL if out of memory. */
+/** Encode an outcome for the other launchers, without its last lines. NULL if out of memory. */
 json_t *outcome_encode(const struct outcome *outcome, int node, const char *host);
 
-/** The outcome of the job, from an array of each node's. Every node works out the same. */
-struct outcome outcome_merge(const json_t *encoded);
+/** The node that sent @p encoded, or -1. */
+int outcome_node(const json_t *encoded);
+
+/**
+ * The outcome of the job, from an array of each node's. Every node works out the same.
+ * @param lines_from Receives the index of the node that has the last lines, or -1.
+ */
+struct outcome outcome_merge(const json_t *encoded, int *lines_from);
+
+/** The message of the first node in @p encoded that leaves, or NULL. */
+const char *outcome_find_leaver(const json_t *encoded);
+
+/** Whether every node in @p encoded leaves, and none of them for a signal. */
+bool outcome_is_hopeless(const json_t *encoded);
+
+/** What the spares of an elastic job exit with. Release it with free(); NULL if out of memory. */
+char *outcome_to_result(const struct outcome *outcome);
+
+struct outcome outcome_of_result(struct rdzv_bytes result);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/error.h"
 #include "tools/rdzv-run/master_address.h"
 #include "tools/rdzv-run/probe.h"
 #include "tools/rdzv-run/report.h"
@@ -72,28 +73,23 @@ static enum rdzv_status vouch_and_probe(struct attempt_job *job, json_t *all)
 
 static enum rdzv_status open_on_first_node(struct nodes *nodes, struct attempt_job *job)
 {
-    bool is_first = nodes->options->node_rank == 0;
+    bool is_first = nodes->node == 0;
     char address[RDZV_ADDRESS_TEXT_MAX];
+    enum rdzv_status status = RDZV_OK;
     json_t *all;
-    enum rdzv_status status = nodes_exchange(
-        nodes, RDZV_OK, json_pack("{so}", "address", master_address_offer(nodes->client)), &all);
 
-    if (status != RDZV_OK)
-        goto release;
     if (is_first)
-        status = master_address_choose(nodes->options, all, &job->master);
+        status = master_address_choose(nodes->options, nodes->infos, &job->master);
     if (is_first && status == RDZV_OK)
         status = open_port(nodes->options, job);
 
     json_t *mine = is_first
                        ? json_pack("{ss}", "master", rdzv_address_format(address, &job->master))
                        : json_object();
-    json_decref(all);
     status = nodes_exchange(nodes, status, mine, &all);
     if (status == RDZV_OK)
         status = nodes_exchange(nodes, is_first ? RDZV_OK : vouch_and_probe(job, all),
                                 json_object(), NULL);
-release:
     json_decref(all);
     return status;
 }
@@ -102,7 +98,7 @@ release:
 static json_t *name_loopback(void)
 {
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    char host[RDZV_LABEL_MAX + 1] = "", boot_id[37] = "";
+    char boot_id[37] = "";
     struct stat network;
 
     if (file) {
@@ -112,10 +108,9 @@ static json_t *name_loopback(void)
     }
     if (stat("/proc/self/ns/net", &network) != 0)
         network.st_ino = 0;
-    gethostname(host, sizeof(host) - 1);
-    return json_pack("{so}", "loopback",
-                     json_sprintf("%s/%s/%llu", RDZV_ESCAPED(rdzv_str(host)), boot_id,
-                                  (unsigned long long)network.st_ino));
+    return json_pack(
+        "{so}", "loopback",
+        json_sprintf("%s/%s/%llu", own_host_name(), boot_id, (unsigned long long)network.st_ino));
 }
 
 static bool is_first_on_its_loopback(const json_t *all, size_t node)
@@ -131,7 +126,7 @@ static bool is_first_on_its_loopback(const json_t *all, size_t node)
 static uint16_t common_port(const struct attempt_job *job, int tries)
 {
     uint64_t start = strtoull(job->daemon->launch_id, NULL, 16) % COMMON_PORT_COUNT;
-    uint64_t turn = (uint64_t)job->restarts * COMMON_PORT_TRIES + (uint64_t)tries;
+    uint64_t turn = (uint64_t)job->number * COMMON_PORT_TRIES + (uint64_t)tries;
 
     return (uint16_t)(COMMON_PORT_FIRST + (start + turn * COMMON_PORT_STEP) % COMMON_PORT_COUNT);
 }
@@ -145,8 +140,7 @@ static enum rdzv_status open_on_each_node(struct nodes *nodes, struct attempt_jo
 {
     json_t *all;
     enum rdzv_status status = nodes_exchange(nodes, RDZV_OK, name_loopback(), &all);
-    bool needs_number = nodes->options->nodes > 1 &&
-                        is_first_on_its_loopback(all, (size_t)nodes->options->node_rank);
+    bool needs_number = nodes->count > 1 && is_first_on_its_loopback(all, (size_t)nodes->node);
 
     json_decref(all);
     if (status != RDZV_OK)
@@ -155,8 +149,7 @@ static enum rdzv_status open_on_each_node(struct nodes *nodes, struct attempt_jo
         job->master = (struct rdzv_address){.host = "127.0.0.1",
                                             .port = needs_number ? common_port(job, tries) : 0};
         status = nodes_exchange(nodes, open_port(nodes->options, job), json_object(), NULL);
-        /* Only then has a node reported a problem, and all nodes know it. */
-        if (status != RDZV_ERR_ABORTED)
+        if (nodes->problem_node < 0)
             break;
     }
     return status;

@@ -2,6 +2,8 @@
 /* The launcher's own messages and exit statuses. */
 #pragma once
 
+#include <rdzv/rdzv.h>
+
 #include "common/util.h"
 
 /* The statuses from 125 up are those of env(1) and the shell, which programs tend to avoid. */
@@ -13,8 +15,20 @@ enum {
     EXIT_SIGNAL_BASE = 128,
 };
 
+/** From now until report_stop(), a reader of standard error that stalls cannot hold us up. */
+enum rdzv_status report_start(void);
+
+/** Call it once no other thread can report. */
+void report_stop(void);
+
 /** Print a line to standard error in one write, so that the ranks' output cannot split it. */
 void report(const char *format, ...) PRINTF_LIKE(1);
+
+/** Print the first line of @p text as a message, and indent the others under it. */
+void report_lines(const char *text);
+
+/** This host's name, escaped for messages. For the main thread. */
+const char *own_host_name(void);
 
 /** The status that a shell would give to @p wait_status. */
 int exit_status_of(int wait_status);

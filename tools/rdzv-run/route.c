@@ -58,7 +58,7 @@ enum rdzv_status route_find(const struct daemon *daemon, const struct options *o
     enum rdzv_status status = rdzv_address_parse(daemon->endpoint, &address);
 
     *out = (struct route){0};
-    if (status == RDZV_OK && address.is_unix && options->nodes > 1)
+    if (status == RDZV_OK && address.is_unix && options_have_peers(options))
         status = find_advertised(daemon, &address);
     return status == RDZV_OK && !address.is_unix ? find_sources(&address, out) : status;
 }

@@ -18,7 +18,7 @@ tests_integration_test_run_SOURCES = \
 	tests/integration/run/stopping.c \
 	tests/integration/run/usage.c \
 	$(rdzv_run_parser_sources) tools/rdzv-run/report.c
-tests_integration_test_run_LDADD = tests/lib/libsuite.la client/libclient.la \
+tests_integration_test_run_LDADD = tests/lib/libsuite.la client/libclient.la common/libstderr.la \
 	common/libcommon.la common/liberror.la $(JANSSON_LIBS)
 
 # A program of their own, because they mostly wait, and programs run side by side.

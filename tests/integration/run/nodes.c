@@ -321,10 +321,13 @@ START_TEST(a_node_that_never_comes_is_named)
 END_TEST
 
 static const char *const disagreements[][2] = {
-    {"--torch", "--torch"},
-    {"--no-relay", "--no-relay"},
-    {"--torch-store=each-node", "--torch-store"},
-    {"--allow=127.0.0.1", "--allow"},
+    {"--torch", "0 --torch\", but node 0 ("},
+    {"--no-relay", "--no-relay\", but node 0 ("},
+    {"--torch-store=each-node", "--torch-store each-node\", but node 0 ("},
+    {"--allow=127.0.0.1", "--allow 127.0.0.1\", but node 0 ("},
+    {"--max-failures=1", "--max-failures 1 --torch\", but node 0 ("},
+    {"--nodes=3", "size 3"},
+    {"--log-dir=/dev/null/logs", "): cannot write logs in"},
 };
 
 START_TEST(nodes_that_disagree_start_nothing)
@@ -334,8 +337,11 @@ START_TEST(nodes_that_disagree_start_nothing)
     cluster.flags = _i > 0 ? ARGS("--torch") : NULL;
     cluster_start_node(&cluster, 0, NULL);
     cluster_start_node(&cluster, 1, disagreements[_i][0]);
-    assert_contains(cluster_finish(&cluster, 125),
-                    formatted("differs from node 0 in %s:", disagreements[_i][1]));
+    for (int node = 0; node < cluster.size; node++) {
+        assert_exits(cluster.node[node], 125);
+        assert_contains(cluster.node[node]->err, disagreements[_i][1]);
+        cluster_kill(&cluster, node);
+    }
     ck_assert_str_eq(cli_output("keys", NULL, NULL), "");
 }
 END_TEST

@@ -48,7 +48,8 @@ START_TEST(each_attempt_starts_with_no_keys)
     assert_exits(run, 0);
     ck_assert_int_eq(count_of(run->out, " found 1\n"), 3);
     assert_differs_each_time(run, "tag");
-    ck_assert_int_eq(count_of(run->err, "exited with status 9\nrdzv-run: restarting"), 2);
+    ck_assert_int_eq(count_of(run->err, "exited with status 9 on "), 2);
+    ck_assert_int_eq(count_of(run->err, "\nrdzv-run: restarting"), 2);
     assert_contains(run->err, "restarting all ranks (2 of 5)");
     ck_assert_ptr_null(strstr(cli_output(&daemon, "jobs"), "run-"));
     process_free(run);

@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * After a success a barrier is enough. Otherwise the launchers shrink their group, to find out who
+ * is left, and gather their outcomes in the new one.
+ */
+#include "tools/rdzv-run/agreement.h"
+
+#include <stdio.h>
+
+#include "common/ranges.h"
+#include "tools/rdzv-run/report.h"
+
+enum {
+    /* Whoever asks a launcher to stop does not want it to wait minutes for an absent daemon. */
+    STOPPING_OUTAGE_MS = 2000
+};
+
+struct survivors {
+    json_t *outcomes;
+    struct rdzv_failure first; /* How the attempt's group failed. It is the same on all nodes. */
+    bool we_were_lost;
+};
+
+static enum rdzv_status shrink(struct nodes *nodes, struct survivors *survivors)
+{
+    struct rdzv_group *smaller;
+    enum rdzv_status status = rdzv_group_shrink(nodes->group, RDZV_FOREVER, &smaller);
+
+    if (status != RDZV_OK)
+        return status;
+    if (survivors->first.status == RDZV_OK && rdzv_group_status(nodes->group) != RDZV_OK)
+        survivors->first = *rdzv_thread_failure();
+    rdzv_group_leave(nodes->group);
+    nodes->group = smaller;
+    return RDZV_OK;
+}
+
+/* Each further try is caused by a node that came or went meanwhile. */
+static enum rdzv_status gather_from_survivors(struct nodes *nodes, const struct outcome *mine,
+                                              struct survivors *survivors)
+{
+    enum rdzv_status status;
+
+    while ((status = shrink(nodes, survivors)) == RDZV_OK) {
+        json_decref(survivors->outcomes);
+        status = nodes_gather(nodes, outcome_encode(mine, nodes->node, own_host_name()),
+                              &survivors->outcomes);
+        if (nodes->daemon_lost || (status != RDZV_ERR_PEER_LOST && status != RDZV_ERR_CANCELLED))
+            break;
+    }
+    survivors->we_were_lost = status == RDZV_ERR_PEER_LOST || status == RDZV_ERR_EXPIRED;
+    return status;
+}
+
+/* Only the culprit's last lines travel, since in a large job every node may have some. */
+static struct outcome merge(struct nodes *nodes, const struct outcome *mine, const json_t *outcomes)
+{
+    int root;
+    struct outcome merged = outcome_merge(outcomes, &root);
+    size_t size = sizeof(merged.last_lines);
+
+    if (root < 0)
+        return merged;
+    memcpy(merged.last_lines, mine->last_lines, size);
+    if (rdzv_group_broadcast(nodes->group, merged.last_lines, size, root, RDZV_FOREVER) !=
+            RDZV_OK &&
+        rdzv_group_rank(nodes->group) != root)
+        merged.last_lines[0] = '\0';
+    merged.last_lines[size - 1] = '\0';
+    return merged;
+}
+
+/* The survivors keep their order, so the lost nodes are the gaps in the numbering. */
+static bool name_lost_nodes(const struct nodes *nodes, const struct survivors *survivors)
+{
+    const struct rdzv_failure *first = &survivors->first;
+    struct rdzv_ranges lost = {0};
+    size_t next = 0;
+
+    for (int node = 0; node < nodes->count; node++) {
+        if (outcome_node(json_array_get(survivors->outcomes, next)) == node)
+            next++;
+        else
+            rdzv_ranges_add(&lost, (uint32_t)node);
+    }
+    if (lost.count == 0)
+        return false;
+
+    /* The group remembers only its first failure, which may be an abort from before the loss. */
+    const char *cause = first->status == RDZV_ERR_PEER_LOST && first->reason[0]
+                            ? first->reason
+                            : "its launcher died or fell silent";
+    const char *list = rdzv_ranges_finish(&lost) + strlen("rank");
+    rdzv_set_errmsg("lost node%s (%s%s): %s", list, nodes_host(nodes, (int)lost.lowest),
+                    lost.count > 1 ? ", ..." : "", cause);
+    return true;
+}
+
+/* The outcome may be the real error or an effect of the loss, so it is shown, but not last. */
+static struct outcome replace_with_error(const struct outcome *outcome, enum next_step next)
+{
+    struct outcome error = outcome_of_error();
+
+    if (outcome->blame >= BLAME_FIRST && outcome->message[0])
+        report("%s", outcome->message);
+    error.next = next;
+    return error;
+}
+
+static struct outcome resize(const char *reason)
+{
+    struct outcome outcome = {.next = NEXT_RESIZE, .was_interrupted = true};
+
+    snprintf(outcome.message, sizeof(outcome.message), "%s", reason);
+    return outcome;
+}
+
+/* When a scheduler suspends a whole job, the daemon loses its nodes, yet all of them come back. */
+static struct outcome after_loss(struct nodes *nodes, const struct outcome *outcome,
+                                 bool we_were_lost)
+{
+    bool may_meet_again = outcome->next == NEXT_RESTART &&
+                          nodes->restarts < nodes->options->max_restarts &&
+                          (we_were_lost || nodes_were_suspended(nodes));
+    struct outcome error = replace_with_error(outcome, may_meet_again ? NEXT_RESTART : NEXT_END);
+
+    if (may_meet_again && !we_were_lost)
+        rdzv_group_leave(nodes->group);
+    if (may_meet_again)
+        nodes_disconnect(nodes);
+    return error;
+}
+
+static struct outcome decide_alone(struct nodes *nodes, const struct outcome *mine,
+                                   bool we_were_lost)
+{
+    if (!we_were_lost)
+        return replace_with_error(mine, NEXT_END);
+    if (!nodes->options->is_elastic)
+        return after_loss(nodes, mine, true);
+
+    struct outcome outcome = mine->next == NEXT_RESTART ? resize(rdzv_errmsg()) : *mine;
+    nodes_disconnect(nodes);
+    return outcome;
+}
+
+static struct outcome decide_fixed(struct nodes *nodes, const struct outcome *merged,
+                                   const struct survivors *survivors)
+{
+    return name_lost_nodes(nodes, survivors) ? after_loss(nodes, merged, false) : *merged;
+}
+
+/* Ranks fail when their peers on another node go, so a change of nodes excuses any failure. */
+static struct outcome decide_elastic(const struct nodes *nodes, const struct outcome *mine,
+                                     struct outcome merged, const struct survivors *survivors)
+{
+    const char *leaver = outcome_find_leaver(survivors->outcomes);
+    bool has_lost = name_lost_nodes(nodes, survivors);
+    bool has_finished = !has_lost && !merged.was_interrupted && merged.status == 0;
+
+    if (has_finished || outcome_is_hopeless(survivors->outcomes))
+        merged.next = NEXT_END;
+    if (merged.next == NEXT_END)
+        return merged;
+    if (mine->next == NEXT_LEAVE)
+        return *mine;
+    if (has_lost)
+        return resize(rdzv_errmsg());
+    if (leaver)
+        return resize(leaver);
+    if (survivors->first.status == RDZV_ERR_CANCELLED || merged.status == 0)
+        return resize("another node has come");
+    return merged;
+}
+
+static struct outcome decide(struct nodes *nodes, const struct outcome *mine)
+{
+    struct survivors survivors = {0};
+    struct outcome outcome;
+    enum rdzv_status status = gather_from_survivors(nodes, mine, &survivors);
+
+    if (status != RDZV_OK) {
+        nodes_explain(nodes, status);
+        outcome = decide_alone(nodes, mine, survivors.we_were_lost);
+    } else {
+        outcome = merge(nodes, mine, survivors.outcomes);
+        outcome = nodes->options->is_elastic ? decide_elastic(nodes, mine, outcome, &survivors)
+                                             : decide_fixed(nodes, &outcome, &survivors);
+    }
+    json_decref(survivors.outcomes);
+    return outcome;
+}
+
+void agreement_reach(struct nodes *nodes, struct outcome *outcome)
+{
+    int stop_signal = outcome->stop_signal;
+
+    if (!nodes->group)
+        return;
+    if (stop_signal && !nodes->daemon_lost)
+        nodes->outage_limit_ms = MIN(nodes->outage_limit_ms, STOPPING_OUTAGE_MS);
+    nodes_limit_outage(nodes, false);
+    /* The daemon would leave with this node. */
+    if (outcome->next == NEXT_LEAVE && nodes->daemon->server)
+        outcome->next = NEXT_END;
+    if (outcome->blame == BLAME_NONE && !outcome->was_interrupted &&
+        rdzv_group_barrier(nodes->group, RDZV_FOREVER) == RDZV_OK) {
+        outcome->next = NEXT_END;
+        return;
+    }
+    *outcome = decide(nodes, outcome);
+    outcome->stop_signal = stop_signal;
+}

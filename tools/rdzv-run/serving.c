@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: MIT */
+/* Node 0 serves. If the nodes have no numbers yet, the one that has the endpoint's address does. */
+#include "tools/rdzv-run/serving.h"
+
+#include <arpa/inet.h>
+#include <poll.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/peer.h"
+#include "common/units.h"
+#include "tools/rdzv-run/report.h"
+
+enum {
+    RESOLVE_RETRY_MS = 500
+};
+
+static bool spells_loopback(const char *host)
+{
+    struct rdzv_sockaddr v4 = {.v4.sin_family = AF_INET}, v6 = {.v6.sin6_family = AF_INET6};
+
+    return strcasecmp(host, "localhost") == 0 || strcasecmp(host, "ip6-localhost") == 0 ||
+           (inet_pton(AF_INET, host, &v4.v4.sin_addr) == 1 && rdzv_is_loopback(&v4)) ||
+           (inet_pton(AF_INET6, host, &v6.v6.sin6_addr) == 1 && rdzv_is_loopback(&v6));
+}
+
+bool serving_is_beyond_loopback(const struct options *options)
+{
+    struct rdzv_address address;
+
+    return options->serving != SERVE_NONE &&
+           rdzv_address_parse(options->endpoint, &address) == RDZV_OK && !address.is_unix &&
+           !spells_loopback(address.host);
+}
+
+static enum rdzv_status wait_for_name(const struct options *options,
+                                      const struct rdzv_address *address,
+                                      struct rdzv_sockaddr out[RDZV_RESOLVED_MAX], size_t *count)
+{
+    uint64_t deadline_ms = rdzv_after(rdzv_now_ms(), options->timeout_ms);
+    enum rdzv_status status;
+
+    for (int tries = 0; (status = rdzv_address_resolve(address, out, count)) != RDZV_OK; tries++) {
+        if (rdzv_remaining_ms(deadline_ms) == 0)
+            return rdzv_fail(status, "no address to meet at after %s: %s",
+                             RDZV_DURATION(options->timeout_ms), rdzv_errmsg());
+        if (tries == 0)
+            report("waiting for the name: %s", rdzv_errmsg());
+        poll(NULL, 0, (int)MIN(RESOLVE_RETRY_MS, rdzv_remaining_ms(deadline_ms)));
+    }
+    return RDZV_OK;
+}
+
+static bool is_ours(struct rdzv_sockaddr address)
+{
+    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return false;
+    rdzv_sockaddr_set_port(&address, 0);
+
+    bool can_bind = bind(fd, &address.any, address.size) == 0;
+    close(fd);
+    return can_bind;
+}
+
+static void listen_at(struct serving_plan *plan, const char *host, uint16_t port)
+{
+    struct rdzv_address address = {.port = port};
+
+    snprintf(address.host, sizeof(address.host), "%s", host);
+    rdzv_address_format(plan->listen[plan->count++], &address);
+}
+
+static void listen_everywhere(struct serving_plan *plan, uint16_t port)
+{
+    const struct rdzv_sockaddr any = {.size = sizeof(any.v6), .v6.sin6_family = AF_INET6};
+
+    listen_at(plan, "0.0.0.0", port);
+    if (port != 0 && is_ours(any))
+        listen_at(plan, "::", port);
+}
+
+/* It may be the address of a service that forwards to us, or the user has the wrong node. */
+static enum rdzv_status plan_for_foreign_address(const struct options *options,
+                                                 const struct rdzv_address *address,
+                                                 struct serving_plan *out)
+{
+    if (options->serving == SERVE_ASKED)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "--serve: %s is not an address of this node: give node 0's own. If it "
+                         "forwards to this node, as a service's does, give this node "
+                         "--endpoint 0.0.0.0:%u",
+                         address->host, address->port);
+    report("%s is not an address of this node, so the others get here only if it is forwarded; if "
+           "it is not, give node 0's own address",
+           address->host);
+    listen_everywhere(out, address->port);
+    return RDZV_OK;
+}
+
+static enum rdzv_status plan_for_tcp(const struct options *options,
+                                     const struct rdzv_address *address, struct serving_plan *out)
+{
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    bool has_ours = false, has_loopback = false;
+    size_t count = 0;
+    enum rdzv_status status = wait_for_name(options, address, resolved, &count);
+
+    if (status != RDZV_OK)
+        return status;
+    for (size_t i = 0; i < count; i++) {
+        has_ours |= is_ours(resolved[i]);
+        has_loopback |= rdzv_is_loopback(&resolved[i]);
+    }
+    if (!has_ours)
+        return options->node_rank == 0 || options->is_host == HOST_YES
+                   ? plan_for_foreign_address(options, address, out)
+                   : RDZV_OK;
+    /* On Debian a machine's name means 127.0.1.1 to itself, and another address to the others. */
+    if (has_loopback && !spells_loopback(address->host) && options_have_peers(options))
+        listen_everywhere(out, address->port);
+    else
+        listen_at(out, address->host, address->port);
+    return RDZV_OK;
+}
+
+enum rdzv_status serving_plan(const struct options *options, struct serving_plan *out)
+{
+    struct rdzv_address address;
+
+    out->count = 0;
+    if (options->serving == SERVE_NONE || options->node_rank > 0 || options->is_host == HOST_NO)
+        return RDZV_OK;
+
+    enum rdzv_status status = rdzv_address_parse(options->endpoint, &address);
+    if (status != RDZV_OK)
+        return status;
+    if (!address.is_unix)
+        return plan_for_tcp(options, &address, out);
+    rdzv_address_format(out->listen[out->count++], &address);
+    return RDZV_OK;
+}
