@@ -9,6 +9,25 @@ enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options,
                                 struct rdzv_client **out);
 
 /**
+ * A new client with the settings of @p model, for when the daemon has forgotten that one. It reads
+ * no variables, so any thread may call. If the model ever entered its job, this one requires it.
+ */
+enum rdzv_status rdzv_client_new_like(struct rdzv_client *model, struct rdzv_client **out);
+
+/** Make a client that has yet to connect get RDZV_ERR_NOT_FOUND, in place of creating its job. */
+void rdzv_client_require_job(struct rdzv_client *client);
+
+/** Like rdzv_client_cancel(), but calls do not wait for the daemon to confirm. Not for handlers. */
+void rdzv_client_interrupt(struct rdzv_client *client);
+
+/**
+ * Keep @p launch on record at the daemon, for as long as the call waits. It has no deadline.
+ * @return RDZV_ERR_ABORTED, with the daemon's words, once the job is aborted, reset or destroyed.
+ */
+enum rdzv_status rdzv_client_hold_launch(struct rdzv_client *client,
+                                         const struct rdzv_launch *launch);
+
+/**
  * Like rdzv_client_connect(), but give up once each of the endpoint's addresses has been tried. An
  * address that accepts and then hangs up is tried a few times more. Works on any client.
  */
@@ -21,8 +40,8 @@ enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client, int64_t 
 uint64_t rdzv_client_max_message(struct rdzv_client *client);
 
 /**
- * Send an admin request, from RDZV_OP_STATUS to RDZV_OP_JOB_DESTROY. Its ID and ack are filled in.
- * @param json Receives the answer's body. Release it with rdzv_value_free().
+ * Send an admin request, from RDZV_OP_STATUS to RDZV_OP_JOB_OUTCOME. Its ID and ack are filled in.
+ * @param json If not NULL, receives the answer's body. Release it with rdzv_value_free().
  */
 enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
                                  const struct rdzv_wire_request *request, struct rdzv_value *json);

@@ -22,19 +22,12 @@ static void release(struct rdzv_client *client)
     free(client);
 }
 
-static enum rdzv_status new_client(const struct rdzv_client_options *options, bool enters_job,
-                                   struct rdzv_client **out)
+/* Starts a client that has its configuration, or else releases it. */
+static enum rdzv_status start(struct rdzv_client *client, struct rdzv_client **out)
 {
-    *out = NULL;
-    if (!rdzv_reserve_standard_descriptors())
-        return rdzv_fail_errno("open /dev/null in place of a closed standard stream");
-
-    struct rdzv_client *client = calloc(1, sizeof(*client));
-    if (!client)
-        return rdzv_fail_nomem("a client");
-
     struct rdzv_session *session = &client->session;
-    enum rdzv_status status = rdzv_configure_client(options, enters_job, &client->config);
+    enum rdzv_status status = RDZV_OK;
+
     session->dialer.endpoint = client->config.address;
     /* The client may reconnect after a chdir(). */
     rdzv_address_make_absolute(&session->dialer.endpoint);
@@ -42,7 +35,7 @@ static enum rdzv_status new_client(const struct rdzv_client_options *options, bo
     rdzv_address_make_absolute(&session->relay_dialer.endpoint);
     session->uses_relay = client->config.relay.is_unix;
     session->peer_timeout_ms = RDZV_NEVER;
-    if (status == RDZV_OK && session->uses_relay)
+    if (session->uses_relay)
         status = rdzv_relay_digest(client->config.endpoint, &client->config.token,
                                    session->relay_digest);
     if (status == RDZV_OK && !rdzv_random_bytes(session->client_id, sizeof(session->client_id)))
@@ -58,6 +51,24 @@ static enum rdzv_status new_client(const struct rdzv_client_options *options, bo
     return status;
 }
 
+static enum rdzv_status new_client(const struct rdzv_client_options *options, bool enters_job,
+                                   struct rdzv_client **out)
+{
+    *out = NULL;
+    if (!rdzv_reserve_standard_descriptors())
+        return rdzv_fail_errno("open /dev/null in place of a closed standard stream");
+
+    struct rdzv_client *client = calloc(1, sizeof(*client));
+    if (!client)
+        return rdzv_fail_nomem("a client");
+
+    enum rdzv_status status = rdzv_configure_client(options, enters_job, &client->config);
+    if (status == RDZV_OK)
+        return start(client, out);
+    release(client);
+    return status;
+}
+
 enum rdzv_status rdzv_client_new(const struct rdzv_client_options *options,
                                  struct rdzv_client **out)
 {
@@ -67,6 +78,27 @@ enum rdzv_status rdzv_client_new(const struct rdzv_client_options *options,
 enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options, struct rdzv_client **out)
 {
     return new_client(options, false, out);
+}
+
+enum rdzv_status rdzv_client_new_like(struct rdzv_client *model, struct rdzv_client **out)
+{
+    struct rdzv_client *client = calloc(1, sizeof(*client));
+
+    *out = NULL;
+    if (!client)
+        return rdzv_fail_nomem("a client");
+    pthread_mutex_lock(&model->lock);
+    client->config = model->config;
+    client->config.requires_job |= model->session.was_welcomed;
+    pthread_mutex_unlock(&model->lock);
+    return start(client, out);
+}
+
+void rdzv_client_require_job(struct rdzv_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    client->config.requires_job = true;
+    pthread_mutex_unlock(&client->lock);
 }
 
 void rdzv_client_free(struct rdzv_client *client)
@@ -127,12 +159,30 @@ enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
     return rdzv_client_call(client, &rpc);
 }
 
+enum rdzv_status rdzv_client_hold_launch(struct rdzv_client *client,
+                                         const struct rdzv_launch *launch)
+{
+    struct rdzv_rpc rpc = {.request = {.op = RDZV_OP_LAUNCH, .launch = *launch},
+                           .timeout_ms = RDZV_FOREVER};
+    enum rdzv_status status = rdzv_client_call(client, &rpc);
+
+    return status == RDZV_ERR_ABORTED ? rdzv_set_failure(&rpc.failure) : status;
+}
+
 void rdzv_client_cancel(struct rdzv_client *client)
 {
     if (!client)
         return;
     atomic_store(&client->cancelled, true);
     rdzv_client_wake(client);
+}
+
+void rdzv_client_interrupt(struct rdzv_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    rdzv_client_cancel(client);
+    rdzv_pending_give_up(client, RDZV_ERR_CANCELLED);
+    pthread_mutex_unlock(&client->lock);
 }
 
 void rdzv_client_clear_cancel(struct rdzv_client *client)

@@ -51,6 +51,7 @@ static bool has_lasting_effect(unsigned op)
     case RDZV_OP_JOIN_ELASTIC:
     case RDZV_OP_SHRINK:
     case RDZV_OP_PROBE_RANK:
+    case RDZV_OP_LAUNCH:
     case RDZV_OP_STATUS:
     case RDZV_OP_JOB_LIST:
     case RDZV_OP_JOB_ENV:

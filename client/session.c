@@ -359,7 +359,11 @@ static enum rdzv_status open_candidate(struct rdzv_client *client,
         .pid = (uint32_t)getpid(),
     };
     const struct rdzv_wire_request request = {
-        .op = RDZV_OP_HELLO, .ack = session->ack, .hello = hello};
+        .op = RDZV_OP_HELLO,
+        .flags = client->config.requires_job ? RDZV_FLAG_EXISTING_JOB : 0,
+        .ack = session->ack,
+        .hello = hello,
+    };
 
     if (session->uses_relay)
         return open_to_relay(session, address, &request, now);

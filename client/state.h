@@ -33,6 +33,7 @@ struct rdzv_client_config {
     char endpoint[RDZV_ADDRESS_TEXT_MAX];
     struct rdzv_address relay;   /* All zeroes if there is none. */
     char job[RDZV_NAME_MAX + 1]; /* Empty for an admin client. */
+    bool requires_job;           /* Its hello must not create the job. */
     char host[RDZV_LABEL_MAX + 1];
     struct rdzv_token token;
     uint64_t timeout_ms;

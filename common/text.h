@@ -18,6 +18,9 @@ enum {
  */
 char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes);
 
+/** The capacity that any @p size bytes fit in. */
+#define RDZV_ESCAPED_SIZE(size) (4 * (size) + 4)
+
 /** A short escaped form for a message. It lives until the end of the enclosing block. */
 #define RDZV_ESCAPED(bytes) rdzv_escape((char[160]){0}, 160, bytes)
 

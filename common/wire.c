@@ -45,7 +45,7 @@ enum {
 #define F(member) FIELD(rdzv_wire_request, member)
 
 static const struct operation operations[RDZV_OP_END] = {
-    [RDZV_OP_HELLO]        = {"hello", RDZV_FLAG_RELAY | RDZV_FLAG_TORCH,
+    [RDZV_OP_HELLO]        = {"hello", RDZV_FLAG_RELAY | RDZV_FLAG_TORCH | RDZV_FLAG_EXISTING_JOB,
                               {F(hello.client_id), F(hello.connection), F(hello.instance),
                                F(hello.peer_timeout_ms), F(hello.job), F(hello.host), F(hello.pid)}},
     [RDZV_OP_HEARTBEAT]    = {"heartbeat", 0, {F(items)}},
@@ -101,6 +101,10 @@ static const struct operation operations[RDZV_OP_END] = {
                                F(elastic.last_call_ms), F(elastic.timeout_ms), F(value)}},
     [RDZV_OP_END_ELASTIC]  = {"end", 0, {F(group), F(value)}},
 
+    [RDZV_OP_LAUNCH]       = {"launch", 0,
+                              {F(timeout_ms), F(launch.attempt), F(launch.node),
+                               F(launch.first_rank), F(launch.pids), F(launch.command)}},
+
     [RDZV_OP_STATUS]       = {"status", 0, {{0}}},
     [RDZV_OP_JOB_LIST]     = {"jobs", 0, {F(number)}},
     [RDZV_OP_JOB_CREATE]   = {"job create", 0, {F(key), F(items)}},
@@ -109,6 +113,7 @@ static const struct operation operations[RDZV_OP_END] = {
     [RDZV_OP_JOB_ABORT]    = {"job abort", 0, {F(key), F(value)}},
     [RDZV_OP_JOB_RESET]    = {"job reset", RDZV_FLAG_FORCE, {F(key)}},
     [RDZV_OP_JOB_DESTROY]  = {"job destroy", 0, {F(key)}},
+    [RDZV_OP_JOB_OUTCOME]  = {"job outcome", 0, {F(key), F(number), F(second_number), F(value)}},
 };
 
 static const struct field welcome_fields[] = {

@@ -22,6 +22,9 @@ enum {
     RDZV_LABEL_MAX = 255,        /* Of a host, node, group or attempt name. */
     RDZV_TERMS_MAX = 4096,       /* Of an elastic join. */
     RDZV_RESULT_MAX = 16 * 1024, /* Of the end of an elastic group. */
+    RDZV_COMMAND_MAX = 4096,     /* Of a launch. */
+    RDZV_LAUNCH_RANKS_MAX = 4096,
+    RDZV_OUTCOME_MESSAGE_MAX = 2048,
     RDZV_CLIENT_ID_SIZE = 16,
     RDZV_REQUEST_HEADER_SIZE = 24,
     RDZV_REPLY_HEADER_SIZE = 32,
@@ -77,6 +80,8 @@ enum rdzv_op {
     RDZV_OP_JOIN_ELASTIC = 59,
     RDZV_OP_END_ELASTIC = 60,
 
+    RDZV_OP_LAUNCH = 64,
+
     RDZV_OP_STATUS = 80,
     RDZV_OP_JOB_LIST = 81,
     RDZV_OP_JOB_CREATE = 82,
@@ -85,6 +90,7 @@ enum rdzv_op {
     RDZV_OP_JOB_ABORT = 85,
     RDZV_OP_JOB_RESET = 86,
     RDZV_OP_JOB_DESTROY = 87,
+    RDZV_OP_JOB_OUTCOME = 88,
 
     RDZV_OP_END
 };
@@ -100,6 +106,7 @@ enum rdzv_wire_request_flag {
     RDZV_FLAG_COUNTED = 1 << 7,       /* TORCH */
     RDZV_FLAG_STRICT = 1 << 8,        /* JOIN */
     RDZV_FLAG_SPARE = 1 << 9,         /* JOIN_ELASTIC */
+    RDZV_FLAG_EXISTING_JOB = 1 << 10, /* HELLO */
 };
 
 enum rdzv_wire_reply_kind {
@@ -138,6 +145,17 @@ enum {
     RDZV_ELASTIC_FULL = 2
 };
 
+/** What a JOB_OUTCOME reports. These numbers are permanent. */
+enum launch_outcome {
+    LAUNCH_SUCCEEDED,
+    LAUNCH_FAILED,
+    LAUNCH_STOPPED,   /* By a signal. */
+    LAUNCH_RESTARTED, /* An attempt failed, and the next begins. */
+    LAUNCH_RESIZED,   /* Nodes came or went, and the next attempt begins. */
+    LAUNCH_UNHEALTHY, /* A node failed its health check. */
+    LAUNCH_OUTCOME_COUNT
+};
+
 /** Items that are already encoded, each as a u32 length and its bytes. */
 struct rdzv_list {
     uint32_t count;
@@ -173,6 +191,12 @@ struct rdzv_elastic_join {
     uint64_t timeout_ms;
 };
 
+struct rdzv_launch {
+    uint32_t attempt, node, first_rank;
+    struct rdzv_bytes pids; /* A u32 for each rank. */
+    struct rdzv_bytes command;
+};
+
 /** Which fields an operation uses is in the table of wire.c. The rest are zero. */
 struct rdzv_wire_request {
     uint16_t op;
@@ -192,6 +216,7 @@ struct rdzv_wire_request {
         struct rdzv_hello hello;
         struct rdzv_join join;
         struct rdzv_elastic_join elastic;
+        struct rdzv_launch launch;
     };
 };
 

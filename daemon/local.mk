@@ -20,6 +20,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/commands/jobs.c \
 	daemon/commands/join.c \
 	daemon/commands/keys.c \
+	daemon/commands/launches.c \
 	daemon/commands/queues.c \
 	daemon/commands/rounds.c \
 	daemon/commands/run_state.c daemon/commands/run_state.h \
@@ -38,6 +39,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/core/job.c daemon/core/job.h \
 	daemon/core/key_wait.c daemon/core/key_wait.h \
 	daemon/core/keyspace.c daemon/core/keyspace.h \
+	daemon/core/launch.c daemon/core/launch.h \
 	daemon/core/limits.h \
 	daemon/core/liveness.c daemon/core/liveness.h \
 	daemon/core/lost_processes.c daemon/core/lost_processes.h \
@@ -73,6 +75,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/report/diagnosis.c daemon/report/diagnosis.h \
 	daemon/report/job_report.c daemon/report/job_report.h \
 	daemon/report/json.c daemon/report/json.h \
+	daemon/report/launch_report.c daemon/report/launch_report.h \
 	daemon/service.c daemon/service.h \
 	daemon/settings.c daemon/settings.h
 daemon_libdaemon_la_LIBADD = common/libtls.la $(LIBEVENT_LIBS) $(JANSSON_LIBS)
@@ -105,6 +108,7 @@ daemon_libjournal_la_SOURCES = \
 	daemon/journal/restore.c daemon/journal/restore.h \
 	daemon/journal/snapshot.c daemon/journal/snapshot.h \
 	daemon/journal/snapshot_groups.c daemon/journal/snapshot_groups.h \
+	daemon/journal/snapshot_launches.c daemon/journal/snapshot_launches.h \
 	daemon/journal/snapshot_torch.c daemon/journal/snapshot_torch.h \
 	daemon/journal/state_dir.c daemon/journal/state_dir.h \
 	daemon/journal/syncer.c daemon/journal/syncer.h \

@@ -121,6 +121,11 @@ static enum rdzv_status admit_new(struct core *core, const struct identity *who,
     enum rdzv_status status = rdzv_check_peer_timeout(hello->peer_timeout_ms);
     if (status == RDZV_OK && hello->job.size > 0)
         status = access_check_entry(core, who, hello->job, job_find(core, hello->job));
+    if (status == RDZV_OK && (request->flags & RDZV_FLAG_EXISTING_JOB) &&
+        !job_find(core, hello->job))
+        status =
+            rdzv_fail(RDZV_ERR_NOT_FOUND, "there is no job \"%s\", and this client creates none",
+                      RDZV_ESCAPED(hello->job));
     if (status == RDZV_OK)
         status = attach_new_client(core, who, request, 0, out);
     if (status != RDZV_OK)

@@ -16,6 +16,8 @@ size_t call_size(const struct call *call)
 {
     const struct rdzv_wire_request *request = call->request;
 
+    if (request->op == RDZV_OP_LAUNCH)
+        return OVERHEAD_PER_REQUEST + request->launch.pids.size + request->launch.command.size;
     return OVERHEAD_PER_REQUEST + request->key.size + request->value.size + request->expected.size +
            request->items.encoded.size;
 }

@@ -77,6 +77,8 @@ command_fn run_join, run_leave, run_group_abort;
 command_fn run_join_elastic, run_end_elastic, run_decide_elastic;
 /* rounds.c */
 command_fn run_round, run_shrink;
+/* launches.c */
+command_fn run_launch, run_job_outcome;
 /* job_create.c */
 command_fn run_job_create;
 /* jobs.c */

@@ -72,6 +72,8 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_JOIN_ELASTIC] = {run_join_elastic, NEEDS_MEMORY},
     [RDZV_OP_END_ELASTIC] = {run_end_elastic, WRITES | QUOTA_IF_UNACKED | NAMES_MEMBER},
 
+    [RDZV_OP_LAUNCH] = {run_launch, NEEDS_MEMORY},
+
     [RDZV_OP_STATUS] = {run_status, ADMIN},
     [RDZV_OP_JOB_LIST] = {run_job_list, ADMIN},
     [RDZV_OP_JOB_CREATE] = {run_job_create, ADMIN | WRITES | QUOTA_IF_UNACKED},
@@ -81,6 +83,7 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_JOB_RESET] = {run_job_reset,
                            ADMIN | WRITES | QUOTA_IF_UNACKED | NO_RESERVE | NAMES_JOB},
     [RDZV_OP_JOB_DESTROY] = {run_job_destroy, ADMIN | WRITES | NO_RESERVE | NAMES_JOB},
+    [RDZV_OP_JOB_OUTCOME] = {run_job_outcome, ADMIN | WRITES | QUOTA_IF_UNACKED | NAMES_JOB},
 
     [COMMAND_DETACH] = {run_detach, NO_REPLY},
     [COMMAND_TIME_OUT] = {run_give_up, NO_REPLY},

@@ -9,6 +9,7 @@
 #include "daemon/commands/command.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
+#include "daemon/core/launch.h"
 #include "daemon/core/liveness.h"
 #include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
@@ -102,6 +103,8 @@ enum rdzv_status run_expire_client(struct call *call)
                                        "a debugger or a suspended job, raise RDZV_PEER_TIMEOUT",
                                        RDZV_DURATION(call->core->now_ms - client->last_heard_ms));
 
+    if (client->launch && !client->is_ending)
+        launch_log_loss(client->launch);
     client_expel(client, RDZV_ERR_EXPIRED, message);
     blob_unref(message);
     return run_bye(call);

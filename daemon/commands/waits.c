@@ -137,8 +137,10 @@ enum rdzv_status run_give_up(struct call *call)
     call->changed = waiter != NULL;
     if (waiter && waiter_is_for_keys(waiter))
         key_wait_give_up(waiter, status);
-    else if (waiter)
+    else if (waiter && waiter->member)
         round_give_up(waiter->member, status);
+    else if (waiter)
+        waiter_answer(waiter, status, NULL);
     return RDZV_OK;
 }
 

@@ -62,6 +62,7 @@ struct client {
     TAILQ_HEAD(member_list, member) members; /* Oldest first. */
     struct member *next_to_check; /* The cursor of a scan for overdue members, or NULL. */
     LIST_HEAD(, torch_member) torch_members;
+    struct launch *launch;             /* While its LAUNCH waits; or NULL. */
     struct early_lookup *early_lookup; /* For the request that is arriving; may be NULL. */
 };
 

@@ -70,6 +70,7 @@ struct job *job_new(struct core *core, struct job *parent, struct rdzv_bytes nam
     TAILQ_INIT(&job->children);
     TAILQ_INIT(&job->waiters);
     TAILQ_INIT(&job->groups);
+    TAILQ_INIT(&job->launches);
     torch_runs_init(&job->torch_runs);
     table_insert(&core->jobs, &job->by_name, siphash(&core->secret, name));
     job_update_ttl(job);
@@ -189,16 +190,22 @@ void job_log_suppressed_failures(const struct job *job, unsigned long count)
                  job->name, count);
 }
 
-void job_log_failure(struct job *job, const struct blob *message)
+bool job_may_warn(struct job *job)
 {
     unsigned long suppressed;
 
-    job->core->counters.failures++;
     if (job->core->settings->omits_job_failures ||
         !log_limit_admits(&job_head(job)->failure_log, job->core->now_ms, &suppressed))
-        return;
+        return false;
     job_log_suppressed_failures(job, suppressed);
-    log_line(job->core->logger, RDZV_LOG_WARNING, "job %s: %s", job->name, blob_text(message));
+    return true;
+}
+
+void job_log_failure(struct job *job, const struct blob *message)
+{
+    job->core->counters.failures++;
+    if (job_may_warn(job))
+        log_line(job->core->logger, RDZV_LOG_WARNING, "job %s: %s", job->name, blob_text(message));
 }
 
 void job_set_idle_since(struct job *job, uint64_t since_ms)

@@ -52,6 +52,7 @@ struct job {
     TAILQ_HEAD(group_list, group) groups; /* Oldest first. */
     struct table forming_groups;
     struct table elastic_groups;
+    TAILQ_HEAD(, launch) launches;
     uint64_t work_spent_ms; /* The millisecond to which work_spent applies. */
     size_t work_spent;      /* See job_work_budget(). */
 
@@ -68,7 +69,8 @@ struct job {
     struct blob *last_failure;    /* The first failure of the latest attempt that failed. */
     enum rdzv_status last_failure_status;
     uint64_t last_failure_ms;
-    bool has_regrouped; /* That attempt has since recovered. */
+    bool has_regrouped;                 /* That attempt has since recovered. */
+    struct launch_report *last_outcome; /* Of its whole family; NULL in a child. */
     struct table lost_processes;
     struct log_limit failure_log;
 };
@@ -118,6 +120,9 @@ void job_set_port(struct job *job, uint16_t port, struct blob *sources);
 
 /** The ID against which the job's port counts while it rests. It is the owner's, if it has one. */
 uint32_t job_port_holder(const struct job *job);
+
+/** Whether to log one more warning about the job. Its family has a rate limit. */
+bool job_may_warn(struct job *job);
 
 /** Count a failure, and log it within the rate limit of the job's family. */
 void job_log_failure(struct job *job, const struct blob *message);

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "daemon/core/group.h"
+#include "daemon/core/job.h"
 
 /* A peer timeout of "never" suits a debugger, but must not keep dead processes for ever. */
 #define LONGEST_LINGER_MS (UINT64_C(60) * 60 * 1000)
@@ -55,6 +56,9 @@ static uint64_t deadline_without_ranks(const struct client *client)
 {
     uint64_t longest_ms = client->closed_by_peer ? LONGEST_LINGER_MS : RDZV_NEVER;
 
+    /* A dead launcher's record goes soon. One that lives can register again with a new client. */
+    if (client->launch && client->closed_by_peer)
+        longest_ms = MIN(longest_ms, job_resume_grace_ms(client->job));
     return rdzv_after(client->last_heard_ms, MIN(client->peer_timeout_ms, longest_ms));
 }
 

@@ -29,6 +29,8 @@ struct counters {
     uint64_t jobs_created;
     uint64_t ranks_lost;
     uint64_t failures; /* Of joins, rounds and groups. */
+    uint64_t launches[LAUNCH_OUTCOME_COUNT];
+    uint64_t launchers_lost;
     uint64_t connections_accepted;
     uint64_t connections_closed;
     uint64_t connections_dropped;       /* By the daemon, for what they sent or failed to send. */
@@ -189,6 +191,7 @@ struct core {
     SLIST_HEAD(, lazy_free) lazy_frees;
     size_t connected_clients;
     size_t waiter_count;
+    size_t launch_count; /* Each launch has a waiter too. */
 };
 
 /** The account that the link's buffers are charged to at present. */

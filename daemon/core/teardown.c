@@ -10,6 +10,7 @@
 #include "daemon/core/elastic.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
+#include "daemon/core/launch.h"
 #include "daemon/core/liveness.h"
 #include "daemon/core/lost_processes.h"
 #include "daemon/core/owner.h"
@@ -219,6 +220,8 @@ static void clear_job(struct job *job, const char *cause)
     blob_unref(job->last_failure);
     job->abort_message = job->report_at_abort = job->last_failure = NULL;
     job->aborted = false;
+    launch_report_free(job->last_outcome);
+    job->last_outcome = NULL;
 }
 
 /* Admin clients that use the job's token end with it, or no quota would cover their memory. */

@@ -6,6 +6,7 @@
 #include "daemon/core/client.h"
 #include "daemon/core/elastic.h"
 #include "daemon/core/job.h"
+#include "daemon/core/launch.h"
 #include "daemon/core/round.h"
 
 static uint64_t hash_of(const struct client *client, uint64_t id)
@@ -62,6 +63,8 @@ void waiter_drop(struct waiter *waiter)
     struct client *client = waiter->client;
 
     watch_set_leave(waiter);
+    if (waiter->op == RDZV_OP_LAUNCH)
+        launch_free(client->launch);
     if (waiter->member && waiter_is_for_keys(waiter))
         LIST_REMOVE(waiter, in_tied);
     else if (waiter->member)
@@ -90,7 +93,7 @@ void waiter_answer(struct waiter *waiter, enum rdzv_status status, struct blob *
 
 bool waiter_is_live(const struct waiter *waiter)
 {
-    return !waiter->client->closed_by_peer &&
+    return !waiter->client->closed_by_peer && waiter->op != RDZV_OP_LAUNCH &&
            !(waiter->member && group_is_spare(waiter->member->group));
 }
 
@@ -106,5 +109,6 @@ const struct waiter *waiter_oldest_live(const struct job *job)
 bool waiter_is_for_keys(const struct waiter *waiter)
 {
     return waiter->op != RDZV_OP_JOIN && waiter->op != RDZV_OP_JOIN_ELASTIC &&
-           waiter->op != RDZV_OP_SHRINK && !op_is_numbered_round(waiter->op);
+           waiter->op != RDZV_OP_SHRINK && waiter->op != RDZV_OP_LAUNCH &&
+           !op_is_numbered_round(waiter->op);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* A blocked request, like a blocked client in Redis: a wait for keys, or a rank in a round. */
+/* A blocked request, like a blocked client in Redis: a wait for keys, a rank in a round, or a
+ * launch. */
 #pragma once
 
 #include "daemon/core/state.h"
@@ -38,7 +39,7 @@ void waiter_reply(struct waiter *waiter, struct reply reply);
 /** Free the waiter with no answer. */
 void waiter_drop(struct waiter *waiter);
 
-/** Whether the wait holds the job up. That of a spare, or of a client that hung up, does not. */
+/** Whether the wait holds the job up. Not so a spare's, a launch's or a closed connection's. */
 bool waiter_is_live(const struct waiter *waiter);
 
 /** The job's oldest live waiter, or NULL. */

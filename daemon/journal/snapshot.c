@@ -7,6 +7,7 @@
 #include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
 #include "daemon/journal/snapshot_groups.h"
+#include "daemon/journal/snapshot_launches.h"
 #include "daemon/journal/snapshot_torch.h"
 
 static void archive_core(struct archive *archive, struct core *core)
@@ -277,6 +278,7 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
         archive_next(archive, ENTRY_LAST_CHILD);
         ARCHIVE(archive, job->last_child);
     }
+    snapshot_save_outcome(archive, job);
     TABLE_FOREACH (link, &job->keys->entries)
         save_entry(archive, container_of(link, struct entry, by_name));
     LIST_FOREACH (client, &job->clients, in_job) {
@@ -353,6 +355,9 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
         break;
     case ENTRY_LAST_CHILD:
         ARCHIVE_UP_TO(loader->archive, loader->job->last_child, INT64_MAX);
+        break;
+    case ENTRY_OUTCOME:
+        snapshot_load_outcome(loader);
         break;
     case ENTRY_VALUE:
     case ENTRY_ITEM:

@@ -10,6 +10,7 @@
 #include "daemon/core/key_wait.h"
 #include "daemon/core/round.h"
 #include "daemon/core/teardown.h"
+#include "daemon/journal/snapshot_launches.h"
 
 /* As in snapshot.c, an "origin" is the fields that a constructor needs, and a "state" the rest. */
 static void archive_group_origin(struct archive *archive, struct rdzv_bytes *name,
@@ -283,6 +284,8 @@ void snapshot_save_waiter(struct archive *archive, struct waiter *waiter)
 
     archive_next(archive, ENTRY_WAITER);
     archive_wait(archive, &wait);
+    if (waiter->op == RDZV_OP_LAUNCH)
+        snapshot_archive_launch(archive, waiter->client);
     for (uint32_t i = 0; oldest == waiter && i < set->count; i++) {
         const struct entry *entry = set->watches[i].entry;
 
@@ -302,6 +305,8 @@ static bool is_possible_wait(const struct stored_wait *wait, const struct member
         return wait->key_count > 0 && (!member || !member->group->forming);
     if (wait->client->has_torch_waits)
         return op == COMMAND_TORCH_BARRIER && wait->key_count == 1;
+    if (op == RDZV_OP_LAUNCH)
+        return wait->key_count == 0 && !member && !wait->client->launch;
     if (op == RDZV_OP_GET_WAIT || op == RDZV_OP_POP_WAIT)
         return wait->key_count == 1 && (!member || !member->group->forming);
     return rdzv_op_waits(op) && wait->key_count == 0 && member && !member->waiter;
@@ -352,7 +357,9 @@ void snapshot_load_waiter(struct snapshot_loader *loader)
         member->waiter = waiter;
         member->group->arrived++;
     }
-    if (wait.sharer)
+    if (waiter->op == RDZV_OP_LAUNCH)
+        snapshot_archive_launch(archive, wait.client);
+    else if (wait.sharer)
         watch_set_share(TAILQ_FIRST(&wait.sharer->waiters)->watching, waiter);
     else if (wait.key_count > 0)
         load_watches(archive, waiter, wait.key_count);

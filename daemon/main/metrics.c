@@ -11,6 +11,7 @@
 
 #include "common/stderr_writer.h"
 #include "daemon/core/job.h"
+#include "daemon/core/launch.h"
 #include "daemon/core/waiter.h"
 
 static void describe(struct rdzv_buffer *out, const char *name, const char *type, const char *help)
@@ -56,7 +57,9 @@ static void write_state(struct core *core, struct rdzv_buffer *out)
     gauge(out, "rdzv_connections",
           (double)(core->counters.connections_accepted - core->counters.connections_closed),
           "Open connections, greeted or not.");
-    gauge(out, "rdzv_waits", (double)core->waiter_count, "Requests that wait for keys or ranks.");
+    gauge(out, "rdzv_waits", (double)(core->waiter_count - core->launch_count),
+          "Requests that wait for keys or ranks.");
+    gauge(out, "rdzv_launchers", (double)core->launch_count, "Launchers that run ranks.");
     gauge(out, "rdzv_memory_bytes", (double)core->memory->used, "Memory held for all jobs.");
     gauge(out, "rdzv_memory_limit_bytes", (double)core->settings->max_memory,
           "The setting max-memory.");
@@ -76,6 +79,12 @@ static void write_counters(const struct counters *counters, struct rdzv_buffer *
     counter(out, "rdzv_ranks_lost_total", (double)counters->ranks_lost, "Ranks lost.");
     counter(out, "rdzv_failures_total", (double)counters->failures,
             "Joins, rounds and groups that failed.");
+    describe(out, "rdzv_launches_total", "counter", "Outcomes that launchers have reported.");
+    for (enum launch_outcome outcome = 0; outcome < LAUNCH_OUTCOME_COUNT; outcome++)
+        rdzv_buffer_printf(out, "rdzv_launches_total{outcome=\"%s\"} %" PRIu64 "\n",
+                           launch_outcome_name(outcome), counters->launches[outcome]);
+    counter(out, "rdzv_launchers_lost_total", (double)counters->launchers_lost,
+            "Launchers that died or fell silent.");
     counter(out, "rdzv_connections_accepted_total", (double)counters->connections_accepted,
             "Connections accepted.");
     describe(out, "rdzv_connections_dropped_total", "counter",

@@ -12,6 +12,7 @@
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
 #include "daemon/report/diagnosis.h"
+#include "daemon/report/launch_report.h"
 
 /* Lists are capped, since a report is built in one turn of the loop and read by a person. */
 enum {
@@ -140,16 +141,18 @@ json_t *report_summary(const struct job *job)
     const struct waiter *oldest = find_oldest_wait(job);
 
     /* clang-format off */
-    return json_pack("{ss ss? so so sI so ss so}",
-                     "name", job->name,
-                     "parent", job->parent ? job->parent->name : NULL,
-                     "owner", job->options.has_owner ? json_integer(job->options.owner) : json_null(),
-                     "age_ms", age(job, job->created_ms),
-                     "clients", (json_int_t)job_count_connected(job),
-                     "oldest_wait_ms", oldest ? age(job, oldest->since_ms) : json_null(),
-                     "state", job_state(job, oldest),
-                     "torch_port", job->torch_port ? json_integer(job->torch_port) : json_null());
+    json_t *summary = json_pack("{ss ss? so so sI so ss so}",
+        "name", job->name,
+        "parent", job->parent ? job->parent->name : NULL,
+        "owner", job->options.has_owner ? json_integer(job->options.owner) : json_null(),
+        "age_ms", age(job, job->created_ms),
+        "clients", (json_int_t)job_count_connected(job),
+        "oldest_wait_ms", oldest ? age(job, oldest->since_ms) : json_null(),
+        "state", job_state(job, oldest),
+        "torch_port", job->torch_port ? json_integer(job->torch_port) : json_null());
     /* clang-format on */
+
+    return merge(summary, report_launch_summary(job));
 }
 
 static const char *member_state(const struct member *member)
@@ -346,7 +349,7 @@ static json_t *report_detail(const struct job *job, size_t shares)
         "at_abort", frozen ? json_loadb((const char *)frozen->data, frozen->size, 0, NULL) : NULL);
     /* clang-format on */
 
-    return merge(report, detail);
+    return merge(merge(report, detail), report_launch_detail(job, shares));
 }
 
 /* The jobs that have clients share the caps, so a family's report costs what one job's does. */
@@ -368,7 +371,7 @@ static json_t *report_children(const struct job *job, size_t shares)
 
     for (int interest = 2; interest >= 0; interest--) {
         TAILQ_FOREACH (child, &job->children, in_parent) {
-            if (!LIST_EMPTY(&child->clients) + !TAILQ_EMPTY(&child->waiters) == interest)
+            if (!LIST_EMPTY(&child->clients) + (waiter_oldest_live(child) != NULL) == interest)
                 report_append(&children, json_array_size(children) < DETAILED_CHILDREN_MAX
                                              ? report_detail(child, shares)
                                              : report_summary(child));

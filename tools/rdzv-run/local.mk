@@ -48,6 +48,7 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/placement.c tools/rdzv-run/placement.h \
 	tools/rdzv-run/probe.c tools/rdzv-run/probe.h \
 	tools/rdzv-run/ranks.c tools/rdzv-run/ranks.h \
+	tools/rdzv-run/registration.c tools/rdzv-run/registration.h \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
 	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \

@@ -5,3 +5,4 @@
 #include "tests/integration/client/fixture.h"
 
 void add_elastic_tests(Suite *suite);
+void add_record_tests(Suite *suite);

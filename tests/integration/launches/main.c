@@ -7,5 +7,6 @@ int main(void)
     Suite *suite = suite_create("launches");
 
     add_elastic_tests(suite);
+    add_record_tests(suite);
     return suite_run(suite);
 }

@@ -55,6 +55,7 @@ static const char *const layouts[RDZV_OP_END] = {
 
     [59] = "t88bbb4488b",
     [60] = "8b",
+    [64] = "t444bb",
 
     [80] = "",
     [81] = "8",
@@ -64,6 +65,7 @@ static const char *const layouts[RDZV_OP_END] = {
     [85] = "bb",
     [86] = "b",
     [87] = "b",
+    [88] = "b88b",
 };
 
 static void append_random(struct rdzv_buffer *out, uint64_t *state, size_t size)
