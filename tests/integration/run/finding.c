@@ -137,6 +137,19 @@ START_TEST(the_default_daemon_is_listed_too_and_has_first_claim_on_a_name)
 }
 END_TEST
 
+START_TEST(a_launch_that_serves_at_the_default_endpoint_is_listed_once)
+{
+    struct process *launcher = start_ready(
+        LAUNCH(marking("a"), "-n", "1", "--serve", "-e", RDZV_DEFAULT_ENDPOINT, "-j", "train"));
+    const char *listing = CLI(0, "jobs");
+
+    line_of(listing, job_of(launcher, "train"));
+    ck_assert_ptr_null(strstr(listing, "\ntrain"));
+    assert_contains(CLI(0, "job", "show"), "job train: ");
+    stop(launcher);
+}
+END_TEST
+
 START_TEST(a_stopped_launch_is_listed_without_being_asked)
 {
     struct process *stopped = start_ready(LAUNCH(marking("first"), "-n", "1"));
@@ -226,6 +239,7 @@ void add_finding_tests(Suite *suite)
     tcase_add_loop_test(tcase, the_only_launch_needs_no_name_and_no_daemon, 0, 2);
     tcase_add_test(tcase, launches_with_one_job_name_are_told_apart_by_pid);
     tcase_add_test(tcase, the_default_daemon_is_listed_too_and_has_first_claim_on_a_name);
+    tcase_add_test(tcase, a_launch_that_serves_at_the_default_endpoint_is_listed_once);
     tcase_add_test(tcase, a_stopped_launch_is_listed_without_being_asked);
     tcase_add_test(tcase, a_socket_that_never_answers_is_given_up);
     tcase_add_test(tcase, another_users_launch_is_neither_listed_nor_disturbed);

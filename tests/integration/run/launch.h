@@ -37,6 +37,7 @@ void add_output_tests(Suite *suite);
 void add_console_tests(Suite *suite);
 void add_log_tests(Suite *suite);
 void add_stopping_tests(Suite *suite);
+void add_device_tests(Suite *suite);
 void add_finding_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_restart_tests(Suite *suite);

@@ -3,6 +3,7 @@
 check_PROGRAMS += tests/integration/test_run
 TESTS += tests/integration/test_run
 tests_integration_test_run_SOURCES = \
+	tests/integration/run/devices.c \
 	tests/integration/run/finding.c \
 	tests/integration/run/console.c \
 	tests/integration/run/jobs.c \

@@ -13,6 +13,7 @@ int main(void)
     add_console_tests(suite);
     add_log_tests(suite);
     add_stopping_tests(suite);
+    add_device_tests(suite);
     add_finding_tests(suite);
     add_job_tests(suite);
     add_restart_tests(suite);
