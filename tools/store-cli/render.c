@@ -19,6 +19,8 @@ enum format {
     AS_TIMEOUT, /* A duration, for which null means "never". */
     AS_SIZE,
     AS_QUOTED_LIST,
+    AS_RANKS, /* Of a list of a launcher's ranks, their numbers. */
+    AS_PIDS,  /* Of the same list, their pids. */
     AS_USER,
     AS_JOB_NAME, /* A child's is indented. */
     AS_OPTIONAL, /* As is, in a column that is left out if no row has a text for it. */
@@ -55,6 +57,11 @@ static const struct column child_columns[] = {
     {"NAME", "name", AS_IS},       {"AGE", "age_ms", AS_DURATION},
     {"CLIENTS", "clients", AS_IS}, {"OLDEST WAIT", "oldest_wait_ms", AS_DURATION},
     {"STATE", "state", AS_IS},     {0},
+};
+static const struct column launcher_columns[] = {
+    {"NODE", "node", AS_IS},          {"HOST", "host", AS_IS},        {"PID", "pid", AS_IS},
+    {"ATTEMPT", "attempt", AS_IS},    {"AGE", "age_ms", AS_DURATION}, {"RANKS", "ranks", AS_RANKS},
+    {"THEIR PIDS", "ranks", AS_PIDS}, {"COMMAND", "command", AS_IS},  {0},
 };
 static const struct column member_columns[] = {
     {"RANK", "rank", AS_IS},
@@ -123,6 +130,29 @@ static void put_quoted_list(struct rdzv_buffer *out, json_t *list, long long omi
         rdzv_buffer_printf(out, " and %lld more", omitted);
 }
 
+/* One field of each item, in the list's order, such as "4-7,12". */
+static void put_ranges(struct rdzv_buffer *out, json_t *list, const char *field, long long omitted)
+{
+    size_t count = json_array_size(list);
+
+    for (size_t i = 0; i < count; i++) {
+        long long first = number_of(json_array_get(list, i), field), last = first;
+
+        rdzv_buffer_printf(out, "%s%lld", i > 0 ? "," : "", first);
+        while (i + 1 < count && last < INT32_MAX &&
+               number_of(json_array_get(list, i + 1), field) == last + 1) {
+            last++;
+            i++;
+        }
+        if (last > first)
+            rdzv_buffer_printf(out, "-%lld", last);
+    }
+    if (omitted > 0)
+        rdzv_buffer_printf(out, "%s%lld more", count > 0 ? " and " : "", omitted);
+    else if (count == 0)
+        rdzv_buffer_printf(out, "-");
+}
+
 static long long omitted_from(json_t *object, const char *list_field)
 {
     char field[32];
@@ -148,6 +178,8 @@ static void put(struct rdzv_buffer *out, const char *before, json_t *object, con
         rdzv_buffer_printf(out, "  ");
     if (format == AS_QUOTED_LIST)
         put_quoted_list(out, value, omitted_from(object, field));
+    else if (format == AS_RANKS || format == AS_PIDS)
+        put_ranges(out, value, format == AS_RANKS ? "rank" : "pid", omitted_from(object, field));
     else if (format == AS_TIMEOUT && json_is_null(value))
         rdzv_buffer_printf(out, "never");
     else if (!json_is_integer(value))
@@ -261,6 +293,25 @@ static void put_world_rank(struct rdzv_buffer *out, json_t *failure)
                            json_integer_value(world_rank));
 }
 
+static void put_outcome(struct rdzv_buffer *out, json_t *report)
+{
+    json_t *outcome = json_object_get(report, "last_outcome");
+
+    if (!json_is_object(outcome))
+        return;
+    put(out, "\n  last outcome, ", outcome, "age_ms", AS_DURATION);
+    put(out, " ago: ", outcome, "outcome", AS_IS);
+    if (number_of(outcome, "exit_status") != 0)
+        put(out, " with status ", outcome, "exit_status", AS_IS);
+    if (!json_equal(json_object_get(outcome, "job"), json_object_get(report, "name")))
+        put(out, " in ", outcome, "job", AS_IS);
+    put(out, " (launcher on ", outcome, "host", AS_IS);
+    put(out, ", pid ", outcome, "pid", AS_IS);
+    rdzv_buffer_printf(out, ")");
+    if (json_string_length(json_object_get(outcome, "message")) > 0)
+        put(out, ": ", outcome, "message", AS_IS);
+}
+
 static void put_summary(struct rdzv_buffer *out, json_t *report)
 {
     json_t *failure = json_object_get(report, "last_failure");
@@ -289,6 +340,7 @@ static void put_summary(struct rdzv_buffer *out, json_t *report)
         put(out, " ago: ", failure, "message", AS_IS);
         put_world_rank(out, failure);
     }
+    put_outcome(out, report);
     if (number_of(report, "unanswered_probes") > 0)
         put(out, "\n  members that did not answer just now: ", report, "unanswered_probes", AS_IS);
     rdzv_buffer_printf(out, "\n");
@@ -328,6 +380,10 @@ static void put_job(struct rdzv_buffer *out, json_t *report)
     json_t *at_abort = json_object_get(report, "at_abort");
 
     put_summary(out, report);
+    if (json_array_size(json_object_get(report, "launchers")) > 0) {
+        rdzv_buffer_printf(out, "\nlaunchers\n");
+        put_table(out, "  ", launcher_columns, report, "launchers");
+    }
     put_groups_and_waits(out, report);
     if (json_is_object(at_abort)) {
         rdzv_buffer_printf(out, "\nJust before the abort:\n");
