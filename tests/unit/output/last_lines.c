@@ -14,14 +14,17 @@
 /* The rank is filtered out, so that nothing reaches the test's own streams. */
 static struct options options = {.ranks = 1, .torch = true, .output.shown.is_given = true};
 
-/* Runs @p script as the rank, with its error file in $0. */
+static const char *temporary;
+
+/* Runs @p script as rank 4 in attempt 2, with its error file in $0. */
 static struct output *run_rank(const char *script)
 {
     struct output *output;
     int status;
 
-    ck_assert_int_eq(setenv("TMPDIR", temp_folder(), 1), 0);
-    ck_assert_int_eq(output_new(&options, &(struct output_attempt){"id", 0, 0, 1}, &output),
+    temporary = temp_folder();
+    ck_assert_int_eq(setenv("TMPDIR", temporary, 1), 0);
+    ck_assert_int_eq(output_new(&options, &(struct output_attempt){"id", 2, 4, 5}, &output),
                      RDZV_OK);
 
     pid_t pid = fork();
@@ -63,7 +66,7 @@ START_TEST(a_traceback_comes_before_the_error_file_and_that_before_other_lines)
     ck_assert_str_eq(lines, endings[_i].expected);
     output_free(output);
     /* Only an empty folder can be removed. */
-    ck_assert_int_eq(rmdir(getenv("TMPDIR")), 0);
+    ck_assert_int_eq(rmdir(temporary), 0);
 }
 END_TEST
 
@@ -80,7 +83,7 @@ START_TEST(a_redirected_rank_has_last_lines_a_time_and_a_log)
     ck_assert_str_eq(lines, TRACEBACK);
     ck_assert_uint_ge(output_traceback_ms(output, 0), before_ms);
     ck_assert_str_eq(output_stderr_log(output, 0),
-                     formatted("%s/id/attempt_0/0/stderr.log", folder));
+                     formatted("%s/id/attempt_2/4/stderr.log", folder));
     output_free(output);
 }
 END_TEST

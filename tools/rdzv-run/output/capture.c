@@ -14,8 +14,8 @@
 enum {
     /* More than a pipe usually holds, so that a read ends where a write did. */
     READ_SIZE = 128 * 1024,
-    /* A terminal takes a write in pieces of this size, and in smaller ones only when it is full. */
-    TERMINAL_PIECE = 2048,
+    /* A terminal passes a long write on in pieces, which are larger than this. */
+    TERMINAL_PIECE = 1024,
     /* Enough to empty the largest pipe. A process that has left the job may write for ever. */
     LAST_READS = 16,
 };

@@ -13,7 +13,7 @@ enum {
     /* Programs write lines in pieces, and on a busy node the pieces can be this far apart. */
     LINE_WAIT_MS = 250,
     /* The rest of a write needs only the rank's next turn on a processor. */
-    WRITE_WAIT_MS = 50,
+    WRITE_WAIT_MS = 100,
     /* Output without newlines must not use up the memory. */
     HELD_MAX = 1024 * 1024,
     /* A longer line that was interrupted goes on where it stopped. */
