@@ -14,8 +14,9 @@
 enum {
     /* More than a pipe usually holds, so that a read ends where a write did. */
     READ_SIZE = 128 * 1024,
-    /* A terminal passes a long write on in pieces, which are larger than this. */
-    TERMINAL_PIECE = 1024,
+    /* While a terminal is busy, it passes writes on in pieces of any size. */
+    LARGE_READ = 1024,
+    BUSY_MS = 100,
     /* Enough to empty the largest pipe. A process that has left the job may write for ever. */
     LAST_READS = 16,
 };
@@ -87,6 +88,17 @@ bool capture_resize(struct capture *capture)
     return ioctl(capture->reader, TIOCSWINSZ, &window) == 0;
 }
 
+static bool may_be_cut(struct capture *capture, size_t size)
+{
+    if (!capture->is_terminal)
+        return size == READ_SIZE;
+
+    uint64_t now_ms = rdzv_now_ms();
+    if (size >= LARGE_READ)
+        capture->busy_until_ms = now_ms + BUSY_MS;
+    return now_ms < capture->busy_until_ms;
+}
+
 /* The console comes last, since it may block. */
 static void hand_out(struct capture *capture, const char *bytes, size_t size)
 {
@@ -98,8 +110,7 @@ static void hand_out(struct capture *capture, const char *bytes, size_t size)
         logfile_write_matches(capture->filtered, capture->printer.prefix, &capture->filtered_line,
                               bytes, size);
     if (capture->printer.console)
-        printer_take(&capture->printer, bytes, size,
-                     size >= (capture->is_terminal ? TERMINAL_PIECE : READ_SIZE));
+        printer_take(&capture->printer, bytes, size, may_be_cut(capture, size));
 }
 
 static void end_stream(struct capture *capture)

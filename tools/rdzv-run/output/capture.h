@@ -12,6 +12,7 @@ struct capture {
     int reader, writer; /* Each is -1 unless it is open. */
     bool is_terminal;
     struct winsize window;
+    uint64_t busy_until_ms;
 
     struct printer printer;         /* Its console is NULL if the stream is not shown. */
     struct logfile log;             /* Closed if the stream is not logged. */
