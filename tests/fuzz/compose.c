@@ -63,6 +63,17 @@ void compose_native(struct rdzv_buffer *out, uint64_t id, struct rdzv_bytes choi
                                           .node = rdzv_str("node"),
                                           .rank = (int32_t)request.number,
                                           .size = (uint32_t)request.group};
+    if (request.op == RDZV_OP_JOIN_ELASTIC)
+        request.elastic = (struct rdzv_elastic_join){.name = request.key,
+                                                     .min = (uint32_t)request.number % 4,
+                                                     .max = (uint32_t)request.number / 4,
+                                                     .last_call_ms = 1000,
+                                                     .timeout_ms = 3000};
+    if (request.op == RDZV_OP_LAUNCH)
+        request.launch = (struct rdzv_launch){.pids = request.value, .command = request.key};
+    /* The flags' byte is too short for these. */
+    if (request.op == RDZV_OP_JOIN || request.op == RDZV_OP_JOIN_ELASTIC)
+        request.flags <<= 8;
     rdzv_wire_request_encode(out, &request);
     rdzv_buffer_free(&list);
 }

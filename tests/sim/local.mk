@@ -7,10 +7,13 @@ tests_sim_test_sim_SOURCES = \
 	tests/sim/against_restart.c \
 	tests/sim/children.c \
 	tests/sim/dark_nodes.c \
+	tests/sim/elastic.c \
+	tests/sim/elastic_churn.c \
 	tests/sim/failures.c \
 	tests/sim/groups.c \
 	tests/sim/jobs.c \
 	tests/sim/journal.c \
+	tests/sim/launches.c \
 	tests/sim/lifetimes.c \
 	tests/sim/long_lists.c \
 	tests/sim/loss.c \

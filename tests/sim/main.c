@@ -13,6 +13,9 @@ int main(void)
     add_dark_node_tests(suite);
     add_failure_tests(suite);
     add_many_group_tests(suite);
+    add_elastic_tests(suite);
+    add_elastic_churn_tests(suite);
+    add_launch_tests(suite);
     add_job_tests(suite);
     add_child_tests(suite);
     add_lifetime_tests(suite);
