@@ -150,6 +150,13 @@ static void tick(struct churn *churn)
     sim_advance(churn->sim, TICK_MS);
 }
 
+static void restart(struct churn *churn)
+{
+    sim_restart(churn->sim);
+    for (struct launcher *each = churn->launchers; each < churn->launchers + NODES; each++)
+        connect_and_confirm(each->peer);
+}
+
 static void act(struct churn *churn, struct launcher *launcher)
 {
     struct peer *peer = launcher->peer;
@@ -180,9 +187,7 @@ static void step(struct churn *churn)
     } else if (dice < 96) {
         sim_compact(churn->sim);
     } else {
-        sim_restart(churn->sim);
-        for (struct launcher *each = churn->launchers; each < churn->launchers + NODES; each++)
-            connect_and_confirm(each->peer);
+        restart(churn);
     }
     observe(churn);
 }
@@ -224,6 +229,9 @@ START_TEST(random_joins_and_deaths_never_give_two_generations_or_a_hang)
         }
         for (int i = 0; i < STEPS_PER_RUN; i++)
             step(&churn);
+        /* No later join must be needed to restart a timer. */
+        sim_compact(churn.sim);
+        restart(&churn);
         check_no_hang(&churn);
         sim_free(churn.sim);
     }

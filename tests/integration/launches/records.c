@@ -8,16 +8,20 @@
 #define REGISTRAR built_path("tests/integration/launches/registrar")
 #define REGISTERED "runs attempt 0"
 
-static struct process *cli(const char *const *argv)
+/* Its output lives until the test ends. */
+static const char *cli(const char *const *argv)
 {
     struct process *process = process_run(argv, NULL);
 
     assert_exits(process, 0);
-    return process;
+
+    const char *out = formatted("%s", process->out);
+    process_free(process);
+    return out;
 }
 
 #define CLI(...) cli(ARGS(STORE_CLI, __VA_ARGS__))
-#define SHOW(job) (CLI("--json", "job", "show", job)->out)
+#define SHOW(job) CLI("--json", "job", "show", job)
 
 /* The job is the one that the user named, unless it is @p temporary. */
 static struct process *start_registrar(const char *job, bool temporary)
@@ -53,6 +57,14 @@ static void stop(struct process *registrar)
 {
     process_signal(registrar, SIGTERM);
     assert_exits(registrar, 0);
+    process_free(registrar);
+}
+
+static void assert_hears(struct process *registrar, const char *reason)
+{
+    assert_exits(registrar, 3);
+    ck_assert_msg(strncmp(registrar->out, reason, strlen(reason)) == 0, "%s", registrar->out);
+    process_free(registrar);
 }
 
 START_TEST(a_launcher_is_listed_until_it_reports_its_outcome)
@@ -78,19 +90,16 @@ START_TEST(a_launcher_hears_of_an_abort_a_reset_and_a_destroy)
     CLI("job", "abort", "a");
     CLI("job", "reset", "r", "--force");
     CLI("job", "destroy", "d");
-    assert_exits(aborted, 3);
-    assert_exits(reset, 3);
-    assert_exits(destroyed, 3);
-    assert_contains(aborted->out, "job a was aborted from");
-    ck_assert_str_eq(reset->out, "job r ended: it was reset\n");
-    ck_assert_str_eq(destroyed->out, "job d ended: it was destroyed\n");
+    assert_hears(aborted, "job a was aborted from");
+    assert_hears(reset, "job r ended: it was reset\n");
+    assert_hears(destroyed, "job d ended: it was destroyed\n");
 }
 END_TEST
 
 START_TEST(a_killed_launcher_is_logged_and_forgotten)
 {
     restart_daemon(ARGS("--peer-timeout", "never", "--resume-grace", "10ms"));
-    process_signal(register_in("job"), SIGKILL);
+    process_free(register_in("job"));
     process_wait_line(the_daemon.process, "job job: lost the launcher of node 0");
     ck_assert_ptr_null(strstr(SHOW("job"), "7002"));
 }
@@ -145,7 +154,7 @@ START_TEST(a_record_survives_an_upgrade_and_a_crash)
     the_daemon = daemon_start(flags);
     assert_contains(SHOW("job"), "7002");
     CLI("job", "abort", "job");
-    assert_exits(registrar, 3);
+    assert_hears(registrar, "job job was aborted");
 }
 END_TEST
 
