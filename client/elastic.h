@@ -42,9 +42,9 @@ enum rdzv_status rdzv_group_join_elastic(struct rdzv_client *client,
                                          struct rdzv_value *result);
 
 /**
- * Say that the job has ended. Whoever waits, or comes before the last member leaves, gets @p
- * result, of up to RDZV_RESULT_MAX bytes. Any member may call, in a failed group too, and the first
- * counts. In a group that is not an elastic group's running generation, it does nothing.
+ * Say that the job has ended. Whoever waits, or comes before the last member leaves, gets
+ * @p result, of up to RDZV_RESULT_MAX bytes. Any member may call, in a failed group too, and the
+ * first counts. It does nothing in a group that is not an elastic group's running generation.
  */
 enum rdzv_status rdzv_group_end_elastic(struct rdzv_group *group, struct rdzv_bytes result);
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A blocked request, like a blocked client in Redis: a wait for keys, a rank in a round, or a
- * launch. */
+/* A blocked request, like a blocked client in Redis: a key wait, a rank in a round or a launch. */
 #pragma once
 
 #include "daemon/core/state.h"
@@ -39,7 +38,7 @@ void waiter_reply(struct waiter *waiter, struct reply reply);
 /** Free the waiter with no answer. */
 void waiter_drop(struct waiter *waiter);
 
-/** Whether the wait holds the job up. Not so a spare's, a launch's or a closed connection's. */
+/** Whether the wait holds the job up. A spare's, a launch's and a hung-up client's do not. */
 bool waiter_is_live(const struct waiter *waiter);
 
 /** The job's oldest live waiter, or NULL. */

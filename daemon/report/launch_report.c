@@ -54,6 +54,7 @@ static json_t *report_launcher(const struct launch *launch)
 {
     const struct client *client = launch->client;
     json_t *ranks = report_ranks(launch);
+    size_t omitted = launch_rank_count(launch) - json_array_size(ranks);
     char command[RDZV_ESCAPED_SIZE(RDZV_COMMAND_MAX)];
 
     /* clang-format off */
@@ -65,7 +66,7 @@ static json_t *report_launcher(const struct launch *launch)
                      "attempt", (json_int_t)launch->attempt,
                      "age_ms", age(client->job, launch->since_ms),
                      "ranks", ranks,
-                     "ranks_omitted", (json_int_t)(launch_rank_count(launch) - json_array_size(ranks)));
+                     "ranks_omitted", (json_int_t)omitted);
     /* clang-format on */
 }
 

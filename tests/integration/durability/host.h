@@ -80,4 +80,5 @@ void add_power_tests(Suite *suite);
 void add_upgrade_tests(Suite *suite);
 void add_format_tests(Suite *suite);
 void add_replay_tests(Suite *suite);
+void add_launch_tests(Suite *suite);
 void add_churn_tests(Suite *suite);

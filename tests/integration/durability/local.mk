@@ -12,6 +12,7 @@ tests_integration_test_durability_SOURCES = \
 	tests/integration/durability/disk.c \
 	tests/integration/durability/formats.c \
 	tests/integration/durability/host.c tests/integration/durability/host.h \
+	tests/integration/durability/launches.c \
 	tests/integration/durability/main.c \
 	tests/integration/durability/power.c \
 	tests/integration/durability/replay.c \

@@ -15,6 +15,7 @@ int main(void)
     add_upgrade_tests(suite);
     add_format_tests(suite);
     add_replay_tests(suite);
+    add_launch_tests(suite);
     add_churn_tests(suite);
     return suite_run(suite);
 }

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: MIT */
+/* The sample "launches" has what format 2 added for launchers, in a snapshot and as commands. */
+#include "daemon/journal/blocks.h"
+#include "tests/integration/durability/host.h"
+
+/* The connection stays open, since its close would soon end what it holds. */
+static int enter(const char *job, char name)
+{
+    const char id[RDZV_CLIENT_ID_SIZE] = {job[0], name};
+
+    return raw_client_with(the_daemon.endpoint, &(struct rdzv_hello){.client_id = {id, sizeof(id)},
+                                                                     .connection = 1,
+                                                                     .peer_timeout_ms = RDZV_NEVER,
+                                                                     .job = rdzv_str(job),
+                                                                     .host = rdzv_mem(&name, 1)});
+}
+
+static void send_join(int fd, const char *name)
+{
+    raw_send_request(fd, REQUEST(JOIN_ELASTIC, .id = 1, .flags = RDZV_FLAG_SPARE,
+                                 .timeout_ms = RDZV_NEVER, .value = rdzv_str("terms"),
+                                 .elastic = {.name = rdzv_str(name), .min = 1, .max = 1}));
+}
+
+static struct rdzv_wire_reply call(int fd, const struct rdzv_wire_request *request)
+{
+    if (request)
+        raw_send_request(fd, request);
+
+    struct rdzv_wire_reply reply = raw_read_answer(fd);
+    ck_assert_int_eq(reply.status, RDZV_OK);
+    return reply;
+}
+
+static void build(const char *job)
+{
+    int running = enter(job, 'r'), spare = enter(job, 's'), ended = enter(job, 'e');
+    struct rdzv_membership place;
+
+    send_join(running, "running");
+    call(running, NULL);
+    send_join(spare, "running");
+    raw_send_request(spare, REQUEST(LAUNCH, .id = 2, .timeout_ms = RDZV_NEVER,
+                                    .launch.command = rdzv_str("train.py")));
+    call(spare, REQUEST(CHECK, .id = 3));
+    send_join(ended, "ended");
+    ck_assert(rdzv_membership_decode(call(ended, NULL).body, &place));
+    call(ended, REQUEST(END_ELASTIC, .id = 2, .group = place.group, .value = rdzv_str("result")));
+    call(enter("", job[0]), REQUEST(JOB_OUTCOME, .id = 1, .key = rdzv_str(job),
+                                    .number = LAUNCH_FAILED, .value = rdzv_str("boom")));
+}
+
+static void verify(const char *job)
+{
+    const char *report = CLI(0, "--json", "job", "show", job);
+    int late = enter(job, 'l');
+
+    assert_contains(report, "waiting as a spare: s");
+    assert_contains(report, "train.py");
+    assert_contains(report, "boom");
+    send_join(late, "ended");
+    ck_assert_str_eq(call(late, NULL).body.data, "result");
+}
+
+START_TEST(a_journal_with_launchers_opens)
+{
+    const char *config = temp_path("config");
+
+    write_file(config, "compact-after = 1K\n", strlen("compact-after = 1K\n"));
+    boot(ARGS("--config", config));
+    build("snapshot");
+    await_compaction();
+    write_file(config, "", 0);
+    ck_assert(upgrade());
+    build("commands");
+    keep_as(host.journal, "launches");
+
+    crash_and_restart();
+    verify("snapshot");
+    verify("commands");
+}
+END_TEST
+
+START_TEST(the_launchers_of_each_format_load)
+{
+    install_journal(sample(_i + 2, "launches"));
+    boot(NULL);
+    verify("snapshot");
+    verify("commands");
+}
+END_TEST
+
+void add_launch_tests(Suite *suite)
+{
+    add_test(suite, a_journal_with_launchers_opens, 1);
+    add_test(suite, the_launchers_of_each_format_load, FORMAT_VERSION - 1);
+}
