@@ -33,3 +33,10 @@ tests_integration_test_run_nodes_SOURCES = \
 	tests/integration/run/rank.c tests/integration/run/rank.h \
 	tests/integration/run/serving.c
 tests_integration_test_run_nodes_LDADD = $(tests_integration_test_run_LDADD)
+
+check_PROGRAMS += tests/integration/test_run_elastic
+TESTS += tests/integration/test_run_elastic
+tests_integration_test_run_elastic_SOURCES = \
+	tests/integration/run/elastic.c \
+	tests/integration/run/launch.c tests/integration/run/launch.h
+tests_integration_test_run_elastic_LDADD = $(tests_integration_test_run_LDADD)
