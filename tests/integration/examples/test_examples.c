@@ -162,12 +162,12 @@ END_TEST
 START_TEST(survivors_of_two_kills_find_every_prime)
 {
     struct process *job = process_run(
-        ARGS(RDZV_RUN, "-n", "4", "sh", "-c", "\"$0\" 2 0 || [ $? = 137 ]", EXAMPLE("survivors")),
-        NULL);
+        ARGS(RDZV_RUN, "-n", "4", "--max-failures", "2", EXAMPLE("survivors"), "2", "0"), NULL);
 
     assert_exits(job, 0);
     assert_contains(job->err, "lost rank 2");
     assert_contains(job->err, "lost rank 0");
+    assert_contains(job->err, "the others go on (2 of --max-failures 2)");
     ck_assert_str_eq(job->out, "2 ranks finished, and found 78498 primes\n");
     process_free(job);
 }

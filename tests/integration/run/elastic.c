@@ -312,7 +312,7 @@ static const char *latest_attempt(struct process *launcher)
 static bool has_settled(struct process *const *alive, int count)
 {
     const char *latest[ALIVE_MAX];
-    char size[16];
+    char size[32];
 
     snprintf(size, sizeof(size), " of %d\n", MIN(count, MOST));
     for (int i = 0; i < count; i++)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* PyTorch's port between hosts that have networks of their own: its address, and who gets in. */
+/* Hosts with networks of their own: the addresses at which they meet, and who gets in. */
 #include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -153,6 +153,78 @@ START_TEST(node_0_may_serve_on_every_ipv6_address)
 }
 END_TEST
 
+/* Each host has a name and a file of names of its own. They share a home folder, and no key yet. */
+static struct process *serve_on(int host, const char *names, const char *flag)
+{
+    static const char *home;
+    const char *script =
+        "mount --bind \"$0\" /etc/hosts; echo hosts: files >\"$0.nss\";"
+        "mount --bind \"$0.nss\" /etc/nsswitch.conf; hostname $1; shift; exec \"$@\"";
+
+    home = home ? home : temp_folder();
+    enter(host);
+    return process_start(
+        ARGS("unshare", "--mount", "--uts", "sh", "-ec", script, names, host ? "b" : "a", RDZV_RUN,
+             "-n1", "--nodes=2", "--serve", "-ea", "--torch", flag, "sh", "-c",
+             "echo $MASTER_ADDR ${GLOO_SOCKET_IFNAME-unset}"),
+        &(struct process_options){
+            .env = ARGS(formatted("HOME=%s", home), "XDG_CONFIG_HOME", "GLOO_SOCKET_IFNAME")});
+}
+
+static const char *names_file(const char *lines)
+{
+    const char *path = temp_path("hosts");
+
+    write_file(path, lines, strlen(lines));
+    return path;
+}
+
+/* As on Debian, node a's name is loopback to itself. Node b's means nothing. */
+START_TEST(nodes_need_no_key_no_job_no_numbers_and_no_good_names)
+{
+    struct process *nodes[] = {
+        serve_on(0, names_file("127.0.1.1 a\n"), _i ? "--node-rank=0" : "--"),
+        serve_on(1, names_file(SUBNET "1 a\n"), _i ? "--node-rank=1" : "--"),
+    };
+
+    for (int node = 0; node < 2; node++) {
+        assert_exits(nodes[node], 0);
+        assert_contains(nodes[node]->out, " eth0\n");
+        ck_assert_str_eq(nodes[node]->err, "");
+        process_free(nodes[node]);
+    }
+}
+END_TEST
+
+START_TEST(the_node_that_serves_waits_for_its_name)
+{
+    static const char lines[] = SUBNET "1 a\n" SUBNET "2 b\n";
+    const char *late = names_file("");
+    struct process *first = serve_on(0, late, "--node-rank=0");
+
+    process_wait_line(first, "waiting for the name");
+    write_file(late, lines, strlen(lines));
+
+    struct process *second = serve_on(1, names_file(lines), "--node-rank=1");
+    assert_exits(first, 0);
+    assert_exits(second, 0);
+    ck_assert_str_eq(second->out, SUBNET "1 unset\n");
+    process_free(first);
+    process_free(second);
+}
+END_TEST
+
+START_TEST(serving_at_another_hosts_address_is_refused_with_advice)
+{
+    struct process *node = serve_on(0, names_file(SUBNET "2 a\n"), "--node-rank=0");
+
+    assert_exits(node, 125);
+    assert_contains(node->err, "a is not an address of this node");
+    assert_contains(node->err, "--endpoint 0.0.0.0:29300");
+    process_free(node);
+}
+END_TEST
+
 START_TEST(only_the_jobs_user_on_the_jobs_nodes_gets_in)
 {
     struct cluster cluster = start_on(0, 1, NULL);
@@ -260,6 +332,9 @@ void add_host_tests(Suite *suite)
     tcase_add_checked_fixture(tcase, make_hosts, end_hosts);
     tcase_add_test(tcase, master_addr_is_an_address_of_node_0_wherever_the_daemon_is);
     tcase_add_test(tcase, node_0_may_serve_on_every_ipv6_address);
+    tcase_add_loop_test(tcase, nodes_need_no_key_no_job_no_numbers_and_no_good_names, 0, 2);
+    tcase_add_test(tcase, the_node_that_serves_waits_for_its_name);
+    tcase_add_test(tcase, serving_at_another_hosts_address_is_refused_with_advice);
     tcase_add_test(tcase, only_the_jobs_user_on_the_jobs_nodes_gets_in);
     tcase_add_loop_test(tcase, an_obstacle_between_the_nodes_is_named_with_the_way_round_it, 0,
                         ARRAY_SIZE(obstacles));

@@ -37,3 +37,32 @@ void wait_until_gone(pid_t pid)
         usleep(2000);
     ck_assert_msg(!process_exists(pid), "process %d was left behind", pid);
 }
+
+const char *host_name(void)
+{
+    char name[256] = "";
+
+    ck_assert_int_eq(gethostname(name, sizeof(name) - 1), 0);
+    return formatted("%s", name);
+}
+
+const char *last_report(const struct process *launcher)
+{
+    const char *heading = strstr(launcher->err, "rdzv-run: the end of the standard error");
+
+    ck_assert_msg(heading, "no last lines in \"%.1500s\"", launcher->err);
+    return heading;
+}
+
+const char *rank_1_raises_first_and_exits_last(void)
+{
+    return formatted(
+        "cd %s; raise() { printf '[rank%%s]: %%s\\n' $RANK 'Traceback (most recent call last):' "
+        ">&2;"
+        "echo \"$1\" >&2; }; case $RANK in "
+        "1) raise 'ValueError: the cause'; sleep 0.3; touch closed;"
+        "   until [ -s pid ] && ! kill -0 $(cat pid) 2>&-; do sleep 0.01; done; sleep 0.1; exit 7;;"
+        "$((WORLD_SIZE > 2 ? 2 : 0))) echo $$ >pid; until [ -e closed ]; do sleep 0.01; done;"
+        "   raise 'RuntimeError: connection closed by peer'; exit 1;; esac",
+        temp_folder());
+}

@@ -30,6 +30,14 @@ bool process_exists(pid_t pid);
 
 void wait_until_gone(pid_t pid);
 
+const char *host_name(void);
+
+/** The launcher's standard error, from the heading of a failed rank's last lines on. */
+const char *last_report(const struct process *launcher);
+
+/** A script in which rank 1 fails as Python does. Rank 2, or else rank 0, fails because of it. */
+const char *rank_1_raises_first_and_exits_last(void);
+
 void add_parsing_tests(Suite *suite);
 void add_usage_tests(Suite *suite);
 void add_starting_tests(Suite *suite);
@@ -39,6 +47,7 @@ void add_log_tests(Suite *suite);
 void add_stopping_tests(Suite *suite);
 void add_device_tests(Suite *suite);
 void add_finding_tests(Suite *suite);
+void add_failure_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_restart_tests(Suite *suite);
 void add_relay_tests(Suite *suite);

@@ -3,9 +3,10 @@
 check_PROGRAMS += tests/integration/test_run
 TESTS += tests/integration/test_run
 tests_integration_test_run_SOURCES = \
-	tests/integration/run/devices.c \
-	tests/integration/run/finding.c \
 	tests/integration/run/console.c \
+	tests/integration/run/devices.c \
+	tests/integration/run/failures.c \
+	tests/integration/run/finding.c \
 	tests/integration/run/jobs.c \
 	tests/integration/run/launch.c tests/integration/run/launch.h \
 	tests/integration/run/logs.c \

@@ -15,6 +15,7 @@ int main(void)
     add_stopping_tests(suite);
     add_device_tests(suite);
     add_finding_tests(suite);
+    add_failure_tests(suite);
     add_job_tests(suite);
     add_restart_tests(suite);
     add_relay_tests(suite);

@@ -310,6 +310,45 @@ START_TEST(all_nodes_restart_together_on_one_fresh_port)
 }
 END_TEST
 
+START_TEST(every_node_shows_the_first_traceback)
+{
+    cluster.size = 2;
+    start(rank_1_raises_first_and_exits_last());
+    for (int node = 0; node < cluster.size; node++) {
+        assert_exits(cluster.node[node], 7);
+        assert_contains(last_report(cluster.node[node]),
+                        "    ValueError: the cause\nrdzv-run: node 0 (");
+    }
+    cluster_finish(&cluster, 7);
+}
+END_TEST
+
+START_TEST(max_failures_counts_the_ranks_of_all_nodes)
+{
+    cluster.flags = ARGS(_i ? "--max-failures=2" : "--max-failures=3");
+    start("[ $LOCAL_RANK != 0 ] || exit 5");
+    cluster_finish(&cluster, _i ? 5 : 0);
+    ck_assert_str_eq(cli_output("keys", NULL, NULL), "");
+}
+END_TEST
+
+START_TEST(a_job_that_was_suspended_past_the_peer_timeout_restarts)
+{
+    cluster.size = 2;
+    cluster.variable = "RDZV_PEER_TIMEOUT=2s";
+    cluster.flags = ARGS("--torch", "--max-restarts=1");
+    start("echo ready; [ $RDZV_RESTART_COUNT = 1 ] || exec sleep 100");
+    cluster_wait_ready(&cluster);
+    for (int node = 0; node < cluster.size; node++)
+        process_suspend(cluster.node[node]);
+    process_wait_line(rdzvd.process, "it was silent");
+    for (int node = 0; node < cluster.size; node++)
+        process_signal(cluster.node[node], SIGCONT);
+    assert_contains(cluster_finish(&cluster, 0), "restarting all ranks (1 of 1)");
+    ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "train."));
+}
+END_TEST
+
 START_TEST(a_node_that_never_comes_is_named)
 {
     cluster.script = "true";
@@ -328,13 +367,16 @@ static const char *const disagreements[][2] = {
     {"--max-failures=1", "--max-failures 1 --torch\", but node 0 ("},
     {"--nodes=3", "size 3"},
     {"--log-dir=/dev/null/logs", "): cannot write logs in"},
+    {"--health-check=echo no link; false", "status 1: no link"},
+    {"-ngpu", "): -n gpu"},
 };
 
-START_TEST(nodes_that_disagree_start_nothing)
+START_TEST(a_disagreement_or_a_problem_of_one_node_is_an_error_on_all)
 {
     cluster.size = 2;
     cluster.script = "$CLI -jtrain set started 1";
     cluster.flags = _i > 0 ? ARGS("--torch") : NULL;
+    cluster.variable = "CUDA_VISIBLE_DEVICES=";
     cluster_start_node(&cluster, 0, NULL);
     cluster_start_node(&cluster, 1, disagreements[_i][0]);
     for (int node = 0; node < cluster.size; node++) {
@@ -394,8 +436,12 @@ void add_node_tests(Suite *suite)
     tcase_add_test(tcase, a_signal_to_one_launcher_stops_all_for_good);
     tcase_add_test(tcase, aborting_the_job_ends_it_on_every_node);
     tcase_add_test(tcase, all_nodes_restart_together_on_one_fresh_port);
+    tcase_add_test(tcase, every_node_shows_the_first_traceback);
+    tcase_add_loop_test(tcase, max_failures_counts_the_ranks_of_all_nodes, 0, 2);
+    tcase_add_test(tcase, a_job_that_was_suspended_past_the_peer_timeout_restarts);
     tcase_add_test(tcase, a_node_that_never_comes_is_named);
-    tcase_add_loop_test(tcase, nodes_that_disagree_start_nothing, 0, ARRAY_SIZE(disagreements));
+    tcase_add_loop_test(tcase, a_disagreement_or_a_problem_of_one_node_is_an_error_on_all, 0,
+                        ARRAY_SIZE(disagreements));
     tcase_add_test(tcase, ranks_outlive_a_shared_daemon_but_launchers_do_not_wait_for_ever);
     tcase_add_test(tcase, a_launcher_that_is_told_to_stop_does_not_wait_for_an_absent_daemon);
 }

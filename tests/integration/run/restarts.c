@@ -140,6 +140,39 @@ START_TEST(a_job_that_is_told_to_stop_is_not_restarted)
 }
 END_TEST
 
+START_TEST(with_fresh_job_a_named_job_is_left_alone)
+{
+    struct process *run = run_with_cli(
+        LAUNCH(third_time_lucky, "-n1", "-jtrain", "--fresh-job", "--max-restarts=2"), NULL);
+
+    assert_exits(run, 0);
+    assert_contains(run->out, "attempt2 found 1\njob2 train.");
+    process_free(run);
+}
+END_TEST
+
+START_TEST(restarts_back_off_and_a_signal_ends_the_pause)
+{
+    struct process *run = process_start(LAUNCH("exit 1", "-n1", "--max-restarts=100"), NULL);
+
+    process_wait_line(run, "restarting all ranks (5 of 100) in 1.6s");
+    process_signal(run, SIGTERM);
+    assert_exits(run, 128 + SIGTERM);
+    process_free(run);
+}
+END_TEST
+
+START_TEST(a_job_whose_reader_has_gone_is_not_restarted)
+{
+    struct process *run =
+        process_run(ARGS("sh", "-c", "\"$0\" -n2 --max-restarts=3 yes | head -n1", RDZV_RUN), NULL);
+
+    assert_contains(run->err, "signal 13");
+    ck_assert_ptr_null(strstr(run->err, "restarting"));
+    process_free(run);
+}
+END_TEST
+
 void add_restart_tests(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "restarts");
@@ -152,4 +185,7 @@ void add_restart_tests(Suite *suite)
     tcase_add_test(tcase, the_last_attempts_failure_is_the_result);
     tcase_add_test(tcase, a_program_that_cannot_run_is_not_restarted);
     tcase_add_test(tcase, a_job_that_is_told_to_stop_is_not_restarted);
+    tcase_add_test(tcase, with_fresh_job_a_named_job_is_left_alone);
+    tcase_add_test(tcase, restarts_back_off_and_a_signal_ends_the_pause);
+    tcase_add_test(tcase, a_job_whose_reader_has_gone_is_not_restarted);
 }

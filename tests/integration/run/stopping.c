@@ -138,6 +138,49 @@ START_TEST(a_stop_signal_blames_no_rank_and_reaches_past_a_wrapper)
 }
 END_TEST
 
+/* The child stands for a data loader, which a rank needs while it saves a checkpoint. */
+START_TEST(a_ranks_children_are_signalled_only_once_it_has_ended)
+{
+    struct process *run = process_start(
+        LAUNCH("[ $RANK = 0 ] || { echo other $$; exec sleep 100; };"
+               "sh -c 'trap \"echo child ends; exit\" TERM; echo child $$; " IDLE "' &"
+               "trap 'sleep 0.3; echo saved; exit' TERM; echo rank $$; " IDLE,
+               "-n2", "--grace=never"),
+        NULL);
+    pid_t other = wait_for_pid(run, "other");
+
+    wait_for_pid(run, "rank");
+    wait_for_pid(run, "child");
+    kill(_i ? other : run->pid, SIGTERM);
+    assert_exits(run, 128 + SIGTERM);
+    assert_contains(run->out, "saved\nchild ends\n");
+    process_free(run);
+}
+END_TEST
+
+/* The kernel spares a container's first process every signal that it does not handle. */
+START_TEST(a_containers_first_process_stops_while_it_has_no_ranks)
+{
+    if (!try_script("unshare --map-root-user --pid --fork true"))
+        skip_test("a container needs user and PID namespaces");
+
+    struct process *container = process_start(
+        ARGS("unshare", "--map-root-user", "--pid", "--fork", "--kill-child", RDZV_RUN, "-n1", "-e",
+             formatted("unix:%s", temp_path("absent")), "true"),
+        NULL);
+    process_wait_line(container, "waiting for the daemon");
+
+    char *child =
+        read_file(formatted("/proc/%d/task/%d/children", container->pid, container->pid), NULL);
+    pid_t launcher = (pid_t)strtol(child, NULL, 10);
+    ck_assert_int_gt(launcher, 1);
+    kill(launcher, SIGTERM);
+    assert_exits(container, 128 + SIGTERM);
+    process_free(container);
+    free(child);
+}
+END_TEST
+
 START_TEST(ranks_that_ignore_a_stop_signal_are_killed)
 {
     struct process *run = process_start(
@@ -187,12 +230,18 @@ static void type(int keyboard, const char *keys)
     ck_assert_int_eq(write(keyboard, keys, strlen(keys)), strlen(keys));
 }
 
-START_TEST(a_terminal_reaches_rank_0_and_a_second_ctrl_c_kills)
+static int open_terminal(void)
 {
     int keyboard = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
 
     ck_assert(keyboard >= 0 && unlockpt(keyboard) == 0 &&
               ptsname_r(keyboard, terminal_path, sizeof(terminal_path)) == 0);
+    return keyboard;
+}
+
+START_TEST(a_terminal_reaches_rank_0_and_a_second_ctrl_c_kills)
+{
+    int keyboard = open_terminal();
     struct process *run =
         process_start(LAUNCH("trap 'echo interrupted' INT; trap 'echo asked' USR1; "
                              "read -r word < /dev/tty; read -r more; echo heard $word $more; " IDLE,
@@ -214,6 +263,21 @@ START_TEST(a_terminal_reaches_rank_0_and_a_second_ctrl_c_kills)
 }
 END_TEST
 
+START_TEST(with_torch_a_debugger_in_any_rank_has_the_keyboard)
+{
+    int keyboard = open_terminal();
+    struct process *run = process_start(
+        LAUNCH("[ $RANK = 0 ] || { read -r word; echo heard $word; }", "-n2", "--torch"),
+        &(struct process_options){.prepare = take_terminal});
+
+    type(keyboard, "continue\n");
+    assert_exits(run, 0);
+    ck_assert_str_eq(run->out, "heard continue\n");
+    process_free(run);
+    close(keyboard);
+}
+END_TEST
+
 void add_stopping_tests(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "stopping");
@@ -225,7 +289,10 @@ void add_stopping_tests(Suite *suite)
     tcase_add_loop_test(tcase, sigkill_leaves_no_process_behind, 0, KILL_KINDS);
     tcase_add_loop_test(tcase, a_stop_signal_reaches_every_rank, 0, ARRAY_SIZE(stop_signals));
     tcase_add_test(tcase, a_stop_signal_blames_no_rank_and_reaches_past_a_wrapper);
+    tcase_add_loop_test(tcase, a_ranks_children_are_signalled_only_once_it_has_ended, 0, 2);
+    tcase_add_test(tcase, a_containers_first_process_stops_while_it_has_no_ranks);
     tcase_add_test(tcase, ranks_that_ignore_a_stop_signal_are_killed);
     tcase_add_test(tcase, user_signals_and_an_ignored_hangup_stop_nothing);
     tcase_add_test(tcase, a_terminal_reaches_rank_0_and_a_second_ctrl_c_kills);
+    tcase_add_test(tcase, with_torch_a_debugger_in_any_rank_has_the_keyboard);
 }
