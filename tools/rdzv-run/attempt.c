@@ -36,6 +36,7 @@ struct attempt {
     struct ranks ranks;
     struct keeper keeper;
     struct signals signals;
+    struct registration *registration;
     pid_t *pids; /* By local rank. */
 
     enum phase phase;
@@ -134,10 +135,28 @@ static void note_failure(struct attempt *attempt, const struct keeper_event *eve
     abort_attempt(attempt, reason);
 }
 
+static void register_launch(struct attempt *attempt)
+{
+    const struct launch_record record = {
+        .job = attempt->job->name,
+        .attempt = attempt->job->number,
+        .node = attempt->nodes->node,
+        .first_rank = attempt->nodes->first_rank,
+        .ranks = attempt->options->ranks,
+        .pids = attempt->pids,
+        .command = attempt->options->program,
+    };
+
+    if (registration_start(attempt->job->daemon, &record, &attempt->registration) != RDZV_OK)
+        report("store-cli will not show this launch: %s", rdzv_errmsg());
+}
+
 static void handle_event(struct attempt *attempt, const struct keeper_event *event)
 {
     if (event->type == RANK_FORKED) {
         attempt->pids[event->rank] = event->pid;
+        if (event->rank == attempt->options->ranks - 1)
+            register_launch(attempt);
         return;
     }
     attempt->running -= event->type == RANK_ENDED;
@@ -158,6 +177,12 @@ static void handle_remote_abort(struct attempt *attempt)
     }
     if (!attempt->nodes->daemon_lost)
         failures_ask_daemon(&attempt->failures, attempt->job, attempt->keeper.pid);
+    begin_draining(attempt);
+}
+
+static void handle_job_end(struct attempt *attempt)
+{
+    attempt->job_has_ended = true;
     begin_draining(attempt);
 }
 
@@ -184,6 +209,7 @@ static void supervise(struct attempt *attempt)
     enum {
         SIGNALS,
         NODES,
+        JOB,
 
         RELAY,
         KEEPER,
@@ -192,9 +218,11 @@ static void supervise(struct attempt *attempt)
     struct keeper_event event;
 
     while (attempt->phase != KILLING) {
+        bool watches_job = attempt->registration && !attempt->job_has_ended;
         struct pollfd ready[SOURCES] = {
             [SIGNALS] = {attempt->signals.fd, POLLIN, 0},
             [NODES] = {attempt->aborted_ms ? -1 : attempt->nodes->abort_fd, POLLIN, 0},
+            [JOB] = {watches_job ? registration_fd(attempt->registration) : -1, POLLIN, 0},
             [RELAY] = {relay_fd(attempt->relay), POLLIN, 0},
             [KEEPER] = {attempt->keeper.socket, POLLIN, 0},
         };
@@ -208,6 +236,8 @@ static void supervise(struct attempt *attempt)
             handle_signal(attempt);
         else if (ready[NODES].revents)
             handle_remote_abort(attempt);
+        else if (ready[JOB].revents)
+            handle_job_end(attempt);
         else if (ready[RELAY].revents)
             relay_check(attempt->relay);
         else if (keeper_next(&attempt->keeper, &event))
@@ -270,6 +300,20 @@ static void conclude_signal(const struct attempt *attempt, struct outcome *outco
         describe_stop(attempt, outcome->message);
 }
 
+/* Ranks that ended by themselves have the last word, as they would without a launcher. */
+static void conclude_job_end(const struct attempt *attempt, struct outcome *outcome)
+{
+    const char *reason = registration_reason(attempt->registration);
+
+    if (attempt->was_interrupted) {
+        rdzv_set_errmsg("%s", reason);
+        *outcome = outcome_of_error();
+    } else if (outcome->status != 0) {
+        report("%s", reason);
+    }
+    outcome->next = NEXT_END;
+}
+
 static struct outcome conclude(struct attempt *attempt)
 {
     struct outcome outcome = {.was_interrupted = attempt->was_interrupted};
@@ -280,6 +324,8 @@ static struct outcome conclude(struct attempt *attempt)
         outcome.next = NEXT_LEAVE;
     if (attempt->stop_signal)
         conclude_signal(attempt, &outcome);
+    else if (attempt->job_has_ended)
+        conclude_job_end(attempt, &outcome);
     return outcome;
 }
 
@@ -309,7 +355,7 @@ static enum rdzv_status prepare(struct attempt *attempt, const struct binding_pl
 }
 
 struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job,
-                           const struct binding_plan *binding)
+                           const struct binding_plan *binding, struct registration **registration)
 {
     struct attempt attempt = {.options = nodes->options,
                               .nodes = nodes,
@@ -330,6 +376,7 @@ struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job,
 
     struct outcome outcome = status == RDZV_OK ? conclude(&attempt) : conclude_error(&attempt);
     outcome.stop_signal = attempt.stop_signal;
+    *registration = attempt.registration;
     ranks_free(&attempt.ranks);
     failures_free(&attempt.failures);
     free(attempt.pids);

@@ -5,9 +5,11 @@
 #include "tools/rdzv-run/binding.h"
 #include "tools/rdzv-run/nodes.h"
 #include "tools/rdzv-run/outcome.h"
+#include "tools/rdzv-run/registration.h"
 
 /**
  * Run the ranks. It returns once their output has ended.
+ * @param registration Is set if they started. Release it with registration_free().
  */
 struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job,
-                           const struct binding_plan *binding);
+                           const struct binding_plan *binding, struct registration **registration);

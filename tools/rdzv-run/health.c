@@ -11,6 +11,7 @@
 #include "common/error.h"
 #include "common/units.h"
 #include "tools/rdzv-run/keeper.h"
+#include "tools/rdzv-run/registration.h"
 #include "tools/rdzv-run/report.h"
 
 /* What is left of a message, for the end of the output. */
@@ -148,5 +149,7 @@ enum rdzv_status health_check(const struct daemon *daemon, const struct options 
     quote_output(&check, output);
     snprintf(message, sizeof(message), "the health check on %s %.200s%s%s", own_host_name(),
              rdzv_errmsg(), output[0] ? ": " : "", output);
+    if (daemon->job)
+        registration_report(daemon, daemon->job, LAUNCH_UNHEALTHY, EXIT_LAUNCHER, message);
     return rdzv_fail(status, "%s", message);
 }

@@ -10,6 +10,7 @@
 #include "tools/rdzv-run/attempt.h"
 #include "tools/rdzv-run/health.h"
 #include "tools/rdzv-run/meeting.h"
+#include "tools/rdzv-run/registration.h"
 #include "tools/rdzv-run/relay_port.h"
 #include "tools/rdzv-run/report.h"
 
@@ -55,21 +56,36 @@ static bool will_restart(const struct nodes *nodes, const struct outcome *outcom
            nodes->restarts < nodes->options->max_restarts;
 }
 
+static enum launch_outcome classify(const struct nodes *nodes, const struct outcome *outcome)
+{
+    if (outcome->next == NEXT_RESIZE)
+        return LAUNCH_RESIZED;
+    if (will_restart(nodes, outcome))
+        return LAUNCH_RESTARTED;
+    if (outcome->stop_signal || outcome->was_signalled)
+        return LAUNCH_STOPPED;
+    return outcome->status == 0 ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
+}
+
 static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan *binding)
 {
     struct attempt_job job = attempt_job_plan(nodes->daemon, nodes->options, &nodes->route,
                                               nodes->attempts, nodes->restarts);
+    struct registration *registration = NULL;
     struct outcome outcome;
     enum rdzv_status status = set_up(nodes, &job);
 
     if (status == RDZV_OK) {
-        outcome = attempt_run(nodes, &job, binding);
+        outcome = attempt_run(nodes, &job, binding, &registration);
         agreement_reach(nodes, &outcome);
     } else {
         outcome = after_failed_set_up(nodes, status);
     }
     relay_port_close(&job);
+    registration_free(registration);
     if (nodes_is_leader(nodes) && job.exists) {
+        registration_report(nodes->daemon, job.name, classify(nodes, &outcome), outcome.status,
+                            outcome.message);
         nodes_forget_failures(nodes, &job);
     }
     /* Node 0 may have been lost, and so may all the others. */

@@ -26,6 +26,9 @@ static const char *describe_terms(const struct options *options, char out[RDZV_T
         rdzv_buffer_printf(&text, " --max-failures %d", options->max_failures);
     if (options->fresh_job)
         rdzv_buffer_printf(&text, options->torch ? " --torch" : " --fresh-job");
+    /* ROLE_RANK is RANK, which is true only of a job with one role. */
+    if (strcmp(options->role, "default") != 0)
+        rdzv_buffer_printf(&text, " --role %s", RDZV_ESCAPED(rdzv_str(options->role)));
     if (options->torch_port == PORT_ON_DAEMON)
         rdzv_buffer_printf(&text, " --no-relay");
     if (options->torch_port == PORT_ON_EACH_NODE)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/admin.h"
+#include "common/clock.h"
 #include "tests/integration/run/launch.h"
 #include "tests/integration/run/rank.h"
 #include "tests/lib/daemon.h"
@@ -92,6 +93,20 @@ START_TEST(an_unnamed_job_is_created_and_destroyed)
 }
 END_TEST
 
+static void wait_until_shown(const struct daemon *daemon, const char *text)
+{
+    uint64_t deadline_ms = rdzv_after(rdzv_now_ms(), PROCESS_WAIT_MS);
+
+    for (bool is_shown = false; !is_shown;) {
+        struct process *cli =
+            process_run(ARGS(STORE_CLI, "-e", daemon->endpoint, "job", "show"), NULL);
+
+        is_shown = strstr(cli->out, text);
+        ck_assert_msg(is_shown || rdzv_now_ms() < deadline_ms, "no \"%s\" in %s", text, cli->out);
+        process_free(cli);
+    }
+}
+
 /* A ttl runs while a job has no client, and ranks may compute for days without one. */
 START_TEST(an_unnamed_job_has_a_ttl_that_runs_once_the_launcher_is_dead)
 {
@@ -105,7 +120,7 @@ START_TEST(an_unnamed_job_has_a_ttl_that_runs_once_the_launcher_is_dead)
     struct process *show = process_run(ARGS(STORE_CLI, "job", "show", job), &options);
 
     assert_contains(show->out, "ttl 1d");
-    assert_contains(show->out, "active");
+    wait_until_shown(&daemon, "active");
     process_free(show);
     process_signal(run, SIGKILL);
     show = process_run(ARGS("sh", "-c", until_idle, STORE_CLI, job), &options);
@@ -257,6 +272,46 @@ START_TEST(a_job_suspended_past_its_peer_timeout_loses_no_rank)
 }
 END_TEST
 
+START_TEST(a_launch_of_one_node_stops_when_its_job_is_aborted_or_destroyed)
+{
+    const char *verb = _i % 2 ? "abort" : "destroy";
+    struct daemon daemon = daemon_start(NULL);
+    struct process *run =
+        process_start(LAUNCH("echo rank $$; exec sleep 100", "-n1", "-e", daemon.endpoint,
+                             "-jtrain", "--max-restarts=3", _i / 2 ? "--fresh-job" : "--"),
+                      NULL);
+    pid_t rank = wait_for_pid(run, "rank");
+
+    wait_until_shown(&daemon, formatted("%d", rank));
+
+    struct process *cli =
+        process_run(ARGS(STORE_CLI, "-e", daemon.endpoint, "job", verb, "train"), NULL);
+    assert_exits(cli, 0);
+    assert_exits(run, 125);
+    assert_contains(run->err, verb);
+    ck_assert_int_eq(count_of(run->out, "rank"), 1);
+    process_free(cli);
+    process_free(run);
+    daemon_stop(&daemon);
+}
+END_TEST
+
+START_TEST(the_daemon_hears_of_each_outcome)
+{
+    struct daemon daemon = daemon_start(NULL);
+    struct process *run = process_run(LAUNCH("exit $((RDZV_RESTART_COUNT + 3))", "-n1", "-e",
+                                             daemon.endpoint, "-jtrain", "--max-restarts=1"),
+                                      NULL);
+
+    assert_exits(run, 4);
+    process_wait_line(daemon.process, "exited with status 3");
+    process_wait_line(daemon.process, "exited with status 4");
+    wait_until_shown(&daemon, "exited with status 4");
+    process_free(run);
+    daemon_stop(&daemon);
+}
+END_TEST
+
 void add_job_tests(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "jobs");
@@ -265,6 +320,9 @@ void add_job_tests(Suite *suite)
     tcase_add_test(tcase, an_unnamed_job_is_created_and_destroyed);
     tcase_add_test(tcase, an_unnamed_job_has_a_ttl_that_runs_once_the_launcher_is_dead);
     tcase_add_test(tcase, a_named_job_keeps_its_keys);
+    tcase_add_loop_test(tcase, a_launch_of_one_node_stops_when_its_job_is_aborted_or_destroyed, 0,
+                        4);
+    tcase_add_test(tcase, the_daemon_hears_of_each_outcome);
     tcase_add_test(tcase, the_launcher_may_start_before_the_daemon);
     tcase_add_test(tcase, a_daemon_that_never_comes_is_named);
     tcase_add_test(tcase, the_embedded_daemon_says_why_it_drops_or_cannot_accept_a_connection);
