@@ -12,9 +12,10 @@
 #include "common/peer.h"
 #include "tools/rdzv-run/report.h"
 
-/* Once ranks have run, an absent daemon must not hold up our exit. */
+/* An absent daemon must hold up neither the ranks' start nor our exit. */
 enum {
-    DESTROY_TIMEOUT_MS = 5000
+    FIRST_USE_TIMEOUT_MS = 1000,
+    DESTROY_TIMEOUT_MS = 5000,
 };
 
 struct attempt_job attempt_job_plan(struct daemon *daemon, const struct options *options,
@@ -154,11 +155,11 @@ static enum rdzv_status create(struct attempt_job *job, const char *parent, bool
 }
 
 /* A daemon without a key creates a job on first use. */
-static bool create_by_using(const struct daemon *daemon)
+static bool create_by_using(const struct daemon *daemon, int64_t timeout_ms)
 {
     struct rdzv_client *client;
     enum rdzv_status status =
-        daemon_connect(daemon, daemon->job, RDZV_DEFAULT_TIMEOUT, false, &client);
+        daemon_connect(daemon, daemon->job, timeout_ms, false, &client);
 
     rdzv_client_free(client);
     return status == RDZV_OK;
@@ -178,7 +179,7 @@ static enum rdzv_status create_under_named_job(struct attempt_job *job,
     if ((status != RDZV_ERR_NOT_FOUND && status != RDZV_ERR_DENIED) ||
         options_job_in_token(options, (char[RDZV_NAME_MAX + 1]){0}))
         return status;
-    if (status == RDZV_ERR_DENIED || !create_by_using(job->daemon))
+    if (status == RDZV_ERR_DENIED || !create_by_using(job->daemon, RDZV_DEFAULT_TIMEOUT))
         parent = NULL;
     return create(job, parent, has_port, sources);
 }
@@ -186,6 +187,9 @@ static enum rdzv_status create_under_named_job(struct attempt_job *job,
 enum rdzv_status attempt_job_create(struct attempt_job *job, const struct options *options,
                                     const json_t *sources)
 {
+    /* The outcome needs a job to be reported to, but ranks may start without the daemon. */
+    if (!job->is_temporary && !job->daemon->server && !options_have_peers(options))
+        create_by_using(job->daemon, FIRST_USE_TIMEOUT_MS);
     if (!job->is_temporary)
         return RDZV_OK;
 

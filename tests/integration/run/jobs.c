@@ -288,7 +288,7 @@ START_TEST(a_launch_of_one_node_stops_when_its_job_is_aborted_or_destroyed)
         process_run(ARGS(STORE_CLI, "-e", daemon.endpoint, "job", verb, "train"), NULL);
     assert_exits(cli, 0);
     assert_exits(run, 125);
-    assert_contains(run->err, verb);
+    assert_contains(run->err, _i % 2 ? "job train was aborted" : " ended: ");
     ck_assert_int_eq(count_of(run->out, "rank"), 1);
     process_free(cli);
     process_free(run);

@@ -51,7 +51,7 @@ const char *last_report(const struct process *launcher)
     const char *heading = strstr(launcher->err, "rdzv-run: the end of the standard error");
 
     ck_assert_msg(heading, "no last lines in \"%.1500s\"", launcher->err);
-    return heading;
+    return formatted("%s", heading);
 }
 
 const char *rank_1_raises_first_and_exits_last(void)

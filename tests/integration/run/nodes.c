@@ -98,7 +98,11 @@ START_TEST(a_node_has_one_connection_or_without_a_relay_one_for_each_process)
     cluster.flags = _i ? ARGS("--no-relay") : NULL;
     start_function(join_and_stay);
     cluster_wait_ready(&cluster);
-    ck_assert_uint_eq(count_daemons_descriptors() - idle, _i ? 2 + 3 : 2);
+    /* A launcher has a second client, for its record, which it makes in the background. */
+    size_t expected = idle + (_i ? 2 * 2 + 3 : 2);
+    for (int ms = 0; ms < PROCESS_WAIT_MS && count_daemons_descriptors() < expected; ms++)
+        usleep(1000);
+    ck_assert_uint_eq(count_daemons_descriptors(), expected);
     cli_output("set", "go", "1");
     cluster_finish(&cluster, 0);
 }
