@@ -7,7 +7,7 @@
 struct binding_plan;
 
 /**
- * Choose processors for options->ranks ranks. It may fork, so no other thread may run yet.
+ * Choose processors for options->ranks ranks. It calls gpus_find(), except for BIND_NONE.
  * @param out NULL for BIND_NONE. Release it with binding_free().
  */
 enum rdzv_status binding_new(const struct options *options, struct binding_plan **out);

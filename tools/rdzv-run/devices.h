@@ -13,5 +13,5 @@ struct affinity {
 
 enum rdzv_status devices_get_affinity(struct affinity *out);
 
-/** Set options->ranks, unless it was given. It may fork, so no other thread may run yet. */
+/** Set options->ranks, unless it was given. It may call gpus_find(). */
 enum rdzv_status devices_count_ranks(struct options *options);

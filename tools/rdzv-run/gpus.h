@@ -17,7 +17,8 @@ struct gpus {
 
 /**
  * A machine with no driver has no GPUs, but a driver that fails or does not answer is an error.
- * The first success is remembered. It forks, so no other thread may run yet.
+ * The first success is remembered. It forks a child that loads the driver, so any other thread must
+ * be idle.
  * @param out Valid until the process ends.
  */
 enum rdzv_status gpus_find(uint64_t timeout_ms, const struct gpus **out);
