@@ -103,7 +103,7 @@ static enum rdzv_status choose_only(struct cli *cli, const struct launches *laun
     return RDZV_ERR_INVALID;
 }
 
-/** Keep one job for each family, and for each launch its newest, in which its ranks are. */
+/** Keep one job for each family, and for each launch the newest, which its ranks belong to. */
 static void keep_main_jobs(json_t *jobs)
 {
     for (size_t i = 1; i < json_array_size(jobs);) {

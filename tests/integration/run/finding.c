@@ -4,9 +4,11 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "common/address.h"
+#include "common/clock.h"
 #include "tests/integration/run/launch.h"
 #include "tests/lib/daemon.h"
 
@@ -184,7 +186,8 @@ END_TEST
 
 static void become_other_user(void)
 {
-    if (setresuid(OTHER_USER, OTHER_USER, OTHER_USER) != 0)
+    /* A change of user clears the signal that ends a program with its test. */
+    if (setresuid(OTHER_USER, OTHER_USER, OTHER_USER) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0)
         _exit(EXIT_FAILURE);
 }
 
@@ -207,10 +210,16 @@ START_TEST(another_users_launch_is_neither_listed_nor_disturbed)
         skip_test("no other user can be assumed");
     assert_exits(theirs, 4);
     ck_assert_str_eq(theirs->out, "");
-    line_of(CLI(0, "jobs"), job_of(launcher, "default"));
+    process_free(theirs);
+
+    theirs = start_as_other_user(RDZV_RUN, ARGS("-n", "1", "sh", "-c", ("echo ready; " IDLE)));
+    process_wait_line(theirs, "ready");
+    const char *listing = CLI(0, "jobs");
+    line_of(listing, job_of(launcher, "default"));
+    ck_assert_int_eq(count_of(listing, "\n"), 2);
     ck_assert(process_running(launcher));
     ck_assert_str_eq(launcher->err, "");
-    process_free(theirs);
+    stop(theirs);
     stop(launcher);
 }
 END_TEST
@@ -231,6 +240,40 @@ START_TEST(with_an_endpoint_the_only_job_needs_no_name)
 }
 END_TEST
 
+START_TEST(the_report_has_the_launcher_its_ranks_and_then_its_outcome)
+{
+    struct daemon daemon = daemon_start(NULL);
+
+    setenv("RDZV_ENDPOINT", daemon.endpoint, 1);
+    CLI(0, "job", "create", "train");
+
+    struct process *launcher = process_start(
+        LAUNCH(": \033[2J; echo rank $RANK is $$; " IDLE, "-n", "2", "-j", "train"), NULL);
+    pid_t rank = wait_for_pid(launcher, "rank 0 is");
+    uint64_t deadline = rdzv_now_ms() + PROCESS_WAIT_MS;
+    const char *report;
+
+    /* The launcher can tell the daemon its ranks' pids only after they have started. */
+    do
+        report = CLI(0, "job", "show");
+    while (!strstr(report, " 0-1 ") && rdzv_now_ms() < deadline);
+    assert_contains(report, " 0-1 ");
+    assert_contains(line_of(report, "  0 "), formatted(" %d ", (int)launcher->pid));
+    assert_contains(line_of(report, "  0 "), formatted(" %d", (int)rank));
+    assert_contains(line_of(report, "  0 "), " sh -c ");
+    ck_assert_ptr_null(strchr(report, '\033'));
+    assert_contains(line_of(CLI(0, "jobs"), "train"), " sh -c ");
+
+    ck_assert_int_eq(kill(rank, SIGKILL), 0);
+    assert_exits(launcher, 128 + SIGKILL);
+    report = line_of(CLI(0, "job", "show"), "  last outcome");
+    assert_contains(report, "failed with status 137");
+    assert_contains(report, "was killed by signal 9");
+    process_free(launcher);
+    daemon_stop(&daemon);
+}
+END_TEST
+
 void add_finding_tests(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "finding");
@@ -243,5 +286,8 @@ void add_finding_tests(Suite *suite)
     tcase_add_test(tcase, a_stopped_launch_is_listed_without_being_asked);
     tcase_add_test(tcase, a_socket_that_never_answers_is_given_up);
     tcase_add_test(tcase, another_users_launch_is_neither_listed_nor_disturbed);
-    tcase_add_test(suite_add_case(suite, "only-job"), with_an_endpoint_the_only_job_needs_no_name);
+
+    tcase = suite_add_case(suite, "finding-on-a-daemon");
+    tcase_add_test(tcase, with_an_endpoint_the_only_job_needs_no_name);
+    tcase_add_test(tcase, the_report_has_the_launcher_its_ranks_and_then_its_outcome);
 }
