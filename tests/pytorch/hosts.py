@@ -55,12 +55,15 @@ class Hosts:
         self.daemon.popen.wait()
         self.start_daemon()
 
+    def create_job(self, name):
+        """Returns the job's variables."""
+        admin = ["store-cli", "--json", "-e", self.endpoint, "--token-file", self.key]
+        return json.loads(self.case.start(*admin, "job", "create", name).finish())["env"]
+
     def launch(self, mode, *program):
         """Run one rank on each node, in a new job that is named after the mode of --torch-store."""
-        admin = ["store-cli", "--json", "-e", self.endpoint, "--token-file", self.key]
-        job = json.loads(self.case.start(*admin, "job", "create", mode).finish())["env"]
         flags = ["-n1", "--nodes=2", "--torch", f"--torch-store={mode}"]
-        env = job | {"GLOO_SOCKET_IFNAME": "eth0"}
+        env = self.create_job(mode) | {"GLOO_SOCKET_IFNAME": "eth0"}
         return [
             self.case.start(*host, "rdzv-run", *flags, f"--node-rank={node}", *program, **env)
             for node, host in enumerate(self.nodes)
