@@ -138,7 +138,7 @@ static enum rdzv_status explain(struct rdzv_comm *comm, const struct rdzv_diagno
     if (diagnosis->symptom == RDZV_SYMPTOM_SILENT)
         return rdzv_fail(RDZV_ERR_NETWORK,
                          "rank %d has had no answer for %s from rank %d, which is running: check "
-                         "the network between their nodes",
+                         "the network between their nodes, which must not translate addresses",
                          comm->rank, RDZV_DURATION((uint64_t)link->unanswered * RDZV_TICK_MS),
                          diagnosis->rank);
     return rdzv_fail(RDZV_ERR_NETWORK,
