@@ -22,7 +22,7 @@ void rdzv_client_interrupt(struct rdzv_client *client);
 
 /**
  * Keep @p launch on record at the daemon, for as long as the call waits. It has no deadline.
- * @return RDZV_ERR_ABORTED, with the daemon's words, once the job is aborted, reset or destroyed.
+ * @return RDZV_ERR_ABORTED, with the daemon's words, once the job is aborted or destroyed.
  */
 enum rdzv_status rdzv_client_hold_launch(struct rdzv_client *client,
                                          const struct rdzv_launch *launch);

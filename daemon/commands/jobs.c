@@ -5,6 +5,7 @@
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
+#include "daemon/core/launch.h"
 #include "daemon/core/teardown.h"
 #include "daemon/report/job_report.h"
 
@@ -89,10 +90,21 @@ enum rdzv_status run_job_abort(struct call *call)
     return RDZV_OK;
 }
 
+/* A rank may reset its own job, which its launcher has only entered to keep its record there. */
+static size_t count_connected_launchers(const struct job *job)
+{
+    const struct launch *launch;
+    size_t count = 0;
+
+    TAILQ_FOREACH (launch, &job->launches, in_job)
+        count += launch->client->link != NULL;
+    return count;
+}
+
 enum rdzv_status run_job_reset(struct call *call)
 {
     struct job *job = call->named_job;
-    size_t connected = job_count_connected(job);
+    size_t connected = job_count_connected(job) - count_connected_launchers(job);
     enum rdzv_status status = call_answer_json(call, json_object());
 
     if (status != RDZV_OK)

@@ -290,10 +290,14 @@ void job_free(struct job *job, const char *cause)
 enum rdzv_status job_reset(struct job *job)
 {
     struct keyspace *keys = keyspace_new(job->account, &job->core->secret);
+    const struct launch *launch;
 
     if (!keys)
         return rdzv_fail_nomem("a key space in the daemon");
     free_children(job, "its parent was reset");
+    /* The job goes on, so its launchers are not told that it has ended, and register again. */
+    TAILQ_FOREACH (launch, &job->launches, in_job)
+        client_expel(launch->client, RDZV_ERR_EXPIRED, NULL);
     clear_job(job, "it was reset");
     job->keys = keys;
     job_update_ttl(job);

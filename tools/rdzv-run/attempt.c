@@ -47,7 +47,7 @@ struct attempt {
 
     uint64_t aborted_ms;  /* When every node came to know that the attempt is over; or 0. */
     bool aborted_here;    /* It was this node that told them. */
-    bool job_has_ended;   /* It was aborted, reset or destroyed. */
+    bool job_has_ended;   /* It was aborted or destroyed. */
     bool was_interrupted; /* Ranks were still running when they were told to stop. */
     int stop_signal;
 };

@@ -28,7 +28,7 @@ struct registration;
 enum rdzv_status registration_start(const struct daemon *daemon, const struct launch_record *record,
                                     struct registration **out);
 
-/** Becomes readable, and stays so, once the job is aborted, reset or destroyed. -1 for NULL. */
+/** Becomes readable, and stays so, once the job is aborted or destroyed. -1 for NULL. */
 int registration_fd(const struct registration *registration);
 
 /** The daemon's words for that, which live as long as the registration; until then NULL. */

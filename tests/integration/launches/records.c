@@ -82,16 +82,18 @@ START_TEST(a_launcher_is_listed_until_it_reports_its_outcome)
 }
 END_TEST
 
-START_TEST(a_launcher_hears_of_an_abort_a_reset_and_a_destroy)
+START_TEST(a_launcher_hears_of_an_abort_and_a_destroy_and_outlasts_a_reset)
 {
     struct process *aborted = register_in("a"), *reset = register_in("r");
     struct process *destroyed = register_in("d");
 
     CLI("job", "abort", "a");
-    CLI("job", "reset", "r", "--force");
+    CLI("job", "reset", "r");
     CLI("job", "destroy", "d");
     assert_hears(aborted, "job a was aborted from");
-    assert_hears(reset, "job r ended: it was reset\n");
+    await_registration("r");
+    ck_assert(process_running(reset));
+    process_free(reset);
     assert_hears(destroyed, "job d ended: it was destroyed\n");
 }
 END_TEST
@@ -175,7 +177,7 @@ void add_record_tests(Suite *suite)
 {
     add_daemon_case(suite, "records",
                     TESTS(a_launcher_is_listed_until_it_reports_its_outcome,
-                          a_launcher_hears_of_an_abort_a_reset_and_a_destroy,
+                          a_launcher_hears_of_an_abort_and_a_destroy_and_outlasts_a_reset,
                           a_killed_launcher_is_logged_and_forgotten,
                           a_launcher_that_was_forgotten_registers_again,
                           a_job_that_is_gone_is_not_created_again,
