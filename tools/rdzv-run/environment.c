@@ -2,13 +2,13 @@
 /* Builds the ranks' environment as a copy, since other threads may be reading our own. */
 #include "tools/rdzv-run/environment.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/error.h"
+#include "tools/rdzv-run/macro.h"
 #include "tools/rdzv-run/output/plan.h"
 
 static bool grow(struct environment *environment)
@@ -190,22 +190,6 @@ enum rdzv_status environment_init(struct environment *environment, const struct 
     return environment->failed ? rdzv_fail_nomem("the ranks' environment") : RDZV_OK;
 }
 
-/* The length of the macro at the start of @p text, or 0. */
-static size_t macro_length(const char *text)
-{
-    static const char braced[] = "${local_rank}";
-    static const char bare[] = "$local_rank";
-
-    if (strncmp(text, braced, strlen(braced)) == 0)
-        return strlen(braced);
-    if (strncmp(text, bare, strlen(bare)) != 0)
-        return 0;
-
-    unsigned char next = (unsigned char)text[strlen(bare)];
-
-    return isalnum(next) || next == '_' ? 0 : strlen(bare);
-}
-
 /* By the rules of Python's string.Template. The word never grows: no rank is as long as a macro. */
 static void expand_macros(char *word, int local_rank)
 {
@@ -214,7 +198,7 @@ static void expand_macros(char *word, int local_rank)
     if (!out)
         return;
     for (const char *in = out; *in;) {
-        size_t length = macro_length(in);
+        size_t length = macro_match(in, "local_rank");
 
         if (length) {
             out += snprintf(out, length, "%d", local_rank);

@@ -40,6 +40,7 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/launch.c tools/rdzv-run/launch.h \
+	tools/rdzv-run/macro.h \
 	tools/rdzv-run/main.c \
 	tools/rdzv-run/master_address.c tools/rdzv-run/master_address.h \
 	tools/rdzv-run/meeting.c tools/rdzv-run/meeting.h \

@@ -107,7 +107,8 @@ static const struct example programs[] = {
     {"--standalone /proc/self/exe", "/proc/self/exe"},
     {"-n2 --torch train.py", "python3 -u train.py"},
     {"-n2 --torch bin/tool.py", "bin/tool.py"},
-    {"-n2 --tee 3 -- train.py -- a", "train.py -- a"},
+    {"-n2 -- train.py -- a", "train.py -- a"},
+    {"-n2 --tee 3 train.py", "python3 -u train.py"},
 };
 
 /* Among a script that cannot be executed, and a PATH of two that can. */
@@ -161,7 +162,7 @@ START_TEST(streams_are_chosen_for_each_rank)
     ck_assert_mem_eq(output->redirects.by_rank, "\1\0\2", 4);
     ck_assert_mem_eq(output->tee.by_rank, "\3\3\3", 3);
     ck_assert_mem_eq(output->shown.by_rank, "\3\0\3", 4);
-    ck_assert(!options.torch);
+    ck_assert(options.torch);
 }
 END_TEST
 

@@ -2,13 +2,13 @@
 /* Gives --label, --log-dir and torchrun's flags for output their meaning. */
 #include "tools/rdzv-run/output/plan.h"
 
-#include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/buffer.h"
+#include "tools/rdzv-run/macro.h"
 
 struct macro {
     const char *name, *value;
@@ -48,19 +48,6 @@ bool plan_has_logs(const struct options *options)
     return false;
 }
 
-/* The length of "$NAME" or "${NAME}" if @p text begins with either, or else 0. */
-static size_t match_macro(const char *text, const char *name)
-{
-    bool has_braces = text[0] == '$' && text[1] == '{';
-    size_t start = has_braces ? 2 : 1, end = start + strlen(name);
-
-    if (text[0] != '$' || strncmp(text + start, name, end - start) != 0)
-        return 0;
-    if (has_braces)
-        return text[end] == '}' ? end + 1 : 0;
-    return isalnum((unsigned char)text[end]) || text[end] == '_' ? 0 : end;
-}
-
 /* As in Python's templates, "$$" is a dollar sign, and an unknown macro stays as it is. */
 static void expand(struct rdzv_buffer *out, const char *text, const struct macro *macros)
 {
@@ -68,7 +55,7 @@ static void expand(struct rdzv_buffer *out, const char *text, const struct macro
         const struct macro *macro = macros;
         size_t length = 0;
 
-        while (macro->name && !(length = match_macro(text, macro->name)))
+        while (macro->name && !(length = macro_match(text, macro->name)))
             macro++;
         if (macro->name) {
             rdzv_buffer_printf(out, "%s", macro->value);
