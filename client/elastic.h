@@ -42,7 +42,7 @@ enum rdzv_status rdzv_group_join_elastic(struct rdzv_client *client,
                                          struct rdzv_value *result);
 
 /**
- * Say that the job has ended. Whoever waits, or comes before the last member leaves, gets
+ * Say that the job has ended. Whoever waits, and any member that joins again, gets
  * @p result, of up to RDZV_RESULT_MAX bytes. Any member may call, in a failed group too, and the
  * first counts. It does nothing in a group that is not an elastic group's running generation.
  */

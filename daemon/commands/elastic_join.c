@@ -68,26 +68,6 @@ static enum rdzv_status fail_for_fixed_size(struct call *call, struct group *gro
                     MEMBER_NAME(other), group->size));
 }
 
-/*
- * A node whose member has left an ended generation can only be back for a new launch, as when a
- * script runs two in a row. It must not take the first one's result for its own.
- */
-static bool has_moved_on(const struct group *ended, struct rdzv_bytes node)
-{
-    bool has_left = false;
-
-    for (uint32_t rank = 0; rank < ended->size; rank++) {
-        const struct member *member = ended->members[rank];
-
-        if (!rdzv_bytes_equal(blob_bytes(member->node->name), node))
-            continue;
-        if (member->state != MEMBER_LEFT)
-            return false;
-        has_left = true;
-    }
-    return has_left;
-}
-
 static void leave_previous(const struct call *call)
 {
     if (call->member)
@@ -199,7 +179,8 @@ static enum rdzv_status join_existing(struct call *call, struct elastic *elastic
     bool returns =
         previous && previous->group == elastic->running && previous->state == MEMBER_PRESENT;
 
-    if (elastic->result && !previous && has_moved_on(elastic->running, call->request->elastic.node))
+    /* A script may run two launches in a row, and the second must not take the first's result. */
+    if (elastic->result && !previous)
         return enqueue(call, NULL, false, elastic->running);
     if (elastic->result)
         return answer_after_end(call, elastic);

@@ -38,13 +38,13 @@ void launch_free(struct launch *launch)
     account_free(launch);
 }
 
-/* One node speaks for a launch of thousands. */
+/* One node speaks for a launch of thousands. A record without ranks is of a pause. */
 void launch_log_start(const struct launch *launch)
 {
     const struct client *client = launch->client;
     char command[TEXT_PER_LINE];
 
-    if (!client->core->settings->omits_job_failures)
+    if (!client->core->settings->omits_job_failures && blob_bytes(launch->pids).size > 0)
         log_line(client->core->logger, launch->node == 0 ? RDZV_LOG_INFO : RDZV_LOG_DEBUG,
                  "job %s: the launcher of node %u (%s, pid %u) runs attempt %u: %s",
                  client->job->name, launch->node, blob_text(client->host), client->pid,

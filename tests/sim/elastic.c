@@ -304,7 +304,7 @@ static void assert_ended(struct peer *peer)
     ck_assert_int_eq(answer.number, RDZV_ELASTIC_ENDED);
 }
 
-START_TEST(the_result_is_given_out_until_the_last_member_leaves)
+START_TEST(the_result_goes_to_spares_and_members_but_not_to_a_later_launch)
 {
     struct peer *nodes[3];
     struct sim *sim = start(nodes, 3);
@@ -315,11 +315,10 @@ START_TEST(the_result_is_given_out_until_the_last_member_leaves)
     assert_ended(spare);
     restart_from_snapshot(sim);
     leave(nodes[0]);
-    assert_ended(come(sim, 1, 1));
     assert_ended(join(nodes[1], 2, 3));
     assert_answer(show(sim), RDZV_OK, "\"state\":\"running\"");
-    leave(nodes[2]);
     assert_place(join(spare, 1, 1), 0, 1);
+    leave(nodes[2]);
     sim_free(sim);
 }
 END_TEST
@@ -406,7 +405,7 @@ void add_elastic_tests(Suite *suite)
               a_candidate_that_hung_up_is_not_counted_in,
               other_terms_fail_all_before_the_start_and_only_the_newcomer_after,
               a_strict_join_that_disagrees_fails_those_that_wait,
-              the_result_is_given_out_until_the_last_member_leaves,
+              the_result_goes_to_spares_and_members_but_not_to_a_later_launch,
               a_node_that_has_left_an_ended_job_comes_back_for_a_new_one,
               an_abort_reaches_spares_and_a_reset_frees_the_name, bad_arguments_are_refused);
 }

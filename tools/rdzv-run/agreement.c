@@ -18,7 +18,7 @@ enum {
 struct survivors {
     json_t *outcomes;
     struct rdzv_failure first; /* How the attempt's group failed. It is the same on all nodes. */
-    bool we_were_lost;
+    bool we_were_lost, we_were_suspended;
 };
 
 static enum rdzv_status shrink(struct nodes *nodes, struct survivors *survivors)
@@ -56,7 +56,7 @@ static enum rdzv_status gather_from_survivors(struct nodes *nodes, const struct 
 static struct outcome merge(struct nodes *nodes, const struct outcome *mine, const json_t *outcomes)
 {
     int root;
-    struct outcome merged = outcome_merge(outcomes, &root);
+    struct outcome merged = outcome_merge(outcomes, nodes_most_failures(nodes), &root);
     size_t size = sizeof(merged.last_lines);
 
     if (root < 0)
@@ -117,14 +117,13 @@ static struct outcome resize(const char *reason)
 
 /* When a scheduler suspends a whole job, the daemon loses its nodes, yet all of them come back. */
 static struct outcome after_loss(struct nodes *nodes, const struct outcome *outcome,
-                                 bool we_were_lost)
+                                 const struct survivors *survivors)
 {
-    bool may_meet_again = outcome->next == NEXT_RESTART &&
-                          nodes->restarts < nodes->options->max_restarts &&
-                          (we_were_lost || nodes_were_suspended(nodes));
+    bool may_meet_again = survivors->we_were_suspended && outcome->next == NEXT_RESTART &&
+                          nodes->restarts < nodes->options->max_restarts;
     struct outcome error = replace_with_error(outcome, may_meet_again ? NEXT_RESTART : NEXT_END);
 
-    if (may_meet_again && !we_were_lost)
+    if (may_meet_again && !survivors->we_were_lost)
         rdzv_group_leave(nodes->group);
     if (may_meet_again)
         nodes_disconnect(nodes);
@@ -132,12 +131,12 @@ static struct outcome after_loss(struct nodes *nodes, const struct outcome *outc
 }
 
 static struct outcome decide_alone(struct nodes *nodes, const struct outcome *mine,
-                                   bool we_were_lost)
+                                   const struct survivors *survivors)
 {
-    if (!we_were_lost)
+    if (!survivors->we_were_lost)
         return replace_with_error(mine, NEXT_END);
     if (!nodes->options->is_elastic)
-        return after_loss(nodes, mine, true);
+        return after_loss(nodes, mine, survivors);
 
     struct outcome outcome = mine->next == NEXT_RESTART ? resize(rdzv_errmsg()) : *mine;
     nodes_disconnect(nodes);
@@ -147,26 +146,38 @@ static struct outcome decide_alone(struct nodes *nodes, const struct outcome *mi
 static struct outcome decide_fixed(struct nodes *nodes, const struct outcome *merged,
                                    const struct survivors *survivors)
 {
-    return name_lost_nodes(nodes, survivors) ? after_loss(nodes, merged, false) : *merged;
+    return name_lost_nodes(nodes, survivors) ? after_loss(nodes, merged, survivors) : *merged;
+}
+
+static bool has_finished(const struct outcome *outcome)
+{
+    return outcome->status == 0 && !outcome->was_interrupted;
 }
 
 /* Ranks fail when their peers on another node go, so a change of nodes excuses any failure. */
-static struct outcome decide_elastic(const struct nodes *nodes, const struct outcome *mine,
+static struct outcome decide_elastic(const struct nodes *nodes, struct outcome mine,
                                      struct outcome merged, const struct survivors *survivors)
 {
-    const char *leaver = outcome_find_leaver(survivors->outcomes);
+    const char *leaver;
+    int leavers = outcome_count_leavers(survivors->outcomes, &leaver);
     bool has_lost = name_lost_nodes(nodes, survivors);
-    bool has_finished = !has_lost && !merged.was_interrupted && merged.status == 0;
 
-    if (has_finished || outcome_is_hopeless(survivors->outcomes))
+    if (!has_lost && has_finished(&merged)) {
         merged.next = NEXT_END;
+    } else if (merged.next == NEXT_END && merged.status == 0) {
+        /* Ranks that were told to stop may exit with 0, and yet their job is not done. */
+        merged.status =
+            merged.other_signal ? EXIT_SIGNAL_BASE + merged.other_signal : EXIT_LAUNCHER;
+        snprintf(merged.message, sizeof(merged.message), "%s", leaver);
+    }
     if (merged.next == NEXT_END)
         return merged;
-    if (mine->next == NEXT_LEAVE)
-        return *mine;
+    mine.others_go_on = leavers < rdzv_group_size(nodes->group);
+    if (mine.next == NEXT_LEAVE)
+        return mine;
     if (has_lost)
         return resize(rdzv_errmsg());
-    if (leaver)
+    if (leavers > 0)
         return resize(leaver);
     if (survivors->first.status == RDZV_ERR_CANCELLED || merged.status == 0)
         return resize("another node has come");
@@ -179,16 +190,42 @@ static struct outcome decide(struct nodes *nodes, const struct outcome *mine)
     struct outcome outcome;
     enum rdzv_status status = gather_from_survivors(nodes, mine, &survivors);
 
+    survivors.we_were_suspended = nodes_were_suspended(nodes);
     if (status != RDZV_OK) {
         nodes_explain(nodes, status);
-        outcome = decide_alone(nodes, mine, survivors.we_were_lost);
+        outcome = decide_alone(nodes, mine, &survivors);
     } else {
         outcome = merge(nodes, mine, survivors.outcomes);
-        outcome = nodes->options->is_elastic ? decide_elastic(nodes, mine, outcome, &survivors)
+        outcome = nodes->options->is_elastic ? decide_elastic(nodes, *mine, outcome, &survivors)
                                              : decide_fixed(nodes, &outcome, &survivors);
     }
     json_decref(survivors.outcomes);
+    nodes->finished_among =
+        !nodes->group && has_finished(mine) && !mine->tolerated ? nodes->count : 0;
     return outcome;
+}
+
+/* Returns false if the group fails first, as it does when any node's ranks do not finish. */
+static bool finish_together(struct nodes *nodes, struct outcome *outcome)
+{
+    json_t *all;
+
+    if (nodes->options->max_failures == 0) {
+        if (rdzv_group_barrier(nodes->group, RDZV_FOREVER) != RDZV_OK)
+            return false;
+    } else {
+        enum rdzv_status status =
+            nodes_gather(nodes, outcome_encode(outcome, nodes->node, own_host_name()), &all);
+
+        if (status == RDZV_OK)
+            *outcome = merge(nodes, outcome, all);
+        json_decref(all);
+        if (status != RDZV_OK)
+            return false;
+    }
+    if (outcome->status == 0 || outcome->next != NEXT_RESTART)
+        outcome->next = NEXT_END;
+    return true;
 }
 
 void agreement_reach(struct nodes *nodes, struct outcome *outcome)
@@ -203,11 +240,8 @@ void agreement_reach(struct nodes *nodes, struct outcome *outcome)
     /* The daemon would leave with this node. */
     if (outcome->next == NEXT_LEAVE && nodes->daemon->server)
         outcome->next = NEXT_END;
-    if (outcome->blame == BLAME_NONE && !outcome->was_interrupted &&
-        rdzv_group_barrier(nodes->group, RDZV_FOREVER) == RDZV_OK) {
-        outcome->next = NEXT_END;
-        return;
-    }
-    *outcome = decide(nodes, outcome);
+    if (outcome->blame != BLAME_NONE || outcome->was_interrupted ||
+        !finish_together(nodes, outcome))
+        *outcome = decide(nodes, outcome);
     outcome->stop_signal = stop_signal;
 }

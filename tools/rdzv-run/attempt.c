@@ -42,7 +42,8 @@ struct attempt {
     enum phase phase;
     uint64_t deadline_ms;
     int running;
-    int tolerated; /* Failures under --max-failures. */
+    int tolerated, tolerated_status; /* As in struct outcome. */
+    bool counts_alone; /* The daemon has not answered, and must not hold us up for each rank. */
     struct failures failures;
 
     uint64_t aborted_ms;  /* When every node came to know that the attempt is over; or 0. */
@@ -100,21 +101,21 @@ static void abort_attempt(struct attempt *attempt, const char *reason)
     nodes_abort(attempt->nodes, reason, attempt->failures.cause.is_known);
 }
 
-/* Some rank must finish, or the job has done nothing. */
 static bool tolerate(struct attempt *attempt, const struct keeper_event *event)
 {
-    int most = MIN(attempt->options->max_failures, attempt->nodes->world_size - 1);
+    int most = nodes_most_failures(attempt->nodes);
     char message[RDZV_ERRMSG_MAX];
 
     if (most == 0 || attempt->phase != RUNNING || event->type != RANK_ENDED)
         return false;
 
-    int everywhere = nodes_count_failure(attempt->nodes, attempt->job);
+    int everywhere = attempt->counts_alone ? 0 : nodes_count_failure(attempt->nodes, attempt->job);
     int count = MAX(everywhere, attempt->tolerated + 1);
+    attempt->counts_alone = everywhere == 0;
     if (count > most)
         return false;
     attempt->tolerated++;
-    failures_describe(&attempt->failures, event, message);
+    attempt->tolerated_status = failures_describe(&attempt->failures, event, message);
     report("%s; the others go on (%d of --max-failures %d)", message, count,
            attempt->options->max_failures);
     return true;
@@ -218,7 +219,9 @@ static void supervise(struct attempt *attempt)
     struct keeper_event event;
 
     while (attempt->phase != KILLING) {
-        bool watches_job = attempt->registration && !attempt->job_has_ended;
+        /* Once the other nodes know, they may be done with a temporary job before we are. */
+        bool watches_job =
+            !attempt->job_has_ended && !(attempt->aborted_ms && attempt->nodes->group);
         struct pollfd ready[SOURCES] = {
             [SIGNALS] = {attempt->signals.fd, POLLIN, 0},
             [NODES] = {attempt->aborted_ms ? -1 : attempt->nodes->abort_fd, POLLIN, 0},
@@ -316,7 +319,9 @@ static void conclude_job_end(const struct attempt *attempt, struct outcome *outc
 
 static struct outcome conclude(struct attempt *attempt)
 {
-    struct outcome outcome = {.was_interrupted = attempt->was_interrupted};
+    struct outcome outcome = {.was_interrupted = attempt->was_interrupted,
+                              .tolerated = attempt->tolerated,
+                              .tolerated_status = attempt->tolerated_status};
 
     conclude_ranks(attempt, &outcome);
     /* With no reader, every further attempt would fail alike. */

@@ -158,8 +158,7 @@ static enum rdzv_status create(struct attempt_job *job, const char *parent, bool
 static bool create_by_using(const struct daemon *daemon, int64_t timeout_ms)
 {
     struct rdzv_client *client;
-    enum rdzv_status status =
-        daemon_connect(daemon, daemon->job, timeout_ms, false, &client);
+    enum rdzv_status status = daemon_connect(daemon, daemon->job, timeout_ms, false, &client);
 
     rdzv_client_free(client);
     return status == RDZV_OK;

@@ -33,19 +33,22 @@ static enum rdzv_status set_up(struct nodes *nodes, struct attempt_job *job)
     return status == RDZV_OK ? relay_port_open(nodes, job) : status;
 }
 
-/* An elastic job does without a node that has a problem, unless it is node 0, which acts for all.
- */
+/* An elastic job does without a node that has a problem, once the job is known to work at all. */
 static struct outcome after_failed_set_up(struct nodes *nodes, enum rdzv_status status)
 {
     struct outcome outcome = outcome_of_error();
-    bool has_changed = nodes_is_change(status);
+    bool is_elastic = nodes->options->is_elastic;
+    bool may_leave = is_elastic && nodes->problem_node >= (nodes->attempts == 0 ? 1 : 0);
 
-    if (!nodes->options->is_elastic || !(has_changed || nodes->problem_node > 0)) {
+    if (nodes->group && nodes_is_change(status)) {
+        outcome.blame = BLAME_FOLLOWER;
+        outcome.next = NEXT_RESTART;
+    } else if (!may_leave) {
         outcome.next = NEXT_END;
         return outcome;
-    }
-    if (has_changed || !nodes->has_problem)
+    } else if (!nodes->has_problem) {
         outcome = (struct outcome){.was_interrupted = true};
+    }
     agreement_reach(nodes, &outcome);
     return outcome;
 }
@@ -58,16 +61,29 @@ static bool will_restart(const struct nodes *nodes, const struct outcome *outcom
 
 static enum launch_outcome classify(const struct nodes *nodes, const struct outcome *outcome)
 {
-    if (outcome->next == NEXT_RESIZE)
+    if (outcome->next == NEXT_RESIZE || outcome->others_go_on)
         return LAUNCH_RESIZED;
     if (will_restart(nodes, outcome))
         return LAUNCH_RESTARTED;
-    if (outcome->stop_signal || outcome->was_signalled)
+    if (outcome->stop_signal || outcome->other_signal)
         return LAUNCH_STOPPED;
     return outcome->status == 0 ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
 }
 
-static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan *binding)
+/*
+ * If node 0 was lost, then so may all the others have been. It cannot destroy the attempt's job
+ * yet, since their ranks may still be stopping, so it does that once it has met them again or given
+ * up.
+ */
+static void destroy_leftover(struct attempt_job *leftover)
+{
+    if (leftover->exists)
+        attempt_job_destroy(leftover);
+    leftover->exists = false;
+}
+
+static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan *binding,
+                                  struct attempt_job *leftover)
 {
     struct attempt_job job = attempt_job_plan(nodes->daemon, nodes->options, &nodes->route,
                                               nodes->attempts, nodes->restarts);
@@ -88,14 +104,36 @@ static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan
                             outcome.message);
         nodes_forget_failures(nodes, &job);
     }
-    /* Node 0 may have been lost, and so may all the others. */
-    if (nodes_is_leader(nodes) || (nodes->node == 0 && !nodes->daemon_lost))
+    if (nodes_is_leader(nodes))
         attempt_job_destroy(&job);
+    else if (nodes->node == 0 && !nodes->daemon_lost)
+        *leftover = job;
+    nodes->lost_attempt_ms = nodes->group ? 0 : job.since_ms;
     nodes->attempts++;
     return outcome;
 }
 
-static void restart(struct nodes *nodes, const struct outcome *outcome, uint64_t delay_ms)
+/* A launcher with peers hears of its job's end through their group. Returns false after that end.
+ */
+static bool back_off(const struct nodes *nodes, uint64_t delay_ms)
+{
+    const struct launch_record record = {
+        .job = nodes->daemon->job, .attempt = nodes->attempts, .command = nodes->options->program};
+    struct registration *registration = NULL;
+
+    if (record.job && !options_have_peers(nodes->options))
+        registration_start(nodes->daemon, &record, &registration);
+    poll(&(struct pollfd){.fd = registration_fd(registration), .events = POLLIN}, 1, (int)delay_ms);
+
+    const char *reason = registration_reason(registration);
+    bool goes_on = !reason;
+    if (reason)
+        rdzv_set_errmsg("%s", reason);
+    registration_free(registration);
+    return goes_on;
+}
+
+static bool restart(struct nodes *nodes, const struct outcome *outcome, uint64_t delay_ms)
 {
     bool is_long = delay_ms >= 1000;
 
@@ -103,7 +141,7 @@ static void restart(struct nodes *nodes, const struct outcome *outcome, uint64_t
     report("%s", outcome->message);
     report("restarting all ranks (%d of %d)%s%s", ++nodes->restarts, nodes->options->max_restarts,
            is_long ? " in " : "", is_long ? RDZV_DURATION(delay_ms) : "");
-    poll(NULL, 0, (int)delay_ms);
+    return back_off(nodes, delay_ms);
 }
 
 static bool meet(struct nodes *nodes, struct outcome *end)
@@ -114,7 +152,7 @@ static bool meet(struct nodes *nodes, struct outcome *end)
     if (options->is_elastic) {
         bool has_place = meeting_join_elastic(nodes, end);
 
-        if (has_place && nodes->attempts > 0)
+        if (has_place && nodes->attempts > 0 && !nodes->all_have_finished)
             report("attempt %d has %d node%s, and this is node %d", nodes->attempts, nodes->count,
                    nodes->count == 1 ? "" : "s", nodes->node);
         return has_place;
@@ -129,27 +167,52 @@ static bool meet(struct nodes *nodes, struct outcome *end)
     return false;
 }
 
+/* Returns false if the launch is over, with @p outcome. */
+static bool go_on(struct nodes *nodes, struct outcome *outcome, uint64_t *backoff_ms)
+{
+    if (outcome->next == NEXT_RESIZE) {
+        report("%s; the nodes meet again", outcome->message);
+        return true;
+    }
+    if (will_restart(nodes, outcome)) {
+        bool goes_on = restart(nodes, outcome, *backoff_ms);
+
+        *backoff_ms = MIN(2 * *backoff_ms, BACKOFF_MAX_MS);
+        if (!goes_on)
+            *outcome = outcome_of_error();
+        return goes_on;
+    }
+    if (nodes->options->is_elastic && outcome->next != NEXT_LEAVE)
+        meeting_end_elastic(nodes, outcome);
+    return false;
+}
+
+static struct outcome finish_late(const struct nodes *nodes)
+{
+    report("all ranks had finished, so there is nothing to start again");
+    if (nodes_is_leader(nodes))
+        registration_report(nodes->daemon, nodes->daemon->job, LAUNCH_SUCCEEDED, 0, NULL);
+    return (struct outcome){.next = NEXT_END};
+}
+
 struct outcome launch_run(struct nodes *nodes, const struct binding_plan *binding)
 {
     uint64_t backoff_ms = BACKOFF_FIRST_MS;
+    struct attempt_job leftover = {0};
     struct outcome outcome;
 
     while (meet(nodes, &outcome)) {
         uint64_t started_ms = rdzv_now_ms();
 
-        outcome = run_attempt(nodes, binding);
+        destroy_leftover(&leftover);
+        outcome =
+            nodes->all_have_finished ? finish_late(nodes) : run_attempt(nodes, binding, &leftover);
         if (rdzv_now_ms() - started_ms >= STEADY_MS)
             backoff_ms = BACKOFF_FIRST_MS;
-        if (outcome.next == NEXT_RESIZE) {
-            report("%s; going on with the nodes that there are", outcome.message);
-        } else if (will_restart(nodes, &outcome)) {
-            restart(nodes, &outcome, backoff_ms);
-            backoff_ms = MIN(2 * backoff_ms, BACKOFF_MAX_MS);
-        } else {
-            if (nodes->options->is_elastic && outcome.next != NEXT_LEAVE)
-                meeting_end_elastic(nodes, &outcome);
+        if (!go_on(nodes, &outcome, &backoff_ms))
             break;
-        }
     }
+    if (!nodes->daemon_lost)
+        destroy_leftover(&leftover);
     return outcome;
 }

@@ -2,6 +2,7 @@
 /* Joins the launchers' group, and works out this node's place from what each says of itself. */
 #include "tools/rdzv-run/meeting.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,7 +14,9 @@
 
 enum {
     /* The version of the launchers' messages. A message without one is of version 1. */
-    MESSAGES_VERSION = 2
+    MESSAGES_VERSION = 2,
+    SHOW_TIMEOUT_MS = 3000,
+    LINGER_POLL_MS = 20,
 };
 
 /* The options that all nodes must have in common, as a user would type them. */
@@ -52,13 +55,14 @@ static const char *name_group(const struct options *options, char out[RDZV_LABEL
 static json_t *encode_info(const struct nodes *nodes)
 {
     /* clang-format off */
-    return json_pack("{si ss ss ss si si si sb so sO*}",
+    return json_pack("{si ss ss ss si si si si sb so sO*}",
                      "version", MESSAGES_VERSION,
                      "host", own_host_name(),
                      "terms", describe_terms(nodes->options, (char[RDZV_TERMS_MAX]){0}),
                      "launch_id", nodes->daemon->launch_id,
                      "attempts", nodes->attempts,
                      "restarts", nodes->restarts,
+                     "finished_among", nodes->finished_among,
                      "ranks", nodes->options->ranks,
                      "serves", nodes->daemon->server != NULL,
                      "address", master_address_offer(nodes->client),
@@ -111,6 +115,24 @@ static enum rdzv_status add_node(struct nodes *nodes, int node)
     return RDZV_OK;
 }
 
+/* Nodes that were lost together may all have finished, and must not do their work twice. */
+static bool have_all_finished(const struct nodes *nodes)
+{
+    int finished = 0, among = 0;
+
+    for (int node = 0; node < nodes->count; node++) {
+        int attempts, theirs;
+
+        if (json_unpack(json_array_get(nodes->infos, (size_t)node), "{si si}", "attempts",
+                        &attempts, "finished_among", &theirs) == 0 &&
+            attempts == nodes->attempts && theirs > 0) {
+            finished++;
+            among = theirs;
+        }
+    }
+    return finished > 0 && finished == among;
+}
+
 static void limit_outage(struct nodes *nodes)
 {
     const struct options *options = nodes->options;
@@ -145,6 +167,7 @@ static enum rdzv_status introduce(struct nodes *nodes, enum rdzv_status status)
     }
     if (status != RDZV_OK)
         return status;
+    nodes->all_have_finished = have_all_finished(nodes);
     /* Only the node that serves needs --serve. */
     nodes->daemon->is_served = nodes->server >= 0;
     limit_outage(nodes);
@@ -253,11 +276,54 @@ static bool should_try_again(struct nodes *nodes, enum rdzv_status status)
     return nodes_is_change(status);
 }
 
+static json_t *show_job(const struct daemon *daemon)
+{
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(daemon->job)};
+    json_t *answer;
+
+    daemon_request(daemon, &request, SHOW_TIMEOUT_MS, &answer);
+    return answer;
+}
+
+/* A node that was lost would otherwise start anew a job that the others have ended meanwhile. */
+static enum rdzv_status check_not_ended(const struct nodes *nodes)
+{
+    json_t *job = show_job(nodes->daemon);
+    enum rdzv_status status = RDZV_OK;
+    const char *outcome;
+    json_int_t age_ms;
+
+    if (json_unpack(job, "{s{ss sI}}", "last_outcome", "outcome", &outcome, "age_ms", &age_ms) ==
+            0 &&
+        (uint64_t)age_ms < rdzv_now_ms() - nodes->lost_attempt_ms &&
+        (strcmp(outcome, "succeeded") == 0 || strcmp(outcome, "failed") == 0))
+        status = rdzv_fail(RDZV_ERR_PEER_LOST, "this node was lost, and the job has %s without it",
+                           outcome);
+    json_decref(job);
+    return status;
+}
+
+/* A spare that serves the daemon has no group, through which it could see the others leave. */
+static void wait_until_alone(const struct daemon *daemon)
+{
+    json_int_t clients = 2;
+
+    for (int ms = 0; clients > 1 && ms < NODES_LINGER_MS; ms += LINGER_POLL_MS) {
+        poll(NULL, 0, LINGER_POLL_MS);
+
+        json_t *job = show_job(daemon);
+        clients = json_integer_value(json_object_get(job, "clients"));
+        json_decref(job);
+    }
+}
+
 bool meeting_join_elastic(struct nodes *nodes, struct outcome *end)
 {
     struct rdzv_value result = {0};
     enum rdzv_status status = prepare(nodes);
 
+    if (status == RDZV_OK && nodes->lost_attempt_ms)
+        status = check_not_ended(nodes);
     /* Before the join, since a newcomer's join stops the ranks of all nodes. */
     if (status == RDZV_OK)
         status = health_check(nodes->daemon, nodes->options);
@@ -271,6 +337,8 @@ bool meeting_join_elastic(struct nodes *nodes, struct outcome *end)
     *end = status == RDZV_OK ? outcome_of_result(rdzv_mem(result.data, result.size))
                              : outcome_of_error();
     rdzv_value_free(&result);
+    if (status == RDZV_OK && nodes->daemon->server)
+        wait_until_alone(nodes->daemon);
     return false;
 }
 

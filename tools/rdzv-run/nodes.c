@@ -21,7 +21,6 @@
 enum {
     /* For connecting, aborting and leaving. Calls that wait for other nodes have other timeouts. */
     REQUEST_TIMEOUT_MS = 3000,
-    LINGER_MS = 10000,    /* How long the launcher that serves waits for the others to leave. */
     OUTAGE_MIN_MS = 1000, /* A shorter silence is only a slow answer. */
     SUSPENSION_MIN_MS = 500,
     FAILURES_KEY_MAX = 64,
@@ -87,6 +86,7 @@ void nodes_disconnect(struct nodes *nodes)
     rdzv_client_free(nodes->client);
     nodes->client = NULL;
     nodes->group = NULL;
+    nodes->stopped_ms = 0;
 }
 
 void nodes_leave(struct nodes *nodes)
@@ -95,7 +95,7 @@ void nodes_leave(struct nodes *nodes)
 
     /* A shrink ends when all other nodes have left. Freeing the client frees the new group. */
     if (nodes->group && nodes->daemon->server)
-        rdzv_group_shrink(nodes->group, LINGER_MS, &alone);
+        rdzv_group_shrink(nodes->group, NODES_LINGER_MS, &alone);
     else if (!nodes->daemon_lost)
         rdzv_group_leave(nodes->group);
     nodes_disconnect(nodes);
@@ -228,12 +228,6 @@ static void on_group_failure(void *context, const struct rdzv_failure *failure)
     eventfd_write(((struct nodes *)context)->abort_fd, 1);
 }
 
-/* The client's run clock stands still while the process is stopped. */
-static uint64_t time_stopped_ms(const struct nodes *nodes)
-{
-    return rdzv_now_ms() - rdzv_client_now(nodes->client);
-}
-
 void nodes_start_ranks(struct nodes *nodes)
 {
     eventfd_t stale;
@@ -244,7 +238,6 @@ void nodes_start_ranks(struct nodes *nodes)
     if (nodes->daemon_lost)
         eventfd_write(nodes->abort_fd, 1);
     rdzv_group_on_failure(nodes->group, on_group_failure, nodes);
-    nodes->stopped_ms = time_stopped_ms(nodes);
     nodes_limit_outage(nodes, true);
 }
 
@@ -253,9 +246,13 @@ bool nodes_have_changed(const struct nodes *nodes)
     return nodes->options->is_elastic && nodes_is_change(rdzv_group_status(nodes->group));
 }
 
-bool nodes_were_suspended(const struct nodes *nodes)
+/* The client's run clock stands still while the process is stopped. */
+bool nodes_were_suspended(struct nodes *nodes)
 {
-    return (int64_t)(time_stopped_ms(nodes) - nodes->stopped_ms) >= SUSPENSION_MIN_MS;
+    uint64_t run_ms = rdzv_client_now(nodes->client), before_ms = nodes->stopped_ms;
+
+    nodes->stopped_ms = rdzv_now_ms() - run_ms;
+    return nodes->stopped_ms >= before_ms + SUSPENSION_MIN_MS;
 }
 
 static struct rdzv_bytes failures_key(char out[FAILURES_KEY_MAX], const struct attempt_job *job)

@@ -12,10 +12,20 @@
 
 #include "tools/rdzv-run/attempt_job.h"
 
+/* How long the launcher that serves waits for the others to leave. */
+enum {
+    NODES_LINGER_MS = 10000
+};
+
 struct nodes {
     const struct options *options;
     struct daemon *daemon;
     int attempts, restarts; /* So far. A newcomer learns them from the others. */
+
+    /* The launchers' last attempt, if we were lost before they had agreed on its outcome. */
+    uint64_t lost_attempt_ms; /* When it began; else 0. */
+    int finished_among;       /* If our own ranks finished it, how many nodes it had; else 0. */
+    bool all_have_finished;   /* The nodes have met again, and all say so. */
 
     int node, count; /* This node, and how many the attempt has. */
     int first_rank;  /* Of this node. */
@@ -30,7 +40,7 @@ struct nodes {
     int abort_fd;     /* An eventfd, readable once the group fails or the daemon is lost; or -1. */
     bool has_problem; /* The last exchange failed for a problem on this node. */
     int problem_node; /* The lowest node that had one, or -1. */
-    uint64_t stopped_ms; /* How far the run clock was behind when the ranks started. */
+    uint64_t stopped_ms; /* How far the run clock was behind at the last look. */
 
     int server;               /* The node whose launcher runs the daemon, or -1. */
     uint64_t outage_limit_ms; /* How long the daemon may be out of reach. */
@@ -96,8 +106,14 @@ static inline bool nodes_is_change(enum rdzv_status status)
 /** Whether the attempt ends only because an elastic job has lost or gained a node. */
 bool nodes_have_changed(const struct nodes *nodes);
 
-/** Whether this launcher has been suspended since its ranks started. */
-bool nodes_were_suspended(const struct nodes *nodes);
+/** Whether this launcher has been suspended since it last asked. */
+bool nodes_were_suspended(struct nodes *nodes);
+
+/** How many ranks may fail under --max-failures. Some rank must finish, or nothing was done. */
+static inline int nodes_most_failures(const struct nodes *nodes)
+{
+    return MIN(nodes->options->max_failures, nodes->world_size - 1);
+}
 
 /** Add a failed rank to the count of all nodes. Returns that, or 0 if the daemon did not answer. */
 int nodes_count_failure(struct nodes *nodes, const struct attempt_job *job);

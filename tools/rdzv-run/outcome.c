@@ -27,12 +27,14 @@ json_t *outcome_encode(const struct outcome *outcome, int node, const char *host
     uint64_t age_ms = outcome->failed_at_ms ? rdzv_now_ms() - outcome->failed_at_ms : 0;
 
     /* clang-format off */
-    return json_pack("{si si si si si sb sb sI so}",
+    return json_pack("{si si si si si si si sb sb sI so}",
                      "node", node,
                      "status", outcome->status,
                      "stop_signal", outcome->stop_signal,
                      "blame", outcome->blame,
                      "next", outcome->next,
+                     "tolerated", outcome->tolerated,
+                     "tolerated_status", outcome->tolerated_status,
                      "was_interrupted", outcome->was_interrupted,
                      "has_lines", outcome->last_lines[0] != '\0',
                      "age_ms", (json_int_t)age_ms,
@@ -64,7 +66,22 @@ static bool explains_better(const json_t *one, const json_t *other)
     return number(one, "age_ms") > number(other, "age_ms");
 }
 
-struct outcome outcome_merge(const json_t *encoded, int *lines_from)
+/* While the daemon was out of reach, each node could count only its own failures. */
+static void check_tolerated(const json_t *encoded, int most, struct outcome *merged)
+{
+    for (size_t i = 0; i < json_array_size(encoded); i++) {
+        const json_t *each = json_array_get(encoded, i);
+
+        merged->tolerated += (int)number(each, "tolerated");
+        if (merged->tolerated > most && merged->status == 0)
+            merged->status = (int)number(each, "tolerated_status");
+    }
+    if (merged->status != 0)
+        snprintf(merged->message, sizeof(merged->message),
+                 "%d ranks failed, and at most %d may (--max-failures)", merged->tolerated, most);
+}
+
+struct outcome outcome_merge(const json_t *encoded, int most_failures, int *lines_from)
 {
     struct outcome merged = {0};
     size_t first = 0;
@@ -81,39 +98,35 @@ struct outcome outcome_merge(const json_t *encoded, int *lines_from)
     }
 
     const json_t *culprit = json_array_get(encoded, first);
-    merged.was_signalled = number(culprit, "stop_signal") != 0;
+    merged.other_signal = (int)number(culprit, "stop_signal");
     *lines_from = -1;
-    if (!failed)
+    if (!failed) {
+        check_tolerated(encoded, most_failures, &merged);
         return merged;
+    }
     snprintf(merged.message, sizeof(merged.message), "%s", text(culprit, "message"));
     merged.blame = (enum blame)number(culprit, "blame");
     merged.status = (int)number(culprit, "status");
     /* That node was signalled and its ranks exited with 0, but other nodes' were cut short. */
     if (merged.status == 0)
-        merged.status = EXIT_SIGNAL_BASE + (int)number(culprit, "stop_signal");
+        merged.status = EXIT_SIGNAL_BASE + merged.other_signal;
     if (json_is_true(json_object_get(culprit, "has_lines")))
         *lines_from = (int)first;
     return merged;
 }
 
-const char *outcome_find_leaver(const json_t *encoded)
+int outcome_count_leavers(const json_t *encoded, const char **first)
 {
-    for (size_t i = 0; i < json_array_size(encoded); i++) {
-        if (number(json_array_get(encoded, i), "next") == NEXT_LEAVE)
-            return text(json_array_get(encoded, i), "message");
-    }
-    return NULL;
-}
+    int count = 0;
 
-bool outcome_is_hopeless(const json_t *encoded)
-{
+    *first = "";
     for (size_t i = 0; i < json_array_size(encoded); i++) {
         const json_t *each = json_array_get(encoded, i);
 
-        if (number(each, "next") != NEXT_LEAVE || number(each, "stop_signal") != 0)
-            return false;
+        if (number(each, "next") >= NEXT_LEAVE && count++ == 0)
+            *first = text(each, "message");
     }
-    return true;
+    return count;
 }
 
 char *outcome_to_result(const struct outcome *outcome)

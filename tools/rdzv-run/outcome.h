@@ -24,12 +24,15 @@ enum next_step {
 };
 
 struct outcome {
-    int status;         /* For our own exit. */
-    int stop_signal;    /* The signal that asked this launcher to stop, or 0. */
-    bool was_signalled; /* Another launcher's signal explains the outcome. */
+    int status;       /* For our own exit. */
+    int stop_signal;  /* The signal that asked this launcher to stop, or 0. */
+    int other_signal; /* That of the launcher which explains the job's outcome, or 0. */
     enum blame blame;
     enum next_step next;
     bool was_interrupted; /* Ranks were told to stop, or never started, whatever their status. */
+    bool others_go_on;    /* This node leaves an elastic job that has other nodes. */
+    int tolerated;        /* How many ranks failed under --max-failures, */
+    int tolerated_status; /* and the status of the last. */
     uint64_t failed_at_ms;
     char message[RDZV_ERRMSG_MAX]; /* May be empty. */
     /* The end of the failed rank's standard error, under a heading. May be empty. */
@@ -47,15 +50,13 @@ int outcome_node(const json_t *encoded);
 
 /**
  * The outcome of the job, from an array of each node's. Every node works out the same.
+ * @param most_failures How many ranks of all nodes may have been tolerated.
  * @param lines_from Receives the index of the node that has the last lines, or -1.
  */
-struct outcome outcome_merge(const json_t *encoded, int *lines_from);
+struct outcome outcome_merge(const json_t *encoded, int most_failures, int *lines_from);
 
-/** The message of the first node in @p encoded that leaves, or NULL. */
-const char *outcome_find_leaver(const json_t *encoded);
-
-/** Whether every node in @p encoded leaves, and none of them for a signal. */
-bool outcome_is_hopeless(const json_t *encoded);
+/** How many nodes in @p encoded cannot go on. @p first receives the first one's message. */
+int outcome_count_leavers(const json_t *encoded, const char **first);
 
 /** What the spares of an elastic job exit with. Release it with free(); NULL if out of memory. */
 char *outcome_to_result(const struct outcome *outcome);

@@ -271,6 +271,42 @@ START_TEST(a_node_that_was_silent_comes_back_as_a_newcomer)
 }
 END_TEST
 
+START_TEST(a_node_that_was_silent_does_not_start_a_finished_job_again)
+{
+    struct process *pair[2];
+
+    for (int i = 0; i < 2; i++)
+        pair[i] = start_script(rank_script, ARGS("--nodes=1:2", "--torch"), "RDZV_PEER_TIMEOUT=2s");
+    sort_pair(pair);
+    process_suspend(pair[0]);
+    process_wait_line(pair[1], "attempt 1: node 0 of 1");
+    put_file("script", "exit 0");
+    finish(pair[1], 0);
+    process_signal(pair[0], SIGCONT);
+    process_wait_line(pair[0], "the job has succeeded without it");
+    finish(pair[0], 125);
+}
+END_TEST
+
+START_TEST(a_spare_that_cannot_run_leaves_the_job_to_the_next)
+{
+    struct process *node = START("--nodes=1:1");
+
+    process_wait_line(node, "attempt 0");
+
+    struct process *bad = START("--nodes=1:1", "/nonexistent");
+    process_wait_line(bad, "waits as a spare");
+
+    struct process *good = START("--nodes=1:1");
+    process_wait_line(good, "waits as a spare");
+    process_signal(node, SIGTERM);
+    finish(node, 128 + SIGTERM);
+    put_file("script", "exit 0");
+    finish(bad, 127);
+    finish(good, 0);
+}
+END_TEST
+
 START_TEST(aborting_the_job_ends_its_nodes_and_its_spares)
 {
     struct process *node = START("--nodes=1:1");
@@ -283,6 +319,26 @@ START_TEST(aborting_the_job_ends_its_nodes_and_its_spares)
     process_wait_line(spare, "job train was aborted");
     finish(spare, 125);
     finish(node, 125);
+}
+END_TEST
+
+START_TEST(a_job_that_is_stopped_with_its_daemon_does_not_pass_for_finished)
+{
+    const char *endpoint = "127.0.0.1:0";
+    struct process *pair[2];
+
+    for (int i = 0; i < 2; i++) {
+        pair[i] = process_start(LAUNCH("trap 'exit 0' TERM; echo armed; " IDLE, "--nnodes=1:2",
+                                       "--rdzv-backend=c10d", "--rdzv-endpoint", endpoint),
+                                NULL);
+        endpoint = process_wait_line(pair[0], "serving on ");
+    }
+    for (int i = 0; i < 2; i++)
+        process_wait_line(pair[i], "armed");
+    process_signal(pair[0], SIGTERM);
+    process_wait_line(pair[1], "stopped by signal 15");
+    for (int i = 0; i < 2; i++)
+        finish(pair[i], 128 + SIGTERM);
 }
 END_TEST
 
@@ -388,6 +444,9 @@ int main(void)
     tcase_add_loop_test(tcase, nodes_that_disagree_all_fail, 0, ARRAY_SIZE(other_terms));
     tcase_add_test(tcase, a_newcomer_that_cannot_run_costs_the_job_nothing);
     tcase_add_test(tcase, a_node_that_was_silent_comes_back_as_a_newcomer);
+    tcase_add_test(tcase, a_node_that_was_silent_does_not_start_a_finished_job_again);
+    tcase_add_test(tcase, a_spare_that_cannot_run_leaves_the_job_to_the_next);
+    tcase_add_test(tcase, a_job_that_is_stopped_with_its_daemon_does_not_pass_for_finished);
     tcase_add_test(tcase, aborting_the_job_ends_its_nodes_and_its_spares);
 
     tcase = suite_add_case(suite, "churn");

@@ -296,6 +296,25 @@ START_TEST(a_launch_of_one_node_stops_when_its_job_is_aborted_or_destroyed)
 }
 END_TEST
 
+START_TEST(destroying_the_job_ends_the_pause_before_a_restart)
+{
+    struct daemon daemon = daemon_start(NULL);
+    struct process *run = process_start(
+        LAUNCH("exit 1", "-n1", "-e", daemon.endpoint, "-jtrain", "--max-restarts=100"), NULL);
+
+    process_wait_line(run, " of 100) in ");
+    wait_until_shown(&daemon, "exit 1");
+
+    struct process *cli =
+        process_run(ARGS(STORE_CLI, "-e", daemon.endpoint, "job", "destroy", "train"), NULL);
+    assert_exits(run, 125);
+    assert_contains(run->err, "it was destroyed");
+    process_free(cli);
+    process_free(run);
+    daemon_stop(&daemon);
+}
+END_TEST
+
 START_TEST(the_daemon_hears_of_each_outcome)
 {
     struct daemon daemon = daemon_start(NULL);
@@ -322,6 +341,7 @@ void add_job_tests(Suite *suite)
     tcase_add_test(tcase, a_named_job_keeps_its_keys);
     tcase_add_loop_test(tcase, a_launch_of_one_node_stops_when_its_job_is_aborted_or_destroyed, 0,
                         4);
+    tcase_add_test(tcase, destroying_the_job_ends_the_pause_before_a_restart);
     tcase_add_test(tcase, the_daemon_hears_of_each_outcome);
     tcase_add_test(tcase, the_launcher_may_start_before_the_daemon);
     tcase_add_test(tcase, a_daemon_that_never_comes_is_named);

@@ -336,20 +336,80 @@ START_TEST(max_failures_counts_the_ranks_of_all_nodes)
 }
 END_TEST
 
+/* @p meanwhile is a file to create, or NULL. */
+static void suspend_until_lost(const char *meanwhile)
+{
+    for (int node = 0; node < cluster.size; node++)
+        process_suspend(cluster.node[node]);
+    if (meanwhile)
+        write_file(meanwhile, "", 0);
+    process_wait_line(rdzvd.process, "it was silent");
+    for (int node = 0; node < cluster.size; node++)
+        process_signal(cluster.node[node], SIGCONT);
+}
+
 START_TEST(a_job_that_was_suspended_past_the_peer_timeout_restarts)
 {
     cluster.size = 2;
     cluster.variable = "RDZV_PEER_TIMEOUT=2s";
     cluster.flags = ARGS("--torch", "--max-restarts=1");
-    start("echo ready; [ $RDZV_RESTART_COUNT = 1 ] || exec sleep 100");
+    /* Node 1 is the slower to stop, and still needs the attempt's job when node 0 is done. */
+    start("[ $GROUP_RANK = 0 ] || trap 'sleep 0.5; exit 1' TERM; echo ready;"
+          "[ $RDZV_RESTART_COUNT = 1 ] || { " IDLE "; }");
     cluster_wait_ready(&cluster);
-    for (int node = 0; node < cluster.size; node++)
-        process_suspend(cluster.node[node]);
-    process_wait_line(rdzvd.process, "it was silent");
-    for (int node = 0; node < cluster.size; node++)
-        process_signal(cluster.node[node], SIGCONT);
+    suspend_until_lost(NULL);
     assert_contains(cluster_finish(&cluster, 0), "restarting all ranks (1 of 1)");
     ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "train."));
+}
+END_TEST
+
+START_TEST(ranks_that_finish_while_their_launchers_are_lost_do_not_run_twice)
+{
+    const char *go_file = temp_path("go");
+
+    cluster.size = 2;
+    cluster.variable = "RDZV_PEER_TIMEOUT=2s";
+    cluster.flags = ARGS("--max-restarts=1");
+    start(formatted("echo ready; until [ -e %s ]; do sleep 0.05; done", go_file));
+    cluster_wait_ready(&cluster);
+    suspend_until_lost(go_file);
+    assert_contains(cluster_finish(&cluster, 0), "all ranks had finished");
+}
+END_TEST
+
+START_TEST(a_suspension_during_the_set_up_costs_only_a_restart)
+{
+    const char *go_file = temp_path("go");
+
+    cluster.size = 2;
+    cluster.variable = "RDZV_PEER_TIMEOUT=2s";
+    cluster.flags = ARGS(
+        "--max-restarts=1",
+        formatted("--health-check=touch %1$s.$RDZV_NODE; until [ -e %1$s ]; do sleep 0.05; done",
+                  go_file));
+    start("true");
+    ck_assert(try_script(
+        formatted("until [ -e %1$s.node0 -a -e %1$s.node1 ]; do sleep 0.05; done", go_file)));
+    suspend_until_lost(go_file);
+    assert_contains(cluster_finish(&cluster, 0), "restarting all ranks (1 of 1)");
+}
+END_TEST
+
+START_TEST(failures_during_an_outage_are_counted_afterwards)
+{
+    const char *go_file = temp_path("go");
+
+    cluster.size = 2;
+    cluster.flags = ARGS("--max-failures=1");
+    start(formatted("echo ready; until [ -e %s ]; do sleep 0.05; done; exit $((RANK ? 7 : 0))",
+                    go_file));
+    cluster_wait_ready(&cluster);
+    daemon_hold(&rdzvd);
+    write_file(go_file, "", 0);
+    for (int node = 0; node < cluster.size; node++)
+        process_wait_line(cluster.node[node], "the others go on");
+    daemon_let_go(&rdzvd);
+    assert_contains(cluster_finish(&cluster, 7), "2 ranks failed, and at most 1 may");
 }
 END_TEST
 
@@ -443,6 +503,9 @@ void add_node_tests(Suite *suite)
     tcase_add_test(tcase, every_node_shows_the_first_traceback);
     tcase_add_loop_test(tcase, max_failures_counts_the_ranks_of_all_nodes, 0, 2);
     tcase_add_test(tcase, a_job_that_was_suspended_past_the_peer_timeout_restarts);
+    tcase_add_test(tcase, ranks_that_finish_while_their_launchers_are_lost_do_not_run_twice);
+    tcase_add_test(tcase, a_suspension_during_the_set_up_costs_only_a_restart);
+    tcase_add_test(tcase, failures_during_an_outage_are_counted_afterwards);
     tcase_add_test(tcase, a_node_that_never_comes_is_named);
     tcase_add_loop_test(tcase, a_disagreement_or_a_problem_of_one_node_is_an_error_on_all, 0,
                         ARRAY_SIZE(disagreements));
