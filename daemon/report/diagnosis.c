@@ -245,12 +245,18 @@ static void diagnose_key_waits(json_t **lines, const struct job *job)
                                 RDZV_DURATION(job->core->now_ms - oldest->since_ms)));
 }
 
+bool group_failure_matters(const struct group *group)
+{
+    return group->failure != RDZV_OK && !group_is_regrouping(group) &&
+           !(group->present == 0 && group->job->has_regrouped);
+}
+
 static void list_failures(json_t **lines, const struct job *job)
 {
     const struct group *group;
 
     TAILQ_FOREACH (group, &job->groups, in_job) {
-        if (group->failure != RDZV_OK && group->failure_message != job->abort_message &&
+        if (group_failure_matters(group) && group->failure_message != job->abort_message &&
             json_array_size(*lines) < LINES_MAX)
             report_append(lines, json_string(blob_text(group->failure_message)));
     }

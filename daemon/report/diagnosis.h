@@ -13,3 +13,7 @@ bool member_is_unresponsive(const struct member *member);
 
 /** The collective that some of a group's ranks were last known to be stuck in, or NULL. */
 const struct progress *find_stuck_call(const struct group *group);
+
+/** Whether the group has failed, and is neither forming again nor what a lost rank holds of a past
+ * one. */
+bool group_failure_matters(const struct group *group);

@@ -9,7 +9,6 @@
 #include "daemon/core/elastic.h"
 #include "daemon/core/failure.h"
 #include "daemon/core/job.h"
-#include "daemon/core/launch.h"
 #include "daemon/core/round.h"
 #include "daemon/core/waiter.h"
 #include "daemon/report/diagnosis.h"
@@ -122,16 +121,7 @@ static bool has_failed(const struct job *job)
 
     while (newest && group_is_candidate(newest))
         newest = TAILQ_PREV(newest, group_list, in_job);
-    return newest && newest->failure != RDZV_OK && !group_is_regrouping(newest);
-}
-
-/* A lost launcher holds on to its failed group until its client expires. */
-static bool has_succeeded_since(const struct job *job)
-{
-    const struct launch_report *outcome = job->last_outcome;
-
-    return outcome && outcome->outcome == LAUNCH_SUCCEEDED &&
-           outcome->at_ms >= job->last_failure_ms;
+    return newest && group_failure_matters(newest);
 }
 
 /* The newest child holds the present attempt. */
@@ -139,7 +129,7 @@ static const char *job_state(const struct job *job, bool waits)
 {
     if (job->aborted)
         return "aborted";
-    if ((has_failed(job) && !has_succeeded_since(job)) || has_failed(TAILQ_FIRST(&job->children)))
+    if (has_failed(job) || has_failed(TAILQ_FIRST(&job->children)))
         return "failed";
     if (waits)
         return "waiting";

@@ -127,7 +127,8 @@ class Case(unittest.TestCase):
     def start(self, *argv, **env):
         self.started += 1
         log = self.folder / f"{self.started}.log"
-        process = Process([str(word) for word in argv], {"TMPDIR": self.folder} | env, log)
+        folders = {"TMPDIR": self.folder, "XDG_CONFIG_HOME": self.folder}
+        process = Process([str(word) for word in argv], folders | env, log)
         self.addCleanup(process.stop)
         return process
 

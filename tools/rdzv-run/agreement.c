@@ -10,11 +10,6 @@
 #include "common/ranges.h"
 #include "tools/rdzv-run/report.h"
 
-enum {
-    /* Whoever asks a launcher to stop does not want it to wait minutes for an absent daemon. */
-    STOPPING_OUTAGE_MS = 2000
-};
-
 struct survivors {
     json_t *outcomes;
     struct rdzv_failure first; /* How the attempt's group failed. It is the same on all nodes. */
@@ -234,8 +229,7 @@ void agreement_reach(struct nodes *nodes, struct outcome *outcome)
 
     if (!nodes->group)
         return;
-    if (stop_signal && !nodes->daemon_lost)
-        nodes->outage_limit_ms = MIN(nodes->outage_limit_ms, STOPPING_OUTAGE_MS);
+    nodes->is_stopping = stop_signal && !nodes->daemon_lost;
     nodes_limit_outage(nodes, false);
     /* The daemon would leave with this node. */
     if (outcome->next == NEXT_LEAVE && nodes->daemon->server)

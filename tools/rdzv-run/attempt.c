@@ -116,7 +116,8 @@ static bool tolerate(struct attempt *attempt, const struct keeper_event *event)
         return false;
     attempt->tolerated++;
     attempt->tolerated_status = failures_describe(&attempt->failures, event, message);
-    report("%s; the others go on (%d of --max-failures %d)", message, count,
+    report("%s%s%s; the others go on (%d of --max-failures %d)", message,
+           attempt->nodes->group ? " on " : "", attempt->nodes->group ? own_host_name() : "", count,
            attempt->options->max_failures);
     return true;
 }
@@ -269,21 +270,16 @@ static enum rdzv_status run_keeper(struct attempt *attempt)
     return status == RDZV_OK ? drained : status;
 }
 
-/* Whether a node that has failed did so before it heard of another's failure. */
-static enum blame blame_for(const struct attempt *attempt, uint64_t failed_at_ms)
-{
-    return attempt->aborted_here || failed_at_ms < attempt->aborted_ms ? BLAME_FIRST
-                                                                       : BLAME_FOLLOWER;
-}
-
 static void conclude_ranks(struct attempt *attempt, struct outcome *outcome)
 {
     if (attempt->failures.count > 0) {
         failures_conclude(&attempt->failures, attempt->ranks.output, outcome);
-        outcome->blame = MAX(outcome->blame, blame_for(attempt, outcome->failed_at_ms));
+        if (outcome->blame == BLAME_FOLLOWER &&
+            (attempt->aborted_here || outcome->failed_at_ms < attempt->aborted_ms))
+            outcome->blame = BLAME_FIRST;
     } else if (attempt->running > 0) {
         outcome->status = EXIT_SIGNAL_BASE + (attempt->stop_signal ?: SIGKILL);
-        outcome->blame = BLAME_FOLLOWER;
+        outcome->blame = BLAME_STOPPED;
         snprintf(outcome->message, sizeof(outcome->message), "its ranks had to be killed");
     }
 }

@@ -37,8 +37,9 @@ enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, in
     if (status != RDZV_ERR_UNREACHABLE || !may_wait)
         return status;
     /* Launchers that start together may be a moment ahead of the one that serves. */
-    if (daemon->is_served && daemon->wait_ms > QUIET_WAIT_MS)
-        status = rdzv_client_connect_within(*out, QUIET_WAIT_MS);
+    if (daemon->is_served)
+        status =
+            rdzv_client_connect_within(*out, (int64_t)MIN(daemon->wait_ms / 2 + 1, QUIET_WAIT_MS));
     if (status != RDZV_ERR_UNREACHABLE)
         return status;
     report("waiting for the daemon: %s", rdzv_errmsg());
@@ -101,13 +102,19 @@ static void set_endpoint(struct daemon *daemon, const char *endpoint)
 /* Every node needs the key, whether or not it serves. */
 static enum rdzv_status choose_key(struct daemon *daemon, const struct options *options)
 {
-    if (options->token_file || rdzv_getenv("RDZV_TOKEN") || !serving_is_beyond_loopback(options))
+    enum key_need need = serving_key_need(options);
+
+    if (options->token_file || rdzv_getenv("RDZV_TOKEN") || need == KEY_UNUSED)
         return make_token_file_absolute();
 
     enum rdzv_status status = user_key_obtain(daemon->launch_id, daemon->user_key);
-    if (status == RDZV_OK && setenv("RDZV_TOKEN_FILE", daemon->user_key, 1) != 0)
+    if (status != RDZV_OK) {
+        daemon->user_key[0] = '\0';
+        return need == KEY_REQUIRED ? status : RDZV_OK;
+    }
+    if (setenv("RDZV_TOKEN_FILE", daemon->user_key, 1) != 0)
         return rdzv_fail_errno("set RDZV_TOKEN_FILE");
-    return status;
+    return RDZV_OK;
 }
 
 /* Only a port that the kernel chose is news to the user. */
@@ -147,16 +154,17 @@ static enum rdzv_status embed(struct daemon *daemon, const struct options *optio
 static enum rdzv_status find_or_embed(struct daemon *daemon, const struct options *options)
 {
     struct serving_plan plan;
-    enum rdzv_status status = serving_plan(options, &plan);
+    enum rdzv_status status = serving_plan(options, rdzv_getenv("RDZV_TOKEN_FILE"), &plan);
 
     if (status != RDZV_OK)
         return status;
     if (plan.count > 0 || !options->endpoint) {
         status = embed(daemon, options, &plan);
-        /* Of launchers that have no numbers and share a machine, the first serves. */
-        if (status == RDZV_OK || options->node_rank != RDZV_ANY_RANK ||
-            rdzv_thread_errno() != EADDRINUSE)
+        if (status == RDZV_OK || rdzv_thread_errno() != EADDRINUSE)
             return status;
+        if (options->node_rank != RDZV_ANY_RANK)
+            return rdzv_fail(status, "%s; give all nodes another port", rdzv_errmsg());
+        /* Of launchers that have no numbers and share a machine, the first serves. */
         rdzv_server_free(daemon->server);
         daemon->server = NULL;
     }

@@ -86,7 +86,7 @@ static void add_rank_variables(struct environment *environment, int rank, int lo
     add_for_rank(environment, "RANK=%d", rank);
     add_for_rank(environment, "LOCAL_RANK=%d", options->virtual_local_rank ? 0 : local_rank);
     if (options->torch) {
-        add_for_rank(environment, "ROLE_RANK=%d", rank);
+        add_for_rank(environment, "ROLE_RANK=%d", environment->role_first_rank + local_rank);
         add_for_rank(environment, "TORCHELASTIC_ERROR_FILE=%s",
                      output_error_file(environment->output, local_rank));
     }
@@ -131,7 +131,8 @@ static void set_for_torch(struct environment *environment, const struct nodes *n
     set(environment, "MASTER_ADDR=%s", job->master.host);
     set(environment, "MASTER_PORT=%d", job->master.port);
     set(environment, "ROLE_NAME=%s", options->role);
-    set(environment, "ROLE_WORLD_SIZE=%d", nodes->world_size);
+    set(environment, "ROLE_WORLD_SIZE=%d", nodes->role_size);
+    environment->role_first_rank = nodes->role_first_rank;
     set(environment, "TORCHELASTIC_RUN_ID=%s", run_id);
     /* It tells librdzv that this run ID is no sign of a torchrun. */
     set(environment, "RDZV_TORCH_RUN_ID=%s", run_id);

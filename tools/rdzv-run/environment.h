@@ -16,6 +16,7 @@ struct environment {
     bool failed; /* Memory ran out. The flag is sticky, so it is checked only once. */
     const struct options *options;
     const struct output *output;
+    int role_first_rank;
     const char *visible_gpus; /* The launcher's CUDA_VISIBLE_DEVICES, or NULL. */
 
     /* The variables that differ between ranks, with which the list begins. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The order of exits does not show which failure caused the others. The daemon knows, if the ranks
- * use librdzv. A Python rank prints its traceback before it closes its connections.
+ * use librdzv. Otherwise the ranks' last words and the times of their tracebacks have to do.
  */
 #include "tools/rdzv-run/failures.h"
 
@@ -9,14 +9,29 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "tools/rdzv-run/descendants.h"
 #include "tools/rdzv-run/report.h"
 
-/* An older traceback is of an exception that the rank survived. */
 enum {
-    TRACEBACK_TO_EXIT_MAX_MS = 10 * 1000
+    /* An older traceback is of an exception that the rank survived. */
+    TRACEBACK_TO_EXIT_MAX_MS = 10 * 1000,
+    /* A killed process loses its connections some time before it can be reaped. */
+    KILL_TO_EXIT_MS = 1000,
+};
+
+/* What Gloo, NCCL and PyTorch's store say when the process at the other end has gone. */
+static const char *const signs_of_a_lost_peer[] = {
+    "Connection closed by peer",        "Connection reset by peer",     "remote process exited",
+    "Connection closed by remote peer", "Connection was likely closed",
+};
+
+struct suspect {
+    const struct rank_failure *failure;
+    enum blame blame;
+    uint64_t began_ms;
 };
 
 enum rdzv_status failures_init(struct failures *failures, const struct nodes *nodes)
@@ -68,8 +83,12 @@ int failures_describe(const struct failures *failures, const struct keeper_event
         return EXIT_LAUNCHER;
     }
     if (event->type == RANK_NOT_RUN) {
-        snprintf(out, RDZV_ERRMSG_MAX, "cannot run \"%s\": %s",
-                 RDZV_ESCAPED(rdzv_str(nodes->options->program[0])), strerror(event->code));
+        const char *program = nodes->options->program[0];
+        bool is_here = event->code == ENOENT && !strchr(program, '/') && access(program, F_OK) == 0;
+
+        snprintf(out, RDZV_ERRMSG_MAX, "cannot run \"%s\": %s%s", RDZV_ESCAPED(rdzv_str(program)),
+                 strerror(event->code),
+                 is_here ? " in PATH; for the one here, put ./ or its interpreter before it" : "");
         return event->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
 
@@ -84,29 +103,50 @@ int failures_describe(const struct failures *failures, const struct keeper_event
     return exit_status_of(event->code);
 }
 
-static uint64_t began_ms(const struct rank_failure *failure, struct output *output)
+static bool has_lost_a_peer(struct output *output, int local_rank)
 {
-    uint64_t traceback_ms = output_traceback_ms(output, failure->event.rank);
-    bool is_fatal = !failure->was_told_to_stop && traceback_ms > 0 &&
-                    traceback_ms + TRACEBACK_TO_EXIT_MAX_MS >= failure->at_ms;
+    char lines[OUTPUT_LAST_LINES_SIZE];
 
-    return is_fatal ? MIN(traceback_ms, failure->at_ms) : failure->at_ms;
+    output_last_lines(output, local_rank, lines, sizeof(lines));
+    for (size_t i = 0; i < ARRAY_SIZE(signs_of_a_lost_peer); i++) {
+        if (strcasestr(lines, signs_of_a_lost_peer[i]))
+            return true;
+    }
+    return false;
 }
 
-static const struct rank_failure *find_first(const struct failures *failures, struct output *output)
+static struct suspect examine(const struct failures *failures, const struct rank_failure *failure,
+                              struct output *output)
 {
-    const struct rank_failure *first = failures->list;
+    const struct keeper_event *event = &failure->event;
+    struct suspect suspect = {failure, BLAME_FOLLOWER, failure->at_ms};
+    uint64_t traceback_ms = output_traceback_ms(output, event->rank);
 
-    if (first->event.type != RANK_ENDED || first->was_told_to_stop)
-        return first;
-    for (int i = 0; i < failures->count; i++) {
-        const struct rank_failure *each = &failures->list[i];
+    if (event->type != RANK_ENDED)
+        return suspect;
+    if (failure->was_told_to_stop)
+        suspect.blame = BLAME_STOPPED;
+    else if (is_lost_rank(failures, event))
+        suspect.blame = BLAME_LOST_RANK;
+    else if (WIFSIGNALED(event->code) && WTERMSIG(event->code) == SIGKILL)
+        suspect.began_ms -= KILL_TO_EXIT_MS;
+    else if (has_lost_a_peer(output, event->rank))
+        suspect.blame = BLAME_PEER_GONE;
+    /* Python prints the traceback before it closes its connections, and may exit much later. */
+    if (traceback_ms > 0 && traceback_ms + TRACEBACK_TO_EXIT_MAX_MS >= failure->at_ms)
+        suspect.began_ms = MIN(suspect.began_ms, traceback_ms);
+    return suspect;
+}
 
-        if (each->was_told_to_stop)
-            break;
-        if (is_lost_rank(failures, &each->event))
-            return each;
-        if (began_ms(each, output) < began_ms(first, output))
+static struct suspect find_first(const struct failures *failures, struct output *output)
+{
+    struct suspect first = examine(failures, failures->list, output);
+
+    for (int i = 1; first.failure->event.type == RANK_ENDED && i < failures->count; i++) {
+        struct suspect each = examine(failures, &failures->list[i], output);
+
+        if (each.blame > first.blame ||
+            (each.blame == first.blame && each.began_ms < first.began_ms))
             first = each;
     }
     return first;
@@ -129,17 +169,14 @@ static void quote_last_lines(const struct nodes *nodes, struct output *output, i
 void failures_conclude(const struct failures *failures, struct output *output,
                        struct outcome *outcome)
 {
-    const struct nodes *nodes = failures->nodes;
-    const struct rank_failure *first = find_first(failures, output);
-    /* Nothing can have buried what a job's only rank printed. */
-    bool is_in_view = !nodes->group && nodes->world_size == 1 && !output_stderr_log(output, 0)[0];
+    struct suspect first = find_first(failures, output);
+    const struct keeper_event *event = &first.failure->event;
 
-    outcome->status = failures_describe(failures, &first->event, outcome->message);
-    outcome->failed_at_ms = began_ms(first, output);
-    if (!first->was_told_to_stop && is_lost_rank(failures, &first->event))
-        outcome->blame = BLAME_LOST_RANK;
-    if (first->event.type != RANK_ENDED)
+    outcome->status = failures_describe(failures, event, outcome->message);
+    outcome->failed_at_ms = first.began_ms;
+    outcome->blame = first.blame;
+    if (event->type == RANK_ENDED)
+        quote_last_lines(failures->nodes, output, event->rank, outcome->last_lines);
+    else
         outcome->next = MAX(outcome->next, NEXT_LEAVE);
-    else if (!is_in_view)
-        quote_last_lines(nodes, output, first->event.rank, outcome->last_lines);
 }

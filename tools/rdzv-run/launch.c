@@ -3,6 +3,7 @@
 #include "tools/rdzv-run/launch.h"
 
 #include <poll.h>
+#include <stdio.h>
 
 #include "common/clock.h"
 #include "common/units.h"
@@ -41,7 +42,7 @@ static struct outcome after_failed_set_up(struct nodes *nodes, enum rdzv_status 
     bool may_leave = is_elastic && nodes->problem_node >= (nodes->attempts == 0 ? 1 : 0);
 
     if (nodes->group && nodes_is_change(status)) {
-        outcome.blame = BLAME_FOLLOWER;
+        outcome.blame = BLAME_STOPPED;
         outcome.next = NEXT_RESTART;
     } else if (!may_leave) {
         outcome.next = NEXT_END;
@@ -68,6 +69,19 @@ static enum launch_outcome classify(const struct nodes *nodes, const struct outc
     if (outcome->stop_signal || outcome->other_signal)
         return LAUNCH_STOPPED;
     return outcome->status == 0 ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
+}
+
+/* The last of the rank's lines is its exception, if it had one. */
+static void report_to_daemon(const struct nodes *nodes, const struct attempt_job *job,
+                             const struct outcome *outcome)
+{
+    const char *newline = strrchr(outcome->last_lines, '\n');
+    char message[RDZV_ERRMSG_MAX + 256];
+
+    snprintf(message, sizeof(message), "%s%s%.250s", outcome->message, newline ? ": " : "",
+             newline ? newline + 1 : "");
+    registration_report(nodes->daemon, job->name, classify(nodes, outcome), outcome->status,
+                        message);
 }
 
 /*
@@ -100,8 +114,7 @@ static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan
     relay_port_close(&job);
     registration_free(registration);
     if (nodes_is_leader(nodes) && job.exists) {
-        registration_report(nodes->daemon, job.name, classify(nodes, &outcome), outcome.status,
-                            outcome.message);
+        report_to_daemon(nodes, &job, &outcome);
         nodes_forget_failures(nodes, &job);
     }
     if (nodes_is_leader(nodes))

@@ -38,6 +38,7 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
 	tools/rdzv-run/health.c tools/rdzv-run/health.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
+	tools/rdzv-run/introduction.c tools/rdzv-run/introduction.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/launch.c tools/rdzv-run/launch.h \
 	tools/rdzv-run/macro.h \
@@ -52,6 +53,7 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/registration.c tools/rdzv-run/registration.h \
 	tools/rdzv-run/relay.c tools/rdzv-run/relay.h \
 	tools/rdzv-run/relay_port.c tools/rdzv-run/relay_port.h \
+	tools/rdzv-run/reminder.c tools/rdzv-run/reminder.h \
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
 	tools/rdzv-run/route.c tools/rdzv-run/route.h \
 	tools/rdzv-run/serving.c tools/rdzv-run/serving.h \

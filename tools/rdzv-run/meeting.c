@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Joins the launchers' group, and works out this node's place from what each says of itself. */
+/* Joins the launchers' group, of a fixed size or elastic. */
 #include "tools/rdzv-run/meeting.h"
 
 #include <poll.h>
@@ -7,42 +7,20 @@
 #include <stdlib.h>
 
 #include "client/elastic.h"
+#include "client/launchers.h"
 #include "common/clock.h"
+#include "common/units.h"
 #include "tools/rdzv-run/health.h"
-#include "tools/rdzv-run/master_address.h"
+#include "tools/rdzv-run/introduction.h"
+#include "tools/rdzv-run/reminder.h"
 #include "tools/rdzv-run/report.h"
 
 enum {
-    /* The version of the launchers' messages. A message without one is of version 1. */
-    MESSAGES_VERSION = 2,
     SHOW_TIMEOUT_MS = 3000,
     LINGER_POLL_MS = 20,
+    /* Nodes that start together have met by then. */
+    REMINDER_MS = 5000,
 };
-
-/* The options that all nodes must have in common, as a user would type them. */
-static const char *describe_terms(const struct options *options, char out[RDZV_TERMS_MAX])
-{
-    struct rdzv_buffer text = {0};
-
-    rdzv_buffer_printf(&text, "--max-restarts %d", options->max_restarts);
-    if (options->max_failures > 0)
-        rdzv_buffer_printf(&text, " --max-failures %d", options->max_failures);
-    if (options->fresh_job)
-        rdzv_buffer_printf(&text, options->torch ? " --torch" : " --fresh-job");
-    /* ROLE_RANK is RANK, which is true only of a job with one role. */
-    if (strcmp(options->role, "default") != 0)
-        rdzv_buffer_printf(&text, " --role %s", RDZV_ESCAPED(rdzv_str(options->role)));
-    if (options->torch_port == PORT_ON_DAEMON)
-        rdzv_buffer_printf(&text, " --no-relay");
-    if (options->torch_port == PORT_ON_EACH_NODE)
-        rdzv_buffer_printf(&text, " --torch-store each-node");
-    for (size_t i = 0; i < options->allowed_count; i++)
-        rdzv_buffer_printf(&text, " --allow %s", options->allowed[i]);
-    snprintf(out, RDZV_TERMS_MAX, "%.*s", text.failed ? 0 : (int)text.size,
-             (const char *)text.data);
-    rdzv_buffer_free(&text);
-    return out;
-}
 
 /* As under torchrun, launches with different IDs do not meet. */
 static const char *name_group(const struct options *options, char out[RDZV_LABEL_MAX + 1])
@@ -52,128 +30,38 @@ static const char *name_group(const struct options *options, char out[RDZV_LABEL
     return out;
 }
 
-static json_t *encode_info(const struct nodes *nodes)
+static const char *tag_set_by_hand(void)
 {
-    /* clang-format off */
-    return json_pack("{si ss ss ss si si si si sb so sO*}",
-                     "version", MESSAGES_VERSION,
-                     "host", own_host_name(),
-                     "terms", describe_terms(nodes->options, (char[RDZV_TERMS_MAX]){0}),
-                     "launch_id", nodes->daemon->launch_id,
-                     "attempts", nodes->attempts,
-                     "restarts", nodes->restarts,
-                     "finished_among", nodes->finished_among,
-                     "ranks", nodes->options->ranks,
-                     "serves", nodes->daemon->server != NULL,
-                     "address", master_address_offer(nodes->client),
-                     "sources", nodes->route.sources);
-    /* clang-format on */
+    const char *tag = rdzv_getenv("RDZV_ATTEMPT"), *launchers = rdzv_getenv("RDZV_RUN_ID");
+
+    return tag && !(launchers && strcmp(tag, launchers) == 0) ? tag : "";
 }
 
-static enum rdzv_status check_version(const struct nodes *nodes, int node)
+/* The tag of the srun or mpirun that started us counts only if that may have started all nodes. */
+static const char *choose_tag(const struct options *options)
 {
-    const json_t *theirs = json_array_get(nodes->infos, (size_t)node);
+    struct rdzv_launchers outer;
 
-    if (json_integer_value(json_object_get(theirs, "version")) == MESSAGES_VERSION)
-        return RDZV_OK;
-    return rdzv_fail(RDZV_ERR_UNSUPPORTED,
-                     "node %d (%s) runs another release of rdzv-run: use one on all nodes", node,
-                     nodes_host(nodes, node));
+    rdzv_find_launchers(&outer);
+    return options->is_elastic || (outer.count > 0 && outer.list[0].size < options->nodes)
+               ? tag_set_by_hand()
+               : NULL;
 }
 
-static enum rdzv_status add_node(struct nodes *nodes, int node)
-{
-    json_t *theirs = json_array_get(nodes->infos, (size_t)node);
-    json_t *sources = json_object_get(theirs, "sources");
-    const char *terms, *first_terms, *launch_id;
-    int ranks, attempts, restarts, serves;
-
-    if (json_unpack(nodes->infos, "[{ss}]", "terms", &first_terms) != 0 ||
-        json_unpack(theirs, "{ss ss si si si sb}", "terms", &terms, "launch_id", &launch_id,
-                    "ranks", &ranks, "attempts", &attempts, "restarts", &restarts, "serves",
-                    &serves) != 0 ||
-        ranks < 1 || ranks > INT_MAX - nodes->world_size)
-        return rdzv_fail(RDZV_ERR_PROTOCOL, "node %d does not speak as this rdzv-run does", node);
-    if (strcmp(terms, first_terms) != 0)
-        return rdzv_fail(RDZV_ERR_CONFLICT,
-                         "node %d (%s) has \"%.400s\", but node 0 (%s) has \"%.400s\": give all "
-                         "nodes the same",
-                         node, nodes_host(nodes, node), terms, nodes_host(nodes, 0), first_terms);
-    /* The launch's history is that of the node that has seen most of it. */
-    if (node == 0 || attempts > nodes->attempts) {
-        snprintf(nodes->daemon->launch_id, sizeof(nodes->daemon->launch_id), "%s", launch_id);
-        nodes->attempts = attempts;
-        nodes->restarts = restarts;
-    }
-    if (serves)
-        nodes->server = node;
-    if (node == nodes->node)
-        nodes->first_rank = nodes->world_size;
-    nodes->world_size += ranks;
-    if (sources && json_array_extend(nodes->sources, sources) != 0)
-        return rdzv_fail_nomem("the nodes' addresses");
-    return RDZV_OK;
-}
-
-/* Nodes that were lost together may all have finished, and must not do their work twice. */
-static bool have_all_finished(const struct nodes *nodes)
-{
-    int finished = 0, among = 0;
-
-    for (int node = 0; node < nodes->count; node++) {
-        int attempts, theirs;
-
-        if (json_unpack(json_array_get(nodes->infos, (size_t)node), "{si si}", "attempts",
-                        &attempts, "finished_among", &theirs) == 0 &&
-            attempts == nodes->attempts && theirs > 0) {
-            finished++;
-            among = theirs;
-        }
-    }
-    return finished > 0 && finished == among;
-}
-
-static void limit_outage(struct nodes *nodes)
+static void remind(struct reminder *reminder, const struct nodes *nodes)
 {
     const struct options *options = nodes->options;
+    const struct daemon *daemon = nodes->daemon;
+    char count[160];
 
-    nodes->outage_limit_ms =
-        nodes->daemon->is_served ? options->peer_timeout_ms : options->timeout_ms;
-    nodes_limit_outage(nodes, false);
-}
-
-/* @p status is this node's own, as for nodes_exchange(). */
-static enum rdzv_status introduce(struct nodes *nodes, enum rdzv_status status)
-{
-    json_t *infos;
-
-    status = nodes_exchange(nodes, status, encode_info(nodes), &infos);
-    if (status != RDZV_OK) {
-        json_decref(infos);
-        return status;
-    }
-    json_decref(nodes->infos);
-    json_decref(nodes->sources);
-    nodes->infos = infos;
-    nodes->sources = json_array();
-    nodes->node = rdzv_group_rank(nodes->group);
-    nodes->count = rdzv_group_size(nodes->group);
-    nodes->world_size = 0;
-    nodes->server = -1;
-    for (int node = 0; status == RDZV_OK && node < nodes->count; node++) {
-        status = check_version(nodes, node);
-        if (status == RDZV_OK)
-            status = add_node(nodes, node);
-    }
-    if (status != RDZV_OK)
-        return status;
-    nodes->all_have_finished = have_all_finished(nodes);
-    /* Only the node that serves needs --serve. */
-    nodes->daemon->is_served = nodes->server >= 0;
-    limit_outage(nodes);
-    if (nodes->options->torch)
-        master_address_find_interface(infos, nodes->node, nodes->interface);
-    return RDZV_OK;
+    if (options->min_nodes < options->nodes)
+        snprintf(count, sizeof(count), "%d nodes, or for %d and the last call of %s",
+                 options->nodes, options->min_nodes, RDZV_DURATION(options->last_call_ms));
+    else
+        snprintf(count, sizeof(count), "%d nodes", options->nodes);
+    reminder_start(reminder, REMINDER_MS, "waiting for %s, in job %s at %s%s%s", count, daemon->job,
+                   options->endpoint, daemon->user_key[0] ? "; each needs the key " : "",
+                   RDZV_ESCAPED(rdzv_str(daemon->user_key)));
 }
 
 static enum rdzv_status prepare(struct nodes *nodes)
@@ -185,41 +73,65 @@ static enum rdzv_status prepare(struct nodes *nodes)
     return status;
 }
 
-enum rdzv_status meeting_join(struct nodes *nodes, const char *problem, uint64_t timeout_ms)
+static enum rdzv_status explain_fixed(const struct nodes *nodes, enum rdzv_status status)
+{
+    const struct rdzv_failure *failure = rdzv_last_failure();
+    int size = nodes->options->nodes;
+
+    if (status != RDZV_ERR_TIMEOUT || !failure || failure->rank_count == 0)
+        return rdzv_fail(
+            status,
+            "meet the other nodes (a rank here is a --node-rank, and a size is --nodes): %s",
+            rdzv_errmsg());
+    return rdzv_fail(status,
+                     "only %d of %d nodes came: start the others, with the same endpoint, job and "
+                     "ID (a rank here is a node: %s)",
+                     size - failure->rank_count, size, rdzv_errmsg());
+}
+
+static enum rdzv_status join_fixed(struct nodes *nodes, uint64_t timeout_ms)
 {
     struct rdzv_group_options join = RDZV_GROUP_OPTIONS_INIT;
     char name[RDZV_LABEL_MAX + 1];
+    struct reminder reminder;
     enum rdzv_status status = prepare(nodes);
 
     if (status != RDZV_OK)
         return status;
-    if (!options_have_peers(nodes->options)) {
-        nodes->count = 1;
-        nodes->world_size = nodes->options->ranks;
-        nodes->sources = json_incref(nodes->route.sources);
-        return RDZV_OK;
-    }
-
     join.name = name_group(nodes->options, name);
+    join.attempt = choose_tag(nodes->options);
     join.rank = nodes->node;
     join.group_size = nodes->options->nodes;
     join.timeout_ms = (int64_t)timeout_ms;
+    remind(&reminder, nodes);
     status = rdzv_group_join_strictly(nodes->client, &join, &nodes->group);
-    if (status != RDZV_OK)
-        return rdzv_fail(status,
-                         "meet the other nodes (a rank here is a --node-rank, and a size is "
-                         "--nodes): %s",
-                         rdzv_errmsg());
-    limit_outage(nodes);
-    return introduce(nodes, problem ? rdzv_fail(RDZV_ERR_INVALID, "%s", problem) : RDZV_OK);
+    reminder_stop(&reminder);
+    return status == RDZV_OK ? status : explain_fixed(nodes, status);
 }
 
-/* Nodes come from many launches, each with a tag of its own, so only a tag set by hand counts. */
-static const char *elastic_tag(void)
+static enum rdzv_status stand_alone(struct nodes *nodes)
 {
-    const char *tag = rdzv_getenv("RDZV_ATTEMPT"), *launchers = rdzv_getenv("RDZV_RUN_ID");
+    enum rdzv_status status = prepare(nodes);
 
-    return tag && !(launchers && strcmp(tag, launchers) == 0) ? tag : "";
+    nodes->count = 1;
+    nodes->world_size = nodes->role_size = nodes->options->ranks;
+    nodes->sources = json_incref(nodes->route.sources);
+    return status;
+}
+
+enum rdzv_status meeting_join(struct nodes *nodes, const char *problem, uint64_t timeout_ms)
+{
+    enum rdzv_status status;
+
+    if (!options_have_peers(nodes->options))
+        return stand_alone(nodes);
+    /* In a script of several launches, we may have reached the daemon of the one before. */
+    while ((status = join_fixed(nodes, timeout_ms)) == RDZV_ERR_EXPIRED)
+        nodes_disconnect(nodes);
+    if (status != RDZV_OK)
+        return status;
+    nodes_limit_outage(nodes, false);
+    return introduction_make(nodes, problem ? rdzv_fail(RDZV_ERR_INVALID, "%s", problem) : RDZV_OK);
 }
 
 /* Leaves nodes->group NULL if the job has ended, with @p result. */
@@ -229,15 +141,19 @@ static enum rdzv_status wait_for_place(struct nodes *nodes, struct rdzv_value *r
     char name[RDZV_LABEL_MAX + 1], terms[RDZV_TERMS_MAX];
     struct rdzv_elastic_options join = {
         .name = name_group(options, name),
-        .attempt = elastic_tag(),
-        .terms = describe_terms(options, terms),
+        .attempt = choose_tag(options),
+        .terms = introduction_terms(options, terms),
         .min = options->min_nodes,
         .max = options->nodes,
         .last_call_ms = options->last_call_ms,
         .timeout_ms = options->timeout_ms,
     };
+    struct reminder reminder;
+
+    remind(&reminder, nodes);
     enum rdzv_status status =
         rdzv_group_join_elastic(nodes->client, &join, nodes->group, &nodes->group, result);
+    reminder_stop(&reminder);
 
     if (status == RDZV_ERR_GROUP_FULL) {
         report("the job has its %d node%s, so this one waits as a spare", options->nodes,
@@ -261,9 +177,9 @@ static enum rdzv_status try_to_join(struct nodes *nodes, struct rdzv_value *resu
 
     if (status != RDZV_OK)
         return status;
-    limit_outage(nodes);
+    nodes_limit_outage(nodes, false);
     status = wait_for_place(nodes, result);
-    return status == RDZV_OK && nodes->group ? introduce(nodes, RDZV_OK) : status;
+    return status == RDZV_OK && nodes->group ? introduction_make(nodes, RDZV_OK) : status;
 }
 
 /* Each further try is caused by a node that came or went. */

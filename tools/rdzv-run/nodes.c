@@ -22,6 +22,8 @@ enum {
     /* For connecting, aborting and leaving. Calls that wait for other nodes have other timeouts. */
     REQUEST_TIMEOUT_MS = 3000,
     OUTAGE_MIN_MS = 1000, /* A shorter silence is only a slow answer. */
+    /* Whoever asks a launcher to stop does not want it to wait minutes for an absent daemon. */
+    STOPPING_OUTAGE_MS = 2000,
     SUSPENSION_MIN_MS = 500,
     FAILURES_KEY_MAX = 64,
 };
@@ -47,12 +49,20 @@ static void on_daemon_lost(void *context, bool was_refused)
     eventfd_write(nodes->abort_fd, 1);
 }
 
+static uint64_t outage_limit_ms(const struct nodes *nodes)
+{
+    const struct options *options = nodes->options;
+    uint64_t ms = nodes->daemon->is_served ? options->peer_timeout_ms : options->timeout_ms;
+
+    return nodes->is_stopping ? MIN(ms, STOPPING_OUTAGE_MS) : ms;
+}
+
 /* A daemon that a launcher serves cannot come back, so losing it ends the job. */
 void nodes_limit_outage(struct nodes *nodes, bool ranks_run)
 {
     const struct daemon *daemon = nodes->daemon;
-    struct rdzv_outage_limit limit = {.ms = MAX(nodes->outage_limit_ms, OUTAGE_MIN_MS),
-                                      .refusal_is_final = daemon->is_served,
+    struct rdzv_outage_limit limit = {.ms = MAX(outage_limit_ms(nodes), OUTAGE_MIN_MS),
+                                      .refusal_is_final = nodes->server >= 0,
                                       .context = nodes};
 
     if (daemon->is_served ? !daemon->server : !ranks_run)
@@ -123,7 +133,7 @@ enum rdzv_status nodes_explain(const struct nodes *nodes, enum rdzv_status statu
     if (nodes->daemon_has_ended)
         rdzv_set_errmsg("it has ended");
     else
-        rdzv_set_errmsg("it was out of reach for %s", RDZV_DURATION(nodes->outage_limit_ms));
+        rdzv_set_errmsg("it was out of reach for %s", RDZV_DURATION(outage_limit_ms(nodes)));
     if (nodes->server >= 0)
         return rdzv_fail(status, "lost node %d (%s), which served the daemon: %s", nodes->server,
                          nodes_host(nodes, nodes->server), rdzv_errmsg());

@@ -30,10 +30,11 @@ struct nodes {
     int node, count; /* This node, and how many the attempt has. */
     int first_rank;  /* Of this node. */
     int world_size;
-    json_t *infos;               /* What each launcher said about itself, by node. */
-    struct route route;          /* Only for a PyTorch port on the daemon. */
-    json_t *sources;             /* The source addresses of all nodes' routes. */
-    char interface[IF_NAMESIZE]; /* For Gloo, if it would not find the way to the others. */
+    int role_first_rank, role_size; /* The same two, among the nodes that have our --role. */
+    json_t *infos;                  /* What each launcher said about itself, by node. */
+    struct route route;             /* Only for a PyTorch port on the daemon. */
+    json_t *sources;                /* The source addresses of all nodes' routes. */
+    char interface[IF_NAMESIZE];    /* For Gloo, if it would not find the way to the others. */
 
     struct rdzv_client *client;
     struct rdzv_group *group;
@@ -42,10 +43,10 @@ struct nodes {
     int problem_node; /* The lowest node that had one, or -1. */
     uint64_t stopped_ms; /* How far the run clock was behind at the last look. */
 
-    int server;               /* The node whose launcher runs the daemon, or -1. */
-    uint64_t outage_limit_ms; /* How long the daemon may be out of reach. */
-    atomic_bool daemon_lost;  /* Set by the client's loop. The client is then cancelled for good. */
-    bool daemon_has_ended;    /* Once it is lost: its endpoint refuses connections. */
+    int server;              /* The node whose launcher runs the daemon, or -1. */
+    bool is_stopping;        /* This launcher has had a signal to stop. */
+    atomic_bool daemon_lost; /* Set by the client's loop. The client is then cancelled for good. */
+    bool daemon_has_ended;   /* Once it is lost: its endpoint refuses connections. */
 };
 
 /** Call nodes_leave() afterwards. */

@@ -208,8 +208,8 @@ static void check_nodes(struct options *options)
     if (options->serving == SERVE_ASKED && !options->endpoint)
         usage_error("--serve: say where, with --endpoint");
     if (options_have_peers(options) && (!options->endpoint || !names_a_job(options)))
-        usage_error(
-            "--nodes: the nodes need a place to meet: give all the same --endpoint and --job");
+        usage_error("--nodes: the nodes need a place to meet: give all the same --endpoint and "
+                    "--job, or --serve and one node's address as --endpoint");
 
     if (options->serving != SERVE_NONE && options->node_rank == 0 && rdzv_getenv("RDZV_TOKEN"))
         usage_error(

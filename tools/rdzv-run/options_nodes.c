@@ -91,6 +91,14 @@ static void stand_alone(struct options *options, const struct setting *standalon
     options->is_elastic = false;
 }
 
+/* No other node can find such an endpoint. */
+static bool has_any_port(const struct setting *endpoint)
+{
+    const char *colon = endpoint ? strrchr(endpoint->value, ':') : NULL;
+
+    return colon && strcmp(colon, ":0") == 0;
+}
+
 void options_read_nodes(struct options *options, const struct command_line *line,
                         enum backend backend)
 {
@@ -106,6 +114,11 @@ void options_read_nodes(struct options *options, const struct command_line *line
     } else {
         if (nodes)
             read_range(options, nodes);
+        /* torchrun's static backend waits for MAX numbered nodes. */
+        if (backend == BACKEND_STATIC && rank && nodes && nodes->is_torchruns) {
+            options->min_nodes = options->nodes;
+            options->is_elastic = false;
+        }
         if (backend == BACKEND_STATIC && rank)
             read_node_rank(options, rank);
         else if (backend == BACKEND_STATIC && nodes && nodes->is_torchruns && !options->is_elastic)
@@ -113,6 +126,8 @@ void options_read_nodes(struct options *options, const struct command_line *line
     }
     if (given(line, SET_STANDALONE))
         stand_alone(options, given(line, SET_STANDALONE));
+    else if (options->min_nodes == 1 && has_any_port(given(line, SET_RDZV_ENDPOINT)))
+        stand_alone(options, given(line, SET_RDZV_ENDPOINT));
     if (!options_have_peers(options))
         options->node_rank = 0;
 }

@@ -124,6 +124,7 @@ enum conf_key {
     CONF_HEARTBEAT,
     CONF_IS_HOST,
     CONF_STORE_TYPE,
+    CONF_USE_LIBUV, /* It chooses between two servers of PyTorch's. */
     CONF_KEYS
 };
 
@@ -138,6 +139,7 @@ static const char *const conf_keys[CONF_KEYS + 1] = {
     [CONF_HEARTBEAT] = "heartbeat_timeout",
     [CONF_IS_HOST] = "is_host",
     [CONF_STORE_TYPE] = "store_type",
+    [CONF_USE_LIBUV] = "use_libuv",
 };
 
 /* @p numbers has 0 for a key that was not given. */
@@ -173,9 +175,9 @@ static void read_conf(struct options *options, const struct command_line *line)
 
         if (key == CONF_IS_HOST)
             options->is_host = read_is_host(value, source);
-        else if (key != CONF_STORE_TYPE)
+        else if (key < CONF_IS_HOST)
             numbers[key] = (uint64_t)read_number(value, 1, INT32_MAX, source);
-        else if (strcasecmp(value, "tcp") != 0)
+        else if (key == CONF_STORE_TYPE && strcasecmp(value, "tcp") != 0)
             reject(source, "store_type: the nodes meet over TCP alone: leave it out, and give "
                            "one of them as --rdzv-endpoint");
     }

@@ -10,6 +10,8 @@
 /* How likely a node's failure is to be the root cause. The highest is reported. */
 enum blame {
     BLAME_NONE,
+    BLAME_STOPPED,   /* Its ranks failed only once they had been told to stop. */
+    BLAME_PEER_GONE, /* Its rank says that it lost the connection to another. */
     BLAME_FOLLOWER,  /* The node failed after hearing of another node's failure. */
     BLAME_FIRST,     /* The node failed, or was told to stop, before hearing of any. */
     BLAME_LOST_RANK, /* The daemon says that the others failed for having lost this rank. */

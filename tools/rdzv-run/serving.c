@@ -27,13 +27,16 @@ static bool spells_loopback(const char *host)
            (inet_pton(AF_INET6, host, &v6.v6.sin6_addr) == 1 && rdzv_is_loopback(&v6));
 }
 
-bool serving_is_beyond_loopback(const struct options *options)
+enum key_need serving_key_need(const struct options *options)
 {
     struct rdzv_address address;
 
-    return options->serving != SERVE_NONE &&
-           rdzv_address_parse(options->endpoint, &address) == RDZV_OK && !address.is_unix &&
-           !spells_loopback(address.host);
+    if (options->serving == SERVE_NONE ||
+        rdzv_address_parse(options->endpoint, &address) != RDZV_OK || address.is_unix)
+        return KEY_UNUSED;
+    if (!spells_loopback(address.host))
+        return KEY_REQUIRED;
+    return options->serving == SERVE_IMPLIED ? KEY_USEFUL : KEY_UNUSED;
 }
 
 static enum rdzv_status wait_for_name(const struct options *options,
@@ -102,7 +105,7 @@ static enum rdzv_status plan_for_foreign_address(const struct options *options,
     return RDZV_OK;
 }
 
-static enum rdzv_status plan_for_tcp(const struct options *options,
+static enum rdzv_status plan_for_tcp(const struct options *options, bool has_key,
                                      const struct rdzv_address *address, struct serving_plan *out)
 {
     struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
@@ -121,14 +124,15 @@ static enum rdzv_status plan_for_tcp(const struct options *options,
                    ? plan_for_foreign_address(options, address, out)
                    : RDZV_OK;
     /* On Debian a machine's name means 127.0.1.1 to itself, and another address to the others. */
-    if (has_loopback && !spells_loopback(address->host) && options_have_peers(options))
+    if (has_loopback && has_key && serving_key_need(options) != KEY_UNUSED &&
+        options_have_peers(options))
         listen_everywhere(out, address->port);
     else
         listen_at(out, address->host, address->port);
     return RDZV_OK;
 }
 
-enum rdzv_status serving_plan(const struct options *options, struct serving_plan *out)
+enum rdzv_status serving_plan(const struct options *options, bool has_key, struct serving_plan *out)
 {
     struct rdzv_address address;
 
@@ -140,7 +144,7 @@ enum rdzv_status serving_plan(const struct options *options, struct serving_plan
     if (status != RDZV_OK)
         return status;
     if (!address.is_unix)
-        return plan_for_tcp(options, &address, out);
+        return plan_for_tcp(options, has_key, &address, out);
     rdzv_address_format(out->listen[out->count++], &address);
     return RDZV_OK;
 }

@@ -10,8 +10,15 @@ struct serving_plan {
     size_t count; /* 0 if this launcher does not serve. */
 };
 
-/** Whether the endpoint is meant for other hosts. All nodes agree, as no name is looked up. */
-bool serving_is_beyond_loopback(const struct options *options);
+enum key_need {
+    KEY_UNUSED,
+    KEY_USEFUL, /* torchrun's line names loopback, and other nodes may name this host. */
+    KEY_REQUIRED,
+};
+
+/** Nodes with the same endpoint agree, as no name is looked up. */
+enum key_need serving_key_need(const struct options *options);
 
 /** Waits for the endpoint's name to resolve, as a new pod's may not yet. */
-enum rdzv_status serving_plan(const struct options *options, struct serving_plan *out);
+enum rdzv_status serving_plan(const struct options *options, bool has_key,
+                              struct serving_plan *out);

@@ -44,7 +44,8 @@ int read_number(const char *text, int min, int max, const char *source)
 {
     int64_t value = 0;
 
-    require(rdzv_parse_int(text, min, max, &value), source);
+    /* Some versions of `wc -l` pad their count, and torchrun accepts that. */
+    require(rdzv_parse_int(text + strspn(text, " \t"), min, max, &value), source);
     return (int)value;
 }
 

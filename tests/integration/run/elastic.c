@@ -106,6 +106,7 @@ START_TEST(survivors_go_on_at_once_and_keep_their_order)
 
     struct process *jobs = process_run(ARGS(STORE_CLI, "-e", rdzvd.endpoint, "jobs"), NULL);
     ck_assert_ptr_null(strstr(jobs->out, "train."));
+    ck_assert_ptr_null(strstr(jobs->out, "failed"));
     finish(jobs, 0);
 }
 END_TEST
@@ -324,14 +325,15 @@ END_TEST
 
 START_TEST(a_job_that_is_stopped_with_its_daemon_does_not_pass_for_finished)
 {
-    const char *endpoint = "127.0.0.1:0";
+    const char *endpoint = formatted("unix:%s", temp_path("socket"));
     struct process *pair[2];
 
     for (int i = 0; i < 2; i++) {
         pair[i] = process_start(LAUNCH("trap 'exit 0' TERM; echo armed; " IDLE, "--nnodes=1:2",
                                        "--rdzv-backend=c10d", "--rdzv-endpoint", endpoint),
                                 NULL);
-        endpoint = process_wait_line(pair[0], "serving on ");
+        ck_assert(try_script(
+            formatted("until [ -e %s ]; do sleep 0.01; done", endpoint + strlen("unix:"))));
     }
     for (int i = 0; i < 2; i++)
         process_wait_line(pair[i], "armed");

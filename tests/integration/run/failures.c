@@ -30,6 +30,22 @@ START_TEST(the_first_traceback_counts_and_not_the_first_exit)
 }
 END_TEST
 
+/* Rank 0 fails first, with a traceback, and rank 1 silently ends just after it. */
+START_TEST(a_rank_that_says_it_lost_a_peer_is_not_the_cause)
+{
+    const char *script =
+        formatted("cd %s; if [ $RANK = 1 ]; then until [ -s pid ] && ! kill -0 $(cat pid) 2>&-;"
+                  "do sleep 0.01; done; exit 9; fi; echo $$ >pid;"
+                  "printf 'Traceback (most recent call last):\\nRuntimeError: Connection closed by "
+                  "peer\\n' >&2; exit 1",
+                  temp_folder());
+    struct process *run = process_run(LAUNCH(script, "-n2"), NULL);
+
+    assert_exits(run, 9);
+    process_free(run);
+}
+END_TEST
+
 static const struct {
     const char *script, *flag;
     int status, tolerated;
@@ -68,6 +84,7 @@ void add_failure_tests(Suite *suite)
 
     tcase_add_test(tcase, the_report_ends_with_the_first_failures_words_and_not_the_others);
     tcase_add_test(tcase, the_first_traceback_counts_and_not_the_first_exit);
+    tcase_add_test(tcase, a_rank_that_says_it_lost_a_peer_is_not_the_cause);
     tcase_add_loop_test(tcase, up_to_max_failures_ranks_may_fail_but_never_all, 0,
                         ARRAY_SIZE(budgets));
     tcase_add_test(tcase, a_failed_health_check_starts_no_rank);

@@ -154,7 +154,7 @@ START_TEST(node_0_may_serve_on_every_ipv6_address)
 END_TEST
 
 /* Each host has a name and a file of names of its own. They share a home folder, and no key yet. */
-static struct process *serve_on(int host, const char *names, const char *flag)
+static struct process *launch_on(int host, const char *names, const char *const flags[3])
 {
     static const char *home;
     const char *script =
@@ -165,10 +165,15 @@ static struct process *serve_on(int host, const char *names, const char *flag)
     enter(host);
     return process_start(
         ARGS("unshare", "--mount", "--uts", "sh", "-ec", script, names, host ? "b" : "a", RDZV_RUN,
-             "-n1", "--nodes=2", "--serve", "-ea", "--torch", flag, "sh", "-c",
+             "-n1", "--nodes=2", "--torch", flags[0], flags[1], flags[2], "sh", "-c",
              "echo $MASTER_ADDR ${GLOO_SOCKET_IFNAME-unset}"),
         &(struct process_options){
             .env = ARGS(formatted("HOME=%s", home), "XDG_CONFIG_HOME", "GLOO_SOCKET_IFNAME")});
+}
+
+static struct process *serve_on(int host, const char *names, const char *flag)
+{
+    return launch_on(host, names, ARGS("--serve", "-ea", flag));
 }
 
 static const char *names_file(const char *lines)
@@ -191,6 +196,22 @@ START_TEST(nodes_need_no_key_no_job_no_numbers_and_no_good_names)
         assert_exits(nodes[node], 0);
         assert_contains(nodes[node]->out, " eth0\n");
         ck_assert_str_eq(nodes[node]->err, "");
+        process_free(nodes[node]);
+    }
+}
+END_TEST
+
+START_TEST(as_under_torchrun_node_0_may_call_itself_localhost)
+{
+    const char *names = names_file("127.0.0.1 localhost\n" SUBNET "1 a\n");
+    struct process *nodes[] = {
+        launch_on(0, names, ARGS("--master-addr=localhost", "--node-rank=0", "--")),
+        launch_on(1, names, ARGS("--master-addr=a", "--node-rank=1", "--")),
+    };
+
+    for (int node = 0; node < 2; node++) {
+        assert_exits(nodes[node], 0);
+        assert_contains(nodes[node]->out, SUBNET "1 ");
         process_free(nodes[node]);
     }
 }
@@ -333,6 +354,7 @@ void add_host_tests(Suite *suite)
     tcase_add_test(tcase, master_addr_is_an_address_of_node_0_wherever_the_daemon_is);
     tcase_add_test(tcase, node_0_may_serve_on_every_ipv6_address);
     tcase_add_loop_test(tcase, nodes_need_no_key_no_job_no_numbers_and_no_good_names, 0, 2);
+    tcase_add_test(tcase, as_under_torchrun_node_0_may_call_itself_localhost);
     tcase_add_test(tcase, the_node_that_serves_waits_for_its_name);
     tcase_add_test(tcase, serving_at_another_hosts_address_is_refused_with_advice);
     tcase_add_test(tcase, only_the_jobs_user_on_the_jobs_nodes_gets_in);

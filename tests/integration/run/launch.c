@@ -63,6 +63,6 @@ const char *rank_1_raises_first_and_exits_last(void)
         "1) raise 'ValueError: the cause'; sleep 0.3; touch closed;"
         "   until [ -s pid ] && ! kill -0 $(cat pid) 2>&-; do sleep 0.01; done; sleep 0.1; exit 7;;"
         "$((WORLD_SIZE > 2 ? 2 : 0))) echo $$ >pid; until [ -e closed ]; do sleep 0.01; done;"
-        "   raise 'RuntimeError: connection closed by peer'; exit 1;; esac",
+        "   raise 'RuntimeError: an effect'; exit 1;; esac",
         temp_folder());
 }

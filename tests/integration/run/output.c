@@ -65,7 +65,8 @@ START_TEST(the_report_follows_the_failed_ranks_last_words)
         process_run(LAUNCH("printf 'bad input' >&2; exit 3", "-n", "1", "--label"), NULL);
 
     assert_exits(run, 3);
-    assert_contains(run->err, "[0] bad input\nrdzv-run: rank 0 (pid ");
+    assert_contains(run->err, "[0] bad input\nrdzv-run: the end of ");
+    assert_contains(run->err, ":\n    bad input\nrdzv-run: rank 0 (pid ");
     process_free(run);
 }
 END_TEST

@@ -58,6 +58,8 @@ static const struct example meetings[] = {
 
     {"--nnodes 1:1 --rdzv-endpoint h:0 a.py", "0 of 1"},
     {"--nnodes 2:2 a.py", "0 of 2 at 127.0.0.1:29500 implied in default"},
+    {"--nnodes 1:2 --node-rank 1 --master-addr h a.py", "1 of 2 at h:29500 implied in default"},
+    {"--nnodes 1:4 --rdzv-endpoint localhost:0 --rdzv-conf use_libuv=0 a.py", "0 of 1"},
     {"--nnode=2 --node_rank=1 --master_addr=h --master_port=7 a.py",
      "1 of 2 at h:7 implied in default"},
     {"--nnodes 2 --master-addr ::1 a.py", "0 of 2 at [::1]:29500 implied in default"},

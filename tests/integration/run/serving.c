@@ -68,6 +68,40 @@ START_TEST(other_nodes_may_start_before_node_0)
 }
 END_TEST
 
+START_TEST(a_node_that_came_to_the_last_launchs_daemon_waits_for_the_next)
+{
+    const char *endpoint = formatted("unix:%s", temp_path("socket"));
+    struct daemon old = daemon_start(ARGS("--listen", endpoint));
+    struct cluster cluster = {
+        .size = 2, .endpoint = endpoint, .flags = ARGS("--serve"), .script = "true"};
+
+    process_wait_line(cluster_start_node(&cluster, 1, NULL),
+                      "waiting for 2 nodes, in job train at unix:");
+    daemon_stop(&old);
+    cluster_start_node(&cluster, 0, NULL);
+    cluster_finish(&cluster, 0);
+}
+END_TEST
+
+START_TEST(nodes_may_have_roles_and_slurm_steps_of_their_own)
+{
+    struct cluster cluster = {.size = 3,
+                              .endpoint = formatted("unix:%s", temp_path("socket")),
+                              .flags = ARGS("--serve"),
+                              .script = "echo $RANK is $ROLE_NAME $ROLE_RANK of $ROLE_WORLD_SIZE"};
+
+    setenv("SLURM_PROCID", "0", 1);
+    setenv("SLURM_NTASKS", "1", 1);
+    for (int node = 0; node < cluster.size; node++) {
+        cluster.variable = formatted("SLURM_STEP_ID=%d", node);
+        cluster_start_node(&cluster, node, node == 1 ? "--role=reader" : "--role=trainer");
+    }
+    process_wait_line(cluster.node[1], "2 is reader 0 of 1");
+    process_wait_line(cluster.node[2], "5 is trainer 4 of 5");
+    cluster_finish(&cluster, 0);
+}
+END_TEST
+
 START_TEST(a_failure_on_node_0_reaches_the_others_before_its_daemon_ends)
 {
     struct cluster cluster = {.size = 3,
@@ -260,6 +294,8 @@ void add_serving_tests(Suite *suite)
     tcase_add_test(tcase, node_0_serves_until_the_last_node_has_finished);
     tcase_add_test(tcase, the_served_daemon_admits_only_its_key);
     tcase_add_test(tcase, other_nodes_may_start_before_node_0);
+    tcase_add_test(tcase, a_node_that_came_to_the_last_launchs_daemon_waits_for_the_next);
+    tcase_add_test(tcase, nodes_may_have_roles_and_slurm_steps_of_their_own);
     tcase_add_test(tcase, a_failure_on_node_0_reaches_the_others_before_its_daemon_ends);
     tcase_add_loop_test(tcase, the_loss_of_node_0_and_its_daemon_stops_the_others, 0, 2);
     tcase_add_test(tcase, a_refusal_is_final_only_after_half_a_second);

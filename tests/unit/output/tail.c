@@ -98,8 +98,8 @@ END_TEST
 START_TEST(a_traceback_that_was_survived_gives_way_to_the_last_lines)
 {
     say(HEADER FRAME "OSError: survived\n");
-    say_numbered("", 100);
-    ck_assert_str_eq(last_lines(), "91\n92\n93\n94\n95\n96\n97\n98\n99\n100");
+    say_numbered("", 300);
+    ck_assert_str_eq(last_lines(), "291\n292\n293\n294\n295\n296\n297\n298\n299\n300");
     ck_assert_uint_eq(tail_traceback_ms(tail), 0);
 }
 END_TEST

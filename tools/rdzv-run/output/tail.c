@@ -22,7 +22,7 @@ enum {
     FIRST_MESSAGE_LINES = 3,
     MESSAGE_LINES = 7,
     /* What a program and its libraries may print while it exits. */
-    LINES_AFTER_MAX = 50,
+    LINES_AFTER_MAX = 200,
 };
 
 /* The first and the last of a series of lines. */
