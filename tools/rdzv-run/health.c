@@ -92,7 +92,8 @@ static enum rdzv_status wait_for_end(struct check *check, struct keeper *keeper,
 
 static enum rdzv_status run(struct check *check, const struct daemon *daemon, uint64_t timeout_ms)
 {
-    const struct keeper_config config = {1, prepare, exec, NULL, check};
+    const struct keeper_config config = {
+        .ranks = 1, .prepare = prepare, .exec = exec, .context = check};
     struct keeper keeper;
     enum rdzv_status status = keeper_start(&keeper, &config);
 

@@ -21,9 +21,13 @@
 #include "tools/rdzv-run/inherited.h"
 #include "tools/rdzv-run/report.h"
 
-struct signal_request {
+struct request {
+    enum {
+        SIGNAL_RANKS,
+        STOP,
+        FINISH
+    } type;
     int signal; /* May be 0. */
-    int stops;  /* Not a bool, whose padding would be sent too. */
 };
 
 /* Linux's PID_MAX_LIMIT. Only the pages of the bitmap that are used take memory. */
@@ -37,13 +41,23 @@ struct keeper_state {
     pid_t self;
     pid_t *pids; /* By rank; 0 once reaped. */
     int running;
-    bool is_stopping;
+    bool is_stopping, launcher_has_died;
     int socket;
     int sigchld_fd;    /* A signalfd for SIGCHLD. */
     int start_pipe[2]; /* Ranks wait to exec until it closes, so all start or none. */
 };
 
 static uint8_t has_had_sigterm[PIDS / CHAR_BIT]; /* By pid. */
+
+/* A peer that closes with a message unread causes one ECONNRESET before its own last messages. */
+static bool receive(int socket, void *message, size_t size)
+{
+    ssize_t count;
+
+    while ((count = recv(socket, message, size, 0)) < 0 && (errno == EINTR || errno == ECONNRESET))
+        continue;
+    return count == (ssize_t)size;
+}
 
 static void send_event(const struct keeper_state *state, enum keeper_event_type type, int rank,
                        pid_t pid, int code)
@@ -148,18 +162,19 @@ static void terminate_once(pid_t pid)
     *byte |= bit;
 }
 
-/* Returns false once the launcher has closed the socket, or died. */
+/* Returns false once the launcher is done with us, or has died. */
 static bool handle_request(struct keeper_state *state)
 {
-    struct signal_request request;
+    struct request request;
 
-    if (recv(state->socket, &request, sizeof(request), 0) != sizeof(request))
+    state->launcher_has_died = !receive(state->socket, &request, sizeof(request));
+    if (state->launcher_has_died || request.type == FINISH)
         return false;
     signal_ranks(state, request.signal);
     /* Without /proc the ranks, at least, are known. */
-    if (request.stops && descendants_signal(SIGCONT, 0) == 0)
+    if (request.type == STOP && descendants_signal(SIGCONT, 0) == 0)
         signal_ranks(state, SIGCONT);
-    state->is_stopping |= request.stops != 0;
+    state->is_stopping |= request.type == STOP;
     return true;
 }
 
@@ -204,6 +219,9 @@ static _Noreturn void become_keeper(struct keeper_state *state)
         run_loop(state);
     signal_ranks(state, SIGKILL);
     descendants_kill(0);
+    /* nftw() would allocate. */
+    if (state->launcher_has_died && state->config->scratch)
+        execl("/bin/rm", "rm", "-rf", "--", state->config->scratch, NULL);
     _exit(EXIT_SUCCESS);
 }
 
@@ -238,31 +256,23 @@ free_pids:
 
 bool keeper_next(struct keeper *keeper, struct keeper_event *event)
 {
-    ssize_t size;
-
-    /* A keeper that exits with a request unread causes one ECONNRESET before its last events. */
-    while ((size = recv(keeper->socket, event, sizeof(*event), 0)) < 0 &&
-           (errno == EINTR || errno == ECONNRESET))
-        continue;
-    return size == sizeof(*event);
+    return receive(keeper->socket, event, sizeof(*event));
 }
 
 /* Blocking could deadlock, since the keeper may be blocked sending us an event. */
-static void send_request(struct keeper *keeper, int signal, bool stops)
+static void send_request(struct keeper *keeper, struct request request)
 {
-    struct signal_request request = {.signal = signal, .stops = stops};
-
     send(keeper->socket, &request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 void keeper_signal(struct keeper *keeper, int signal)
 {
-    send_request(keeper, signal, false);
+    send_request(keeper, (struct request){SIGNAL_RANKS, signal});
 }
 
 void keeper_stop(struct keeper *keeper, int signal)
 {
-    send_request(keeper, signal, true);
+    send_request(keeper, (struct request){STOP, signal});
 }
 
 enum rdzv_status keeper_finish(struct keeper *keeper, pid_t spared)
@@ -270,6 +280,7 @@ enum rdzv_status keeper_finish(struct keeper *keeper, pid_t spared)
     char text[END_TEXT_MAX];
     int status = 0;
 
+    send_request(keeper, (struct request){FINISH, 0});
     close(keeper->socket);
     while (waitpid(keeper->pid, &status, 0) < 0 && errno == EINTR)
         continue;

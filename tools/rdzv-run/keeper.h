@@ -17,6 +17,7 @@ struct keeper_config {
     void (*exec)(void *context, int rank);    /* Once all are prepared. Returns only on failure. */
     void (*forked)(void *context);            /* In the keeper, once it has all ranks; or NULL. */
     void *context;
+    const char *scratch; /* A folder to remove if the launcher is killed; or NULL. */
 };
 
 enum keeper_event_type {

@@ -269,6 +269,11 @@ const char *output_error_file(const struct output *output, int local_rank)
     return path ? path : "";
 }
 
+const char *output_scratch_folder(const struct output *output)
+{
+    return output->folder.scratch[0] ? output->folder.scratch : NULL;
+}
+
 void output_close_pipes(struct output *output)
 {
     copier_close(&output->copier);

@@ -34,6 +34,9 @@ bool output_redirect(const struct output *output, int local_rank);
 /** The rank's TORCHELASTIC_ERROR_FILE, or "". Allocates nothing; valid until output_free(). */
 const char *output_error_file(const struct output *output, int local_rank);
 
+/** The temporary folder that output_free() removes, or NULL. */
+const char *output_scratch_folder(const struct output *output);
+
 /** In the keeper, once the ranks have their copies: close every descriptor. */
 void output_close_pipes(struct output *output);
 

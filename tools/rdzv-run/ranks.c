@@ -34,7 +34,7 @@ enum rdzv_status ranks_init(struct ranks *ranks, const struct nodes *nodes,
                                          nodes->world_size};
 
     *ranks = (struct ranks){
-        .config = {options->ranks, prepare, exec, close_pipes, ranks},
+        .config = {options->ranks, prepare, exec, close_pipes, ranks, NULL},
         .binding = binding,
         .program = options->program,
         .first_rank = nodes->first_rank,
@@ -43,8 +43,10 @@ enum rdzv_status ranks_init(struct ranks *ranks, const struct nodes *nodes,
     };
 
     enum rdzv_status status = output_new(options, &place, &ranks->output);
-    return status == RDZV_OK ? environment_init(&ranks->environment, nodes, job, ranks->output)
-                             : status;
+    if (status != RDZV_OK)
+        return status;
+    ranks->config.scratch = output_scratch_folder(ranks->output);
+    return environment_init(&ranks->environment, nodes, job, ranks->output);
 }
 
 void ranks_free(struct ranks *ranks)

@@ -210,12 +210,27 @@ START_TEST(an_error_file_is_kept_only_with_the_logs)
 }
 END_TEST
 
+START_TEST(a_launcher_that_is_killed_leaves_no_temporary_folder)
+{
+    const char *temporary = temp_folder();
+    struct process *run =
+        process_start(LAUNCH("echo keeper $PPID; exec sleep 100", "-n", "1", "--torch"),
+                      &(struct process_options){.env = ARGS(formatted("TMPDIR=%s", temporary))});
+    pid_t keeper = wait_for_pid(run, "keeper");
+
+    process_free(run);
+    wait_until_gone(keeper);
+    ck_assert_int_eq(rmdir(temporary), 0);
+}
+END_TEST
+
 void add_log_tests(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "logs");
 
     tcase_add_checked_fixture(tcase, set_up, NULL);
     tcase_add_test(tcase, every_attempt_rank_and_stream_has_a_file_and_is_still_shown);
+    tcase_add_test(tcase, a_launcher_that_is_killed_leaves_no_temporary_folder);
     tcase_add_test(tcase, a_launch_with_the_same_name_gets_another_folder);
     tcase_add_loop_test(tcase, a_folder_that_cannot_be_written_starts_no_rank, 0, 3);
     tcase_add_test(tcase, a_log_that_is_full_is_reported_once_and_stops_nothing);
