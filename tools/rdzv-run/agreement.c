@@ -57,9 +57,10 @@ static struct outcome merge(struct nodes *nodes, const struct outcome *mine, con
     if (root < 0)
         return merged;
     memcpy(merged.last_lines, mine->last_lines, size);
-    if (rdzv_group_broadcast(nodes->group, merged.last_lines, size, root, RDZV_FOREVER) !=
-            RDZV_OK &&
-        rdzv_group_rank(nodes->group) != root)
+
+    enum rdzv_status status =
+        rdzv_group_broadcast(nodes->group, merged.last_lines, size, root, RDZV_FOREVER);
+    if (status != RDZV_OK && rdzv_group_rank(nodes->group) != root)
         merged.last_lines[0] = '\0';
     merged.last_lines[size - 1] = '\0';
     return merged;

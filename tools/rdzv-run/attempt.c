@@ -46,9 +46,10 @@ struct attempt {
     bool counts_alone; /* The daemon has not answered, and must not hold us up for each rank. */
     struct failures failures;
 
-    uint64_t aborted_ms;  /* When every node came to know that the attempt is over; or 0. */
-    bool aborted_here;    /* It was this node that told them. */
-    bool job_has_ended;   /* It was aborted or destroyed. */
+    uint64_t aborted_ms; /* When every node came to know that the attempt is over; or 0. */
+    bool aborted_here;   /* It was this node that told them. */
+    bool nodes_changed;  /* So the others may destroy a temporary job before we are done with it. */
+    bool job_has_ended;  /* It was aborted or destroyed. */
     bool was_interrupted; /* Ranks were still running when they were told to stop. */
     int stop_signal;
 };
@@ -171,9 +172,10 @@ static void handle_event(struct attempt *attempt, const struct keeper_event *eve
 static void handle_remote_abort(struct attempt *attempt)
 {
     attempt->aborted_ms = rdzv_now_ms();
+    attempt->nodes_changed = nodes_is_change(rdzv_group_status(attempt->nodes->group));
     if (attempt->phase != RUNNING)
         return;
-    if (nodes_have_changed(attempt->nodes)) {
+    if (attempt->nodes_changed && attempt->options->is_elastic) {
         begin_stopping(attempt, SIGTERM);
         return;
     }
@@ -220,9 +222,7 @@ static void supervise(struct attempt *attempt)
     struct keeper_event event;
 
     while (attempt->phase != KILLING) {
-        /* Once the other nodes know, they may be done with a temporary job before we are. */
-        bool watches_job =
-            !attempt->job_has_ended && !(attempt->aborted_ms && attempt->nodes->group);
+        bool watches_job = !attempt->job_has_ended && !attempt->nodes_changed;
         struct pollfd ready[SOURCES] = {
             [SIGNALS] = {attempt->signals.fd, POLLIN, 0},
             [NODES] = {attempt->aborted_ms ? -1 : attempt->nodes->abort_fd, POLLIN, 0},

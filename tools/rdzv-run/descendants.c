@@ -35,8 +35,7 @@ pid_t child_leading_to(pid_t pid, pid_t ancestor)
     return 0;
 }
 
-/* Reads /proc with no allocation: readdir() allocates, and glibc has no getdents64() before 2.30.
- */
+/* readdir() allocates, and glibc has no getdents64() before 2.30. */
 struct process_list {
     alignas(struct dirent64) char entries[16384];
     ssize_t size, offset;

@@ -85,9 +85,8 @@ static void report_to_daemon(const struct nodes *nodes, const struct attempt_job
 }
 
 /*
- * If node 0 was lost, then so may all the others have been. It cannot destroy the attempt's job
- * yet, since their ranks may still be stopping, so it does that once it has met them again or given
- * up.
+ * If node 0 was lost, so may all the others have been. Their ranks may still be stopping, so it
+ * destroys the attempt's job only once it has met them again, or has given up.
  */
 static void destroy_leftover(struct attempt_job *leftover)
 {
@@ -126,8 +125,7 @@ static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan
     return outcome;
 }
 
-/* A launcher with peers hears of its job's end through their group. Returns false after that end.
- */
+/* Returns false if the job ends meanwhile. A launcher with peers hears that from their group. */
 static bool back_off(const struct nodes *nodes, uint64_t delay_ms)
 {
     const struct launch_record record = {

@@ -251,11 +251,6 @@ void nodes_start_ranks(struct nodes *nodes)
     nodes_limit_outage(nodes, true);
 }
 
-bool nodes_have_changed(const struct nodes *nodes)
-{
-    return nodes->options->is_elastic && nodes_is_change(rdzv_group_status(nodes->group));
-}
-
 /* The client's run clock stands still while the process is stopped. */
 bool nodes_were_suspended(struct nodes *nodes)
 {

@@ -104,9 +104,6 @@ static inline bool nodes_is_change(enum rdzv_status status)
            status == RDZV_ERR_EXPIRED;
 }
 
-/** Whether the attempt ends only because an elastic job has lost or gained a node. */
-bool nodes_have_changed(const struct nodes *nodes);
-
 /** Whether this launcher has been suspended since it last asked. */
 bool nodes_were_suspended(struct nodes *nodes);
 

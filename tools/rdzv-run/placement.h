@@ -9,8 +9,7 @@
 struct machine {
     hwloc_topology_t topology;
     hwloc_const_cpuset_t allowed; /* Some of the topology's processors, and at least one. */
-    /* For each visible GPU, the object with processors that it is attached to: at worst the root.
-     */
+    /* For each visible GPU, its nearest ancestor with processors: at worst the root. */
     const hwloc_obj_t *gpus;
     int gpu_count;
 };

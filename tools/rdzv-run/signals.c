@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Every other thread blocks all signals, so blocking one here is enough to read it from a signalfd.
- */
+/* Other threads block all signals, so one that is blocked here can be read from a signalfd. */
 #include "tools/rdzv-run/signals.h"
 
 #include <sys/signalfd.h>

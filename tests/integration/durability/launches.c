@@ -54,12 +54,14 @@ static void verify(const char *job)
 {
     const char *report = CLI(0, "--json", "job", "show", job);
     int late = enter(job, 'l');
+    struct rdzv_membership place;
 
     assert_contains(report, "waiting as a spare: s");
     assert_contains(report, "train.py");
     assert_contains(report, "boom");
+    /* Had the end been forgotten, this join would wait as a spare. */
     send_join(late, "ended");
-    ck_assert_str_eq(call(late, NULL).body.data, "result");
+    ck_assert(rdzv_membership_decode(call(late, NULL).body, &place));
 }
 
 START_TEST(a_journal_with_launchers_opens)

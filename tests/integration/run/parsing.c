@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a command line means. The parser is linked in, so no line here starts or reaches anything.
- */
+/* What a command line means. The parser is linked in, so no line here starts anything. */
 #include <rdzv/rdzv.h>
 #include <stdlib.h>
 #include <unistd.h>
