@@ -18,8 +18,7 @@ enum {
     DEPTH_MAX = 256
 };
 
-/* Returns the length, which is 0 if the file cannot be read. */
-static size_t read_start(pid_t pid, const char *name, char *out, size_t capacity)
+size_t rdzv_read_process_file(pid_t pid, const char *name, char *out, size_t capacity)
 {
     char path[64];
     ssize_t length = 0;
@@ -39,7 +38,7 @@ static size_t read_start(pid_t pid, const char *name, char *out, size_t capacity
 pid_t rdzv_parent_of(pid_t pid)
 {
     char line[256];
-    size_t length = read_start(pid, "stat", line, sizeof(line));
+    size_t length = rdzv_read_process_file(pid, "stat", line, sizeof(line));
     const char *name_end = strrchr(line, ')');
     size_t offset = name_end ? (size_t)(name_end - line) + strlen(") S ") : length;
 
@@ -108,7 +107,7 @@ struct rdzv_origin rdzv_find_origin(const char *const *names, size_t count)
 
 char *rdzv_read_command_line(pid_t pid, char *out, size_t capacity)
 {
-    size_t length = read_start(pid, "cmdline", out, capacity);
+    size_t length = rdzv_read_process_file(pid, "cmdline", out, capacity);
 
     for (size_t i = 0; i < length; i++) {
         if (out[i] == '\0')

@@ -19,6 +19,9 @@ struct rdzv_origin {
  */
 struct rdzv_origin rdzv_find_origin(const char *const *names, size_t count);
 
+/** Read the start of /proc/PID/NAME, and end it with a NUL. Returns its length; 0 on failure. */
+size_t rdzv_read_process_file(pid_t pid, const char *name, char *out, size_t capacity);
+
 /** 0 at the top of the tree, and -1 if @p pid is gone or hidden. It allocates nothing. */
 pid_t rdzv_parent_of(pid_t pid);
 

@@ -145,13 +145,20 @@ static void append_master_port(char *tag, const struct rdzv_launchers *launchers
         append(tag, "/port-%s", port);
 }
 
+const char *rdzv_attempt_set_by_hand(void)
+{
+    const char *given = rdzv_getenv("RDZV_ATTEMPT");
+
+    return given && strcmp(given, variable_or("RDZV_RUN_ID", "")) != 0 ? given : NULL;
+}
+
 const char *rdzv_default_attempt(const struct rdzv_launchers *launchers, uint32_t group_size,
                                  const char *host, char out[RDZV_LABEL_MAX + 1])
 {
     const char *given = rdzv_getenv("RDZV_ATTEMPT");
 
     /* If rdzv-run set the tag, prefer that of an inner launch, since several would share it. */
-    if (given && strcmp(given, variable_or("RDZV_RUN_ID", "")) != 0)
+    if (rdzv_attempt_set_by_hand())
         return given;
     out[0] = '\0';
     append_innermost(out, launchers, group_size, host);

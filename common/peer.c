@@ -2,6 +2,7 @@
 /* Finds a peer's user: with SO_PEERCRED on a Unix socket, and with sock_diag on TCP. */
 #include "common/peer.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
@@ -68,6 +69,14 @@ bool rdzv_is_loopback(const struct rdzv_sockaddr *address)
     return address->any.sa_family == AF_INET6 &&
            (IN6_IS_ADDR_LOOPBACK(ipv6) ||
             (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET));
+}
+
+bool rdzv_is_loopback_number(const char *host)
+{
+    struct rdzv_sockaddr v4 = {.v4.sin_family = AF_INET}, v6 = {.v6.sin6_family = AF_INET6};
+
+    return (inet_pton(AF_INET, host, &v4.v4.sin_addr) == 1 && rdzv_is_loopback(&v4)) ||
+           (inet_pton(AF_INET6, host, &v6.v6.sin6_addr) == 1 && rdzv_is_loopback(&v6));
 }
 
 static void copy_end(const struct rdzv_sockaddr *end, __be16 *port, __be32 address[4])

@@ -49,6 +49,9 @@ bool rdzv_netlink_ask(int netlink, struct rdzv_netlink_message request,
 /** Whether @p address is ::1, or is in 127.0.0.0/8 as IPv4 or IPv4-mapped IPv6. */
 bool rdzv_is_loopback(const struct rdzv_sockaddr *address);
 
+/** The same for an address in numeric form. A name is not looked up, and gives false. */
+bool rdzv_is_loopback_number(const char *host);
+
 /** Find the user at the other end of @p fd. If that end is a server's, it must have accepted. */
 enum rdzv_peer_state rdzv_peer_user(const struct rdzv_user_lookup *lookup, int fd,
                                     const struct rdzv_sockaddr *peer, uid_t *out);

@@ -5,11 +5,6 @@
 #include "common/clock.h"
 #include "daemon/core/job.h"
 
-static uint64_t hash_of(const struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt)
-{
-    return siphash(&job->core->secret, name) * 3 + siphash(&job->core->secret, attempt);
-}
-
 struct elastic *elastic_new(struct job *job, struct blob *name, struct blob *attempt)
 {
     struct elastic *elastic = account_alloc(job->account, sizeof(*elastic));
@@ -25,7 +20,7 @@ struct elastic *elastic_new(struct job *job, struct blob *name, struct blob *att
     };
     TAILQ_INIT(&elastic->candidates);
     table_insert(&job->elastic_groups, &elastic->by_name,
-                 hash_of(job, blob_bytes(name), blob_bytes(attempt)));
+                 job_hash_group(job, blob_bytes(name), blob_bytes(attempt)));
     return elastic;
 }
 
@@ -35,7 +30,7 @@ struct elastic *elastic_find(struct job *job, struct rdzv_bytes name, struct rdz
 
     if (job->elastic_groups.count == 0)
         return NULL;
-    TABLE_FOREACH_MATCH (link, &job->elastic_groups, hash_of(job, name, attempt)) {
+    TABLE_FOREACH_MATCH (link, &job->elastic_groups, job_hash_group(job, name, attempt)) {
         struct elastic *elastic = container_of(link, struct elastic, by_name);
 
         if (rdzv_bytes_equal(blob_bytes(elastic->name), name) &&

@@ -33,15 +33,10 @@ struct group *group_new(struct job *job, struct rdzv_bytes name, struct rdzv_byt
     return group;
 }
 
-static uint64_t hash_of(const struct job *job, struct rdzv_bytes name, struct rdzv_bytes attempt)
-{
-    return siphash(&job->core->secret, name) * 3 + siphash(&job->core->secret, attempt);
-}
-
 void group_open_to_joins(struct group *group)
 {
     table_insert(&group->job->forming_groups, &group->in_forming,
-                 hash_of(group->job, blob_bytes(group->name), blob_bytes(group->attempt)));
+                 job_hash_group(group->job, blob_bytes(group->name), blob_bytes(group->attempt)));
     group->open_to_joins = true;
 }
 
@@ -58,7 +53,7 @@ struct group *group_find_open(struct job *job, struct rdzv_bytes name, struct rd
 {
     struct table_link *link;
 
-    TABLE_FOREACH_MATCH (link, &job->forming_groups, hash_of(job, name, attempt)) {
+    TABLE_FOREACH_MATCH (link, &job->forming_groups, job_hash_group(job, name, attempt)) {
         struct group *group = container_of(link, struct group, in_forming);
 
         if (rdzv_bytes_equal(blob_bytes(group->name), name) &&

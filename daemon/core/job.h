@@ -81,6 +81,13 @@ static inline struct job *job_head(const struct job *job)
     return job->parent ? job->parent : (struct job *)job;
 }
 
+/** The hash for the job's tables in which a join looks up its name and attempt. */
+static inline uint64_t job_hash_group(const struct job *job, struct rdzv_bytes name,
+                                      struct rdzv_bytes attempt)
+{
+    return siphash(&job->core->secret, name) * 3 + siphash(&job->core->secret, attempt);
+}
+
 /** Visit @p job, and then each of its children. */
 #define JOB_AND_CHILDREN_FOREACH(each, job) \
     for ((each) = (job); each;              \

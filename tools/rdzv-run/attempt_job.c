@@ -2,7 +2,6 @@
 /* Creates and destroys an attempt's job. */
 #include "tools/rdzv-run/attempt_job.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -39,14 +38,6 @@ struct attempt_job attempt_job_plan(struct daemon *daemon, const struct options 
     return job;
 }
 
-static bool is_loopback(const char *host)
-{
-    struct rdzv_sockaddr v4 = {.v4.sin_family = AF_INET}, v6 = {.v6.sin6_family = AF_INET6};
-
-    return (inet_pton(AF_INET, host, &v4.v4.sin_addr) == 1 && rdzv_is_loopback(&v4)) ||
-           (inet_pton(AF_INET6, host, &v6.v6.sin6_addr) == 1 && rdzv_is_loopback(&v6));
-}
-
 /* A launcher on the daemon's host reaches the daemon from the daemon's address, or on loopback. */
 static bool has_launcher_at(const struct rdzv_sockaddr *address, const json_t *sources)
 {
@@ -57,7 +48,7 @@ static bool has_launcher_at(const struct rdzv_sockaddr *address, const json_t *s
     for (size_t i = 0; i < json_array_size(sources); i++) {
         const char *source = json_string_value(json_array_get(sources, i));
 
-        if (source && (strcmp(source, wanted.host) == 0 || is_loopback(source)))
+        if (source && (strcmp(source, wanted.host) == 0 || rdzv_is_loopback_number(source)))
             return true;
     }
     return false;

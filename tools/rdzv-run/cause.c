@@ -53,13 +53,10 @@ static void describe(const json_t *failure, char out[RDZV_ERRMSG_MAX])
 
 struct cause cause_find(const struct attempt_job *job)
 {
-    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(job->name)};
     struct cause cause = {0};
-    json_t *answer;
-
-    daemon_request(job->daemon, &request, SHOW_TIMEOUT_MS, &answer);
-
+    json_t *answer = daemon_show_job(job->daemon, job->name, SHOW_TIMEOUT_MS);
     const json_t *failure = json_object_get(answer, "last_failure");
+
     if (json_is_false(json_object_get(failure, "regrouped"))) {
         cause.is_known = field_is(failure, "attempt", job->tag);
         /* Ranks may choose a tag of their own. Their pids then still show whose failure it is. */

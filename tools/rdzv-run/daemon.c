@@ -24,14 +24,8 @@ enum {
 enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, int64_t timeout_ms,
                                 bool may_wait, struct rdzv_client **out)
 {
-    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+    enum rdzv_status status = daemon_new_client(daemon, job, timeout_ms, out);
 
-    options.endpoint = daemon->endpoint;
-    options.relay = daemon->relay.address;
-    options.job = job;
-    options.timeout_ms = timeout_ms;
-
-    enum rdzv_status status = job ? rdzv_client_new(&options, out) : rdzv_admin_new(&options, out);
     if (status == RDZV_OK)
         status = rdzv_client_connect_once(*out);
     if (status != RDZV_ERR_UNREACHABLE || !may_wait)
@@ -68,6 +62,15 @@ enum rdzv_status daemon_request(const struct daemon *daemon,
     rdzv_value_free(&body);
     rdzv_client_free(client);
     return status;
+}
+
+json_t *daemon_show_job(const struct daemon *daemon, const char *job, int64_t timeout_ms)
+{
+    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(job)};
+    json_t *answer;
+
+    daemon_request(daemon, &request, timeout_ms, &answer);
+    return answer;
 }
 
 /* Ranks may change their working folder. A missing file is reported by the client that needs it. */

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <rdzv/server.h>
 
+#include "client/admin.h"
 #include "common/address.h"
 #include "common/wire.h"
 #include "tools/rdzv-run/options.h"
@@ -33,6 +34,19 @@ enum rdzv_status daemon_open(struct daemon *daemon, const struct options *option
 /** Start the relay, if one is needed and none runs. */
 enum rdzv_status daemon_ensure_relay(struct daemon *daemon, const struct options *options);
 
+/** Like daemon_connect(), but leaves the client unconnected. */
+static inline enum rdzv_status daemon_new_client(const struct daemon *daemon, const char *job,
+                                                 int64_t timeout_ms, struct rdzv_client **out)
+{
+    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+
+    options.endpoint = daemon->endpoint;
+    options.relay = daemon->relay.address;
+    options.job = job;
+    options.timeout_ms = timeout_ms;
+    return job ? rdzv_client_new(&options, out) : rdzv_admin_new(&options, out);
+}
+
 /**
  * Make a client and connect it, through the relay if one runs.
  * @param job        NULL makes an admin client.
@@ -50,6 +64,9 @@ enum rdzv_status daemon_connect(const struct daemon *daemon, const char *job, in
 enum rdzv_status daemon_request(const struct daemon *daemon,
                                 const struct rdzv_wire_request *request, int64_t timeout_ms,
                                 json_t **answer);
+
+/** The report of `job show`, or NULL if there is no answer. Release it with json_decref(). */
+json_t *daemon_show_job(const struct daemon *daemon, const char *job, int64_t timeout_ms);
 
 /** Stop the relay and the embedded daemon, if there are any. */
 void daemon_close(struct daemon *daemon);

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/attempt.h"
 #include "client/elastic.h"
-#include "client/launchers.h"
 #include "common/clock.h"
 #include "common/units.h"
 #include "tools/rdzv-run/health.h"
@@ -30,22 +30,17 @@ static const char *name_group(const struct options *options, char out[RDZV_LABEL
     return out;
 }
 
-static const char *tag_set_by_hand(void)
-{
-    const char *tag = rdzv_getenv("RDZV_ATTEMPT"), *launchers = rdzv_getenv("RDZV_RUN_ID");
-
-    return tag && !(launchers && strcmp(tag, launchers) == 0) ? tag : "";
-}
-
 /* The tag of the srun or mpirun that started us counts only if that may have started all nodes. */
 static const char *choose_tag(const struct options *options)
 {
     struct rdzv_launchers outer;
 
     rdzv_find_launchers(&outer);
-    return options->is_elastic || (outer.count > 0 && outer.list[0].size < options->nodes)
-               ? tag_set_by_hand()
-               : NULL;
+    if (!options->is_elastic && (outer.count == 0 || outer.list[0].size >= options->nodes))
+        return NULL;
+
+    const char *tag = rdzv_attempt_set_by_hand();
+    return tag ? tag : "";
 }
 
 static void remind(struct reminder *reminder, const struct nodes *nodes)
@@ -192,19 +187,10 @@ static bool should_try_again(struct nodes *nodes, enum rdzv_status status)
     return nodes_is_change(status);
 }
 
-static json_t *show_job(const struct daemon *daemon)
-{
-    const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_SHOW, .key = rdzv_str(daemon->job)};
-    json_t *answer;
-
-    daemon_request(daemon, &request, SHOW_TIMEOUT_MS, &answer);
-    return answer;
-}
-
 /* A node that was lost would otherwise start anew a job that the others have ended meanwhile. */
 static enum rdzv_status check_not_ended(const struct nodes *nodes)
 {
-    json_t *job = show_job(nodes->daemon);
+    json_t *job = daemon_show_job(nodes->daemon, nodes->daemon->job, SHOW_TIMEOUT_MS);
     enum rdzv_status status = RDZV_OK;
     const char *outcome;
     json_int_t age_ms;
@@ -227,7 +213,7 @@ static void wait_until_alone(const struct daemon *daemon)
     for (int ms = 0; clients > 1 && ms < NODES_LINGER_MS; ms += LINGER_POLL_MS) {
         poll(NULL, 0, LINGER_POLL_MS);
 
-        json_t *job = show_job(daemon);
+        json_t *job = daemon_show_job(daemon, daemon->job, SHOW_TIMEOUT_MS);
         clients = json_integer_value(json_object_get(job, "clients"));
         json_decref(job);
     }

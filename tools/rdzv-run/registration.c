@@ -36,18 +36,6 @@ struct registration {
     struct rdzv_client *client;
 };
 
-static enum rdzv_status new_client(const struct daemon *daemon, const char *job, int64_t timeout_ms,
-                                   struct rdzv_client **out)
-{
-    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
-
-    options.endpoint = daemon->endpoint;
-    options.relay = daemon->relay.address;
-    options.job = job;
-    options.timeout_ms = timeout_ms;
-    return job ? rdzv_client_new(&options, out) : rdzv_admin_new(&options, out);
-}
-
 static void append_quoted(struct rdzv_buffer *out, const char *word)
 {
     static const char plain[] =
@@ -157,7 +145,8 @@ static enum rdzv_status start(struct registration *registration, const struct da
 
     enum rdzv_status status = copy_record(registration, record);
     if (status == RDZV_OK)
-        status = new_client(daemon, record->job, RDZV_DEFAULT_TIMEOUT, &registration->client);
+        status =
+            daemon_new_client(daemon, record->job, RDZV_DEFAULT_TIMEOUT, &registration->client);
     if (status != RDZV_OK)
         return status;
     /* Another node may already have destroyed a temporary job. */
@@ -228,7 +217,7 @@ void registration_report(const struct daemon *daemon, const char *job, enum laun
     };
     struct rdzv_client *client;
 
-    if (new_client(daemon, NULL, REPORT_TIMEOUT_MS, &client) == RDZV_OK &&
+    if (daemon_new_client(daemon, NULL, REPORT_TIMEOUT_MS, &client) == RDZV_OK &&
         rdzv_client_connect_once(client) == RDZV_OK &&
         send_report(client, job, &request) == RDZV_ERR_NOT_FOUND && daemon->job)
         send_report(client, daemon->job, &request);

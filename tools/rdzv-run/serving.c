@@ -2,7 +2,6 @@
 /* Node 0 serves. If the nodes have no numbers yet, the one that has the endpoint's address does. */
 #include "tools/rdzv-run/serving.h"
 
-#include <arpa/inet.h>
 #include <poll.h>
 #include <stdio.h>
 #include <strings.h>
@@ -20,11 +19,8 @@ enum {
 
 static bool spells_loopback(const char *host)
 {
-    struct rdzv_sockaddr v4 = {.v4.sin_family = AF_INET}, v6 = {.v6.sin6_family = AF_INET6};
-
     return strcasecmp(host, "localhost") == 0 || strcasecmp(host, "ip6-localhost") == 0 ||
-           (inet_pton(AF_INET, host, &v4.v4.sin_addr) == 1 && rdzv_is_loopback(&v4)) ||
-           (inet_pton(AF_INET6, host, &v6.v6.sin6_addr) == 1 && rdzv_is_loopback(&v6));
+           rdzv_is_loopback_number(host);
 }
 
 enum key_need serving_key_need(const struct options *options)

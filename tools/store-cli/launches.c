@@ -6,13 +6,13 @@
 #include "tools/store-cli/launches.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/ancestry.h"
 #include "common/address.h"
 #include "common/buffer.h"
 #include "common/error.h"
@@ -131,25 +131,10 @@ static bool read_sockets(const struct rdzv_buffer *listeners, struct launch *lau
     return launch->endpoint[0];
 }
 
-/** Read the start of a file about a process, and end it with a NUL. Returns its size. */
-static size_t read_about(pid_t pid, const char *name, char *out, size_t capacity)
-{
-    char path[32];
-
-    snprintf(path, sizeof(path), "/proc/%d/%s", (int)pid, name);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd >= 0 ? read(fd, out, capacity - 1) : 0;
-
-    if (fd >= 0)
-        close(fd);
-    out[MAX(size, 0)] = '\0';
-    return (size_t)MAX(size, 0);
-}
-
 static void read_command(struct launch *launch)
 {
     char words[2 * sizeof(launch->command)];
-    size_t size = read_about(launch->pid, "cmdline", words, sizeof(words));
+    size_t size = rdzv_read_process_file(launch->pid, "cmdline", words, sizeof(words));
 
     size -= size > 0; /* The last word's NUL. */
     for (size_t i = 0; i < size; i++) {
@@ -166,7 +151,7 @@ static bool examine(const struct rdzv_buffer *listeners, struct launch *launch)
 
     if (!read_sockets(listeners, launch))
         return false;
-    read_about(launch->pid, "stat", stat, sizeof(stat));
+    rdzv_read_process_file(launch->pid, "stat", stat, sizeof(stat));
 
     /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
     const char *name_end = strrchr(stat, ')');

@@ -161,20 +161,14 @@ static void verify(const char *job)
     verify_waits(job);
 }
 
-/* One job lies in the snapshot, and its copy in the commands that follow. */
+static void build_job(const char *job)
+{
+    build(job);
+}
+
 START_TEST(a_journal_with_every_kind_of_entry_opens)
 {
-    const char *config = temp_path("config");
-
-    write_file(config, "compact-after = 1K\n", strlen("compact-after = 1K\n"));
-    boot(ARGS("--config", config));
-    build("snapshot");
-    await_compaction();
-    write_file(config, "", 0);
-    ck_assert(upgrade());
-    build("commands");
-    keep_as(host.journal, "journal");
-
+    write_sample_journal(build_job, "journal");
     crash_and_restart();
     verify("snapshot");
     verify("commands");

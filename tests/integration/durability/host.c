@@ -164,6 +164,21 @@ const char *sample(int format, const char *name)
     return source_path(formatted("tests/integration/durability/format-%d/%s", format, name));
 }
 
+void write_sample_journal(void (*build)(const char *job), const char *name)
+{
+    static const char *flags[3] = {"--config"}; /* Later restarts use them too. */
+    const char *config = flags[1] = temp_path("config");
+
+    write_file(config, "compact-after = 1K\n", strlen("compact-after = 1K\n"));
+    boot(flags);
+    build("snapshot");
+    await_compaction();
+    write_file(config, "", 0);
+    ck_assert(upgrade());
+    build("commands");
+    keep_as(host.journal, name);
+}
+
 void install_journal(const char *path)
 {
     size_t size;

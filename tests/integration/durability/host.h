@@ -56,6 +56,12 @@ const char *sample(int format, const char *name);
 /** Copy a file into the folder RDZV_TEST_KEEP, if that is set. */
 void keep_as(const char *path, const char *name);
 
+/**
+ * Boot, and @p build two jobs: "snapshot", which ends up in the snapshot, and "commands", which is
+ * in the commands that follow it. The journal is kept as @p name.
+ */
+void write_sample_journal(void (*build)(const char *job), const char *name);
+
 /** Install a copy of a file as the host's journal. */
 void install_journal(const char *path);
 

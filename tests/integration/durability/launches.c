@@ -66,17 +66,7 @@ static void verify(const char *job)
 
 START_TEST(a_journal_with_launchers_opens)
 {
-    const char *config = temp_path("config");
-
-    write_file(config, "compact-after = 1K\n", strlen("compact-after = 1K\n"));
-    boot(ARGS("--config", config));
-    build("snapshot");
-    await_compaction();
-    write_file(config, "", 0);
-    ck_assert(upgrade());
-    build("commands");
-    keep_as(host.journal, "launches");
-
+    write_sample_journal(build, "launches");
     crash_and_restart();
     verify("snapshot");
     verify("commands");
