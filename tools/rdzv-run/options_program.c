@@ -11,6 +11,9 @@
 #include "tools/rdzv-run/options_parts.h"
 #include "tools/rdzv-run/report.h"
 
+/* How the command that pip installs names its environment's Python. It is not for the ranks. */
+#define DEFAULT_PYTHON "RDZV_DEFAULT_PYTHON"
+
 enum {
     /* The interpreter, -u, and either -m or -c with its code. */
     PYTHON_WORDS_MAX = 4
@@ -74,13 +77,22 @@ static bool needs_python(const struct command_line *line, bool torch)
     return torch && is_python_script(name) && is_file(name) && !is_command(name);
 }
 
+static const char *find_python(void)
+{
+    const char *python = rdzv_getenv("PYTHON_EXEC");
+
+    if (!python)
+        python = rdzv_getenv(DEFAULT_PYTHON);
+    if (!python)
+        python = is_command("python") ? "python" : "python3";
+    return python;
+}
+
 static size_t add_python(const char **words, const struct command_line *line)
 {
-    const char *chosen = rdzv_getenv("PYTHON_EXEC");
-    const char *usual = is_command("python") ? "python" : "python3";
     size_t count = 0;
 
-    words[count++] = chosen ? chosen : usual;
+    words[count++] = find_python();
     words[count++] = "-u";
     if (given(line, SET_RUN_PATH)) {
         words[count++] = "-c";
@@ -112,6 +124,7 @@ char **options_read_program(const struct command_line *line, bool torch)
 
     size_t first = needs_python(line, torch) ? add_python(words, line) : 0;
 
+    unsetenv(DEFAULT_PYTHON);
     words[first] = line->program[0];
     memcpy(words + first + 1, arguments, count * sizeof(char *));
     return (char **)words;

@@ -100,6 +100,8 @@ END_TEST
 static const struct example programs[] = {
     {"train.py -n 2", "python3 -u train.py -n 2"},
     {"PYTHON_EXEC=/my/python absent.py", "/my/python -u absent.py"},
+    {"RDZV_DEFAULT_PYTHON=/env/python train.py", "/env/python -u train.py"},
+    {"RDZV_DEFAULT_PYTHON=/env/python PYTHON_EXEC=mine train.py", "mine -u train.py"},
     {"--standalone train.py -- a --", "python3 -u train.py a --"},
     {"--standalone -m tool a", "python3 -u -m tool a"},
     {"--standalone bin/tool", "python3 -u bin/tool"},
