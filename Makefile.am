@@ -29,6 +29,7 @@ include client/local.mk
 include collectives/local.mk
 include relay/local.mk
 include tools/local.mk
+include python/local.mk
 include systemd/local.mk
 include docs/man/local.mk
 include tests/local.mk

@@ -7,6 +7,7 @@ AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
+AM_MAINTAINER_MODE([enable])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 
 AC_PROG_CC

@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: MIT
+# "make python-parts PYTHON_INCLUDE=FOLDER" builds what the Python package carries. python/backend
+# runs that. No other target needs Python.
+
+EXTRA_DIST += pyproject.toml python tests/python
+
+python_programs = $(bin_PROGRAMS) $(sbin_PROGRAMS)
+python_extension = python/_native.abi3.so
+python_objects = $(patsubst $(srcdir)/%.c,%.o,$(wildcard $(srcdir)/python/native/*.c))
+python_library_folders = $(addsuffix .libs,$(dir $(lib_LTLIBRARIES)))
+
+# Where the other libraries were found. The loader need not know those folders.
+python_link_folders = $(patsubst -L%,%,$(filter -L%,$(LDFLAGS) $(OPENSSL_LIBS) $(LIBEVENT_LIBS) \
+	$(JANSSON_LIBS) $(ZLIB_LIBS) $(HWLOC_LIBS) $(RDZVD_LIBS)))
+
+# The stable ABI of CPython 3.10.
+python_cppflags = -DPy_LIMITED_API=0x030A0000 -isystem '$(PYTHON_INCLUDE)'
+
+phony_targets += python-parts
+python-parts: config.h
+	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) $(python_programs) $(python_extension)
+
+# The libraries stand for their headers.
+$(python_objects): %.o: %.c $(wildcard $(srcdir)/python/native/*.h) $(lib_LTLIBRARIES)
+	$(AM_V_CC)$(MKDIR_P) $(@D) && $(COMPILE) $(python_cppflags) $(PYTHON_CFLAGS) -fPIC -c -o $@ $<
+
+# Without libtool, whose modules cannot have this name. The run path serves scripts/venv, and a
+# wheel gets another.
+$(python_extension): $(python_objects) $(lib_LTLIBRARIES)
+	$(AM_V_CCLD)$(CC) $(AM_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(python_objects) \
+		common/.libs/libcommon.a $(addprefix -L,$(python_library_folders)) \
+		$(patsubst %,-Xlinker -rpath='$(abs_builddir)/%',$(python_library_folders)) \
+		-lrdzv-coll -lrdzv-server -lrdzv $(LIBS)
+
+CLEANFILES += $(python_extension) $(python_objects)
