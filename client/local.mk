@@ -11,6 +11,7 @@ client_libclient_la_SOURCES = \
 	client/elastic.c client/elastic.h \
 	client/environment.c client/environment.h \
 	client/group.c client/group.h \
+	client/interrupt.c \
 	client/launchers.c client/launchers.h \
 	client/link.c client/link.h \
 	client/loop.c client/loop.h \

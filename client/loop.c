@@ -61,12 +61,12 @@ static uint64_t poll_once(struct rdzv_client *client, uint64_t until)
     return now;
 }
 
-static void sleep_until(struct rdzv_client *client, uint64_t until)
+static void sleep_until(struct rdzv_client *client, pthread_cond_t *condition, uint64_t until)
 {
     const struct timespec at = {.tv_sec = (time_t)(until / 1000),
                                 .tv_nsec = (long)(until % 1000) * 1000000};
 
-    pthread_cond_timedwait(&client->thread_needed, &client->lock, &at);
+    pthread_cond_timedwait(condition, &client->lock, &at);
 }
 
 static void *run_thread(void *argument)
@@ -79,9 +79,9 @@ static void *run_thread(void *argument)
 
         rdzv_run_clock_read(&client->clock);
         if (client->polling)
-            sleep_until(client, now + CALLER_POLL_MS);
+            sleep_until(client, &client->thread_needed, now + CALLER_POLL_MS);
         else if (TAILQ_EMPTY(&client->pending) && now < client->last_answer_at + CALLER_POLL_MS)
-            sleep_until(client, client->last_answer_at + CALLER_POLL_MS);
+            sleep_until(client, &client->thread_needed, client->last_answer_at + CALLER_POLL_MS);
         else
             poll_once(client, now + RDZV_RUN_CLOCK_TICK_MS);
     }
@@ -121,6 +121,25 @@ void rdzv_client_stop(struct rdzv_client *client)
     pthread_mutex_destroy(&client->lock);
 }
 
+/* Another thread runs the loop, so the interrupt check may take its time, and use the client. */
+static void wait_interruptibly(struct rdzv_client *client, struct rdzv_rpc *rpc, uint64_t check_at)
+{
+    sleep_until(client, &rpc->finished, check_at);
+    while (!rpc->done) {
+        pthread_mutex_unlock(&client->lock);
+        bool interrupted = rdzv_thread_is_interrupted();
+        pthread_mutex_lock(&client->lock);
+
+        if (interrupted) {
+            rdzv_pending_interrupt(client, rpc);
+            rdzv_client_wake(client);
+            return;
+        }
+        if (!rpc->done)
+            sleep_until(client, &rpc->finished, rdzv_now_ms() + RDZV_INTERRUPT_PERIOD_MS);
+    }
+}
+
 static void submit_and_wait(struct rdzv_client *client, struct rdzv_rpc *rpc,
                             struct rdzv_buffer *frame)
 {
@@ -146,6 +165,8 @@ static void submit_and_wait(struct rdzv_client *client, struct rdzv_rpc *rpc,
         now = poll_once(client, until);
     if (!client->polling && !TAILQ_EMPTY(&client->pending))
         pthread_cond_signal(&client->thread_needed);
+    if (!rpc->done && rdzv_thread_has_interrupt())
+        wait_interruptibly(client, rpc, until);
     while (!rpc->done)
         pthread_cond_wait(&rpc->finished, &client->lock);
 }
@@ -156,7 +177,7 @@ static void run_rpc(struct rdzv_client *client, struct rdzv_rpc *rpc)
     int cancel_state;
 
     rdzv_wire_request_encode(&frame, &rpc->request);
-    rpc->finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    rdzv_monotonic_cond_init(&rpc->finished);
 
     /* pthread_cancel() would leave the client pointing into a dead stack. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);

@@ -12,9 +12,10 @@
 #include "common/clock.h"
 #include "common/units.h"
 
-/* Extra time for the daemon's answer to a timeout or a cancel, which says who was missing. */
 enum {
-    ANSWER_SLACK_MS = 750
+    /* Extra time for the daemon's answer to a timeout or a cancel, which says who was missing. */
+    ANSWER_SLACK_MS = 750,
+    INTERRUPT_SLACK_MS = 70, /* The same after an interrupt, for which a person is waiting. */
 };
 
 struct rdzv_pending {
@@ -332,14 +333,23 @@ static void time_out(struct rdzv_client *client, struct rdzv_pending *pending)
     give_up(client, pending, RDZV_ERR_UNREACHABLE, reason);
 }
 
-static void cancel(struct rdzv_client *client, struct rdzv_pending *pending, uint64_t now)
+static void cancel(struct rdzv_client *client, struct rdzv_pending *pending, uint64_t now,
+                   uint64_t slack_ms)
 {
     bool may_finish = pending->sent || must_arrive(pending->op);
 
     pending->cancelled = true;
-    pending->give_up_at = MIN(pending->give_up_at, may_finish ? now + ANSWER_SLACK_MS : now);
+    pending->give_up_at = MIN(pending->give_up_at, may_finish ? now + slack_ms : now);
     if (pending->sent)
         send_cancel(client, pending);
+}
+
+void rdzv_pending_interrupt(struct rdzv_client *client, const struct rdzv_rpc *rpc)
+{
+    PENDING_FOREACH (pending, client) {
+        if (pending->rpc == rpc)
+            cancel(client, pending, rdzv_run_clock_read(&client->clock), INTERRUPT_SLACK_MS);
+    }
 }
 
 uint64_t rdzv_pending_expire(struct rdzv_client *client)
@@ -352,7 +362,7 @@ uint64_t rdzv_pending_expire(struct rdzv_client *client)
         if (!pending->rpc)
             continue;
         if (cancelled && !pending->cancelled)
-            cancel(client, pending, now);
+            cancel(client, pending, now, ANSWER_SLACK_MS);
 
         bool answer_possible = pending->sent || client->session.link;
         uint64_t due_at =

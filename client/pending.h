@@ -39,6 +39,9 @@ void rdzv_pending_answer(struct rdzv_client *client, const struct rdzv_wire_repl
 /** After a welcome, mark for resending the requests that the daemon does not hold. */
 void rdzv_pending_resume(struct rdzv_client *client, struct rdzv_list held);
 
+/** Cancel one caller's request, with little time for an answer. rdzv_pending_expire() must run. */
+void rdzv_pending_interrupt(struct rdzv_client *client, const struct rdzv_rpc *rpc);
+
 /** Act on deadlines and on cancellation. Returns when to do that next. */
 uint64_t rdzv_pending_expire(struct rdzv_client *client);
 

@@ -91,5 +91,18 @@ RDZV_API void rdzv_client_source(struct rdzv_client *client, struct rdzv_sockadd
 
 RDZV_API bool rdzv_client_is_cancelled(const struct rdzv_client *client);
 
+/* No wait sleeps for longer than this between calls of rdzv_thread_is_interrupted(). */
+enum {
+    RDZV_INTERRUPT_PERIOD_MS = 20
+};
+
+bool rdzv_thread_has_interrupt(void);
+
+/**
+ * Run the thread's interrupt check, if it has one, and keep the thread's last error. The check may
+ * call rdzv, so hold no lock of a client or of the process.
+ */
+RDZV_API bool rdzv_thread_is_interrupted(void);
+
 RDZV_API void rdzv_client_log(const struct rdzv_client *client, enum rdzv_log_level level,
                               const char *format, ...) PRINTF_LIKE(3);

@@ -213,6 +213,9 @@ static enum rdzv_status fetch_pages(struct rdzv_client *client, struct rdzv_byte
         if (rpc.timeout_ms == 0)
             return rdzv_fail(RDZV_ERR_TIMEOUT, "list-keys \"%s\": timed out before the last page",
                              RDZV_ESCAPED(prefix));
+        if (cursor != 0 && rdzv_thread_is_interrupted())
+            return rdzv_fail(RDZV_ERR_CANCELLED, "list-keys \"%s\": cancelled",
+                             RDZV_ESCAPED(prefix));
 
         enum rdzv_status status = rdzv_client_call(client, &rpc);
         if (status != RDZV_OK)

@@ -142,12 +142,19 @@ static void report_long_wait(struct rdzv_comm *comm, uint64_t now)
     }
 }
 
+enum rdzv_status rdzv_check_cancelled(const struct rdzv_client *client)
+{
+    if (rdzv_client_is_cancelled(client) || rdzv_thread_is_interrupted())
+        return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
+    return RDZV_OK;
+}
+
 enum rdzv_status rdzv_should_stop(struct rdzv_comm *comm)
 {
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_health(comm);
-    if (rdzv_client_is_cancelled(comm->client))
-        return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
+    if (rdzv_check_cancelled(comm->client) != RDZV_OK)
+        return RDZV_ERR_CANCELLED;
 
     uint64_t deadline = rdzv_comm_deadline(comm), now = rdzv_client_now(comm->client);
     if (rdzv_comm_spans_nodes(comm))
@@ -173,7 +180,8 @@ enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, uint64_t deadline_ms
     uint64_t until = rdzv_grace_until(client, RDZV_LOSS_DETECTION_MS, deadline_ms);
     const struct rdzv_failure failure = *rdzv_thread_failure();
 
-    for (unsigned turn = 0; rdzv_client_now(client) < until; rdzv_back_off(&turn)) {
+    for (unsigned turn = 0; rdzv_client_now(client) < until && !rdzv_thread_is_interrupted();
+         rdzv_back_off(&turn)) {
         enum rdzv_status announced = rdzv_group_status(group);
 
         if (announced != RDZV_OK)

@@ -60,6 +60,9 @@ enum rdzv_status rdzv_comm_fail(struct rdzv_comm *comm, enum rdzv_status status)
  */
 enum rdzv_status rdzv_comm_tell(struct rdzv_comm *comm, enum rdzv_status status);
 
+/** Fail with RDZV_ERR_CANCELLED if the client was cancelled, or this thread is interrupted. */
+enum rdzv_status rdzv_check_cancelled(const struct rdzv_client *client);
+
 /** Fail if a wait must end: the communicator failed, or the call was cancelled or timed out. */
 enum rdzv_status rdzv_should_stop(struct rdzv_comm *comm);
 

@@ -272,7 +272,8 @@ static bool await_teardown(struct rdzv_comm *comm, struct network *network)
     if (network->captured)
         until = MIN(until, now + GRAPH_GRACE_MS);
     for (unsigned turn = 0; !rdzv_task_is_done(&teardown->task) && !atomic_load(&teardown->abort) &&
-                            !rdzv_comm_has_failed(comm) && !sees_late_death(comm) && now < until;
+                            !rdzv_comm_has_failed(comm) && !sees_late_death(comm) && now < until &&
+                            !rdzv_thread_is_interrupted();
          now = rdzv_client_now(comm->client))
         rdzv_back_off(&turn);
     atomic_store(&teardown->abort, true);

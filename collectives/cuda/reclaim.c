@@ -22,6 +22,8 @@ enum {
     /* Each step gets at least STEP_MIN_MS, but none ends over OVERRUN_MAX_MS past the deadline. */
     STEP_MIN_MS = 250,
     OVERRUN_MAX_MS = 700,
+
+    INTERRUPTED_STEP_MS = 20,
 };
 
 /** A task that makes one driver call on each of a list of addresses. */
@@ -38,6 +40,9 @@ uint64_t rdzv_cuda_limit(struct rdzv_comm *comm, uint64_t since_ms)
 {
     struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
     uint64_t deadline = rdzv_comm_deadline(comm);
+
+    if (rdzv_thread_is_interrupted())
+        return since_ms + INTERRUPTED_STEP_MS;
 
     /* Cancellation cuts short only a collective: a cancelled client may still free its memory. */
     if (comm->in_call && rdzv_client_is_cancelled(comm->client))
@@ -116,8 +121,8 @@ static enum rdzv_status perform(struct rdzv_comm *comm, struct reclaim *reclaim,
     if (done)
         return ignore_sticky && rdzv_cuda_is_sticky(result) ? RDZV_OK
                                                             : rdzv_cuda_check(result, name);
-    if (comm->in_call && rdzv_client_is_cancelled(comm->client))
-        return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
+    if (comm->in_call && rdzv_check_cancelled(comm->client) != RDZV_OK)
+        return RDZV_ERR_CANCELLED;
     return rdzv_fail(RDZV_ERR_TIMEOUT,
                      "%s is waiting for other work on the GPU: end that first, as by aborting "
                      "the program's own NCCL communicators",

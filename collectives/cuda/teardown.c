@@ -156,6 +156,8 @@ enum rdzv_status rdzv_cuda_close(struct rdzv_comm *comm, bool *in_use)
         rdzv_gpu_release(&cuda->gpu);
         free(cuda);
     }
+    if (status != RDZV_OK && rdzv_thread_is_interrupted())
+        status = rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
     if (status != RDZV_OK)
         return rdzv_fail_reworded(status, "the communicator's GPU memory stays allocated: %s",
                                   rdzv_errmsg());

@@ -65,8 +65,8 @@ bool rdzv_task_detach(struct rdzv_task *task, bool accept, struct rdzv_client *c
     pthread_t thread = task->thread;
 
     atomic_fetch_or(&task->state, accept ? ACCEPTED : ABANDONED);
-    for (unsigned turn = 0;
-         !(atomic_load(&task->state) & ENDED) && rdzv_client_now(client) < until_ms;)
+    for (unsigned turn = 0; !(atomic_load(&task->state) & ENDED) &&
+                            rdzv_client_now(client) < until_ms && !rdzv_thread_is_interrupted();)
         rdzv_back_off(&turn);
 
     if (!(atomic_fetch_or(&task->state, DETACHED) & ENDED)) {

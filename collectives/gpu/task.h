@@ -35,7 +35,8 @@ bool rdzv_task_is_abandoned(const struct rdzv_task *task);
 /**
  * Release the task. Its block is freed now, or else by its thread when that ends.
  * @param accept   True if the caller took the finished task's results. False abandons the task.
- * @param until_ms When to stop waiting for the thread to end, on the clock of @p client.
+ * @param until_ms When to stop waiting for the thread to end, on the clock of @p client. An
+ *                 interrupt ends the wait too.
  * @return Whether the thread has ended.
  */
 bool rdzv_task_detach(struct rdzv_task *task, bool accept, struct rdzv_client *client,

@@ -177,10 +177,10 @@ static enum rdzv_status await_init(struct rdzv_group *group, const struct init *
     for (unsigned turn = 0; !rdzv_task_is_done(&init->task); rdzv_back_off(&turn)) {
         enum rdzv_status status = rdzv_group_status(group);
 
+        if (status == RDZV_OK)
+            status = rdzv_check_cancelled(rdzv_group_client(group));
         if (status != RDZV_OK)
             return status;
-        if (rdzv_client_is_cancelled(rdzv_group_client(group)))
-            return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
         if (rdzv_client_now(rdzv_group_client(group)) >= deadline_ms)
             return rdzv_fail(RDZV_ERR_TIMEOUT,
                              "every rank has the ID, but NCCL's init timed out: check "

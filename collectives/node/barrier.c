@@ -6,6 +6,10 @@
 #include "collectives/core/futex.h"
 #include "collectives/node/wait.h"
 
+enum {
+    STEPS_PER_INTERRUPT_CHECK = 16 /* A step copies at most a staging buffer. */
+};
+
 static bool has_arrived(const struct rdzv_comm *comm, int local)
 {
     return atomic_load(&rdzv_desc_at(comm, local, comm->step)->step) == comm->step;
@@ -66,6 +70,10 @@ enum rdzv_status rdzv_node_barrier(struct rdzv_comm *comm)
     /* After a failure this rank may have skipped work, so its peers must not see it arrive. */
     if (rdzv_comm_has_failed(comm))
         return rdzv_comm_health(comm);
+
+    /* The slowest rank of a long collective never waits, and must be interruptible too. */
+    if ((comm->step + 1) % STEPS_PER_INTERRUPT_CHECK == 0 && rdzv_thread_is_interrupted())
+        return rdzv_comm_fail(comm, rdzv_fail(RDZV_ERR_CANCELLED, "cancelled"));
 
     rdzv_publish_processor(comm);
 

@@ -23,8 +23,8 @@ static enum rdzv_status should_stop(void *context)
 {
     struct rdzv_comm *comm = context;
 
-    if (rdzv_client_is_cancelled(comm->client))
-        return rdzv_fail(RDZV_ERR_CANCELLED, "cancelled");
+    if (rdzv_check_cancelled(comm->client) != RDZV_OK)
+        return RDZV_ERR_CANCELLED;
     if (rdzv_comm_deadline(comm) <= rdzv_client_now(comm->client))
         return rdzv_fail(RDZV_ERR_TIMEOUT, "timed out sharing memory with the node's other ranks");
     return rdzv_group_status(comm->group);

@@ -11,9 +11,11 @@
 #include "common/clock.h"
 
 enum {
-    SPINS = 1000,  /* Some tens of microseconds. */
-    YIELDS = 400,  /* A few hundred microseconds, unless others need the processor. */
-    SLEEP_MS = 50, /* Bounds each sleep, since a cancellation does not wake the futex. */
+    SPINS = 1000, /* Some tens of microseconds. */
+    YIELDS = 400, /* A few hundred microseconds, unless others need the processor. */
+
+    /* Bounds each sleep, since neither a cancellation nor an interrupt wakes the futex. */
+    SLEEP_MS = RDZV_INTERRUPT_PERIOD_MS,
 
     SLOW_YIELD_US = 500, /* Less than any time slice. */
     YIELD_BACKOFF_GROWTH = 4,

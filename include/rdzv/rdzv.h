@@ -216,6 +216,28 @@ RDZV_API void rdzv_client_cancel(struct rdzv_client *client);
 RDZV_API void rdzv_client_clear_cancel(struct rdzv_client *client);
 
 /**
+ * Says whether the thread's current call should end. It runs on that thread while the call waits,
+ * at least every 50 ms and perhaps far more often. Once it has returned true, it must do so until
+ * the call returns. It may call rdzv, on the same client too. But on a group or a communicator that
+ * the waiting call uses, it may only abort or ask for the status, and not if that is being freed.
+ * It must return: no longjmp(), exception or pthread_exit(). A child that it forks must not.
+ */
+typedef bool rdzv_interrupt_fn(void *context);
+
+struct rdzv_interrupt {
+    rdzv_interrupt_fn *check; /**< NULL for none. */
+    void *context;
+};
+
+/**
+ * Make the calling thread's calls interruptible, collectives too. A check that returns true acts
+ * like rdzv_client_cancel() on the waiting call alone, which returns within about 0.1 s even if the
+ * daemon does not answer. While the check runs, the thread has no interrupt.
+ * @return The thread's previous interrupt.
+ */
+RDZV_API struct rdzv_interrupt rdzv_thread_set_interrupt(struct rdzv_interrupt interrupt);
+
+/**
  * Disconnect and release the client. No call may be in progress. Groups that were not left are
  * released too, and their other ranks see a loss. Accepts NULL.
  */

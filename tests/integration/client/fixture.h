@@ -71,6 +71,7 @@ void add_loss_tests(Suite *suite);
 void add_connecting_tests(Suite *suite);
 void add_name_tests(Suite *suite);
 void add_process_tests(Suite *suite);
+void add_interrupt_tests(Suite *suite);
 void add_resuming_tests(Suite *suite);
 void add_stall_tests(Suite *suite);
 void add_bad_daemon_tests(Suite *suite);

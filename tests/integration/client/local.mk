@@ -13,6 +13,7 @@ tests_integration_test_client_SOURCES = \
 	tests/integration/client/fixture.c \
 	tests/integration/client/fixture.h \
 	tests/integration/client/groups.c \
+	tests/integration/client/interrupts.c \
 	tests/integration/client/launchers.c \
 	tests/integration/client/loss.c \
 	tests/integration/client/main.c \

@@ -13,6 +13,7 @@ int main(void)
     add_connecting_tests(suite);
     add_name_tests(suite);
     add_process_tests(suite);
+    add_interrupt_tests(suite);
     add_resuming_tests(suite);
     add_stall_tests(suite);
     add_bad_daemon_tests(suite);
