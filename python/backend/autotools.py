@@ -98,11 +98,12 @@ class Build:
             "make", "-s", "--no-print-directory", f"-j{jobs}", "-C", self.folder, *arguments
         )
 
-    def variable(self, name: str) -> list[str]:
-        return self.make("--eval", f"print: ; @echo $({name})", "print").split()
+    def evaluate(self, command: str) -> str:
+        """Return the output of a shell command that may use make's variables."""
+        return self.make("--eval", f"evaluate: ; @{command}", "evaluate")
 
     def paths(self, variable: str) -> list[Path]:
-        return [self.folder / word for word in self.variable(variable)]
+        return [self.folder / word for word in self.evaluate(f"echo $({variable})").split()]
 
     def has(self, macro: str) -> bool:
         return f"#define {macro} 1" in (self.folder / "config.h").read_text()
