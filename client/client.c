@@ -211,6 +211,16 @@ void rdzv_client_source(struct rdzv_client *client, struct rdzv_sockaddr *out)
     pthread_mutex_unlock(&client->lock);
 }
 
+const char *rdzv_client_endpoint(const struct rdzv_client *client)
+{
+    return client->config.endpoint;
+}
+
+const char *rdzv_client_job(const struct rdzv_client *client)
+{
+    return client->config.job;
+}
+
 uint64_t rdzv_client_heartbeat_ms(struct rdzv_client *client)
 {
     pthread_mutex_lock(&client->lock);

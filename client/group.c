@@ -20,6 +20,7 @@ enum rdzv_status rdzv_group_enter(struct rdzv_client *client, struct rdzv_rpc *r
     if (!group)
         return rdzv_fail_nomem("a group");
     snprintf(group->name, sizeof(group->name), "%s", escaped_name);
+    group->has_parent = rpc->request.op == RDZV_OP_SPLIT || rpc->request.op == RDZV_OP_SHRINK;
     rpc->new_group = group;
     rpc->group_name = escaped_name;
 
@@ -79,6 +80,47 @@ enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,
     return rdzv_group_enter(group->client, &rpc, group->name, out);
 }
 
+static enum rdzv_status read_old_ranks(const struct rdzv_value *body, uint32_t count, int *out)
+{
+    if (body->size != count * sizeof(uint32_t))
+        return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon answered with %zu bytes for %u old ranks",
+                         body->size, count);
+    for (uint32_t rank = 0; rank < count; rank++) {
+        uint32_t old_rank = rdzv_load_u32(body->data + rank * sizeof(uint32_t));
+
+        if (old_rank > INT_MAX)
+            return rdzv_fail(RDZV_ERR_PROTOCOL, "the daemon answered with the old rank %u",
+                             old_rank);
+        out[rank] = (int)old_rank;
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_group_old_ranks(struct rdzv_group *group, int *old_ranks)
+{
+    enum rdzv_status status = old_ranks ? rdzv_group_check(group) : rdzv_fail_null("old_ranks");
+
+    if (status != RDZV_OK)
+        return status;
+    if (!group->has_parent) {
+        for (int rank = 0; rank < rdzv_group_size(group); rank++)
+            old_ranks[rank] = rank;
+        return RDZV_OK;
+    }
+
+    struct rdzv_value body;
+    struct rdzv_rpc rpc = {
+        .request = {.op = RDZV_OP_OLD_RANKS, .group = group->membership.group},
+        .group_name = group->name,
+        .body = &body,
+    };
+    status = rdzv_client_call(group->client, &rpc);
+    if (status == RDZV_OK)
+        status = read_old_ranks(&body, group->membership.size, old_ranks);
+    rdzv_value_free(&body);
+    return status;
+}
+
 /** The timeout for clean-up. Waiting is pointless if the daemon is known not to answer. */
 static int64_t brief_timeout(struct rdzv_client *client)
 {
@@ -88,29 +130,36 @@ static int64_t brief_timeout(struct rdzv_client *client)
     return answers ? BRIEF_WAIT_MS : 1;
 }
 
+/* Frees the group whatever the result. */
+static enum rdzv_status depart(struct rdzv_group *group, enum rdzv_op op, struct rdzv_bytes reason,
+                               int64_t timeout_ms)
+{
+    struct rdzv_client *client = group->client;
+    struct rdzv_rpc rpc = {
+        .request = {.op = op,
+                    .group = group->membership.group,
+                    .number = (int64_t)atomic_load(&group->counter.entered),
+                    .value = reason},
+        .timeout_ms = timeout_ms,
+        .group_name = group->name,
+    };
+
+    pthread_mutex_lock(&client->lock);
+    LIST_REMOVE(group, entry);
+    pthread_mutex_unlock(&client->lock);
+
+    enum rdzv_status status = rdzv_client_call(client, &rpc);
+    free(group);
+    return status;
+}
+
 enum rdzv_status rdzv_group_leave_within(struct rdzv_group *group, int64_t timeout_ms)
 {
     if (!group)
         return RDZV_OK;
 
     enum rdzv_status status = rdzv_group_check(group);
-    if (status != RDZV_OK)
-        return status;
-
-    struct rdzv_client *client = group->client;
-    struct rdzv_rpc rpc = {
-        .request = {.op = RDZV_OP_LEAVE,
-                    .group = group->membership.group,
-                    .number = (int64_t)atomic_load(&group->counter.entered)},
-        .timeout_ms = timeout_ms,
-        .group_name = group->name,
-    };
-    pthread_mutex_lock(&client->lock);
-    LIST_REMOVE(group, entry);
-    pthread_mutex_unlock(&client->lock);
-    status = rdzv_client_call(client, &rpc);
-    free(group);
-    return status;
+    return status == RDZV_OK ? depart(group, RDZV_OP_LEAVE, rdzv_mem(NULL, 0), timeout_ms) : status;
 }
 
 enum rdzv_status rdzv_group_leave(struct rdzv_group *group)
@@ -120,8 +169,14 @@ enum rdzv_status rdzv_group_leave(struct rdzv_group *group)
 
 void rdzv_group_abandon(struct rdzv_group *group)
 {
-    if (group)
+    if (group && !rdzv_client_is_inherited(group->client))
         rdzv_group_leave_within(group, brief_timeout(group->client));
+}
+
+void rdzv_group_resign(struct rdzv_group *group, const char *reason)
+{
+    if (group && !rdzv_client_is_inherited(group->client))
+        depart(group, RDZV_OP_RESIGN, rdzv_short_reason(reason), brief_timeout(group->client));
 }
 
 static enum rdzv_status send_abort(struct rdzv_group *group, uint16_t flags, const char *reason,

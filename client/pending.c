@@ -52,6 +52,7 @@ static bool has_lasting_effect(unsigned op)
     case RDZV_OP_JOIN_ELASTIC:
     case RDZV_OP_SHRINK:
     case RDZV_OP_PROBE_RANK:
+    case RDZV_OP_OLD_RANKS:
     case RDZV_OP_LAUNCH:
     case RDZV_OP_STATUS:
     case RDZV_OP_JOB_LIST:
@@ -66,7 +67,8 @@ static bool has_lasting_effect(unsigned op)
 /* Other ranks depend on these, so they are delivered even after a cancel or a deadline. */
 static bool must_arrive(unsigned op)
 {
-    return op == RDZV_OP_LEAVE || op == RDZV_OP_GROUP_ABORT || op == RDZV_OP_END_ELASTIC;
+    return op == RDZV_OP_LEAVE || op == RDZV_OP_RESIGN || op == RDZV_OP_GROUP_ABORT ||
+           op == RDZV_OP_END_ELASTIC;
 }
 
 static bool grants_membership(unsigned op, const struct rdzv_wire_reply *reply)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What librdzv-coll needs of librdzv beyond the public header. These symbols are in the version
- * node RDZV_PRIVATE_2, and may change in any release.
+ * What librdzv-coll and the Python extension need of librdzv beyond the public header. These
+ * symbols are in the version node RDZV_PRIVATE_2, and may change in any release.
  */
 #pragma once
 
@@ -63,13 +63,30 @@ RDZV_API void rdzv_group_fail(struct rdzv_group *group, enum rdzv_status status,
 RDZV_API void rdzv_group_abandon(struct rdzv_group *group);
 
 /**
+ * rdzv_group_abandon(), but the other ranks see this one lost, for @p reason. If the group has
+ * failed already, it only leaves. Groups and communicators that were made from it are not affected.
+ */
+RDZV_API void rdzv_group_resign(struct rdzv_group *group, const char *reason);
+
+/**
+ * Take this rank's turn in the next round, of any kind but a shrink, and fail that round for all
+ * ranks with RDZV_ERR_INVALID. The group stays usable. This waits for the daemon, but for no rank.
+ * @return RDZV_OK if the turn was taken, even in a round that had failed already.
+ */
+RDZV_API enum rdzv_status rdzv_group_refuse(struct rdzv_group *group, const char *reason);
+
+/**
  * Ask the daemon about another rank, which makes that rank send a heartbeat. The wait is as brief
- * as that of the two functions above.
+ * as that of rdzv_group_abandon().
  * @param heard_ms_ago Receives the time since the daemon heard from the rank, or a negative number
  *     if the rank is not connected.
  */
 RDZV_API enum rdzv_status rdzv_group_probe(struct rdzv_group *group, int rank,
                                            int64_t *heard_ms_ago, bool *has_left);
+
+/** The endpoint, with its port, and the job's name. Both live as long as the client. */
+RDZV_API const char *rdzv_client_endpoint(const struct rdzv_client *client);
+RDZV_API const char *rdzv_client_job(const struct rdzv_client *client);
 
 /** How often the client sends heartbeats, which is also how it keeps a firewall's state alive. */
 RDZV_API uint64_t rdzv_client_heartbeat_ms(struct rdzv_client *client);

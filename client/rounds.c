@@ -78,6 +78,21 @@ enum rdzv_status rdzv_group_broadcast(struct rdzv_group *group, void *data, size
     return run_round_into(group, &request, timeout_ms, is_root ? NULL : data, size);
 }
 
+enum rdzv_status rdzv_group_broadcastv(struct rdzv_group *group, struct rdzv_bytes value, int root,
+                                       int64_t timeout_ms, struct rdzv_value *out)
+{
+    struct rdzv_rpc rpc = {.request = {.op = RDZV_OP_BROADCASTV, .number = root},
+                           .timeout_ms = timeout_ms,
+                           .body = out};
+
+    if (!out)
+        return rdzv_fail_null("out");
+    *out = (struct rdzv_value){0};
+    if (group && root == rdzv_group_rank(group))
+        rpc.request.value = value;
+    return run_round(group, &rpc, NULL);
+}
+
 enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const void *mine, void *all,
                                        size_t size, int64_t timeout_ms)
 {
@@ -153,4 +168,11 @@ enum rdzv_status rdzv_group_split(struct rdzv_group *group, int color, int key, 
     if (!out)
         return rdzv_fail_null("out");
     return rdzv_group_split_as(group, "split", color, key, timeout_ms, out);
+}
+
+enum rdzv_status rdzv_group_refuse(struct rdzv_group *group, const char *reason)
+{
+    struct rdzv_rpc rpc = {.request = {.op = RDZV_OP_REFUSE, .value = rdzv_short_reason(reason)}};
+
+    return run_round(group, &rpc, NULL);
 }

@@ -17,6 +17,7 @@ struct rdzv_group {
     struct rdzv_client *client;
     struct rdzv_membership membership;
     char name[160];        /* Escaped, for messages. */
+    bool has_parent;       /* It comes from a split or a shrink. */
     bool round_is_unknown; /* We cannot tell whether the daemon counted our last round. */
     struct rdzv_call_counter counter;
 

@@ -100,6 +100,10 @@ static const struct operation operations[RDZV_OP_END] = {
                                F(elastic.attempt), F(elastic.node), F(elastic.min), F(elastic.max),
                                F(elastic.last_call_ms), F(elastic.timeout_ms), F(value)}},
     [RDZV_OP_END_ELASTIC]  = {"end", 0, {F(group), F(value)}},
+    [RDZV_OP_RESIGN]       = {"resign", 0, {F(group), F(number), F(value)}},
+    [RDZV_OP_REFUSE]       = {"refuse", 0, {F(group), F(value)}},
+    [RDZV_OP_BROADCASTV]   = {"broadcastv", 0, {F(timeout_ms), F(group), F(number), F(value)}},
+    [RDZV_OP_OLD_RANKS]    = {"old-ranks", 0, {F(group)}},
 
     [RDZV_OP_LAUNCH]       = {"launch", 0,
                               {F(timeout_ms), F(launch.attempt), F(launch.node),

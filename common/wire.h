@@ -20,6 +20,7 @@ enum {
     RDZV_GREETING_SIZE = RDZV_MAGIC_SIZE + 2,
     RDZV_HELLO_MAX = 2048,
     RDZV_LABEL_MAX = 255,        /* Of a host, node, group or attempt name. */
+    RDZV_REASON_MAX = 256,       /* Of a resignation or a refusal. */
     RDZV_TERMS_MAX = 4096,       /* Of an elastic join. */
     RDZV_RESULT_MAX = 16 * 1024, /* Of the end of an elastic group. */
     RDZV_COMMAND_MAX = 4096,     /* Of a launch. */
@@ -79,8 +80,11 @@ enum rdzv_op {
     RDZV_OP_PROBE_RANK = 58,
     RDZV_OP_JOIN_ELASTIC = 59,
     RDZV_OP_END_ELASTIC = 60,
-
+    RDZV_OP_RESIGN = 61,
+    RDZV_OP_REFUSE = 62,
+    RDZV_OP_BROADCASTV = 63,
     RDZV_OP_LAUNCH = 64,
+    RDZV_OP_OLD_RANKS = 65,
 
     RDZV_OP_STATUS = 80,
     RDZV_OP_JOB_LIST = 81,

@@ -45,6 +45,7 @@ uint64_t batch_note_request(struct batch *batch, struct batch_client *client,
     case RDZV_OP_JOIN:
     case RDZV_OP_BARRIER:
     case RDZV_OP_BROADCAST:
+    case RDZV_OP_BROADCASTV:
     case RDZV_OP_ALL_GATHER:
     case RDZV_OP_ALL_GATHERV:
     case RDZV_OP_GATHERV:

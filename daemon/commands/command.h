@@ -72,11 +72,11 @@ command_fn run_push, run_pop, run_queue_length;
 command_fn run_wait, run_get_wait, run_pop_wait, run_give_up, run_abort_waits;
 command_fn wait_for_key; /* Blocks until the key's next write, even if the key has a value. */
 /* join.c */
-command_fn run_join, run_leave, run_group_abort;
+command_fn run_join, run_leave, run_resign, run_group_abort;
 /* elastic_join.c */
 command_fn run_join_elastic, run_end_elastic, run_decide_elastic;
 /* rounds.c */
-command_fn run_round, run_shrink;
+command_fn run_round, run_refuse, run_shrink, run_old_ranks;
 /* launches.c */
 command_fn run_launch, run_job_outcome;
 /* job_create.c */

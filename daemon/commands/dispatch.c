@@ -29,6 +29,7 @@ enum trait {
     NAMES_MEMBER = 1 << 9,     /* Names a member by its handle, which becomes call->member. */
     MAY_NAME_MEMBER = 1 << 10, /* May name a member, and then fails with its group. */
     NAMES_JOB = 1 << 11,       /* Its key names a job, which becomes call->named_job. */
+    SHORT_REASON = 1 << 12, /* Its value is a reason, with a fixed limit in place of max-value. */
 };
 
 struct command {
@@ -60,13 +61,17 @@ static const struct command commands[COMMAND_END] = {
 
     [RDZV_OP_JOIN] = {run_join, NEEDS_MEMORY},
     [RDZV_OP_LEAVE] = {run_leave, WRITES | NO_RESERVE | NAMES_MEMBER},
+    [RDZV_OP_RESIGN] = {run_resign, WRITES | NO_RESERVE | NAMES_MEMBER | SHORT_REASON},
     [RDZV_OP_BARRIER] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
     [RDZV_OP_BROADCAST] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_BROADCASTV] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
     [RDZV_OP_ALL_GATHER] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
     [RDZV_OP_ALL_GATHERV] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
     [RDZV_OP_GATHERV] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
     [RDZV_OP_SPLIT] = {run_round, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_REFUSE] = {run_refuse, WRITES | NEEDS_MEMORY | NAMES_MEMBER | SHORT_REASON},
     [RDZV_OP_SHRINK] = {run_shrink, NEEDS_MEMORY | NAMES_MEMBER},
+    [RDZV_OP_OLD_RANKS] = {run_old_ranks, NAMES_MEMBER},
     [RDZV_OP_GROUP_ABORT] = {run_group_abort, WRITES | QUOTA_IF_UNACKED | NAMES_MEMBER},
     [RDZV_OP_PROBE_RANK] = {run_probe_rank, NAMES_MEMBER},
     [RDZV_OP_JOIN_ELASTIC] = {run_join_elastic, NEEDS_MEMORY},
@@ -115,6 +120,14 @@ static enum rdzv_status check_sizes(const struct core_settings *settings, size_t
     return check_limit("a value's size", value, "max-value", settings->max_value);
 }
 
+static enum rdzv_status check_reason(const struct rdzv_wire_request *request)
+{
+    if (request->value.size <= RDZV_REASON_MAX)
+        return RDZV_OK;
+    return rdzv_fail(RDZV_ERR_INVALID, "%s: the reason has %zu bytes; send at most %d",
+                     rdzv_op_name(request->op), request->value.size, RDZV_REASON_MAX);
+}
+
 static enum rdzv_status check_items(const struct core_settings *settings,
                                     const struct rdzv_list *items, bool pairs)
 {
@@ -133,6 +146,12 @@ static enum rdzv_status check_items(const struct core_settings *settings,
     return status;
 }
 
+/* An aborted job takes no more waits, and no more rounds. */
+static bool ends_with_abort(unsigned op)
+{
+    return rdzv_op_waits(op) || op == COMMAND_TORCH_BARRIER || op == RDZV_OP_REFUSE;
+}
+
 static enum rdzv_status check_caller(const struct call *call, unsigned traits)
 {
     const char *name = rdzv_op_name(call->request->op);
@@ -143,8 +162,7 @@ static enum rdzv_status check_caller(const struct call *call, unsigned traits)
         return rdzv_fail(RDZV_ERR_INVALID, "%s needs a client whose hello names a job", name);
     if (!call->job)
         return access_check_admin(call->core, &call->client->identity, call->request);
-    if (call->job->aborted &&
-        (rdzv_op_waits(call->request->op) || call->request->op == COMMAND_TORCH_BARRIER))
+    if (call->job->aborted && ends_with_abort(call->request->op))
         return rdzv_fail(RDZV_ERR_ABORTED, "%s", blob_text(call->job->abort_message));
     return RDZV_OK;
 }
@@ -180,7 +198,9 @@ static enum rdzv_status admit(struct call *call, unsigned traits)
     if (status == RDZV_OK)
         status = check_id(call);
     if (status == RDZV_OK)
-        status = check_sizes(settings, request->key.size, request->value.size);
+        status = traits & SHORT_REASON
+                     ? check_reason(request)
+                     : check_sizes(settings, request->key.size, request->value.size);
     /* PyTorch's decoder has already checked each key as it arrived. */
     if (status == RDZV_OK &&
         ((traits & PAIR_LIST) || ((traits & KEY_LIST) && !call->client->has_torch_keys)))

@@ -192,6 +192,17 @@ enum rdzv_status run_leave(struct call *call)
     return RDZV_OK;
 }
 
+enum rdzv_status run_resign(struct call *call)
+{
+    struct member *member = call->member;
+    char reason[RDZV_REASON_MAX];
+
+    /* An abort fails groups in steps that are not journalled, so it counts from its start. */
+    if (member->group->failure == RDZV_OK && !call->job->aborted)
+        member_lose(member, rdzv_escape(reason, sizeof(reason), call->request->value));
+    return run_leave(call);
+}
+
 enum rdzv_status run_group_abort(struct call *call)
 {
     bool network = call->request->flags & RDZV_FLAG_NETWORK;

@@ -16,7 +16,8 @@
 #include "daemon/core/split.h"
 #include "daemon/core/waiter.h"
 
-static void answer_latecomer(struct member *member, struct waiter *waiter)
+/* The member enters a round that has failed. @p waiter is NULL if it expects no result. */
+static void arrive_late(struct member *member, struct waiter *waiter)
 {
     struct failed_round *failed;
 
@@ -24,8 +25,9 @@ static void answer_latecomer(struct member *member, struct waiter *waiter)
         if (failed->number == member->rounds_entered)
             break;
     }
-    waiter_answer(waiter, failed ? failed->status : RDZV_ERR_NOMEM,
-                  failed ? failed->message : NULL);
+    if (waiter)
+        waiter_answer(waiter, failed ? failed->status : RDZV_ERR_NOMEM,
+                      failed ? failed->message : NULL);
     if (failed && --failed->latecomers == 0)
         group_forget_failed_round(member->group, failed);
 }
@@ -57,7 +59,7 @@ static enum rdzv_status make_result(struct group *group, uint64_t max_message, s
         return RDZV_OK;
     if (round->op == RDZV_OP_SPLIT)
         return split_complete(group);
-    if (round->op == RDZV_OP_BROADCAST) {
+    if (round->op == RDZV_OP_BROADCAST || round->op == RDZV_OP_BROADCASTV) {
         *out = blob_ref(group->members[round->root]->value);
         return RDZV_OK;
     }
@@ -93,20 +95,23 @@ static void complete(struct group *group, uint64_t max_message)
     blob_unref(result);
 }
 
+static bool has_root(unsigned op)
+{
+    return op == RDZV_OP_BROADCAST || op == RDZV_OP_BROADCASTV || op == RDZV_OP_GATHERV;
+}
+
 /* What the ranks of a round must agree on. */
 static struct open_round args_of(const struct member *member,
                                  const struct rdzv_wire_request *request)
 {
     struct open_round args = {.op = request->op, .first_rank = member->rank};
 
-    if (request->op == RDZV_OP_BROADCAST) {
+    if (has_root(request->op))
         args.root = request->number;
+    if (request->op == RDZV_OP_BROADCAST)
         args.size = (uint64_t)request->second_number;
-    } else if (request->op == RDZV_OP_ALL_GATHER) {
+    else if (request->op == RDZV_OP_ALL_GATHER)
         args.size = request->value.size;
-    } else if (request->op == RDZV_OP_GATHERV) {
-        args.root = request->number;
-    }
     return args;
 }
 
@@ -123,8 +128,9 @@ static const char *describe_args(char out[ARGS_TEXT_MAX], const struct open_roun
                  args->root);
     else if (args->op == RDZV_OP_ALL_GATHER)
         snprintf(out, ARGS_TEXT_MAX, "%s of %" PRIu64 " bytes", name, args->size);
-    else if (args->op == RDZV_OP_GATHERV)
-        snprintf(out, ARGS_TEXT_MAX, "%s to root %" PRId64, name, args->root);
+    else if (has_root(args->op))
+        snprintf(out, ARGS_TEXT_MAX, "%s %s root %" PRId64, name,
+                 args->op == RDZV_OP_GATHERV ? "to" : "from", args->root);
     else
         snprintf(out, ARGS_TEXT_MAX, "%s", name);
     return out;
@@ -192,9 +198,8 @@ static enum rdzv_status check_broadcast(const struct call *call, const struct me
 static enum rdzv_status check_arguments(const struct call *call, const struct member *member)
 {
     const struct rdzv_wire_request *request = call->request;
-    bool has_root = request->op == RDZV_OP_BROADCAST || request->op == RDZV_OP_GATHERV;
 
-    if (has_root && (request->number < 0 || request->number >= member->group->size))
+    if (has_root(request->op) && (request->number < 0 || request->number >= member->group->size))
         return rdzv_fail(RDZV_ERR_INVALID, "%s: group \"%s\" of size %u has no root %" PRId64,
                          rdzv_op_name(request->op), GROUP_NAME(member->group), member->group->size,
                          request->number);
@@ -202,6 +207,11 @@ static enum rdzv_status check_arguments(const struct call *call, const struct me
         return rdzv_fail(RDZV_ERR_INVALID,
                          "split: the colour %" PRId64 " is negative, and not RDZV_NO_COLOR",
                          request->number);
+    if (request->op == RDZV_OP_BROADCASTV && request->number != member->rank &&
+        request->value.size > 0)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "broadcastv: rank %u sent %zu bytes, but only the root may send any",
+                         member->rank, request->value.size);
     return request->op == RDZV_OP_BROADCAST ? check_broadcast(call, member) : RDZV_OK;
 }
 
@@ -229,11 +239,40 @@ enum rdzv_status run_round(struct call *call)
     if (!call->core->replaying)
         call->replay_input = call->core->settings->max_message;
     if (++member->rounds_entered <= member->group->rounds_ended) {
-        answer_latecomer(member, waiter);
+        arrive_late(member, waiter);
         blob_unref(value);
     } else {
         arrive(member, waiter, call, value);
     }
+    return RDZV_OK;
+}
+
+static void fail_for_refusal(struct member *member, struct rdzv_bytes given)
+{
+    struct group *group = member->group;
+    char reason[RDZV_REASON_MAX];
+
+    rdzv_escape(reason, sizeof(reason), given);
+    round_fail(group, RDZV_ERR_INVALID,
+               failure_new(group, (struct blame){.member = member, .reason = reason},
+                           "round #%" PRIu64 " of group \"%s\" was refused by %s: %s",
+                           group->rounds_ended + 1, GROUP_NAME(group), MEMBER_NAME(member),
+                           reason));
+}
+
+/* The rank fails its next round, unless that has failed already, and is then late for it. */
+enum rdzv_status run_refuse(struct call *call)
+{
+    struct member *member = call->member;
+    enum rdzv_status status = group_check_health(member->group);
+
+    if (status == RDZV_OK)
+        status = round_check_idle(member, RDZV_OP_REFUSE);
+    if (status != RDZV_OK)
+        return status;
+    if (++member->rounds_entered > member->group->rounds_ended)
+        fail_for_refusal(member, call->request->value);
+    arrive_late(member, NULL);
     return RDZV_OK;
 }
 
@@ -265,5 +304,17 @@ enum rdzv_status run_shrink(struct call *call)
     member->color = member->key = 0;
     round_enter(member, waiter);
     shrink_complete_if_ready(group);
+    return RDZV_OK;
+}
+
+enum rdzv_status run_old_ranks(struct call *call)
+{
+    const struct group *group = call->member->group;
+
+    if (!group->old_ranks)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED,
+                         "group \"%s\" has no old ranks: it was joined, or release 0.1.0 made it",
+                         GROUP_NAME(group));
+    call->reply.body = blob_ref(group->old_ranks);
     return RDZV_OK;
 }

@@ -320,6 +320,7 @@ static void release(struct group *group)
     }
     group_forget_failed_rounds(group);
     account_free(group->members);
+    blob_unref(group->old_ranks);
     blob_unref(group->round.label);
     blob_unref(group->failure_message);
     blob_unref(group->attempt);

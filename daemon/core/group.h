@@ -87,6 +87,7 @@ struct group {
     uint32_t size;
     struct table nodes_by_name;
     struct node *nodes;
+    struct blob *old_ranks; /* After a split or a shrink, a u32 for each rank; else NULL. */
 
     bool forming;
     bool any_rank; /* The daemon assigns the ranks, when it seals the group. */

@@ -14,7 +14,8 @@ enum {
 
 static inline bool op_is_numbered_round(unsigned op)
 {
-    return (op >= RDZV_OP_BARRIER && op <= RDZV_OP_SPLIT) || op == RDZV_OP_GATHERV;
+    return (op >= RDZV_OP_BARRIER && op <= RDZV_OP_SPLIT) || op == RDZV_OP_GATHERV ||
+           op == RDZV_OP_BROADCASTV;
 }
 
 /** Refuse @p op for a member that already waits in a round. */

@@ -49,6 +49,23 @@ static struct rdzv_bytes name_child(char out[RDZV_LABEL_MAX + 1], const struct g
     return rdzv_str(out);
 }
 
+static bool add_members(struct group *child, const struct split_entry *entries)
+{
+    child->old_ranks = blob_new(child->job->account, child->size * sizeof(uint32_t));
+    if (!child->old_ranks)
+        return false;
+    for (uint32_t rank = 0; rank < child->size; rank++) {
+        const struct member_origin origin = member_origin_of(entries[rank].from);
+        uint8_t old_rank[sizeof(uint32_t)];
+
+        if (!group_add_member(child, rank, &origin))
+            return false;
+        rdzv_store_u32(old_rank, entries[rank].from->rank);
+        blob_append(child->old_ranks, old_rank, sizeof(old_rank));
+    }
+    return true;
+}
+
 static struct group *build_child(const struct split_entry *entries, uint32_t size, bool only_child)
 {
     const struct group *parent = entries->from->group;
@@ -57,13 +74,9 @@ static struct group *build_child(const struct split_entry *entries, uint32_t siz
         group_new(parent->job, name_child(name, parent, entries->from->color, only_child),
                   blob_bytes(parent->attempt), size);
 
-    for (uint32_t rank = 0; child && rank < size; rank++) {
-        const struct member_origin origin = member_origin_of(entries[rank].from);
-
-        if (!group_add_member(child, rank, &origin)) {
-            group_free(child);
-            return NULL;
-        }
+    if (child && !add_members(child, entries)) {
+        group_free(child);
+        return NULL;
     }
     return child;
 }

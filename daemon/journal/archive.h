@@ -29,6 +29,7 @@ enum entry_type {
     ENTRY_TORCH_RUNS = 30,
     ENTRY_SNAPSHOT_END = 31,
     ENTRY_OUTCOME = 32,
+    ENTRY_OLD_RANKS = 33,
 
     ENTRY_LISTENER = 48,
     ENTRY_CONNECTION = 49,

@@ -376,6 +376,9 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
     case ENTRY_ELASTIC_GROUP:
         snapshot_load_group(loader, type == ENTRY_ELASTIC_GROUP);
         break;
+    case ENTRY_OLD_RANKS:
+        snapshot_load_old_ranks(loader);
+        break;
     case ENTRY_MEMBER:
         snapshot_load_member(loader);
         break;

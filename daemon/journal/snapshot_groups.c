@@ -212,6 +212,17 @@ void snapshot_load_failed_round(struct snapshot_loader *loader)
     archive_failed_round(loader->archive, failed);
 }
 
+void snapshot_load_old_ranks(struct snapshot_loader *loader)
+{
+    struct group *group = loader->group;
+
+    if (!archive_require(loader->archive, group))
+        return;
+    archive_blob(loader->archive, &group->old_ranks);
+    archive_require(loader->archive,
+                    blob_bytes(group->old_ranks).size == group->size * sizeof(uint32_t));
+}
+
 static void save_member(struct archive *archive, struct member *member)
 {
     struct member_origin origin = member_origin_of(member);
@@ -234,6 +245,10 @@ void snapshot_save_group(struct archive *archive, struct group *group)
     if (group->elastic) {
         ARCHIVE(archive, group->has_returned);
         archive_elastic(archive, group->elastic);
+    }
+    if (group->old_ranks) {
+        archive_next(archive, ENTRY_OLD_RANKS);
+        archive_blob(archive, &group->old_ranks);
     }
     group_sort_members(group);
     for (uint32_t i = 0; i < group->member_count; i++)

@@ -7,6 +7,7 @@
 void snapshot_save_group(struct archive *archive, struct group *group);
 void snapshot_save_waiter(struct archive *archive, struct waiter *waiter);
 void snapshot_load_group(struct snapshot_loader *loader, bool is_elastic);
+void snapshot_load_old_ranks(struct snapshot_loader *loader);
 void snapshot_load_member(struct snapshot_loader *loader);
 void snapshot_load_failed_round(struct snapshot_loader *loader);
 void snapshot_load_waiter(struct snapshot_loader *loader);

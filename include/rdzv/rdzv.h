@@ -389,6 +389,15 @@ RDZV_API enum rdzv_status rdzv_group_barrier(struct rdzv_group *group, int64_t t
 RDZV_API enum rdzv_status rdzv_group_broadcast(struct rdzv_group *group, void *data, size_t size,
                                                int root, int64_t timeout_ms);
 
+/**
+ * Give every rank the root's value, whose size the others need not know.
+ * @param value Read only on the root.
+ * @param out   Receives the value, on the root too. Release it with rdzv_value_free().
+ */
+RDZV_API enum rdzv_status rdzv_group_broadcastv(struct rdzv_group *group, struct rdzv_bytes value,
+                                                int root, int64_t timeout_ms,
+                                                struct rdzv_value *out);
+
 /** Collect @p size bytes from each rank into @p all, in rank order. */
 RDZV_API enum rdzv_status rdzv_group_all_gather(struct rdzv_group *group, const void *mine,
                                                 void *all, size_t size, int64_t timeout_ms);
@@ -427,6 +436,14 @@ RDZV_API enum rdzv_status rdzv_group_split(struct rdzv_group *group, int color, 
  */
 RDZV_API enum rdzv_status rdzv_group_shrink(struct rdzv_group *group, int64_t timeout_ms,
                                             struct rdzv_group **out);
+
+/**
+ * Find out which rank each rank had in the group that this one was shrunk or split from. In a group
+ * that was joined, that is its own. This asks the daemon but is no round, so any thread may call,
+ * also after the old group was left or this one has failed.
+ * @param old_ranks Receives rdzv_group_size() numbers, in rank order.
+ */
+RDZV_API enum rdzv_status rdzv_group_old_ranks(struct rdzv_group *group, int *old_ranks);
 
 /**
  * Fail the group for all its ranks, with RDZV_ERR_ABORTED. Any thread may call.

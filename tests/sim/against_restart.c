@@ -89,10 +89,12 @@ static void connect_both(struct differential *test, int peer)
 static struct rdzv_wire_request pick_request(struct differential *test, int peer)
 {
     static const uint16_t ops[] = {
-        RDZV_OP_JOIN,        RDZV_OP_JOIN,     RDZV_OP_JOIN,   RDZV_OP_BARRIER, RDZV_OP_BARRIER,
-        RDZV_OP_ALL_GATHERV, RDZV_OP_SPLIT,    RDZV_OP_SPLIT,  RDZV_OP_SHRINK,  RDZV_OP_LEAVE,
-        RDZV_OP_BROADCAST,   RDZV_OP_GET_WAIT, RDZV_OP_WAIT,   RDZV_OP_APPEND,  RDZV_OP_DELETE,
-        RDZV_OP_POP_WAIT,    RDZV_OP_PUSH,     RDZV_OP_CANCEL, RDZV_OP_GATHERV,
+        RDZV_OP_JOIN,    RDZV_OP_JOIN,        RDZV_OP_JOIN,      RDZV_OP_BARRIER,
+        RDZV_OP_BARRIER, RDZV_OP_ALL_GATHERV, RDZV_OP_SPLIT,     RDZV_OP_SPLIT,
+        RDZV_OP_SHRINK,  RDZV_OP_LEAVE,       RDZV_OP_BROADCAST, RDZV_OP_GET_WAIT,
+        RDZV_OP_WAIT,    RDZV_OP_APPEND,      RDZV_OP_DELETE,    RDZV_OP_POP_WAIT,
+        RDZV_OP_PUSH,    RDZV_OP_CANCEL,      RDZV_OP_GATHERV,   RDZV_OP_BROADCASTV,
+        RDZV_OP_REFUSE,  RDZV_OP_RESIGN,      RDZV_OP_OLD_RANKS,
     };
     static const char *const names[] = {"a", "b", "c"};
     struct rdzv_wire_request request = {

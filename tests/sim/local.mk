@@ -5,6 +5,7 @@ TESTS += tests/sim/test_sim
 tests_sim_test_sim_SOURCES = \
 	tests/sim/against_model.c \
 	tests/sim/against_restart.c \
+	tests/sim/bad_ranks.c \
 	tests/sim/children.c \
 	tests/sim/dark_nodes.c \
 	tests/sim/elastic.c \

@@ -10,6 +10,7 @@ int main(void)
     add_model_tests(suite);
     add_group_tests(suite);
     add_loss_tests(suite);
+    add_bad_rank_tests(suite);
     add_dark_node_tests(suite);
     add_failure_tests(suite);
     add_many_group_tests(suite);

@@ -149,6 +149,7 @@ void add_model_tests(Suite *suite);
 void add_restart_tests(Suite *suite);
 void add_group_tests(Suite *suite);
 void add_loss_tests(Suite *suite);
+void add_bad_rank_tests(Suite *suite);
 void add_dark_node_tests(Suite *suite);
 void add_failure_tests(Suite *suite);
 void add_many_group_tests(Suite *suite);

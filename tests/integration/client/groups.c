@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/private.h"
 #include "tests/integration/client/fixture.h"
 
 static void gather_to(struct rdzv_group *world, int root)
@@ -19,6 +20,15 @@ static void gather_to(struct rdzv_group *world, int root)
     values = NULL;
     assert_ok(rdzv_group_gatherv(world, rdzv_str(""), root, 0, rank == root ? &values : NULL));
     rdzv_values_free(values);
+}
+
+static void broadcast_from(struct rdzv_group *world, int root)
+{
+    struct rdzv_bytes mine = rdzv_mem("abcdef", (size_t)rdzv_group_rank(world));
+    struct rdzv_value value;
+
+    assert_ok(rdzv_group_broadcastv(world, mine, root, 0, &value));
+    assert_value(&value, formatted("%.*s", root, "abcdef"));
 }
 
 static void run_every_round(int rank, int size)
@@ -50,8 +60,10 @@ static void run_every_round(int rank, int size)
         ck_assert_pstr_eq(values[peer].data, formatted("%.*s", peer, "abcdef"));
     }
     rdzv_values_free(values);
-    for (int root = 0; root < size; root++)
+    for (int root = 0; root < size; root++) {
         gather_to(world, root);
+        broadcast_from(world, root);
+    }
     assert_ok(rdzv_group_status(world));
     assert_ok(rdzv_group_leave(world));
     rdzv_client_free(client);
@@ -101,8 +113,10 @@ static void split_by_parity(int rank, int size)
     struct rdzv_client *client = connected_client();
     struct rdzv_group *world = join(client, NULL, rank, size);
     struct rdzv_group *half;
-    int members[2];
+    int members[2], old_ranks[RANKS_MAX];
 
+    assert_ok(rdzv_group_old_ranks(world, old_ranks));
+    ck_assert_int_eq(old_ranks[size - 1], size - 1);
     assert_ok(rdzv_group_split(world, rank == 4 ? RDZV_NO_COLOR : rank % 2, -rank, 0, &half));
     assert_ok(rdzv_group_leave(world));
     ck_assert((half == NULL) == (rank == 4));
@@ -111,6 +125,8 @@ static void split_by_parity(int rank, int size)
         assert_ok(rdzv_group_all_gather(half, &rank, members, sizeof(rank), 0));
         ck_assert_int_eq(members[0], rank % 2 + 2);
         ck_assert_int_eq(members[1], rank % 2);
+        assert_ok(rdzv_group_old_ranks(half, old_ranks));
+        ck_assert_mem_eq(old_ranks, members, sizeof(members));
     }
     assert_ok(rdzv_group_leave(half));
     rdzv_client_free(client);
@@ -269,6 +285,58 @@ START_TEST(the_first_launcher_with_a_rank_decides)
 }
 END_TEST
 
+static void assert_blames_rank_1(const char *reason)
+{
+    const struct rdzv_failure *failure = rdzv_last_failure();
+
+    ck_assert_ptr_nonnull(failure);
+    ck_assert(failure->rank_count == 1 && failure->ranges[0].first == 1 && failure->pid > 0);
+    ck_assert_str_eq(failure->reason, reason);
+    assert_contains(failure->message, reason);
+}
+
+static void outlive_rank_1(struct rdzv_group *world)
+{
+    struct rdzv_group *survivors;
+    int old_ranks[2];
+
+    assert_status(rdzv_group_barrier(world, 0), RDZV_ERR_PEER_LOST);
+    assert_blames_rank_1("ValueError: bad batch");
+    assert_status(rdzv_group_refuse(world, NULL), RDZV_ERR_PEER_LOST);
+    assert_ok(rdzv_group_shrink(world, 0, &survivors));
+    assert_ok(rdzv_group_leave(world));
+    assert_ok(rdzv_group_abort(survivors, NULL));
+    assert_ok(rdzv_group_old_ranks(survivors, old_ranks));
+    ck_assert(old_ranks[0] == 0 && old_ranks[1] == 2);
+    rdzv_group_resign(survivors, formatted("%1000s", "a long reason"));
+}
+
+static void refuse_and_resign_on_rank_1(int rank, int size)
+{
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, rank, size);
+    struct rdzv_value value;
+
+    if (rank == 1) {
+        assert_ok(rdzv_group_refuse(world, "not bytes"));
+    } else {
+        assert_status(rdzv_group_broadcastv(world, rdzv_str(""), 0, 0, &value), RDZV_ERR_INVALID);
+        assert_blames_rank_1("not bytes");
+    }
+    assert_ok(rdzv_group_barrier(world, 0));
+    if (rank == 1)
+        rdzv_group_resign(world, "ValueError: bad batch");
+    else
+        outlive_rank_1(world);
+    rdzv_client_free(client);
+}
+
+START_TEST(a_rank_that_refuses_a_round_or_resigns_is_named_with_its_reason)
+{
+    ranks_run(refuse_and_resign_on_rank_1, 3, the_daemon.endpoint, NULL);
+}
+END_TEST
+
 START_TEST(a_wait_is_tied_only_to_a_group_of_its_own_client)
 {
     struct rdzv_client *owner = connected_client();
@@ -292,5 +360,6 @@ void add_group_tests(Suite *suite)
                           ranks_that_disagree_all_get_an_error, a_duplicate_rank_fails_both_joins,
                           a_refused_join_leaves_the_forming_group_alone,
                           the_first_launcher_with_a_rank_decides,
+                          a_rank_that_refuses_a_round_or_resigns_is_named_with_its_reason,
                           a_wait_is_tied_only_to_a_group_of_its_own_client));
 }
