@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* What our own tools need of the client beyond the public API. Neither installed nor exported. */
+/*
+ * What our own tools need of the client beyond the public API. It is not installed. What Python's
+ * launchers need too is in RDZV_PRIVATE_2.
+ */
 #pragma once
 
 #include "common/wire.h"
 
 /** Like rdzv_client_new(), for a client that enters no job and may only call rdzv_admin_call(). */
-enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options,
-                                struct rdzv_client **out);
+RDZV_API enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *options,
+                                         struct rdzv_client **out);
 
 /**
  * A new client with the settings of @p model, for when the daemon has forgotten that one. It reads
@@ -34,7 +37,8 @@ enum rdzv_status rdzv_client_hold_launch(struct rdzv_client *client,
 enum rdzv_status rdzv_client_connect_once(struct rdzv_client *client);
 
 /** Like rdzv_client_connect(), with a timeout as in the public functions. Works on any client. */
-enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client, int64_t timeout_ms);
+RDZV_API enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client,
+                                                     int64_t timeout_ms);
 
 /** The daemon's max-message, once @p client has connected. */
 uint64_t rdzv_client_max_message(struct rdzv_client *client);
@@ -43,8 +47,9 @@ uint64_t rdzv_client_max_message(struct rdzv_client *client);
  * Send an admin request, from RDZV_OP_STATUS to RDZV_OP_JOB_OUTCOME. Its ID and ack are filled in.
  * @param json If not NULL, receives the answer's body. Release it with rdzv_value_free().
  */
-enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
-                                 const struct rdzv_wire_request *request, struct rdzv_value *json);
+RDZV_API enum rdzv_status rdzv_admin_call(struct rdzv_client *client,
+                                          const struct rdzv_wire_request *request,
+                                          struct rdzv_value *json);
 
 /** How long a client that has connected waits for a daemon that has stopped answering. */
 struct rdzv_outage_limit {
@@ -59,7 +64,7 @@ struct rdzv_outage_limit {
  * Once an outage exceeds @p limit, cancel the client and run the callback. An outage counts from
  * the daemon's last answer, or from when the client last had no limit if that is later.
  */
-void rdzv_client_limit_outage(struct rdzv_client *client, struct rdzv_outage_limit limit);
+RDZV_API void rdzv_client_limit_outage(struct rdzv_client *client, struct rdzv_outage_limit limit);
 
 /** rdzv_group_abort() for a consequence of the job's failure. The daemon keeps that failure. */
 void rdzv_group_abort_in_consequence(struct rdzv_group *group, const char *reason);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The joins with which launchers find each other. Neither installed nor exported. The rules of an
- * elastic group are in docs/protocol.md.
+ * The joins with which launchers find each other. Not installed; RDZV_PRIVATE_2 has the
+ * elastic ones, for Python. The rules of an elastic group are in docs/protocol.md.
  */
 #pragma once
 
@@ -36,17 +36,19 @@ struct rdzv_elastic_options {
  *     RDZV_ERR_CONFLICT if min, max or the terms differ; RDZV_ERR_PEER_LOST or RDZV_ERR_EXPIRED if
  *     the daemon gave up on this client while it waited.
  */
-enum rdzv_status rdzv_group_join_elastic(struct rdzv_client *client,
-                                         const struct rdzv_elastic_options *options,
-                                         struct rdzv_group *previous, struct rdzv_group **out,
-                                         struct rdzv_value *result);
+RDZV_API enum rdzv_status rdzv_group_join_elastic(struct rdzv_client *client,
+                                                  const struct rdzv_elastic_options *options,
+                                                  struct rdzv_group *previous,
+                                                  struct rdzv_group **out,
+                                                  struct rdzv_value *result);
 
 /**
  * Say that the job has ended. Whoever waits, and any member that joins again, gets
  * @p result, of up to RDZV_RESULT_MAX bytes. Any member may call, in a failed group too, and the
  * first counts. It does nothing in a group that is not an elastic group's running generation.
  */
-enum rdzv_status rdzv_group_end_elastic(struct rdzv_group *group, struct rdzv_bytes result);
+RDZV_API enum rdzv_status rdzv_group_end_elastic(struct rdzv_group *group,
+                                                 struct rdzv_bytes result);
 
 /**
  * Like rdzv_group_join(), but a disagreement on the size, on RDZV_ANY_RANK or on being elastic also

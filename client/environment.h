@@ -16,11 +16,11 @@ struct rdzv_join_config {
 };
 
 /** @param enters_job False for an admin client. */
-enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, bool enters_job,
-                                       struct rdzv_client_config *out);
+RDZV_API enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given,
+                                                bool enters_job, struct rdzv_client_config *out);
 
-enum rdzv_status rdzv_configure_join(const struct rdzv_group_options *given, const char *host,
-                                     struct rdzv_join_config *out);
+RDZV_API enum rdzv_status rdzv_configure_join(const struct rdzv_group_options *given,
+                                              const char *host, struct rdzv_join_config *out);
 
 /** Return @p status. If it is a failure, add to its detail where the rank and the tag came from. */
 enum rdzv_status rdzv_explain_join(const struct rdzv_join_config *config, enum rdzv_status status);

@@ -32,7 +32,7 @@ struct rdzv_launchers {
     size_t count;
 };
 
-void rdzv_find_launchers(struct rdzv_launchers *out);
+RDZV_API void rdzv_find_launchers(struct rdzv_launchers *out);
 
 /** Fails unless one launcher is known to describe this process. *out points into @p launchers. */
 enum rdzv_status rdzv_choose_launcher(const struct rdzv_launchers *launchers,

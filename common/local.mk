@@ -12,6 +12,7 @@ common_libcommon_la_SOURCES = \
 	common/limit.c common/limit.h \
 	common/loader.h \
 	common/memory_headroom.c common/memory_headroom.h \
+	common/node_address.c common/node_address.h \
 	common/options.c common/options.h \
 	common/path.c common/path.h \
 	common/peer.c common/peer.h \
@@ -32,7 +33,8 @@ noinst_LTLIBRARIES += common/libtls.la
 common_libtls_la_SOURCES = \
 	common/relay.c common/relay.h \
 	common/tls.c common/tls.h \
-	common/token.c common/token.h
+	common/token.c common/token.h \
+	common/user_key.c common/user_key.h
 common_libtls_la_LIBADD = $(OPENSSL_LIBS)
 
 # A separate library because it has state: librdzv-coll must share librdzv's copy.

@@ -43,11 +43,23 @@ static enum rdzv_status vouch(struct torch_port *port, json_t *command)
     return torch_port_vouch(port, job, address);
 }
 
-/* Each command first closes the port. */
+static enum rdzv_status end_when_idle(struct torch_port *port, json_t *command)
+{
+    (void)command;
+    port->relay->ends_when_idle = true;
+    return RDZV_OK;
+}
+
 static const struct command {
     const char *name;
     enum rdzv_status (*run)(struct torch_port *port, json_t *command);
-} commands[] = {{"open-port", open_port}, {"vouch", vouch}, {"close-port", NULL}};
+    bool closes_port; /* Before it runs. */
+} commands[] = {
+    {"open-port", open_port, true},
+    {"vouch", vouch, true},
+    {"close-port", NULL, true},
+    {"end-when-idle", end_when_idle, false},
+};
 
 static json_t *run(struct torch_port *port, json_t *command)
 {
@@ -56,7 +68,8 @@ static json_t *run(struct torch_port *port, json_t *command)
     for (size_t i = 0; name && i < ARRAY_SIZE(commands); i++) {
         if (strcmp(name, commands[i].name) != 0)
             continue;
-        torch_port_close(port);
+        if (commands[i].closes_port)
+            torch_port_close(port);
         if (!commands[i].run || commands[i].run(port, command) == RDZV_OK)
             return port->listener.acceptor ? json_pack("{si}", "port", torch_port_number(port))
                                            : json_object();
@@ -64,7 +77,8 @@ static json_t *run(struct torch_port *port, json_t *command)
         return json_pack("{ss}", "error", rdzv_errmsg());
     }
     return json_pack("{ss}", "error",
-                     "a command is a JSON object whose \"do\" is open-port, vouch or close-port");
+                     "a command is a JSON object whose \"do\" is end-when-idle, "
+                     "open-port, vouch or close-port");
 }
 
 enum rdzv_status control_print(json_t *answer)

@@ -102,6 +102,13 @@ static enum rdzv_status start(struct program *program, const struct options *opt
                   options->torch_listen ? json_integer(torch_port_number(&program->port)) : NULL));
 }
 
+static bool goes_on(const struct program *program)
+{
+    const struct relay *relay = &program->relay;
+
+    return !program->is_stopping && !(relay->ends_when_idle && LIST_EMPTY(&relay->downstreams));
+}
+
 static void stop_listening(struct program *program)
 {
     for (size_t i = 0; i < ARRAY_SIZE(program->stop_events); i++)
@@ -146,7 +153,7 @@ int main(int argc, char **argv)
     }
 
     enum rdzv_status status = start(&program, &options);
-    while (status == RDZV_OK && !program.is_stopping)
+    while (status == RDZV_OK && goes_on(&program))
         status = relay_take_turn(&program.relay);
     stop_listening(&program);
     if (status == RDZV_OK)

@@ -14,6 +14,7 @@ struct relay {
     struct mux mux;
     struct batch batch;
     LIST_HEAD(, downstream) downstreams;
+    bool ends_when_idle;                   /* The launcher wants it to end with its last client. */
     uint8_t scratch[RDZV_RELAY_FRAME_MAX]; /* For every read, so an idle client needs no buffer. */
 };
 

@@ -13,9 +13,9 @@
 #include "common/error.h"
 #include "common/io.h"
 #include "common/path.h"
+#include "common/user_key.h"
 #include "tools/rdzv-run/embedded.h"
 #include "tools/rdzv-run/report.h"
-#include "tools/rdzv-run/user_key.h"
 
 enum {
     QUIET_WAIT_MS = 3000
@@ -110,7 +110,7 @@ static enum rdzv_status choose_key(struct daemon *daemon, const struct options *
     if (options->token_file || rdzv_getenv("RDZV_TOKEN") || need == KEY_UNUSED)
         return make_token_file_absolute();
 
-    enum rdzv_status status = user_key_obtain(daemon->launch_id, daemon->user_key);
+    enum rdzv_status status = rdzv_user_key_obtain(daemon->launch_id, daemon->user_key);
     if (status != RDZV_OK) {
         daemon->user_key[0] = '\0';
         return need == KEY_REQUIRED ? status : RDZV_OK;

@@ -57,8 +57,7 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/report.c tools/rdzv-run/report.h \
 	tools/rdzv-run/route.c tools/rdzv-run/route.h \
 	tools/rdzv-run/serving.c tools/rdzv-run/serving.h \
-	tools/rdzv-run/signals.c tools/rdzv-run/signals.h \
-	tools/rdzv-run/user_key.c tools/rdzv-run/user_key.h
+	tools/rdzv-run/signals.c tools/rdzv-run/signals.h
 tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
 	common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 

@@ -3,11 +3,11 @@
 #include "tools/rdzv-run/master_address.h"
 
 #include <ifaddrs.h>
-#include <stdio.h>
 
 #include "client/private.h"
 #include "common/cidr.h"
 #include "common/error.h"
+#include "common/node_address.h"
 #include "common/peer.h"
 #include "tools/rdzv-run/report.h"
 
@@ -28,15 +28,8 @@ json_t *master_address_offer(struct rdzv_client *client)
 static bool route_towards_node(const json_t *offer, struct rdzv_sockaddr *out)
 {
     const char *host = json_string_value(json_object_get(offer, "address"));
-    struct rdzv_address address = {.port = RDZV_DEFAULT_PORT};
-    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
-    size_t count;
 
-    if (!host)
-        return false;
-    snprintf(address.host, sizeof(address.host), "%s", host);
-    return rdzv_address_resolve(&address, resolved, &count) == RDZV_OK &&
-           rdzv_address_source(resolved, out);
+    return host && rdzv_route_towards(host, out);
 }
 
 /*
@@ -54,43 +47,13 @@ static bool route_towards_nodes(const json_t *offers, size_t self, struct rdzv_s
     return count > 1 && route_towards_node(json_array_get(offers, self), out);
 }
 
-/* Whether @p host has an address, and none that only this machine can reach. */
-static bool resolve_beyond_loopback(const char *host, struct rdzv_sockaddr *out)
-{
-    struct rdzv_address address = {0};
-    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
-    size_t count = 0;
-
-    snprintf(address.host, sizeof(address.host), "%s", host);
-    if (rdzv_address_resolve(&address, resolved, &count) != RDZV_OK)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if (rdzv_is_loopback(&resolved[i]))
-            return false;
-    }
-    *out = resolved[0];
-    return true;
-}
-
 void master_address_find_interface(const json_t *offers, int node, char out[IF_NAMESIZE])
 {
-    struct rdzv_sockaddr own, other;
-    struct ifaddrs *interfaces;
+    struct rdzv_sockaddr own;
 
     out[0] = '\0';
-    if (rdzv_getenv("GLOO_SOCKET_IFNAME") || !route_towards_nodes(offers, (size_t)node, &own) ||
-        resolve_beyond_loopback(own_host_name(), &other) || getifaddrs(&interfaces) != 0)
-        return;
-    rdzv_sockaddr_set_port(&own, 0);
-    for (const struct ifaddrs *each = interfaces; each && !out[0]; each = each->ifa_next) {
-        if (!each->ifa_addr || each->ifa_addr->sa_family != own.any.sa_family)
-            continue;
-        other.size = own.size;
-        memcpy(&other.v6, each->ifa_addr, own.size);
-        if (rdzv_sockaddr_equal(&own, &other))
-            snprintf(out, IF_NAMESIZE, "%s", each->ifa_name);
-    }
-    freeifaddrs(interfaces);
+    if (!rdzv_getenv("GLOO_SOCKET_IFNAME") && route_towards_nodes(offers, (size_t)node, &own))
+        rdzv_find_gloo_interface(own_host_name(), own, out);
 }
 
 static bool is_in_range(const struct cidr *range, const struct rdzv_sockaddr *address)
@@ -162,7 +125,7 @@ enum rdzv_status master_address_choose(const struct options *options, const json
                                        struct rdzv_address *out)
 {
     struct rdzv_sockaddr own;
-    bool found = (options->local_addr && resolve_beyond_loopback(options->local_addr, &own)) ||
+    bool found = (options->local_addr && rdzv_resolve_beyond_loopback(options->local_addr, &own)) ||
                  route_towards_nodes(offers, 0, &own);
 
     for (size_t i = 0; !found && i < options->allowed_count; i++)

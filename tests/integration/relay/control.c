@@ -27,6 +27,23 @@ START_TEST(each_port_has_its_own_job_and_replaces_the_last)
 }
 END_TEST
 
+START_TEST(a_relay_that_ends_when_idle_serves_until_its_last_client_has_gone)
+{
+    node_start(NULL);
+
+    int port = relay_open_port(&node.relay, "one", "127.0.0.1", NULL), first = greet(port);
+    assert_contains(relay_ask(&node.relay, "{\"do\": \"end-when-idle\"}"), "port");
+
+    int second = greet(port);
+    close(first);
+    EXPECT_ABSENT(second, "/a");
+    SET(second, "/a", "1");
+    close(second);
+    assert_exits(node.relay.process, 0);
+    ck_assert_str_eq(CLI(0, "-j", "one", "get", "a"), "1");
+}
+END_TEST
+
 static void assert_error(const char *command, const char *part)
 {
     const char *answer = relay_ask(&node.relay, command);
@@ -125,6 +142,7 @@ END_TEST
 void add_control_tests(Suite *suite)
 {
     add_node_test(suite, each_port_has_its_own_job_and_replaces_the_last, 1);
+    add_node_test(suite, a_relay_that_ends_when_idle_serves_until_its_last_client_has_gone, 1);
     add_node_test(suite, a_bad_command_gets_an_error_and_the_relay_goes_on, 1);
     add_node_test(suite, a_launchers_relay_ignores_the_signals_of_its_job, 1);
     add_node_test(suite, a_socket_file_is_removed_at_the_end_or_after_a_kill_and_is_never_stolen,

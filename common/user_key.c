@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Nodes that share a home folder may all make the key at once, and must end up with the same. */
-#include "tools/rdzv-run/user_key.h"
+#include "common/user_key.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -58,7 +58,7 @@ static enum rdzv_status create(const char *path, const char *unique)
     return status;
 }
 
-enum rdzv_status user_key_obtain(const char *unique, char path[PATH_MAX])
+enum rdzv_status rdzv_user_key_obtain(const char *unique, char path[PATH_MAX])
 {
     enum rdzv_status status = find_path(path);
 
@@ -72,7 +72,7 @@ enum rdzv_status user_key_obtain(const char *unique, char path[PATH_MAX])
         return rdzv_fail(status,
                          "serving beyond loopback needs a key, and none could be made: %s; make "
                          "one with `store-cli keygen FILE`, and give it to every node as "
-                         "--token-file",
+                         "--token-file or RDZV_TOKEN_FILE",
                          rdzv_errmsg());
     return RDZV_OK;
 }

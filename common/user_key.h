@@ -9,4 +9,4 @@
  * Find the key's path, and make the key if there is none.
  * @param unique A word that no other launcher has, to name a temporary file.
  */
-enum rdzv_status user_key_obtain(const char *unique, char path[PATH_MAX]);
+RDZV_API enum rdzv_status rdzv_user_key_obtain(const char *unique, char path[PATH_MAX]);
