@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash disable=SC2034 # Its variables are for the scripts that source it.
-# What scripts/demo, scripts/test and .ci/run share: the packages, the build and the test run.
+# What the scripts and .ci/run share: the packages, the build and the test run.
 # They source it, and it moves them to the top of the source tree.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
@@ -54,6 +54,31 @@ install_missing() {
     quietly "${apt[@]}" install --no-install-recommends "${missing[@]}" ||
         say "Going on without them. If that fails, run as root: apt-get install ${missing[*]}"
 }
+
+# install_conda FOLDER PACKAGE... A second call waits for the first, and tries again if that failed.
+install_conda() (
+    local folder=$1
+    shift
+    mkdir -p build
+    exec 9>"$folder.lock"
+    flock 9
+    [[ $(cat "$folder/packages" 2>&1) != "$*" ]] || exit 0
+    command -v micromamba >/dev/null || die "$* come from conda-forge: put micromamba in PATH"
+    rm -rf "$folder"
+    quietly micromamba create -y -p "$PWD/$folder" --override-channels -c conda-forge "$@"
+    echo "$*" >"$folder/packages"
+)
+
+# install_pypi FOLDER PACKAGE... does the same with pip, in the environment that FOLDER holds.
+install_pypi() (
+    local folder=$1
+    shift
+    exec 9>"$folder.lock"
+    flock 9
+    [[ $(cat "$folder/pypi-packages" 2>&1) != "$*" ]] || exit 0
+    quietly "$folder/bin/python" -m pip install --no-compile "$@"
+    echo "$*" >"$folder/pypi-packages"
+)
 
 # configure FOLDER [ARGUMENT]... Without arguments, a folder keeps the configuration that it has.
 configure() {
@@ -111,26 +136,9 @@ run_tests() {
     return "$status"
 }
 
-# Prints a Python that has PyTorch, or nothing. RDZV_TEST_PYTHON decides, even if it is empty.
-find_pytorch() {
-    local python probe='import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))'
-    if [[ -v RDZV_TEST_PYTHON ]]; then
-        echo "$RDZV_TEST_PYTHON"
-        return
-    fi
-    for python in "$pytorch_folder/bin/python" python3; do
-        if "$python" -c "$probe" 2>/dev/null; then
-            echo "$python"
-            return
-        fi
-    done
-}
-
-# run_pytorch_tests FOLDER PYTHON
-run_pytorch_tests() {
-    local python=$2
-    # make runs it from FOLDER.
-    [[ $python != */* ]] || python=$(realpath --no-symlinks "$python")
-    say "Testing with PyTorch"
-    run_suites "$1" TESTS=tests/pytorch/run.py PY_LOG_COMPILER="'$python'"
+# run_python_tests FOLDER ENVIRONMENT SUITE runs tests/SUITE in an environment that has the package.
+run_python_tests() {
+    local bin=$PWD/$2/bin
+    say "Testing tests/$3"
+    PATH=$bin:$PATH run_suites "$1" TESTS="tests/$3/run.py" PY_LOG_COMPILER="'$bin/python'"
 }

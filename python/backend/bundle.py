@@ -80,7 +80,6 @@ def _install(source: Path, copy: Path, folder: Path, sonames: Iterable[str], ren
         output("patchelf", "--set-soname", copy.name, copy)
     # A RUNPATH, and not an RPATH, under which a conda Python's own would decide which libfabric
     # and NCCL are loaded, whatever LD_LIBRARY_PATH says.
-    output("patchelf", "--remove-rpath", copy)
     output("patchelf", "--set-rpath", f"$ORIGIN/{os.path.relpath(folder, copy.parent)}", copy)
 
 
