@@ -5,6 +5,8 @@
 #include "collectives/core/enter.h"
 #include "collectives/core/failure.h"
 #include "collectives/dispatch.h"
+#include "collectives/node/agree.h"
+#include "collectives/private.h"
 
 static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_coll *call)
 {
@@ -226,6 +228,27 @@ enum rdzv_status rdzv_reduce_scatter(struct rdzv_comm *comm, const void *send, v
 {
     return run_uniform(comm, RDZV_COLL_REDUCE_SCATTER, send, recv, count, type, reduction, 0,
                        stream);
+}
+
+enum rdzv_status rdzv_comm_refuse(struct rdzv_comm *comm, const char *operation, const char *reason)
+{
+    struct rdzv_coll call = {0};
+
+    while (strcmp(rdzv_patterns[call.signature.op].name, operation) != 0) {
+        if (++call.signature.op == RDZV_COLL_COUNT)
+            return rdzv_fail(RDZV_ERR_INVALID, "no collective is named \"%s\"", operation);
+    }
+
+    enum rdzv_status status = enter(comm, &call);
+    if (status != RDZV_OK)
+        return status;
+    status = rdzv_fail(RDZV_ERR_INVALID, "%s", reason);
+    return rdzv_comm_leave(comm, rdzv_agree_everywhere(comm, &call.signature, NULL, status));
+}
+
+bool rdzv_comm_advance_mark(struct rdzv_comm *comm, struct CUstream_st *stream)
+{
+    return !comm->backend->streams || comm->backend->streams->advance_mark(comm, stream);
 }
 
 enum rdzv_status rdzv_comm_wait(struct rdzv_comm *comm, struct CUstream_st *stream,

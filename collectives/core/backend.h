@@ -47,9 +47,14 @@ struct rdzv_backend {
                               struct rdzv_handle *handle);
     enum rdzv_status (*map)(struct rdzv_comm *comm, struct rdzv_window *window, int local,
                             const struct rdzv_handle *handle);
-    enum rdzv_status (*unmap)(struct rdzv_comm *comm, struct rdzv_window *window); /* Optional. */
 
-    /** Free this rank's part of a window. If that fails, the communicator fails. */
+    /** Stop sharing a window that is being freed. A node barrier follows. */
+    enum rdzv_status (*unmap)(struct rdzv_comm *comm, struct rdzv_window *window);
+
+    /**
+     * Free this rank's part of a window, or leave it to its references. If that fails, the
+     * communicator fails.
+     */
     void (*release)(struct rdzv_comm *comm, struct rdzv_window *window);
 
     /* copy() and reduce() report an error by failing the communicator, which barriers check. */
@@ -78,6 +83,9 @@ struct rdzv_stream_ops {
 
     /** Wait for the communicator's calls, and for @p stream unless that is NULL. */
     enum rdzv_status (*drain)(struct rdzv_comm *comm, struct CUstream_st *const *stream);
+
+    /** As rdzv_comm_advance_mark(). */
+    bool (*advance_mark)(struct rdzv_comm *comm, struct CUstream_st *stream);
 
     /** The last drain, before close(). Returns only a failure that the program has not seen. */
     enum rdzv_status (*finish)(struct rdzv_comm *comm);

@@ -26,6 +26,7 @@ struct rdzv_window {
     char reason[320];                      /* Why the window is not shared. */
     uint64_t segment_offset, segment_size; /* On host memory: the range that holds all parts. */
     uint64_t buffer_id;                    /* On CUDA: the driver's ID of this rank's allocation. */
+    struct rdzv_window_ref *ref;           /* NULL until rdzv_window_ref() is called. */
     struct rdzv_view views[];              /* By local rank. */
 };
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "collectives/core/futex.h"
+#include "collectives/core/window_ref.h"
 #include "collectives/cuda/state.h"
 #include "collectives/gpu/task.h"
 #include "common/clock.h"
@@ -150,11 +151,43 @@ enum rdzv_status rdzv_cuda_unmap(struct rdzv_comm *comm, struct rdzv_window *con
     return status;
 }
 
+/* Nobody is left to tell of an error, and only a dead context causes one. */
+static void release_referenced(const struct rdzv_window_ref *ref)
+{
+    struct rdzv_gpu gpu = {.device = ref->device, .context = ref->context};
+    CUstreamCaptureMode mode;
+
+    if (rdzv_gpu_push(&gpu, &mode) == RDZV_OK) {
+        rdzv_cuda.cuMemFree(rdzv_device_address(ref->mapping));
+        rdzv_gpu_pop(mode);
+    }
+    rdzv_gpu_release(&gpu);
+}
+
+static void leave_to_references(const struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    struct rdzv_view *own = &window->views[comm->local_rank];
+    struct rdzv_window_ref *ref = window->ref;
+    CUcontext context;
+
+    if (!own->mapping || !rdzv_window_is_referenced(window))
+        return;
+    ref->device = rdzv_cuda_of(comm)->gpu.device;
+    if (rdzv_cuda.cuDevicePrimaryCtxRetain(&context, ref->device) == CUDA_SUCCESS) {
+        ref->release = release_referenced;
+        ref->mapping = own->mapping;
+        ref->context = context;
+    }
+    own->mapping = NULL;
+}
+
 enum rdzv_status rdzv_cuda_free(struct rdzv_comm *comm, struct rdzv_window *const *windows,
                                 size_t count)
 {
     size_t first = 0;
 
+    for (size_t i = 0; i < count; i++)
+        leave_to_references(comm, windows[i]);
     while (first < count && !windows[first]->views[comm->local_rank].mapping)
         first++;
     if (first == count)

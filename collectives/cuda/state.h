@@ -41,7 +41,8 @@ struct rdzv_cuda_state {
     _Atomic uint64_t submitting; /* The number of the call that is queueing work, or 0. */
     struct rdzv_batch batch;     /* The current call's stream, and its unsubmitted work. */
     CUevent done;                /* Recorded after the last call's work. */
-    bool untracked;              /* Some work is queued that this event does not cover. */
+    CUevent mark;                /* For rdzv_comm_advance_mark(). Created lazily. */
+    bool untracked;              /* Some work is queued that "done" does not cover. */
 
     CUstream side; /* Runs NCCL concurrently with the caller's stream. Created lazily. */
     CUevent order; /* For rdzv_cuda_order(). */

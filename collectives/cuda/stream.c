@@ -186,6 +186,27 @@ static enum rdzv_status drain(struct rdzv_comm *comm, struct CUstream_st *const 
     }
 }
 
+/* An error leaves the mark where it is. The communicator's next call or wait reports it. */
+static bool advance_mark(struct rdzv_comm *comm, struct CUstream_st *stream)
+{
+    struct rdzv_cuda_state *cuda = rdzv_cuda_of(comm);
+    CUstreamCaptureStatus capture;
+    CUstreamCaptureMode mode;
+
+    /* Not rdzv_cuda_bind(), which promises to tell the program of a failure. */
+    if (rdzv_gpu_push(&cuda->gpu, &mode) != RDZV_OK)
+        return false;
+
+    CUresult result = cuda->mark ? rdzv_cuda.cuEventQuery(cuda->mark)
+                                 : rdzv_cuda.cuEventCreate(&cuda->mark, CU_EVENT_DISABLE_TIMING);
+    bool advanced = result == CUDA_SUCCESS &&
+                    rdzv_cuda.cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+                    capture == CU_STREAM_CAPTURE_STATUS_NONE &&
+                    rdzv_cuda.cuEventRecord(cuda->mark, stream) == CUDA_SUCCESS;
+    rdzv_gpu_pop(mode);
+    return advanced;
+}
+
 static enum rdzv_status finish(struct rdzv_comm *comm)
 {
     enum rdzv_status blocker = RDZV_OK;
@@ -212,6 +233,7 @@ const struct rdzv_stream_ops rdzv_cuda_stream_ops = {
     .signal = signal_step,
     .await = await_step,
     .drain = drain,
+    .advance_mark = advance_mark,
     .finish = finish,
     .on_failure = rdzv_watchdog_on_failure,
 };

@@ -115,6 +115,8 @@ static enum rdzv_status release_resources(struct rdzv_comm *comm)
         status = release_control_block(comm, status);
     if (ended == RDZV_OK && cuda->side)
         rdzv_cuda.cuStreamDestroy(cuda->side);
+    if (cuda->mark)
+        rdzv_cuda.cuEventDestroy(cuda->mark);
     if (cuda->order)
         rdzv_cuda.cuEventDestroy(cuda->order);
     rdzv_cuda.cuEventDestroy(cuda->done);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Stubs for the CUDA and NCCL code, in a build without CUDA. */
 #include "collectives/gpu/detect.h"
+#include "collectives/private.h"
 #include "common/error.h"
 
 enum rdzv_status rdzv_cuda_available(void)
@@ -18,6 +19,13 @@ bool rdzv_cuda_owns(const void *pointer)
 {
     (void)pointer;
     return false;
+}
+
+enum rdzv_status rdzv_comm_new_on(struct rdzv_group *group, const struct rdzv_comm_options *options,
+                                  int device, struct rdzv_comm **out)
+{
+    (void)device;
+    return rdzv_comm_new(group, options, out);
 }
 
 enum rdzv_status rdzv_nccl_unique_id(struct rdzv_group *group, int64_t timeout_ms, void *id)

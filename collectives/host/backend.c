@@ -8,6 +8,7 @@
 
 #include "collectives/core/copy.h"
 #include "collectives/core/failure.h"
+#include "collectives/core/window_ref.h"
 #include "collectives/gpu/detect.h"
 #include "collectives/host/reduce.h"
 #include "collectives/node/p2p.h"
@@ -135,10 +136,35 @@ static enum rdzv_status map(struct rdzv_comm *comm, struct rdzv_window *window, 
     return RDZV_OK;
 }
 
+/* A later window may get the same range of the segment, so references are left with a copy. */
+static enum rdzv_status unmap(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    const struct rdzv_view *own = &window->views[comm->local_rank];
+
+    if (!rdzv_window_is_referenced(window))
+        return RDZV_OK;
+    if (window->ref->with_peers)
+        return rdzv_segment_unshare(own->mapping, window->segment_size, 0, window->segment_size);
+    return rdzv_segment_unshare(own->mapping, window->segment_size,
+                                part_offset(window, comm->local_rank), own->size);
+}
+
+static void release_referenced(const struct rdzv_window_ref *ref)
+{
+    munmap(ref->mapping, ref->size);
+}
+
 static void release(struct rdzv_comm *comm, struct rdzv_window *window)
 {
-    if (window->views[comm->local_rank].mapping)
-        munmap(window->views[comm->local_rank].mapping, window->segment_size);
+    void *mapping = window->views[comm->local_rank].mapping;
+
+    if (rdzv_window_is_referenced(window)) {
+        window->ref->release = release_referenced;
+        window->ref->mapping = mapping;
+        window->ref->size = window->segment_size;
+    } else if (mapping) {
+        munmap(mapping, window->segment_size);
+    }
 }
 
 static void copy(struct rdzv_comm *comm, void *to, const void *from, size_t size)
@@ -166,6 +192,7 @@ const struct rdzv_backend rdzv_host_backend = {
     .check_buffer = check_buffer,
     .share = share,
     .map = map,
+    .unmap = unmap,
     .release = release,
     .copy = copy,
     .copy_uncached = rdzv_copy_uncached,

@@ -92,3 +92,24 @@ void rdzv_segment_discard(int segment, uint64_t offset, size_t size)
     (void)fallocate(segment, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
                     (off_t)size);
 }
+
+enum rdzv_status rdzv_segment_unshare(void *mapping, size_t size, size_t kept_offset,
+                                      size_t kept_size)
+{
+    enum rdzv_status status = check_headroom(kept_size);
+
+    if (status != RDZV_OK)
+        return status;
+
+    char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (copy != MAP_FAILED) {
+        memcpy(copy + kept_offset, (char *)mapping + kept_offset, kept_size);
+        if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, mapping) != MAP_FAILED)
+            return RDZV_OK;
+    }
+    rdzv_set_errmsg_errno("cannot copy %zu bytes of a window that are still in use", kept_size);
+    if (copy != MAP_FAILED)
+        munmap(copy, size);
+    return RDZV_ERR_NOMEM;
+}

@@ -21,3 +21,7 @@ enum rdzv_status rdzv_segment_reserve(int segment, uint64_t offset, size_t size,
 
 /** Give a range's memory back to the system. */
 void rdzv_segment_discard(int segment, uint64_t offset, size_t size);
+
+/** Put private memory in the place of a mapping, with a copy of one range and zeroes elsewhere. */
+enum rdzv_status rdzv_segment_unshare(void *mapping, size_t size, size_t kept_offset,
+                                      size_t kept_size);

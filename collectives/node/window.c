@@ -9,6 +9,7 @@
 #include "collectives/core/backend.h"
 #include "collectives/core/enter.h"
 #include "collectives/core/failure.h"
+#include "collectives/core/window_ref.h"
 #include "collectives/node/agree.h"
 #include "collectives/node/barrier.h"
 #include "collectives/node/p2p.h"
@@ -25,12 +26,17 @@ static enum rdzv_status find_by_base(const struct rdzv_comm *comm, const void *b
     return RDZV_OK;
 }
 
+static void release(struct rdzv_comm *comm, struct rdzv_window *window)
+{
+    comm->backend->release(comm, window);
+    rdzv_window_unref(window->ref);
+    free(window);
+}
+
 void rdzv_windows_release(struct rdzv_comm *comm)
 {
-    for (size_t i = comm->windows.count; i > 0; i--) {
-        comm->backend->release(comm, comm->windows.by_id[i - 1]);
-        free(comm->windows.by_id[i - 1]);
-    }
+    for (size_t i = comm->windows.count; i > 0; i--)
+        release(comm, comm->windows.by_id[i - 1]);
     rdzv_window_index_free(&comm->windows);
 }
 
@@ -41,8 +47,7 @@ static enum rdzv_status discard(struct rdzv_comm *comm, struct rdzv_window *wind
     if (window->segment_size > 0)
         rdzv_segment_discard(comm->segment.fd, window->segment_offset, window->segment_size);
     rdzv_window_index_remove(&comm->windows, window, window->views[comm->local_rank].base);
-    comm->backend->release(comm, window);
-    free(window);
+    release(comm, window);
     return status;
 }
 
@@ -167,10 +172,8 @@ static enum rdzv_status retire(struct rdzv_comm *comm, struct rdzv_window *windo
 
     if (status != RDZV_OK)
         return status;
-    if (backend->unmap) {
-        status = backend->unmap(comm, window);
-        status = status == RDZV_OK ? rdzv_node_barrier(comm) : rdzv_comm_fail(comm, status);
-    }
+    status = backend->unmap(comm, window);
+    status = status == RDZV_OK ? rdzv_node_barrier(comm) : rdzv_comm_fail(comm, status);
     return status == RDZV_OK ? discard(comm, window, RDZV_OK) : status;
 }
 
@@ -220,5 +223,23 @@ enum rdzv_status rdzv_window_peer(struct rdzv_comm *comm, const void *base, int 
     *peer_base = view->base;
     if (peer_size)
         *peer_size = view->size;
+    return RDZV_OK;
+}
+
+enum rdzv_status rdzv_window_ref(struct rdzv_comm *comm, const void *base, bool with_peers,
+                                 struct rdzv_window_ref **out)
+{
+    struct rdzv_window *window;
+    enum rdzv_status status = rdzv_comm_check_handle(comm);
+
+    *out = NULL;
+    if (status == RDZV_OK)
+        status = find_by_base(comm, base, &window);
+    if (status != RDZV_OK)
+        return status;
+    *out = rdzv_window_add_ref(window, comm->process);
+    if (!*out)
+        return rdzv_fail_nomem("a reference to a window");
+    (*out)->with_peers |= with_peers;
     return RDZV_OK;
 }
