@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 
-EXTRA_DIST += examples/README.md
+EXTRA_DIST += examples/README.md examples/all_to_all.py
 
 # In place of AM_CPPFLAGS, so that an example sees no header of ours but the installed ones.
 example_cppflags = -I$(top_srcdir)/include
