@@ -65,7 +65,8 @@ install_conda() (
     [[ $(cat "$folder/packages" 2>&1) != "$*" ]] || exit 0
     command -v micromamba >/dev/null || die "$* come from conda-forge: put micromamba in PATH"
     rm -rf "$folder"
-    quietly micromamba create -y -p "$PWD/$folder" --override-channels -c conda-forge "$@"
+    # Python compiles the few modules that are imported, and caches them.
+    quietly micromamba create -y --no-pyc -p "$PWD/$folder" --override-channels -c conda-forge "$@"
     echo "$*" >"$folder/packages"
 )
 
