@@ -38,6 +38,10 @@ def with_spread(samples: Iterable[float]) -> str:
     return f"{rounded(median(ordered))} ({rounded(ordered[0])}–{rounded(ordered[-1])})"
 
 
+def size_name(size: int) -> str:
+    return f"{size >> 20} MiB" if size >= 1 << 20 else f"{size >> 10} KiB"
+
+
 def print_title(title: str) -> None:
     print(f"\n{title}\n")
 

@@ -29,6 +29,10 @@ EXTRA_DIST += \
 	bench/driver.py \
 	bench/launcher/compare.py \
 	bench/launcher/launches.py \
+	bench/python/clock.py \
+	bench/python/compare.py \
+	bench/python/time_collective.py \
+	bench/python/time_store.py \
 	bench/run \
 	bench/store/compare.py \
 	bench/store/measure.py \

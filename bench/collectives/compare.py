@@ -10,7 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import driver_calls
-from driver import new_parser, print_header, print_row, print_title, ratio, rounded, with_spread
+from driver import (
+    new_parser,
+    print_header,
+    print_row,
+    print_title,
+    ratio,
+    rounded,
+    size_name,
+    with_spread,
+)
 from launchers import CORES, Command, Launchers, Nodes, busy_process, on_cores, two_nodes
 
 PLOT = "bandwidth.svg"
@@ -84,10 +93,6 @@ def measure(launchers: Launchers, work: Work, nodes: Nodes | None, runs: int) ->
 
 def medians(samples: Samples) -> dict[int, float]:
     return {size: statistics.median(times) for size, times in samples.items()}
-
-
-def size_name(size: int) -> str:
-    return f"{size >> 20} MiB" if size >= 1 << 20 else f"{size >> 10} KiB"
 
 
 def report(work: Work, results: dict[str, Samples]) -> None:
