@@ -80,11 +80,11 @@ struct rdzv_failure {
     char message[1024]; /**< As rdzv_errmsg(). */
     char group[160];    /**< The name of the group, in whose numbering the ranks are. */
     char attempt[160];  /**< Its attempt tag. It is empty if the daemon was not involved. */
-    char reason[256];   /**< Why a rank was lost, or what it gave for an abort; else empty. */
+    char reason[256];   /**< Why a rank was lost, aborted or refused a round; else empty. */
 
     /**
-     * The ranks that were lost or missing, or that aborted, cancelled or disagreed, in ascending
-     * order. rank_count also counts those that did not fit, or that have no number yet.
+     * The ranks that were lost or missing, or that aborted, cancelled, refused or disagreed, in
+     * ascending order. rank_count also counts those that did not fit, or that have no number yet.
      */
     int rank_count;
     int range_count;

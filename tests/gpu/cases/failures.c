@@ -203,6 +203,37 @@ START_TEST(an_abort_or_a_cancellation_reaches_every_rank)
 }
 END_TEST
 
+static bool abort_and_carry_on(void *comm)
+{
+    expect_ok(rdzv_comm_abort(comm, "from a handler"));
+    return false;
+}
+
+/** Rank 1 comes late, so rank 0 waits. Its check ends the call, or else aborts the communicator. */
+static void interrupt_a_wait(struct rank *self)
+{
+    bool aborts = self->settings.argument;
+
+    if (self->rank == 1)
+        daemon_barrier(self);
+    else if (aborts)
+        rdzv_thread_set_interrupt((struct rdzv_interrupt){abort_and_carry_on, self->comm});
+    else
+        set_interrupted(true);
+    expect_error(rdzv_barrier(self->comm, self->stream),
+                 aborts ? RDZV_ERR_ABORTED : RDZV_ERR_CANCELLED,
+                 aborts ? "from a handler" : "cancelled (rank 0, in barrier #1)");
+    set_interrupted(false);
+    if (self->rank == 0)
+        daemon_barrier(self);
+}
+
+START_TEST(an_interrupt_or_an_abort_in_its_check_reaches_every_rank)
+{
+    job_run(interrupt_a_wait, (struct settings){.size = 2, .argument = _i}, NULL);
+}
+END_TEST
+
 void add_failure_cases(Suite *suite)
 {
     TCase *tcase = suite_add_case(suite, "failures");
@@ -216,4 +247,6 @@ void add_failure_cases(Suite *suite)
     tcase_add_test(tcase, a_timeout_names_the_missing_ranks_to_all_even_the_late);
     tcase_add_loop_test(tcase, an_abort_or_a_cancellation_reaches_every_rank, 0,
                         memory_is_quick(3) ? 2 : 1);
+    tcase_add_loop_test(tcase, an_interrupt_or_an_abort_in_its_check_reaches_every_rank, 0,
+                        memory_is_quick(2) ? 2 : 1);
 }

@@ -72,6 +72,17 @@ void daemon_barrier(struct rank *self)
     expect_ok(rdzv_group_barrier(self->world, RDZV_DEFAULT_TIMEOUT));
 }
 
+static bool say_yes(void *context)
+{
+    (void)context;
+    return true;
+}
+
+void set_interrupted(bool interrupted)
+{
+    rdzv_thread_set_interrupt((struct rdzv_interrupt){.check = interrupted ? say_yes : NULL});
+}
+
 static void join(struct rank *self)
 {
     struct rdzv_client_options client = RDZV_CLIENT_OPTIONS_INIT;

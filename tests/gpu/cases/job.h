@@ -66,6 +66,9 @@ struct rdzv_comm_options comm_options(const struct rank *self);
 /** A barrier of all ranks that goes through the daemon, and not through the communicator. */
 void daemon_barrier(struct rank *self);
 
+/** Whether this thread's calls are interrupted as soon as they wait. */
+void set_interrupted(bool interrupted);
+
 /* Check's assertions are for one thread only, so ranks use these. A failure ends the process. */
 
 _Noreturn void rank_fail(const char *file, int line, const char *format, ...) PRINTF_LIKE(3);

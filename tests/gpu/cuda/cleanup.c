@@ -63,6 +63,32 @@ START_TEST(freeing_ends_in_time_though_the_driver_waits_for_other_work)
 }
 END_TEST
 
+static void interrupt_beside_endless_work(struct rank *self)
+{
+    struct gate gate = gate_new();
+
+    numbers_window(self);
+    gate_block(gate, self->stream);
+    set_interrupted(true);
+    if (self->settings.argument)
+        expect_error(rdzv_comm_wait(self->comm, self->stream, RDZV_FOREVER), RDZV_ERR_CANCELLED,
+                     "cancelled");
+    expect_error(rdzv_comm_free(self->comm), RDZV_ERR_CANCELLED, "GPU memory stays allocated");
+    set_interrupted(false);
+    self->comm = NULL;
+    gate_open(gate);
+}
+
+START_TEST(an_interrupt_ends_a_wait_for_the_gpu_and_freeing)
+{
+    struct settings settings = {
+        .size = 1, .transport = RDZV_TRANSPORT_MEMCPY, .timeout_ms = RDZV_FOREVER, .argument = _i};
+
+    job_run(interrupt_beside_endless_work, settings,
+            ARGS("GPU_DOUBLE_SYNC_FREE=1", "GPU_DOUBLE_LEAKS=ignore"));
+}
+END_TEST
+
 static void free_under_queued_copies(struct rank *self)
 {
     struct gate gate = gate_new();
@@ -277,6 +303,7 @@ void add_cleanup_cases(Suite *suite)
     if (!gpu.can_steer)
         return;
     tcase_add_loop_test(tcase, freeing_ends_in_time_though_the_driver_waits_for_other_work, 0, 4);
+    tcase_add_loop_test(tcase, an_interrupt_ends_a_wait_for_the_gpu_and_freeing, 0, 2);
     tcase_add_test(tcase, freeing_ends_though_a_peer_dies_in_its_own);
     tcase_add_test(tcase, freeing_ends_in_time_though_its_own_work_is_stuck);
     tcase_add_test(tcase, an_error_that_is_not_sticky_does_not_mean_that_the_work_is_over);

@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/thread.h"
 #include "tests/gpu/cases/batch.h"
+#include "tests/gpu/cases/cue.h"
 #include "tests/gpu/cases/memory.h"
 #include "tests/gpu/cuda/gpu.h"
 
@@ -212,6 +213,44 @@ START_TEST(a_blocking_init_that_hangs_is_abandoned_at_the_deadline)
 }
 END_TEST
 
+static bool is_cued(void *context)
+{
+    (void)context;
+    return has_cue();
+}
+
+static void init_until_the_cue(struct rank *self)
+{
+    struct rdzv_nccl_options options = RDZV_NCCL_OPTIONS_INIT;
+    ncclComm_t nccl;
+
+    options.timeout_ms = RDZV_FOREVER;
+    rdzv_thread_set_interrupt((struct rdzv_interrupt){.check = is_cued});
+    expect_error(rdzv_nccl_comm_init(self->world, &options, &nccl), RDZV_ERR_CANCELLED,
+                 "cancelled");
+    set_interrupted(false);
+}
+
+START_TEST(a_blocking_init_that_hangs_is_abandoned_at_an_interrupt)
+{
+    struct daemon daemon = daemon_start(NULL);
+    struct settings settings = {.size = 2, .no_comm = true, .resume_grace_ms = 500000};
+    struct ranks ranks = {.size = settings.size};
+    const char *cue = temp_path("cue");
+
+    for (int rank = 0; rank < ranks.size; rank++)
+        ranks.process[rank] = job_start_process(
+            &daemon, init_until_the_cue, settings, rank,
+            ARGS(cue_variable(cue), "GPU_DOUBLE_LEAKS=ignore",
+                 rank == 1 ? "GPU_DOUBLE_FAIL=ncclCommInitRankConfig:1:kill" : NULL));
+    assert_exits(ranks.process[1], 128 + SIGKILL);
+    ranks_kill(&ranks, 1);
+    give_cue(cue);
+    ranks_finish(&ranks);
+    daemon_stop(&daemon);
+}
+END_TEST
+
 START_TEST(one_ranks_trouble_with_nccl_is_told_to_all)
 {
     static const struct {
@@ -336,6 +375,7 @@ void add_nccl_cases(Suite *suite)
         tcase_add_test(tcase, no_job_of_nccls_is_left_in_the_memory_of_another_thread);
         tcase_add_loop_test(tcase, a_rank_killed_in_nccls_init_is_named_within_two_seconds, 0, 3);
         tcase_add_test(tcase, a_blocking_init_that_hangs_is_abandoned_at_the_deadline);
+        tcase_add_test(tcase, a_blocking_init_that_hangs_is_abandoned_at_an_interrupt);
         tcase_add_loop_test(tcase, one_ranks_trouble_with_nccl_is_told_to_all, 0, 3);
     }
 }

@@ -69,6 +69,24 @@ START_TEST(time_for_which_a_job_was_suspended_does_not_count)
 }
 END_TEST
 
+/** A lone rank is the last to arrive at every step, like the slowest rank of many. */
+static void interrupt_without_waiting(struct rank *self)
+{
+    enum rdzv_status status = RDZV_OK;
+
+    set_interrupted(true);
+    for (int i = 0; i < 100 && status == RDZV_OK; i++)
+        status = rdzv_barrier(self->comm, NULL);
+    set_interrupted(false);
+    expect_error(status, RDZV_ERR_CANCELLED, "cancelled (rank 0");
+}
+
+START_TEST(a_rank_that_never_waits_can_be_interrupted)
+{
+    job_run(interrupt_without_waiting, (struct settings){.size = 1}, NULL);
+}
+END_TEST
+
 #ifdef HAVE_LIBFABRIC
 static void fail_without_the_daemon(struct rank *self)
 {
@@ -89,12 +107,11 @@ static void fail_without_the_daemon(struct rank *self)
     printf("cleaned up\n");
 }
 
-START_TEST(a_call_and_its_clean_up_end_in_time_when_the_daemon_is_silent)
+static void run_rank_0_without_the_daemon(body_fn *body, struct settings settings)
 {
     struct daemon daemon = daemon_start(NULL);
     const char *cue = temp_path("cue");
-    struct ranks ranks =
-        job_start(&daemon, fail_without_the_daemon, settings_at(_i, 2), ARGS(cue_variable(cue)));
+    struct ranks ranks = job_start(&daemon, body, settings, ARGS(cue_variable(cue)));
 
     job_await(&ranks, "ready");
     daemon_hold(&daemon);
@@ -104,6 +121,36 @@ START_TEST(a_call_and_its_clean_up_end_in_time_when_the_daemon_is_silent)
     ranks_kill(&ranks, 1);
     ranks_finish(&ranks);
     daemon_stop(&daemon);
+}
+
+START_TEST(a_call_and_its_clean_up_end_in_time_when_the_daemon_is_silent)
+{
+    run_rank_0_without_the_daemon(fail_without_the_daemon, settings_at(_i, 2));
+}
+END_TEST
+
+static void interrupt_without_the_daemon(struct rank *self)
+{
+    printf("ready\n");
+    await_cue();
+    while (self->rank == 1)
+        pause();
+
+    set_interrupted(true);
+    expect_error(call_at_stage(self), self->comm ? RDZV_ERR_CANCELLED : RDZV_ERR_OUTCOME_UNKNOWN,
+                 "cancelled");
+    expect_ok(rdzv_comm_free(self->comm));
+    set_interrupted(false);
+    self->comm = NULL;
+    printf("cleaned up\n");
+}
+
+START_TEST(an_interrupt_ends_a_call_and_its_clean_up_when_the_daemon_is_silent)
+{
+    struct settings settings = settings_at(_i, 2);
+
+    settings.timeout_ms = RDZV_FOREVER;
+    run_rank_0_without_the_daemon(interrupt_without_the_daemon, settings);
 }
 END_TEST
 
@@ -176,9 +223,12 @@ void add_deadline_cases(Suite *suite)
     TCase *tcase = suite_add_case(suite, "deadlines");
 
     tcase_add_loop_test(tcase, time_for_which_a_job_was_suspended_does_not_count, 0, STAGE_COUNT);
+    tcase_add_test(tcase, a_rank_that_never_waits_can_be_interrupted);
 #ifdef HAVE_LIBFABRIC
     tcase_add_loop_test(tcase, a_call_and_its_clean_up_end_in_time_when_the_daemon_is_silent, 0,
                         STAGE_COUNT);
+    tcase_add_loop_test(tcase, an_interrupt_ends_a_call_and_its_clean_up_when_the_daemon_is_silent,
+                        0, STAGE_COUNT);
     tcase_add_test(tcase, freeing_names_a_rank_that_does_not_acknowledge);
     tcase_add_test(tcase, a_rank_says_goodbye_to_one_that_it_has_only_heard_from);
 #endif

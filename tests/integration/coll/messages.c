@@ -207,6 +207,9 @@ static void misuse(struct rank *self)
     rdzv_client_cancel(self->client);
     expect_error(rdzv_request_wait(&request, RDZV_FOREVER, NULL), RDZV_ERR_CANCELLED, "tag 4");
     rdzv_client_clear_cancel(self->client);
+    set_interrupted(true);
+    expect_error(rdzv_request_wait(&request, RDZV_FOREVER, NULL), RDZV_ERR_CANCELLED, "tag 4");
+    set_interrupted(false);
 
     expect_ok(rdzv_isend(self->comm, "at last", 8, 0, 4, &sending));
     expect_ok(rdzv_request_wait(&request, RDZV_DEFAULT_TIMEOUT, NULL));

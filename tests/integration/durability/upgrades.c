@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include "client/private.h"
 #include "tests/integration/durability/volume.h"
 #include "tests/lib/random.h"
 #include "tests/lib/sanitizer.h"
@@ -397,10 +398,42 @@ START_TEST(a_dry_run_needs_no_second_copy_of_the_values)
 }
 END_TEST
 
+static void resign_at_once(int rank, int size)
+{
+    struct rdzv_client *client = connected_client();
+
+    rdzv_group_resign(join(client, NULL, rank, size), "bad batch");
+    rdzv_client_free(client);
+}
+
+START_TEST(a_resignation_and_old_ranks_are_handed_over)
+{
+    struct rdzv_group *survivors;
+    int old_rank;
+
+    boot(NULL);
+
+    struct process *peer = rank_start(resign_at_once, 0, 2, the_daemon.endpoint, NULL);
+    struct rdzv_client *client = connected_client();
+    struct rdzv_group *world = join(client, NULL, 1, 2);
+    assert_status(rdzv_group_barrier(world, 0), RDZV_ERR_PEER_LOST);
+    assert_exits(peer, 0);
+    ck_assert(upgrade());
+    assert_fails(rdzv_group_barrier(world, 0), RDZV_ERR_PEER_LOST, "bad batch");
+    assert_ok(rdzv_group_shrink(world, 0, &survivors));
+    ck_assert(upgrade());
+    assert_ok(rdzv_group_old_ranks(survivors, &old_rank));
+    ck_assert_int_eq(old_rank, 1);
+    rdzv_client_free(client);
+    process_free(peer);
+}
+END_TEST
+
 void add_upgrade_tests(Suite *suite)
 {
     add_test(suite, pytorch_connections_notice_nothing, 2);
     add_test(suite, a_shared_wait_is_handed_over_once, 1);
+    add_test(suite, a_resignation_and_old_ranks_are_handed_over, 1);
     add_test(suite, the_newly_installed_program_takes_over, 1);
     add_test(suite, the_new_program_writes_the_journal_anew, 1);
     add_test(suite, the_default_memory_limit_is_half_of_the_cgroups, 1);
