@@ -50,15 +50,17 @@ FUNCTION(comm_split)
     return call_end_making(&call, status, comm);
 }
 
-/* Keeps an object until the communicator has been freed, and returns the rank and the size. */
+/* Gives a new handle its two dicts, and returns the rank and the size. */
 FUNCTION(comm_adopt)
 {
     struct handle *handle;
-    PyObject *retained;
+    PyObject *window_refs, *retained;
 
-    if (!PyArg_ParseTuple(arguments, "O&O", to_comm, &handle, &retained) ||
+    if (!PyArg_ParseTuple(arguments, "O&O!O!", to_comm, &handle, &PyDict_Type, &window_refs,
+                          &PyDict_Type, &retained) ||
         !handle_acquire(handle, false))
         return NULL;
+    handle->window_refs = Py_NewRef(window_refs);
     handle->retained = Py_NewRef(retained);
 
     PyObject *result =

@@ -65,6 +65,17 @@ static bool is_due(const struct handle *handle)
            LIST_EMPTY(&handle->children);
 }
 
+static void empty(PyObject **dict)
+{
+    PyObject *type, *value, *traceback;
+
+    PyErr_Fetch(&type, &value, &traceback);
+    if (*dict)
+        PyDict_Clear(*dict);
+    Py_CLEAR(*dict);
+    PyErr_Restore(type, value, traceback);
+}
+
 /* Only whoever asked for the release, and is not leaving by an exception, hears of its failure. */
 static bool release_pointer(struct handle *handle, bool is_asked)
 {
@@ -73,6 +84,7 @@ static bool release_pointer(struct handle *handle, bool is_asked)
     void *pointer = handle->pointer;
 
     handle->pointer = NULL;
+    empty(&handle->window_refs);
     wait_begin(&wait);
     enum rdzv_status status = handle->kind->release(pointer, reason);
     bool succeeded = wait_end(&wait);
@@ -97,7 +109,8 @@ static bool release(struct handle *handle, bool is_asked)
 
     LIST_REMOVE(handle, sibling);
     handle->parent = NULL;
-    Py_CLEAR(handle->retained);
+    empty(&handle->window_refs);
+    empty(&handle->retained);
     if (parent)
         release_unasked(parent);
     Py_XDECREF((PyObject *)parent);

@@ -27,8 +27,10 @@ extern const struct handle_kind client_kind, group_kind, comm_kind;
 struct handle {
     PyObject ob_base;
     const struct handle_kind *kind;
-    void *pointer;      /* NULL before the call that makes it has ended, and once released. */
-    PyObject *retained; /* What the library may still use, or NULL. */
+    void *pointer; /* NULL before the call that makes it has ended, and once released. */
+
+    /* A communicator's dicts, which are emptied just before its release, and after it. */
+    PyObject *window_refs, *retained;
 
     struct handle *parent; /* A reference, until this is released. NULL for a client or a server. */
     LIST_HEAD(handle_list, handle) children; /* Newest first. */

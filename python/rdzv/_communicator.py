@@ -3,7 +3,6 @@
 
 import contextlib
 import sys
-import weakref
 from array import array
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
@@ -23,7 +22,7 @@ from rdzv._arguments import (
 from rdzv._buffers import ABSENT, Buffer
 from rdzv._errors import Error, InvalidArgument, Unsupported
 from rdzv._group import Group, to_split
-from rdzv._memory import CudaMemory, HostMemory
+from rdzv._memory import CudaMemory, Memory
 from rdzv._request import Request
 from rdzv._resource import Resource
 from rdzv._shapes import check_fit, lay_out_parts, share_of, to_reduction
@@ -32,12 +31,12 @@ from rdzv._window import Window
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Memory = Literal["host", "cuda"]
+MemoryKind = Literal["host", "cuda"]
 Transport = Literal["auto", "memcpy", "nccl"]
 Op = Literal["sum", "prod", "max", "min", "avg"]
 
 # In the order of the C enums.
-_MEMORIES: tuple[Memory, ...] = "host", "cuda"
+_MEMORIES: tuple[MemoryKind, ...] = "host", "cuda"
 _TRANSPORTS: tuple[Transport, ...] = "auto", "memcpy", "nccl"
 
 _NO_PEER = _CURRENT_DEVICE = -1
@@ -111,13 +110,13 @@ class Communicator(Resource):
 
     rank: int
     size: int
-    memory: Memory
+    memory: MemoryKind
 
     def __init__(
         self,
         group: Group,
         *,
-        memory: Memory = "host",
+        memory: MemoryKind = "host",
         device: Any = None,
         transport: Transport = "auto",
         timeout: Seconds = None,
@@ -139,19 +138,12 @@ class Communicator(Resource):
             )
         self._adopt(_native.comm_new(group._handle, *options), memory, transport)
 
-    def _adopt(self, handle: _native.Handle, memory: Memory, transport: Transport) -> None:
+    def _adopt(self, handle: _native.Handle, memory: MemoryKind, transport: Transport) -> None:
         self._handle, self.memory, self._transport = handle, memory, transport
-        self._retained: dict[object, object] = {}  # Whatever the library may still use.
-        self._windows: weakref.WeakSet[Window] = weakref.WeakSet()
-        self._memory: HostMemory | CudaMemory = (
-            CudaMemory(handle, self._retained) if memory == "cuda" else HostMemory(handle)
+        self._memory = CudaMemory(handle) if memory == "cuda" else Memory(handle)
+        self.rank, self.size = _native.comm_adopt(
+            handle, self._memory.window_refs, self._memory.retained
         )
-        self.rank, self.size = _native.comm_adopt(handle, self._retained)
-
-    def _close(self, reason: bytes) -> None:
-        super()._close(reason)
-        for window in list(self._windows):
-            window._drop_reference()
 
     def __repr__(self) -> str:
         return f"<rdzv.Communicator on {self.memory} memory: rank {self.rank} of {self.size}>"
@@ -320,7 +312,7 @@ class Communicator(Resource):
         if self.memory != "host":
             raise Unsupported("tagged messages are for host memory: on CUDA use sendrecv()")
         rank = self._to_rank("the other rank", rank)
-        return Request(self._handle, self._retained, rank, messages, sends)
+        return Request(self._memory, rank, messages, sends)
 
     def isend(self, buffer: object, to: int, tag: int = 0) -> Request:
         """Post a message, on host memory. It is done only once it has found its buffer."""
@@ -338,27 +330,21 @@ class Communicator(Resource):
         """A collective that allocates a window. Sizes may differ, and the contents are undefined."""
         with _Call(self, "window-alloc"):
             nbytes = to_int("nbytes", nbytes, 0, INT64_MAX)
-        address = _native.window_alloc(self._handle, nbytes)
-        window = Window(self._handle, self._retained, address, nbytes, self.memory == "cuda")
-        self._windows.add(window)
-        return window
+        return Window(self._memory, _native.window_alloc(self._handle, nbytes), nbytes)
 
     def register(self, buffer: object) -> Window:
         """A collective that makes a window of a GPU buffer, and keeps the buffer allocated."""
         with _Call(self, "window-register") as call:
             if self.memory != "cuda":
                 raise Unsupported("host memory cannot be shared once it is allocated: use window()")
-            memory = call.buffer("the buffer", buffer)
-        key = object()
-        self._retained[key] = memory
+            found = call.buffer("the buffer", buffer)
+        window = Window(self._memory, found.address, found.nbytes, (buffer, found))
         try:
-            _native.window_register(self._handle, memory.address, memory.nbytes)
+            _native.window_register(self._handle, found.address, found.nbytes)
         except InvalidArgument:  # Only then is it certain that no other rank has mapped it.
-            self._retained.pop(key, None)
+            window._forget()
             raise
-        return Window(
-            self._handle, self._retained, memory.address, memory.nbytes, True, buffer, key
-        )
+        return window
 
     @overload
     def split(self, color: int, key: int = 0) -> "Communicator": ...
@@ -377,8 +363,7 @@ class Communicator(Resource):
 
     def wait(self, stream: object = None, *, timeout: Seconds = None) -> None:
         """Wait until the queued calls, and all else on `stream`, have finished."""
-        _native.comm_wait(self._handle, self._memory.stream(stream), to_milliseconds(timeout))
-        self._memory.forget_buffers()
+        self._memory.wait(self._memory.stream(stream), to_milliseconds(timeout))
 
     @property
     def transport(self) -> Transport:
@@ -411,5 +396,5 @@ class Communicator(Resource):
         """
         # The library may be running an earlier one, so all are kept. So is the handle, which must
         # not be collected on the callback's thread.
-        self._retained[object()] = callback, self._handle
+        self._memory.retained[object()] = callback, self._handle
         _native.comm_on_failure(self._handle, callback)

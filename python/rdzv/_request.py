@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rdzv import _native
 from rdzv._arguments import INT_MAX, Seconds, to_int, to_milliseconds
 from rdzv._buffers import on_host
+from rdzv._memory import Memory
 
 
 class Request:
@@ -19,34 +20,33 @@ class Request:
 
     def __init__(
         self,
-        comm: _native.Handle,
-        retained: dict[object, object],
+        memory: Memory,
         rank: int,
         messages: Sequence[tuple[object, int]],
         sends: bool,
     ) -> None:
-        self._comm, self._retained, self._state = comm, retained, _native.request_new()
+        self._memory, self._state = memory, _native.request_new()
         buffers = [on_host("the buffer", buffer, not sends) for buffer, _ in messages]
         described = [
             (buffer.address, buffer.nbytes, to_int("tag", tag, -INT_MAX - 1))
             for buffer, (_, tag) in zip(buffers, messages, strict=True)
         ]
-        retained[self._state] = buffers
+        memory.retained[self._state] = buffers
         try:
             if sends:
-                _native.request_send(comm, self._state, rank, described[0])
+                _native.request_send(memory.comm, self._state, rank, described[0])
             else:
-                _native.request_receive(comm, self._state, rank, tuple(described))
+                _native.request_receive(memory.comm, self._state, rank, tuple(described))
         finally:
             self._release_if_done()
 
     def _release_if_done(self) -> None:
         if not _native.request_is_pending(self._state):
-            self._retained.pop(self._state, None)
+            self._memory.retained.pop(self._state, None)
 
     def _advance(self, waits: bool, timeout_ms: int) -> None:
         try:
-            self.sizes = _native.request_advance(self._comm, self._state, waits, timeout_ms)
+            self.sizes = _native.request_advance(self._memory.comm, self._state, waits, timeout_ms)
         finally:
             self._release_if_done()
 

@@ -1,16 +1,21 @@
 # SPDX-License-Identifier: MIT
 """Windows: memory that the ranks of a node read from each other directly."""
 
+import contextlib
 import ctypes
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from rdzv import _native
 from rdzv._arguments import to_int
-from rdzv._errors import InvalidArgument, Unsupported
+from rdzv._buffers import Buffer
+from rdzv._errors import Conflict, Error, InvalidArgument, Unsupported
+from rdzv._memory import CudaMemory, Memory
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_CLOSED = "the window is closed, or was inherited through fork()"
 
 
 class _DeviceBytes:
@@ -45,32 +50,31 @@ class Window:
 
     def __init__(
         self,
-        comm: _native.Handle,
-        retained: dict[object, object],
+        memory: Memory,
         address: int,
         nbytes: int,
-        is_on_gpu: bool,
-        registered: object = None,
-        retained_as: object = None,
+        registered: tuple[object, Buffer] | None = None,
     ) -> None:
-        self._comm, self._retained, self._is_on_gpu = comm, retained, is_on_gpu
-        self.address, self.nbytes = address, nbytes
-        self._registered, self._retained_as = registered, retained_as
-        self._is_freed = False
-        self._reference = None
-        if registered is None:
-            self._reference = _native.window_ref(comm, address, False)
+        self._memory, self.address, self.nbytes = memory, address, nbytes
+        self._key = object()
+        self._is_registered = registered is not None
+        memory.retained[self._key] = registered
+        self._keep_memory()
+
+    def _keep_memory(self) -> None:
+        if not self._is_registered:
+            reference = _native.window_ref(self._memory.comm, self.address, False)
+            self._memory.window_refs[self.address] = reference
+
+    def _forget(self) -> None:
+        self._memory.retained.pop(self._key, None)
 
     def __repr__(self) -> str:
         return f"<rdzv.Window of {self.nbytes} bytes>"
 
     @property
     def closed(self) -> bool:
-        return self._is_freed or _native.handle_is_closed(self._comm)
-
-    def _check_open(self) -> None:
-        if self.closed:
-            raise InvalidArgument("the window is closed, or was inherited through fork()")
+        return self._key not in self._memory.retained or _native.handle_is_closed(self._memory.comm)
 
     @property
     def buffer(self) -> Any:
@@ -78,42 +82,42 @@ class Window:
 
         For a window that was registered, the buffer that was given.
         """
-        reference, registered = self._reference, self._registered
-        self._check_open()
-        if registered is not None:
-            return registered
-        wrap = _DeviceBytes if self._is_on_gpu else _host_bytes
+        registered: Any = self._memory.retained.get(self._key)
+        reference = self._memory.window_refs.get(self.address)
+        if self.closed or not (registered or reference):
+            raise InvalidArgument(_CLOSED)
+        if registered:
+            return registered[0]
+        wrap = _DeviceBytes if isinstance(self._memory, CudaMemory) else _host_bytes
         return wrap(self.address, self.nbytes, reference)
 
     def peer(self, rank: int) -> memoryview:
         """The part of another rank of this node, on host memory. Not a collective."""
-        if self._is_on_gpu:
+        if isinstance(self._memory, CudaMemory):
             raise Unsupported("another rank's GPU memory cannot be kept valid: use peer_address()")
         address, nbytes = self.peer_address(rank)
-        return _host_bytes(address, nbytes, _native.window_ref(self._comm, self.address, True))
+        reference = _native.window_ref(self._memory.comm, self.address, True)
+        return _host_bytes(address, nbytes, reference)
 
     def peer_address(self, rank: int) -> tuple[int, int]:
         """Its address and its bytes, for kernels of your own, until the window ends."""
-        self._check_open()
-        return _native.window_peer(self._comm, self.address, to_int("rank", rank))
+        if self.closed:
+            raise InvalidArgument(_CLOSED)
+        return _native.window_peer(self._memory.comm, self.address, to_int("rank", rank))
 
     def close(self) -> None:
         """A collective, which first waits for the communicator's queued calls."""
-        self._drop_reference()
         if self.closed:
             return
+        if not self._is_registered:
+            self._memory.window_refs.pop(self.address, None)
         try:
-            _native.window_free(self._comm, self.address)
-        except BaseException:
-            if self._registered is None and not self.closed:
-                self._reference = _native.window_ref(self._comm, self.address, False)
+            _native.window_free(self._memory.comm, self.address)
+        except (InvalidArgument, Conflict):  # The window is still there.
+            with contextlib.suppress(Error):
+                self._keep_memory()
             raise
-        self._is_freed = True
-        self._retained.pop(self._retained_as, None)
-
-    def _drop_reference(self) -> None:
-        """So that only the program's own arrays keep the memory."""
-        self._reference = None
+        self._forget()
 
     def __enter__(self) -> "Self":
         return self

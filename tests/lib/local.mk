@@ -13,3 +13,4 @@ tests_lib_libsuite_la_SOURCES = \
 	tests/lib/suite.c tests/lib/suite.h \
 	tests/lib/syscalls.c tests/lib/syscalls.h
 tests_lib_libsuite_la_LIBADD = $(CHECK_LIBS)
+EXTRA_DIST += tests/lib/runner.py
