@@ -57,7 +57,7 @@ class Window:
     ) -> None:
         self._memory, self.address, self.nbytes = memory, address, nbytes
         self._key = object()
-        self._is_registered = registered is not None
+        self._is_registered, self._is_closed = registered is not None, False
         memory.retained[self._key] = registered
         self._keep_memory()
 
@@ -74,7 +74,7 @@ class Window:
 
     @property
     def closed(self) -> bool:
-        return self._key not in self._memory.retained or _native.handle_is_closed(self._memory.comm)
+        return self._is_closed or _native.handle_is_closed(self._memory.comm)
 
     @property
     def buffer(self) -> Any:
@@ -109,11 +109,13 @@ class Window:
         """A collective, which first waits for the communicator's queued calls."""
         if self.closed:
             return
+        self._is_closed = True
         if not self._is_registered:
             self._memory.window_refs.pop(self.address, None)
         try:
             _native.window_free(self._memory.comm, self.address)
         except (InvalidArgument, Conflict):  # The window is still there.
+            self._is_closed = False
             with contextlib.suppress(Error):
                 self._keep_memory()
             raise

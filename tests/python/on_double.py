@@ -139,6 +139,8 @@ class OnGpus(Case):
         self.assertEqual(self.in_group(2, run), [[2]] * 2)
 
     def test_the_callback_hears_of_a_failure(self):
+        ready = threading.Barrier(2, timeout=HANG_SECONDS)
+
         def run(comm):
             heard, called = [], threading.Event()
 
@@ -148,7 +150,7 @@ class OnGpus(Case):
                 called.set()
 
             comm.on_failure(callback)
-            comm.barrier()
+            ready.wait()
             if comm.rank == 1:
                 return comm.abort("enough")
             self.assertTrue(called.wait(HANG_SECONDS))
