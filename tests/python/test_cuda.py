@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
-"""Starts what needs a process of its own: the tests on the GPU double, and the bundle's script."""
+"""Starts the tests of the CUDA calls, whose process must find the GPU test double."""
 
 import sys
 
-from fixture import BUILD, HERE, Case, need
+from fixture import BUILD, HERE, Case
 
 
 class Cuda(Case):
@@ -14,8 +14,3 @@ class Cuda(Case):
         env = {"LD_LIBRARY_PATH": str(double), "GPU_DOUBLE_LEAKS": "ignore"}
         output = self.start(sys.executable, "-B", HERE / "on_double.py", **env).finish()
         self.assertRegex(output, r"^\.+\n-+\nRan \d+ tests in \S+\n\nOK\n$")
-
-    def test_the_bundles_script_on_the_cpu(self):
-        need("torch")
-        launch = self.start("rdzv-run", "-n", "2", sys.executable, "-B", HERE / "tensors.py", "cpu")
-        self.assertIn("2 ranks are right", launch.finish())

@@ -9,7 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import rdzv
-from fixture import HERE, Case
+from fixture import HERE, Case, need
 from rdzv import _arguments, _errors
 
 
@@ -136,3 +136,10 @@ class Package(Case):
     def test_the_example_runs_under_the_launcher(self):
         example = HERE / "../../examples/all_to_all.py"
         self.assertIn(" 0 wrong", self.start("rdzv-run", "-n", "4", "python", example).finish())
+
+    def test_the_manuals_first_program_runs_as_printed(self):
+        need("numpy")
+        page = (HERE / "../../docs/python.md").read_text()
+        code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+        output = self.start("rdzv-run", "-n", "3", "python", "-c", code).finish()
+        self.assertEqual(output.count("of 3: [3. 3. 3. 3.]"), 3, output)
