@@ -76,6 +76,7 @@ class Case(unittest.TestCase):
         self.server = rdzv.Server()
         self.addCleanup(self.server.close)
         self.client = self.new_client()
+        self.client.connect()  # Or a test's short timeout could end while it connects.
         self.pool = ThreadPoolExecutor(8)
         self.addCleanup(self.pool.shutdown)
 
@@ -121,5 +122,4 @@ class Case(unittest.TestCase):
     def wait_for_report(self, text):
         """Wait until the daemon's report on the job shows that somebody waits."""
         show = "store-cli", "-e", self.server.endpoint, "job", "show", "default"
-        self.client.connect()
         wait_until(lambda: text in self.start(*show).finish())
