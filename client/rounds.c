@@ -88,7 +88,11 @@ enum rdzv_status rdzv_group_broadcastv(struct rdzv_group *group, struct rdzv_byt
     if (!out)
         return rdzv_fail_null("out");
     *out = (struct rdzv_value){0};
-    if (group && root == rdzv_group_rank(group))
+
+    enum rdzv_status status = rdzv_group_check(group);
+    if (status != RDZV_OK)
+        return status;
+    if (root == rdzv_group_rank(group))
         rpc.request.value = value;
     return run_round(group, &rpc, NULL);
 }
