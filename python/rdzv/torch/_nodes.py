@@ -1,0 +1,223 @@
+# SPDX-License-Identifier: MIT
+"""The elastic group of torchrun's agents: how they meet, agree and part."""
+
+import contextlib
+import json
+import math
+import os
+import secrets
+import time
+from typing import Any
+
+from torch.distributed.elastic.rendezvous import RendezvousClosedError
+
+from rdzv import (
+    Aborted,
+    Cancelled,
+    Client,
+    Denied,
+    Error,
+    Expired,
+    Group,
+    InvalidArgument,
+    NotFound,
+    PeerLost,
+    TooLong,
+    Unreachable,
+    _launcher,
+)
+from rdzv.torch._daemon import Daemon, log
+from rdzv.torch._settings import Settings
+from rdzv.torch._venue import Venue
+
+# What a round raises when a node has come or gone, this one included.
+CHANGES = (PeerLost, Cancelled, Aborted, Expired)
+
+# An absent daemon must not hold up an agent that is only tidying up.
+TIDY_SECONDS = 5.0
+_SERVED_OUTAGE_SECONDS = 60.0
+_RESULT_CHARACTERS = 2000
+
+
+class JobEnded(RendezvousClosedError):
+    def __init__(self, failure: str) -> None:
+        super().__init__(f"the job has failed: {failure}" if failure else "the job has succeeded")
+        self.failure = failure
+
+
+def _choose_tag(settings: Settings) -> str:
+    """An srun's or mpirun's tag keeps apart launches without an ID, if it started all nodes."""
+    if settings.max_nodes == 1:
+        return secrets.token_hex(8)
+    if not settings.has_run_id and not settings.is_elastic:
+        with contextlib.suppress(InvalidArgument):
+            launch = _launcher.find_launch()
+            if launch and launch.size >= settings.max_nodes:
+                return launch.tag
+    return os.environ.get("RDZV_ATTEMPT", "")
+
+
+class Nodes:
+    """The rounds have no deadline of their own: a node that does not come is lost in the end."""
+
+    client: Client
+    group: Group | None = None
+
+    def __init__(self, settings: Settings, venue: Venue, daemon: Daemon) -> None:
+        self._settings, self._venue, self._daemon = settings, venue, daemon
+        self._met_at: float | None = None
+        self._elastic = _launcher.Elastic(
+            name=f"torchrun:{settings.run_id}",
+            attempt=_choose_tag(settings),
+            terms=f"torch_store={settings.torch_store}",
+            min=settings.min_nodes,
+            max=settings.max_nodes,
+            last_call=settings.last_call,
+            timeout=settings.join_timeout,
+        )
+        self._connect()
+
+    def _connect(self) -> None:
+        venue, timeout = self._venue, self._settings.join_timeout
+        try:
+            try:
+                self.client = self._daemon.connect(venue.job, timeout, self._settings.peer_timeout)
+            except NotFound:
+                if not (venue.may_create_job or venue.is_served) or self._met_at is not None:
+                    raise
+                with self._daemon.admin(timeout) as admin:
+                    admin.create(venue.job)
+                self.client = self._daemon.connect(venue.job, timeout, self._settings.peer_timeout)
+        except Denied as error:
+            if not venue.user_key:
+                raise
+            raise Denied(
+                f"{error}; this node's key is {venue.user_key}: copy that file from the node that "
+                "runs the daemon, or give all nodes one RDZV_TOKEN_FILE"
+            ) from None
+
+    def limit_outage(self, *, workers_run: bool) -> None:
+        """Workers run on through an outage of a shared daemon, however long it is."""
+        if self._venue.is_served:
+            seconds = self._settings.peer_timeout or _SERVED_OUTAGE_SECONDS
+        else:
+            seconds = math.inf if workers_run else self._settings.join_timeout
+        _launcher.limit_outage(self.client, seconds, refusal_is_final=self._venue.is_served)
+
+    def require_daemon(self) -> None:
+        if not _launcher.gave_up(self.client):
+            return
+        cause = "the agent that ran it has gone" if self._venue.is_served else "it does not answer"
+        raise Unreachable(f"lost the daemon at {self._venue.endpoint}: {cause}") from None
+
+    def _join(self) -> Group | bytes:
+        self.limit_outage(workers_run=False)
+        previous, self.group = self.group, None
+        try:
+            return _launcher.join_elastic(self.client, self._elastic, previous, may_be_spare=False)
+        except TooLong:
+            log.warning("rdzv: the job has all its nodes, so this one waits as a spare")
+            return _launcher.join_elastic(self.client, self._elastic, None, may_be_spare=True)
+
+    def _require_job_not_ended(self) -> None:
+        """A node that was lost would otherwise start anew a job that the others have ended."""
+        if self._met_at is None:
+            return
+        with self._daemon.admin(self._settings.join_timeout) as admin:
+            last = admin.show(self._venue.job)["last_outcome"]
+        is_recent = last and last["age_ms"] / 1000 < time.monotonic() - self._met_at
+        if is_recent and last["outcome"] in ("succeeded", "failed"):
+            raise PeerLost(f"this node was lost, and the job has {last['outcome']} without it")
+
+    def _come_back(self) -> None:
+        """Start again as a newcomer, since the daemon has given up on this node."""
+        self.leave("it has to join again")
+        self._connect()
+        self._require_job_not_ended()
+
+    def meet(self) -> Group:
+        """Wait for a place in the next generation, or raise JobEnded."""
+        if self.client.closed:
+            self._come_back()
+        while True:
+            try:
+                place = self._join()
+                break
+            except (PeerLost, Expired):
+                self._come_back()
+            except Cancelled:
+                self.require_daemon()
+                raise
+        if isinstance(place, bytes):
+            raise JobEnded(place.decode(errors="replace"))
+        self.group, self._met_at = place, time.monotonic()
+        return place
+
+    def have_changed(self) -> bool:
+        """Whether the agents must meet again. It never blocks."""
+        self.require_daemon()
+        try:
+            self._joined().check()
+        except Error:
+            return True
+        return False
+
+    def _joined(self) -> Group:
+        if self.group is None:
+            raise InvalidArgument("this node is in no rendezvous")
+        return self.group
+
+    def exchange(self, mine: Any) -> list[Any]:
+        """An all-gather of JSON."""
+        everyone = self._joined().all_gather(json.dumps(mine), timeout=math.inf)
+        return [json.loads(theirs) for theirs in everyone]
+
+    def finish_together(self) -> bool:
+        """Wait for the other nodes' workers to succeed too. False if anything else happens."""
+        self.limit_outage(workers_run=False)
+        try:
+            self._joined().barrier(timeout=math.inf)
+        except CHANGES:
+            self.require_daemon()
+            return False
+        return True
+
+    def poll_survivors(self, mine: Any) -> list[Any] | None:
+        """Make every node call this, and collect what they say. None if this node was lost."""
+        self.limit_outage(workers_run=False)
+        while True:
+            old = self._joined()
+            try:
+                self.group = old.shrink(timeout=math.inf)
+            except (PeerLost, Expired):
+                self.leave("it was lost")
+                return None
+            except Cancelled:
+                self.require_daemon()
+                raise
+            with contextlib.suppress(*CHANGES):
+                old.close()
+                return self.exchange(mine)
+
+    def report(self, outcome: str, message: str = "") -> None:
+        """Tell the daemon, for its log, its metrics and `job show`."""
+        if self._joined().rank == 0:
+            with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
+                admin.report(self._venue.job, outcome, message)
+
+    def end(self, failure: str) -> None:
+        """Tell the spares. Every node does, since any of them may die at this moment."""
+        self.report("failed" if failure else "succeeded", failure)
+        _launcher.limit_outage(self.client, TIDY_SECONDS, refusal_is_final=self._venue.is_served)
+        with contextlib.suppress(Error):
+            result = failure[:_RESULT_CHARACTERS].encode(errors="backslashreplace")
+            _launcher.end_elastic(self._joined(), result)
+            self._joined().close()
+        self.leave("its job has ended")
+
+    def leave(self, reason: str) -> None:
+        """The others see a loss at once, unless the job has ended."""
+        if self.group:
+            _launcher.resign(self.group, reason)
+        self.group = None
+        self.client.close()
