@@ -5,6 +5,7 @@
 
 #include "collectives/core/enter.h"
 #include "collectives/core/failure.h"
+#include "collectives/core/private.h"
 #include "collectives/core/process.h"
 #include "collectives/gpu/detect.h"
 #include "collectives/node/agree.h"
@@ -181,6 +182,11 @@ static enum rdzv_status leave_group(struct rdzv_comm *comm, enum rdzv_status sta
         return status;
     rdzv_group_on_failure(group, NULL, NULL);
     comm->group = NULL;
+
+    if (comm->resignation && status == RDZV_OK) {
+        rdzv_group_resign(group, comm->resignation);
+        return RDZV_OK;
+    }
 
     /* On a healthy communicator, wait for the daemon to hear: other ranks rely on that. */
     if (status == RDZV_OK && comm->control && !rdzv_comm_has_failed(comm))
@@ -369,6 +375,20 @@ enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm)
     }
     rdzv_set_failure(&failure);
     return unreported;
+}
+
+enum rdzv_status rdzv_comm_resign(struct rdzv_comm *comm, const char *reason)
+{
+    if (rdzv_comm_check_handle(comm) == RDZV_OK && !rdzv_comm_has_failed(comm)) {
+        comm->resignation = reason;
+        rdzv_comm_record_own_failure(comm, RDZV_ERR_PEER_LOST, reason);
+
+        /* Our streams are released only when the daemon answers, so we must stay in the group. */
+        if (comm->backend->streams && rdzv_comm_spans_nodes(comm))
+            rdzv_spread_failure(comm->group, rdzv_comm_failure(comm));
+        rdzv_comm_tell(comm, RDZV_OK);
+    }
+    return rdzv_comm_free(comm);
 }
 
 int rdzv_comm_rank(const struct rdzv_comm *comm)

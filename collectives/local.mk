@@ -27,6 +27,7 @@ collectives_librdzv_coll_la_SOURCES = \
 	collectives/core/failure.c collectives/core/failure.h \
 	collectives/core/futex.c collectives/core/futex.h \
 	collectives/core/names.c \
+	collectives/core/private.h \
 	collectives/core/process.c collectives/core/process.h \
 	collectives/core/window_ref.c collectives/core/window_ref.h \
 	collectives/create.c \
@@ -43,7 +44,6 @@ collectives_librdzv_coll_la_SOURCES = \
 	collectives/node/wait.c collectives/node/wait.h \
 	collectives/node/window.c collectives/node/window.h \
 	collectives/operations.c \
-	collectives/private.h \
 	collectives/requests.c
 
 if HAVE_LIBFABRIC
@@ -70,9 +70,9 @@ endif
 
 if HAVE_CUDA
 collectives_librdzv_coll_la_SOURCES += \
+	collectives/create_on_gpu.c \
 	collectives/cuda/backend.c \
 	collectives/cuda/batch.c collectives/cuda/batch.h \
-	collectives/cuda/device.c \
 	collectives/cuda/memory.c collectives/cuda/memory.h \
 	collectives/cuda/network.c collectives/cuda/network.h \
 	collectives/cuda/reclaim.c collectives/cuda/reclaim.h \

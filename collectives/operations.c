@@ -4,9 +4,9 @@
 #include "collectives/core/backend.h"
 #include "collectives/core/enter.h"
 #include "collectives/core/failure.h"
+#include "collectives/core/private.h"
 #include "collectives/dispatch.h"
 #include "collectives/node/agree.h"
-#include "collectives/private.h"
 
 static enum rdzv_status enter(struct rdzv_comm *comm, struct rdzv_coll *call)
 {

@@ -191,22 +191,30 @@ enum rdzv_status rdzv_prefer_loss(struct rdzv_group *group, uint64_t deadline_ms
     return status;
 }
 
-enum rdzv_status rdzv_comm_abort(struct rdzv_comm *comm, const char *reason)
+void rdzv_comm_record_own_failure(struct rdzv_comm *comm, enum rdzv_status status,
+                                  const char *reason)
 {
     char escaped[RDZV_ERRMSG_MAX / 2];
+
+    rdzv_set_errmsg("rank %d %s: %s", comm->rank,
+                    status == RDZV_ERR_ABORTED ? "aborted the communicator" : "has failed",
+                    rdzv_escape(escaped, sizeof(escaped), rdzv_str(reason)));
+    rdzv_comm_blame(comm, status, comm->rank);
+
+    struct rdzv_failure failure = *rdzv_thread_failure();
+    rdzv_escape(failure.reason, sizeof(failure.reason), rdzv_str(reason));
+    rdzv_comm_record_failure(comm, status, &failure);
+}
+
+enum rdzv_status rdzv_comm_abort(struct rdzv_comm *comm, const char *reason)
+{
     enum rdzv_status status = rdzv_comm_check_handle(comm);
 
     if (status != RDZV_OK)
         return status;
     if (!reason)
         reason = "no reason given";
-    rdzv_set_errmsg("rank %d aborted the communicator: %s", comm->rank,
-                    rdzv_escape(escaped, sizeof(escaped), rdzv_str(reason)));
-    rdzv_comm_blame(comm, RDZV_ERR_ABORTED, comm->rank);
-
-    struct rdzv_failure failure = *rdzv_thread_failure();
-    rdzv_escape(failure.reason, sizeof(failure.reason), rdzv_str(reason));
-    rdzv_comm_record_failure(comm, RDZV_ERR_ABORTED, &failure);
+    rdzv_comm_record_own_failure(comm, RDZV_ERR_ABORTED, reason);
     if (rdzv_group_status(comm->group) == RDZV_OK)
         rdzv_group_fail(comm->group, RDZV_ERR_ABORTED, reason);
     rdzv_comm_tell(comm, RDZV_OK);

@@ -84,3 +84,7 @@ enum rdzv_status rdzv_spread_failure(struct rdzv_group *group, enum rdzv_status 
 
 /** Leave @p group, which may be NULL, and keep the thread's last error. Returns @p status. */
 enum rdzv_status rdzv_leave_after(struct rdzv_group *group, enum rdzv_status status);
+
+/** Fail the communicator on this node, with RDZV_ERR_ABORTED or as a loss, blaming this rank. */
+void rdzv_comm_record_own_failure(struct rdzv_comm *comm, enum rdzv_status status,
+                                  const char *reason);

@@ -4,8 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "collectives/core/private.h"
 #include "collectives/core/window_index.h"
-#include "collectives/private.h"
 
 struct rdzv_window_ref {
     atomic_int count;

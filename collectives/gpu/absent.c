@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Stubs for the CUDA and NCCL code, in a build without CUDA. */
+#include "collectives/core/private.h"
 #include "collectives/gpu/detect.h"
-#include "collectives/private.h"
 #include "common/error.h"
 
 enum rdzv_status rdzv_cuda_available(void)

@@ -1,17 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Communicators and their collectives. Buffers come as addresses, which the caller keeps valid. */
-#include "collectives/private.h"
+#include "collectives/core/private.h"
 #include "python/native/call.h"
 #include "python/native/errors.h"
 
 static enum rdzv_status release(void *comm, const char *reason)
 {
-    bool is_on_gpu = rdzv_comm_memory(comm) == RDZV_MEMORY_CUDA;
-
-    /* Freeing a healthy communicator would wait until the node's other ranks free theirs. */
-    if (reason && is_on_gpu)
-        rdzv_comm_abort(comm, reason);
-    return rdzv_comm_free(comm);
+    return reason ? rdzv_comm_resign(comm, reason) : rdzv_comm_free(comm);
 }
 
 const struct handle_kind comm_kind = {"communicator", release};

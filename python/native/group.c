@@ -3,6 +3,7 @@
 #include <rdzv/coll.h>
 
 #include "client/private.h"
+#include "common/error.h"
 #include "python/native/call.h"
 
 static enum rdzv_status release(void *group, const char *reason)
@@ -60,6 +61,17 @@ FUNCTION(group_old_ranks)
     return call_end_none(&call, rdzv_group_old_ranks(call.handle->pointer, ranks));
 }
 
+/* The daemon turns away a value that is too large without counting this rank's turn. */
+static enum rdzv_status take_turn(struct rdzv_group *group, enum rdzv_status status)
+{
+    if (status != RDZV_ERR_LIMIT || rdzv_last_failure())
+        return status;
+
+    const struct rdzv_failure failure = *rdzv_thread_failure();
+    rdzv_group_refuse(group, failure.message);
+    return rdzv_fail(status, "%s", failure.message);
+}
+
 FUNCTION(group_barrier)
 {
     struct call call = {.drives = true};
@@ -83,8 +95,10 @@ FUNCTION(group_broadcast)
                           &timeout_ms) ||
         !call_begin(&call))
         return NULL;
-    return call_end_value(
-        &call, rdzv_group_broadcastv(call.handle->pointer, mine, root, timeout_ms, &value), &value);
+
+    struct rdzv_group *group = call.handle->pointer;
+    enum rdzv_status status = rdzv_group_broadcastv(group, mine, root, timeout_ms, &value);
+    return call_end_value(&call, take_turn(group, status), &value);
 }
 
 /* A root of -1 stands for all ranks. */
@@ -104,7 +118,7 @@ FUNCTION(group_gather)
     struct rdzv_group *group = call.handle->pointer;
     enum rdzv_status status = root == -1 ? rdzv_group_all_gatherv(group, mine, timeout_ms, &all)
                                          : rdzv_group_gatherv(group, mine, root, timeout_ms, &all);
-    return call_end_values(&call, status, all, (size_t)rdzv_group_size(group));
+    return call_end_values(&call, take_turn(group, status), all, (size_t)rdzv_group_size(group));
 }
 
 FUNCTION(group_nccl_unique_id)

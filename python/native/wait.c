@@ -6,8 +6,9 @@
 
 #include "common/clock.h"
 
+/* Collectives ask far more often than the GIL is worth taking. */
 enum {
-    SIGNAL_PERIOD_MS = 20
+    SIGNAL_PERIOD_MS = 15
 };
 
 /* Only that thread runs Python's handlers, so no other need take the GIL. */

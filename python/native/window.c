@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Windows, which Python knows by the address of this rank's part. */
-#include "collectives/private.h"
+#include "collectives/core/private.h"
 #include "python/native/call.h"
 
 static const char ref_name[] = "rdzv.window_ref";

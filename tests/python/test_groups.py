@@ -2,9 +2,10 @@
 """Groups: their rounds, and what the other ranks hear when one fails."""
 
 import socket
+import threading
 
 import rdzv
-from fixture import Case
+from fixture import HANG_SECONDS, Case
 
 
 class Rounds(Case):
@@ -52,6 +53,15 @@ class Rounds(Case):
 
         self.assertEqual(self.in_group(2, run), [[b"0", b"1"]] * 2)
 
+    def test_a_value_past_the_daemons_limit_hangs_nobody(self):
+        def run(group):
+            with self.assertRaisesRegex(rdzv.Error, "max-value"):
+                group.all_gather(bytes(1 + 100 * group.rank))
+            return group.all_gather(b"")
+
+        with rdzv.Server(max_value=100) as self.server:
+            self.assertEqual(self.in_group(2, run), [[b"", b""]] * 2)
+
 
 class Failures(Case):
     def join_beside(self, code):
@@ -82,6 +92,21 @@ class Failures(Case):
                 self.client.get("never", group=world)
             self.assertIn("ValueError: bad batch", raised.exception.reason)
             program.finish(1)
+
+    def test_so_are_the_ranks_in_a_collective(self):
+        def run(group):
+            try:
+                with rdzv.Communicator(group) as comm:
+                    ready.wait()
+                    if comm.rank == 0:
+                        raise OSError("no data")
+                    comm.barrier()
+            except (OSError, rdzv.PeerLost) as error:
+                return error
+
+        ready = threading.Barrier(2, timeout=HANG_SECONDS)
+        lost = self.in_group(2, run)[1]
+        self.assertEqual((lost.ranks, lost.reason), ([0], "OSError: no data"))
 
     def test_a_program_that_ends_normally_leaves(self):
         for code in "world = rdzv.Client().join()", "with rdzv.Client().join(): sys.exit()":

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Makes a communicator on a GPU that is named. Frameworks need not make their GPU current. */
 #include "client/private.h"
+#include "collectives/core/private.h"
 #include "collectives/gpu/driver.h"
-#include "collectives/private.h"
 #include "common/error.h"
 
 static enum rdzv_status retain(int ordinal, struct rdzv_gpu *gpu)

@@ -21,6 +21,9 @@ RDZV_API enum rdzv_status rdzv_comm_new_on(struct rdzv_group *group,
 RDZV_API enum rdzv_status rdzv_comm_refuse(struct rdzv_comm *comm, const char *operation,
                                            const char *reason);
 
+/** rdzv_comm_free() by a rank that has failed. To the others it is lost, for @p reason. */
+RDZV_API enum rdzv_status rdzv_comm_resign(struct rdzv_comm *comm, const char *reason);
+
 /**
  * Follow the GPU's progress without waiting, to learn when buffers may be freed. If the last mark
  * has been passed, or there is none, put a new one behind the latest call and return true.
