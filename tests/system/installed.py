@@ -78,6 +78,10 @@ class Contents(Case):
         licensed = re.findall(r"^(\S+): licence in ", listing, re.MULTILINE)
         self.assertCountEqual(licensed, [name for name in names if not name.startswith("librdzv")])
 
+    def test_every_entry_point_loads(self):
+        for entry in importlib.metadata.distribution("rdzv").entry_points:
+            self.assertTrue(callable(entry.load()), entry)
+
     def test_libraries_that_others_loaded_globally_are_not_called(self):
         names = "SSL_CTX_new CRYPTO_malloc event_base_new_with_config event_add rdzv_client_new"
         source = self.folder / "other.c"
