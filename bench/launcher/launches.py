@@ -32,6 +32,7 @@ class Launcher:
     program: Path
     rdzvd: Path | None = None
     """Where an elastic job meets. Without it, the first launcher serves the store."""
+    backend: str = "c10d"
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def time_recovery(launcher: Launcher) -> float:
     port = free_port()
     endpoint = f"127.0.0.1:{port}"
     flags = "--nnodes 2:3 --nproc-per-node 1 --max-restarts 3"
-    flags += f" --rdzv-backend c10d --rdzv-endpoint {endpoint} --rdzv-id bench"
+    flags += f" --rdzv-backend {launcher.backend} --rdzv-endpoint {endpoint} --rdzv-id bench"
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         pipe = f"{folder}/pipe"
