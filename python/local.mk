@@ -13,8 +13,7 @@ python_library_folders = $(addsuffix .libs,$(dir $(lib_LTLIBRARIES)))
 python_link_folders = $(patsubst -L%,%,$(filter -L%,$(LDFLAGS) $(OPENSSL_LIBS) $(LIBEVENT_LIBS) \
 	$(JANSSON_LIBS) $(ZLIB_LIBS) $(HWLOC_LIBS) $(RDZVD_LIBS)))
 
-# The stable ABI of CPython 3.10.
-python_cppflags = -DPy_LIMITED_API=0x030A0000 -isystem '$(PYTHON_INCLUDE)'
+python_cppflags = -isystem '$(PYTHON_INCLUDE)' -include python/native/stable_abi.h
 
 phony_targets += python-parts
 python-parts: config.h
