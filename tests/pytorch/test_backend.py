@@ -112,8 +112,8 @@ class ElasticTest(BackendCase):
             self.finish(agents[0])
 
     def test_a_node_that_was_frozen_does_not_run_a_finished_job_again(self):
-        flags = "--nnodes=1:2", "--rdzv-conf=keep_alive_interval=1,keep_alive_max_attempt=2"
-        frozen, other = self.agent(*flags), self.agent(*flags)
+        impatient = "--rdzv-conf=keep_alive_interval=1,keep_alive_max_attempt=3"
+        frozen, other = self.agent("--nnodes=1:2", impatient), self.agent("--nnodes=1:2")
         self.next_attempt(frozen, other)
         frozen.send(signal.SIGSTOP)
         self.next_attempt(other)

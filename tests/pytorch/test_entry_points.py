@@ -28,22 +28,23 @@ for use in (
         print("cause:", error)
 """
 
-# To import PyTorch less often, rank 0 forks rank 1, and afterwards becomes an agent.
-EVERYTHING = """
+# The ranks skip destroy_process_group, in which PyTorch 2.7's Gloo can deadlock with any store.
+SUM = """
 import os, sys, rdzv
 assert "torch" not in sys.modules
-import torch, torch.distributed as dist, train
-print("PyTorch", torch.__version__)
+import torch, torch.distributed as dist
 
-rank = 0 if os.fork() else 1
-dist.init_process_group("gloo", init_method="rdzv://", rank=rank, world_size=2)
-train.main()
-if rank == 1:
-    os._exit(0)
-
-from torch.distributed.run import main
-main(["--rdzv-backend=rdzv", "train.py"])
+url = sys.argv[1]
+options = {"rank": int(not os.fork()), "world_size": 2} if url == "rdzv://" else {}
+dist.init_process_group("gloo", init_method=url, **options)
+total = torch.ones(1)
+dist.all_reduce(total, group=dist.new_group())
+print(f"PyTorch {torch.__version__[:3]} counts {int(total)} by {url}", flush=True)
+if options.get("rank") == 0:
+    os.wait()
+os._exit(0)
 """
+OLD_TORCHRUN = [OLD_PYTHON, "-Bm", "torch.distributed.run", "--rdzv-backend=rdzv"]
 
 
 def register_again_and_in_a_changed_pytorch():
@@ -74,18 +75,19 @@ class EntryPointTest(ForkCase):
 class OldestPyTorchTest(Case):
     def setUp(self):
         super().setUp()
-        self.env = {"RDZV_ENDPOINT": Daemon(self).endpoint, "TRAIN_FRESH": 1}
+        self.env = {"RDZV_ENDPOINT": Daemon(self).endpoint}
 
-    def test_both_entry_points_train(self):
-        output = self.start(OLD_PYTHON, "-Bc", EVERYTHING, **self.env).finish()
-        self.assertIn("PyTorch 2.7", output)
-        for trained in "rank 0 of 2", "rank 1 of 2", "rank 0 of 1":
-            self.assertIn(f"{trained} trained", output)
+    def test_the_url(self):
+        output = self.start(OLD_PYTHON, "-Bc", SUM, "rdzv://", **self.env).finish()
+        self.assertEqual(output.count("PyTorch 2.7 counts 2"), 2, output)
+
+    def test_a_worker_of_torchrun_with_no_daemon(self):
+        agent = self.start(*OLD_TORCHRUN, "--no-python", OLD_PYTHON, "-Bc", SUM, "env://")
+        self.assertIn("PyTorch 2.7 counts 1", agent.finish())
 
     def test_a_node_goes_on_when_the_other_is_killed(self):
         (self.folder / "fragile").touch()
-        torchrun = [OLD_PYTHON, "-Bm", "torch.distributed.run", "--rdzv-backend=rdzv"]
-        argv = [*torchrun, "--nnodes=1:2", "worker.py", self.folder]
+        argv = [*OLD_TORCHRUN, "--nnodes=1:2", "worker.py", self.folder]
         victim, survivor = (self.start(*argv, **self.env) for _ in range(2))
         survivor.wait_for("of 2 in")
         kill(victim.popen.pid, int(victim.wait_for(r"of 2 in \S+, pid (\d+)")[1]))

@@ -11,11 +11,11 @@ from fixture import Daemon
 from forks import ForkCase, is_running, kill, relays_of, wait_until
 from hosts import SUBNET, Hosts
 from test_launchers import mpirun, needs_mpirun
+from test_recipes import recipe
 
-# A script that imports nothing of rdzv.
-TRAIN = """
-import os, torch.distributed as dist, train
-dist.init_process_group("gloo", init_method="rdzv://")
+TRAIN = f"""
+{recipe("With any other launcher")}
+import os, train
 print("local rank", os.environ["LOCAL_RANK"], "at", os.environ["MASTER_ADDR"])
 train.main()
 """
