@@ -10,7 +10,9 @@ methods that PyTorch documents for extending SimpleElasticAgent, on that one obj
 """
 
 import inspect
+import signal
 import socket
+import time
 from typing import Any
 
 from torch.distributed.elastic.agent.server.api import (
@@ -23,6 +25,10 @@ from torch.distributed.elastic.agent.server.api import (
 from rdzv import Group, Unreachable
 from rdzv.torch._daemon import log
 from rdzv.torch._nodes import JobEnded, Nodes
+
+# Whoever takes a node away kills its processes in any order, so the agent's turn may be next.
+_KILL_STATUSES = (-signal.SIGKILL, -signal.SIGTERM)
+_KILL_PAUSE_SECONDS = 1.0
 
 
 def find_calling_agent() -> SimpleElasticAgent | None:
@@ -93,6 +99,8 @@ class Agent:
             return result
 
     def _agree(self, result: RunResult) -> RunResult:
+        if self._is_elastic and any(f.exitcode in _KILL_STATUSES for f in result.failures.values()):
+            time.sleep(_KILL_PAUSE_SECONDS)
         mine = {
             "node": self._node,
             "succeeded": result.state == WorkerState.SUCCEEDED,
