@@ -44,4 +44,9 @@ install-exec-hook:
 	done
 endif
 
+# Whole folders are distributed, and running their Python leaves these in them.
+dist-hook:
+	find '$(distdir)' \( -name __pycache__ -o -name run.log -o -name run.trs \) -prune \
+		-exec rm -rf {} +
+
 .PHONY: $(phony_targets)

@@ -5,8 +5,9 @@
 EXTRA_DIST += pyproject.toml python tests/python
 
 python_programs = $(bin_PROGRAMS) $(sbin_PROGRAMS)
-python_extension = python/_native.abi3.so
-python_objects = $(patsubst $(srcdir)/%.c,%.o,$(wildcard $(srcdir)/python/native/*.c))
+# Not in python/, of which "make dist" would take the build's copy too.
+python_extension = extension/_native.abi3.so
+python_objects = $(patsubst %.c,extension/%.o,$(notdir $(wildcard $(srcdir)/python/native/*.c)))
 python_library_folders = $(addsuffix .libs,$(dir $(lib_LTLIBRARIES)))
 
 # Where the other libraries were found. The loader need not know those folders.
@@ -20,7 +21,8 @@ python-parts: config.h
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) $(python_programs) $(python_extension)
 
 # The libraries stand for their headers.
-$(python_objects): %.o: %.c $(wildcard $(srcdir)/python/native/*.h) $(lib_LTLIBRARIES)
+$(python_objects): extension/%.o: python/native/%.c $(wildcard $(srcdir)/python/native/*.h) \
+		$(lib_LTLIBRARIES)
 	$(AM_V_CC)$(MKDIR_P) $(@D) && $(COMPILE) $(python_cppflags) $(PYTHON_CFLAGS) -fPIC -c -o $@ $<
 
 # Without libtool, whose modules cannot have this name. The run path serves scripts/venv, and a

@@ -107,10 +107,10 @@ def build_wheel(
     return f"{NAME}-{tag}.whl"
 
 
-def _without_caches(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     member.uname = member.gname = ""
-    return None if member.name.endswith("/__pycache__") else member
+    return member
 
 
 def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
@@ -119,7 +119,7 @@ def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
         build.make("distdir", f"distdir={root}")
         (root / "PKG-INFO").write_bytes(_metadata())
         with tarfile.open(Path(sdist_directory, f"{NAME}.tar.gz"), "w:gz") as archive:
-            archive.add(root, NAME, filter=_without_caches)
+            archive.add(root, NAME, filter=_without_owner)
     return f"{NAME}.tar.gz"
 
 
