@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* What the files of the extension share: Python's limited API, and their tables of functions. */
+/* What the files of the extension share: how they define and list their functions. */
 #pragma once
 
-#ifndef Py_LIMITED_API
-#define Py_LIMITED_API 0x030A0000
-#endif
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "python/native/stable_abi.h"
+
 #include <rdzv/rdzv.h>
 
 /** Define a function of the module. Its arguments are in the tuple `arguments`. */

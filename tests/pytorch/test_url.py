@@ -16,7 +16,7 @@ from test_recipes import recipe
 TRAIN = f"""
 {recipe("With any other launcher")}
 import os, train
-print("local rank", os.environ["LOCAL_RANK"], "at", os.environ["MASTER_ADDR"])
+os.write(1, "local rank {{LOCAL_RANK}} at {{MASTER_ADDR}}\\n".format_map(os.environ).encode())
 train.main()
 """
 

@@ -214,6 +214,7 @@ static void interrupt_a_wait(struct rank *self)
 {
     bool aborts = self->settings.argument;
 
+    daemon_barrier(self); /* Or the failure could reach rank 1 while it makes the communicator. */
     if (self->rank == 1)
         daemon_barrier(self);
     else if (aborts)
