@@ -353,22 +353,41 @@ enum rdzv_status rdzv_comm_split(struct rdzv_comm *comm, int color, int key, str
     return status;
 }
 
-enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm)
+static void resign(struct rdzv_comm *comm, const char *reason)
 {
+    if (!rdzv_comm_has_failed(comm)) {
+        comm->resignation = reason;
+        rdzv_comm_record_own_failure(comm, RDZV_ERR_PEER_LOST, reason);
+
+        /* Our streams are released only when the daemon answers, so we must stay in the group. */
+        if (comm->backend->streams && rdzv_comm_spans_nodes(comm))
+            rdzv_spread_failure(comm->group, rdzv_comm_failure(comm));
+    }
+    rdzv_comm_tell(comm, RDZV_OK);
+}
+
+enum rdzv_status rdzv_comm_close(struct rdzv_comm *comm, const char *reason, bool *in_use)
+{
+    *in_use = false;
+
     /* In a forked child everything here is the parent's, and must be left alone. */
     if (!comm || !rdzv_process_is(comm->process))
         return RDZV_OK;
+    if (reason)
+        resign(comm, reason);
     rdzv_comm_lock(comm);
     rdzv_comm_set_operation(comm, "rdzv_comm_free", RDZV_DEFAULT_TIMEOUT);
     rdzv_comm_unlock(comm);
 
-    enum rdzv_status unreported =
-        comm->backend->streams ? comm->backend->streams->finish(comm) : RDZV_OK;
-    if (unreported == RDZV_OK)
-        return destroy(comm);
-
+    const struct rdzv_stream_ops *streams = comm->backend->streams;
+    enum rdzv_status unreported = streams ? streams->finish(comm) : RDZV_OK;
     struct rdzv_failure failure = *rdzv_thread_failure();
-    if (destroy(comm) != RDZV_OK) {
+    enum rdzv_status status = destroy(comm);
+
+    *in_use = streams && status != RDZV_OK;
+    if (unreported == RDZV_OK)
+        return status;
+    if (status != RDZV_OK) {
         size_t length = strlen(failure.message);
 
         snprintf(failure.message + length, sizeof(failure.message) - length, "; %s", rdzv_errmsg());
@@ -377,18 +396,9 @@ enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm)
     return unreported;
 }
 
-enum rdzv_status rdzv_comm_resign(struct rdzv_comm *comm, const char *reason)
+enum rdzv_status rdzv_comm_free(struct rdzv_comm *comm)
 {
-    if (rdzv_comm_check_handle(comm) == RDZV_OK && !rdzv_comm_has_failed(comm)) {
-        comm->resignation = reason;
-        rdzv_comm_record_own_failure(comm, RDZV_ERR_PEER_LOST, reason);
-
-        /* Our streams are released only when the daemon answers, so we must stay in the group. */
-        if (comm->backend->streams && rdzv_comm_spans_nodes(comm))
-            rdzv_spread_failure(comm->group, rdzv_comm_failure(comm));
-        rdzv_comm_tell(comm, RDZV_OK);
-    }
-    return rdzv_comm_free(comm);
+    return rdzv_comm_close(comm, NULL, &(bool){false});
 }
 
 int rdzv_comm_rank(const struct rdzv_comm *comm)

@@ -21,8 +21,12 @@ RDZV_API enum rdzv_status rdzv_comm_new_on(struct rdzv_group *group,
 RDZV_API enum rdzv_status rdzv_comm_refuse(struct rdzv_comm *comm, const char *operation,
                                            const char *reason);
 
-/** rdzv_comm_free() by a rank that has failed. To the others it is lost, for @p reason. */
-RDZV_API enum rdzv_status rdzv_comm_resign(struct rdzv_comm *comm, const char *reason);
+/**
+ * rdzv_comm_free().
+ * @param reason If not NULL, this rank has failed, and to the others it is lost for that reason.
+ * @param in_use Set if a GPU or another rank may still use the buffers that calls were given.
+ */
+RDZV_API enum rdzv_status rdzv_comm_close(struct rdzv_comm *comm, const char *reason, bool *in_use);
 
 /**
  * Follow the GPU's progress without waiting, to learn when buffers may be freed. If the last mark

@@ -39,6 +39,15 @@ static enum rdzv_status host_close(struct rdzv_comm *comm, bool *in_use)
 
     *in_use = false;
     rdzv_p2p_close(comm);
+    for (size_t i = 0; i < comm->windows.count; i++) {
+        const struct rdzv_window *window = comm->windows.by_id[i];
+
+        /* No later window can get this range, so a copy on write is enough. */
+        if (rdzv_window_is_referenced(window))
+            rdzv_segment_map_privately(comm->segment.fd, window->segment_offset,
+                                       window->segment_size,
+                                       window->views[comm->local_rank].mapping);
+    }
     rdzv_windows_release(comm);
     free(comm->backend_state);
     return status;

@@ -113,3 +113,14 @@ enum rdzv_status rdzv_segment_unshare(void *mapping, size_t size, size_t kept_of
         munmap(copy, size);
     return RDZV_ERR_NOMEM;
 }
+
+void rdzv_segment_map_privately(int segment, uint64_t offset, size_t size, void *mapping)
+{
+    /* In two steps, so that a failure leaves the shared mapping, which is still valid. */
+    void *private = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, segment,
+                         (off_t)offset);
+
+    if (private != MAP_FAILED &&
+        mremap(private, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, mapping) == MAP_FAILED)
+        munmap(private, size);
+}

@@ -25,3 +25,6 @@ void rdzv_segment_discard(int segment, uint64_t offset, size_t size);
 /** Put private memory in the place of a mapping, with a copy of one range and zeroes elsewhere. */
 enum rdzv_status rdzv_segment_unshare(void *mapping, size_t size, size_t kept_offset,
                                       size_t kept_size);
+
+/** Put a private mapping of the same range in the place of @p mapping. */
+void rdzv_segment_map_privately(int segment, uint64_t offset, size_t size, void *mapping);

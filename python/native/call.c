@@ -6,12 +6,14 @@
 
 bool call_begin(struct call *call)
 {
+    call->drives |= call->takes_turn;
     if (!handle_acquire(call->handle, call->drives))
         return false;
     if (call->other && !handle_acquire(call->other, false)) {
         handle_put(call->handle, call->drives);
         return false;
     }
+    call->handle->turns += call->takes_turn;
     call->wait.stop_flags[0] = &call->handle->is_closed;
     call->wait.stop_flags[1] = call->other ? &call->other->is_closed : NULL;
     wait_begin(&call->wait);

@@ -16,6 +16,7 @@
 struct call {
     struct handle *handle;
     bool drives;          /* It excludes other such calls on the handle. */
+    bool takes_turn;      /* It is a round or a collective, which drives too. */
     struct handle *other; /* A second handle that it uses or makes, or NULL. */
     struct wait wait;
 };

@@ -4,9 +4,9 @@
 #include "python/native/call.h"
 #include "python/native/errors.h"
 
-static enum rdzv_status release(void *client, const char *reason)
+static enum rdzv_status release(void *client, const char *reason, bool *in_use)
 {
-    (void)reason;
+    (void)reason, (void)in_use;
     rdzv_client_free(client);
     return RDZV_OK;
 }
@@ -36,6 +36,20 @@ FUNCTION(client_new)
     }
     handle->pointer = client;
     return Py_BuildValue("Nyy", handle, rdzv_client_endpoint(client), rdzv_client_job(client));
+}
+
+/* Keeps a daemon of this process from being collected before its client. */
+FUNCTION(client_depend_on)
+{
+    struct handle *client, *server;
+    PyObject *object;
+
+    if (!PyArg_ParseTuple(arguments, "O&O", to_client, &client, &object) ||
+        !(server = handle_of(object, &server_kind)))
+        return NULL;
+    Py_INCREF(object);
+    client->server = server;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(client_connect)
@@ -299,23 +313,14 @@ FUNCTION(client_multi_set)
 }
 
 PyMethodDef client_functions[] = {
-    EXPORT(client_new),
-    EXPORT(client_connect),
-    EXPORT(client_set),
-    EXPORT(client_append),
-    EXPORT(client_push),
-    EXPORT(client_get),
-    EXPORT(client_pop),
-    EXPORT(client_get_wait),
-    EXPORT(client_pop_wait),
-    EXPORT(client_add),
-    EXPORT(client_delete),
-    EXPORT(client_queue_length),
-    EXPORT(client_list_keys),
-    EXPORT(client_compare_set),
-    EXPORT(client_wait),
-    EXPORT(client_check),
-    EXPORT(client_multi_get),
-    EXPORT(client_multi_set),
-    {0},
+    EXPORT(client_new),          EXPORT(client_depend_on),
+    EXPORT(client_connect),      EXPORT(client_set),
+    EXPORT(client_append),       EXPORT(client_push),
+    EXPORT(client_get),          EXPORT(client_pop),
+    EXPORT(client_get_wait),     EXPORT(client_pop_wait),
+    EXPORT(client_add),          EXPORT(client_delete),
+    EXPORT(client_queue_length), EXPORT(client_list_keys),
+    EXPORT(client_compare_set),  EXPORT(client_wait),
+    EXPORT(client_check),        EXPORT(client_multi_get),
+    EXPORT(client_multi_set),    {0},
 };

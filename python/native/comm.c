@@ -4,9 +4,9 @@
 #include "python/native/call.h"
 #include "python/native/errors.h"
 
-static enum rdzv_status release(void *comm, const char *reason)
+static enum rdzv_status release(void *comm, const char *reason, bool *in_use)
 {
-    return reason ? rdzv_comm_resign(comm, reason) : rdzv_comm_free(comm);
+    return rdzv_comm_close(comm, reason, in_use);
 }
 
 const struct handle_kind comm_kind = {"communicator", release};
@@ -15,7 +15,7 @@ const struct handle_kind comm_kind = {"communicator", release};
 FUNCTION(comm_new)
 {
     struct rdzv_comm_options options = RDZV_COMM_OPTIONS_INIT;
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     struct rdzv_comm *comm;
     int device;
 
@@ -33,7 +33,7 @@ FUNCTION(comm_new)
 
 FUNCTION(comm_split)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     struct rdzv_comm *comm;
     int color, key;
 
@@ -72,7 +72,7 @@ FUNCTION(comm_adopt)
 
 FUNCTION(comm_barrier)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream;
 
     if (!BEGIN_COLLECTIVE(call, stream, ""))
@@ -82,7 +82,7 @@ FUNCTION(comm_barrier)
 
 static PyObject *move_with_root(PyObject *arguments, __typeof__(rdzv_broadcast) *move)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream, *send, *recv;
     size_t size;
     int root;
@@ -110,7 +110,7 @@ FUNCTION(comm_gather)
 
 static PyObject *move_among_all(PyObject *arguments, __typeof__(rdzv_all_gather) *move)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream, *send, *recv;
     size_t size;
 
@@ -133,7 +133,7 @@ FUNCTION(comm_all_to_all)
 /* The table has the send sizes, the send offsets, the receive sizes and the receive offsets. */
 FUNCTION(comm_all_to_allv)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream, *send, *recv;
     const size_t *table;
 
@@ -149,7 +149,7 @@ FUNCTION(comm_all_to_allv)
 
 FUNCTION(comm_permute)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream, *send, *recv, *targets;
     size_t size;
 
@@ -162,7 +162,7 @@ FUNCTION(comm_permute)
 
 FUNCTION(comm_sendrecv)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream, *send, *recv;
     size_t send_size, recv_size;
     int to, from;
@@ -176,7 +176,7 @@ FUNCTION(comm_sendrecv)
 
 static PyObject *reduce_among_all(PyObject *arguments, __typeof__(rdzv_all_reduce) *reduce)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream, *send, *recv;
     size_t count;
     int type, reduction;
@@ -200,7 +200,7 @@ FUNCTION(comm_reduce_scatter)
 
 FUNCTION(comm_reduce)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *stream, *send, *recv;
     size_t count;
     int type, reduction, root;
@@ -237,7 +237,7 @@ FUNCTION(comm_advance_mark)
 
 FUNCTION(comm_refuse)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     const char *operation, *reason;
 
     if (!PyArg_ParseTuple(arguments, "O&sy", to_comm, &call.handle, &operation, &reason) ||

@@ -6,8 +6,9 @@
 #include "common/error.h"
 #include "python/native/call.h"
 
-static enum rdzv_status release(void *group, const char *reason)
+static enum rdzv_status release(void *group, const char *reason, bool *in_use)
 {
+    (void)in_use;
     if (!reason)
         return rdzv_group_leave(group);
     rdzv_group_resign(group, reason);
@@ -22,7 +23,7 @@ FUNCTION(group_join)
     struct call call = {0};
     struct rdzv_group *group;
 
-    if (!PyArg_ParseTuple(arguments, "O&szziiLLL", to_client, &call.handle, &options.name,
+    if (!PyArg_ParseTuple(arguments, "O&zzziiLLL", to_client, &call.handle, &options.name,
                           &options.attempt, &options.node, &options.rank, &options.group_size,
                           &options.timeout_ms, &options.peer_timeout_ms,
                           &options.resume_grace_ms) ||
@@ -62,7 +63,7 @@ FUNCTION(group_old_ranks)
 }
 
 /* The daemon turns away a value that is too large without counting this rank's turn. */
-static enum rdzv_status take_turn(struct rdzv_group *group, enum rdzv_status status)
+static enum rdzv_status refuse_if_turned_away(struct rdzv_group *group, enum rdzv_status status)
 {
     if (status != RDZV_ERR_LIMIT || rdzv_last_failure())
         return status;
@@ -74,7 +75,7 @@ static enum rdzv_status take_turn(struct rdzv_group *group, enum rdzv_status sta
 
 FUNCTION(group_barrier)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     long long timeout_ms;
 
     if (!PyArg_ParseTuple(arguments, "O&L", to_group, &call.handle, &timeout_ms) ||
@@ -85,7 +86,7 @@ FUNCTION(group_barrier)
 
 FUNCTION(group_broadcast)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     struct rdzv_bytes mine;
     struct rdzv_value value = {0};
     int root;
@@ -98,13 +99,13 @@ FUNCTION(group_broadcast)
 
     struct rdzv_group *group = call.handle->pointer;
     enum rdzv_status status = rdzv_group_broadcastv(group, mine, root, timeout_ms, &value);
-    return call_end_value(&call, take_turn(group, status), &value);
+    return call_end_value(&call, refuse_if_turned_away(group, status), &value);
 }
 
 /* A root of -1 stands for all ranks. */
 FUNCTION(group_gather)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     struct rdzv_bytes mine;
     struct rdzv_value *all;
     int root;
@@ -118,12 +119,13 @@ FUNCTION(group_gather)
     struct rdzv_group *group = call.handle->pointer;
     enum rdzv_status status = root == -1 ? rdzv_group_all_gatherv(group, mine, timeout_ms, &all)
                                          : rdzv_group_gatherv(group, mine, root, timeout_ms, &all);
-    return call_end_values(&call, take_turn(group, status), all, (size_t)rdzv_group_size(group));
+    return call_end_values(&call, refuse_if_turned_away(group, status), all,
+                           (size_t)rdzv_group_size(group));
 }
 
 FUNCTION(group_nccl_unique_id)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     char id[RDZV_NCCL_ID_SIZE];
     long long timeout_ms;
 
@@ -136,7 +138,7 @@ FUNCTION(group_nccl_unique_id)
 
 FUNCTION(group_split)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     struct rdzv_group *group;
     int color, key;
     long long timeout_ms;
@@ -166,7 +168,7 @@ FUNCTION(group_shrink)
 
 FUNCTION(group_refuse)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     const char *reason;
 
     if (!PyArg_ParseTuple(arguments, "O&y", to_group, &call.handle, &reason) || !call_begin(&call))

@@ -6,20 +6,22 @@
 
 #include "python/native/errors.h"
 
-/* How long a release waits for a silent daemon when nobody asked for it, or after an exception. */
+/* How long a release waits for a silent daemon if nobody asked for it, or if that is hopeless. */
 enum {
     UNASKED_LIMIT_MS = 5000,
-    EXCEPTION_LIMIT_MS = 100,
+    HOPELESS_LIMIT_MS = 1,
 };
 
 _Thread_local bool is_in_callback;
 
 static PyTypeObject *handle_type;
-static struct handle_list roots;
+static struct handle_list clients, servers;
 static unsigned forks;
 
 struct handle *handle_new(const struct handle_kind *kind, struct handle *parent)
 {
+    struct handle_list *roots = kind == &server_kind ? &servers : &clients;
+    struct handle_list *siblings = parent ? &parent->children : roots;
     struct handle *handle = (struct handle *)PyType_GenericAlloc(handle_type, 0);
 
     if (!handle)
@@ -27,15 +29,15 @@ struct handle *handle_new(const struct handle_kind *kind, struct handle *parent)
     handle->kind = kind;
     handle->forks = forks;
     handle->parent = (struct handle *)Py_XNewRef((PyObject *)parent);
-    LIST_INSERT_HEAD(parent ? &parent->children : &roots, handle, sibling);
+    LIST_INSERT_HEAD(siblings, handle, sibling);
     return handle;
 }
 
 struct handle *handle_of(PyObject *object, const struct handle_kind *kind)
 {
-    if (Py_IS_TYPE(object, handle_type) && (!kind || ((struct handle *)object)->kind == kind))
+    if (Py_IS_TYPE(object, handle_type) && ((struct handle *)object)->kind == kind)
         return (struct handle *)object;
-    PyErr_Format(PyExc_TypeError, "expected a %s, not %R", kind ? kind->name : "handle", object);
+    PyErr_Format(PyExc_TypeError, "expected a %s, not %R", kind->name, object);
     return NULL;
 }
 
@@ -76,25 +78,48 @@ static void empty(PyObject **dict)
     PyErr_Restore(type, value, traceback);
 }
 
+static bool is_unanswered(enum rdzv_status status)
+{
+    return status == RDZV_ERR_UNREACHABLE || status == RDZV_ERR_OUTCOME_UNKNOWN ||
+           status == RDZV_ERR_CANCELLED;
+}
+
+static bool has_lost_daemon(const struct handle *client)
+{
+    return client && (client->was_unanswered || (client->server && client->server->is_closed));
+}
+
+/* With a reason, the libraries limit their own waits, and allow for what a GPU needs. */
+static uint64_t release_limit_ms(const struct handle *handle, bool is_asked)
+{
+    if (has_lost_daemon(handle->parent))
+        return HOPELESS_LIMIT_MS;
+    return is_asked || handle->reason[0] ? 0 : UNASKED_LIMIT_MS;
+}
+
 /* Only whoever asked for the release, and is not leaving by an exception, hears of its failure. */
 static bool release_pointer(struct handle *handle, bool is_asked)
 {
     const char *reason = handle->reason[0] ? handle->reason : NULL;
-    struct wait wait = {.limit_ms = reason ? EXCEPTION_LIMIT_MS : is_asked ? 0 : UNASKED_LIMIT_MS};
+    bool reports = is_asked && !reason && !has_lost_daemon(handle->parent);
+    struct wait wait = {.limit_ms = release_limit_ms(handle, is_asked)};
     void *pointer = handle->pointer;
+    bool in_use = false;
 
     handle->pointer = NULL;
     empty(&handle->window_refs);
     wait_begin(&wait);
-    enum rdzv_status status = handle->kind->release(pointer, reason);
+    enum rdzv_status status = handle->kind->release(pointer, reason, &in_use);
     bool succeeded = wait_end(&wait);
 
-    if (succeeded && status != RDZV_OK && is_asked && !reason) {
-        raise_status(status);
-        succeeded = false;
-    }
-    if (status != RDZV_OK)
+    if (handle->parent && handle->parent->is_closed && (!succeeded || is_unanswered(status)))
+        handle->parent->was_unanswered = true;
+    if (in_use)
         handle->retained = NULL;
+    if (succeeded && reports && status != RDZV_OK)
+        return raise_status(status) != NULL;
+    if (succeeded && in_use)
+        return PyErr_WarnFormat(PyExc_ResourceWarning, 1, "rdzv: %s", rdzv_errmsg()) == 0;
     return succeeded;
 }
 
@@ -111,6 +136,7 @@ static bool release(struct handle *handle, bool is_asked)
     handle->parent = NULL;
     empty(&handle->window_refs);
     empty(&handle->retained);
+    Py_CLEAR(handle->server);
     if (parent)
         release_unasked(parent);
     Py_XDECREF((PyObject *)parent);
@@ -158,7 +184,6 @@ static struct handle *first_due(const struct handle_list *list)
     return NULL;
 }
 
-/* After one failure, the rest is released without waiting long for the daemon. */
 static bool close_handle(struct handle *handle, const char *reason, bool is_asked)
 {
     bool succeeded = true;
@@ -235,6 +260,15 @@ FUNCTION(handle_is_closed)
     return PyBool_FromLong(handle->is_closed || is_inherited(handle));
 }
 
+FUNCTION(handle_turns)
+{
+    struct handle *handle;
+
+    if (!PyArg_ParseTuple(arguments, "O!", handle_type, &handle))
+        return NULL;
+    return PyLong_FromUnsignedLong(handle->turns);
+}
+
 /* Children have no children, so an idle handle can be released at once. */
 static struct handle *first_idle(const struct handle_list *list)
 {
@@ -259,7 +293,11 @@ FUNCTION(close_idle_handles)
 
     if (!PyArg_ParseTuple(arguments, "y", &reason))
         return NULL;
-    for (struct handle *handle; succeeded && (handle = first_idle(&roots));) {
+    while (succeeded) {
+        struct handle *handle = first_idle(&clients);
+
+        if (!handle && !(handle = first_idle(&servers)))
+            break;
         succeeded = close_handle(handle, reason, false);
         Py_DECREF((PyObject *)handle);
     }
@@ -269,6 +307,7 @@ FUNCTION(close_idle_handles)
 PyMethodDef handle_functions[] = {
     EXPORT(handle_close),
     EXPORT(handle_is_closed),
+    EXPORT(handle_turns),
     EXPORT(close_idle_handles),
     {0},
 };

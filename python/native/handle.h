@@ -16,13 +16,14 @@ struct handle_kind {
     const char *name;
 
     /**
-     * Runs without the GIL. After an error, what the handle has retained is never let go.
+     * Runs without the GIL.
      * @param reason The exception that has ended the handle's use, or NULL.
+     * @param in_use Set if what the handle has retained must never be let go.
      */
-    enum rdzv_status (*release)(void *pointer, const char *reason);
+    enum rdzv_status (*release)(void *pointer, const char *reason, bool *in_use);
 };
 
-extern const struct handle_kind client_kind, group_kind, comm_kind;
+extern const struct handle_kind client_kind, group_kind, comm_kind, server_kind;
 
 struct handle {
     PyObject ob_base;
@@ -31,6 +32,10 @@ struct handle {
 
     /* A communicator's dicts, which are emptied just before its release, and after it. */
     PyObject *window_refs, *retained;
+
+    /* A client's: the daemon, if that is in this process; and whether a child failed to leave. */
+    struct handle *server;
+    bool was_unanswered;
 
     struct handle *parent; /* A reference, until this is released. NULL for a client or a server. */
     LIST_HEAD(handle_list, handle) children; /* Newest first. */
@@ -41,6 +46,7 @@ struct handle {
     char reason[256]; /* Why it was closed; empty for a normal end. */
     int calls;        /* In progress. */
     bool is_driven;   /* By a call that excludes others like it. */
+    unsigned turns;   /* The rounds or collectives that it has entered. */
     unsigned forks;   /* How many had led to the process that made it. */
 };
 

@@ -5,14 +5,14 @@
 #include "python/native/errors.h"
 #include "python/native/handle.h"
 
-static enum rdzv_status release(void *server, const char *reason)
+static enum rdzv_status release(void *server, const char *reason, bool *in_use)
 {
-    (void)reason;
+    (void)reason, (void)in_use;
     rdzv_server_free(server);
     return RDZV_OK;
 }
 
-static const struct handle_kind server_kind = {"server", release};
+const struct handle_kind server_kind = {"server", release};
 
 static bool check(enum rdzv_status status)
 {

@@ -7,7 +7,7 @@ static const char ref_name[] = "rdzv.window_ref";
 
 FUNCTION(window_alloc)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     size_t size;
     void *base;
 
@@ -20,7 +20,7 @@ FUNCTION(window_alloc)
 
 FUNCTION(window_register)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *base;
     size_t size;
 
@@ -33,7 +33,7 @@ FUNCTION(window_register)
 
 FUNCTION(window_free)
 {
-    struct call call = {.drives = true};
+    struct call call = {.takes_turn = true};
     void *base;
 
     if (!PyArg_ParseTuple(arguments, "O&O&", to_comm, &call.handle, to_pointer, &base) ||

@@ -33,6 +33,14 @@ def to_bytes(name: str, value: Data) -> bytes:
         raise wrong_type(name, value, "str or bytes") from None
 
 
+def to_text(name: str, value: str | None) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise wrong_type(name, value, "str")
+    if value and b"\0" in to_bytes(name, value):
+        raise InvalidArgument(f"{name} has a NUL character")
+    return value
+
+
 def to_keys(keys: Data | Iterable[Data]) -> tuple[bytes, ...]:
     """One key counts as a list of one, and never as a list of its characters."""
     if isinstance(keys, (str, bytes, bytearray, memoryview)):

@@ -4,6 +4,7 @@
 It speaks the buffer protocol, DLPack and the CUDA Array Interface, and so imports no framework.
 """
 
+import contextlib
 import math
 import re
 import sys
@@ -87,13 +88,39 @@ def _from_view(name: str, view: memoryview, writes: bool) -> Buffer:
 
 
 def _export(tensor: Any, stream: int | None) -> object:
-    # PyTorch exports no parameter otherwise. It also keeps our storage if the tensor gets another.
-    if hasattr(tensor, "requires_grad"):
-        tensor = tensor.detach()
     try:
         return tensor.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
     except TypeError:  # The specification's way to recognise a producer from before 1.0.
         return tensor.__dlpack__(stream=stream)
+
+
+def _is_pytorchs(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _export_from_pytorch(tensor: Any, stream: int | None) -> object:
+    """Makes up for what PyTorch's export does not check, or does not allow."""
+    if tensor.is_neg():
+        raise BufferError("its negation is pending: pass x.resolve_neg()")
+    # A parameter is refused otherwise. This also keeps the storage if the tensor gets another.
+    tensor = tensor.detach()
+    if stream is None:
+        capsule = _export(tensor, stream)
+    else:
+        with sys.modules["torch"].cuda.device(tensor.device):
+            capsule = _export(tensor, stream)
+    end = tensor.storage_offset() * tensor.itemsize + tensor.nbytes
+    if end > tensor.untyped_storage().nbytes() and tensor.nbytes and tensor.is_contiguous():
+        raise BufferError("its storage has been freed")
+    return capsule
+
+
+def forbid_resizing(value: Any) -> None:
+    """PyTorch frees memory in resize_() whoever holds it, unless NumPy has ever had a view."""
+    if _is_pytorchs(value):
+        with contextlib.suppress(RuntimeError):  # There is no NumPy.
+            sys.modules["torch"].ByteTensor().set_(value.untyped_storage()).numpy()
 
 
 def _from_dlpack(name: str, tensor: Any, writes: bool, stream: int | None) -> Buffer:
@@ -102,7 +129,7 @@ def _from_dlpack(name: str, tensor: Any, writes: bool, stream: int | None) -> Bu
     try:
         device = devices[0] if stream is None else tensor.__dlpack_device__()[0]
         if device in devices:
-            capsule = _export(tensor, stream)
+            capsule = (_export_from_pytorch if _is_pytorchs(tensor) else _export)(tensor, stream)
             address, count, rows, contiguous, element, device, flags = _native.read_dlpack(capsule)
     except Exception as error:
         raise InvalidArgument(f"{name} cannot be used: {error}") from error
@@ -154,7 +181,7 @@ def on_host(name: str, value: Any, writes: bool) -> Buffer:
     try:
         view = memoryview(value)
     except (TypeError, ValueError, BufferError) as error:
-        refusal = error
+        refusal = error.with_traceback(None)  # Which would keep the callers' variables alive.
     else:
         return _from_view(name, view, writes)
     if hasattr(value, "__dlpack__"):

@@ -13,11 +13,13 @@ from rdzv._arguments import (
     to_int,
     to_keys,
     to_milliseconds,
+    to_text,
     wrong_type,
 )
 from rdzv._errors import InvalidArgument, NotFound
 from rdzv._group import Group
 from rdzv._resource import Resource
+from rdzv._server import by_endpoint
 
 _ANY_RANK = -1
 
@@ -51,16 +53,20 @@ class Client(Resource):
         timeout: Seconds = None,
         peer_timeout: Seconds = None,
     ) -> None:
+        if isinstance(token_file, os.PathLike):
+            token_file = os.fspath(token_file)
         self._handle, found_endpoint, found_job = _native.client_new(
-            endpoint,
-            job,
-            token,
-            None if token_file is None else os.fspath(token_file),
-            relay,
+            to_text("endpoint", endpoint),
+            to_text("job", job),
+            to_text("token", token),
+            to_text("token_file", token_file),
+            to_text("relay", relay),
             to_milliseconds(timeout),
             to_milliseconds(peer_timeout, "peer_timeout"),
         )
         self.endpoint, self.job = os.fsdecode(found_endpoint), os.fsdecode(found_job)
+        if (server := by_endpoint.get(self.endpoint)) and not server.closed:
+            _native.client_depend_on(self._handle, server._handle)
 
     def __repr__(self) -> str:
         return f"<rdzv.Client of job {self.job!r} at {self.endpoint}>"
@@ -189,9 +195,9 @@ class Client(Resource):
             place = _ANY_RANK if rank is None else to_int("rank", rank, 0, size - 1), size
         handle = _native.group_join(
             self._handle,
-            name,
-            attempt,
-            node,
+            to_text("name", name),
+            to_text("attempt", attempt),
+            to_text("node", node),
             *place,
             to_milliseconds(timeout),
             to_milliseconds(peer_timeout, "peer_timeout"),

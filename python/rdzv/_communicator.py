@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: MIT
 """Collectives, on the caller's own arrays."""
 
-import contextlib
 import sys
 from array import array
 from collections.abc import Callable, Iterable, Mapping
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 from rdzv import _native
 from rdzv._arguments import (
@@ -20,16 +18,14 @@ from rdzv._arguments import (
     wrong_type,
 )
 from rdzv._buffers import ABSENT, Buffer
-from rdzv._errors import Error, InvalidArgument, Unsupported
+from rdzv._errors import Error, InvalidArgument, Unsupported, describe
 from rdzv._group import Group, to_split
 from rdzv._memory import CudaMemory, Memory
 from rdzv._request import Request
 from rdzv._resource import Resource
 from rdzv._shapes import check_fit, lay_out_parts, share_of, to_reduction
+from rdzv._turns import takes_turn
 from rdzv._window import Window
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 MemoryKind = Literal["host", "cuda"]
 Transport = Literal["auto", "memcpy", "nccl"]
@@ -54,42 +50,45 @@ def _to_device(device: Any) -> int:
     return _CURRENT_DEVICE if device is None else to_int("device", device)
 
 
+@takes_turn("Communicator")
+def _create(
+    group: Group,
+    memory: MemoryKind,
+    device: Any,
+    transport: Transport,
+    timeout: Seconds,
+    staging_size: int,
+    memcpy_threshold: int,
+) -> _native.Handle:
+    if device is not None and memory == "host":
+        raise InvalidArgument('a device needs memory="cuda"')
+    return _native.comm_new(
+        group._handle,
+        to_choice("memory", memory, _MEMORIES),
+        _to_device(device) if memory == "cuda" else _CURRENT_DEVICE,
+        to_choice("transport", transport, _TRANSPORTS),
+        to_milliseconds(timeout),
+        to_int("staging_size", staging_size, 0, INT64_MAX),
+        to_int("memcpy_threshold", memcpy_threshold, 0, INT64_MAX),
+    )
+
+
 class _Call:
-    """One collective. Its `with` block checks the arguments, and tells all ranks of a bad one."""
+    """The stream and the buffers of one collective."""
 
-    __slots__ = ("_address", "_buffers", "_comm", "_memory", "_name", "_stream")
+    __slots__ = ("_buffers", "_memory", "_stream", "_waits")
 
-    def __init__(self, comm: "Communicator", name: str, stream: object = None) -> None:
-        self._comm, self._memory, self._name = comm._handle, comm._memory, name
-        self._stream = stream
-        self._address: int | None = None
+    def __init__(self, memory: Memory, stream: object = None) -> None:
+        self._memory, self._stream, self._waits = memory, memory.stream(stream), stream is None
         self._buffers: list[Buffer] = []
 
-    def __enter__(self) -> "Self":
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if isinstance(error, Exception):
-            with contextlib.suppress(Error):
-                _native.comm_refuse(self._comm, self._name, to_reason(error))
-
-    def stream(self) -> int:
-        if self._address is None:
-            self._address = self._memory.stream(self._stream)
-        return self._address
-
     def buffer(self, name: str, value: object, writes: bool = False) -> Buffer:
-        buffer = self._memory.buffer(name, value, writes, self.stream())
+        buffer = self._memory.buffer(name, value, writes, self._stream)
         self._buffers.append(buffer)
         return buffer
 
     def run(self, function: Callable[..., None], *arguments: int) -> None:
-        self._memory.run(function, self._stream is None, self._buffers, self.stream(), *arguments)
+        self._memory.run(function, self._waits, self._buffers, self._stream, *arguments)
 
 
 class Communicator(Resource):
@@ -125,18 +124,8 @@ class Communicator(Resource):
     ) -> None:
         if not isinstance(group, Group):
             raise wrong_type("group", group, "a Group")
-        with group._checking():
-            if device is not None and memory == "host":
-                raise InvalidArgument('a device needs memory="cuda"')
-            options = (
-                to_choice("memory", memory, _MEMORIES),
-                _to_device(device) if memory == "cuda" else _CURRENT_DEVICE,
-                to_choice("transport", transport, _TRANSPORTS),
-                to_milliseconds(timeout),
-                to_int("staging_size", staging_size, 0, INT64_MAX),
-                to_int("memcpy_threshold", memcpy_threshold, 0, INT64_MAX),
-            )
-        self._adopt(_native.comm_new(group._handle, *options), memory, transport)
+        handle = _create(group, memory, device, transport, timeout, staging_size, memcpy_threshold)
+        self._adopt(handle, memory, transport)
 
     def _adopt(self, handle: _native.Handle, memory: MemoryKind, transport: Transport) -> None:
         self._handle, self.memory, self._transport = handle, memory, transport
@@ -147,6 +136,13 @@ class Communicator(Resource):
 
     def __repr__(self) -> str:
         return f"<rdzv.Communicator on {self.memory} memory: rank {self.rank} of {self.size}>"
+
+    def _forfeit(self, call: str, error: BaseException) -> None:
+        """A refusal waits for the other ranks, which a Ctrl-C must not."""
+        if isinstance(error, Exception):
+            _native.comm_refuse(self._handle, call, to_reason(error))
+        else:
+            self.abort(describe(error))
 
     def _to_rank(self, name: str, rank: int) -> int:
         return to_int(name, rank, 0, self.size - 1)
@@ -160,53 +156,58 @@ class Communicator(Resource):
             raise InvalidArgument(f"{name} has {len(items)} entries for {self.size} ranks")
         return items
 
+    @takes_turn("barrier")
     def barrier(self, *, stream: object = None) -> None:
-        with _Call(self, "barrier", stream) as call:
-            call.stream()
-        call.run(_native.comm_barrier)
+        _Call(self._memory, stream).run(_native.comm_barrier)
 
+    @takes_turn("broadcast")
     def broadcast(self, buffer: object, root: int = 0, *, stream: object = None) -> None:
         """Copy the root's buffer to everybody's."""
-        with _Call(self, "broadcast", stream) as call:
-            root = self._to_rank("root", root)
-            both = call.buffer("the buffer", buffer, writes=root != self.rank)
+        call = _Call(self._memory, stream)
+        root = self._to_rank("root", root)
+        both = call.buffer("the buffer", buffer, writes=root != self.rank)
         call.run(_native.comm_broadcast, both.address, both.address, both.nbytes, root)
 
+    @takes_turn("scatter")
     def scatter(self, send: object, recv: object, root: int = 0, *, stream: object = None) -> None:
         """Rank r gets share r of the root's `send`. The other ranks' is ignored."""
-        with _Call(self, "scatter", stream) as call:
-            root = self._to_rank("root", root)
-            source, target = ABSENT, call.buffer("recv", recv, writes=True)
-            if root == self.rank:
-                source = call.buffer("send", send)
-                check_fit("send", source, "recv", target, self.size)
+        call = _Call(self._memory, stream)
+        root = self._to_rank("root", root)
+        source, target = ABSENT, call.buffer("recv", recv, writes=True)
+        if root == self.rank:
+            source = call.buffer("send", send)
+            check_fit("send", source, "recv", target, self.size)
         call.run(_native.comm_scatter, source.address, target.address, target.nbytes, root)
 
+    @takes_turn("gather")
     def gather(self, send: object, recv: object, root: int = 0, *, stream: object = None) -> None:
         """Share r of the root's `recv` comes from rank r. The other ranks' is ignored."""
-        with _Call(self, "gather", stream) as call:
-            root = self._to_rank("root", root)
-            source, target = call.buffer("send", send), ABSENT
-            if root == self.rank:
-                target = call.buffer("recv", recv, writes=True)
-                check_fit("recv", target, "send", source, self.size)
+        call = _Call(self._memory, stream)
+        root = self._to_rank("root", root)
+        source, target = call.buffer("send", send), ABSENT
+        if root == self.rank:
+            target = call.buffer("recv", recv, writes=True)
+            check_fit("recv", target, "send", source, self.size)
         call.run(_native.comm_gather, source.address, target.address, source.nbytes, root)
 
+    @takes_turn("all-gather")
     def all_gather(self, send: object, recv: object, *, stream: object = None) -> None:
         """Share r of every `recv` comes from rank r."""
-        with _Call(self, "all-gather", stream) as call:
-            source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
-            check_fit("recv", target, "send", source, self.size)
+        call = _Call(self._memory, stream)
+        source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
+        check_fit("recv", target, "send", source, self.size)
         call.run(_native.comm_all_gather, source.address, target.address, source.nbytes)
 
+    @takes_turn("all-to-all")
     def all_to_all(self, send: object, recv: object, *, stream: object = None) -> None:
         """Share j of rank i's `send` becomes share i of rank j's `recv`."""
-        with _Call(self, "all-to-all", stream) as call:
-            source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
-            check_fit("recv", target, "send", source)
-            share = share_of("send", source, self.size)
+        call = _Call(self._memory, stream)
+        source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
+        check_fit("recv", target, "send", source)
+        share = share_of("send", source, self.size)
         call.run(_native.comm_all_to_all, source.address, target.address, share)
 
+    @takes_turn("all-to-allv")
     def all_to_allv(
         self,
         send: object,
@@ -223,32 +224,34 @@ class Communicator(Resource):
         Counts and offsets are along the first dimension. Without offsets, the parts follow each
         other from the buffer's start.
         """
-        with _Call(self, "all-to-allv", stream) as call:
-            source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
-            check_fit("recv", target, "send", source, times=None)
-            table = array("L")
-            for name, buffer, counts, offsets in (
-                ("send", source, send_counts, send_offsets),
-                ("recv", target, recv_counts, recv_offsets),
-            ):
-                if offsets is not None:
-                    offsets = self._per_rank(f"{name}_offsets", offsets)
-                counts = self._per_rank(f"{name}_counts", counts)
-                table.extend(lay_out_parts(name, buffer, counts, offsets))
+        call = _Call(self._memory, stream)
+        source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
+        check_fit("recv", target, "send", source, times=None)
+        table = array("L")
+        for name, buffer, counts, offsets in (
+            ("send", source, send_counts, send_offsets),
+            ("recv", target, recv_counts, recv_offsets),
+        ):
+            if offsets is not None:
+                offsets = self._per_rank(f"{name}_offsets", offsets)
+            counts = self._per_rank(f"{name}_counts", counts)
+            table.extend(lay_out_parts(name, buffer, counts, offsets))
         call.run(_native.comm_all_to_allv, source.address, target.address, table.buffer_info()[0])
 
+    @takes_turn("permute")
     def permute(
         self, send: object, recv: object, targets: Iterable[int | None], *, stream: object = None
     ) -> None:
         """Each rank r sends to `targets[r]`, or for None to nobody. All give the same list."""
-        with _Call(self, "permute", stream) as call:
-            source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
-            check_fit("recv", target, "send", source)
-            ranks = self._per_rank("targets", targets)
-            table = array("i", [self._to_peer("a target", rank) for rank in ranks])
+        call = _Call(self._memory, stream)
+        source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
+        check_fit("recv", target, "send", source)
+        ranks = self._per_rank("targets", targets)
+        table = array("i", [self._to_peer("a target", rank) for rank in ranks])
         addresses = source.address, target.address
         call.run(_native.comm_permute, *addresses, source.nbytes, table.buffer_info()[0])
 
+    @takes_turn("sendrecv")
     def sendrecv(
         self,
         send: object,
@@ -259,26 +262,28 @@ class Communicator(Resource):
         stream: object = None,
     ) -> None:
         """Send to one rank and receive from one; None is nobody. Every rank must call."""
-        with _Call(self, "sendrecv", stream) as call:
-            out = ABSENT if to is None else call.buffer("send", send)
-            into = ABSENT if source is None else call.buffer("recv", recv, writes=True)
-            to, source = self._to_peer("to", to), self._to_peer("source", source)
+        call = _Call(self._memory, stream)
+        out = ABSENT if to is None else call.buffer("send", send)
+        into = ABSENT if source is None else call.buffer("recv", recv, writes=True)
+        to, source = self._to_peer("to", to), self._to_peer("source", source)
         call.run(
             _native.comm_sendrecv, out.address, out.nbytes, to, into.address, into.nbytes, source
         )
 
+    @takes_turn("all-reduce")
     def all_reduce(
         self, send: object, recv: object = None, *, op: Op = "sum", stream: object = None
     ) -> None:
         """Without `recv`, the result replaces `send`. On the host, all ranks get the same bits."""
-        with _Call(self, "all-reduce", stream) as call:
-            source = target = call.buffer("send", send, writes=recv is None)
-            if recv is not None:
-                target = call.buffer("recv", recv, writes=True)
-                check_fit("recv", target, "send", source)
-            reduction = to_reduction(source, target, op)
+        call = _Call(self._memory, stream)
+        source = target = call.buffer("send", send, writes=recv is None)
+        if recv is not None:
+            target = call.buffer("recv", recv, writes=True)
+            check_fit("recv", target, "send", source)
+        reduction = to_reduction(source, target, op)
         call.run(_native.comm_all_reduce, source.address, target.address, *reduction)
 
+    @takes_turn("reduce")
     def reduce(
         self,
         send: object,
@@ -289,23 +294,24 @@ class Communicator(Resource):
         stream: object = None,
     ) -> None:
         """Only the root gets the result: in `recv`, or without one in `send`."""
-        with _Call(self, "reduce", stream) as call:
-            root = self._to_rank("root", root)
-            source = target = call.buffer("send", send, writes=root == self.rank and recv is None)
-            if root == self.rank and recv is not None:
-                target = call.buffer("recv", recv, writes=True)
-                check_fit("recv", target, "send", source)
-            reduction = to_reduction(source, target, op)
+        call = _Call(self._memory, stream)
+        root = self._to_rank("root", root)
+        source = target = call.buffer("send", send, writes=root == self.rank and recv is None)
+        if root == self.rank and recv is not None:
+            target = call.buffer("recv", recv, writes=True)
+            check_fit("recv", target, "send", source)
+        reduction = to_reduction(source, target, op)
         call.run(_native.comm_reduce, source.address, target.address, *reduction, root)
 
+    @takes_turn("reduce-scatter")
     def reduce_scatter(
         self, send: object, recv: object, *, op: Op = "sum", stream: object = None
     ) -> None:
         """Rank r gets the reduction of all ranks' shares r."""
-        with _Call(self, "reduce-scatter", stream) as call:
-            source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
-            check_fit("send", source, "recv", target, self.size)
-            reduction = to_reduction(source, target, op)
+        call = _Call(self._memory, stream)
+        source, target = call.buffer("send", send), call.buffer("recv", recv, writes=True)
+        check_fit("send", source, "recv", target, self.size)
+        reduction = to_reduction(source, target, op)
         call.run(_native.comm_reduce_scatter, source.address, target.address, *reduction)
 
     def _post(self, rank: int, messages: list[tuple[object, int]], sends: bool) -> Request:
@@ -324,20 +330,23 @@ class Communicator(Resource):
 
     def irecv_grouped(self, buffers: Mapping[int, object], source: int) -> Request:
         """Post a buffer for each of up to 8 tags, as one request."""
+        if not isinstance(buffers, Mapping):
+            raise wrong_type("buffers", buffers, "a dict from tags to buffers")
         return self._post(source, [(buffer, tag) for tag, buffer in buffers.items()], sends=False)
 
+    @takes_turn("window-alloc")
     def window(self, nbytes: int) -> Window:
         """A collective that allocates a window. Sizes may differ, and the contents are undefined."""
-        with _Call(self, "window-alloc"):
-            nbytes = to_int("nbytes", nbytes, 0, INT64_MAX)
+        nbytes = to_int("nbytes", nbytes, 0, INT64_MAX)
         return Window(self._memory, _native.window_alloc(self._handle, nbytes), nbytes)
 
+    @takes_turn("window-register")
     def register(self, buffer: object) -> Window:
         """A collective that makes a window of a GPU buffer, and keeps the buffer allocated."""
-        with _Call(self, "window-register") as call:
-            if self.memory != "cuda":
-                raise Unsupported("host memory cannot be shared once it is allocated: use window()")
-            found = call.buffer("the buffer", buffer)
+        call = _Call(self._memory)
+        if self.memory != "cuda":
+            raise Unsupported("host memory cannot be shared once it is allocated: use window()")
+        found = call.buffer("the buffer", buffer)
         window = Window(self._memory, found.address, found.nbytes, (buffer, found))
         try:
             _native.window_register(self._handle, found.address, found.nbytes)
@@ -350,10 +359,10 @@ class Communicator(Resource):
     def split(self, color: int, key: int = 0) -> "Communicator": ...
     @overload
     def split(self, color: None, key: int = 0) -> None: ...
+    @takes_turn("split")
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """A collective that makes a communicator of each colour, as `Group.split` does."""
-        with _Call(self, "split"):
-            arguments = to_split(color, key)
+        arguments = to_split(color, key)
         handle = _native.comm_split(self._handle, *arguments)
         if handle is None:
             return None
@@ -393,6 +402,7 @@ class Communicator(Resource):
 
         After a failure, streams stay blocked until this rank has been told. So a program that waits
         in CUDA itself, and not in `wait`, needs a callback. It must not wait for the GPU.
+        The communicator then lasts until it is closed.
         """
         # The library may be running an earlier one, so all are kept. So is the handle, which must
         # not be collected on the callback's thread.

@@ -150,3 +150,8 @@ def from_status(status: int, message: bytes, failure: _Failure | None = None) ->
         error.pid = pid or None
         error.world_rank = world_rank if world_rank >= 0 else None
     return error
+
+
+def describe(error: BaseException) -> str:
+    """For the other ranks."""
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,15 +1,14 @@
 # SPDX-License-Identifier: MIT
 """Groups, and the rounds that the daemon runs for them."""
 
-import contextlib
 from array import array
-from collections.abc import Iterator
 from typing import overload
 
 from rdzv import _native
 from rdzv._arguments import INT_MAX, Data, Seconds, to_bytes, to_int, to_milliseconds, to_reason
-from rdzv._errors import Error, InvalidArgument
+from rdzv._errors import InvalidArgument, describe
 from rdzv._resource import Resource
+from rdzv._turns import takes_turn
 
 _ALL_RANKS = _NO_COLOR = -1
 
@@ -47,15 +46,8 @@ class Group(Resource):
     def __repr__(self) -> str:
         return f"<rdzv.Group: rank {self.rank} of {self.size}>"
 
-    @contextlib.contextmanager
-    def _checking(self) -> Iterator[None]:
-        """A bad argument fails the round on the other ranks too, which would otherwise wait."""
-        try:
-            yield
-        except Exception as error:
-            with contextlib.suppress(Error):
-                _native.group_refuse(self._handle, to_reason(error))
-            raise
+    def _forfeit(self, call: str, error: BaseException) -> None:
+        _native.group_refuse(self._handle, to_reason(f"{call}: {describe(error)}"))
 
     @property
     def old_ranks(self) -> list[int]:
@@ -64,50 +56,47 @@ class Group(Resource):
         _native.group_old_ranks(self._handle, ranks.buffer_info()[0])
         return ranks.tolist()
 
+    @takes_turn("barrier")
     def barrier(self, *, timeout: Seconds = None) -> None:
-        with self._checking():
-            timeout_ms = to_milliseconds(timeout)
-        _native.group_barrier(self._handle, timeout_ms)
+        _native.group_barrier(self._handle, to_milliseconds(timeout))
 
+    @takes_turn("broadcast")
     def broadcast(
         self, value: Data | None = None, root: int = 0, *, timeout: Seconds = None
     ) -> bytes:
         """Return the root's value. The other ranks' is ignored."""
-        with self._checking():
-            root = to_int("root", root, 0, self.size - 1)
-            if root == self.rank and value is None:
-                raise InvalidArgument(f"rank {root} is the root, so it must give a value")
-            mine = to_bytes("the value", value) if root == self.rank and value is not None else b""
-            timeout_ms = to_milliseconds(timeout)
-        return _native.group_broadcast(self._handle, mine, root, timeout_ms)
+        root = to_int("root", root, 0, self.size - 1)
+        if root == self.rank and value is None:
+            raise InvalidArgument(f"rank {root} is the root, so it must give a value")
+        mine = to_bytes("the value", value) if root == self.rank and value is not None else b""
+        return _native.group_broadcast(self._handle, mine, root, to_milliseconds(timeout))
 
+    @takes_turn("all_gather")
     def all_gather(self, value: Data, *, timeout: Seconds = None) -> list[bytes]:
         """Return every rank's value, in rank order. Their sizes may differ."""
-        with self._checking():
-            mine, timeout_ms = to_bytes("the value", value), to_milliseconds(timeout)
+        mine, timeout_ms = to_bytes("the value", value), to_milliseconds(timeout)
         return _native.group_gather(self._handle, mine, _ALL_RANKS, timeout_ms) or []
 
+    @takes_turn("gather")
     def gather(self, value: Data, root: int = 0, *, timeout: Seconds = None) -> list[bytes] | None:
         """The same on the root, and None elsewhere. In a large group it costs far less."""
-        with self._checking():
-            root = to_int("root", root, 0, self.size - 1)
-            mine, timeout_ms = to_bytes("the value", value), to_milliseconds(timeout)
+        root = to_int("root", root, 0, self.size - 1)
+        mine, timeout_ms = to_bytes("the value", value), to_milliseconds(timeout)
         return _native.group_gather(self._handle, mine, root, timeout_ms)
 
+    @takes_turn("nccl_unique_id")
     def nccl_unique_id(self, *, timeout: Seconds = None) -> bytes:
         """Give every rank the same fresh ncclUniqueId. Rank 0 must live until NCCL has used it."""
-        with self._checking():
-            timeout_ms = to_milliseconds(timeout)
-        return _native.group_nccl_unique_id(self._handle, timeout_ms)
+        return _native.group_nccl_unique_id(self._handle, to_milliseconds(timeout))
 
     @overload
     def split(self, color: int, key: int = 0, *, timeout: Seconds = None) -> "Group": ...
     @overload
     def split(self, color: None, key: int = 0, *, timeout: Seconds = None) -> None: ...
+    @takes_turn("split")
     def split(self, color: int | None, key: int = 0, *, timeout: Seconds = None) -> "Group | None":
         """Make a new group of each colour, ordered by key and then by old rank. None joins none."""
-        with self._checking():
-            arguments = *to_split(color, key), to_milliseconds(timeout)
+        arguments = *to_split(color, key), to_milliseconds(timeout)
         handle = _native.group_split(self._handle, *arguments)
         return None if handle is None else Group(handle)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rdzv import _native
 from rdzv._arguments import INT_MAX, Seconds, to_int, to_milliseconds
-from rdzv._buffers import on_host
+from rdzv._buffers import forbid_resizing, on_host
 from rdzv._memory import Memory
 
 
@@ -31,6 +31,8 @@ class Request:
             (buffer.address, buffer.nbytes, to_int("tag", tag, -INT_MAX - 1))
             for buffer, (_, tag) in zip(buffers, messages, strict=True)
         ]
+        for buffer, _ in messages:
+            forbid_resizing(buffer)
         memory.retained[self._state] = buffers
         try:
             if sends:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from rdzv import _native
 from rdzv._arguments import to_reason
+from rdzv._errors import describe
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -19,7 +20,7 @@ def describe_failure(error: BaseException | None) -> bytes:
         return b""
     if isinstance(error, SystemExit) and not error.code:
         return b""
-    return to_reason(f"{type(error).__name__}: {error}".removesuffix(": "))
+    return to_reason(describe(error))
 
 
 class Resource:

@@ -2,6 +2,7 @@
 """The daemon, on a thread of this program."""
 
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 
 from rdzv import _native
@@ -10,6 +11,8 @@ from rdzv._resource import Resource
 
 _Value = str | int | os.PathLike[str]
 _Setting = _Value | Sequence[_Value] | None
+
+by_endpoint: "weakref.WeakValueDictionary[str, Server]" = weakref.WeakValueDictionary()
 
 
 def _spell(name: str, setting: _Setting) -> Iterator[bytes]:
@@ -44,6 +47,7 @@ class Server(Resource):
             for value in _spell(name, setting)
         ]
         self._handle, self.endpoints = _native.server_start(tuple(pairs))
+        by_endpoint.update(dict.fromkeys(self.endpoints, self))
 
     @property
     def endpoint(self) -> str:

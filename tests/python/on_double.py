@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 """The CUDA calls. test_cuda.py runs these in a process that finds the GPU test double."""
 
+import contextlib
 import threading
+import time
 import unittest
 import weakref
 
@@ -107,6 +109,18 @@ class OnGpus(Case):
             return contents, [is_allocated(window.address) for window in windows]
 
         self.assertEqual(self.on_gpus(run), [([[2], [2]], [False, False])] * 2)
+
+    def test_an_exception_leaks_nothing_though_the_other_rank_is_slow_to_close(self):
+        def run(group):
+            driver.use_gpu(group.rank)
+            with contextlib.suppress(OSError), rdzv.Communicator(group, memory="cuda") as comm:
+                alive = weakref.ref(comm.register(InterfaceArray([1])).buffer)
+                group.barrier()
+                time.sleep(0.3 * group.rank)
+                raise OSError
+            return alive()
+
+        self.assertEqual(self.in_group(2, run), [None, None])
 
     def test_bad_buffers_are_refused_on_every_rank(self):
         def run(comm):

@@ -8,6 +8,7 @@ import contextlib
 import os
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import operations
 import rdzv
@@ -80,6 +81,8 @@ def main(kind):
             with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
                 check_windows(comm, device, stream)
             check_refusal(comm, device)
+            with ThreadPoolExecutor() as new_thread:  # Its current GPU is 0.
+                new_thread.submit(check_windows, comm, device, None).result()
             # The tensors are made on the default stream, for which the call's must wait.
             operations.check_all(comm, make, torch.Tensor.tolist, stream)
         if world.rank == 0:

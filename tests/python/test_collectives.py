@@ -29,6 +29,18 @@ class Results(Case):
         self.check_all(lambda values: torch.tensor([0, *values], dtype=torch.int64)[1:])
         self.check_all(lambda values: torch.tensor(values, dtype=torch.bfloat16).requires_grad_())
 
+    def test_a_call_leaves_no_cycle_that_holds_the_callers_variables(self):
+        torch = need("torch")
+
+        def step(comm):
+            activations = torch.ones(1)
+            comm.all_reduce(torch.ones(1))
+            return weakref.ref(activations)
+
+        gc.disable()
+        self.addCleanup(gc.enable)
+        self.assertEqual(self.in_comm(1, lambda comm: step(comm)()), [None])
+
     def test_across_nodes(self):
         try:
             self.check_all(lambda values: array("f", values), nodes=2)
@@ -105,6 +117,17 @@ class Messages(Case):
 
         self.in_comm(1, run)
 
+    def test_a_posted_tensor_cannot_be_resized(self):
+        torch, _ = need("torch"), need("numpy")
+
+        def run(comm):
+            request = comm.irecv(tensor := torch.zeros(2, dtype=torch.bfloat16), 0)
+            self.assertRaisesRegex(RuntimeError, "not resizable", tensor.resize_, 1000)
+            comm.isend(torch.ones(2, dtype=torch.bfloat16), 0).wait()
+            return request.wait()
+
+        self.assertEqual(self.in_comm(1, run), [4])
+
     def test_a_finished_request_lets_go_of_its_buffer(self):
         def run(comm):
             request = comm.irecv(buffer := bytearray(1), 0)
@@ -158,6 +181,7 @@ class BadBuffers(Case):
                 (ValueError, "root is 2", lambda c: c.broadcast(floats, 2)),
                 (ValueError, "a stream needs", lambda c: c.barrier(stream=0)),
                 (ValueError, "overlap", lambda c: c.all_to_all(floats, floats)),
+                (TypeError, "missing 1 required", lambda c: c.all_gather(floats)),
                 (ValueError, "nbytes is -1", lambda c: c.window(-1)),
                 (rdzv.Unsupported, "use window", lambda c: c.register(floats)),
             ]
@@ -178,11 +202,15 @@ class BadBuffers(Case):
 
     def test_pytorch_tensors(self):
         torch = need("torch")
-        square = torch.ones(2, 2)
+        square, freed = torch.ones(2, 2), torch.ones(8)[4:]
+        freed.untyped_storage().resize_(0)
+        negated = torch.tensor([2j]).conj().imag
         self.check_refused(
             [
                 (ValueError, "not contiguous", lambda c: c.all_reduce(square.t())),
                 (ValueError, "not contiguous", lambda c: c.all_reduce(torch.ones(1).expand(4))),
+                (ValueError, "has been freed", lambda c: c.all_reduce(freed)),
+                (ValueError, "resolve_neg", lambda c: c.all_reduce(negated)),
                 (TypeError, "bool8 cannot be reduced", lambda c: c.all_reduce(square.bool())),
                 (ValueError, "cannot be used", lambda c: c.all_reduce(square.to_sparse())),
                 (ValueError, "cannot be used", lambda c: c.all_reduce(square.to("meta"))),

@@ -38,6 +38,23 @@ class Signals(Case):
         self.assertIn("KeyboardInterrupt", program.finish(-signal.SIGINT))
         self.assertRaisesRegex(rdzv.Error, "cancelled.*rank 0|rank 0.*cancelled", comm.barrier)
 
+    def test_ctrl_c_among_the_argument_checks_pairs_no_call_with_another(self):
+        class Interrupted:
+            def __index__(self):
+                raise KeyboardInterrupt
+
+        def run(group):
+            comm, root = rdzv.Communicator(group), Interrupted() if group.rank == 0 else 0
+            group.barrier()
+            with self.assertRaises(rdzv.InvalidArgument if group.rank else KeyboardInterrupt):
+                group.broadcast(b"first", root)
+            self.assertEqual(group.broadcast(b"second"), b"second")
+            with self.assertRaises(rdzv.Aborted if group.rank else KeyboardInterrupt):
+                comm.broadcast(bytearray(1), root)
+            self.assertRaisesRegex(rdzv.Aborted, "KeyboardInterrupt", comm.barrier)
+
+        self.in_group(2, run)
+
     def test_a_handler_runs_during_a_call_and_may_use_the_client(self):
         program = self.start_python("""
             client = rdzv.Client()
@@ -103,6 +120,16 @@ class Handles(Case):
         self.assertEqual(threads(), before + 1)
         del comm
         wait_until(lambda: threads() <= before)
+
+    def test_a_server_outlives_the_clients_of_its_process_unless_it_is_closed(self):
+        server = rdzv.Server()
+        client = rdzv.Client(server.endpoint)
+        del server
+        client.set("k", "v")
+
+        # Waiting for a daemon that is known to be gone would end in Unreachable.
+        with self.client.join(size=1) as world, rdzv.Communicator(world):
+            self.server.close()
 
     def test_a_forked_child_is_refused_and_harms_nothing(self):
         program = self.start_python("""

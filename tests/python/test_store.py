@@ -81,6 +81,8 @@ class Keys(Case):
             (ValueError, "timeout is nan", lambda c: c.wait("k", timeout=math.nan)),
             (TypeError, "seconds or a timedelta", lambda c: c.wait("k", timeout="5s")),
             (TypeError, "a Group, not str", lambda c: c.wait("k", group="world")),
+            (ValueError, "name has a NUL", lambda c: c.join("a\0")),
+            (TypeError, "endpoint must be str", lambda c: rdzv.Client(29300)),
             (ValueError, "needs a size", lambda c: c.join(rank=0)),
             (rdzv.LimitExceeded, "max-key", lambda c: c.set("k" * 9000, "")),
         ]:

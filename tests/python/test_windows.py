@@ -53,6 +53,17 @@ class Windows(Case):
         expected = [(b"old", None, b"new"), (b"old", b"old", b"new")]
         self.assertEqual(self.in_comm(2, run), expected)
 
+    def test_an_array_is_private_once_its_communicator_has_ended(self):
+        def run(comm):
+            window = comm.window(1)
+            window.buffer[0] = 7
+            comm.barrier()
+            return window.peer(0)
+
+        own, of_peer = self.in_comm(2, run)
+        of_peer[0] = 99
+        self.assertEqual(own[0], 7)
+
     def test_the_last_array_releases_the_memory(self):
         for ends_first in "window", "comm", "client":
             client = self.new_client()

@@ -3,6 +3,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Iterator
 
 from rdzv import Client, LimitExceeded, NotFound, Unreachable, _launcher
@@ -14,6 +15,8 @@ log = logging.getLogger("rdzv")
 _STORE_TTL_MS = 5000
 # Launchers that start together may be a moment ahead of the one that runs the daemon.
 _QUIET_SECONDS = 3.0
+# Twice the longest pause of a relay that reconnects.
+_IDLE_SECONDS = 2.0
 
 
 def wait_for_daemon(client: Client, timeout: float) -> None:
@@ -75,17 +78,27 @@ def _create_child(admin: _launcher.Admin, parent: str) -> str:
                 raise
 
 
+def _idle_children(admin: _launcher.Admin, parent: str) -> list[str]:
+    """Oldest first."""
+    children = sorted(admin.show(parent)["children"], key=lambda child: -child["age_ms"])
+    return [child["name"] for child in children if child["clients"] == 0]
+
+
 def _reclaim_store(admin: _launcher.Admin, parent: str) -> bool:
     """Destroy the oldest store to which nobody is connected. False if there is none.
 
     The daemon keeps the sessions of a killed relay for an hour, and their store with them.
     """
-    idle = [child for child in admin.show(parent)["children"] if child["clients"] == 0]
-    for child in sorted(idle, key=lambda child: -child["age_ms"]):
+    if not (idle := _idle_children(admin, parent)):
+        return False
+    # A live store has no client either when it is new, or when the daemon has just restarted.
+    time.sleep(_IDLE_SECONDS)
+    for name in idle:
         try:
-            if admin.show(child["name"])["ttl_ms"] != _STORE_TTL_MS:
+            child = admin.show(name)
+            if child["clients"] > 0 or child["ttl_ms"] != _STORE_TTL_MS:
                 continue
-            admin.destroy(child["name"])
+            admin.destroy(name)
         except NotFound:
             pass  # It has ended meanwhile, which makes room too.
         return True

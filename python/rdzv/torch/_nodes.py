@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import secrets
 import time
 from typing import Any
@@ -75,6 +76,9 @@ class Nodes:
             last_call=settings.last_call,
             timeout=settings.join_timeout,
         )
+        # Launches with different IDs may share a job, and so its last outcome. The daemon's report
+        # escapes other characters.
+        self._label = re.sub(r"[^\w.-]", "_", settings.run_id[:100], flags=re.ASCII) + ":"
         self._connect()
 
     def _connect(self) -> None:
@@ -126,7 +130,8 @@ class Nodes:
         with self._daemon.admin(self._settings.join_timeout) as admin:
             last = admin.show(self._venue.job)["last_outcome"]
         is_recent = last and last["age_ms"] / 1000 < time.monotonic() - self._met_at
-        if is_recent and last["outcome"] in ("succeeded", "failed"):
+        is_ours = is_recent and last["message"].startswith(self._label)
+        if is_ours and last["outcome"] in ("succeeded", "failed"):
             raise PeerLost(f"this node was lost, and the job has {last['outcome']} without it")
 
     def _come_back(self) -> None:
@@ -203,7 +208,7 @@ class Nodes:
         """Tell the daemon, for its log, its metrics and `job show`."""
         if self._joined().rank == 0:
             with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
-                admin.report(self._venue.job, outcome, message)
+                admin.report(self._venue.job, outcome, f"{self._label} {message or outcome}")
 
     def end(self, failure: str) -> None:
         """Tell the spares. Every node does, since any of them may die at this moment."""
