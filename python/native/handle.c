@@ -17,6 +17,7 @@ _Thread_local bool is_in_callback;
 static PyTypeObject *handle_type;
 static struct handle_list clients, servers;
 static unsigned forks;
+static bool is_exiting;
 
 struct handle *handle_new(const struct handle_kind *kind, struct handle *parent)
 {
@@ -112,7 +113,9 @@ static bool release_pointer(struct handle *handle, bool is_asked)
     enum rdzv_status status = handle->kind->release(pointer, reason, &in_use);
     bool succeeded = wait_end(&wait);
 
-    if (handle->parent && handle->parent->is_closed && (!succeeded || is_unanswered(status)))
+    /* If its siblings are next, they need not each find that out. */
+    if (handle->parent && (handle->parent->is_closed || is_exiting) &&
+        (!succeeded || is_unanswered(status)))
         handle->parent->was_unanswered = true;
     if (in_use)
         handle->retained = NULL;
@@ -293,6 +296,7 @@ FUNCTION(close_idle_handles)
 
     if (!PyArg_ParseTuple(arguments, "y", &reason))
         return NULL;
+    is_exiting = true;
     while (succeeded) {
         struct handle *handle = first_idle(&clients);
 

@@ -51,10 +51,15 @@ class Buffer(NamedTuple):
 ABSENT = Buffer(0, 0, 1, 0, None, None)
 
 
+def _name_type(kind: str, bits: int) -> str:
+    return kind if kind == "bool" else f"{kind}{bits}"
+
+
 def _check_access(name: str, contiguous: bool, read_only: bool, writes: bool) -> None:
     if not contiguous:
         raise InvalidArgument(
-            f"{name} is not contiguous: pass x.contiguous() or numpy.ascontiguousarray(x)"
+            f"{name} is not contiguous: replace it first, as by x = x.contiguous() or "
+            "x = numpy.ascontiguousarray(x)"
         )
     if read_only and writes:
         raise InvalidArgument(f"{name} is read-only, but the call writes to it")
@@ -78,7 +83,7 @@ def _from_view(name: str, view: memoryview, writes: bool) -> Buffer:
     if view.format == "B" and not hasattr(view.obj, "dtype"):
         dtype = None
     elif kind := _KIND_OF_FORMAT.get(view.format):
-        dtype = f"{kind}{8 * view.itemsize}"
+        dtype = _name_type(kind, 8 * view.itemsize)
     elif "O" in re.sub(":[^:]*:", "", view.format):
         raise InvalidType(f"{name} holds Python objects, which mean nothing to another process")
     else:
@@ -101,6 +106,8 @@ def _is_pytorchs(value: object) -> bool:
 
 def _export_from_pytorch(tensor: Any, stream: int | None) -> object:
     """Makes up for what PyTorch's export does not check, or does not allow."""
+    if hasattr(tensor, "to_local"):
+        raise BufferError("it is a DTensor: pass x.to_local()")
     if tensor.is_neg():
         raise BufferError("its negation is pending: pass x.resolve_neg()")
     # A parameter is refused otherwise. This also keeps the storage if the tensor gets another.
@@ -140,7 +147,7 @@ def _from_dlpack(name: str, tensor: Any, writes: bool, stream: int | None) -> Bu
     code, bits, lanes = element
     if bits * lanes % 8:
         raise InvalidType(f"{name} has elements of {bits * lanes} bits: view it as bytes")
-    dtype = f"{_DLPACK_KINDS[code]}{bits}" if code in _DLPACK_KINDS else f"DLPack's type {code}"
+    dtype = _name_type(_DLPACK_KINDS.get(code, f"DLPack's type {code} of width "), bits)
     itemsize = bits * lanes // 8
     dtype += f"x{lanes}" if lanes > 1 else ""
     return Buffer(address, count * itemsize, itemsize, rows, dtype, capsule)
@@ -167,8 +174,8 @@ def _from_cuda_array(name: str, array: Any, interface: dict[str, Any], writes: b
     contiguous = _is_contiguous(shape, interface.get("strides"), itemsize)
     _check_access(name, contiguous, read_only, writes)
 
-    is_known = kind and order in _NATIVE_ORDERS + "|"
-    dtype = f"{kind}{8 * itemsize}" if is_known else repr(typestr)
+    is_native = order in _NATIVE_ORDERS + "|"
+    dtype = _name_type(kind, 8 * itemsize) if kind and is_native else repr(typestr)
     rows = shape[0] if shape else 1
     return Buffer(address, math.prod(shape) * itemsize, itemsize, rows, dtype, array)
 

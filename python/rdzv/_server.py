@@ -4,12 +4,13 @@
 import os
 import weakref
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from rdzv import _native
-from rdzv._arguments import wrong_type
+from rdzv._arguments import to_milliseconds, wrong_type
 from rdzv._resource import Resource
 
-_Value = str | int | os.PathLike[str]
+_Value = str | float | timedelta | os.PathLike[str]
 _Setting = _Value | Sequence[_Value] | None
 
 by_endpoint: "weakref.WeakValueDictionary[str, Server]" = weakref.WeakValueDictionary()
@@ -20,6 +21,8 @@ def _spell(name: str, setting: _Setting) -> Iterator[bytes]:
         yield b"yes" if setting else b"no"
     elif isinstance(setting, str | os.PathLike):
         yield os.fsencode(setting)
+    elif isinstance(setting, timedelta):
+        yield f"{to_milliseconds(setting, name)}ms".encode()
     elif isinstance(setting, int | float):
         yield str(setting).encode()
     elif isinstance(setting, list | tuple):

@@ -211,7 +211,7 @@ class BadBuffers(Case):
                 (ValueError, "not contiguous", lambda c: c.all_reduce(torch.ones(1).expand(4))),
                 (ValueError, "has been freed", lambda c: c.all_reduce(freed)),
                 (ValueError, "resolve_neg", lambda c: c.all_reduce(negated)),
-                (TypeError, "bool8 cannot be reduced", lambda c: c.all_reduce(square.bool())),
+                (TypeError, "bool cannot be reduced", lambda c: c.all_reduce(square.bool())),
                 (ValueError, "cannot be used", lambda c: c.all_reduce(square.to_sparse())),
                 (ValueError, "cannot be used", lambda c: c.all_reduce(square.to("meta"))),
             ]

@@ -109,7 +109,10 @@ class Servers(Case):
                     self.assertRaises(rdzv.Denied, client.get, "k")
 
     def test_settings_apply_and_a_bad_one_is_named(self):
-        with rdzv.Server(max_value=3) as server, rdzv.Client(server.endpoint) as client:
+        with (
+            rdzv.Server(max_value=3, job_ttl=timedelta(1)) as server,
+            rdzv.Client(server.endpoint) as client,
+        ):
             self.assertRaises(rdzv.LimitExceeded, client.set, "k", "four")
         self.assertRaisesRegex(rdzv.InvalidArgument, "colour", rdzv.Server, colour="red")
         self.assertRaisesRegex(OSError, "in use", rdzv.Server, self.server.endpoint)

@@ -98,6 +98,24 @@ class UrlTest(ForkCase):
         self.assertIn("job mine.5: created", self.daemon.process.output)
         wait_until(lambda: self.daemon.job_names() == ["default", "mine"], "the stores have ended")
 
+    def test_a_rerun_takes_the_place_of_a_rank_that_died_while_it_waited(self):
+        self.use_daemon("--peer-timeout=2s")
+
+        def start(rank):
+            place = {"rank": rank, "world_size": 2}
+            return self.fork(train_repeatedly, 1, "rdzv://", place, **self.env)
+
+        def has_joined():
+            return "torch" in str(self.daemon.cli("job", "show", "default")["groups"])
+
+        crashed = start(0)
+        wait_until(lambda: "default" in self.daemon.job_names() and has_joined(), "it has joined")
+        os.kill(crashed.popen.pid, signal.SIGSTOP)
+        second = start(1)
+        second.wait_for("waiting for another process")
+        kill(crashed.popen.pid)
+        self.assert_trained([start(0), second], 2)
+
     def test_a_world_of_one_needs_no_daemon(self):
         self.assert_trained([self.fork(train_repeatedly, 1, "rdzv://", {})], 1)
 

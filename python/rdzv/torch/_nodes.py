@@ -7,6 +7,7 @@ import math
 import os
 import re
 import secrets
+import threading
 import time
 from typing import Any
 
@@ -37,6 +38,7 @@ CHANGES = (PeerLost, Cancelled, Aborted, Expired)
 # An absent daemon must not hold up an agent that is only tidying up.
 TIDY_SECONDS = 5.0
 _SERVED_OUTAGE_SECONDS = 60.0
+_REMINDER_SECONDS = 10.0
 _RESULT_CHARACTERS = 2000
 
 
@@ -117,11 +119,24 @@ class Nodes:
     def _join(self) -> Group | bytes:
         self.limit_outage(workers_run=False)
         previous, self.group = self.group, None
+        reminder = threading.Timer(_REMINDER_SECONDS, self._remind)
+        reminder.daemon = True
+        reminder.start()
         try:
             return _launcher.join_elastic(self.client, self._elastic, previous, may_be_spare=False)
         except TooLong:
             log.warning("rdzv: the job has all its nodes, so this one waits as a spare")
-            return _launcher.join_elastic(self.client, self._elastic, None, may_be_spare=True)
+        finally:
+            reminder.cancel()
+        return _launcher.join_elastic(self.client, self._elastic, None, may_be_spare=True)
+
+    def _remind(self) -> None:
+        log.warning(
+            "rdzv: waiting for the other nodes at %s; they need the job %s and --rdzv-id %s",
+            self._venue.endpoint,
+            self._venue.job,
+            self._settings.run_id,
+        )
 
     def _require_job_not_ended(self) -> None:
         """A node that was lost would otherwise start anew a job that the others have ended."""

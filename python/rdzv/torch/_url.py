@@ -23,8 +23,8 @@ from torch.distributed import (  # type: ignore[attr-defined]
 )
 from torch.distributed.constants import default_pg_timeout
 
-from rdzv import Client, Error, Group, InvalidArgument, Unreachable, _launcher
-from rdzv.torch._daemon import Daemon
+from rdzv import Client, Error, Group, InvalidArgument, PeerLost, Unreachable, _launcher
+from rdzv.torch._daemon import Daemon, log
 from rdzv.torch._environment import LOOPBACK, Exports, choose_master
 
 _exports = Exports()
@@ -93,6 +93,20 @@ def _open_store(daemon: Daemon, job: str, group: Group, timeout: timedelta) -> S
     return store
 
 
+def _join(client: Client, request: _Request, deadline: float) -> tuple[Group, str]:
+    """Returns the group, and rank 0's address. The client's end closes the group."""
+    while True:
+        left = max(deadline - time.monotonic(), 0)
+        try:
+            group = client.join("torch", rank=request.rank, size=request.size, timeout=left)
+            return group, choose_master(client, group, left)
+        except PeerLost as error:
+            # Without a tag, a rerun may meet a crashed run's rank that has not been lost yet.
+            if error.attempt or left == 0:
+                raise
+            log.warning("rdzv: %s; waiting for another process to take its place", error)
+
+
 def _meet(request: _Request, timeout: timedelta) -> tuple[Store, int]:
     seconds = timeout.total_seconds()
     deadline = time.monotonic() + seconds
@@ -102,12 +116,10 @@ def _meet(request: _Request, timeout: timedelta) -> tuple[Store, int]:
     daemon = Daemon(endpoint)
     try:
         with daemon.connect(job, seconds) as client:
-            left = max(deadline - time.monotonic(), 0)
-            with client.join("torch", rank=request.rank, size=request.size, timeout=left) as group:
-                master = choose_master(client, group, seconds)
-                store = _open_store(daemon, job, group, timeout)
+            group, master = _join(client, request, deadline)
+            store = _open_store(daemon, job, group, timeout)
     except BaseException:
-        daemon.relay.close()
+        daemon.relay.kill()  # The program has written nothing yet.
         raise
     daemon.relay.detach()
     _export(group.local_rank, group.local_size, master)
