@@ -75,8 +75,8 @@ struct rdzv_comm {
     const char *operation; /* What this rank is doing, for error messages. */
     uint64_t call_number;  /* The number of the last collective entered. */
     bool in_call;
-    const char *resignation;                      /* The reason, if rdzv_comm_close() was given one. */
-    uint64_t deadline_ms;                         /* 0 until the operation first has to wait. */
+    const char *resignation; /* The reason, if rdzv_comm_close() was given one. */
+    uint64_t deadline_ms;    /* 0 until the operation first has to wait. */
     uint64_t waiting_since_ms, reported_after_ms; /* For timeouts and early heartbeats. */
     int64_t given_timeout_ms;
     enum rdzv_transport last_transport;

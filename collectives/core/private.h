@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What the Python package needs of librdzv-coll beyond the public header. These symbols are in the
- * version node RDZV_COLL_PRIVATE_2, and may change in any release.
+ * version node RDZV_PRIVATE_COLL_2, and may change in any release.
  */
 #pragma once
 

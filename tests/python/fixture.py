@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -25,6 +26,9 @@ HANG_SECONDS = 60
 for variable in list(os.environ):
     if re.match(r"RDZV_(?!TEST_)|MASTER_|TORCH|OMPI_|PMI|SLURM_|(RANK|WORLD_SIZE)$", variable):
         del os.environ[variable]
+
+# A shell starts its background jobs with SIGINT ignored, and our programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def need(module):

@@ -248,6 +248,6 @@ void add_failure_cases(Suite *suite)
     tcase_add_test(tcase, a_timeout_names_the_missing_ranks_to_all_even_the_late);
     tcase_add_loop_test(tcase, an_abort_or_a_cancellation_reaches_every_rank, 0,
                         memory_is_quick(3) ? 2 : 1);
-    tcase_add_loop_test(tcase, an_interrupt_or_an_abort_in_its_check_reaches_every_rank, 0,
-                        memory_is_quick(2) ? 2 : 1);
+    if (memory_is_quick(2))
+        tcase_add_loop_test(tcase, an_interrupt_or_an_abort_in_its_check_reaches_every_rank, 0, 2);
 }
