@@ -110,17 +110,15 @@ def _export_from_pytorch(tensor: Any, stream: int | None) -> object:
         raise BufferError("it is a DTensor: pass x.to_local()")
     if tensor.is_neg():
         raise BufferError("its negation is pending: pass x.resolve_neg()")
-    # A parameter is refused otherwise. This also keeps the storage if the tensor gets another.
-    tensor = tensor.detach()
-    if stream is None:
-        capsule = _export(tensor, stream)
-    else:
-        with sys.modules["torch"].cuda.device(tensor.device):
-            capsule = _export(tensor, stream)
     end = tensor.storage_offset() * tensor.itemsize + tensor.nbytes
     if end > tensor.untyped_storage().nbytes() and tensor.nbytes and tensor.is_contiguous():
         raise BufferError("its storage has been freed")
-    return capsule
+    # A parameter is refused otherwise. This also keeps the storage if the tensor gets another.
+    tensor = tensor.detach()
+    if stream is None:
+        return _export(tensor, stream)
+    with sys.modules["torch"].cuda.device(tensor.device):
+        return _export(tensor, stream)
 
 
 def forbid_resizing(value: Any) -> None:
