@@ -17,7 +17,8 @@
 #include "common/io.h"
 
 enum {
-    PROBE_POLL_MS = 20 /* How often a probe checks for a timeout or a cancellation. */
+    /* How often a probe checks for a timeout or a cancellation. */
+    PROBE_POLL_MS = RDZV_INTERRUPT_PERIOD_MS
 };
 
 /** What rank 0 broadcasts, after reading every rank's report. */

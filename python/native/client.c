@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The client, its keys and its queues. */
+#include "python/native/client.h"
+
 #include "client/private.h"
 #include "python/native/call.h"
 #include "python/native/errors.h"
@@ -13,29 +15,41 @@ static enum rdzv_status release(void *client, const char *reason, bool *in_use)
 
 const struct handle_kind client_kind = {"client", release};
 
+struct handle *client_handle_new(__typeof__(rdzv_client_new) *make,
+                                 const struct rdzv_client_options *options)
+{
+    struct handle *handle = handle_new(&client_kind, NULL);
+    struct rdzv_client *client;
+
+    if (!handle)
+        return NULL;
+
+    /* With the GIL, which keeps other threads from changing the environment meanwhile. */
+    enum rdzv_status status = make(options, &client);
+    if (status != RDZV_OK) {
+        Py_DECREF((PyObject *)handle);
+        raise_status(status);
+        return NULL;
+    }
+    handle->pointer = client;
+    return handle;
+}
+
 /* Returns the handle, the endpoint and the job. */
 FUNCTION(client_new)
 {
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
-    struct rdzv_client *client;
 
     if (!PyArg_ParseTuple(arguments, "zzzzzLL", &options.endpoint, &options.job, &options.token,
                           &options.token_file, &options.relay, &options.timeout_ms,
                           &options.peer_timeout_ms))
         return NULL;
 
-    struct handle *handle = handle_new(&client_kind, NULL);
+    struct handle *handle = client_handle_new(rdzv_client_new, &options);
     if (!handle)
         return NULL;
-
-    /* With the GIL, which keeps other threads from changing the environment meanwhile. */
-    enum rdzv_status status = rdzv_client_new(&options, &client);
-    if (status != RDZV_OK) {
-        Py_DECREF((PyObject *)handle);
-        return raise_status(status);
-    }
-    handle->pointer = client;
-    return Py_BuildValue("Nyy", handle, rdzv_client_endpoint(client), rdzv_client_job(client));
+    return Py_BuildValue("Nyy", handle, rdzv_client_endpoint(handle->pointer),
+                         rdzv_client_job(handle->pointer));
 }
 
 /* Keeps a daemon of this process from being collected before its client. */

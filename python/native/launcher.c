@@ -9,6 +9,7 @@
 #include "common/peer.h"
 #include "common/user_key.h"
 #include "python/native/call.h"
+#include "python/native/client.h"
 #include "python/native/errors.h"
 
 /* Returns the rank, the size and the attempt tag; or None if no launcher's variable is set. */
@@ -169,23 +170,11 @@ FUNCTION(launcher_end_elastic)
 FUNCTION(launcher_admin_new)
 {
     struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
-    struct rdzv_client *client;
 
     if (!PyArg_ParseTuple(arguments, "szsL", &options.endpoint, &options.token_file, &options.relay,
                           &options.timeout_ms))
         return NULL;
-
-    struct handle *handle = handle_new(&client_kind, NULL);
-    if (!handle)
-        return NULL;
-
-    enum rdzv_status status = rdzv_admin_new(&options, &client);
-    if (status != RDZV_OK) {
-        Py_DECREF((PyObject *)handle);
-        return raise_status(status);
-    }
-    handle->pointer = client;
-    return (PyObject *)handle;
+    return (PyObject *)client_handle_new(rdzv_admin_new, &options);
 }
 
 /* Returns the answer's JSON. */
