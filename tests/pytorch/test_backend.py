@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import socket
+from pathlib import Path
 
 from fixture import Daemon
 from forks import ForkCase, is_running, kill, relays_of, wait_until
@@ -24,6 +25,19 @@ def torchrun_that_dies_after_the_join(*flags):
     from rdzv.torch._relay import Relay
 
     Relay.open_port = Relay.vouch = lambda *_: kill(os.getpid())
+    torchrun(*flags)
+
+
+def torchrun_that_connects_late(*flags):
+    """It waits until the file "go" exists."""
+    from rdzv.torch._relay import Relay
+
+    def vouch_late(*arguments):
+        print("held")
+        wait_until(Path(flags[-1], "go").exists, "the test lets it go on")
+        vouch(*arguments)
+
+    vouch, Relay.vouch = Relay.vouch, vouch_late
     torchrun(*flags)
 
 
@@ -100,6 +114,9 @@ class ElasticTest(BackendCase):
 
         wait_until(lambda: len(candidates()) == count, f"{count} nodes wait")
 
+    def verdict(self):
+        return str(self.daemon.cli("job", "show", "default")["verdict"])
+
     def test_a_node_that_dies_during_the_rendezvous_holds_up_no_other(self):
         for order in (0, 1), (1, 0):
             flags = "--nnodes=1:2", "--rdzv-conf=last_call_timeout=100"
@@ -110,6 +127,18 @@ class ElasticTest(BackendCase):
                     self.wait_for_candidates(1)
             self.next_attempt(agents[0])
             self.finish(agents[0])
+
+    def test_a_port_that_died_with_the_relay_of_node_0_costs_no_other_node(self):
+        first = self.agent("--nnodes=1:2")
+        self.wait_for_candidates(1)
+        second = self.agent("--nnodes=1:2", run=torchrun_that_connects_late)
+        second.wait_for("held")
+        wait_until(lambda: "has not entered it" in self.verdict(), "node 0 waits for node 1")
+        kill(*relays_of(first.popen.pid))
+        (self.folder / "go").touch()
+        self.next_attempt(second)
+        self.assertIn("rdzv-relay (pid ", first.finish(1))
+        self.assertNotIn("address translation", self.finish(second))
 
     def test_a_node_that_was_frozen_does_not_run_a_finished_job_again(self):
         impatient = "--rdzv-conf=keep_alive_interval=1,keep_alive_max_attempt=3"

@@ -59,7 +59,7 @@ def _open_on_each_node(daemon: Daemon, nodes: Nodes, group: Group, job: str) -> 
     return daemon.relay.open_port(job, LOOPBACK)
 
 
-def _connect(group: Group, host: str, port: int) -> TCPStore:
+def _try_to_connect(group: Group, host: str, port: int) -> TCPStore | DistError:
     """On a thread, because PyTorch's client heeds neither signals nor the loss of node 0."""
     connected: Future[TCPStore] = Future()
 
@@ -75,12 +75,24 @@ def _connect(group: Group, host: str, port: int) -> TCPStore:
     try:
         return connected.result()
     except DistError as error:
-        # Node 0 may have fallen silent, which is no fault of this node's.
+        return error
+
+
+def _connect(daemon: Daemon, nodes: Nodes, group: Group, host: str, port: int) -> TCPStore:
+    """Node 0 may enter the exchange, and die before another node reaches its port.
+
+    A failure therefore counts against that node only if all nodes and their relays still answer.
+    """
+    result = _try_to_connect(group, host, port)
+    if any(nodes.exchange(isinstance(result, DistError))):
+        daemon.relay.close_port()
         group.barrier(timeout=math.inf)
+    if isinstance(result, DistError):
         raise NetworkError(
             f"cannot use the port for PyTorch at {join_address(host, port)}; behind a firewall or "
             "address translation, give all nodes --rdzv-conf torch_store=each-node"
-        ) from error
+        ) from result
+    return result
 
 
 def start_attempt(settings: Settings, daemon: Daemon, nodes: Nodes, group: Group) -> Attempt:
@@ -94,7 +106,8 @@ def start_attempt(settings: Settings, daemon: Daemon, nodes: Nodes, group: Group
             host, port = LOOPBACK, _open_on_each_node(daemon, nodes, group, job)
         else:
             host, port = first_node, _open_on_first_node(daemon, group, job, first_node)
-        store = _connect(group, host, port)
+        store = _connect(daemon, nodes, group, host, port)
+    # A node that could not connect leaves instead, which sends the others back to the rendezvous.
     group.barrier(timeout=math.inf)
     store.set_timeout(timedelta(seconds=settings.join_timeout))
     return Attempt(group, job, first_node, host, port, store)

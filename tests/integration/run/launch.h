@@ -26,6 +26,9 @@ int count_of(const char *text, const char *part);
 /** Wait for the line "NAME PID", and return the pid. */
 pid_t wait_for_pid(struct process *launcher, const char *name);
 
+/** Wait for the line "NAME ADDRESS", and return the process that listens there. */
+pid_t wait_for_relay(struct process *launcher, const char *name);
+
 bool process_exists(pid_t pid);
 
 void wait_until_gone(pid_t pid);
