@@ -3,6 +3,7 @@
 #include "tests/lib/suite.h"
 
 #include <fnmatch.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,11 +16,22 @@ enum {
     EXIT_SKIPPED = 77,
 };
 
+/*
+ * A test inherits the runner's handlers, which signal its whole process group. They would also run
+ * in a child that the test signals before that child has called exec.
+ */
+static void drop_the_runners_handlers(void)
+{
+    signal(SIGINT, SIG_DFL);
+    signal(SIGTERM, SIG_DFL);
+}
+
 TCase *suite_add_case(Suite *suite, const char *name)
 {
     TCase *tcase = tcase_create(name);
 
     tcase_set_timeout(tcase, HANG_SECONDS);
+    tcase_add_checked_fixture(tcase, drop_the_runners_handlers, NULL);
     suite_add_tcase(suite, tcase);
     return tcase;
 }

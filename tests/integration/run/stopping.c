@@ -158,6 +158,21 @@ START_TEST(a_ranks_children_are_signalled_only_once_it_has_ended)
 }
 END_TEST
 
+/* The launcher shares the test's process group, so a signal to that group would end the test. */
+START_TEST(a_launcher_that_is_stopped_as_it_starts_takes_nobody_with_it)
+{
+    for (useconds_t delay_us = 0; delay_us < 5000; delay_us = 2 * delay_us + 1) {
+        struct process *run = process_start(LAUNCH("exec sleep 100", "-n1"), NULL);
+
+        if (delay_us > 0)
+            usleep(delay_us);
+        process_signal(run, SIGTERM);
+        assert_exits(run, 128 + SIGTERM);
+        process_free(run);
+    }
+}
+END_TEST
+
 /* The kernel spares a container's first process every signal that it does not handle. */
 START_TEST(a_containers_first_process_stops_while_it_has_no_ranks)
 {
@@ -290,6 +305,7 @@ void add_stopping_tests(Suite *suite)
     tcase_add_loop_test(tcase, a_stop_signal_reaches_every_rank, 0, ARRAY_SIZE(stop_signals));
     tcase_add_test(tcase, a_stop_signal_blames_no_rank_and_reaches_past_a_wrapper);
     tcase_add_loop_test(tcase, a_ranks_children_are_signalled_only_once_it_has_ended, 0, 2);
+    tcase_add_test(tcase, a_launcher_that_is_stopped_as_it_starts_takes_nobody_with_it);
     tcase_add_test(tcase, a_containers_first_process_stops_while_it_has_no_ranks);
     tcase_add_test(tcase, ranks_that_ignore_a_stop_signal_are_killed);
     tcase_add_test(tcase, user_signals_and_an_ignored_hangup_stop_nothing);
