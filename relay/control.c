@@ -58,6 +58,7 @@ static const struct command {
     {"open-port", open_port, true},
     {"vouch", vouch, true},
     {"close-port", NULL, true},
+    {"ping", NULL, false}, /* Its answer is all that the launcher wants. */
     {"end-when-idle", end_when_idle, false},
 };
 
@@ -78,7 +79,7 @@ static json_t *run(struct torch_port *port, json_t *command)
     }
     return json_pack("{ss}", "error",
                      "a command is a JSON object whose \"do\" is end-when-idle, "
-                     "open-port, vouch or close-port");
+                     "ping, open-port, vouch or close-port");
 }
 
 enum rdzv_status control_print(json_t *answer)

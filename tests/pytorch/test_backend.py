@@ -129,6 +129,8 @@ class ElasticTest(BackendCase):
             self.finish(agents[0])
 
     def test_a_port_that_died_with_the_relay_of_node_0_costs_no_other_node(self):
+        # Node 0 must connect again without its relay, however slow the machine is.
+        self.use_daemon("--resume-grace=30s")
         first = self.agent("--nnodes=1:2")
         self.wait_for_candidates(1)
         second = self.agent("--nnodes=1:2", run=torchrun_that_connects_late)

@@ -15,6 +15,7 @@ struct attempt_job {
     bool is_temporary;
     bool exists;
     struct rdzv_address master; /* With --torch: MASTER_ADDR and MASTER_PORT. */
+    bool first_node_has_port;   /* Node 0 has opened that port on its relay. */
     uint64_t since_ms;
 };
 

@@ -35,12 +35,15 @@ static enum rdzv_status set_up(struct nodes *nodes, struct attempt_job *job)
 }
 
 /* An elastic job does without a node that has a problem, once the job is known to work at all. */
-static struct outcome after_failed_set_up(struct nodes *nodes, enum rdzv_status status)
+static struct outcome after_failed_set_up(struct nodes *nodes, const struct attempt_job *job,
+                                          enum rdzv_status status)
 {
     struct outcome outcome = outcome_of_error();
-    bool is_elastic = nodes->options->is_elastic;
-    bool may_leave = is_elastic && nodes->problem_node >= (nodes->attempts == 0 ? 1 : 0);
+    bool is_known_to_work = nodes->attempts > 0 || job->first_node_has_port;
+    bool may_leave =
+        nodes->options->is_elastic && nodes->problem_node >= (is_known_to_work ? 0 : 1);
 
+    outcome.names_node = nodes->problem_node >= 0;
     if (nodes->group && nodes_is_change(status)) {
         outcome.blame = BLAME_STOPPED;
         outcome.next = NEXT_RESTART;
@@ -108,7 +111,7 @@ static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan
         outcome = attempt_run(nodes, &job, binding, &registration);
         agreement_reach(nodes, &outcome);
     } else {
-        outcome = after_failed_set_up(nodes, status);
+        outcome = after_failed_set_up(nodes, &job, status);
     }
     relay_port_close(&job);
     registration_free(registration);

@@ -25,6 +25,9 @@ struct outcome outcome_of_error(void)
 json_t *outcome_encode(const struct outcome *outcome, int node, const char *host)
 {
     uint64_t age_ms = outcome->failed_at_ms ? rdzv_now_ms() - outcome->failed_at_ms : 0;
+    json_t *message = outcome->names_node
+                          ? json_string(outcome->message)
+                          : json_sprintf("node %d (%s): %s", node, host, outcome->message);
 
     /* clang-format off */
     return json_pack("{si si si si si si si sb sb sI so}",
@@ -38,7 +41,7 @@ json_t *outcome_encode(const struct outcome *outcome, int node, const char *host
                      "was_interrupted", outcome->was_interrupted,
                      "has_lines", outcome->last_lines[0] != '\0',
                      "age_ms", (json_int_t)age_ms,
-                     "message", json_sprintf("node %d (%s): %s", node, host, outcome->message));
+                     "message", message);
     /* clang-format on */
 }
 

@@ -37,6 +37,7 @@ struct outcome {
     int tolerated_status; /* and the status of the last. */
     uint64_t failed_at_ms;
     char message[RDZV_ERRMSG_MAX]; /* May be empty. */
+    bool names_node;               /* The message says already which node it is about. */
     /* The end of the failed rank's standard error, under a heading. May be empty. */
     char last_lines[OUTPUT_LAST_LINES_SIZE];
 };

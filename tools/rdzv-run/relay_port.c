@@ -47,16 +47,6 @@ static enum rdzv_status open_port(const struct options *options, struct attempt_
     return RDZV_OK;
 }
 
-static enum rdzv_status close_port(struct relay *relay)
-{
-    relay->if_lost = NULL;
-
-    enum rdzv_status status = relay_ask(relay, json_pack("{ss}", "do", "close-port"), NULL);
-    if (status != RDZV_OK)
-        return rdzv_fail(status, "close the port for PyTorch: %s", rdzv_errmsg());
-    return RDZV_OK;
-}
-
 static enum rdzv_status vouch_and_probe(struct attempt_job *job, json_t *all)
 {
     const char *address;
@@ -81,28 +71,30 @@ static enum rdzv_status vouch_and_probe(struct attempt_job *job, json_t *all)
     return RDZV_OK;
 }
 
+static enum rdzv_status ping_relay(const struct attempt_job *job)
+{
+    return relay_ask(&job->daemon->relay, json_pack("{ss}", "do", "ping"), NULL);
+}
+
 /*
- * Node 0 has nothing to probe, so it may enter the exchange and die before another node reaches its
- * port. A failure therefore counts against that node only if node 0 and its relay still answer.
+ * A probe also fails if node 0 dies or stalls, and node 0 may have entered the exchange by then. So
+ * a node is to blame only if it fails again after node 0 and its relay have proved to be alive.
  */
 static enum rdzv_status probe_from_other_nodes(struct nodes *nodes, struct attempt_job *job,
                                                json_t *all)
 {
     bool is_first = nodes->node == 0;
-    enum rdzv_status probed = is_first ? RDZV_OK : vouch_and_probe(job, all);
-    char problem[RDZV_ERRMSG_MAX];
+    enum rdzv_status status =
+        nodes_exchange(nodes, is_first ? RDZV_OK : vouch_and_probe(job, all), json_object(), NULL);
+    bool has_failed = nodes->has_problem;
 
-    snprintf(problem, sizeof(problem), "%s", rdzv_errmsg());
-
-    enum rdzv_status status = nodes_exchange(nodes, probed, json_object(), NULL);
     if (nodes->problem_node < 0)
         return status;
-    status = nodes_exchange(nodes, is_first ? close_port(&job->daemon->relay) : RDZV_OK,
-                            json_object(), NULL);
+    status = nodes_exchange(nodes, is_first ? ping_relay(job) : RDZV_OK, json_object(), NULL);
     if (status != RDZV_OK)
         return status;
-    rdzv_set_errmsg("%s", problem);
-    return nodes_exchange(nodes, probed, json_object(), NULL);
+    return nodes_exchange(nodes, has_failed ? vouch_and_probe(job, all) : RDZV_OK, json_object(),
+                          NULL);
 }
 
 static enum rdzv_status open_on_first_node(struct nodes *nodes, struct attempt_job *job)
@@ -121,6 +113,7 @@ static enum rdzv_status open_on_first_node(struct nodes *nodes, struct attempt_j
                        ? json_pack("{ss}", "master", rdzv_address_format(address, &job->master))
                        : json_object();
     status = nodes_exchange(nodes, status, mine, &all);
+    job->first_node_has_port = status == RDZV_OK;
     if (status == RDZV_OK)
         status = probe_from_other_nodes(nodes, job, all);
     json_decref(all);
@@ -202,6 +195,9 @@ void relay_port_close(const struct attempt_job *job)
     struct relay *relay = &job->daemon->relay;
 
     /* Only a port, or vouching for one, sets if_lost. */
-    if (relay_check(relay) && relay->if_lost && close_port(relay) != RDZV_OK)
-        report("%s", rdzv_errmsg());
+    if (!relay_check(relay) || !relay->if_lost)
+        return;
+    relay->if_lost = NULL;
+    if (relay_ask(relay, json_pack("{ss}", "do", "close-port"), NULL) != RDZV_OK)
+        report("close the port for PyTorch: %s", rdzv_errmsg());
 }

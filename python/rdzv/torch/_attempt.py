@@ -21,8 +21,9 @@ from rdzv.torch._settings import Settings
 # Above the daemon's torch-ports, and below the ports of torchrun and the kernel's own choices.
 _COMMON_PORTS = range(22000, 29000)
 _COMMON_PORT_TRIES = 16
-# A port may take 3 seconds to find out who connects, and all nodes come at once.
-_CONNECT_TIMEOUT = timedelta(seconds=15)
+# A port may take 3 seconds to find out who connects, and all nodes come at once. PyTorch's client
+# tries for about twice this long.
+_CONNECT_TIMEOUT = timedelta(seconds=8)
 _POLL_SECONDS = 0.05
 
 
@@ -79,14 +80,16 @@ def _try_to_connect(group: Group, host: str, port: int) -> TCPStore | DistError:
 
 
 def _connect(daemon: Daemon, nodes: Nodes, group: Group, host: str, port: int) -> TCPStore:
-    """Node 0 may enter the exchange, and die before another node reaches its port.
+    """A connection also fails if node 0 dies or stalls, perhaps after it has entered a round.
 
-    A failure therefore counts against that node only if all nodes and their relays still answer.
+    So a node is to blame only if it fails again after all nodes and relays have proved to be alive.
     """
     result = _try_to_connect(group, host, port)
     if any(nodes.exchange(isinstance(result, DistError))):
-        daemon.relay.close_port()
+        daemon.relay.ping()
         group.barrier(timeout=math.inf)
+    if isinstance(result, DistError):
+        result = _try_to_connect(group, host, port)
     if isinstance(result, DistError):
         raise NetworkError(
             f"cannot use the port for PyTorch at {join_address(host, port)}; behind a firewall or "

@@ -77,6 +77,9 @@ class Relay:
     def close_port(self) -> None:
         self._ask(do="close-port")
 
+    def ping(self) -> None:
+        self._ask(do="ping")
+
     def is_running(self) -> bool:
         return self._process.poll() is None
 

@@ -2,7 +2,6 @@
 /* The test program of elastic jobs: nodes that come and go, spares, and health checks. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -30,10 +29,10 @@ static void stop_daemon(void)
     daemon_stop(&rdzvd);
 }
 
-static struct process *start_launcher(const char *program, const char *script,
-                                      const char *const *flags, const char *variable)
+static struct process *start_script(const char *script, const char *const *flags,
+                                    const char *variable)
 {
-    const char *argv[16] = {program, "-n1", "-jtrain"};
+    const char *argv[16] = {RDZV_RUN, "-n1", "-jtrain"};
     size_t count = 3;
 
     while (*flags)
@@ -44,12 +43,6 @@ static struct process *start_launcher(const char *program, const char *script,
     return process_start(
         argv, &(struct process_options){
                   .env = ARGS(rdzvd.variable, formatted("FOLDER=%s", folder), variable)});
-}
-
-static struct process *start_script(const char *script, const char *const *flags,
-                                    const char *variable)
-{
-    return start_launcher(RDZV_RUN, script, flags, variable);
 }
 
 #define START(...) start_script(rank_script, ARGS("--torch", __VA_ARGS__), NULL)
@@ -351,57 +344,6 @@ START_TEST(a_job_that_is_stopped_with_its_daemon_does_not_pass_for_finished)
 }
 END_TEST
 
-/* A copy of rdzv-run, whose relay hears of node 0's port only once the file "go" exists. */
-static const char *launcher_that_probes_late(void)
-{
-    ck_assert(try_script(formatted("cp %s %s", RDZV_RUN, folder)));
-    put_file("rdzv-relay",
-             formatted("#!/bin/sh\n"
-                       "while read -r command; do"
-                       "  case $command in *vouch*) echo held >&2;"
-                       "    while [ ! -e $FOLDER/go ] && kill -0 $PPID; do sleep 0.01; done;;"
-                       "  esac; printf '%%s\\n' \"$command\";"
-                       "done | %s \"$@\"\n",
-                       RDZV_RELAY));
-    ck_assert_int_eq(chmod(formatted("%s/rdzv-relay", folder), 0700), 0);
-    return formatted("%s/rdzv-run", folder);
-}
-
-/* The long grace lets node 1 find the port closed before the daemon has lost node 0. */
-static void start_patient_daemon(void)
-{
-    folder = temp_folder();
-    rdzvd = daemon_start(ARGS("--resume-grace", "2s"));
-}
-
-START_TEST(a_port_that_died_with_node_0_or_its_relay_costs_no_other_node)
-{
-    bool launcher_dies = _i;
-    const char *script = formatted("echo relay $RDZV_RELAY; %s", rank_script);
-    struct process *first =
-        start_script(script, ARGS("--torch", "--nodes=1:2", "--last-call=1ms"), NULL);
-    pid_t relay = wait_for_relay(first, "relay");
-    struct process *second = start_launcher(launcher_that_probes_late(), rank_script,
-                                            ARGS("--torch", "--nodes=1:2"), NULL);
-
-    process_wait_line(second, "held");
-    ck_assert(try_script(formatted("until %s -e %s job show train | grep 'has not entered it'; do "
-                                   "sleep 0.01; done",
-                                   STORE_CLI, rdzvd.endpoint)));
-    kill(launcher_dies ? first->pid : relay, SIGKILL);
-    if (launcher_dies)
-        wait_until_gone(relay);
-    put_file("go", "");
-
-    process_wait_line(second, "attempt 2: node 0 of 1, 0 restarts");
-    assert_contains(second->err, launcher_dies ? "lost node 0 (" : "rdzv-relay (pid ");
-    ck_assert_ptr_null(strstr(second->err, "address translation"));
-    finish(first, launcher_dies ? 128 + SIGKILL : 125);
-    put_file("script", "exit 0");
-    finish(second, 0);
-}
-END_TEST
-
 enum {
     FEWEST = 2,
     MOST = 4,
@@ -509,9 +451,7 @@ int main(void)
     tcase_add_test(tcase, a_job_that_is_stopped_with_its_daemon_does_not_pass_for_finished);
     tcase_add_test(tcase, aborting_the_job_ends_its_nodes_and_its_spares);
 
-    tcase = suite_add_case(suite, "set-up");
-    tcase_add_checked_fixture(tcase, start_patient_daemon, stop_daemon);
-    tcase_add_loop_test(tcase, a_port_that_died_with_node_0_or_its_relay_costs_no_other_node, 0, 2);
+    add_probing_tests(suite);
 
     tcase = suite_add_case(suite, "churn");
     tcase_add_checked_fixture(tcase, start_daemon, stop_daemon);

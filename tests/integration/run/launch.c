@@ -5,9 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/address.h"
 #include "common/clock.h"
-#include "tests/lib/status.h"
 
 int count_of(const char *text, const char *part)
 {
@@ -26,22 +24,14 @@ pid_t wait_for_pid(struct process *launcher, const char *name)
     return pid;
 }
 
-pid_t wait_for_relay(struct process *launcher, const char *name)
+pid_t first_child(pid_t parent)
 {
-    struct rdzv_address address;
-    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
-    struct ucred listener;
-    socklen_t size = sizeof(listener);
-    size_t count;
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    char *children = read_file(formatted("/proc/%d/task/%d/children", parent, parent), NULL);
+    pid_t child = (pid_t)strtol(children, NULL, 10);
 
-    assert_ok(rdzv_address_parse(process_wait_line(launcher, formatted("%s ", name)), &address));
-    assert_ok(rdzv_address_resolve(&address, resolved, &count));
-    ck_assert_int_eq(connect(fd, &resolved->any, resolved->size), 0);
-    ck_assert_int_eq(getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &listener, &size), 0);
-    close(fd);
-    ck_assert_int_gt(listener.pid, 1);
-    return listener.pid;
+    free(children);
+    ck_assert_int_gt(child, 1);
+    return child;
 }
 
 bool process_exists(pid_t pid)

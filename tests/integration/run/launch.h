@@ -26,8 +26,8 @@ int count_of(const char *text, const char *part);
 /** Wait for the line "NAME PID", and return the pid. */
 pid_t wait_for_pid(struct process *launcher, const char *name);
 
-/** Wait for the line "NAME ADDRESS", and return the process that listens there. */
-pid_t wait_for_relay(struct process *launcher, const char *name);
+/** The oldest child of the main thread of @p parent. */
+pid_t first_child(pid_t parent);
 
 bool process_exists(pid_t pid);
 
@@ -54,3 +54,4 @@ void add_failure_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_restart_tests(Suite *suite);
 void add_relay_tests(Suite *suite);
+void add_probing_tests(Suite *suite);

@@ -39,5 +39,6 @@ check_PROGRAMS += tests/integration/test_run_elastic
 TESTS += tests/integration/test_run_elastic
 tests_integration_test_run_elastic_SOURCES = \
 	tests/integration/run/elastic.c \
-	tests/integration/run/launch.c tests/integration/run/launch.h
+	tests/integration/run/launch.c tests/integration/run/launch.h \
+	tests/integration/run/probing.c
 tests_integration_test_run_elastic_LDADD = $(tests_integration_test_run_LDADD)

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/address.h"
 #include "tests/integration/run/launch.h"
 #include "tests/lib/daemon.h"
+#include "tests/lib/status.h"
 
 static struct daemon rdzvd;
 
@@ -33,6 +35,25 @@ static void set_key(const char *key)
 
     assert_exits(cli, 0);
     process_free(cli);
+}
+
+/* Waits for the line "NAME ADDRESS", and returns the process that listens there. */
+static pid_t wait_for_relay(struct process *launcher, const char *name)
+{
+    struct rdzv_address address;
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    struct ucred listener;
+    socklen_t size = sizeof(listener);
+    size_t count;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    assert_ok(rdzv_address_parse(process_wait_line(launcher, formatted("%s ", name)), &address));
+    assert_ok(rdzv_address_resolve(&address, resolved, &count));
+    ck_assert_int_eq(connect(fd, &resolved->any, resolved->size), 0);
+    ck_assert_int_eq(getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &listener, &size), 0);
+    close(fd);
+    ck_assert_int_gt(listener.pid, 1);
+    return listener.pid;
 }
 
 static const struct {

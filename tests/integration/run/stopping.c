@@ -184,15 +184,9 @@ START_TEST(a_containers_first_process_stops_while_it_has_no_ranks)
              formatted("unix:%s", temp_path("absent")), "true"),
         NULL);
     process_wait_line(container, "waiting for the daemon");
-
-    char *child =
-        read_file(formatted("/proc/%d/task/%d/children", container->pid, container->pid), NULL);
-    pid_t launcher = (pid_t)strtol(child, NULL, 10);
-    ck_assert_int_gt(launcher, 1);
-    kill(launcher, SIGTERM);
+    kill(first_child(container->pid), SIGTERM);
     assert_exits(container, 128 + SIGTERM);
     process_free(container);
-    free(child);
 }
 END_TEST
 
