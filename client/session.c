@@ -85,6 +85,28 @@ static void queue_heartbeat(struct rdzv_client *client, uint64_t now)
     session->unacknowledged_bytes = 0;
 }
 
+static void queue_report(struct rdzv_session *session)
+{
+    const struct rdzv_wire_request request = {
+        .op = RDZV_OP_REPORT,
+        .flags = session->report_has_stacks ? RDZV_FLAG_STACKS : 0,
+        .ack = session->ack,
+        .items = {session->report_count, {session->report.data, session->report.size}},
+    };
+
+    /* The daemon would answer a longer frame with an error that nobody waits for. */
+    if (RDZV_REQUEST_HEADER_SIZE + sizeof(uint32_t) + session->report.size <= session->max_message)
+        rdzv_link_queue(session->link, &request);
+    rdzv_buffer_free(&session->report);
+    session->report_due = false;
+}
+
+static void ask_for_report(const struct rdzv_session *session, bool wants_stacks)
+{
+    if (session->on_probe)
+        session->on_probe(session->probe_context, wants_stacks);
+}
+
 bool rdzv_session_send(struct rdzv_client *client, uint64_t now)
 {
     struct rdzv_session *session = &client->session;
@@ -92,6 +114,8 @@ bool rdzv_session_send(struct rdzv_client *client, uint64_t now)
     while (session->link && rdzv_link_flush(session->link, now)) {
         if (session->heartbeat_due || session->unacknowledged_bytes >= PROMPT_ACK_BYTES)
             queue_heartbeat(client, now);
+        else if (session->report_due)
+            queue_report(session);
         else if (!rdzv_pending_send_next(client))
             return true;
     }
@@ -126,6 +150,8 @@ static void dispatch(struct rdzv_client *client, const struct rdzv_wire_reply *r
         break;
     case RDZV_REPLY_PROBE:
         session->heartbeat_due = true;
+        if (reply->number != RDZV_PROBE_HEARTBEAT)
+            ask_for_report(session, reply->number == RDZV_PROBE_STACKS);
         break;
     case RDZV_REPLY_GROUP_FAILED:
         fail_group(client, reply);
@@ -266,6 +292,8 @@ static void accept_welcome(struct rdzv_client *client, const struct rdzv_welcome
     session->instance = welcome->instance;
     session->max_message = welcome->max_message;
     session->peer_timeout_ms = MIN(session->peer_timeout_ms, welcome->peer_timeout_ms);
+    session->report_due = false;
+    ask_for_report(session, false);
     rdzv_pending_resume(client, welcome->held);
     drain_link(client, RDZV_OK);
 }
@@ -483,5 +511,6 @@ void rdzv_session_close(struct rdzv_client *client)
     close_link(&session->link);
     close_link(&session->candidate);
     rdzv_pending_drop_all(client, &(struct rdzv_failure){.status = RDZV_ERR_CANCELLED});
+    rdzv_buffer_free(&session->report);
     rdzv_dialer_release(&session->dialer);
 }

@@ -8,6 +8,7 @@
 #include "client/dialer.h"
 #include "client/link.h"
 #include "client/private.h"
+#include "client/report.h"
 #include "client/run_clock.h"
 #include "common/error.h"
 #include "common/relay.h"
@@ -69,6 +70,12 @@ struct rdzv_session {
     size_t unacknowledged_bytes;
     uint64_t heartbeat_at;
     bool heartbeat_due;
+
+    struct rdzv_buffer report; /* The ranks of a REPORT that is due. */
+    uint32_t report_count;
+    bool report_due, report_has_stacks;
+    rdzv_probe_fn *on_probe;
+    void *probe_context;
 
     struct rdzv_outage_limit outage_limit;
     uint64_t reachable_at, unrefused_at; /* On the run clock. Updated only under a limit. */

@@ -8,6 +8,7 @@ common_libcommon_la_SOURCES = \
 	common/cidr.c common/cidr.h \
 	common/clock.h \
 	common/descriptor.c common/descriptor.h \
+	common/fields.c common/fields.h \
 	common/io.c common/io.h \
 	common/limit.c common/limit.h \
 	common/loader.h \
@@ -19,6 +20,7 @@ common_libcommon_la_SOURCES = \
 	common/peer_finder.c common/peer_finder.h \
 	common/peer_timeout.h \
 	common/ranges.c common/ranges.h \
+	common/report.c common/report.h \
 	common/socket_file.c common/socket_file.h \
 	common/table.c common/table.h \
 	common/text.c common/text.h \

@@ -1,26 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* A table-driven codec: one encoder and one decoder follow each message's list of fields. */
+/* The fields of each request and of each structured answer. */
 #include "common/wire.h"
 
 #include "common/error.h"
-
-enum field_type {
-    FIELD_END,
-    FIELD_U32,
-    FIELD_U64,
-    FIELD_BYTES,
-    FIELD_LIST
-};
-
-struct field {
-    uint8_t type;
-    uint8_t offset;
-};
+#include "common/fields.h"
 
 struct operation {
     const char *name;
     uint16_t flags;
-    struct field fields[12];
+    struct rdzv_field fields[12];
 };
 
 /* The fields of a struct rdzv_failure, in their wire types. */
@@ -35,13 +23,6 @@ enum {
 };
 
 /* clang-format off */
-#define FIELD(message, member) {                               \
-    _Generic((struct message){0}.member,                       \
-             uint32_t: FIELD_U32, int32_t: FIELD_U32,          \
-             uint64_t: FIELD_U64, int64_t: FIELD_U64,          \
-             struct rdzv_bytes: FIELD_BYTES,                   \
-             struct rdzv_list: FIELD_LIST),                    \
-    offsetof(struct message, member)}
 #define F(member) FIELD(rdzv_wire_request, member)
 
 static const struct operation operations[RDZV_OP_END] = {
@@ -53,6 +34,7 @@ static const struct operation operations[RDZV_OP_END] = {
     [RDZV_OP_BYE]          = {"bye", 0, {{0}}},
     [RDZV_OP_VIA_RELAY]    = {"via-relay", 0, {F(value), F(number)}},
     [RDZV_OP_TORCH]        = {"torch", RDZV_FLAG_COUNTED, {F(value)}},
+    [RDZV_OP_REPORT]       = {"report", RDZV_FLAG_STACKS, {F(items)}},
 
     [RDZV_OP_STREAM_OPEN]   = {"stream-open", 0, {F(value)}},
     [RDZV_OP_STREAM_DATA]   = {"stream-data", 0, {F(value)}},
@@ -118,23 +100,25 @@ static const struct operation operations[RDZV_OP_END] = {
     [RDZV_OP_JOB_RESET]    = {"job reset", RDZV_FLAG_FORCE, {F(key)}},
     [RDZV_OP_JOB_DESTROY]  = {"job destroy", 0, {F(key)}},
     [RDZV_OP_JOB_OUTCOME]  = {"job outcome", 0, {F(key), F(number), F(second_number), F(value)}},
+    [RDZV_OP_JOB_PROBE]    = {"job show", RDZV_FLAG_PROBE | RDZV_FLAG_STACKS, {F(key)}},
+    [RDZV_OP_JOB_REPORTS]  = {"job show", RDZV_FLAG_STACKS, {F(key), F(number)}},
 };
 
-static const struct field welcome_fields[] = {
+static const struct rdzv_field welcome_fields[] = {
     FIELD(rdzv_welcome, instance),    FIELD(rdzv_welcome, peer_timeout_ms),
     FIELD(rdzv_welcome, max_message), FIELD(rdzv_welcome, held), {0},
 };
-static const struct field place_fields[] = {
+static const struct rdzv_field place_fields[] = {
     FIELD(rdzv_membership, group),      FIELD(rdzv_membership, generation),
     FIELD(rdzv_membership, rank),       FIELD(rdzv_membership, size),
     FIELD(rdzv_membership, node),       FIELD(rdzv_membership, node_count),
     FIELD(rdzv_membership, local_rank), FIELD(rdzv_membership, local_size), {0},
 };
-static const struct field progress_fields[] = {
+static const struct rdzv_field progress_fields[] = {
     FIELD(rdzv_progress, group),  FIELD(rdzv_progress, entered), FIELD(rdzv_progress, finished),
     FIELD(rdzv_progress, age_ms), FIELD(rdzv_progress, call), {0},
 };
-static const struct field failure_fields[] = {
+static const struct rdzv_field failure_fields[] = {
     FIELD(failure_fields, group),      FIELD(failure_fields, attempt),
     FIELD(failure_fields, reason),     FIELD(failure_fields, rank_count),
     FIELD(failure_fields, ranges),     FIELD(failure_fields, host),
@@ -161,126 +145,6 @@ void rdzv_greeting_encode(uint8_t out[RDZV_GREETING_SIZE], const char *magic, ui
     rdzv_store_u16(out + RDZV_MAGIC_SIZE, version);
 }
 
-static void put_u32(struct rdzv_buffer *out, uint32_t value)
-{
-    uint32_t little = htole32(value);
-
-    rdzv_buffer_append(out, &little, sizeof(little));
-}
-
-static void put_u64(struct rdzv_buffer *out, uint64_t value)
-{
-    uint64_t little = htole64(value);
-
-    rdzv_buffer_append(out, &little, sizeof(little));
-}
-
-void rdzv_item_encode(struct rdzv_buffer *out, struct rdzv_bytes item)
-{
-    if (item.size >= RDZV_ABSENT)
-        out->failed = true;
-    put_u32(out, (uint32_t)item.size);
-    rdzv_buffer_append(out, item.data, item.size);
-}
-
-static void encode_fields(struct rdzv_buffer *out, const struct field *field, const void *message)
-{
-    for (; field->type != FIELD_END; field++) {
-        const void *member = (const uint8_t *)message + field->offset;
-        const struct rdzv_list *list = member;
-
-        switch (field->type) {
-        case FIELD_U32:
-            put_u32(out, *(const uint32_t *)member);
-            break;
-        case FIELD_U64:
-            put_u64(out, *(const uint64_t *)member);
-            break;
-        case FIELD_BYTES:
-            rdzv_item_encode(out, *(const struct rdzv_bytes *)member);
-            break;
-        case FIELD_LIST:
-            put_u32(out, list->count);
-            rdzv_buffer_append(out, list->encoded.data, list->encoded.size);
-            break;
-        }
-    }
-}
-
-/* Returns the first @p size bytes, or NULL if there are not that many. */
-static const uint8_t *take(struct rdzv_bytes *rest, size_t size)
-{
-    const uint8_t *front = rest->data;
-
-    if (rest->size < size)
-        return NULL;
-    *rest = rdzv_mem(front + size, rest->size - size);
-    return front;
-}
-
-static bool take_u32(struct rdzv_bytes *rest, uint32_t *out)
-{
-    const uint8_t *bytes = take(rest, sizeof(*out));
-
-    if (bytes)
-        *out = rdzv_load_u32(bytes);
-    return bytes != NULL;
-}
-
-static bool take_u64(struct rdzv_bytes *rest, uint64_t *out)
-{
-    const uint8_t *bytes = take(rest, sizeof(*out));
-
-    if (bytes)
-        *out = rdzv_load_u64(bytes);
-    return bytes != NULL;
-}
-
-static bool take_bytes(struct rdzv_bytes *rest, struct rdzv_bytes *out)
-{
-    return rdzv_item_next(rest, out) && out->data;
-}
-
-static bool take_list(struct rdzv_bytes *rest, struct rdzv_list *out)
-{
-    struct rdzv_bytes item;
-
-    if (!take_u32(rest, &out->count))
-        return false;
-    out->encoded = *rest;
-    for (uint32_t i = 0; i < out->count; i++) {
-        if (!take_bytes(rest, &item))
-            return false;
-    }
-    out->encoded.size -= rest->size;
-    return true;
-}
-
-static bool decode_fields(struct rdzv_bytes *rest, const struct field *field, void *message)
-{
-    bool whole = true;
-
-    for (; whole && field->type != FIELD_END; field++) {
-        void *member = (uint8_t *)message + field->offset;
-
-        switch (field->type) {
-        case FIELD_U32:
-            whole = take_u32(rest, member);
-            break;
-        case FIELD_U64:
-            whole = take_u64(rest, member);
-            break;
-        case FIELD_BYTES:
-            whole = take_bytes(rest, member);
-            break;
-        case FIELD_LIST:
-            whole = take_list(rest, member);
-            break;
-        }
-    }
-    return whole;
-}
-
 void rdzv_wire_request_encode(struct rdzv_buffer *out, const struct rdzv_wire_request *request)
 {
     size_t start = out->size;
@@ -292,7 +156,7 @@ void rdzv_wire_request_encode(struct rdzv_buffer *out, const struct rdzv_wire_re
     rdzv_store_u64(header + 16, request->ack);
     rdzv_buffer_append(out, header, sizeof(header));
     if (rdzv_op_name(request->op))
-        encode_fields(out, operations[request->op].fields, request);
+        rdzv_fields_encode(out, operations[request->op].fields, request);
     if (out->size - start > UINT32_MAX)
         out->failed = true;
     if (!out->failed)
@@ -334,7 +198,7 @@ enum rdzv_status rdzv_wire_request_decode(const uint8_t *frame, size_t size,
             RDZV_ERR_UNSUPPORTED,
             "%s has unknown flags 0x%x: this daemon is rdzvd %s, and may need an upgrade",
             operation->name, out->flags & ~operation->flags, PACKAGE_VERSION);
-    if (!decode_fields(&rest, operation->fields, out) || rest.size > 0)
+    if (!rdzv_fields_decode(&rest, operation->fields, out) || rest.size > 0)
         return rdzv_fail(RDZV_ERR_INVALID,
                          "malformed %s: its fields do not add up to its %zu bytes", operation->name,
                          size);
@@ -366,32 +230,32 @@ void rdzv_wire_reply_decode(const uint8_t *frame, size_t size, struct rdzv_wire_
 
 void rdzv_welcome_encode(struct rdzv_buffer *out, const struct rdzv_welcome *welcome)
 {
-    encode_fields(out, welcome_fields, welcome);
+    rdzv_fields_encode(out, welcome_fields, welcome);
 }
 
 bool rdzv_welcome_decode(struct rdzv_bytes body, struct rdzv_welcome *out)
 {
-    return decode_fields(&body, welcome_fields, out);
+    return rdzv_fields_decode(&body, welcome_fields, out);
 }
 
 void rdzv_membership_encode(struct rdzv_buffer *out, const struct rdzv_membership *membership)
 {
-    encode_fields(out, place_fields, membership);
+    rdzv_fields_encode(out, place_fields, membership);
 }
 
 bool rdzv_membership_decode(struct rdzv_bytes body, struct rdzv_membership *out)
 {
-    return decode_fields(&body, place_fields, out);
+    return rdzv_fields_decode(&body, place_fields, out);
 }
 
 void rdzv_progress_encode(struct rdzv_buffer *out, const struct rdzv_progress *progress)
 {
-    encode_fields(out, progress_fields, progress);
+    rdzv_fields_encode(out, progress_fields, progress);
 }
 
 bool rdzv_progress_decode(struct rdzv_bytes item, struct rdzv_progress *out)
 {
-    return decode_fields(&item, progress_fields, out);
+    return rdzv_fields_decode(&item, progress_fields, out);
 }
 
 void rdzv_failure_encode(struct rdzv_buffer *out, const struct rdzv_failure *failure)
@@ -406,17 +270,17 @@ void rdzv_failure_encode(struct rdzv_buffer *out, const struct rdzv_failure *fai
         rdzv_store_u32(ranges[i] + sizeof(uint32_t), (uint32_t)failure->ranges[i].last);
     }
     rdzv_buffer_append(out, "", 1);
-    encode_fields(out, failure_fields,
-                  &(struct failure_fields){
-                      .group = rdzv_str(failure->group),
-                      .attempt = rdzv_str(failure->attempt),
-                      .reason = rdzv_str(failure->reason),
-                      .rank_count = (uint32_t)failure->rank_count,
-                      .ranges = {ranges, (size_t)failure->range_count * RANGE_SIZE},
-                      .host = rdzv_str(failure->host),
-                      .pid = failure->pid,
-                      .world_rank = failure->world_rank,
-                  });
+    rdzv_fields_encode(out, failure_fields,
+                       &(struct failure_fields){
+                           .group = rdzv_str(failure->group),
+                           .attempt = rdzv_str(failure->attempt),
+                           .reason = rdzv_str(failure->reason),
+                           .rank_count = (uint32_t)failure->rank_count,
+                           .ranges = {ranges, (size_t)failure->range_count * RANGE_SIZE},
+                           .host = rdzv_str(failure->host),
+                           .pid = failure->pid,
+                           .world_rank = failure->world_rank,
+                       });
 }
 
 static void copy_printable(char *out, size_t capacity, struct rdzv_bytes bytes)
@@ -432,14 +296,17 @@ static void copy_printable(char *out, size_t capacity, struct rdzv_bytes bytes)
 /* Stops at a range that is out of order, or that would exceed the failure's rank_count. */
 static void take_ranges(struct rdzv_bytes rest, struct rdzv_failure *out)
 {
+    static const struct rdzv_field fields[] = {
+        FIELD(rdzv_rank_range, first), FIELD(rdzv_rank_range, last), {0}};
     int64_t previous = -1, listed = 0;
-    uint32_t first, last;
+    struct rdzv_rank_range range;
 
-    while (out->range_count < (int)ARRAY_SIZE(out->ranges) && take_u32(&rest, &first) &&
-           take_u32(&rest, &last) && previous < first && first <= last && last < INT_MAX &&
-           (listed += last - first + 1) <= out->rank_count) {
-        out->ranges[out->range_count++] = (struct rdzv_rank_range){(int)first, (int)last};
-        previous = last;
+    while (out->range_count < (int)ARRAY_SIZE(out->ranges) &&
+           rdzv_fields_decode(&rest, fields, &range) && previous < range.first &&
+           range.first <= range.last && range.last < INT_MAX &&
+           (listed += range.last - range.first + 1) <= out->rank_count) {
+        out->ranges[out->range_count++] = range;
+        previous = range.last;
     }
 }
 
@@ -450,7 +317,10 @@ void rdzv_failure_decode(enum rdzv_status status, struct rdzv_bytes body, struct
 
     *out = (struct rdzv_failure){.status = status, .world_rank = -1};
     copy_printable(out->message, sizeof(out->message), message);
-    if (!take(&body, message.size + 1) || !decode_fields(&body, failure_fields, &fields))
+    if (body.size <= message.size)
+        return;
+    body = rdzv_mem((const uint8_t *)body.data + message.size + 1, body.size - message.size - 1);
+    if (!rdzv_fields_decode(&body, failure_fields, &fields))
         return;
     copy_printable(out->group, sizeof(out->group), fields.group);
     copy_printable(out->attempt, sizeof(out->attempt), fields.attempt);

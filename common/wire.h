@@ -14,6 +14,12 @@
 #define RDZV_CLIENT_MAGIC "RDZV?\n"
 #define RDZV_DAEMON_MAGIC "RDZV!\n"
 
+/* The names of launchers' groups begin so. Their ranks are nodes, whose waits are no hang. */
+#define RDZV_LAUNCHERS_GROUP "rdzv-run"
+
+/* The daemon's whole verdict on a job whose clients are connected, and in which it sees no wait. */
+#define RDZV_NOTHING_WAITS "nothing waits in rdzv"
+
 enum {
     RDZV_PROTOCOL_VERSION = 2,
     RDZV_MAGIC_SIZE = 6,
@@ -41,6 +47,7 @@ enum rdzv_op {
     RDZV_OP_BYE = 4,
     RDZV_OP_VIA_RELAY = 5, /* From a client to its relay, before HELLO. */
     RDZV_OP_TORCH = 6,     /* One of PyTorch's requests, in a session. */
+    RDZV_OP_REPORT = 7,
 
     /* From a relay to the daemon. The ID is a stream's. */
     RDZV_OP_STREAM_OPEN = 8,
@@ -95,6 +102,8 @@ enum rdzv_op {
     RDZV_OP_JOB_RESET = 86,
     RDZV_OP_JOB_DESTROY = 87,
     RDZV_OP_JOB_OUTCOME = 88,
+    RDZV_OP_JOB_PROBE = 89,
+    RDZV_OP_JOB_REPORTS = 90,
 
     RDZV_OP_END
 };
@@ -102,7 +111,7 @@ enum rdzv_op {
 enum rdzv_wire_request_flag {
     RDZV_FLAG_EXPECT_ABSENT = 1 << 0, /* COMPARE_SET */
     RDZV_FLAG_FORCE = 1 << 1,         /* JOB_RESET */
-    RDZV_FLAG_PROBE = 1 << 2,         /* JOB_SHOW */
+    RDZV_FLAG_PROBE = 1 << 2,         /* JOB_SHOW, JOB_PROBE */
     RDZV_FLAG_NETWORK = 1 << 3,       /* GROUP_ABORT */
     RDZV_FLAG_CONSEQUENCE = 1 << 4,   /* GROUP_ABORT */
     RDZV_FLAG_RELAY = 1 << 5,         /* HELLO */
@@ -111,6 +120,7 @@ enum rdzv_wire_request_flag {
     RDZV_FLAG_STRICT = 1 << 8,        /* JOIN */
     RDZV_FLAG_SPARE = 1 << 9,         /* JOIN_ELASTIC */
     RDZV_FLAG_EXISTING_JOB = 1 << 10, /* HELLO */
+    RDZV_FLAG_STACKS = 1 << 11,       /* REPORT, JOB_PROBE, JOB_REPORTS */
 };
 
 enum rdzv_wire_reply_kind {
@@ -128,6 +138,13 @@ enum rdzv_wire_reply_kind {
     RDZV_REPLY_STREAM_SHARED = 11, /* Like STREAM_DATA, with the body of the last SHARE. */
     RDZV_REPLY_SHARE = 12,
     RDZV_REPLY_RELAY_MESSAGE = 13,
+};
+
+/** The number of a probe: what the client is to send. */
+enum rdzv_probe {
+    RDZV_PROBE_HEARTBEAT,
+    RDZV_PROBE_REPORT, /* A heartbeat and a report. */
+    RDZV_PROBE_STACKS, /* The same, and the report has stacks. */
 };
 
 /* The bits of a COMPARE_SET answer's number. */

@@ -16,6 +16,7 @@ static const char *const layouts[RDZV_OP_END] = {
     [4] = "",
     [5] = "b8",
     [6] = "b",
+    [7] = "l",
 
     [8] = "b",
     [9] = "b",
@@ -70,6 +71,8 @@ static const char *const layouts[RDZV_OP_END] = {
     [86] = "b",
     [87] = "b",
     [88] = "b88b",
+    [89] = "b",
+    [90] = "b8",
 };
 
 static void append_random(struct rdzv_buffer *out, uint64_t *state, size_t size)
@@ -238,7 +241,7 @@ END_TEST
 START_TEST(an_unknown_op_or_flag_is_unsupported_and_keeps_its_id)
 {
     const struct rdzv_wire_request unknown[] = {
-        {.op = 7, .id = 9},
+        {.op = RDZV_OP_END, .id = 9},
         {.op = UINT16_MAX, .id = 9},
         {.op = RDZV_OP_GET, .flags = RDZV_FLAG_FORCE, .id = 9}};
 

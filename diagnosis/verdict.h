@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Says who holds a job up. It builds a wait-for graph from the reports of the job's ranks, and
+ * follows it across groups to the ranks that wait for nobody. It does no I/O and keeps no state, so
+ * any thread may call. Its cost is about linear in the size of the reports, whatever they claim.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/report.h"
+
+struct verdict_options {
+    const char
+        *job; /* The lines about any other job, which is its child, begin with that's name. */
+    bool repeats_daemon; /* Also give the lines about calls that are RDZV_CALL_IN_DAEMON. */
+    bool has_stacks;     /* The reports were asked for with them. */
+};
+
+/** Every text in it is printable ASCII. */
+struct verdict {
+    json_t *lines;  /* Sentences, the most telling first. Empty if no rank is known to wait. */
+    json_t *notes;  /* Sentences about ranks that cannot report, and which the lines do not name. */
+    json_t *stuck;  /* The field of that name in `job show --json`; JSON's null if nothing waits. */
+    json_t *stacks; /* Likewise. NULL unless the options have stacks. */
+
+    /* For how long ranks have waited for others that have made no progress meanwhile; or 0. */
+    uint64_t hung_ms;
+    /* Since any rank last entered or finished a call. RDZV_NEVER if none reports its calls. */
+    uint64_t idle_ms;
+
+    /* Of the first missing rank. Each is empty if it is not known. */
+    char host[RDZV_LABEL_MAX + 1];
+    char place[RDZV_LABEL_MAX + 1]; /* "data.py:40 in load_batch" */
+};
+
+/**
+ * @param reports Items of struct rdzv_client_report, from the pages of JOB_REPORTS. Any bytes are
+ *     safe: what follows a malformed item is ignored.
+ * @param out Release it with verdict_free(), whatever the result. It borrows nothing.
+ */
+enum rdzv_status verdict_reach(struct rdzv_bytes reports, const struct verdict_options *options,
+                               struct verdict *out);
+
+/** Accepts a zeroed struct. */
+void verdict_free(struct verdict *verdict);
