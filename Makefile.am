@@ -24,6 +24,7 @@ phony_targets =
 EXTRA_DIST = CHANGELOG.md LICENSE debian docs scripts tests/system
 
 include common/local.mk
+include diagnosis/local.mk
 include daemon/local.mk
 include client/local.mk
 include collectives/local.mk

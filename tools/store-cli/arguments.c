@@ -39,6 +39,7 @@ static const struct option long_options[] = {
     COMMAND_OPTION(OPTION_ALLOW, "allow", required_argument),
     COMMAND_OPTION(OPTION_CHILD, "child", no_argument),
     COMMAND_OPTION(OPTION_NODE, "node", no_argument),
+    COMMAND_OPTION(OPTION_STACKS, "stacks", no_argument),
     [OPTION_COUNT] = {"endpoint", required_argument, NULL, 'e'},
     {"job", required_argument, NULL, 'j'},
     {"timeout", required_argument, NULL, 't'},

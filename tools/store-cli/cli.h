@@ -24,6 +24,7 @@ enum cli_option {
     OPTION_ALLOW,
     OPTION_CHILD,
     OPTION_NODE,
+    OPTION_STACKS,
     OPTION_COUNT
 };
 #define TAKES(option) (1U << (option))

@@ -35,13 +35,16 @@ enum rdzv_status cli_locate_exactly(struct cli *cli);
 /** Also looks for a plain name in the launches, and with no name finds the only job. */
 enum rdzv_status cli_locate_anywhere(struct cli *cli);
 
+/* show.c */
+/** Replaces cli->document, and appends to cli->text. */
+enum rdzv_status cli_job_show(struct cli *cli);
+
 /* jobs.c */
 enum rdzv_status cli_status(struct cli *cli);
 enum rdzv_status cli_jobs(struct cli *cli);
 enum rdzv_status cli_prepare_job(struct cli *cli);
 enum rdzv_status cli_job_create(struct cli *cli);
 enum rdzv_status cli_job_env(struct cli *cli);
-enum rdzv_status cli_job_show(struct cli *cli);
 enum rdzv_status cli_job_abort(struct cli *cli);
 enum rdzv_status cli_job_reset(struct cli *cli);
 enum rdzv_status cli_job_destroy(struct cli *cli);

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The commands about the daemon and its jobs. The daemon answers each in JSON. */
-#include <poll.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -14,11 +12,6 @@
 #include "tools/store-cli/exports.h"
 #include "tools/store-cli/listing.h"
 #include "tools/store-cli/render.h"
-
-enum {
-    PROBE_TIMEOUT_MS = 1000,
-    PROBE_FIRST_PAUSE_MS = 5,
-};
 
 /* The options of "job create" that are durations. The daemon knows each by the option's name. */
 static const char *const duration_names[OPTION_COUNT] = {
@@ -155,26 +148,6 @@ enum rdzv_status cli_job_create(struct cli *cli)
 enum rdzv_status cli_job_env(struct cli *cli)
 {
     return show_exports(cli, job_rpc(cli, RDZV_OP_JOB_ENV, 0));
-}
-
-/* The probe asks every rank for its progress. Poll with back-off: a stopped rank never answers. */
-enum rdzv_status cli_job_show(struct cli *cli)
-{
-    uint64_t deadline = rdzv_now_ms() + PROBE_TIMEOUT_MS;
-    enum rdzv_status status = job_rpc(cli, RDZV_OP_JOB_SHOW, RDZV_FLAG_PROBE);
-
-    for (int pause = PROBE_FIRST_PAUSE_MS; status == RDZV_OK; pause *= 2) {
-        int time_left = rdzv_poll_timeout(deadline);
-
-        if (!time_left || !json_integer_value(json_object_get(cli->document, "unanswered_probes")))
-            break;
-        poll(NULL, 0, MIN(pause, time_left));
-        status = job_rpc(cli, RDZV_OP_JOB_SHOW, 0);
-    }
-    if (status == RDZV_OK && cli->launch.pid &&
-        json_object_set_new(cli->document, "launch", listing_describe(&cli->launch)) != 0)
-        return rdzv_fail_nomem("the report");
-    return show(cli, status, render_job);
 }
 
 enum rdzv_status cli_job_abort(struct cli *cli)

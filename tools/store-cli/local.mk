@@ -7,13 +7,16 @@ tools_store_cli_store_cli_SOURCES = \
 	tools/store-cli/commands.c tools/store-cli/commands.h \
 	tools/store-cli/connection.c tools/store-cli/connection.h \
 	tools/store-cli/exports.c tools/store-cli/exports.h \
+	tools/store-cli/job_text.c tools/store-cli/job_text.h \
 	tools/store-cli/jobs.c \
 	tools/store-cli/keygen.c \
 	tools/store-cli/launches.c tools/store-cli/launches.h \
+	tools/store-cli/layout.c tools/store-cli/layout.h \
 	tools/store-cli/listing.c tools/store-cli/listing.h \
 	tools/store-cli/locate.c \
 	tools/store-cli/main.c \
 	tools/store-cli/render.c tools/store-cli/render.h \
+	tools/store-cli/show.c \
 	tools/store-cli/store.c
 tools_store_cli_store_cli_LDADD = client/libclient.la common/libcommon.la common/liberror.la \
 	$(JANSSON_LIBS)

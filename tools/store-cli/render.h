@@ -10,7 +10,6 @@ typedef void render_fn(struct rdzv_buffer *out, json_t *answer);
 
 render_fn render_status;
 render_fn render_jobs;
-render_fn render_job;
 
 /** Lines that a shell can safely eval. */
 render_fn render_exports;
