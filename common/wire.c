@@ -99,7 +99,9 @@ static const struct operation operations[RDZV_OP_END] = {
     [RDZV_OP_JOB_ABORT]    = {"job abort", 0, {F(key), F(value)}},
     [RDZV_OP_JOB_RESET]    = {"job reset", RDZV_FLAG_FORCE, {F(key)}},
     [RDZV_OP_JOB_DESTROY]  = {"job destroy", 0, {F(key)}},
-    [RDZV_OP_JOB_OUTCOME]  = {"job outcome", 0, {F(key), F(number), F(second_number), F(value)}},
+    [RDZV_OP_JOB_OUTCOME]  = {"job outcome", 0,
+                              {F(key), F(number), F(second_number), F(value), F(culprit.host),
+                               F(culprit.rank)}},
     [RDZV_OP_JOB_PROBE]    = {"job show", RDZV_FLAG_PROBE | RDZV_FLAG_STACKS, {F(key)}},
     [RDZV_OP_JOB_REPORTS]  = {"job show", RDZV_FLAG_STACKS, {F(key), F(number)}},
 };

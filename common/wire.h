@@ -218,6 +218,12 @@ struct rdzv_launch {
     struct rdzv_bytes command;
 };
 
+/** Where the attempt of a JOB_OUTCOME failed first. */
+struct rdzv_culprit {
+    struct rdzv_bytes host; /* Empty if that is not known, and the rank then means nothing. */
+    int32_t rank;           /* -1 for the host as a whole. */
+};
+
 /** Which fields an operation uses is in the table of wire.c. The rest are zero. */
 struct rdzv_wire_request {
     uint16_t op;
@@ -238,6 +244,7 @@ struct rdzv_wire_request {
         struct rdzv_join join;
         struct rdzv_elastic_join elastic;
         struct rdzv_launch launch;
+        struct rdzv_culprit culprit;
     };
 };
 

@@ -66,8 +66,11 @@ static struct outcome merge(struct nodes *nodes, const struct outcome *mine, con
     return merged;
 }
 
-/* The survivors keep their order, so the lost nodes are the gaps in the numbering. */
-static bool name_lost_nodes(const struct nodes *nodes, const struct survivors *survivors)
+/*
+ * The survivors keep their order, so the lost nodes are the gaps in the numbering. Returns the host
+ * of the lowest, or NULL if there is none.
+ */
+static const char *name_lost_nodes(const struct nodes *nodes, const struct survivors *survivors)
 {
     const struct rdzv_failure *first = &survivors->first;
     struct rdzv_ranges lost = {0};
@@ -80,16 +83,22 @@ static bool name_lost_nodes(const struct nodes *nodes, const struct survivors *s
             rdzv_ranges_add(&lost, (uint32_t)node);
     }
     if (lost.count == 0)
-        return false;
+        return NULL;
 
     /* The group remembers only its first failure, which may be an abort from before the loss. */
     const char *cause = first->status == RDZV_ERR_PEER_LOST && first->reason[0]
                             ? first->reason
                             : "its launcher died or fell silent";
     const char *list = rdzv_ranges_finish(&lost) + strlen("rank");
-    rdzv_set_errmsg("lost node%s (%s%s): %s", list, nodes_host(nodes, (int)lost.lowest),
-                    lost.count > 1 ? ", ..." : "", cause);
-    return true;
+    const char *host = nodes_host(nodes, (int)lost.lowest);
+    rdzv_set_errmsg("lost node%s (%s%s): %s", list, host, lost.count > 1 ? ", ..." : "", cause);
+    return host;
+}
+
+static struct outcome blame_host(struct outcome outcome, const char *host)
+{
+    outcome.culprit = culprit_at(host, -1);
+    return outcome;
 }
 
 /* The outcome may be the real error or an effect of the loss, so it is shown, but not last. */
@@ -142,7 +151,9 @@ static struct outcome decide_alone(struct nodes *nodes, const struct outcome *mi
 static struct outcome decide_fixed(struct nodes *nodes, const struct outcome *merged,
                                    const struct survivors *survivors)
 {
-    return name_lost_nodes(nodes, survivors) ? after_loss(nodes, merged, survivors) : *merged;
+    const char *lost_host = name_lost_nodes(nodes, survivors);
+
+    return lost_host ? blame_host(after_loss(nodes, merged, survivors), lost_host) : *merged;
 }
 
 static bool has_finished(const struct outcome *outcome)
@@ -156,9 +167,9 @@ static struct outcome decide_elastic(const struct nodes *nodes, struct outcome m
 {
     const char *leaver;
     int leavers = outcome_count_leavers(survivors->outcomes, &leaver);
-    bool has_lost = name_lost_nodes(nodes, survivors);
+    const char *lost_host = name_lost_nodes(nodes, survivors);
 
-    if (!has_lost && has_finished(&merged)) {
+    if (!lost_host && has_finished(&merged)) {
         merged.next = NEXT_END;
     } else if (merged.next == NEXT_END && merged.status == 0) {
         /* Ranks that were told to stop may exit with 0, and yet their job is not done. */
@@ -171,8 +182,8 @@ static struct outcome decide_elastic(const struct nodes *nodes, struct outcome m
     mine.others_go_on = leavers < rdzv_group_size(nodes->group);
     if (mine.next == NEXT_LEAVE)
         return mine;
-    if (has_lost)
-        return resize(rdzv_errmsg());
+    if (lost_host)
+        return blame_host(resize(rdzv_errmsg()), lost_host);
     if (leavers > 0)
         return resize(leaver);
     if (survivors->first.status == RDZV_ERR_CANCELLED || merged.status == 0)

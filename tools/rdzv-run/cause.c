@@ -51,6 +51,14 @@ static void describe(const json_t *failure, char out[RDZV_ERRMSG_MAX])
     snprintf(out, RDZV_ERRMSG_MAX, "%s%s", message ? message : "", aside);
 }
 
+static struct culprit culprit_of(const json_t *failure)
+{
+    const json_t *rank = json_object_get(failure, "world_rank");
+
+    return culprit_at(json_string_value(json_object_get(failure, "host")),
+                      json_is_integer(rank) ? (int)json_integer_value(rank) : -1);
+}
+
 struct cause cause_find(const struct attempt_job *job)
 {
     struct cause cause = {0};
@@ -63,8 +71,10 @@ struct cause cause_find(const struct attempt_job *job)
         if (cause.is_known || (uint64_t)number(failure, "age_ms") <= rdzv_now_ms() - job->since_ms)
             cause.pid = local_failed_pid(failure);
     }
-    if (cause.is_known)
+    if (cause.is_known) {
         describe(failure, cause.message);
+        cause.culprit = culprit_of(failure);
+    }
     json_decref(answer);
     return cause;
 }

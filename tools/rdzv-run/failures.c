@@ -175,6 +175,9 @@ void failures_conclude(const struct failures *failures, struct output *output,
     outcome->status = failures_describe(failures, event, outcome->message);
     outcome->failed_at_ms = first.began_ms;
     outcome->blame = first.blame;
+    outcome->culprit = failures->cause.culprit.host[0]
+                           ? failures->cause.culprit
+                           : culprit_at(own_host_name(), failures->nodes->first_rank + event->rank);
     if (event->type == RANK_ENDED)
         quote_last_lines(failures->nodes, output, event->rank, outcome->last_lines);
     else

@@ -37,8 +37,8 @@ int failures_describe(const struct failures *failures, const struct keeper_event
                       char out[RDZV_ERRMSG_MAX]);
 
 /**
- * Fill in the status, the texts, the time and the blame of the first failure, of which there must
- * be one. The blame is never BLAME_FIRST, which depends on the other nodes.
+ * Fill in the status, the texts, the time, the place and the blame of the first failure, of which
+ * there must be one. The blame is never BLAME_FIRST, which depends on the other nodes.
  * @param output Has been drained.
  */
 void failures_conclude(const struct failures *failures, struct output *output,

@@ -150,7 +150,9 @@ enum rdzv_status health_check(const struct daemon *daemon, const struct options 
     quote_output(&check, output);
     snprintf(message, sizeof(message), "the health check on %s %.200s%s%s", own_host_name(),
              rdzv_errmsg(), output[0] ? ": " : "", output);
+
+    const struct culprit here = culprit_at(own_host_name(), -1);
     if (daemon->job)
-        registration_report(daemon, daemon->job, LAUNCH_UNHEALTHY, EXIT_LAUNCHER, message);
+        registration_report(daemon, daemon->job, LAUNCH_UNHEALTHY, EXIT_LAUNCHER, message, &here);
     return rdzv_fail(status, "%s", message);
 }

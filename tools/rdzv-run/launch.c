@@ -84,7 +84,7 @@ static void report_to_daemon(const struct nodes *nodes, const struct attempt_job
     snprintf(message, sizeof(message), "%s%s%.250s", outcome->message, newline ? ": " : "",
              newline ? newline + 1 : "");
     registration_report(nodes->daemon, job->name, classify(nodes, outcome), outcome->status,
-                        message);
+                        message, &outcome->culprit);
 }
 
 /*
@@ -205,7 +205,8 @@ static struct outcome finish_late(const struct nodes *nodes)
 {
     report("all ranks had finished, so there is nothing to start again");
     if (nodes_is_leader(nodes))
-        registration_report(nodes->daemon, nodes->daemon->job, LAUNCH_SUCCEEDED, 0, NULL);
+        registration_report(nodes->daemon, nodes->daemon->job, LAUNCH_SUCCEEDED, 0, NULL,
+                            &(struct culprit){0});
     return (struct outcome){.next = NEXT_END};
 }
 

@@ -29,6 +29,7 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/attempt_job.c tools/rdzv-run/attempt_job.h \
 	tools/rdzv-run/binding.c tools/rdzv-run/binding.h \
 	tools/rdzv-run/cause.c tools/rdzv-run/cause.h \
+	tools/rdzv-run/culprit.h \
 	tools/rdzv-run/daemon.c tools/rdzv-run/daemon.h \
 	tools/rdzv-run/descendants.c tools/rdzv-run/descendants.h \
 	tools/rdzv-run/devices.c tools/rdzv-run/devices.h \

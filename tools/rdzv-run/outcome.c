@@ -30,7 +30,7 @@ json_t *outcome_encode(const struct outcome *outcome, int node, const char *host
                           : json_sprintf("node %d (%s): %s", node, host, outcome->message);
 
     /* clang-format off */
-    return json_pack("{si si si si si si si sb sb sI so}",
+    return json_pack("{si si si si si si si sb sb sI ss si so}",
                      "node", node,
                      "status", outcome->status,
                      "stop_signal", outcome->stop_signal,
@@ -41,6 +41,8 @@ json_t *outcome_encode(const struct outcome *outcome, int node, const char *host
                      "was_interrupted", outcome->was_interrupted,
                      "has_lines", outcome->last_lines[0] != '\0',
                      "age_ms", (json_int_t)age_ms,
+                     "failed_host", outcome->culprit.host,
+                     "failed_rank", outcome->culprit.rank,
                      "message", message);
     /* clang-format on */
 }
@@ -108,6 +110,7 @@ struct outcome outcome_merge(const json_t *encoded, int most_failures, int *line
         return merged;
     }
     snprintf(merged.message, sizeof(merged.message), "%s", text(culprit, "message"));
+    merged.culprit = culprit_at(text(culprit, "failed_host"), (int)number(culprit, "failed_rank"));
     merged.blame = (enum blame)number(culprit, "blame");
     merged.status = (int)number(culprit, "status");
     /* That node was signalled and its ranks exited with 0, but other nodes' were cut short. */

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "common/error.h"
+#include "tools/rdzv-run/culprit.h"
 #include "tools/rdzv-run/output.h"
 
 /* How likely a node's failure is to be the root cause. The highest is reported. */
@@ -36,6 +37,7 @@ struct outcome {
     int tolerated;        /* How many ranks failed under --max-failures, */
     int tolerated_status; /* and the status of the last. */
     uint64_t failed_at_ms;
+    struct culprit culprit;
     char message[RDZV_ERRMSG_MAX]; /* May be empty. */
     bool names_node;               /* The message says already which node it is about. */
     /* The end of the failed rank's standard error, under a heading. May be empty. */

@@ -206,7 +206,7 @@ static enum rdzv_status send_report(struct rdzv_client *client, const char *job,
 }
 
 void registration_report(const struct daemon *daemon, const char *job, enum launch_outcome outcome,
-                         int exit_status, const char *message)
+                         int exit_status, const char *message, const struct culprit *culprit)
 {
     const struct rdzv_failure error = *rdzv_thread_failure();
     struct rdzv_wire_request request = {
@@ -214,6 +214,7 @@ void registration_report(const struct daemon *daemon, const char *job, enum laun
         .number = outcome,
         .second_number = exit_status,
         .value = {message, message ? strnlen(message, RDZV_OUTCOME_MESSAGE_MAX) : 0},
+        .culprit = {rdzv_str(culprit->host), culprit->rank},
     };
     struct rdzv_client *client;
 

@@ -7,6 +7,7 @@
 
 #include <sys/types.h>
 
+#include "tools/rdzv-run/culprit.h"
 #include "tools/rdzv-run/daemon.h"
 
 /** This node's part of one attempt. */
@@ -38,10 +39,10 @@ const char *registration_reason(const struct registration *registration);
 void registration_free(struct registration *registration);
 
 /**
- * Report an outcome, for the daemon's log and metrics, and for `job show`. If @p job is gone, the
- * job that the user named gets the report. It gives up on a daemon that is silent for a second, and
- * leaves the thread's error as it was.
+ * Report an outcome, for the daemon's log, history and metrics, and for `job show`. If @p job is
+ * gone, the job that the user named gets the report. It gives up on a daemon that is silent for a
+ * second, and leaves the thread's error as it was.
  * @param message May be NULL. Only its first RDZV_OUTCOME_MESSAGE_MAX bytes are sent.
  */
 void registration_report(const struct daemon *daemon, const char *job, enum launch_outcome outcome,
-                         int exit_status, const char *message);
+                         int exit_status, const char *message, const struct culprit *culprit);
