@@ -25,6 +25,7 @@ EXTRA_DIST = CHANGELOG.md LICENSE debian docs scripts tests/system
 
 include common/local.mk
 include diagnosis/local.mk
+include inspect/local.mk
 include daemon/local.mk
 include client/local.mk
 include collectives/local.mk

@@ -5,45 +5,16 @@
  */
 #include "client/ancestry.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/text.h"
-#include "common/util.h"
 
 enum {
     /* Reused process IDs could make the chain of parents a cycle. */
     DEPTH_MAX = 256
 };
-
-size_t rdzv_read_process_file(pid_t pid, const char *name, char *out, size_t capacity)
-{
-    char path[64];
-    ssize_t length = 0;
-
-    snprintf(path, sizeof(path), "/proc/%d/%s", (int)pid, name);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        length = read(fd, out, capacity - 1);
-        close(fd);
-    }
-    length = MAX(length, 0);
-    out[length] = '\0';
-    return (size_t)length;
-}
-
-/* The line begins "PID (NAME) STATE PARENT", and the name may hold any character. */
-pid_t rdzv_parent_of(pid_t pid)
-{
-    char line[256];
-    size_t length = rdzv_read_process_file(pid, "stat", line, sizeof(line));
-    const char *name_end = strrchr(line, ')');
-    size_t offset = name_end ? (size_t)(name_end - line) + strlen(") S ") : length;
-
-    return offset < length ? (pid_t)strtol(line + offset, NULL, 10) : -1;
-}
 
 /* Not getpid(), because /proc may belong to an outer PID namespace. */
 static pid_t own_pid(void)

@@ -2,8 +2,7 @@
 /* Finds the ancestor from which this process has inherited a set of environment variables. */
 #pragma once
 
-#include <stddef.h>
-#include <sys/types.h>
+#include "common/proc.h"
 
 /** The oldest process that was started with the variables, at the values that they have here. */
 struct rdzv_origin {
@@ -18,12 +17,6 @@ struct rdzv_origin {
  * @param names NULL entries, and variables that are not set here, are ignored.
  */
 struct rdzv_origin rdzv_find_origin(const char *const *names, size_t count);
-
-/** Read the start of /proc/PID/NAME, and end it with a NUL. Returns its length; 0 on failure. */
-size_t rdzv_read_process_file(pid_t pid, const char *name, char *out, size_t capacity);
-
-/** 0 at the top of the tree, and -1 if @p pid is gone or hidden. It allocates nothing. */
-pid_t rdzv_parent_of(pid_t pid);
 
 /** Read the start of a command line, with spaces between its words; "" if it cannot be read. */
 char *rdzv_read_command_line(pid_t pid, char *out, size_t capacity);

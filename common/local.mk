@@ -19,6 +19,7 @@ common_libcommon_la_SOURCES = \
 	common/peer.c common/peer.h \
 	common/peer_finder.c common/peer_finder.h \
 	common/peer_timeout.h \
+	common/proc.c common/proc.h \
 	common/ranges.c common/ranges.h \
 	common/report.c common/report.h \
 	common/socket_file.c common/socket_file.h \

@@ -15,6 +15,7 @@ struct rdzv_process_view {
 /**
  * Look at @p pid and its descendants, since a script may wrap the program and workers may serve it.
  * A rank counts as blocked only if several looks in a row agree, so this may take some
- * milliseconds. It never waits for the process itself.
+ * milliseconds. It never waits for the process itself. The state is the program's: a worker or a
+ * wrapper that is stopped or blocked only gives a running rank a note.
  */
 void rdzv_inspect_process(pid_t pid, struct rdzv_process_view *out);
