@@ -23,6 +23,7 @@ common_libcommon_la_SOURCES = \
 	common/ranges.c common/ranges.h \
 	common/report.c common/report.h \
 	common/socket_file.c common/socket_file.h \
+	common/source_file.c common/source_file.h \
 	common/table.c common/table.h \
 	common/text.c common/text.h \
 	common/thread.c common/thread.h \
