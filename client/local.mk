@@ -17,6 +17,7 @@ client_libclient_la_SOURCES = \
 	client/loop.c client/loop.h \
 	client/pending.c client/pending.h \
 	client/private.h \
+	client/progress.c client/progress.h \
 	client/report.c client/report.h \
 	client/rounds.c \
 	client/run_clock.h \

@@ -18,6 +18,12 @@ struct rdzv_call_counter {
     _Atomic uint64_t entered_at_ms; /* On CLOCK_MONOTONIC or CLOCK_MONOTONIC_COARSE. */
     _Atomic uint64_t entered;       /* Calls are numbered from 1. */
     _Atomic uint64_t finished;
+
+    _Atomic uint64_t message_events; /* How many requests have been posted, and how many ended. */
+    _Atomic uint32_t message_direction; /* Of the message that it waits for. Stored last. */
+    _Atomic uint32_t message_peer;
+    _Atomic int32_t message_tag;
+    _Atomic uint64_t message_since_ms;
 };
 
 /** Runs on any thread, with the client's lock held: it must not block, nor call librdzv. */

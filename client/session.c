@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/pending.h"
+#include "client/progress.h"
 
 enum {
     /* A relay greets at once, whether or not it reaches the daemon. */
@@ -42,41 +43,13 @@ static void expel(struct rdzv_client *client, const struct rdzv_failure *failure
     rdzv_pending_drop_all(client, failure);
 }
 
-static void encode_progress(struct rdzv_buffer *out, struct rdzv_group *group, uint64_t now)
-{
-    const struct rdzv_call_counter *counter = &group->counter;
-    struct rdzv_progress progress = {.group = group->membership.group};
-    struct rdzv_buffer item = {0};
-
-    /* In this order, so that a call is never seen finished before it is seen entered. */
-    progress.finished = atomic_load(&counter->finished);
-    progress.entered = atomic_load(&counter->entered);
-
-    uint64_t entered_at = atomic_load(&counter->entered_at_ms);
-    const char *call = atomic_load(&counter->call);
-    progress.age_ms = now - MIN(now, entered_at);
-    progress.call = rdzv_str(call ? call : "");
-
-    rdzv_progress_encode(&item, &progress);
-    rdzv_item_encode(out, rdzv_mem(item.data, item.size));
-    out->failed |= item.failed;
-    rdzv_buffer_free(&item);
-}
-
 static void queue_heartbeat(struct rdzv_client *client, uint64_t now)
 {
     struct rdzv_session *session = &client->session;
     struct rdzv_wire_request heartbeat = {.op = RDZV_OP_HEARTBEAT, .ack = session->ack};
     struct rdzv_buffer progress = {0};
-    struct rdzv_group *group;
-    uint32_t count = 0;
+    uint32_t count = rdzv_progress_list(&progress, client, now);
 
-    LIST_FOREACH (group, &client->groups, entry) {
-        if (atomic_load(&group->counter.entered) > 0) {
-            encode_progress(&progress, group, now);
-            count++;
-        }
-    }
     if (!progress.failed) /* An empty heartbeat still shows that we are alive. */
         heartbeat.items = (struct rdzv_list){count, {progress.data, progress.size}};
     rdzv_link_queue(session->link, &heartbeat);
@@ -494,6 +467,7 @@ uint64_t rdzv_session_run_timers(struct rdzv_client *client, uint64_t now)
     uint64_t heartbeat_at = keep_alive(&client->session, now);
     uint64_t connection_at = keep_connected(client, now);
 
+    client->session.heartbeat_due |= rdzv_progress_has_news(client, now);
     rdzv_session_send(client, now);
     return MIN(heartbeat_at, connection_at);
 }

@@ -24,7 +24,8 @@ struct rdzv_group {
 
     /* Under the client's lock. */
     LIST_ENTRY(rdzv_group) entry;
-    struct rdzv_failure failure; /* Its status is RDZV_OK if there has been none. */
+    uint64_t events_seen, active_at; /* The counter's total, and when it was seen to change. */
+    struct rdzv_failure failure;     /* Its status is RDZV_OK if there has been none. */
     rdzv_failure_fn *on_failure;
     void *failure_context;
 };
@@ -70,6 +71,8 @@ struct rdzv_session {
     size_t unacknowledged_bytes;
     uint64_t heartbeat_at;
     bool heartbeat_due;
+    uint64_t sampled_at;        /* When the groups' counters were last looked at for news. */
+    uint64_t listed_long_calls; /* A checksum of those that the last heartbeat told of. */
 
     struct rdzv_buffer report; /* The ranks of a REPORT that is due. */
     uint32_t report_count;

@@ -6,6 +6,8 @@
 #include "collectives/core/failure.h"
 #include "collectives/node/p2p.h"
 #include "collectives/node/wait.h"
+#include "common/clock.h"
+#include "common/wire.h"
 
 static enum rdzv_status check_buffer(struct rdzv_comm *comm, const struct rdzv_recv_buffer *buffer)
 {
@@ -37,6 +39,14 @@ static enum rdzv_status check_post(struct rdzv_comm *comm, const struct rdzv_rec
     for (size_t i = 0; i < count && status == RDZV_OK; i++)
         status = check_buffer(comm, &buffers[i]);
     return status;
+}
+
+static void count_event(struct rdzv_comm *comm)
+{
+    _Atomic uint64_t *events = &comm->counter->message_events;
+
+    atomic_store_explicit(events, atomic_load_explicit(events, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
 }
 
 static enum rdzv_status post(struct rdzv_comm *comm, bool sends,
@@ -72,6 +82,7 @@ static enum rdzv_status post(struct rdzv_comm *comm, bool sends,
     bool moved = false;
     rdzv_comm_lock(comm);
     rdzv_comm_set_operation(comm, sends ? "a send" : "a receive", RDZV_DEFAULT_TIMEOUT);
+    count_event(comm);
     rdzv_p2p_post(request);
     status = rdzv_progress(comm, &moved);
     if (status == RDZV_OK)
@@ -172,6 +183,7 @@ static enum rdzv_status complete_request(struct rdzv_request **handle, enum rdzv
 
     if (!failed)
         status = outcome(request, sizes);
+    count_event(request->comm);
     rdzv_p2p_retire(request);
     *handle = NULL;
     return status;
@@ -202,6 +214,27 @@ enum rdzv_status rdzv_request_test(struct rdzv_request **request, size_t *sizes)
     return status;
 }
 
+/* Heartbeats tell the daemon of the wait. It counts from the first try, if the caller retries. */
+static enum rdzv_status await_request(struct rdzv_request *request)
+{
+    const struct rdzv_condition finished = {is_finished, check_peer_is_present, request};
+    struct rdzv_call_counter *counter = request->comm->counter;
+
+    if (!request->awaited_since_ms)
+        request->awaited_since_ms = rdzv_coarse_now_ms();
+    atomic_store_explicit(&counter->message_peer, (uint32_t)request->rank, memory_order_relaxed);
+    atomic_store_explicit(&counter->message_tag, request->messages[0].tag, memory_order_relaxed);
+    atomic_store_explicit(&counter->message_since_ms, request->awaited_since_ms,
+                          memory_order_relaxed);
+    atomic_store_explicit(&counter->message_direction,
+                          request->sends ? RDZV_MESSAGE_SEND : RDZV_MESSAGE_RECEIVE,
+                          memory_order_release);
+
+    enum rdzv_status status = rdzv_await(request->comm, &finished);
+    atomic_store_explicit(&counter->message_direction, RDZV_NO_MESSAGE, memory_order_relaxed);
+    return status;
+}
+
 enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeout_ms, size_t *sizes)
 {
     enum rdzv_status status = check_handle(request);
@@ -212,11 +245,10 @@ enum rdzv_status rdzv_request_wait(struct rdzv_request **request, int64_t timeou
         return status;
 
     struct rdzv_comm *comm = (*request)->comm;
-    struct rdzv_condition finished = {is_finished, check_peer_is_present, *request};
     rdzv_comm_lock(comm);
     rdzv_comm_set_operation(comm, "rdzv_request_wait", timeout_ms);
     if ((*request)->unfinished > 0)
-        status = rdzv_await(comm, &finished);
+        status = await_request(*request);
     status = complete_request(request, status, sizes);
     rdzv_comm_unlock(comm);
     return status;

@@ -21,6 +21,15 @@ static inline uint64_t rdzv_now_ms(void)
     return rdzv_now_us() / 1000;
 }
 
+/** Up to a timer tick behind rdzv_now_ms(), but cheap enough for the path of every collective. */
+static inline uint64_t rdzv_coarse_now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
 /** The time @p duration_ms after @p start_ms, saturating at RDZV_NEVER. */
 static inline uint64_t rdzv_after(uint64_t start_ms, uint64_t duration_ms)
 {

@@ -120,6 +120,11 @@ static const struct rdzv_field progress_fields[] = {
     FIELD(rdzv_progress, group),  FIELD(rdzv_progress, entered), FIELD(rdzv_progress, finished),
     FIELD(rdzv_progress, age_ms), FIELD(rdzv_progress, call), {0},
 };
+static const struct rdzv_field activity_fields[] = {
+    FIELD(rdzv_progress, idle_ms),      FIELD(rdzv_progress, message.direction),
+    FIELD(rdzv_progress, message.peer), FIELD(rdzv_progress, message.tag),
+    FIELD(rdzv_progress, message.age_ms), {0},
+};
 static const struct rdzv_field failure_fields[] = {
     FIELD(failure_fields, group),      FIELD(failure_fields, attempt),
     FIELD(failure_fields, reason),     FIELD(failure_fields, rank_count),
@@ -253,11 +258,18 @@ bool rdzv_membership_decode(struct rdzv_bytes body, struct rdzv_membership *out)
 void rdzv_progress_encode(struct rdzv_buffer *out, const struct rdzv_progress *progress)
 {
     rdzv_fields_encode(out, progress_fields, progress);
+    rdzv_fields_encode(out, activity_fields, progress);
 }
 
 bool rdzv_progress_decode(struct rdzv_bytes item, struct rdzv_progress *out)
 {
-    return rdzv_fields_decode(&item, progress_fields, out);
+    if (!rdzv_fields_decode(&item, progress_fields, out))
+        return false;
+    if (!rdzv_fields_decode(&item, activity_fields, out)) {
+        out->idle_ms = out->age_ms;
+        out->message = (struct rdzv_message_wait){0};
+    }
+    return true;
 }
 
 void rdzv_failure_encode(struct rdzv_buffer *out, const struct rdzv_failure *failure)

@@ -16,6 +16,7 @@
 
 /* The names of launchers' groups begin so. Their ranks are nodes, whose waits are no hang. */
 #define RDZV_LAUNCHERS_GROUP "rdzv-run"
+#define RDZV_AGENTS_GROUP "torchrun:"
 
 /* The daemon's whole verdict on a job whose clients are connected, and in which it sees no wait. */
 #define RDZV_NOTHING_WAITS "nothing waits in rdzv"
@@ -277,6 +278,20 @@ enum {
     RDZV_MEMBERSHIP_SIZE = 40
 };
 
+enum rdzv_message_direction {
+    RDZV_NO_MESSAGE,
+    RDZV_MESSAGE_SEND,
+    RDZV_MESSAGE_RECEIVE
+};
+
+/** The tagged message that a rank waits for. */
+struct rdzv_message_wait {
+    uint32_t direction;
+    uint32_t peer;
+    int32_t tag;
+    uint64_t age_ms;
+};
+
 /** An item of a HEARTBEAT: how far one communicator has come. */
 struct rdzv_progress {
     uint64_t group;
@@ -284,6 +299,10 @@ struct rdzv_progress {
     uint64_t finished; /* The number of the last call finished. */
     uint64_t age_ms;   /* Since that call was entered. */
     struct rdzv_bytes call;
+
+    /* Version 1 of the protocol ends here. */
+    uint64_t idle_ms; /* Since a call or a message was last seen to begin or end. */
+    struct rdzv_message_wait message;
 };
 
 #define RDZV_DEFINE_INTEGER_CODEC(bits)                                   \

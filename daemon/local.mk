@@ -22,6 +22,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/commands/keys.c \
 	daemon/commands/launches.c \
 	daemon/commands/queues.c \
+	daemon/commands/reports.c \
 	daemon/commands/rounds.c \
 	daemon/commands/run_state.c daemon/commands/run_state.h \
 	daemon/commands/session.c \
@@ -44,6 +45,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/core/liveness.c daemon/core/liveness.h \
 	daemon/core/lost_processes.c daemon/core/lost_processes.h \
 	daemon/core/owner.c daemon/core/owner.h \
+	daemon/core/rank_reports.c daemon/core/rank_reports.h \
 	daemon/core/round.c daemon/core/round.h \
 	daemon/core/split.c daemon/core/split.h \
 	daemon/core/state.c daemon/core/state.h \
@@ -76,6 +78,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/report/job_report.c daemon/report/job_report.h \
 	daemon/report/json.c daemon/report/json.h \
 	daemon/report/launch_report.c daemon/report/launch_report.h \
+	daemon/report/rank_pages.c daemon/report/rank_pages.h \
 	daemon/service.c daemon/service.h \
 	daemon/settings.c daemon/settings.h
 daemon_libdaemon_la_LIBADD = common/libtls.la $(LIBEVENT_LIBS) $(JANSSON_LIBS)

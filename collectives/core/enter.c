@@ -3,21 +3,17 @@
 #include "collectives/core/enter.h"
 
 #include <inttypes.h>
-#include <time.h>
 
 #include "collectives/core/backend.h"
 #include "collectives/core/failure.h"
+#include "common/clock.h"
 
 static void count_entry(struct rdzv_comm *comm, const char *name)
 {
     struct rdzv_call_counter *counter = comm->counter;
-    struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     atomic_store_explicit(&counter->call, name, memory_order_relaxed);
-    atomic_store_explicit(&counter->entered_at_ms,
-                          (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000,
-                          memory_order_relaxed);
+    atomic_store_explicit(&counter->entered_at_ms, rdzv_coarse_now_ms(), memory_order_relaxed);
     atomic_store_explicit(&counter->entered, ++comm->call_number, memory_order_release);
 }
 

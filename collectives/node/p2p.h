@@ -48,6 +48,7 @@ struct rdzv_request {
     struct rdzv_comm *comm;
     int rank, local_rank; /* The other end. Its local rank is -1 on another node. */
     bool sends;
+    uint64_t awaited_since_ms; /* When the first wait for it began, or 0. */
     size_t count, unfinished;
     struct rdzv_message messages[];
 };

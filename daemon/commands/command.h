@@ -61,6 +61,8 @@ typedef enum rdzv_status command_fn(struct call *call);
 
 /* session.c */
 command_fn run_bye, run_detach, run_lose_member, run_expire_client, run_probe_rank, run_heartbeat;
+/* reports.c */
+command_fn run_report, run_job_probe, run_job_reports;
 /* keys.c */
 command_fn run_set, run_get, run_add, run_check, run_delete, run_append, run_compare_set,
     run_multi_get, run_multi_set, run_list_keys, run_torch_barrier, run_counted_barrier;

@@ -41,6 +41,7 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_HEARTBEAT] = {run_heartbeat, NO_REPLY},
     [RDZV_OP_CANCEL] = {run_give_up, NO_REPLY},
     [RDZV_OP_BYE] = {run_bye, NO_REPLY | WRITES},
+    [RDZV_OP_REPORT] = {run_report, NO_REPLY},
 
     [RDZV_OP_SET] = {run_set, WRITES | NEEDS_MEMORY},
     [RDZV_OP_GET] = {run_get, 0},
@@ -84,6 +85,8 @@ static const struct command commands[COMMAND_END] = {
     [RDZV_OP_JOB_CREATE] = {run_job_create, ADMIN | WRITES | QUOTA_IF_UNACKED},
     [RDZV_OP_JOB_ENV] = {run_job_env, ADMIN | NAMES_JOB},
     [RDZV_OP_JOB_SHOW] = {run_job_show, ADMIN | NAMES_JOB},
+    [RDZV_OP_JOB_PROBE] = {run_job_probe, ADMIN | NAMES_JOB},
+    [RDZV_OP_JOB_REPORTS] = {run_job_reports, ADMIN | NAMES_JOB},
     [RDZV_OP_JOB_ABORT] = {run_job_abort, ADMIN | WRITES | QUOTA_IF_UNACKED | NAMES_JOB},
     [RDZV_OP_JOB_RESET] = {run_job_reset,
                            ADMIN | WRITES | QUOTA_IF_UNACKED | NO_RESERVE | NAMES_JOB},

@@ -49,23 +49,10 @@ enum rdzv_status run_job_env(struct call *call)
     return call_answer_json(call, json_pack("{so}", "env", report_environment(call->named_job)));
 }
 
-static void probe_ranks(struct job *job)
-{
-    struct job *each;
-    struct client *client;
-
-    JOB_AND_CHILDREN_FOREACH (each, job) {
-        LIST_FOREACH (client, &each->clients, in_job) {
-            if (!TAILQ_EMPTY(&client->members))
-                client_probe(client);
-        }
-    }
-}
-
 enum rdzv_status run_job_show(struct call *call)
 {
     if (call->request->flags & RDZV_FLAG_PROBE)
-        probe_ranks(call->named_job);
+        reports_probe(call->named_job, RDZV_PROBE_HEARTBEAT);
     return call_answer_json(call, report_job(call->named_job));
 }
 

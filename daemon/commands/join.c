@@ -86,7 +86,7 @@ static enum rdzv_status start_forming(struct job *job, const struct rdzv_join *j
 }
 
 /* A process that is exactly one rank of the group "world" keeps that world rank in other groups. */
-static int32_t world_rank_of(const struct client *client, const struct rdzv_join *join)
+static const struct member *find_in_world(const struct client *client, const struct rdzv_join *join)
 {
     const struct rdzv_bytes world = rdzv_str("world");
     const struct member *oldest = TAILQ_FIRST(&client->members);
@@ -95,17 +95,19 @@ static int32_t world_rank_of(const struct client *client, const struct rdzv_join
     if (!oldest || rdzv_bytes_equal(join->name, world) ||
         !rdzv_bytes_equal(blob_bytes(oldest->group->name), world) ||
         (next && next->group == oldest->group))
-        return join->rank;
-    return oldest->world_rank;
+        return NULL;
+    return oldest;
 }
 
 static bool enter(struct call *call, struct group *group)
 {
     const struct rdzv_join *join = &call->request->join;
+    const struct member *in_world = find_in_world(call->client, join);
     const struct member_origin origin = {
         .client = call->client,
         .node = join->node,
-        .world_rank = world_rank_of(call->client, join),
+        .world_rank = in_world ? in_world->world_rank : join->rank,
+        .world = in_world ? in_world->world : 0,
         .peer_timeout_ms =
             join->peer_timeout_ms ? join->peer_timeout_ms : call->client->peer_timeout_ms,
         .resume_grace_ms =

@@ -41,8 +41,10 @@ enum rdzv_status run_detach(struct call *call)
     }
     client->owes_probe_answer = false;
     client->closed_by_peer = call->request->number;
-    if (client->closed_by_peer)
+    if (client->closed_by_peer) {
         client->last_heard_ms = call->core->now_ms;
+        reports_note_close(client);
+    }
     liveness_schedule(client);
     return RDZV_OK;
 }
@@ -132,19 +134,30 @@ enum rdzv_status run_probe_rank(struct call *call)
     return RDZV_OK;
 }
 
+/* For how long the rank has been in a collective, or has waited for a message. */
+static uint64_t waited_ms_of(const struct rdzv_progress *progress)
+{
+    return MAX(progress->entered > progress->finished ? progress->age_ms : 0,
+               progress->message.direction != RDZV_NO_MESSAGE ? progress->message.age_ms : 0);
+}
+
 enum rdzv_status run_heartbeat(struct call *call)
 {
     struct rdzv_bytes items = call->request->items.encoded;
     struct rdzv_bytes item;
     struct rdzv_progress progress;
     struct member *member;
+    uint64_t waited_ms = 0;
 
     /* Progress for a group that the client has just left is ignored. */
     while (rdzv_item_next(&items, &item)) {
-        if (rdzv_progress_decode(item, &progress) &&
-            member_find_sealed(call->client, progress.group, &member) == RDZV_OK)
-            call->changed |= member_note_progress(member, &progress);
+        if (!rdzv_progress_decode(item, &progress) ||
+            member_find_sealed(call->client, progress.group, &member) != RDZV_OK)
+            continue;
+        waited_ms = MAX(waited_ms, waited_ms_of(&progress));
+        call->changed |= member_note_progress(member, &progress);
     }
+    reports_note_wait(call->client, CALLS_OF_HEARTBEAT, waited_ms);
     call->client->owes_probe_answer = false;
     client_send(call->client, &(struct reply){.kind = RDZV_REPLY_HEARTBEAT});
     return RDZV_OK;

@@ -26,6 +26,7 @@ static struct client *allocate(struct core *core, struct job *job, struct accoun
         .account = account,
         .host = host,
         .last_heard_ms = core->now_ms,
+        .round_ms = core->now_ms,
         .liveness_timer.fire = core->timer_handlers->client_liveness,
     };
     STAILQ_INIT(&client->saved_replies);
@@ -33,6 +34,8 @@ static struct client *allocate(struct core *core, struct job *job, struct accoun
     TAILQ_INIT(&client->members);
     if (job) {
         LIST_INSERT_HEAD(&job->clients, client, in_job);
+        TAILQ_INSERT_TAIL(&job_head(job)->family_clients, client, in_family);
+        client->ordinal = ++job_head(job)->last_ordinal;
         job_count_client(job, 1);
     } else {
         LIST_INSERT_HEAD(&core->admin_clients, client, in_job);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/core/rank_reports.h"
 #include "daemon/core/state.h"
 
 struct job;
@@ -33,6 +34,8 @@ struct client {
     struct identity identity;
     struct account *account;
     LIST_ENTRY(client) in_job;
+    TAILQ_ENTRY(client) in_family;
+    uint64_t ordinal;  /* Rises along the family's list, so that a listing can go on from it. */
     struct blob *host; /* Escaped text. */
     uint32_t pid;
 
@@ -54,6 +57,10 @@ struct client {
     uint64_t last_heard_ms;
     uint64_t peer_timeout_ms;
     struct timer liveness_timer;
+
+    struct reporter *reporter; /* May be NULL. */
+    struct long_call long_calls[CALL_SOURCE_COUNT];
+    uint64_t round_ms; /* When it last entered or left a round. */
 
     uint64_t last_serial; /* Of the newest saved reply. */
     STAILQ_HEAD(, saved_reply) saved_replies;

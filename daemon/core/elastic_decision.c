@@ -104,6 +104,7 @@ static struct group *build_generation(const struct elastic *elastic, struct memb
         struct member_origin origin = member_origin_of(chosen[rank]);
 
         origin.world_rank = (int32_t)rank;
+        origin.world = 0;
         if (!group_add_member(group, rank, &origin)) {
             group_free(group);
             return NULL;

@@ -22,6 +22,8 @@ struct progress {
     uint64_t entered, finished; /* How many collectives it has entered, and finished. */
     uint64_t age_ms;            /* How long the latest call had been running at heard_ms. */
     uint64_t heard_ms;
+    uint64_t idle_ms;
+    struct rdzv_message_wait message;
     char call[24];
 };
 
@@ -42,6 +44,7 @@ struct member {
     struct table_link by_rank; /* While its group is open to joins. */
     uint32_t rank;
     int32_t world_rank; /* The rank that the user knows this process by, or -1. */
+    uint64_t world;     /* The generation that gave it that rank. Only diagnoses use it. */
     struct node *node;
 
     struct client *client; /* NULL once detached. A lost rank's client may live on. */
@@ -122,6 +125,7 @@ struct member_origin {
     struct client *client;
     struct rdzv_bytes node;
     int32_t world_rank;
+    uint64_t world; /* 0 for the new group itself. */
     uint64_t peer_timeout_ms;
     uint64_t resume_grace_ms;
     uint64_t handle; /* 0 for a new one. Only a snapshot gives a handle, or a NULL client. */

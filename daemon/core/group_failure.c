@@ -312,6 +312,8 @@ bool member_note_progress(struct member *member, const struct rdzv_progress *pro
         .finished = progress->finished,
         .age_ms = progress->age_ms,
         .heard_ms = member->group->job->core->now_ms,
+        .idle_ms = progress->idle_ms,
+        .message = progress->message,
     };
     rdzv_escape(member->progress.call, sizeof(member->progress.call), progress->call);
     return fail_for_needed_leaver(member);

@@ -68,6 +68,7 @@ struct job *job_new(struct core *core, struct job *parent, struct rdzv_bytes nam
     adopt_token_holders(job, holders);
     memcpy(job->name, name.data, name.size);
     TAILQ_INIT(&job->children);
+    TAILQ_INIT(&job->family_clients);
     TAILQ_INIT(&job->waiters);
     TAILQ_INIT(&job->groups);
     TAILQ_INIT(&job->launches);

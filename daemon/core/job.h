@@ -56,6 +56,12 @@ struct job {
     uint64_t work_spent_ms; /* The millisecond to which work_spent applies. */
     size_t work_spent;      /* See job_work_budget(). */
 
+    /* These are of the whole family, and so unused in a child. */
+    TAILQ_HEAD(, client) family_clients; /* Oldest first. */
+    uint64_t last_ordinal;
+    size_t long_calls;
+    LIST_ENTRY(job) in_waiting_families; /* While it has any. */
+
     uint16_t torch_port;        /* 0 if it has none. */
     struct blob *torch_sources; /* The allow list, of struct cidr. If empty, only local peers. */
     struct port *host_port;     /* Private to the core_host's open_port() and close_port(). */

@@ -28,6 +28,7 @@ void round_enter(struct member *member, struct waiter *waiter)
 
     member->waiter = waiter;
     waiter->member = member;
+    waiter->client->round_ms = waiter->since_ms;
     if (group->arrived++ == 0)
         group->round_since_ms = waiter->since_ms;
 }

@@ -186,8 +186,9 @@ struct core {
     struct table clients;
     struct table members;
     LIST_HEAD(, client) admin_clients;
-    SLIST_HEAD(, keyspace) discarded; /* Key spaces that are being freed in steps. */
-    struct group *discarded_groups;   /* Groups that are being freed in steps. */
+    LIST_HEAD(, job) waiting_families; /* The heads of those in which a call is long. */
+    SLIST_HEAD(, keyspace) discarded;  /* Key spaces that are being freed in steps. */
+    struct group *discarded_groups;    /* Groups that are being freed in steps. */
     SLIST_HEAD(, lazy_free) lazy_frees;
     size_t connected_clients;
     size_t waiter_count;

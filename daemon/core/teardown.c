@@ -56,8 +56,11 @@ void client_free(struct client *client)
     if (!client->is_sessionless)
         table_remove(&core->clients, &client->by_id);
     LIST_REMOVE(client, in_job);
-    if (client->job)
+    if (client->job) {
+        reports_forget(client);
+        TAILQ_REMOVE(&job_head(client->job)->family_clients, client, in_family);
         job_count_client(client->job, -1);
+    }
     blob_unref(client->host);
     account_free(client);
     if (owner)

@@ -69,6 +69,8 @@ void waiter_drop(struct waiter *waiter)
         LIST_REMOVE(waiter, in_tied);
     else if (waiter->member)
         waiter->member->waiter = NULL;
+    if (waiter->member && !waiter_is_for_keys(waiter))
+        client->round_ms = client->core->now_ms;
     timer_stop(&client->core->timers, &waiter->timer);
     table_remove(&client->waiters_by_id, &waiter->by_id);
     TAILQ_REMOVE(&client->waiters, waiter, in_client);

@@ -298,10 +298,8 @@ json_t *report_diagnosis(const struct job *job)
             diagnose_child(&lines, child);
     }
     if (json_array_size(lines) == 0)
-        report_append(&lines, json_string(job_count_connected(job) == 0
-                                              ? "no client is connected"
-                                              : "nothing waits in rdzv, which cannot see inside "
-                                                "plain NCCL or PyTorch collectives"));
+        report_append(&lines, json_string(job_count_connected(job) == 0 ? "no client is connected"
+                                                                        : RDZV_NOTHING_WAITS));
     list_spares(&lines, job);
     return lines;
 }

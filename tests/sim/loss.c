@@ -7,8 +7,11 @@ static void report_progress(struct peer *peer, uint64_t entered, uint64_t finish
     struct rdzv_buffer item = {0};
     struct rdzv_buffer list = {0};
 
-    rdzv_progress_encode(&item, &(struct rdzv_progress){peer->membership.group, entered, finished,
-                                                        age_ms, rdzv_str("all-to-all")});
+    rdzv_progress_encode(&item, &(struct rdzv_progress){.group = peer->membership.group,
+                                                        .entered = entered,
+                                                        .finished = finished,
+                                                        .age_ms = age_ms,
+                                                        .call = rdzv_str("all-to-all")});
     rdzv_item_encode(&list, rdzv_mem(item.data, item.size));
     peer_send(peer, REQUEST(HEARTBEAT, .items = {1, {list.data, list.size}}));
     rdzv_buffer_free(&item);

@@ -304,8 +304,28 @@ DEFINE_RECODER(progress)
 static const struct {
     const char *layout;
     bool (*recode)(struct rdzv_bytes body, struct rdzv_buffer *out);
-} bodies[] = {
-    {"888l", recode_welcome}, {"88444444", recode_membership}, {"8888b", recode_progress}};
+} bodies[] = {{"888l", recode_welcome}, {"88444444", recode_membership}};
+
+START_TEST(progress_round_trips_and_may_end_where_version_1_does)
+{
+    uint64_t state = random_seed();
+    struct rdzv_buffer body = {0}, again = {0};
+    struct rdzv_progress progress;
+
+    append_fields(&body, &state, "8888b");
+    size_t short_size = body.size;
+    append_fields(&body, &state, "84448");
+    ck_assert(recode_progress(rdzv_mem(body.data, body.size), &again));
+    assert_same_bytes(&again, body.data, body.size);
+
+    ck_assert(rdzv_progress_decode(rdzv_mem(body.data, short_size), &progress));
+    ck_assert_uint_eq(progress.idle_ms, progress.age_ms);
+    ck_assert_uint_eq(progress.message.direction, RDZV_NO_MESSAGE);
+    ck_assert(!rdzv_progress_decode(rdzv_mem(body.data, short_size - 1), &progress));
+    rdzv_buffer_free(&body);
+    rdzv_buffer_free(&again);
+}
+END_TEST
 
 START_TEST(bodies_round_trip_and_may_grow_but_not_shrink)
 {
@@ -384,6 +404,7 @@ void add_wire_tests(TCase *tcase)
     tcase_add_test(tcase, a_reply_has_its_documented_bytes);
     tcase_add_test(tcase, a_failure_has_its_documented_bytes_and_is_read_at_any_length);
     tcase_add_loop_test(tcase, ranges_that_are_out_of_order_or_past_the_count_are_left_out, 0, 4);
+    tcase_add_test(tcase, progress_round_trips_and_may_end_where_version_1_does);
     tcase_add_loop_test(tcase, bodies_round_trip_and_may_grow_but_not_shrink, 0,
                         ARRAY_SIZE(bodies));
 }

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* Lists a job's reports for a wait-for graph, a page at a time, so that other jobs get their turns.
+ */
+#pragma once
+
+#include "daemon/core/group.h"
+
+/**
+ * Append items of struct rdzv_client_report, for the next clients of @p job and its children.
+ * @param cursor 0 for the first page. Receives that of the next page, or 0 after the last.
+ */
+void report_rank_page(struct rdzv_buffer *out, const struct job *job, bool with_stacks,
+                      uint64_t *cursor);
+
+/** Whether the group's ranks are the launchers of nodes, whose waits for each other are no hang. */
+bool group_is_of_launchers(const struct group *group);
