@@ -30,6 +30,15 @@ static inline uint64_t rdzv_coarse_now_ms(void)
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
+/** The time of day, which may jump. It is for showing to people, and never for deadlines. */
+static inline uint64_t rdzv_unix_time_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
 /** The time @p duration_ms after @p start_ms, saturating at RDZV_NEVER. */
 static inline uint64_t rdzv_after(uint64_t start_ms, uint64_t duration_ms)
 {

@@ -104,6 +104,8 @@ static const struct operation operations[RDZV_OP_END] = {
                                F(culprit.rank)}},
     [RDZV_OP_JOB_PROBE]    = {"job show", RDZV_FLAG_PROBE | RDZV_FLAG_STACKS, {F(key)}},
     [RDZV_OP_JOB_REPORTS]  = {"job show", RDZV_FLAG_STACKS, {F(key), F(number)}},
+    [RDZV_OP_JOB_LOG]      = {"job log", RDZV_FLAG_ENDED,
+                              {F(key), F(number), F(second_number), F(value)}},
 };
 
 static const struct rdzv_field welcome_fields[] = {

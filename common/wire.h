@@ -105,6 +105,7 @@ enum rdzv_op {
     RDZV_OP_JOB_OUTCOME = 88,
     RDZV_OP_JOB_PROBE = 89,
     RDZV_OP_JOB_REPORTS = 90,
+    RDZV_OP_JOB_LOG = 91,
 
     RDZV_OP_END
 };
@@ -122,6 +123,7 @@ enum rdzv_wire_request_flag {
     RDZV_FLAG_SPARE = 1 << 9,         /* JOIN_ELASTIC */
     RDZV_FLAG_EXISTING_JOB = 1 << 10, /* HELLO */
     RDZV_FLAG_STACKS = 1 << 11,       /* REPORT, JOB_PROBE, JOB_REPORTS */
+    RDZV_FLAG_ENDED = 1 << 12,        /* JOB_LOG */
 };
 
 enum rdzv_wire_reply_kind {

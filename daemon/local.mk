@@ -16,6 +16,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/commands/dispatch.c daemon/commands/dispatch.h \
 	daemon/commands/elastic_join.c \
 	daemon/commands/expire.c daemon/commands/expire.h \
+	daemon/commands/hang.c daemon/commands/hang.h \
+	daemon/commands/history.c \
 	daemon/commands/job_create.c \
 	daemon/commands/jobs.c \
 	daemon/commands/join.c \
@@ -34,9 +36,11 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/core/early_lookup.c daemon/core/early_lookup.h \
 	daemon/core/elastic.c daemon/core/elastic.h \
 	daemon/core/elastic_decision.c daemon/core/elastic_decision.h \
+	daemon/core/events.c daemon/core/events.h \
 	daemon/core/failure.c daemon/core/failure.h \
 	daemon/core/group.c daemon/core/group.h \
 	daemon/core/group_failure.c daemon/core/group_failure.h \
+	daemon/core/history.c daemon/core/history.h \
 	daemon/core/job.c daemon/core/job.h \
 	daemon/core/key_wait.c daemon/core/key_wait.h \
 	daemon/core/keyspace.c daemon/core/keyspace.h \
@@ -75,6 +79,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/proto/partial_request.c daemon/proto/partial_request.h \
 	daemon/proto/torch.c daemon/proto/torch.h \
 	daemon/report/diagnosis.c daemon/report/diagnosis.h \
+	daemon/report/event_report.c daemon/report/event_report.h \
 	daemon/report/job_report.c daemon/report/job_report.h \
 	daemon/report/json.c daemon/report/json.h \
 	daemon/report/launch_report.c daemon/report/launch_report.h \
@@ -111,6 +116,7 @@ daemon_libjournal_la_SOURCES = \
 	daemon/journal/restore.c daemon/journal/restore.h \
 	daemon/journal/snapshot.c daemon/journal/snapshot.h \
 	daemon/journal/snapshot_groups.c daemon/journal/snapshot_groups.h \
+	daemon/journal/snapshot_history.c daemon/journal/snapshot_history.h \
 	daemon/journal/snapshot_launches.c daemon/journal/snapshot_launches.h \
 	daemon/journal/snapshot_torch.c daemon/journal/snapshot_torch.h \
 	daemon/journal/state_dir.c daemon/journal/state_dir.h \

@@ -367,6 +367,8 @@ const struct setting setting_table[] = {
      "the memory of one user's jobs"},
     {"max-memory", &size_type, LIVE(core.max_memory), NULL, M, M * G,
      "the memory of all jobs (half of what the daemon may use)"},
+    {"max-history", &size_type, LIVE(core.max_history), "32M", 0, 256 * M,
+     "the history that `store-cli job log` shows"},
 };
 /* clang-format on */
 

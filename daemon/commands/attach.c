@@ -10,6 +10,7 @@
 #include "daemon/commands/dispatch.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
+#include "daemon/core/events.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/liveness.h"
@@ -100,6 +101,8 @@ enum rdzv_status attach_new_client(struct core *core, const struct identity *who
         job_free(job, "there was no memory for its first client");
     if (!*out)
         return rdzv_fail_nomem("a client in the daemon");
+    if (makes_job)
+        event_note_creation(job, *out);
     if (is_torch)
         client_make_torch(*out, torch_number ? torch_number : job->torch_runs.last_connection + 1);
     /* If the journal is full, the client stays unrecorded and can still read. */

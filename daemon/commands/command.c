@@ -18,6 +18,9 @@ size_t call_size(const struct call *call)
 
     if (request->op == RDZV_OP_LAUNCH)
         return OVERHEAD_PER_REQUEST + request->launch.pids.size + request->launch.command.size;
+    if (request->op == RDZV_OP_JOB_OUTCOME)
+        return OVERHEAD_PER_REQUEST + request->key.size + request->value.size +
+               request->culprit.host.size;
     return OVERHEAD_PER_REQUEST + request->key.size + request->value.size + request->expected.size +
            request->items.encoded.size;
 }

@@ -16,6 +16,8 @@ enum {
     COMMAND_ABORT_WAITS,    /* Ends the next waits of the client's aborted job. */
     COMMAND_TORCH_RUN,      /* A session's effect on a run, in run_state.c's encoding. */
     COMMAND_DECIDE_ELASTIC, /* group: a candidate of the elastic group whose phase is due */
+    COMMAND_NOTE_HANG,      /* key: the job; value: the message; culprit.host. It has no client. */
+    COMMAND_SET_CLOCK,      /* number: the history's clock offset. It has no client. */
     COMMAND_END
 };
 
@@ -81,6 +83,8 @@ command_fn run_join_elastic, run_end_elastic, run_decide_elastic;
 command_fn run_round, run_refuse, run_shrink, run_old_ranks;
 /* launches.c */
 command_fn run_launch, run_job_outcome;
+/* history.c */
+command_fn run_job_log, run_note_hang, run_set_clock;
 /* job_create.c */
 command_fn run_job_create;
 /* jobs.c */

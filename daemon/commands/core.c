@@ -52,6 +52,7 @@ void core_free(struct core *core)
     }
     while (!teardown_free_some(core))
         continue;
+    history_free(&core->history);
     account_close(core->unattached);
     account_close(core->memory);
     free(core);

@@ -92,6 +92,7 @@ static const struct command commands[COMMAND_END] = {
                            ADMIN | WRITES | QUOTA_IF_UNACKED | NO_RESERVE | NAMES_JOB},
     [RDZV_OP_JOB_DESTROY] = {run_job_destroy, ADMIN | WRITES | NO_RESERVE | NAMES_JOB},
     [RDZV_OP_JOB_OUTCOME] = {run_job_outcome, ADMIN | WRITES | QUOTA_IF_UNACKED | NAMES_JOB},
+    [RDZV_OP_JOB_LOG] = {run_job_log, ADMIN},
 
     [COMMAND_DETACH] = {run_detach, NO_REPLY},
     [COMMAND_TIME_OUT] = {run_give_up, NO_REPLY},
@@ -102,6 +103,8 @@ static const struct command commands[COMMAND_END] = {
     [COMMAND_ABORT_WAITS] = {run_abort_waits, NO_REPLY | WRITES},
     [COMMAND_TORCH_RUN] = {run_torch_run, NO_REPLY | WRITES},
     [COMMAND_DECIDE_ELASTIC] = {run_decide_elastic, NO_REPLY | WRITES},
+    [COMMAND_NOTE_HANG] = {run_note_hang, NO_REPLY | WRITES | NAMES_JOB},
+    [COMMAND_SET_CLOCK] = {run_set_clock, NO_REPLY | WRITES},
 };
 
 static const struct command *command_of(const struct rdzv_wire_request *request)
@@ -295,9 +298,25 @@ static struct call new_call(struct core *core, struct client *client,
     };
 }
 
+/* A replay must date each event as it was dated the first time. */
+static void record_clock(struct core *core)
+{
+    struct history *history = &core->history;
+
+    if (history->recorded_offset_ms == history->clock_offset_ms)
+        return;
+
+    const struct rdzv_wire_request request = {.op = COMMAND_SET_CLOCK,
+                                              .number = (int64_t)history->clock_offset_ms};
+    core->recorder->record(core->recorder,
+                           &(struct record){.now_ms = core->now_ms, .request = &request});
+    history->recorded_offset_ms = history->clock_offset_ms;
+}
+
 /* @p job, which may be NULL, is the job whose replies must wait until the record is stored. */
 static void record_for(struct core *core, struct job *job, const struct record *record)
 {
+    record_clock(core);
     core->recorder->record(core->recorder, record);
     if (job)
         job->last_batch = core->recorder->last_batch;

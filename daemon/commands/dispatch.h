@@ -14,7 +14,7 @@ void client_drop_torch_wait(struct client *client);
 void core_refuse(struct core *core, struct link *link, uint64_t id, enum rdzv_status status);
 
 /**
- * Run a command, and journal it if it changes the state. @p client may be NULL for a job's expiry.
+ * Run a command, and journal it if it changes the state. @p client is NULL if the command has none.
  */
 enum rdzv_status command_run(struct core *core, struct client *client,
                              const struct rdzv_wire_request *request);

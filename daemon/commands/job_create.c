@@ -10,6 +10,7 @@
 #include "daemon/commands/command.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
+#include "daemon/core/events.h"
 #include "daemon/core/owner.h"
 #include "daemon/core/teardown.h"
 #include "daemon/report/job_report.h"
@@ -365,6 +366,8 @@ static enum rdzv_status create_job(struct call *call, const struct create_option
     }
     if (status != RDZV_OK && adds_job)
         job_free(job, "its creation could not be completed");
+    if (status == RDZV_OK && adds_job)
+        event_note_creation(job, call->client);
     if (status == RDZV_OK && wanted->parent)
         wanted->parent->last_child = MAX(wanted->parent->last_child, wanted->child_number);
     return status;

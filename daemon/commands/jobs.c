@@ -4,6 +4,7 @@
 #include "daemon/commands/command.h"
 #include "daemon/core/access.h"
 #include "daemon/core/client.h"
+#include "daemon/core/events.h"
 #include "daemon/core/job.h"
 #include "daemon/core/launch.h"
 #include "daemon/core/teardown.h"
@@ -72,6 +73,8 @@ enum rdzv_status run_job_abort(struct call *call)
                     blob_text(call->client->host), call->client->pid, reason.size ? ": " : "",
                     rdzv_escape(escaped, sizeof(escaped), reason));
     report_keep_for_abort(job);
+    if (!job->aborted)
+        event_note_abort(job, blob_text(message));
     job_abort(job, message);
     blob_unref(message);
     return RDZV_OK;
@@ -100,7 +103,16 @@ enum rdzv_status run_job_reset(struct call *call)
         return rdzv_fail(RDZV_ERR_CONFLICT,
                          "job %s still has clients (%zu): stop them, or reset it with --force",
                          job->name, connected);
-    return job_reset(job);
+    status = job_reset(job);
+    if (status == RDZV_OK)
+        event_note_reset(job);
+    return status;
+}
+
+static void end_job(struct job *job, const char *cause)
+{
+    event_note_end(job, cause);
+    job_free(job, cause);
 }
 
 enum rdzv_status run_job_destroy(struct call *call)
@@ -113,12 +125,12 @@ enum rdzv_status run_job_destroy(struct call *call)
     if (job_is_default(job))
         return rdzv_fail(RDZV_ERR_CONFLICT,
                          "the job " DEFAULT_JOB " always exists: reset it instead");
-    job_free(job, "it was destroyed");
+    end_job(job, "it was destroyed");
     return RDZV_OK;
 }
 
 enum rdzv_status run_expire_job(struct call *call)
 {
-    job_free(call->named_job, "it had no client for its ttl");
+    end_job(call->named_job, "it had no client for its ttl");
     return RDZV_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "daemon/commands/command.h"
+#include "daemon/core/events.h"
 #include "daemon/core/job.h"
 #include "daemon/core/launch.h"
 #include "daemon/report/json.h"
@@ -47,6 +48,7 @@ enum rdzv_status run_launch(struct call *call)
         return rdzv_fail_nomem("a launch in the daemon");
     }
     launch_log_start(launch);
+    event_note_launch(launch);
     return RDZV_OK;
 }
 
@@ -88,9 +90,11 @@ enum rdzv_status run_job_outcome(struct call *call)
     struct launch_report *report = make_report(call);
     enum rdzv_status status = report ? call_answer_json(call, json_object())
                                      : rdzv_fail_nomem("an outcome in the daemon");
-    if (status == RDZV_OK)
-        launch_report_keep(call->named_job, report);
-    else
+    if (!report || status != RDZV_OK) {
         launch_report_free(report);
-    return status;
+        return status;
+    }
+    event_note_outcome(call->named_job, report, &request->culprit);
+    launch_report_keep(call->named_job, report);
+    return RDZV_OK;
 }

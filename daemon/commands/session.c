@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "daemon/commands/command.h"
+#include "daemon/core/events.h"
 #include "daemon/core/group_failure.h"
 #include "daemon/core/job.h"
 #include "daemon/core/launch.h"
@@ -105,8 +106,10 @@ enum rdzv_status run_expire_client(struct call *call)
                                        "a debugger or a suspended job, raise RDZV_PEER_TIMEOUT",
                                        RDZV_DURATION(call->core->now_ms - client->last_heard_ms));
 
-    if (client->launch && !client->is_ending)
+    if (client->launch && !client->is_ending) {
         launch_log_loss(client->launch);
+        event_note_lost_launcher(client->launch);
+    }
     client_expel(client, RDZV_ERR_EXPIRED, message);
     blob_unref(message);
     return run_bye(call);

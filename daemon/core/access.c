@@ -157,6 +157,8 @@ static bool may_run(struct core *core, const struct identity *who,
     case RDZV_OP_STATUS:
     case RDZV_OP_JOB_LIST:
         return is_user;
+    case RDZV_OP_JOB_LOG: /* A name may have had other owners, so the handler checks each event. */
+        return is_user || who->role == ROLE_JOB;
     case RDZV_OP_JOB_CREATE: /* The handler refuses a token whose options ask for no child. */
         return may_use && (job || means_child || !is_scheduler_job(request->key));
     case RDZV_OP_JOB_DESTROY:

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "common/error.h"
+#include "daemon/core/events.h"
 #include "daemon/core/job.h"
 
 static struct blob *encode(struct account *account, const struct rdzv_failure *failure)
@@ -95,9 +96,11 @@ static bool is_consequence(const struct group *group)
 void failure_note(const struct group *group, enum rdzv_status status, struct blob *failure)
 {
     struct job *job = group->job;
+    bool follows = is_consequence(group);
 
     job_log_failure(job, failure);
-    if (is_consequence(group))
+    event_note_failure(job, status, failure, follows);
+    if (follows)
         return;
     blob_unref(job->last_failure);
     job->last_failure = blob_ref(failure);

@@ -77,6 +77,7 @@ struct job {
     uint64_t last_failure_ms;
     bool has_regrouped;                 /* That attempt has since recovered. */
     struct launch_report *last_outcome; /* Of its whole family; NULL in a child. */
+    struct family_history *history;     /* Likewise, and NULL before the first event. */
     struct table lost_processes;
     struct log_limit failure_log;
 };

@@ -52,6 +52,12 @@ void launch_log_start(const struct launch *launch)
                  rdzv_escape(command, sizeof(command), blob_bytes(launch->command)));
 }
 
+const char *launch_loss_cause(const struct launch *launch)
+{
+    return launch->client->closed_by_peer ? "its connection closed, and it did not come back"
+                                          : "it fell silent (host down, or process stopped)";
+}
+
 void launch_log_loss(const struct launch *launch)
 {
     const struct client *client = launch->client;
@@ -60,9 +66,7 @@ void launch_log_loss(const struct launch *launch)
     if (job_may_warn(client->job))
         log_line(client->core->logger, RDZV_LOG_WARNING,
                  "job %s: lost the launcher of node %u (%s, pid %u): %s", client->job->name,
-                 launch->node, blob_text(client->host), client->pid,
-                 client->closed_by_peer ? "its connection closed, and it did not come back"
-                                        : "it fell silent (host down, or process stopped)");
+                 launch->node, blob_text(client->host), client->pid, launch_loss_cause(launch));
 }
 
 const char *launch_outcome_name(enum launch_outcome outcome)

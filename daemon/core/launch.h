@@ -39,7 +39,8 @@ static inline uint32_t launch_rank_count(const struct launch *launch)
 
 void launch_log_start(const struct launch *launch);
 
-/** The launcher's client has expired. */
+/* The launcher's client has expired. */
+const char *launch_loss_cause(const struct launch *launch);
 void launch_log_loss(const struct launch *launch);
 
 /** "succeeded", "failed" and so on. */

@@ -20,6 +20,7 @@ struct core_settings {
     uint64_t max_owner_jobs;
     uint64_t max_owner_ports;
     uint64_t max_memory;
+    uint64_t max_history;
     uint64_t job_ttl_ms; /* 0 if none was given. */
     uint64_t peer_timeout_ms;
     uint64_t resume_grace_ms;

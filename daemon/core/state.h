@@ -13,6 +13,7 @@
 #include "daemon/base/log.h"
 #include "daemon/base/siphash.h"
 #include "daemon/base/timers.h"
+#include "daemon/core/history.h"
 #include "daemon/core/limits.h"
 
 struct client;
@@ -185,6 +186,7 @@ struct core {
     struct table owners;
     struct table clients;
     struct table members;
+    struct history history;
     LIST_HEAD(, client) admin_clients;
     LIST_HEAD(, job) waiting_families; /* The heads of those in which a call is long. */
     SLIST_HEAD(, keyspace) discarded;  /* Key spaces that are being freed in steps. */

@@ -259,6 +259,7 @@ static void free_childless(struct job *job, const char *cause)
     clear_job(job, cause);
     expel_token_holders(job, cause);
     torch_reply_cache_drop(job);
+    history_detach(job);
     timer_stop(&core->timers, &job->ttl_timer);
     table_remove(&core->jobs, &job->by_name);
     if (job->parent) {

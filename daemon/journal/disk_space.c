@@ -150,10 +150,15 @@ static uint64_t journal_size(const struct disk_space *space)
     return space->snapshot_size + space->commands_size;
 }
 
+static uint64_t state_size(const struct core *core)
+{
+    return core->memory->used + core->history.size;
+}
+
 /* A snapshot is seldom larger than the journal that it replaces, or than the state in memory. */
 static uint64_t estimate_snapshot(const struct disk_space *space)
 {
-    return MIN(journal_size(space), space->core->memory->used + space->snapshot_excess);
+    return MIN(journal_size(space), state_size(space->core) + space->snapshot_excess);
 }
 
 uint64_t disk_space_for_snapshot(const struct disk_space *space)
@@ -238,7 +243,7 @@ bool disk_space_wants_compaction(const struct disk_space *space, uint64_t compac
 void disk_space_prepare_snapshot(struct disk_space *space, bool has_gap)
 {
     space->commands_at_snapshot = space->commands_size;
-    space->memory_at_snapshot = space->core->memory->used;
+    space->memory_at_snapshot = state_size(space->core);
     if (has_gap && !extend_spare(space, disk_space_for_snapshot(space))) {
         trim(space->journal);
         disk_space_measure(space);

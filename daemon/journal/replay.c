@@ -30,6 +30,10 @@ static void archive_own_command(struct archive *archive, enum record_actor actor
     archive_bytes(archive, &request->key);
     if (request->op == COMMAND_TORCH_RUN)
         ARCHIVE(archive, request->second_number);
+    if (request->op == COMMAND_NOTE_HANG) {
+        archive_bytes(archive, &request->value);
+        archive_bytes(archive, &request->culprit.host);
+    }
     if (request->op == COMMAND_TORCH_BARRIER && actor == ACTOR_CLIENT) {
         ARCHIVE(archive, request->id);
         ARCHIVE(archive, request->ack);
@@ -98,12 +102,17 @@ static enum rdzv_status replay_for_torch(struct core *core, const struct record 
     return status;
 }
 
+static bool has_no_client(uint16_t op)
+{
+    return op == COMMAND_EXPIRE_JOB || op == COMMAND_NOTE_HANG || op == COMMAND_SET_CLOCK;
+}
+
 static bool could_have_sent(const struct client *client, uint16_t op)
 {
     if (client->has_torch_keys)
         return is_on_keys(op) || op == COMMAND_TORCH_RUN || op == RDZV_OP_BYE ||
                op == COMMAND_EXPIRE_CLIENT;
-    return op != COMMAND_EXPIRE_JOB && op != COMMAND_TORCH_BARRIER && op != COMMAND_TORCH_RUN;
+    return !has_no_client(op) && op != COMMAND_TORCH_BARRIER && op != COMMAND_TORCH_RUN;
 }
 
 static enum rdzv_status replay_for_client(struct core *core, const struct record *record)
@@ -139,7 +148,7 @@ enum rdzv_status record_replay(struct archive *archive, struct core *core)
         return replay_hello(core, &record);
     if (record.actor == ACTOR_TORCH)
         return replay_for_torch(core, &record);
-    if (record.actor == ACTOR_DAEMON && op == COMMAND_EXPIRE_JOB)
+    if (record.actor == ACTOR_DAEMON && has_no_client(op))
         return command_run_again(core, NULL, &record);
     return replay_for_client(core, &record);
 }

@@ -7,6 +7,7 @@
 #include "daemon/core/teardown.h"
 #include "daemon/core/waiter.h"
 #include "daemon/journal/snapshot_groups.h"
+#include "daemon/journal/snapshot_history.h"
 #include "daemon/journal/snapshot_launches.h"
 #include "daemon/journal/snapshot_torch.h"
 
@@ -279,6 +280,7 @@ static void save_job(struct archive *archive, struct job *job, bool with_torch)
         ARCHIVE(archive, job->last_child);
     }
     snapshot_save_outcome(archive, job);
+    snapshot_save_event_rate(archive, job);
     TABLE_FOREACH (link, &job->keys->entries)
         save_entry(archive, container_of(link, struct entry, by_name));
     LIST_FOREACH (client, &job->clients, in_job) {
@@ -322,6 +324,7 @@ void snapshot_save(struct archive *archive, struct core *core, bool with_torch)
         if (!job->parent)
             save_family(archive, job, with_torch);
     }
+    snapshot_save_history(archive, core);
     archive_next(archive, ENTRY_SNAPSHOT_END);
 }
 
@@ -390,6 +393,15 @@ void snapshot_load_entry(struct snapshot_loader *loader, uint64_t type)
         break;
     case ENTRY_TORCH_RUNS:
         snapshot_load_torch_runs(loader);
+        break;
+    case ENTRY_EVENT_RATE:
+        snapshot_load_event_rate(loader);
+        break;
+    case ENTRY_EVENT:
+        snapshot_load_event(loader);
+        break;
+    case ENTRY_HISTORY_END:
+        snapshot_load_history_end(loader);
         break;
     case ENTRY_SNAPSHOT_END:
         load_end(loader);

@@ -86,9 +86,22 @@ static enum rdzv_status flush_all(struct loop *loop)
     return status;
 }
 
+/* The core's clock stands still while the daemon is down. Each correction costs a record. */
+static void follow_time_of_day(struct core *core)
+{
+    enum {
+        DRIFT_MAX_MS = 100
+    };
+    uint64_t offset_ms = rdzv_unix_time_ms() - core->now_ms;
+
+    if (offset_ms - core->history.clock_offset_ms + DRIFT_MAX_MS > (uint64_t)2 * DRIFT_MAX_MS)
+        core->history.clock_offset_ms = offset_ms;
+}
+
 static enum rdzv_status take_turn(struct loop *loop)
 {
     loop_read_clock(loop);
+    follow_time_of_day(loop->core);
     serve_for_a_slice(loop, &loop->to_run, connections_run_one);
     own_delay_observe(loop, tls_acceptor_has_backlog(loop->tls_acceptor));
     while (timers_fire_one(&loop->timers, loop->core->now_ms))
