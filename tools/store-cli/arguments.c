@@ -40,6 +40,12 @@ static const struct option long_options[] = {
     COMMAND_OPTION(OPTION_CHILD, "child", no_argument),
     COMMAND_OPTION(OPTION_NODE, "node", no_argument),
     COMMAND_OPTION(OPTION_STACKS, "stacks", no_argument),
+    COMMAND_OPTION(OPTION_ALL, "all", no_argument),
+    COMMAND_OPTION(OPTION_WATCH, "watch", no_argument),
+    COMMAND_OPTION(OPTION_FOLLOW, "follow", no_argument),
+    COMMAND_OPTION(OPTION_SINCE, "since", required_argument),
+    COMMAND_OPTION(OPTION_HOST, "host", required_argument),
+    COMMAND_OPTION(OPTION_BY_HOST, "by-host", no_argument),
     [OPTION_COUNT] = {"endpoint", required_argument, NULL, 'e'},
     {"job", required_argument, NULL, 'j'},
     {"timeout", required_argument, NULL, 't'},
@@ -54,6 +60,8 @@ static const char help_tail[] =
     "\n"
     "A missing VALUE is read from standard input. Words after -- are never options.\n"
     "As a job's NAME, PID/JOB is a job of your rdzv-run with that pid, and PID/ its current one.\n"
+    "A TIME is a duration before now, such as 7d, or such as monday, 18:00 or 2027-01-31.\n"
+    "Which hosts failed first this week: store-cli job log --by-host --since 7d\n"
     "\n"
     "Options, before or after the command:\n"
     "  -e, --endpoint ADDRESS  the daemon: HOST[:PORT], [IPv6]:PORT or unix:PATH; by default\n"

@@ -25,6 +25,12 @@ enum cli_option {
     OPTION_CHILD,
     OPTION_NODE,
     OPTION_STACKS,
+    OPTION_ALL,
+    OPTION_WATCH,
+    OPTION_FOLLOW,
+    OPTION_SINCE,
+    OPTION_HOST,
+    OPTION_BY_HOST,
     OPTION_COUNT
 };
 #define TAKES(option) (1U << (option))
@@ -65,13 +71,15 @@ struct cli {
     int64_t delta;
     char owner_id[16];
     struct rdzv_group_options group;
+    int64_t since_ms; /* Unix time. */
 
     /* From the command's locate(). The endpoint and the first argument may then point here. */
     struct launch launch; /* Its pid is 0 unless the job is a launch's. */
     char found_name[RDZV_NAME_MAX + 1];
 
     struct rdzv_client *client;
-    int64_t wait_ms; /* The timeout, less the time spent connecting. */
+    int64_t wait_ms;    /* The timeout, less the time spent connecting. */
+    int64_t log_cursor; /* How far --follow has read. */
 
     /* The result, as text or as JSON. It is written after the client has disconnected. */
     struct rdzv_buffer text;

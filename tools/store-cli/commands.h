@@ -39,6 +39,11 @@ enum rdzv_status cli_locate_anywhere(struct cli *cli);
 /** Replaces cli->document, and appends to cli->text. */
 enum rdzv_status cli_job_show(struct cli *cli);
 
+/* history.c */
+enum rdzv_status cli_prepare_job_log(struct cli *cli);
+enum rdzv_status cli_job_log(struct cli *cli);
+enum rdzv_status cli_prepare_jobs(struct cli *cli);
+
 /* jobs.c */
 enum rdzv_status cli_status(struct cli *cli);
 enum rdzv_status cli_jobs(struct cli *cli);

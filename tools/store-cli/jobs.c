@@ -64,7 +64,7 @@ enum rdzv_status cli_jobs(struct cli *cli)
     if (status == RDZV_OK)
         status = listing_add_all(cli, &launches, json_object_get(cli->document, "jobs"));
     free(launches.items);
-    return show(cli, status, render_jobs);
+    return show(cli, status, cli->options[OPTION_ALL] ? render_all_jobs : render_jobs);
 }
 
 /* The daemon knows users by number only, since looking up a name could block it. */

@@ -4,18 +4,43 @@
 
 #include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "common/text.h"
 #include "common/units.h"
 
 enum {
-    COLUMNS_MAX = 10
+    COLUMNS_MAX = 16
 };
 
 long long number_of(json_t *object, const char *field)
 {
     return json_integer_value(json_object_get(object, field));
+}
+
+const char *text_of(const json_t *object, const char *field)
+{
+    const char *text = json_string_value(json_object_get(object, field));
+
+    return text ? text : "";
+}
+
+bool sort_rows(json_t *rows, int (*compare)(const void *, const void *))
+{
+    size_t count = json_array_size(rows);
+    json_t **sorted = calloc(count + 1, sizeof(json_t *));
+
+    if (!sorted)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_incref(json_array_get(rows, i));
+    qsort(sorted, count, sizeof(json_t *), compare);
+    for (size_t i = 0; i < count; i++)
+        json_array_set_new(rows, i, sorted[i]); /* Replacing an item allocates nothing. */
+    free(sorted);
+    return true;
 }
 
 /* Whatever the daemon sent, no control character reaches the terminal. */
@@ -25,6 +50,16 @@ void put_string(struct rdzv_buffer *out, json_t *string)
 
     for (; *text; text++)
         rdzv_buffer_append(out, *text >= ' ' && *text <= '~' ? text : "?", 1);
+}
+
+void put_time(struct rdzv_buffer *out, long long unix_ms)
+{
+    time_t seconds = (time_t)(unix_ms / 1000);
+    struct tm local;
+    char text[32];
+    bool is_known = localtime_r(&seconds, &local) && strftime(text, sizeof(text), "%F %T", &local);
+
+    rdzv_buffer_printf(out, "%s", is_known ? text : "-");
 }
 
 static void put_size(struct rdzv_buffer *out, long long bytes)
@@ -119,6 +154,8 @@ void put(struct rdzv_buffer *out, const char *before, json_t *object, const char
         rdzv_buffer_printf(out, "%s", RDZV_DURATION((uint64_t)number));
     else if (format == AS_USER)
         put_user(out, number);
+    else if (format == AS_TIME)
+        put_time(out, number);
     else if (format == AS_SIZE)
         put_size(out, number);
     else
@@ -152,10 +189,13 @@ static size_t column_width(const struct column *column, json_t *rows)
 
 static bool is_shown(const struct column *column, json_t *rows)
 {
-    bool shown = column->format != AS_OPTIONAL;
+    bool shown = column->format != AS_OPTIONAL && column->format != AS_TIME;
 
-    for (size_t i = 0; !shown && i < json_array_size(rows); i++)
-        shown = json_is_string(json_object_get(json_array_get(rows, i), column->field));
+    for (size_t i = 0; !shown && i < json_array_size(rows); i++) {
+        const json_t *value = json_object_get(json_array_get(rows, i), column->field);
+
+        shown = value && !json_is_null(value);
+    }
     return shown;
 }
 

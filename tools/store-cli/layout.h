@@ -15,6 +15,7 @@ enum format {
     AS_RANKS, /* Of a list of a launcher's ranks, their numbers. */
     AS_PIDS,  /* Of the same list, their pids. */
     AS_USER,
+    AS_TIME,     /* Unix time, as local time. Its column is left out if no row has one. */
     AS_JOB_NAME, /* A child's is indented. */
     AS_OPTIONAL, /* As is, in a column that is left out if no row has a text for it. */
 };
@@ -28,11 +29,18 @@ struct column {
 
 long long number_of(json_t *object, const char *field);
 
+/** A field's text, or "" if it is no string. */
+const char *text_of(const json_t *object, const char *field);
+
+/** Sort an array, with a function as qsort() takes for json_t pointers. False if out of memory. */
+bool sort_rows(json_t *rows, int (*compare)(const void *, const void *));
+
 /** How many items the daemon left out of a list. */
 long long omitted_from(json_t *object, const char *list_field);
 
 bool is_child(json_t *job);
 void put_string(struct rdzv_buffer *out, json_t *string);
+void put_time(struct rdzv_buffer *out, long long unix_ms);
 
 /** Write @p before, and then the field. */
 void put(struct rdzv_buffer *out, const char *before, json_t *object, const char *field,

@@ -10,29 +10,24 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "tools/store-cli/connection.h"
+#include "tools/store-cli/history.h"
+#include "tools/store-cli/layout.h"
 
 enum {
     LAUNCH_TIMEOUT_MS = 5000
 };
 
-const char *summary_text(const json_t *job, const char *field)
-{
-    const char *text = json_string_value(json_object_get(job, field));
-
-    return text ? text : "";
-}
-
 bool summary_is_idle_default(const json_t *job)
 {
-    return strcmp(summary_text(job, "name"), "default") == 0 &&
-           strcmp(summary_text(job, "state"), "idle") == 0;
+    return strcmp(text_of(job, "name"), "default") == 0 &&
+           strcmp(text_of(job, "state"), "idle") == 0;
 }
 
 static const char *family_of(const json_t *job)
 {
-    const char *parent = summary_text(job, "parent");
+    const char *parent = text_of(job, "parent");
 
-    return parent[0] ? parent : summary_text(job, "name");
+    return parent[0] ? parent : text_of(job, "name");
 }
 
 /* Children come right after their parent, even if another job's name sorts among theirs. */
@@ -42,24 +37,7 @@ static int compare_names(const void *left_slot, const void *right_slot)
     const json_t *right = *(json_t *const *)right_slot;
     int order = strverscmp(family_of(left), family_of(right));
 
-    return order ? order : strverscmp(summary_text(left, "name"), summary_text(right, "name"));
-}
-
-/* The daemon lists jobs in the order of its hash table, which is random. */
-static enum rdzv_status sort_jobs(json_t *jobs)
-{
-    size_t count = json_array_size(jobs);
-    json_t **sorted = calloc(count + 1, sizeof(json_t *));
-
-    if (!sorted)
-        return rdzv_fail_nomem("the list of jobs");
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = json_incref(json_array_get(jobs, i));
-    qsort(sorted, count, sizeof(json_t *), compare_names);
-    for (size_t i = 0; i < count; i++)
-        json_array_set_new(jobs, i, sorted[i]); /* Replacing an item allocates nothing. */
-    free(sorted);
-    return RDZV_OK;
+    return order ? order : strverscmp(text_of(left, "name"), text_of(right, "name"));
 }
 
 /** Fill the empty array @p jobs from every page of one daemon's list. */
@@ -80,7 +58,8 @@ static enum rdzv_status fetch_jobs(struct rdzv_client *client, json_t *jobs)
         if (!is_added)
             return rdzv_fail_nomem("the list of jobs");
     } while (request.number != 0);
-    return sort_jobs(jobs);
+    /* The daemon lists jobs in the order of its hash table, which is random. */
+    return sort_rows(jobs, compare_names) ? RDZV_OK : rdzv_fail_nomem("the list of jobs");
 }
 
 static enum rdzv_status fetch_from_launch(const struct cli *cli, const struct launch *launch,
@@ -110,15 +89,15 @@ json_t *listing_describe(const struct launch *launch)
 
 static bool qualify(json_t *job, const char *field, const struct launch *launch)
 {
-    json_t *name = json_sprintf("%d/%s", (int)launch->pid, summary_text(job, field));
+    json_t *name = json_sprintf("%d/%s", (int)launch->pid, text_of(job, field));
 
     return json_object_set_new(job, field, name) == 0;
 }
 
 static enum rdzv_status add_summary(const struct launch *launch, json_t *job, json_t *jobs)
 {
-    bool is_child = summary_text(job, "parent")[0];
-    bool needs_command = !is_child && !summary_text(job, "command")[0];
+    bool is_child = text_of(job, "parent")[0];
+    bool needs_command = !is_child && !text_of(job, "command")[0];
 
     if (!qualify(job, "name", launch) || (is_child && !qualify(job, "parent", launch)) ||
         (needs_command && json_object_set_new(job, "command", json_string(launch->command)) != 0) ||
@@ -145,10 +124,10 @@ static enum rdzv_status add_used_jobs(const struct launch *launch, json_t *own, 
     size_t count = json_array_size(own), families = 0;
 
     for (size_t i = 0; i < count; i++)
-        families += !summary_text(json_array_get(own, i), "parent")[0];
+        families += !text_of(json_array_get(own, i), "parent")[0];
     for (size_t i = 0; status == RDZV_OK && i < count; i++) {
         json_t *job = json_array_get(own, i);
-        bool has_children = summary_text(json_array_get(own, i + 1), "parent")[0];
+        bool has_children = text_of(json_array_get(own, i + 1), "parent")[0];
 
         if (families == 1 || has_children || !summary_is_idle_default(job))
             status = add_summary(launch, job, jobs);
@@ -188,6 +167,8 @@ static enum rdzv_status add_daemon(struct cli *cli, const struct launches *launc
         status = cli_connect(cli);
     if (status == RDZV_OK)
         status = fetch_jobs(cli->client, jobs);
+    if (status == RDZV_OK && cli->options[OPTION_ALL])
+        status = history_add_ended_jobs(cli, jobs);
     cli_disconnect(cli);
     if (status == RDZV_OK || launches->count == 0)
         return status;

@@ -23,8 +23,5 @@ enum rdzv_status listing_add_launch(const struct cli *cli, const struct launch *
 /** The value of the field "launch", or NULL if out of memory. Release it with json_decref(). */
 json_t *listing_describe(const struct launch *launch);
 
-/** A field of a summary, or "" if it is no string. */
-const char *summary_text(const json_t *job, const char *field);
-
 /** Whether this is the job that every daemon has, and nobody is using it. */
 bool summary_is_idle_default(const json_t *job);

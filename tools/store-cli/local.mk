@@ -7,6 +7,8 @@ tools_store_cli_store_cli_SOURCES = \
 	tools/store-cli/commands.c tools/store-cli/commands.h \
 	tools/store-cli/connection.c tools/store-cli/connection.h \
 	tools/store-cli/exports.c tools/store-cli/exports.h \
+	tools/store-cli/history.c tools/store-cli/history.h \
+	tools/store-cli/hosts.c tools/store-cli/hosts.h \
 	tools/store-cli/job_text.c tools/store-cli/job_text.h \
 	tools/store-cli/jobs.c \
 	tools/store-cli/keygen.c \
@@ -17,7 +19,9 @@ tools_store_cli_store_cli_SOURCES = \
 	tools/store-cli/main.c \
 	tools/store-cli/render.c tools/store-cli/render.h \
 	tools/store-cli/show.c \
-	tools/store-cli/store.c
+	tools/store-cli/since.c tools/store-cli/since.h \
+	tools/store-cli/store.c \
+	tools/store-cli/watch.c tools/store-cli/watch.h
 tools_store_cli_store_cli_LDADD = client/libclient.la common/libcommon.la common/liberror.la \
 	$(JANSSON_LIBS)
 

@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "tools/store-cli/commands.h"
+#include "tools/store-cli/layout.h"
 #include "tools/store-cli/listing.h"
 
 enum {
@@ -25,7 +26,7 @@ static long long age_of(const json_t *job)
 /** The name by which the job's own daemon knows it. */
 static const char *own_name(const json_t *job)
 {
-    const char *name = summary_text(job, "name");
+    const char *name = text_of(job, "name");
 
     return launch_of(job) ? strchr(name, '/') + 1 : name;
 }
@@ -95,7 +96,7 @@ static enum rdzv_status choose_only(struct cli *cli, const struct launches *laun
 
     for (size_t i = 0; i < MIN(count, NAMES_SHOWN_MAX); i++)
         rdzv_buffer_printf(&names, "%s%s", i > 0 ? ", " : "",
-                           RDZV_ESCAPED(rdzv_str(summary_text(json_array_get(jobs, i), "name"))));
+                           RDZV_ESCAPED(rdzv_str(text_of(json_array_get(jobs, i), "name"))));
     rdzv_set_errmsg("name one of the %zu jobs that `store-cli jobs` describes: %.*s%s", count,
                     (int)names.size, names.size > 0 ? (const char *)names.data : "",
                     count > NAMES_SHOWN_MAX ? ", ..." : "");
@@ -109,7 +110,7 @@ static void keep_main_jobs(json_t *jobs)
     for (size_t i = 1; i < json_array_size(jobs);) {
         const json_t *kept = json_array_get(jobs, i - 1), *job = json_array_get(jobs, i);
 
-        if (strcmp(summary_text(job, "parent"), summary_text(kept, "name")) == 0)
+        if (strcmp(text_of(job, "parent"), text_of(kept, "name")) == 0)
             json_array_remove(jobs, i);
         else if (launch_of(job) && launch_of(job) == launch_of(kept))
             json_array_remove(jobs, age_of(job) <= age_of(kept) ? i - 1 : i);

@@ -16,6 +16,8 @@
 #include "tools/store-cli/arguments.h"
 #include "tools/store-cli/connection.h"
 #include "tools/store-cli/exports.h"
+#include "tools/store-cli/render.h"
+#include "tools/store-cli/watch.h"
 
 enum exit_status {
     EXIT_DONE = 0,
@@ -141,8 +143,6 @@ static enum rdzv_status run_command(struct cli *cli)
     struct rdzv_buffer input = {0};
     enum rdzv_status status = read_value(cli, &input);
 
-    if (status == RDZV_OK && cli->command->locate)
-        status = cli->command->locate(cli);
     if (status == RDZV_OK)
         status = cli_create_client(cli);
     if (status == RDZV_OK)
@@ -152,10 +152,31 @@ static enum rdzv_status run_command(struct cli *cli)
     return status;
 }
 
-static int append_json(const char *text, size_t size, void *buffer)
+static enum rdzv_status run_once(struct cli *cli)
 {
-    rdzv_buffer_append(buffer, text, size);
-    return 0;
+    return cli->command->runs_unconnected ? cli->command->run(cli) : run_command(cli);
+}
+
+/* A signal is the usual end of a watch, so the run that it cancels has no error to report. */
+static enum rdzv_status run_once_in_watch(struct cli *cli)
+{
+    enum rdzv_status status = run_once(cli);
+
+    if (caught_signal)
+        raise(caught_signal);
+    return status;
+}
+
+/* The job is located only once, so that a watch stays with it. */
+static enum rdzv_status run(struct cli *cli)
+{
+    enum rdzv_status status = cli->command->locate ? cli->command->locate(cli) : RDZV_OK;
+
+    if (status != RDZV_OK)
+        return status;
+    if (cli->options[OPTION_WATCH] || cli->options[OPTION_FOLLOW])
+        return watch_run(cli, run_once_in_watch);
+    return run_once(cli);
 }
 
 static void encode_json(struct cli *cli, enum rdzv_status status)
@@ -167,9 +188,7 @@ static void encode_json(struct cli *cli, enum rdzv_status status)
     } else if (!cli->document) {
         cli->document = json_object();
     }
-    if (json_dump_callback(cli->document, append_json, &cli->text, JSON_ENSURE_ASCII) < 0)
-        cli->text.failed = true;
-    rdzv_buffer_append(&cli->text, "\n", 1);
+    render_json(&cli->text, cli->document);
 }
 
 static enum rdzv_status write_result(const struct cli *cli)
@@ -212,7 +231,7 @@ int main(int argc, char **argv)
                                                    : rdzv_fail_errno("open /dev/null"));
 
     if (status == RDZV_OK && cli.command)
-        status = report(cli.command->runs_unconnected ? cli.command->run(&cli) : run_command(&cli));
+        status = report(run(&cli));
     if (cli.json && (cli.command || status != RDZV_OK))
         encode_json(&cli, status);
     if (status != RDZV_OK)
