@@ -17,13 +17,14 @@ struct hierarchy {
     const char *limit, *usage;
     const char *throttle; /* A lower limit, past which the kernel throttles. May be NULL. */
     const char *active_cache, *inactive_cache; /* In memory.stat. */
+    const char *events;
 };
 
 static const struct hierarchy hierarchies[] = {
     [RDZV_CGROUP_V2] = {"memory.max", "memory.current", "memory.high", "active_file ",
-                        "inactive_file "},
+                        "inactive_file ", "memory.events"},
     [RDZV_CGROUP_V1] = {"memory.limit_in_bytes", "memory.usage_in_bytes", NULL,
-                        "total_active_file ", "total_inactive_file "},
+                        "total_active_file ", "total_inactive_file ", "memory.oom_control"},
 };
 
 /** The number after @p label at the start of a line, or @p otherwise: "max" is no number. */
@@ -114,6 +115,23 @@ uint64_t rdzv_memory_limit(void)
     if (sysinfo(&machine) == 0)
         limit = MIN(limit, (uint64_t)machine.totalram * machine.mem_unit);
     return narrow_to_cgroups(limit, narrow_to_limit).bytes;
+}
+
+static void read_innermost_kills(void *context, enum rdzv_cgroup_version version,
+                                 const char *folder)
+{
+    uint64_t *kills = context;
+
+    if (*kills == UINT64_MAX)
+        *kills = read_number(folder, hierarchies[version].events, "oom_kill ", UINT64_MAX);
+}
+
+uint64_t rdzv_oom_kills(void)
+{
+    uint64_t kills = UINT64_MAX;
+
+    rdzv_visit_cgroups("memory", read_innermost_kills, &kills);
+    return kills == UINT64_MAX ? 0 : kills;
 }
 
 uint64_t rdzv_address_space_room(void)

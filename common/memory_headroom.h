@@ -16,6 +16,9 @@ struct rdzv_memory_headroom rdzv_memory_headroom(void);
 /** The least of the machine's memory and the limits of the process and of its cgroups. */
 uint64_t rdzv_memory_limit(void);
 
+/** How many processes of our cgroup the OOM killer has ended, or 0 if the system does not say. */
+uint64_t rdzv_oom_kills(void);
+
 /** The address space that is left under RLIMIT_AS, or UINT64_MAX without that limit. */
 uint64_t rdzv_address_space_room(void);
 

@@ -7,6 +7,7 @@ inspect_libinspect_la_SOURCES = \
 	inspect/deadline.c inspect/deadline.h \
 	inspect/family.c inspect/family.h \
 	inspect/memory.c inspect/memory.h \
+	inspect/observer.c inspect/observer.h \
 	inspect/process.c inspect/process.h \
 	inspect/python_code.c inspect/python_code.h \
 	inspect/python_frames.c inspect/python_frames.h \

@@ -154,6 +154,15 @@ static void register_launch(struct attempt *attempt)
         report("store-cli will not show this launch: %s", rdzv_errmsg());
 }
 
+static void note_end(struct attempt *attempt, const struct keeper_event *event)
+{
+    char text[END_TEXT_MAX];
+    enum rdzv_rank_state state = failures_describe_end(&attempt->failures, event->code, text);
+
+    attempt->running--;
+    registration_note_end(attempt->registration, event->rank, state, text);
+}
+
 static void handle_event(struct attempt *attempt, const struct keeper_event *event)
 {
     if (event->type == RANK_FORKED) {
@@ -162,7 +171,8 @@ static void handle_event(struct attempt *attempt, const struct keeper_event *eve
             register_launch(attempt);
         return;
     }
-    attempt->running -= event->type == RANK_ENDED;
+    if (event->type == RANK_ENDED)
+        note_end(attempt, event);
     if ((event->type != RANK_ENDED || event->code != 0) && !tolerate(attempt, event))
         note_failure(attempt, event);
     if (attempt->running == 0)

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/memory_headroom.h"
 #include "tools/rdzv-run/descendants.h"
-#include "tools/rdzv-run/report.h"
 
 enum {
     /* An older traceback is of an exception that the rank survived. */
@@ -39,6 +39,7 @@ enum rdzv_status failures_init(struct failures *failures, const struct nodes *no
     *failures = (struct failures){
         .nodes = nodes,
         .list = calloc((size_t)nodes->options->ranks, sizeof(*failures->list)),
+        .oom_kills = rdzv_oom_kills(),
     };
     return failures->list ? RDZV_OK : rdzv_fail_nomem("the list of ranks");
 }
@@ -70,6 +71,19 @@ static bool is_lost_rank(const struct failures *failures, const struct keeper_ev
     return failures->lost_pid > 0 && event->pid == failures->lost_pid;
 }
 
+/* The kernel only counts its victims. A wrapper script passes the signal on in its status. */
+enum rdzv_rank_state failures_describe_end(const struct failures *failures, int wait_status,
+                                           char out[END_TEXT_MAX])
+{
+    if (exit_status_of(wait_status) == EXIT_SIGNAL_BASE + SIGKILL &&
+        rdzv_oom_kills() > failures->oom_kills) {
+        snprintf(out, END_TEXT_MAX, "was killed for lack of memory");
+        return RDZV_RANK_KILLED_FOR_MEMORY;
+    }
+    describe_end(out, wait_status);
+    return RDZV_RANK_ENDED;
+}
+
 int failures_describe(const struct failures *failures, const struct keeper_event *event,
                       char out[RDZV_ERRMSG_MAX])
 {
@@ -92,10 +106,10 @@ int failures_describe(const struct failures *failures, const struct keeper_event
         return event->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
 
+    failures_describe_end(failures, event->code, text);
     /* With several nodes, the host is named before the message. */
-    int length = snprintf(out, RDZV_ERRMSG_MAX, "rank %d (pid %d) %s%s%s", rank, event->pid,
-                          describe_end(text, event->code), nodes->group ? "" : " on ",
-                          nodes->group ? "" : own_host_name());
+    int length = snprintf(out, RDZV_ERRMSG_MAX, "rank %d (pid %d) %s%s%s", rank, event->pid, text,
+                          nodes->group ? "" : " on ", nodes->group ? "" : own_host_name());
     /* A rank that is stopped or stuck never exits, so only the daemon can name it. */
     if (failures->cause.is_known && !is_lost_rank(failures, event))
         snprintf(out + length, RDZV_ERRMSG_MAX - (size_t)length, "; before that, %.700s",

@@ -59,8 +59,8 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/route.c tools/rdzv-run/route.h \
 	tools/rdzv-run/serving.c tools/rdzv-run/serving.h \
 	tools/rdzv-run/signals.c tools/rdzv-run/signals.h
-tools_rdzv_run_rdzv_run_LDADD = daemon/libdaemon.la client/libclient.la common/libstderr.la \
-	common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
+tools_rdzv_run_rdzv_run_LDADD = inspect/libinspect.la daemon/libdaemon.la client/libclient.la \
+	common/libstderr.la common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 
 # rdzv-run looks for the relay beside itself, in the build tree too.
 EXTRA_tools_rdzv_run_rdzv_run_DEPENDENCIES = tools/rdzv-run/rdzv-relay

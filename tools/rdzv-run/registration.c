@@ -16,6 +16,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "common/thread.h"
+#include "inspect/observer.h"
 
 enum {
     /* The daemon logs each refusal, and a job that is gone may stay so while ranks run for days. */
@@ -27,6 +28,7 @@ enum {
 struct registration {
     struct rdzv_launch launch; /* Points into the two buffers. */
     struct rdzv_buffer pids, command;
+    struct rdzv_observer *observer; /* NULL if there are no ranks. */
     pthread_t thread;
     int stop_fd, ended_fd;
     atomic_bool has_ended; /* Publishes the reason. */
@@ -93,6 +95,8 @@ static void renew_client(struct registration *registration)
 
     if (rdzv_client_new_like(old, &fresh) != RDZV_OK)
         return;
+    if (registration->observer)
+        rdzv_observer_attach(registration->observer, fresh);
     pthread_mutex_lock(&registration->lock);
     registration->client = fresh;
     pthread_mutex_unlock(&registration->lock);
@@ -126,6 +130,7 @@ static void *keep_registered(void *argument)
 
 static void release(struct registration *registration)
 {
+    rdzv_observer_free(registration->observer);
     rdzv_client_free(registration->client);
     if (registration->stop_fd >= 0)
         close(registration->stop_fd);
@@ -147,8 +152,13 @@ static enum rdzv_status start(struct registration *registration, const struct da
     if (status == RDZV_OK)
         status =
             daemon_new_client(daemon, record->job, RDZV_DEFAULT_TIMEOUT, &registration->client);
+    if (status == RDZV_OK && record->ranks > 0)
+        status = rdzv_observer_new((uint32_t)record->first_rank, record->pids,
+                                   (size_t)record->ranks, &registration->observer);
     if (status != RDZV_OK)
         return status;
+    if (registration->observer)
+        rdzv_observer_attach(registration->observer, registration->client);
     /* Another node may already have destroyed a temporary job. */
     if (!daemon->job || strcmp(daemon->job, record->job) != 0)
         rdzv_client_require_job(registration->client);
@@ -173,6 +183,13 @@ enum rdzv_status registration_start(const struct daemon *daemon, const struct la
     else
         release(registration);
     return status;
+}
+
+void registration_note_end(struct registration *registration, int local_rank,
+                           enum rdzv_rank_state state, const char *note)
+{
+    if (registration)
+        rdzv_observer_note_end(registration->observer, (size_t)local_rank, state, note);
 }
 
 int registration_fd(const struct registration *registration)

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Tells the daemon what this launcher runs and how that went, and learns when the job is ended from
- * outside. It is all best effort: a daemon that is absent, restarts or forgets us stops no rank.
+ * Tells the daemon what this launcher runs, how its ranks are and how that went, and learns when
+ * the job is ended from outside. It is all best effort: a daemon that is absent, restarts or
+ * forgets us stops no rank.
  */
 #pragma once
 
 #include <sys/types.h>
 
+#include "common/report.h"
 #include "tools/rdzv-run/culprit.h"
 #include "tools/rdzv-run/daemon.h"
 
@@ -28,6 +30,10 @@ struct registration;
  */
 enum rdzv_status registration_start(const struct daemon *daemon, const struct launch_record *record,
                                     struct registration **out);
+
+/** Have the reports say that a rank has ended, and how. Accepts NULL. */
+void registration_note_end(struct registration *registration, int local_rank,
+                           enum rdzv_rank_state state, const char *note);
 
 /** Becomes readable, and stays so, once the job is aborted or destroyed. -1 for NULL. */
 int registration_fd(const struct registration *registration);
