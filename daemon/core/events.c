@@ -102,6 +102,19 @@ static const struct event *find_result(const struct job *job)
     return failure;
 }
 
+struct family_result events_result_of(const struct job *head)
+{
+    const struct event *event = head->aborted ? NULL : find_result(head);
+
+    if (!event)
+        return (struct family_result){head->aborted ? "aborted" : NULL, NULL, -1};
+    return (struct family_result){
+        .outcome = event->kind == EVENT_OUTCOME ? event->result.data : "failed",
+        .host = event->host.size > 0 ? event->host.data : NULL,
+        .rank = event->rank,
+    };
+}
+
 void event_note_end(struct job *job, const char *cause)
 {
     struct event event = plain_event(EVENT_ENDED, cause);
@@ -109,14 +122,10 @@ void event_note_end(struct job *job, const char *cause)
     if (job->parent)
         return;
 
-    const struct event *result = find_result(job);
-    if (job->aborted) {
-        event.result = rdzv_str("aborted");
-    } else if (result) {
-        event.result = result->kind == EVENT_OUTCOME ? result->result : rdzv_str("failed");
-        event.host = result->host;
-        event.rank = result->rank;
-    }
+    struct family_result result = events_result_of(job);
+    event.result = rdzv_str(result.outcome ? result.outcome : "");
+    event.host = rdzv_str(result.host ? result.host : "");
+    event.rank = result.rank;
     event.number = (int64_t)(job->core->now_ms - job->created_ms);
     add(job, event);
 }

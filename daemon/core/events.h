@@ -8,6 +8,15 @@
 
 #include "daemon/core/launch.h"
 
+/** How a family's latest launch or attempt went. The texts last until the next event is added. */
+struct family_result {
+    const char *outcome; /* A launcher's, "failed" or "aborted"; NULL if nothing has ended. */
+    const char *host;    /* Where it failed, or NULL. */
+    int64_t rank;
+};
+
+struct family_result events_result_of(const struct job *head);
+
 /* A child's creation and end are left out: its launch and its outcome say more. */
 void event_note_creation(struct job *job, const struct client *creator);
 void event_note_end(struct job *job, const char *cause);

@@ -3,6 +3,7 @@
 #include "daemon/report/launch_report.h"
 
 #include "daemon/core/elastic.h"
+#include "daemon/core/events.h"
 #include "daemon/core/job.h"
 #include "daemon/core/launch.h"
 
@@ -22,6 +23,7 @@ json_t *report_launch_summary(const struct job *job)
     const struct launch *first = NULL, *launch;
     const struct job *each;
     json_int_t count = 0;
+    struct family_result result = job->parent ? (struct family_result){0} : events_result_of(job);
 
     JOB_AND_CHILDREN_FOREACH (each, job) {
         TAILQ_FOREACH (launch, &each->launches, in_job) {
@@ -31,10 +33,12 @@ json_t *report_launch_summary(const struct job *job)
         }
     }
     /* clang-format off */
-    return json_pack("{sI ss? ss?}",
+    return json_pack("{sI ss? ss? ss? ss?}",
                      "launcher_count", count,
                      "host", first ? blob_text(first->client->host) : NULL,
-                     "command", first ? RDZV_ESCAPED(blob_bytes(first->command)) : NULL);
+                     "command", first ? RDZV_ESCAPED(blob_bytes(first->command)) : NULL,
+                     "outcome", result.outcome,
+                     "failed_host", result.host);
     /* clang-format on */
 }
 

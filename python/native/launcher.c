@@ -237,8 +237,9 @@ FUNCTION(launcher_job_outcome)
     struct handle *admin;
     int outcome, exit_status;
 
-    if (!PyArg_ParseTuple(arguments, "O&O&iiO&", to_client, &admin, to_bytes, &request.key,
-                          &outcome, &exit_status, to_bytes, &request.value))
+    if (!PyArg_ParseTuple(arguments, "O&O&iiO&O&i", to_client, &admin, to_bytes, &request.key,
+                          &outcome, &exit_status, to_bytes, &request.value, to_bytes,
+                          &request.culprit.host, &request.culprit.rank))
         return NULL;
     request.number = outcome;
     request.second_number = exit_status;

@@ -6,7 +6,7 @@ import os
 import secrets
 import socket
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rdzv import _native
 from rdzv._arguments import Seconds, to_milliseconds, to_reason
@@ -16,6 +16,16 @@ from rdzv._resource import Resource
 
 # In the order of the protocol's numbers.
 _OUTCOMES = ["succeeded", "failed", "stopped", "restarted", "resized"]
+
+
+class Culprit(NamedTuple):
+    """Where an attempt failed first."""
+
+    host: str
+    rank: int = -1
+
+
+NO_CULPRIT = Culprit("")
 
 
 @dataclass(frozen=True)
@@ -111,10 +121,16 @@ class Admin(Resource):
     def destroy(self, job: str) -> None:
         _native.launcher_job_destroy(self._handle, job.encode())
 
-    def report(self, job: str, outcome: str, message: str) -> None:
+    def report(self, job: str, outcome: str, message: str, culprit: Culprit) -> None:
         number, exit_status = _OUTCOMES.index(outcome), int(outcome == "failed")
         _native.launcher_job_outcome(
-            self._handle, job.encode(), number, exit_status, to_reason(message)
+            self._handle,
+            job.encode(),
+            number,
+            exit_status,
+            to_reason(message),
+            to_reason(culprit.host),
+            culprit.rank,
         )
 
 

@@ -175,12 +175,17 @@ class FixedTest(BackendCase):
         self.assertRegex(second.finish(1), r"job has failed: rank 0 \(pid \d+\) exited with 7")
         outcome = self.daemon.cli("job", "show", "train")["last_outcome"]
         self.assertEqual(outcome["outcome"], "failed")
+        events = self.daemon.cli("job", "log", "train")["events"]
+        firsts = [(event["outcome"], event["rank"]) for event in events if event["first"]]
+        self.assertEqual(firsts, [("restarted", 1), ("failed", 0)])
 
     def test_a_lost_node_ends_a_job_that_has_no_restart_left(self):
         self.use_daemon()
         (first, place), (second, _) = self.by_rank(*(self.agent("--nnodes=2") for _ in range(2)))
         kill(first.popen.pid, place.pid)
         self.assertIn("the job has failed: lost node 0", second.finish(1))
+        events = self.daemon.cli("job", "log")["events"]
+        self.assertEqual([event["event"] for event in events if event["first"]], ["lost"])
 
     def test_an_abort_of_the_job_stops_its_agents(self):
         self.use_daemon()

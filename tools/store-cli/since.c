@@ -3,6 +3,7 @@
 #include "tools/store-cli/since.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <time.h>
 
@@ -94,6 +95,18 @@ static bool parse_calendar(const char *text, time_t now, time_t *out)
     return true;
 }
 
+static bool parse_weeks(const char *text, uint64_t *out_ms)
+{
+    size_t digits = strspn(text, "0123456789");
+    const char *unit = text + digits + (text[digits] == ' ');
+
+    if (digits == 0 || digits > 4 ||
+        (strcmp(unit, "w") != 0 && strcmp(unit, "week") != 0 && strcmp(unit, "weeks") != 0))
+        return false;
+    *out_ms = strtoull(text, NULL, 10) * 7 * 24 * 3600 * 1000;
+    return true;
+}
+
 static bool parse_duration_ago(const char *text, uint64_t *out_ms)
 {
     char duration[64];
@@ -104,7 +117,7 @@ static bool parse_duration_ago(const char *text, uint64_t *out_ms)
     if (length >= sizeof(duration))
         return false;
     snprintf(duration, sizeof(duration), "%.*s", (int)length, text);
-    return rdzv_parse_duration(duration, out_ms) == RDZV_OK;
+    return rdzv_parse_duration(duration, out_ms) == RDZV_OK || parse_weeks(duration, out_ms);
 }
 
 enum rdzv_status since_parse(const char *text, uint64_t now_ms, int64_t *out_ms)

@@ -23,6 +23,7 @@ from torch.distributed.elastic.agent.server.api import (
 )
 
 from rdzv import Group, Unreachable
+from rdzv._launcher import NO_CULPRIT, Culprit
 from rdzv.torch._daemon import log
 from rdzv.torch._nodes import JobEnded, Nodes
 
@@ -38,12 +39,17 @@ def find_calling_agent() -> SimpleElasticAgent | None:
     return frame.f_locals["self"] if frame else None
 
 
+def _first_failed_rank(result: RunResult) -> int:
+    return min(result.failures, key=lambda rank: result.failures[rank].timestamp, default=-1)
+
+
 def _describe_failure(result: RunResult) -> str:
     if result.state not in (WorkerState.FAILED, WorkerState.UNHEALTHY):
         return ""
     if not result.failures:
         return f"the workers on {socket.gethostname()} are unhealthy"
-    rank, first = min(result.failures.items(), key=lambda item: item[1].timestamp)
+    rank = _first_failed_rank(result)
+    first = result.failures[rank]
     return f"rank {rank} (pid {first.pid}) exited with {first.exitcode} on {socket.gethostname()}"
 
 
@@ -105,15 +111,17 @@ class Agent:
             "node": self._node,
             "succeeded": result.state == WorkerState.SUCCEEDED,
             "failure": _describe_failure(result),
+            "failed_rank": _first_failed_rank(result),
             "failed_at": min((each.timestamp for each in result.failures.values()), default=0),
             "restarts_left": self._restarts_left,
         }
         survivors = self._nodes.poll_survivors(mine)
         if loss := self._describe_loss(survivors):
             # Workers fail when their peers on another node go, so a loss excuses any failure.
+            culprit = Culprit(self._hosts[self._lost(survivors)[0]]) if survivors else NO_CULPRIT
             if self._is_elastic:
-                return self._resize(loss)
-            return self._fail(result, loss, survivors or [mine])
+                return self._resize(loss, culprit)
+            return self._fail(result, loss, culprit, survivors or [mine])
 
         assert survivors
         if all(node["succeeded"] for node in survivors):
@@ -121,39 +129,47 @@ class Agent:
             return result
         failed = sorted((n for n in survivors if n["failure"]), key=lambda n: n["failed_at"])
         if failed:
-            return self._fail(result, "; ".join(node["failure"] for node in failed[:3]), survivors)
-        return self._resize("another node has come")
+            reason = "; ".join(node["failure"] for node in failed[:3])
+            culprit = Culprit(self._hosts[failed[0]["node"]], failed[0]["failed_rank"])
+            return self._fail(result, reason, culprit, survivors)
+        return self._resize("another node has come", NO_CULPRIT)
+
+    def _lost(self, survivors: list[Any]) -> list[int]:
+        return sorted(set(range(len(self._hosts))) - {node["node"] for node in survivors})
 
     def _describe_loss(self, survivors: list[Any] | None) -> str:
         if survivors is None:
             return "the daemon has given up on this node, or has lost its state"
-        lost = sorted(set(range(len(self._hosts))) - {node["node"] for node in survivors})
-        return ", ".join(f"lost node {node} ({self._hosts[node]})" for node in lost)
+        return ", ".join(
+            f"lost node {node} ({self._hosts[node]})" for node in self._lost(survivors)
+        )
 
-    def _announce(self, outcome: str, reason: str) -> None:
+    def _announce(self, outcome: str, reason: str, culprit: Culprit) -> None:
         log.warning("rdzv: %s; restarting the workers", reason)
         if self._nodes.group:
-            self._nodes.report(outcome, reason)
+            self._nodes.report(outcome, reason, culprit)
 
-    def _resize(self, reason: str) -> RunResult:
+    def _resize(self, reason: str, culprit: Culprit) -> RunResult:
         """An agent spends no restart when its workers are healthy and nodes are waiting."""
-        self._announce("resized", reason)
+        self._announce("resized", reason, culprit)
         self.must_meet_again = True
         return RunResult(WorkerState.HEALTHY)
 
-    def _fail(self, result: RunResult, reason: str, survivors: list[Any]) -> RunResult:
+    def _fail(
+        self, result: RunResult, reason: str, culprit: Culprit, survivors: list[Any]
+    ) -> RunResult:
         if all(node["restarts_left"] > 0 for node in survivors):
-            self._announce("restarted", reason)
+            self._announce("restarted", reason, culprit)
             self._restarts_left -= 1
             return RunResult(WorkerState.FAILED, failures=result.failures)
-        self._end(reason)
+        self._end(reason, culprit)
         if not result.failures or self._restarts_left > 0:
             raise JobEnded(reason)
         # torchrun prints its own workers' failures, which may be mere effects of this one.
         log.error("rdzv: the job has failed: %s", reason)
         return result
 
-    def _end(self, failure: str) -> None:
+    def _end(self, failure: str, culprit: Culprit = NO_CULPRIT) -> None:
         self.has_ended = True
         if self._nodes.group:
-            self._nodes.end(failure)
+            self._nodes.end(failure, culprit)

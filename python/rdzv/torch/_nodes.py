@@ -219,15 +219,17 @@ class Nodes:
                 old.close()
                 return self.exchange(mine)
 
-    def report(self, outcome: str, message: str = "") -> None:
-        """Tell the daemon, for its log, its metrics and `job show`."""
+    def report(self, outcome: str, message: str, culprit: _launcher.Culprit) -> None:
+        """Tell the daemon, for its log, its history, its metrics and `job show`."""
         if self._joined().rank == 0:
             with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
-                admin.report(self._venue.job, outcome, f"{self._label} {message or outcome}")
+                admin.report(
+                    self._venue.job, outcome, f"{self._label} {message or outcome}", culprit
+                )
 
-    def end(self, failure: str) -> None:
+    def end(self, failure: str, culprit: _launcher.Culprit = _launcher.NO_CULPRIT) -> None:
         """Tell the spares. Every node does, since any of them may die at this moment."""
-        self.report("failed" if failure else "succeeded", failure)
+        self.report("failed" if failure else "succeeded", failure, culprit)
         _launcher.limit_outage(self.client, TIDY_SECONDS, refusal_is_final=self._venue.is_served)
         with contextlib.suppress(Error):
             result = failure[:_RESULT_CHARACTERS].encode(errors="backslashreplace")
