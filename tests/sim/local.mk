@@ -12,6 +12,7 @@ tests_sim_test_sim_SOURCES = \
 	tests/sim/elastic_churn.c \
 	tests/sim/failures.c \
 	tests/sim/groups.c \
+	tests/sim/history.c \
 	tests/sim/jobs.c \
 	tests/sim/journal.c \
 	tests/sim/launches.c \

@@ -86,8 +86,8 @@ uint64_t peer_send(struct peer *peer, const struct rdzv_wire_request *request)
     return numbered.id;
 }
 
-/* Takes the daemon's output in pieces, as a full socket would. */
-static void drain(struct peer *peer)
+/* It takes the output in pieces, as a full socket would. */
+void peer_drain(struct peer *peer)
 {
     struct output *output = &peer->channel.output;
     uint8_t scratch[300];
@@ -107,7 +107,7 @@ static bool take_reply(struct peer *peer, struct answer *out)
 {
     struct rdzv_buffer *received = &peer->received;
 
-    drain(peer);
+    peer_drain(peer);
     if (received->size == 0)
         return false;
 
@@ -206,13 +206,13 @@ struct answer peer_connect(struct peer *peer)
                                        .instance = peer->instance,
                                        .peer_timeout_ms = peer->peer_timeout_ms,
                                        .job = rdzv_str(peer->job),
-                                       .host = rdzv_str("host"),
+                                       .host = rdzv_str(peer->host ? peer->host : "host"),
                                        .pid = peer->pid,
                                    }));
 
     const struct client *client = peer->channel.link.client;
     peer->expects_probe = client && !TAILQ_EMPTY(&client->members);
-    drain(peer);
+    peer_drain(peer);
     ck_assert_mem_eq(peer->received.data, RDZV_DAEMON_MAGIC, RDZV_MAGIC_SIZE);
     rdzv_buffer_consume(&peer->received, RDZV_GREETING_SIZE);
 

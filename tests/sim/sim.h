@@ -51,6 +51,7 @@ struct peer {
     bool expects_probe;
     struct identity identity; /* An admin's, unless the test changes it. */
     const char *job;
+    const char *host; /* NULL means "host". */
     uint64_t peer_timeout_ms;
     uint8_t id[RDZV_CLIENT_ID_SIZE];
     uint32_t pid; /* 100 for the first peer, and so on. */
@@ -106,6 +107,9 @@ void peer_feed(struct peer *peer, struct rdzv_bytes bytes);
 /** Send a request, and return its ID. A request with no ID gets the next one. */
 uint64_t peer_send(struct peer *peer, const struct rdzv_wire_request *request);
 
+/** Move what the daemon has sent to peer->received. */
+void peer_drain(struct peer *peer);
+
 /** Take the next answer or event, if there is one, and acknowledge it from now on. */
 bool peer_poll(struct peer *peer, struct answer *out);
 
@@ -156,6 +160,7 @@ void add_many_group_tests(Suite *suite);
 void add_elastic_tests(Suite *suite);
 void add_elastic_churn_tests(Suite *suite);
 void add_launch_tests(Suite *suite);
+void add_history_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_child_tests(Suite *suite);
 void add_lifetime_tests(Suite *suite);

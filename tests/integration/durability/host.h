@@ -87,4 +87,5 @@ void add_upgrade_tests(Suite *suite);
 void add_format_tests(Suite *suite);
 void add_replay_tests(Suite *suite);
 void add_launch_tests(Suite *suite);
+void add_history_tests(Suite *suite);
 void add_churn_tests(Suite *suite);

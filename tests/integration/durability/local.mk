@@ -11,6 +11,7 @@ tests_integration_test_durability_SOURCES = \
 	tests/integration/durability/crashes.c \
 	tests/integration/durability/disk.c \
 	tests/integration/durability/formats.c \
+	tests/integration/durability/history.c \
 	tests/integration/durability/host.c tests/integration/durability/host.h \
 	tests/integration/durability/launches.c \
 	tests/integration/durability/main.c \

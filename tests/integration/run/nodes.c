@@ -46,6 +46,16 @@ static const char *cli_output(const char *first, const char *second, const char 
     return output;
 }
 
+/* The history must count one first failure, and the outcome must name @p rank. */
+static void assert_failed_first(const char *rank)
+{
+    assert_contains(cli_output("job", "log", "--by-host"), "  1             0      1  ");
+
+    const char *outcome = strstr(cli_output("job", "log", "--json"), "\"event\": \"outcome\"");
+    ck_assert_ptr_nonnull(outcome);
+    assert_contains(outcome, formatted("\", \"rank\": %s,", rank));
+}
+
 static void print_membership(int rank, int size)
 {
     join();
@@ -128,6 +138,7 @@ START_TEST(a_failure_stops_every_node_with_one_report)
     const char *report = cluster_finish(&cluster, 42);
     assert_contains(report, "rdzv-run: node 2 (");
     assert_contains(report, "): rank 4 (pid ");
+    assert_failed_first("4");
 }
 END_TEST
 
@@ -184,6 +195,7 @@ START_TEST(a_stopped_rank_is_named_though_it_never_fails)
     const char *report = cluster_finish(&cluster, 1);
     assert_contains(report, "exited with status 1; before that, group \"world\" lost rank 2 (");
     assert_contains(report, "it was silent for 1s");
+    assert_failed_first("2");
 }
 END_TEST
 
@@ -241,6 +253,7 @@ START_TEST(a_killed_launcher_is_named_by_all_and_nothing_restarts)
     assert_contains(report, "rdzv-run: lost node 0 (");
     assert_contains(report, "its connection closed");
     ck_assert_ptr_null(strstr(cli_output("jobs", NULL, NULL), "train."));
+    assert_failed_first("null");
 }
 END_TEST
 
