@@ -15,10 +15,10 @@ RDZV_API enum rdzv_status rdzv_admin_new(const struct rdzv_client_options *optio
  * A new client with the settings of @p model, for when the daemon has forgotten that one. It reads
  * no variables, so any thread may call. If the model ever entered its job, this one requires it.
  */
-enum rdzv_status rdzv_client_new_like(struct rdzv_client *model, struct rdzv_client **out);
+RDZV_API enum rdzv_status rdzv_client_new_like(struct rdzv_client *model, struct rdzv_client **out);
 
 /** Make a client that has yet to connect get RDZV_ERR_NOT_FOUND, in place of creating its job. */
-void rdzv_client_require_job(struct rdzv_client *client);
+RDZV_API void rdzv_client_require_job(struct rdzv_client *client);
 
 /** Like rdzv_client_cancel(), but calls do not wait for the daemon to confirm. Not for handlers. */
 void rdzv_client_interrupt(struct rdzv_client *client);

@@ -27,9 +27,10 @@ $(python_objects): extension/%.o: python/native/%.c $(wildcard $(srcdir)/python/
 
 # Without libtool, whose modules cannot have this name. The run path serves scripts/venv, and a
 # wheel gets another.
-$(python_extension): $(python_objects) $(lib_LTLIBRARIES)
+$(python_extension): $(python_objects) inspect/libinspect.la $(lib_LTLIBRARIES)
 	$(AM_V_CCLD)$(CC) $(AM_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(python_objects) \
-		common/.libs/libcommon.a $(addprefix -L,$(python_library_folders)) \
+		inspect/.libs/libinspect.a common/.libs/libcommon.a \
+		$(addprefix -L,$(python_library_folders)) \
 		$(patsubst %,-Xlinker -rpath='$(abs_builddir)/%',$(python_library_folders)) \
 		-lrdzv-coll -lrdzv-server -lrdzv $(LIBS)
 

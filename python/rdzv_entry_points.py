@@ -6,6 +6,9 @@ which is also when whatever is wrong with it shows.
 """
 
 import contextlib
+import functools
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,10 +25,36 @@ def create_handler(parameters: Any) -> object:
     return _handler.Handler(parameters)
 
 
+def _tell_watcher(default_group: object) -> None:
+    is_in_job = os.environ.get("RDZV_JOB") and os.environ.get("RDZV_WATCH") != "0"
+    if is_in_job or "rdzv.torch._watcher" in sys.modules:
+        from rdzv.torch import _watcher
+
+        _watcher.follow(default_group)
+
+
+def _follow_default_group(c10d: Any) -> None:
+    """PyTorch has no hook for that group's beginning and end, but one function sets it."""
+    update = c10d._update_default_pg
+    if hasattr(update, "tells_rdzv"):
+        return
+
+    @functools.wraps(update)
+    def update_and_tell(group: object) -> None:
+        update(group)
+        with contextlib.suppress(Exception):
+            _tell_watcher(group)
+
+    vars(update_and_tell)["tells_rdzv"] = True
+    c10d._update_default_pg = update_and_tell
+
+
 def register() -> None:
     import torch.distributed
 
     distributed: Any = torch.distributed
+    with contextlib.suppress(AttributeError):
+        _follow_default_group(distributed.distributed_c10d)
     # That is how PyTorch refuses a second registration.
     with contextlib.suppress(RuntimeError):
         distributed.register_rendezvous_handler("rdzv", rendezvous)

@@ -158,7 +158,8 @@ class UrlTest(ForkCase):
             rank = self.fork(start_and_wait, {}, **self.env)
             rank.wait_for("ready")
             kill(*relays_of(rank.popen.pid), rank.popen.pid)
-            wait_until(lambda: self.daemon.cli("job", "show", "default")["clients"] == 1, "it ends")
+            # The live rank's store and its reporter remain.
+            wait_until(lambda: self.daemon.cli("job", "show", "default")["clients"] == 2, "it ends")
         self.assertEqual(self.daemon.job_names(), [f"default{n}" for n in ("", ".1", ".2", ".5")])
 
     @needs_mpirun

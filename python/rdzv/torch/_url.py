@@ -24,6 +24,7 @@ from torch.distributed import (  # type: ignore[attr-defined]
 from torch.distributed.constants import default_pg_timeout
 
 from rdzv import Client, Error, Group, InvalidArgument, PeerLost, Unreachable, _launcher
+from rdzv.torch import _watcher
 from rdzv.torch._daemon import Daemon, log
 from rdzv.torch._environment import LOOPBACK, Exports, choose_master
 
@@ -82,15 +83,17 @@ def _export(local_rank: int, local_size: int, master: str) -> None:
     _exports.set_gloo_interface(master)
 
 
-def _open_store(daemon: Daemon, job: str, group: Group, timeout: timedelta) -> Store:
+def _open_store(daemon: Daemon, job: str, group: Group, timeout: timedelta) -> tuple[Store, str]:
+    """Returns the store, and the name of the job that holds it."""
     seconds = timeout.total_seconds()
     with contextlib.ExitStack() as stack:
         name = stack.enter_context(daemon.new_store(job, seconds)) if group.rank == 0 else ""
-        port = daemon.relay.open_port(group.broadcast(name).decode(), LOOPBACK)
+        name = group.broadcast(name).decode()
+        port = daemon.relay.open_port(name, LOOPBACK)
         store = TCPStore(LOOPBACK, port, is_master=False, timeout=timeout)
     # No rank may finish, and so let the store end, before the last has connected.
     group.barrier()
-    return store
+    return store, name
 
 
 def _join(client: Client, request: _Request, deadline: float) -> tuple[Group, str]:
@@ -117,11 +120,12 @@ def _meet(request: _Request, timeout: timedelta) -> tuple[Store, int]:
     try:
         with daemon.connect(job, seconds) as client:
             group, master = _join(client, request, deadline)
-            store = _open_store(daemon, job, group, timeout)
+            store, name = _open_store(daemon, job, group, timeout)
     except BaseException:
         daemon.relay.kill()  # The program has written nothing yet.
         raise
     daemon.relay.detach()
+    _watcher.report_next_group_to(_watcher.Destination(name, endpoint, job, daemon.relay.address))
     _export(group.local_rank, group.local_size, master)
     return store, group.rank
 
