@@ -26,7 +26,7 @@ enum {
 static const struct rdzv_cpython_layout fixed_layouts[] = {
     {   /* 3.10 */
         UNCHANGED, .interpreters_head = 32, .threads_head = 8, .thread_frame = 24,
-        .previous = 24, .code = 32, .instruction = 96,
+        .previous = 24, .code = 32, .instruction = 96, .generator = 88, .owner = 108 /* f_state */,
         .filename = 104, .name = 112, .linetable = 120, .firstlineno = 40,
         .ascii_end = 48, .compact_end = 72,
     },

@@ -13,6 +13,7 @@ struct rdzv_cpython_layout {
     uint64_t next_thread, interp, thread_frame;  /* PyThreadState */
     uint64_t cframe_frame;                       /* _PyCFrame, which 3.11 and 3.12 go through */
     uint64_t previous, code, instruction, owner; /* _PyInterpreterFrame, or 3.10's PyFrameObject */
+    uint64_t generator;                          /* 3.10's PyFrameObject */
     uint64_t filename, name, linetable, firstlineno, bytecode; /* PyCodeObject */
     uint64_t type;                                             /* PyObject */
     uint64_t bytes_size, bytes_data;                           /* PyBytesObject */

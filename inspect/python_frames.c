@@ -11,8 +11,15 @@ enum {
     TRIES = 20,
     LIST_MAX = 16384, /* Of frames, threads or interpreters. It also ends a walk in a cycle. */
     FRAME_HEAD_MAX = 256,
+    OWNED_BY_GENERATOR = 1,
     OWNED_BY_C = 3, /* Frames with this owner, or a higher one, mark a call from C. */
     POINTER_TAGS = 3,
+};
+
+/* 3.10's frames have a state in place of an owner. */
+enum {
+    STATE_EXECUTING = 0,
+    STATE_UNWINDING = 2,
 };
 
 struct link {
@@ -68,11 +75,25 @@ static uint64_t word_at(const uint8_t *bytes, uint64_t offset)
     return word;
 }
 
+/*
+ * Whether a chain may end at a frame. A generator that has just yielded has no caller, and 3.10's
+ * frames that have just returned lead into its free list.
+ */
+static bool may_be_outermost(const struct rdzv_cpython *python, const uint8_t *head)
+{
+    uint8_t owner = head[python->layout.owner];
+
+    if (python->minor > 10)
+        return owner != OWNED_BY_GENERATOR;
+    return !word_at(head, python->layout.generator) &&
+           (owner == STATE_EXECUTING || owner == STATE_UNWINDING);
+}
+
 static bool walk(const struct rdzv_cpython *python, uint64_t thread, struct chain *out)
 {
     const struct rdzv_cpython_layout *at = &python->layout;
     uint64_t last_word = MAX(MAX(at->previous, at->code), at->instruction), frame;
-    uint8_t head[FRAME_HEAD_MAX + sizeof(uint64_t)];
+    uint8_t head[FRAME_HEAD_MAX + sizeof(uint64_t)] = {0};
 
     out->count = 0;
     if (MAX(last_word, at->owner) > FRAME_HEAD_MAX || !find_innermost(python, thread, &frame))
@@ -88,7 +109,7 @@ static bool walk(const struct rdzv_cpython *python, uint64_t thread, struct chai
             .instruction = word_at(head, at->instruction),
         };
     }
-    return true;
+    return frame || may_be_outermost(python, head);
 }
 
 /* How many of the outermost frames are in both. The innermost of those may have moved on. */
