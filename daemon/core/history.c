@@ -164,7 +164,7 @@ static void make_room(struct core *core, const struct family_history *family)
 
     while (family && family->size > FAMILY_HISTORY_MAX)
         evict(history, TAILQ_FIRST(&family->events));
-    while (history->size > core->settings->max_history)
+    while (history->size > history_limit_of(core->settings))
         evict(history, oldest_of_largest_user(history));
 }
 

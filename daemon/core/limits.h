@@ -4,6 +4,7 @@
 
 #include "common/limit.h"
 #include "common/torch_wire.h"
+#include "common/util.h"
 
 struct core_settings {
     uint64_t max_key;
@@ -26,6 +27,12 @@ struct core_settings {
     uint64_t resume_grace_ms;
     bool omits_job_failures; /* Do not log them, since the host program reports them. */
 };
+
+/** The history is outside max-memory, and must not fill what a small daemon has beside that. */
+static inline uint64_t history_limit_of(const struct core_settings *settings)
+{
+    return MIN(settings->max_history, settings->max_memory / 4);
+}
 
 static inline struct torch_limits torch_limits_of(const struct core_settings *settings)
 {

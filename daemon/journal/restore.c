@@ -144,7 +144,7 @@ static void lift_limits(struct core_settings *settings)
         .max_owner_jobs = INT64_MAX,
         .max_owner_ports = INT64_MAX,
         .max_memory = INT64_MAX,
-        .max_history = settings->max_history, /* It refuses no command. */
+        .max_history = history_limit_of(settings), /* It refuses no command. */
         .job_ttl_ms = settings->job_ttl_ms,
         .peer_timeout_ms = settings->peer_timeout_ms,
         .resume_grace_ms = settings->resume_grace_ms,

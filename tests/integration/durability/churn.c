@@ -103,7 +103,7 @@ START_TEST(memory_and_descriptors_return_to_their_level)
     struct rdzv_client *admin;
 
     /* With sync=never, the journal's thread holds no extra descriptor for long. */
-    boot(ARGS("--sync=never", "--compact-after=256K", "--torch-port-rest=0"));
+    boot(ARGS("--sync=never", "--compact-after=256K", "--torch-port-rest=0", "--max-history=32K"));
     assert_ok(rdzv_admin_new(NULL, &admin));
 
     struct level start = measure(admin);

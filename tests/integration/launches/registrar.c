@@ -42,6 +42,7 @@ int main(int argc, char **argv)
     registration_free(registration);
     if (events[0].revents)
         return 3;
-    registration_report(&daemon, record.job, LAUNCH_FAILED, 9, "rank 5:\nboom");
+    registration_report(&daemon, record.job, LAUNCH_FAILED, 9, "rank 5:\nboom",
+                        &(struct culprit){0});
     return 0;
 }

@@ -7,7 +7,7 @@ static const struct {
 } lines[] = {
     {"jo", "jobs job"},
     {"-t 5s --json p", "push pop"},
-    {"job ", "create env show abort reset destroy"},
+    {"job ", "create env show log abort reset destroy"},
     {"job show tr", "train"},
     {"get -j d", "default"},
     {"job create ", ""},

@@ -70,9 +70,10 @@ static const char *const layouts[RDZV_OP_END] = {
     [85] = "bb",
     [86] = "b",
     [87] = "b",
-    [88] = "b88b",
+    [88] = "b88bb4",
     [89] = "b",
     [90] = "b8",
+    [91] = "b88b",
 };
 
 static void append_random(struct rdzv_buffer *out, uint64_t *state, size_t size)
