@@ -171,7 +171,7 @@ enum rdzv_status rdzv_python_frames_read(pid_t pid, struct rdzv_buffer *out)
     if (status != RDZV_OK)
         return status;
 
-    struct chain *chains = malloc(2 * sizeof(*chains));
+    struct chain *chains = calloc(2, sizeof(*chains));
     if (!chains)
         return RDZV_ERR_NOMEM;
     status = RDZV_ERR_NOT_FOUND;

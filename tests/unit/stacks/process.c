@@ -41,6 +41,7 @@ START_TEST(a_process_runs_stops_and_ends)
     ck_assert_int_eq(look(pid)->state, RDZV_RANK_ENDED);
     process_wait(rank);
     ck_assert_int_eq(look(pid)->state, RDZV_RANK_ENDED);
+    process_free(rank);
 }
 END_TEST
 
@@ -56,6 +57,7 @@ START_TEST(the_program_is_found_behind_its_wrappers)
     await(process_state(program) == 'T');
     ck_assert_int_eq(look(rank->pid)->state, RDZV_RANK_STOPPED);
     ck_assert_int_eq(kill(program, SIGKILL), 0);
+    process_free(rank);
 }
 END_TEST
 
@@ -71,6 +73,7 @@ START_TEST(a_stopped_worker_is_only_noted)
     ck_assert_str_eq(view.note,
                      formatted("has another process, pid %d, that is stopped by a signal", worker));
     ck_assert_int_eq(kill(worker, SIGKILL), 0);
+    process_free(rank);
 }
 END_TEST
 
@@ -85,6 +88,7 @@ START_TEST(a_debugger_is_named)
     ck_assert_int_eq(look(rank->pid)->state, RDZV_RANK_STOPPED);
     ck_assert_str_eq(view.note, formatted("is stopped by a debugger (pid %d)", getpid()));
     ck_assert_int_eq(ptrace(PTRACE_DETACH, rank->pid, NULL, NULL), 0);
+    process_free(rank);
 }
 END_TEST
 

@@ -64,6 +64,7 @@ START_TEST(a_stack_is_as_python_sees_it_with_the_gil_held_and_when_stopped)
     await(read_stack(target->pid)[0]);
     ck_assert_str_eq(stack, expected);
     ck_assert_int_eq(process_state(target->pid), 'T');
+    process_free(target);
 }
 END_TEST
 
@@ -74,6 +75,7 @@ START_TEST(a_long_path_keeps_whole_characters_of_its_end)
     await(strstr(read_stack(target->pid), " hold_gil;"));
     assert_contains(stack, " hold_gil;\xe6\x95\xb0");
     assert_contains(stack, "\xe6\x95\xb0/end.py:1 inner;");
+    process_free(target);
 }
 END_TEST
 
@@ -88,6 +90,7 @@ START_TEST(a_deep_stack_keeps_its_innermost_frames_and_the_users)
     assert_contains(stack, " middle;");
     assert_contains(stack, " deep;");
     assert_contains(stack, " <module>;");
+    process_free(target);
 }
 END_TEST
 
@@ -104,6 +107,7 @@ START_TEST(a_running_process_gives_only_stacks_that_it_can_have)
             assert_contains(stack, " work;");
     }
     ck_assert(process_running(target));
+    process_free(target);
 }
 END_TEST
 
@@ -120,6 +124,7 @@ START_TEST(a_rank_in_a_data_loader_shows_its_stuck_worker_first)
     ck_assert_ptr_eq(strstr(stack, expected), stack);
     ck_assert_ptr_null(strchr(stack + 1, '*'));
     assert_contains(stack, "/dataloader.py:1 _try_get_data;");
+    process_free(target);
 }
 END_TEST
 
@@ -131,6 +136,7 @@ START_TEST(a_rank_elsewhere_shows_no_worker)
     await(strstr(read_stack(target->pid), " _try_get_data;"));
     assert_contains(stack, " _try_get_data;");
     ck_assert_ptr_null(strchr(stack, '*'));
+    process_free(target);
 }
 END_TEST
 
@@ -146,6 +152,7 @@ START_TEST(python_is_the_program_of_a_pipeline)
     await(strcmp(read_stack(view.pid), expected) == 0);
     ck_assert_str_eq(stack, expected);
     ck_assert_int_eq(kill(view.pid, SIGKILL), 0);
+    process_free(target);
 }
 END_TEST
 
@@ -161,6 +168,7 @@ START_TEST(other_processes_have_no_stack)
     await((status = rdzv_inspect_python_stack(ended->pid, &out, &count)) != RDZV_ERR_TIMEOUT);
     ck_assert_int_eq(status, RDZV_ERR_NOT_FOUND);
     ck_assert_uint_eq(out.size + count, 0);
+    process_free(ended);
 }
 END_TEST
 
