@@ -161,9 +161,13 @@ static struct stored_event *copy_event(const struct event *event)
 static void make_room(struct core *core, const struct family_history *family)
 {
     struct history *history = &core->history;
+    struct stored_event *next;
 
-    while (family && family->size > FAMILY_HISTORY_MAX)
-        evict(history, TAILQ_FIRST(&family->events));
+    for (struct stored_event *oldest = family ? TAILQ_FIRST(&family->events) : NULL;
+         oldest && family->size > FAMILY_HISTORY_MAX; oldest = next) {
+        next = TAILQ_NEXT(oldest, in_family);
+        evict(history, oldest);
+    }
     while (history->size > history_limit_of(core->settings))
         evict(history, oldest_of_largest_user(history));
 }

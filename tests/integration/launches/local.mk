@@ -15,5 +15,5 @@ tests_integration_test_launches_LDADD = tests/lib/libsuite.la client/libclient.l
 check_PROGRAMS += tests/integration/launches/registrar
 tests_integration_launches_registrar_SOURCES = tests/integration/launches/registrar.c \
 	tools/rdzv-run/registration.c
-tests_integration_launches_registrar_LDADD = client/libclient.la common/libcommon.la \
-	common/liberror.la
+tests_integration_launches_registrar_LDADD = inspect/libinspect.la client/libclient.la \
+	common/libcommon.la common/liberror.la

@@ -9,6 +9,8 @@ static const struct {
     {"-t 5s --json p", "push pop"},
     {"job ", "create env show log abort reset destroy"},
     {"job show tr", "train"},
+    {"job log --by-host tr", "train"},
+    {"job log --since y", "yesterday"},
     {"get -j d", "default"},
     {"job create ", ""},
     {"get key --w", "--wait"},
