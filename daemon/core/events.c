@@ -230,20 +230,43 @@ void event_note_hang(struct job *job, struct rdzv_bytes host, struct rdzv_bytes 
     add(job, (struct event){.kind = EVENT_STUCK, .rank = -1, .host = host, .message = message});
 }
 
-/* The first failure of the attempt that has had no outcome yet, or NULL. */
-static struct event *find_open_first(const struct job *job)
+/** The attempt that has had no outcome yet. */
+struct open_attempt {
+    struct event *first; /* Its first failure, or NULL. */
+    bool has_launch;     /* rdzv-run started it. */
+};
+
+static struct open_attempt find_open_attempt(const struct job *job)
 {
+    struct open_attempt attempt = {0};
     struct stored_event *stored;
 
     EVENTS_FOREACH_REVERSE (stored, job) {
         enum event_kind kind = stored->event.kind;
 
+        attempt.has_launch = kind == EVENT_LAUNCH;
         if (kind == EVENT_OUTCOME || kind == EVENT_LAUNCH || kind == EVENT_RESET)
             break;
-        if (stored->event.is_first)
-            return &stored->event;
+        if (stored->event.is_first && !attempt.first)
+            attempt.first = &stored->event;
     }
-    return NULL;
+    return attempt;
+}
+
+/*
+ * Ranks that their launcher stops, for a signal or a hang, say nothing about their own hosts.
+ * rdzv-run knows when it has done that, and has already taken the daemon's view into account.
+ */
+static void settle_first_failure(const struct job *job, struct event *outcome, bool was_stopped)
+{
+    struct open_attempt attempt = find_open_attempt(job);
+    bool has_host = outcome->host.size > 0;
+
+    if (attempt.first && was_stopped && is_recent(job, attempt.first))
+        attempt.first->is_first = false;
+    if (attempt.first && has_host && attempt.has_launch)
+        attempt.first->is_first = rdzv_bytes_equal(attempt.first->host, outcome->host);
+    outcome->is_first = has_host && !(attempt.first && attempt.first->is_first);
 }
 
 void event_note_outcome(struct job *job, const struct launch_report *report,
@@ -252,17 +275,13 @@ void event_note_outcome(struct job *job, const struct launch_report *report,
     char message[EVENT_TEXT_MAX], host[RDZV_LABEL_MAX + 1];
     struct event event = plain_event(
         EVENT_OUTCOME, rdzv_escape(message, sizeof(message), blob_bytes(report->message)));
-    struct event *first = find_open_first(job);
 
-    /* Ranks that die of a signal to their launcher say nothing about their host. */
-    if (report->outcome == LAUNCH_STOPPED && first && is_recent(job, first))
-        first->is_first = false;
     if (report->outcome != LAUNCH_STOPPED && report->outcome != LAUNCH_SUCCEEDED &&
         culprit->host.size > 0) {
         event.host = rdzv_str(rdzv_escape(host, sizeof(host), culprit->host));
         event.rank = MAX(culprit->rank, -1);
-        event.is_first = !first;
     }
+    settle_first_failure(job, &event, report->outcome == LAUNCH_STOPPED);
     event.result = rdzv_str(launch_outcome_name(report->outcome));
     event.number = report->exit_status;
     add(job, event);

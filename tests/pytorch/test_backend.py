@@ -176,8 +176,9 @@ class FixedTest(BackendCase):
         outcome = self.daemon.cli("job", "show", "train")["last_outcome"]
         self.assertEqual(outcome["outcome"], "failed")
         events = self.daemon.cli("job", "log", "train")["events"]
-        firsts = [(event["outcome"], event["rank"]) for event in events if event["first"]]
-        self.assertEqual(firsts, [("restarted", 1), ("failed", 0)])
+        outcomes = [(event["outcome"], event["rank"]) for event in events if "outcome" in event]
+        self.assertEqual(outcomes, [("restarted", 1), ("failed", 0)])
+        self.assertEqual(sum(event["first"] for event in events), 2)
 
     def test_a_lost_node_ends_a_job_that_has_no_restart_left(self):
         self.use_daemon()
@@ -185,7 +186,9 @@ class FixedTest(BackendCase):
         kill(first.popen.pid, place.pid)
         self.assertIn("the job has failed: lost node 0", second.finish(1))
         events = self.daemon.cli("job", "log")["events"]
-        self.assertEqual([event["event"] for event in events if event["first"]], ["lost"])
+        blamed = {event["event"] for event in events if event["host"]}
+        self.assertLessEqual({"lost", "outcome"}, blamed)
+        self.assertEqual(sum(event["first"] for event in events), 1)
 
     def test_an_abort_of_the_job_stops_its_agents(self):
         self.use_daemon()

@@ -226,6 +226,21 @@ START_TEST(each_attempt_without_a_launcher_counts_but_a_stopped_launch_does_not)
 }
 END_TEST
 
+START_TEST(the_host_that_a_launcher_blames_replaces_that_of_a_rank_it_stopped)
+{
+    struct sim *sim = sim_new();
+    struct peer *admin = admin_as(sim, ROLE_ADMIN, 0);
+
+    launch(sim, 0, "a");
+    lose_b(sim, "world", "1");
+    report(admin, "job", LAUNCH_FAILED, "a");
+    assert_survives_restarts(admin);
+    ck_assert_str_eq(FIELDS(admin, ALL, "event", "host", "first"),
+                     "created launch,a failure,b outcome,a,first");
+    sim_free(sim);
+}
+END_TEST
+
 START_TEST(users_and_tokens_see_only_their_own_jobs_of_a_name)
 {
     struct sim *sim = sim_new();
@@ -378,6 +393,7 @@ void add_history_tests(Suite *suite)
     ADD_TESTS(suite, events_outlive_their_job_and_keep_their_time_of_day,
               an_attempt_has_one_first_failure_however_many_notice_it,
               each_attempt_without_a_launcher_counts_but_a_stopped_launch_does_not,
+              the_host_that_a_launcher_blames_replaces_that_of_a_rank_it_stopped,
               users_and_tokens_see_only_their_own_jobs_of_a_name,
               the_rate_limit_counts_what_it_drops_and_lets_the_end_through,
               a_noisy_job_loses_only_its_own_events, a_noisy_user_loses_only_their_own_events,
