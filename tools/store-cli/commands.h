@@ -40,14 +40,14 @@ enum rdzv_status cli_locate_anywhere(struct cli *cli);
 enum rdzv_status cli_job_show(struct cli *cli);
 
 /* history.c */
-enum rdzv_status cli_prepare_job_log(struct cli *cli);
 enum rdzv_status cli_job_log(struct cli *cli);
-enum rdzv_status cli_prepare_jobs(struct cli *cli);
 
 /* jobs.c */
 enum rdzv_status cli_status(struct cli *cli);
 enum rdzv_status cli_jobs(struct cli *cli);
 enum rdzv_status cli_prepare_job(struct cli *cli);
+enum rdzv_status cli_prepare_job_log(struct cli *cli);
+enum rdzv_status cli_prepare_jobs(struct cli *cli);
 enum rdzv_status cli_job_create(struct cli *cli);
 enum rdzv_status cli_job_env(struct cli *cli);
 enum rdzv_status cli_job_abort(struct cli *cli);

@@ -2,14 +2,12 @@
 /* `job log`, and the ended jobs of `jobs --all`. */
 #include "tools/store-cli/history.h"
 
-#include "common/clock.h"
 #include "common/error.h"
 #include "tools/store-cli/commands.h"
 #include "tools/store-cli/connection.h"
 #include "tools/store-cli/hosts.h"
 #include "tools/store-cli/layout.h"
 #include "tools/store-cli/render.h"
-#include "tools/store-cli/since.h"
 
 /** Takes one event, which it borrows, into @p into. False if out of memory. */
 typedef bool take_fn(json_t *into, json_t *event, struct cli *cli);
@@ -123,28 +121,4 @@ enum rdzv_status cli_job_log(struct cli *cli)
     };
 
     return cli->options[OPTION_BY_HOST] ? log_by_host(cli, &request) : log_events(cli, &request);
-}
-
-static enum rdzv_status read_since(struct cli *cli)
-{
-    const char *since = cli->options[OPTION_SINCE];
-
-    return since ? since_parse(since, rdzv_unix_time_ms(), &cli->since_ms) : RDZV_OK;
-}
-
-enum rdzv_status cli_prepare_job_log(struct cli *cli)
-{
-    if (cli->options[OPTION_BY_HOST] && cli->options[OPTION_FOLLOW])
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "--by-host counts what has happened: leave out --follow");
-    if (cli->options[OPTION_HOST] && !cli->options[OPTION_HOST][0])
-        return rdzv_fail(RDZV_ERR_INVALID, "--host is empty: give a host's name");
-    return read_since(cli) == RDZV_OK ? cli_prepare_job(cli) : RDZV_ERR_INVALID;
-}
-
-enum rdzv_status cli_prepare_jobs(struct cli *cli)
-{
-    if (cli->options[OPTION_SINCE] && !cli->options[OPTION_ALL])
-        return rdzv_fail(RDZV_ERR_INVALID, "--since chooses among ended jobs: add --all");
-    return read_since(cli);
 }

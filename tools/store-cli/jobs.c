@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -12,6 +13,7 @@
 #include "tools/store-cli/exports.h"
 #include "tools/store-cli/listing.h"
 #include "tools/store-cli/render.h"
+#include "tools/store-cli/since.h"
 
 /* The options of "job create" that are durations. The daemon knows each by the option's name. */
 static const char *const duration_names[OPTION_COUNT] = {
@@ -106,6 +108,30 @@ enum rdzv_status cli_prepare_job(struct cli *cli)
     if (cli->options[OPTION_OWNER] && find_owner(cli, cli->options[OPTION_OWNER]) != RDZV_OK)
         return RDZV_ERR_INVALID;
     return cli->arg_count > 0 ? check_name(cli) : RDZV_OK;
+}
+
+static enum rdzv_status read_since(struct cli *cli)
+{
+    const char *since = cli->options[OPTION_SINCE];
+
+    return since ? since_parse(since, rdzv_unix_time_ms(), &cli->since_ms) : RDZV_OK;
+}
+
+enum rdzv_status cli_prepare_job_log(struct cli *cli)
+{
+    if (cli->options[OPTION_BY_HOST] && cli->options[OPTION_FOLLOW])
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "--by-host counts what has happened: leave out --follow");
+    if (cli->options[OPTION_HOST] && !cli->options[OPTION_HOST][0])
+        return rdzv_fail(RDZV_ERR_INVALID, "--host is empty: give a host's name");
+    return read_since(cli) == RDZV_OK ? cli_prepare_job(cli) : RDZV_ERR_INVALID;
+}
+
+enum rdzv_status cli_prepare_jobs(struct cli *cli)
+{
+    if (cli->options[OPTION_SINCE] && !cli->options[OPTION_ALL])
+        return rdzv_fail(RDZV_ERR_INVALID, "--since chooses among ended jobs: add --all");
+    return read_since(cli);
 }
 
 /* Does nothing if @p value is NULL. */
