@@ -36,7 +36,8 @@ struct reporter {
     struct rdzv_client *client; /* Only the thread changes it. NULL once that has ended. */
     int owners;                 /* The thread, and the caller of reporter_start(). */
     bool is_stopping, is_probed, wants_stack, is_published;
-    enum request request;
+    enum request request; /* Which the Python thread has yet to take. */
+    bool is_answering;    /* It has taken one, and not yet published. */
     uint64_t answer_by, progress_at;
     struct reading reading;
 };
@@ -261,6 +262,8 @@ enum request reporter_await(struct reporter *reporter, uint64_t timeout_ms)
         continue;
 
     enum request request = reporter->is_stopping ? REQUEST_STOP : reporter->request;
+    reporter->request = REQUEST_NONE;
+    reporter->is_answering = request != REQUEST_NONE;
     pthread_mutex_unlock(&reporter->lock);
     return request;
 }
@@ -279,8 +282,9 @@ void reporter_publish(struct reporter *reporter, struct reading *reading)
     pthread_mutex_lock(&reporter->lock);
     reading_free(&reporter->reading);
     reporter->reading = *reading;
-    reporter->is_published = true;
-    reporter->request = REQUEST_NONE;
+    /* The daemon would take an unasked report, which may be old, for the answer to its probe. */
+    reporter->is_published = reporter->is_answering || reporter->request == REQUEST_NONE;
+    reporter->is_answering = false;
     unlock_after_change(reporter);
     *reading = (struct reading){0};
 }

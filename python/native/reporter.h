@@ -34,7 +34,7 @@ enum request {
 enum rdzv_status reporter_start(const struct rdzv_client_options *options, const char *world,
                                 uint32_t rank, struct reporter **out);
 
-/** Wait up to @p timeout_ms for a request, which stands until reporter_publish(). */
+/** Wait up to @p timeout_ms for a request, which the next reporter_publish() answers. */
 enum request reporter_await(struct reporter *reporter, uint64_t timeout_ms);
 
 /** Say that the Python thread runs, and when the rank last entered or finished a call. */

@@ -1,0 +1,252 @@
+# SPDX-License-Identifier: MIT
+"""The reading of NCCL's flight recorder, and what readings may cost, with a made-up PyTorch.
+
+The entries follow ProcessGroupNCCL.cpp, and the clock is the test's.
+"""
+
+import os
+import pickle
+import unittest
+from types import SimpleNamespace
+from unittest import mock
+
+from rdzv.torch import _process_groups, _recorder, _watcher
+
+SECOND = 10**9
+
+
+class Clock:
+    seconds, processor = 1000.0, 0.0
+
+    def monotonic(self):
+        return self.seconds
+
+    def time_ns(self):
+        return int(self.seconds * SECOND)
+
+    def thread_time(self):
+        return self.processor
+
+
+class Nccl:
+    """A process group of the world's ranks 4 and 6, its backend, and its recorder."""
+
+    group_desc, _device_types = "pipeline", ("cuda",)
+    DUMP_SECONDS = 0.04
+
+    def __init__(self, clock):
+        self.clock, self.entries, self.is_on = clock, [], True
+        self.collectives = self.messages = self.operations = 0
+
+    def name(self):
+        return "nccl"
+
+    def rank(self):
+        return 1
+
+    def _get_backend(self, _):
+        return self
+
+    def _get_sequence_number_for_group(self):
+        return self.collectives
+
+    def dump(self, with_entries, with_stacks, only_active):
+        assert with_entries and not with_stacks and not only_active
+        self.clock.processor += self.DUMP_SECONDS
+        trace = {"entries": self.entries[-50:], "pg_config": {"7": {}}}
+        return pickle.dumps(trace if self.is_on else {"entries": [], "pg_config": {}})
+
+    def record(self, title, shapes):
+        self.entries.append(
+            {
+                "process_group": ("7", self.group_desc),
+                "collective_seq_id": self.collectives,
+                "p2p_seq_id": self.messages,
+                "op_id": self.operations,
+                "profiling_name": f"nccl:{title}",
+                "time_created_ns": self.clock.time_ns(),
+                "input_sizes": shapes,
+                "input_dtypes": ["BFloat16"] * len(shapes),
+                "state": "scheduled",
+                "time_discovered_completed_ns": None,
+                "retired": False,
+                "is_p2p": title.startswith(("send", "recv")),
+            }
+        )
+        return self.entries[-1]
+
+    def enqueue(self, *titles, closing=None):
+        """Several are a batch, which has one number, and an entry more."""
+        if titles[0].startswith(("send", "recv")):
+            self.messages += 1
+        else:
+            self.collectives += 1
+        for title in titles:
+            self.operations += 1
+            entry = self.record(title, [[4, 8]])
+        return self.record(closing, []) if closing else entry
+
+    def complete(self, entry, retired=True):
+        now_ns = self.clock.time_ns()
+        entry.update(state="completed", time_discovered_completed_ns=now_ns, retired=retired)
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.clock = Clock()
+        self.nccl = nccl = Nccl(self.clock)
+        world = SimpleNamespace(pg_names={nccl: "7"}, pg_group_ranks={nccl: {6: 1, 4: 0}})
+        self.native, self.place = mock.Mock(), 0
+        for module, name, value in [
+            (_process_groups, "time", self.clock),
+            (_process_groups, "_c10d", SimpleNamespace(_world=world)),
+            (_process_groups, "_bindings", SimpleNamespace(_dump_nccl_trace=nccl.dump)),
+            (_watcher, "time", self.clock),
+            (_watcher, "_native", self.native),
+            (_watcher, "_main_place", lambda: self.place),
+        ]:
+            self.enterContext(mock.patch.object(module, name, value))
+        self.groups = _process_groups.ProcessGroups()
+
+    def read(self):
+        return self.groups.read(self.groups.count())
+
+    def calls(self):
+        return [
+            (call.operation, call.entered, call.finished, call.peer) for call in self.read().calls
+        ]
+
+
+class ReadingTest(Case):
+    def test_the_rank_is_in_the_first_call_that_the_gpu_has_not_completed(self):
+        first, second, _, _ = map(self.nccl.enqueue, ["broadcast"] * 2 + ["all_reduce", "gather"])
+        self.clock.seconds += 5
+        self.nccl.complete(first)
+        self.nccl.complete(second, retired=False)
+        self.clock.seconds += 2
+
+        reading = self.read()
+        (call,) = reading.calls
+        self.assertEqual(call.group, _recorder.Group("nccl/7/4", "pipeline", ((4, 2, 2),), 1))
+        self.assertEqual((call.operation, call.entered, call.finished), ("all_reduce", 4, 2))
+        self.assertEqual((call.arguments, call.waited, reading.idle), ("32 x bfloat16", 2, 2))
+
+    def test_inputs_that_may_differ_are_no_arguments(self):
+        for title in "all_to_all", "all_gather", "scatter", "all_reduce_barrier":
+            entry = self.nccl.enqueue(title)
+            self.assertEqual(self.read().calls[0].arguments, "")
+            self.nccl.complete(entry)
+
+    def test_an_entry_that_was_never_retired_is_not_pending_for_ever(self):
+        self.nccl.enqueue("all_reduce")
+        self.nccl.complete(self.nccl.enqueue("all_reduce"))
+        self.assertEqual(self.calls(), [("", 2, 2, None)])
+
+    def test_messages_end_in_any_order_and_are_not_collectives(self):
+        self.nccl.complete(self.nccl.enqueue("all_reduce"))
+        self.nccl.enqueue("recv 1<-0")
+        self.nccl.complete(self.nccl.enqueue("send 1->0"))
+        self.assertEqual(self.calls(), [("", 1, 1, None), ("receive", 1, 0, 0)])
+
+    def test_a_batch_of_messages_ends_with_its_closing_entry(self):
+        self.nccl.complete(self.nccl.enqueue("all_reduce"))
+        closing = self.nccl.enqueue("send 1->0", "recv 1<-0", closing="coalesced")
+        self.assertEqual(self.calls(), [("", 1, 1, None), ("send", 1, 0, 0), ("receive", 1, 0, 0)])
+        self.nccl.complete(closing)
+        self.assertEqual(self.calls(), [("", 1, 1, None)])
+
+    def test_a_batch_of_collectives_is_one_call(self):
+        self.nccl.complete(self.nccl.enqueue("send 1->0"))
+        closing = self.nccl.enqueue(*["_broadcast_oop"] * 2, closing="ALLGATHER_coalesced")
+        self.assertEqual(self.calls(), [("ALLGATHER_coalesced", 1, 0, None)])
+        self.nccl.complete(closing)
+        self.nccl.enqueue("allreduce_coalesced")
+        self.assertEqual(self.calls(), [("allreduce_coalesced", 2, 1, None)])
+
+    def test_a_group_whose_entries_have_left_the_ring_gets_no_number(self):
+        self.nccl.complete(self.nccl.enqueue("all_reduce"))
+        for _ in range(50):
+            self.nccl.enqueue("all_reduce")["process_group"] = "8", "another"
+        self.assertEqual(self.calls(), [])
+
+    def test_a_recorder_that_is_off_is_not_taken_for_a_first_call_that_connects(self):
+        self.nccl.is_on = False
+        self.nccl.enqueue("all_reduce")
+        self.assertFalse(self.read().is_blind)
+        self.nccl.enqueue("all_reduce")
+        self.assertIn("set TORCH_NCCL_TRACE_BUFFER_SIZE=", self.read().note)
+
+    def test_nothing_is_dumped_with_a_blocking_wait(self):
+        with mock.patch.dict(os.environ, TORCH_NCCL_BLOCKING_WAIT="1"):
+            self.assertTrue(self.read().is_blind)
+        self.assertEqual(self.clock.processor, 0)
+
+    def test_members_are_runs_in_the_groups_order(self):
+        self.assertEqual(_recorder.to_runs([9, 6, 3, 4, 5, 0]), ((9, -3, 3), (4, 1, 2), (0, 1, 1)))
+        irregular = _recorder.make_group("nccl", "1", "", [n * n for n in range(200)], 3)
+        (call,) = _recorder.read_calls(irregular, [], 0)
+        self.assertEqual((call.group.members, call.group.rank, call.entered), ((), 3, 0))
+
+
+class PaceTest(Case):
+    def setUp(self):
+        super().setUp()
+        self.watcher = _watcher.Watcher(None, self.groups)
+
+    def run_for(self, seconds, is_moving=False):
+        end = self.clock.seconds + seconds
+        while self.clock.seconds < end:
+            self.place += is_moving
+            self.clock.seconds += self.watcher.step(0)
+
+    def is_reported_to_wait(self):
+        last = self.native.watcher_publish.call_args
+        return bool(last) and any(call[6] > call[7] for call in last.args[4])
+
+    def test_a_busy_job_is_never_dumped(self):
+        for _ in range(200):
+            self.nccl.complete(self.nccl.enqueue("all_reduce"))
+            self.run_for(0.5, is_moving=True)
+        self.assertEqual(self.clock.processor, 0)
+
+    def test_a_slow_job_keeps_to_the_budget_and_is_never_left_as_waiting(self):
+        reported = 0
+        for _ in range(400):
+            entry = self.nccl.enqueue("all_reduce")
+            self.run_for(3)
+            reported += self.is_reported_to_wait()
+            self.nccl.complete(entry)
+            self.run_for(0.25, is_moving=True)
+            self.assertFalse(self.is_reported_to_wait())
+            self.run_for(1.75, is_moving=True)
+        self.assertGreater(reported, 10)
+        self.assertLess(self.clock.processor / 2000, 0.003)
+
+        self.nccl.enqueue("all_reduce")
+        self.run_for(35)
+        self.assertTrue(self.is_reported_to_wait())
+
+    def test_a_hang_is_reported_once_after_a_second(self):
+        self.nccl.enqueue("all_reduce")
+        self.run_for(1)
+        self.assertFalse(self.is_reported_to_wait())
+        self.run_for(0.25)
+        self.assertTrue(self.is_reported_to_wait())
+        self.run_for(1000)
+        self.assertEqual(self.native.watcher_publish.call_count, 1)
+
+    def test_a_short_call_that_a_probe_saw_is_withdrawn(self):
+        entry = self.nccl.enqueue("all_reduce")
+        self.watcher.step(1)
+        self.assertTrue(self.is_reported_to_wait())
+        self.nccl.complete(entry)
+        self.nccl.enqueue("all_reduce")
+        self.run_for(0.25)
+        self.assertFalse(self.is_reported_to_wait())
+
+    def test_messages_are_progress_though_no_counter_shows_them(self):
+        self.run_for(100)
+        self.nccl.complete(self.nccl.enqueue("send 1->0"))
+        self.clock.seconds += 0.5
+        self.watcher.step(1)
+        self.native.watcher_note_idle.assert_called_with(None, 500)
