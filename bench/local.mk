@@ -32,6 +32,7 @@ EXTRA_DIST += \
 	bench/python/clock.py \
 	bench/python/compare.py \
 	bench/python/time_collective.py \
+	bench/python/time_reports.py \
 	bench/python/time_store.py \
 	bench/run \
 	bench/store/compare.py \

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from statistics import mean, stdev
 
 from driver import (
     new_parser,
@@ -20,6 +21,8 @@ from driver import (
 CORES = 2
 HANG_SECONDS = 300
 STORE_TITLE = "from Python: set and add"
+REPORTS_TITLE = "from Python: the cost of reports on a DDP step"
+REPORTS_TARGET = 1.01
 COLLECTIVE_TARGETS = {"all-reduce": 2.5, "all-to-all": 1.5}
 
 Samples = dict[str, dict[str, list[float]]]  # Microseconds in each run, by row and by entrant.
@@ -63,6 +66,34 @@ def report(title: str, heading: str, samples: Samples, target: float) -> None:
         print_row(row, *map(with_spread, times.values()), *map(rounded, ratios), verdict)
 
 
+def report_cost_of_reports(samples: Samples) -> None:
+    """Each row of the samples is a pair of neighbouring turns."""
+    pooled = {
+        name: [each for pair in samples.values() for each in pair[name]]
+        for name in ("on", "off", "share")
+    }
+    ratios = [on / off for on, off in zip(pooled["on"], pooled["off"], strict=True)]
+    cost, error = mean(ratios), 2 * stdev(ratios) / len(ratios) ** 0.5
+    verdict = "met" if cost + error <= REPORTS_TARGET else "unresolved"
+    print_title(f"{REPORTS_TITLE}, 2 ranks: microseconds, median (least–most) of each turn's mean")
+    print_header(
+        "Pairs of turns",
+        "Default",
+        "RDZV_WATCH=0",
+        "Ratio ± 2 standard errors",
+        "The reporting threads' share of a core",
+        f"{REPORTS_TARGET:g} x",
+    )
+    print_row(
+        str(len(ratios)),
+        with_spread(pooled["on"]),
+        with_spread(pooled["off"]),
+        f"{cost:.4f} ± {error:.4f}",
+        f"{100 * mean(pooled['share']):.3f} %",
+        "missed" if cost - error > REPORTS_TARGET else verdict,
+    )
+
+
 def main() -> None:
     arguments = new_parser(__doc__, "nothing").parse_args()
     programs, runs = arguments.build.resolve() / "venv/bin", arguments.runs  # From scripts/venv.
@@ -75,6 +106,8 @@ def main() -> None:
             report(title, "Size", by_size, target)
     if arguments.only in STORE_TITLE:
         report(STORE_TITLE, "Call", measure(programs, runs, "time_store.py"), target=1)
+    if arguments.only in REPORTS_TITLE:
+        report_cost_of_reports(measure(programs, runs, "time_reports.py"))
 
 
 if __name__ == "__main__":
