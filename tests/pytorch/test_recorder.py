@@ -244,6 +244,15 @@ class PaceTest(Case):
         self.run_for(0.25)
         self.assertFalse(self.is_reported_to_wait())
 
+    def test_a_call_that_was_counted_and_not_yet_recorded_is_found_later(self):
+        self.nccl.name = lambda: "gloo"
+        _process_groups._bindings._dump_fr_trace = self.nccl.dump
+        self.nccl.collectives = 1
+        self.watcher.step(1)
+        self.nccl.record("barrier", [])
+        self.run_for(1.5)
+        self.assertTrue(self.is_reported_to_wait())
+
     def test_messages_are_progress_though_no_counter_shows_them(self):
         self.run_for(100)
         self.nccl.complete(self.nccl.enqueue("send 1->0"))

@@ -134,6 +134,9 @@ class Watcher:
         if message := self._groups.find_gloo_message(main_frame(), now - self._progress_at):
             reading.calls.append(message)
             reading.can_change_unseen = True
+        # PyTorch counts a call before it records it, so a new one may have had no entry yet.
+        if now - self._progress_at < _LONG_CALL_SECONDS:
+            reading.can_change_unseen, self._place = True, None
         if any(call not in reading.calls for call in was_pending):
             self._note_progress(now)
         elif reading.idle is not None:
