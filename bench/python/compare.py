@@ -2,6 +2,7 @@
 """Times the Python package beside torch.distributed. The two take turns in the same two ranks."""
 
 import json
+import math
 import os
 import subprocess
 from pathlib import Path
@@ -66,32 +67,30 @@ def report(title: str, heading: str, samples: Samples, target: float) -> None:
         print_row(row, *map(with_spread, times.values()), *map(rounded, ratios), verdict)
 
 
-def report_cost_of_reports(samples: Samples) -> None:
-    """Each row of the samples is a pair of neighbouring turns."""
-    pooled = {
-        name: [each for pair in samples.values() for each in pair[name]]
-        for name in ("on", "off", "share")
-    }
-    ratios = [on / off for on, off in zip(pooled["on"], pooled["off"], strict=True)]
-    cost, error = mean(ratios), 2 * stdev(ratios) / len(ratios) ** 0.5
+def print_cost(title: str, steps: list[float], without: list[float], factor: float) -> None:
+    """A geometric mean, which noise does not bias, of the cost divided by `factor`."""
+    logs = [math.log(a / b) / factor for a, b in zip(steps, without, strict=True)]
+    cost, error = math.exp(mean(logs)), 2 * stdev(logs) / len(logs) ** 0.5
     verdict = "met" if cost + error <= REPORTS_TARGET else "unresolved"
-    print_title(f"{REPORTS_TITLE}, 2 ranks: microseconds, median (least–most) of each turn's mean")
+    verdict = "missed" if cost - error > REPORTS_TARGET else verdict
+    print_row(title, with_spread(steps), with_spread(without), f"{cost:.4f} ± {error:.4f}", verdict)
+
+
+def report_cost_of_reports(samples: Samples) -> None:
+    """Each row of the samples is a round of neighbouring turns."""
+
+    def pool(name: str) -> list[float]:
+        return [each for turns in samples.values() for each in turns[name]]
+
+    factor = mean(pool("factor"))
+    print_title(f"{REPORTS_TITLE}, 2 ranks: microseconds in a turn, median (least–most)")
     print_header(
-        "Pairs of turns",
-        "Default",
-        "RDZV_WATCH=0",
-        "Ratio ± 2 standard errors",
-        "The reporting threads' share of a core",
-        f"{REPORTS_TARGET:g} x",
+        "Polling", "Step", "RDZV_WATCH=0", "Ratio ± 2 standard errors", f"{REPORTS_TARGET:g} x"
     )
-    print_row(
-        str(len(ratios)),
-        with_spread(pooled["on"]),
-        with_spread(pooled["off"]),
-        f"{cost:.4f} ± {error:.4f}",
-        f"{100 * mean(pooled['share']):.3f} %",
-        "missed" if cost - error > REPORTS_TARGET else verdict,
-    )
+    print_cost("Default", pool("default"), pool("off"), 1)
+    title = f"{factor:.0f} times as often, with the cost divided by that"
+    print_cost(title, pool("magnified"), pool("off"), factor)
+    print(f"\nBy default, the reporting threads took {mean(pool('share')):.3%} of a core.")
 
 
 def main() -> None:

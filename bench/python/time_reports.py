@@ -1,19 +1,24 @@
 # SPDX-License-Identifier: MIT
+# mypy: disable-error-code="import"
 """A rank that times DDP steps with reports, and as under RDZV_WATCH=0, in short alternating turns.
 
 Two launches differ by more than the 1 % in question, so one process starts and stops the reports.
+Where even those turns are too noisy, a third kind polls far more often, which magnifies the cost.
 """
 
 import json
 import os
 import time
+from functools import partial
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from rdzv.torch import _watcher
 from torch.nn.parallel import DistributedDataParallel
 
-PAIRS = 40
+ROUNDS = 30
+FAST_TICK_SECONDS = 0.005
 # Two of the watcher's ticks, so that each turn has its share of them.
 TURN_SECONDS = 0.5
 # For the first report, which a job pays for once and not in every turn.
@@ -51,8 +56,7 @@ def processor_seconds(thread_ids: set[int]) -> float:
     return sum(time.clock_gettime(~thread << 3 | 6) for thread in thread_ids)
 
 
-def take_turn(training: Training, steps: int, watch: str) -> tuple[float, float]:
-    """Returns a step's microseconds, and the share of a core that the reporting threads took."""
+def take_turn(training: Training, steps: int, watch: str) -> dict[str, float]:
     _watcher.follow(None)
     others = threads()
     os.environ["RDZV_WATCH"] = watch
@@ -64,7 +68,21 @@ def take_turn(training: Training, steps: int, watch: str) -> tuple[float, float]
     training.run(int(steps * SETTLE_SECONDS / TURN_SECONDS))
     before = processor_seconds(ours)
     step = training.run(steps)
-    return step * 1e6, (processor_seconds(ours) - before) / (step * steps)
+    return {"step": step * 1e6, "share": (processor_seconds(ours) - before) / (step * steps)}
+
+
+def take_magnified_turn(training: Training, steps: int) -> dict[str, float]:
+    """The factor is counted, since a tick that waits for the GIL comes late."""
+    ticks, step, usual_tick = [], _watcher.Watcher.step, _watcher._TICK_SECONDS
+
+    def step_soon(watcher: object, request: int) -> float:
+        step(watcher, request)
+        ticks.append(time.perf_counter())
+        return FAST_TICK_SECONDS
+
+    with mock.patch.object(_watcher.Watcher, "step", step_soon):
+        turn = take_turn(training, steps, "1")
+    return turn | {"factor": usual_tick * (len(ticks) - 1) / (ticks[-1] - ticks[0])}
 
 
 def main() -> None:
@@ -74,13 +92,22 @@ def main() -> None:
     agreed = torch.tensor(int(TURN_SECONDS / training.run(WARM_UP_STEPS)))
     dist.broadcast(agreed, 0)
 
-    pairs = {}
-    for pair in range(PAIRS):
-        order = "01" if pair % 2 else "10"
-        turns = {watch: take_turn(training, int(agreed), watch) for watch in order}
-        pairs[pair] = {"on": turns["1"][0], "off": turns["0"][0], "share": turns["1"][1]}
+    steps = int(agreed)
+    kinds = [
+        ("default", partial(take_turn, training, steps, "1")),
+        ("off", partial(take_turn, training, steps, "0")),
+        ("magnified", partial(take_magnified_turn, training, steps)),
+    ]
+    rounds = {}
+    for number in range(ROUNDS):
+        kinds.reverse()
+        turns = {kind: take() for kind, take in kinds}
+        rounds[number] = {kind: turn["step"] for kind, turn in turns.items()} | {
+            "share": turns["default"]["share"],
+            "factor": turns["magnified"]["factor"],
+        }
     if dist.get_rank() == 0:
-        print(json.dumps(pairs))
+        print(json.dumps(rounds))
     dist.destroy_process_group()
 
 
