@@ -21,9 +21,9 @@ enum {
     RDZV_REPORTS_PER_SECOND = 20, /* From one client, beyond those that probes ask for. */
 };
 
-/** A call that has lasted this long is reported without being asked for. */
 enum {
-    RDZV_LONG_CALL_MS = 1000
+    RDZV_LONG_CALL_MS = 1000,      /* A call that has lasted this long is reported unasked. */
+    RDZV_PROBE_PATIENCE_MS = 1500, /* A client that has not answered by then counts as silent. */
 };
 
 enum rdzv_call_flag {

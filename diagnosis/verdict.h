@@ -11,16 +11,18 @@
 #include "common/report.h"
 
 struct verdict_options {
-    const char
-        *job; /* The lines about any other job, which is its child, begin with that's name. */
-    bool repeats_daemon; /* Also give the lines about calls that are RDZV_CALL_IN_DAEMON. */
-    bool has_stacks;     /* The reports were asked for with them. */
+    const char *job; /* Lines about one of its children begin with the child's name. */
+    bool has_stacks; /* The reports were asked for with them. */
 };
 
 /** Every text in it is printable ASCII. */
 struct verdict {
-    json_t *lines;  /* Sentences, the most telling first. Empty if no rank is known to wait. */
-    json_t *notes;  /* Sentences about ranks that cannot report, and which the lines do not name. */
+    /* Sentences, the most telling first, without those that the daemon's own verdict has. */
+    json_t *lines;
+    json_t
+        *headline; /* The most telling of all, with the place of its first missing rank; or NULL. */
+    json_t *notes; /* Sentences about ranks that cannot report, and which the lines do not name. */
+    const char *blind_note; /* The first of those about ranks whose calls are unknown; or NULL. */
     json_t *stuck;  /* The field of that name in `job show --json`; JSON's null if nothing waits. */
     json_t *stacks; /* Likewise. NULL unless the options have stacks. */
 
@@ -28,10 +30,8 @@ struct verdict {
     uint64_t hung_ms;
     /* Since any rank last entered or finished a call. RDZV_NEVER if none reports its calls. */
     uint64_t idle_ms;
-
-    /* Of the first missing rank. Each is empty if it is not known. */
-    char host[RDZV_LABEL_MAX + 1];
-    char place[RDZV_LABEL_MAX + 1]; /* "data.py:40 in load_batch" */
+    bool all_are_stopped;          /* As a suspended job's ranks are. */
+    char host[RDZV_LABEL_MAX + 1]; /* Of the first missing rank. Empty if it is not known. */
 };
 
 /**

@@ -2,7 +2,6 @@
 /* Connects to the daemon that the command line, the environment or the defaults name. */
 #pragma once
 
-#include "common/wire.h"
 #include "tools/store-cli/cli.h"
 
 /** Whether -e or RDZV_ENDPOINT names the daemon. */
@@ -16,7 +15,3 @@ enum rdzv_status cli_create_client(struct cli *cli);
 
 enum rdzv_status cli_connect(struct cli *cli);
 void cli_disconnect(struct cli *cli);
-
-/** Send an admin request. On success, release the object @p answer with json_decref(). */
-enum rdzv_status cli_admin_call(struct rdzv_client *client, const struct rdzv_wire_request *request,
-                                json_t **answer);

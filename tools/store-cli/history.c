@@ -3,8 +3,8 @@
 #include "tools/store-cli/history.h"
 
 #include "common/error.h"
+#include "tools/diagnose/admin_call.h"
 #include "tools/store-cli/commands.h"
-#include "tools/store-cli/connection.h"
 #include "tools/store-cli/hosts.h"
 #include "tools/store-cli/layout.h"
 #include "tools/store-cli/render.h"
@@ -20,7 +20,7 @@ static enum rdzv_status read_pages(struct cli *cli, struct rdzv_wire_request *re
 
     while (has_more && is_taken) {
         json_t *page;
-        enum rdzv_status status = cli_admin_call(cli->client, request, &page);
+        enum rdzv_status status = admin_call_json(cli->client, request, &page);
 
         if (status != RDZV_OK)
             return status;

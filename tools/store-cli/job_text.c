@@ -2,6 +2,7 @@
 /* What `job show` prints: the verdict, and then the job's launchers, groups, waits and children. */
 #include "tools/store-cli/job_text.h"
 
+#include "tools/diagnose/diagnose.h"
 #include "tools/store-cli/layout.h"
 
 static const struct column child_columns[] = {
@@ -31,16 +32,6 @@ static const struct column wait_columns[] = {
     {"ABSENT KEYS", "keys", AS_QUOTED_LIST},
     {0},
 };
-
-static void put_verdict(struct rdzv_buffer *out, json_t *report)
-{
-    json_t *lines = json_object_get(report, "verdict");
-
-    for (size_t i = 0; i < json_array_size(lines); i++) {
-        put_string(out, json_array_get(lines, i));
-        rdzv_buffer_printf(out, "\n");
-    }
-}
 
 /* The failure's message numbers the rank within its group, so add the world rank if it differs. */
 static void put_world_rank(struct rdzv_buffer *out, json_t *failure)
@@ -147,7 +138,7 @@ static void put_job(struct rdzv_buffer *out, json_t *report)
     put_groups_and_waits(out, report);
     if (json_is_object(at_abort)) {
         rdzv_buffer_printf(out, "\nJust before the abort:\n");
-        put_verdict(out, at_abort);
+        diagnosis_render(out, at_abort);
         put_groups_and_waits(out, at_abort);
     }
 }
@@ -157,7 +148,7 @@ void render_job(struct rdzv_buffer *out, json_t *answer)
 {
     json_t *children = json_object_get(answer, "children");
 
-    put_verdict(out, answer);
+    diagnosis_render(out, answer);
     put_job(out, answer);
     if (json_array_size(children) > 0) {
         rdzv_buffer_printf(out, "\nchildren\n");

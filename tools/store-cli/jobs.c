@@ -8,8 +8,8 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "tools/diagnose/admin_call.h"
 #include "tools/store-cli/commands.h"
-#include "tools/store-cli/connection.h"
 #include "tools/store-cli/exports.h"
 #include "tools/store-cli/listing.h"
 #include "tools/store-cli/render.h"
@@ -27,7 +27,7 @@ static enum rdzv_status admin_rpc(struct cli *cli, const struct rdzv_wire_reques
 {
     json_decref(cli->document);
     cli->document = NULL;
-    return cli_admin_call(cli->client, request, &cli->document);
+    return admin_call_json(cli->client, request, &cli->document);
 }
 
 static enum rdzv_status job_rpc(struct cli *cli, enum rdzv_op op, uint16_t flags)

@@ -9,6 +9,7 @@
 #include "client/admin.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "tools/diagnose/admin_call.h"
 #include "tools/store-cli/connection.h"
 #include "tools/store-cli/history.h"
 #include "tools/store-cli/layout.h"
@@ -47,7 +48,7 @@ static enum rdzv_status fetch_jobs(struct rdzv_client *client, json_t *jobs)
 
     do {
         json_t *page;
-        enum rdzv_status status = cli_admin_call(client, &request, &page);
+        enum rdzv_status status = admin_call_json(client, &request, &page);
 
         if (status != RDZV_OK)
             return status;

@@ -22,8 +22,8 @@ tools_store_cli_store_cli_SOURCES = \
 	tools/store-cli/since.c tools/store-cli/since.h \
 	tools/store-cli/store.c \
 	tools/store-cli/watch.c tools/store-cli/watch.h
-tools_store_cli_store_cli_LDADD = client/libclient.la common/libcommon.la common/liberror.la \
-	$(JANSSON_LIBS)
+tools_store_cli_store_cli_LDADD = tools/diagnose/libdiagnose.la diagnosis/libdiagnosis.la \
+	client/libclient.la common/libcommon.la common/liberror.la $(JANSSON_LIBS)
 
 bashcompletiondir = $(datadir)/bash-completion/completions
 dist_bashcompletion_DATA = tools/store-cli/completion/store-cli

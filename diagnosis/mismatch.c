@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT */
+/* Sorts the ranks in a call by what they called, and takes the largest class for right. */
+#include "diagnosis/mismatch.h"
+
+#include <stdlib.h>
+
+static int compare_operations(const struct party *a, const struct party *b)
+{
+    return roster_compare_texts(a->call->report.operation, b->call->report.operation);
+}
+
+static int compare_signatures(const struct party *a, const struct party *b)
+{
+    int order = compare_operations(a, b);
+
+    return order ? order
+                 : roster_compare_texts(a->call->report.arguments, b->call->report.arguments);
+}
+
+static int compare_by_signature(const void *left, const void *right)
+{
+    const struct party *a = *(struct party *const *)left, *b = *(struct party *const *)right;
+    int order = compare_signatures(a, b);
+
+    return order ? order : COMPARE(a->rank, b->rank);
+}
+
+typedef int compare_fn(const struct party *a, const struct party *b);
+
+/* Marks those of @p sorted outside the largest class. On a tie, that is the lowest rank's side. */
+static void find_minority(struct wait *wait, struct party **sorted, size_t count,
+                          compare_fn *compare)
+{
+    const struct party *majority = NULL;
+    size_t most = 0;
+
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        const struct party *lowest = sorted[first];
+
+        for (; end < count && compare(sorted[first], sorted[end]) == 0; end++)
+            lowest = MIN(lowest, sorted[end]);
+        if (!majority || end - first > most || (end - first == most && lowest > majority)) {
+            majority = lowest;
+            most = end - first;
+        }
+    }
+    if (most == count)
+        return;
+    wait->kind = WAIT_MISMATCH;
+    wait->call = majority->call;
+    for (size_t i = 0; i < count; i++) {
+        if (compare(sorted[i], majority) != 0)
+            sorted[i]->role = ROLE_DIFFERS;
+    }
+}
+
+/* A mismatch has lasted since both sides were there. */
+static void time_mismatch(struct wait *wait, struct party **sorted, size_t count)
+{
+    uint64_t longest_ms[2] = {0};
+
+    for (size_t i = 0; i < count; i++) {
+        uint64_t *side = &longest_ms[sorted[i]->role == ROLE_DIFFERS];
+
+        *side = MAX(*side, call_waited_ms(sorted[i]->call));
+    }
+    wait->waited_ms = MIN(longest_ms[0], longest_ms[1]);
+}
+
+bool mismatch_find(struct wait *wait)
+{
+    struct party **sorted = calloc(wait->party_count, sizeof(struct party *));
+    size_t count = 0, unknown = 0;
+
+    if (!sorted)
+        return false;
+    for (size_t i = 0; i < wait->party_count; i++) {
+        struct party *party = &wait->parties[i];
+
+        if (party_waits(party) && call_is_waiting(party->call) &&
+            call_number(party->call) == call_number(wait->call) &&
+            party->call->report.operation.size)
+            sorted[count++] = party;
+    }
+    qsort(sorted, count, sizeof(struct party *), compare_by_signature);
+    find_minority(wait, sorted, count, compare_operations);
+    if (wait->kind != WAIT_MISMATCH) {
+        while (unknown < count && sorted[unknown]->call->report.arguments.size == 0)
+            unknown++;
+        find_minority(wait, sorted + unknown, count - unknown, compare_signatures);
+    }
+    if (wait->kind == WAIT_MISMATCH)
+        time_mismatch(wait, sorted + unknown, count - unknown);
+    free(sorted);
+    return true;
+}

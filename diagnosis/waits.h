@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/* The edges of the wait-for graph: for each group, who is in which call, and who keeps them. */
+#pragma once
+
+#include "diagnosis/roster.h"
+
+enum wait_kind {
+    WAIT_FOR_RANKS,
+    WAIT_MISMATCH,    /* Its members are in different calls of one number. */
+    WAIT_ALL_ENTERED, /* Nobody is known to be missing. */
+};
+
+/** Where a member stands, with regard to a wait's call. */
+enum role {
+    ROLE_WAITS,
+    ROLE_DIFFERS,         /* It waits, but in another call than the most. */
+    ROLE_HAS_NOT_ENTERED, /* By a current report. */
+    ROLE_HAD_NOT_ENTERED, /* By an old one, so it may be inside by now. */
+    ROLE_HAD_ENTERED,     /* But it may not be doing its part. */
+    ROLE_UNKNOWN,
+};
+
+struct party {
+    struct process *process; /* NULL if nobody reports the rank. */
+    const struct call *call; /* NULL if it has made none in the group. */
+    uint32_t rank;           /* In the world. */
+    enum role role;
+};
+
+/** How surely a rank that waits for nobody is the cause of a wait. */
+enum suspicion {
+    SUSPICION_NONE,
+    SUSPICION_UNSEEN, /* Its calls are unknown. */
+    SUSPICION_INSIDE, /* It had entered, and does not answer properly. */
+    SUSPICION_LIKELY, /* It had not entered, and does not answer properly. */
+    SUSPICION_SURE,
+    SUSPICION_DEADLOCK, /* Of a mismatch or a circle, which no rank can end by arriving. */
+};
+
+struct wait {
+    enum wait_kind kind;
+    const struct call *call; /* Of the rank that has waited longest, or of a mismatch's majority. */
+    uint64_t waited_ms;
+    bool is_alone;         /* Only one rank has entered the call. */
+    bool has_all_ranks;    /* The members are listed, so those that do not report are known too. */
+    struct party *parties; /* By rank. Members that are past the call are left out. */
+    size_t party_count;
+
+    /* Filled in by graph_follow(). */
+    enum suspicion suspicion; /* Of the cause. */
+    struct wait *end;         /* Where the cause is: here, further on, or in a circle. */
+    struct wait *next;        /* On the way there, or round the circle. */
+    const struct party *via; /* The member that is in the next wait; at the end, the first cause. */
+    size_t depth;            /* Steps to the end. */
+    struct wait *caller;     /* The search's stack. */
+    size_t cursor;
+    bool is_in_circle;
+
+    /* Of an end: the one whose sentence covers it, which is itself if it has a sentence. */
+    struct wait *headline;
+};
+
+struct waits {
+    struct wait *items;
+    size_t count;
+    const struct call *too_large; /* A call in a group that claims too many ranks, or NULL. */
+};
+
+/** Release @p out with waits_free(), whatever the result. Returns false if out of memory. */
+bool waits_find(struct waits *out, struct roster *roster);
+void waits_free(struct waits *waits);
+
+static inline bool party_waits(const struct party *party)
+{
+    return party->role <= ROLE_DIFFERS;
+}
