@@ -9,14 +9,14 @@
 #include <rdzv/rdzv.h>
 
 #include "common/buffer.h"
+#include "common/text.h"
 
 /* The two differ, so that an echo server cannot pass for a daemon. */
 #define RDZV_CLIENT_MAGIC "RDZV?\n"
 #define RDZV_DAEMON_MAGIC "RDZV!\n"
 
-/* The names of launchers' groups begin so. Their ranks are nodes, whose waits are no hang. */
+/* The names of rdzv-run's groups begin so. */
 #define RDZV_LAUNCHERS_GROUP "rdzv-run"
-#define RDZV_AGENTS_GROUP "torchrun:"
 
 /* The daemon's whole verdict on a job whose clients are connected, and in which it sees no wait. */
 #define RDZV_NOTHING_WAITS "nothing waits in rdzv"
@@ -388,6 +388,13 @@ void rdzv_failure_encode(struct rdzv_buffer *out, const struct rdzv_failure *fai
 
 /** Accepts any bytes: texts become printable, and fields that make no sense are left out. */
 void rdzv_failure_decode(enum rdzv_status status, struct rdzv_bytes body, struct rdzv_failure *out);
+
+/** Whether a group of this name is rdzv-run's or torchrun's. Its ranks are then nodes. */
+static inline bool rdzv_is_launchers_group(struct rdzv_bytes name)
+{
+    return rdzv_starts_with(name, rdzv_str(RDZV_LAUNCHERS_GROUP)) ||
+           rdzv_starts_with(name, rdzv_str("torchrun:"));
+}
 
 /** The message alone, which is all that version 1 of the protocol has. */
 static inline struct rdzv_bytes rdzv_failure_message(struct rdzv_bytes body)

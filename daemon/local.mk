@@ -62,6 +62,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/net/connection.c daemon/net/connection.h \
 	daemon/net/credentials.c daemon/net/credentials.h \
 	daemon/net/fair_queue.c daemon/net/fair_queue.h \
+	daemon/net/hang_watch.c daemon/net/hang_watch.h \
 	daemon/net/listener.c daemon/net/listener.h \
 	daemon/net/loop.c daemon/net/loop.h \
 	daemon/net/own_delay.c daemon/net/own_delay.h \
@@ -86,7 +87,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/report/rank_pages.c daemon/report/rank_pages.h \
 	daemon/service.c daemon/service.h \
 	daemon/settings.c daemon/settings.h
-daemon_libdaemon_la_LIBADD = common/libtls.la $(LIBEVENT_LIBS) $(JANSSON_LIBS)
+daemon_libdaemon_la_LIBADD = diagnosis/libdiagnosis.la common/libtls.la $(LIBEVENT_LIBS) $(JANSSON_LIBS)
 
 DAEMON_LIBS = daemon/libdaemon.la common/libcommon.la common/liberror.la
 

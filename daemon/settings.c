@@ -14,6 +14,7 @@
 #include "common/error.h"
 #include "common/memory_headroom.h"
 #include "common/peer_timeout.h"
+#include "common/report.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -316,6 +317,8 @@ const struct setting setting_table[] = {
      RDZV_PEER_TIMEOUT_MIN_MS, RDZV_NEVER, "the silence after which a rank is lost"},
     {"resume-grace", &duration_type, LIVE(core.resume_grace_ms), "500ms", 1, RDZV_NEVER,
      "the time to come back after a rank's connection closes"},
+    {"stuck-after", &duration_type, LIVE(stuck_after_ms), "30s", RDZV_LONG_CALL_MS, RDZV_NEVER,
+     "the wait in a collective after which a job is diagnosed, and logged as stuck"},
     {"job-ttl", &ttl_type, LIVE(core.job_ttl_ms), NONE, 1, RDZV_NEVER,
      "how long a job lasts with no client; without it, only an empty one ends"},
     {"greeting-timeout", &duration_type, LIVE(greeting_timeout_ms), "10s", 1, HOUR_MS,

@@ -29,6 +29,7 @@ struct settings {
     bool insecure;
     bool own_user_only;
     enum rdzv_log_level log_level;
+    uint64_t stuck_after_ms;
     uint64_t greeting_timeout_ms;
     struct text_list torch_listen;
     struct text_list torch_allow;

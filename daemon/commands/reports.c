@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "daemon/commands/command.h"
+#include "daemon/core/group.h"
 #include "daemon/core/job.h"
 #include "daemon/core/waiter.h"
 #include "daemon/report/rank_pages.h"
@@ -27,7 +28,8 @@ static void measure_waits(const struct job *job, uint64_t *call_ms, uint64_t *st
             continue;
         if (waiter->client->has_torch_waits)
             *store_ms = MAX(*store_ms, waited_ms);
-        else if (!waiter_is_for_keys(waiter) && !group_is_of_launchers(waiter->member->group))
+        else if (!waiter_is_for_keys(waiter) &&
+                 !rdzv_is_launchers_group(blob_bytes(waiter->member->group->name)))
             *call_ms = MAX(*call_ms, waited_ms);
     }
 }
@@ -36,17 +38,16 @@ enum rdzv_status run_job_probe(struct call *call)
 {
     struct job *job = call->named_job;
     uint16_t flags = call->request->flags;
-    uint64_t call_ms = reports_longest_call_ms(job), store_ms = 0;
+    uint64_t call_ms = reports_longest_family_call_ms(job), store_ms = 0;
     const struct job *each;
 
     if (flags)
         reports_probe(job, flags & RDZV_FLAG_STACKS ? RDZV_PROBE_STACKS : RDZV_PROBE_REPORT);
     JOB_AND_CHILDREN_FOREACH (each, job)
         measure_waits(each, &call_ms, &store_ms);
-    return call_answer_json(call,
-                            json_pack("{sI sI sI}", "call_ms", (json_int_t)MIN(call_ms, INT64_MAX),
-                                      "store_ms", (json_int_t)store_ms, "unanswered",
-                                      (json_int_t)reports_count_unanswered(job)));
+    return call_answer_json(call, json_pack("{sI sI sI}", "call_ms", (json_int_t)call_ms,
+                                            "store_ms", (json_int_t)store_ms, "unanswered",
+                                            (json_int_t)reports_count_unanswered(job)));
 }
 
 enum rdzv_status run_job_reports(struct call *call)

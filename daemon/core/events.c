@@ -197,12 +197,6 @@ void event_note_lost_launcher(const struct launch *launch)
     add_loss(launch->client->job, blob_bytes(launch->client->host), message);
 }
 
-static bool is_group_of_launchers(struct rdzv_bytes name)
-{
-    return rdzv_starts_with(name, rdzv_str(RDZV_LAUNCHERS_GROUP)) ||
-           rdzv_starts_with(name, rdzv_str("torchrun:"));
-}
-
 void event_note_failure(struct job *job, enum rdzv_status status, const struct blob *failure,
                         bool is_consequence)
 {
@@ -211,7 +205,7 @@ void event_note_failure(struct job *job, enum rdzv_status status, const struct b
     rdzv_failure_decode(status, failure ? blob_bytes(failure) : rdzv_str(blob_text(NULL)), &fields);
 
     /* Launchers abort their group to stop each other, and then say why in their outcome. */
-    bool is_of_launchers = is_group_of_launchers(rdzv_str(fields.group));
+    bool is_of_launchers = rdzv_is_launchers_group(rdzv_str(fields.group));
     if (is_of_launchers && status == RDZV_ERR_PEER_LOST)
         add_loss(job, rdzv_str(fields.host), fields.message);
     if (is_consequence || (is_of_launchers && status != RDZV_ERR_TIMEOUT))

@@ -7,6 +7,7 @@
 
 #include "common/text.h"
 #include "daemon/core/keyspace.h"
+#include "daemon/core/rank_reports.h"
 #include "daemon/core/state.h"
 #include "daemon/core/torch_reply_cache.h"
 #include "daemon/core/torch_run.h"
@@ -61,6 +62,7 @@ struct job {
     uint64_t last_ordinal;
     size_t long_calls;
     LIST_ENTRY(job) in_waiting_families; /* While it has any. */
+    struct hang hang;
 
     uint16_t torch_port;        /* 0 if it has none. */
     struct blob *torch_sources; /* The allow list, of struct cidr. If empty, only local peers. */

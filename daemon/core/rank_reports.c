@@ -2,9 +2,11 @@
 /* Admits and stores reports, probes for them, and lists the jobs that may be hung. */
 #include "daemon/core/rank_reports.h"
 
-#include "common/clock.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
+
+/* Whatever a client claims, sums of times then fit in JSON's integers. */
+#define LONGEST_WAIT_MS (UINT64_C(1) << 48)
 
 enum {
     STACKS_FRESH_MS = 5000,
@@ -107,8 +109,7 @@ static uint64_t longest_call_ms(const struct client *client)
         const struct long_call *call = &client->long_calls[source];
 
         if (call->waited_ms)
-            longest_ms =
-                MAX(longest_ms, rdzv_after(call->waited_ms, client->core->now_ms - call->heard_ms));
+            longest_ms = MAX(longest_ms, call->waited_ms + client->core->now_ms - call->heard_ms);
     }
     return longest_ms;
 }
@@ -131,7 +132,7 @@ void reports_note_wait(struct client *client, enum call_source source, uint64_t 
 
     if (is_long != (call->waited_ms != 0))
         count_long_call(client->job, is_long ? 1 : -1);
-    *call = (struct long_call){is_long ? waited_ms : 0, client->core->now_ms};
+    *call = (struct long_call){is_long ? MIN(waited_ms, LONGEST_WAIT_MS) : 0, client->core->now_ms};
 }
 
 void reports_note_close(struct client *client)
@@ -153,16 +154,33 @@ void reports_forget(struct client *client)
 uint64_t reports_longest_call_ms(const struct job *job)
 {
     const struct client *client;
-    const struct job *each;
     uint64_t longest_ms = 0;
 
     if (job_head(job)->long_calls == 0)
         return 0;
-    JOB_AND_CHILDREN_FOREACH (each, job) {
-        LIST_FOREACH (client, &each->clients, in_job)
-            longest_ms = MAX(longest_ms, longest_call_ms(client));
-    }
+    LIST_FOREACH (client, &job->clients, in_job)
+        longest_ms = MAX(longest_ms, longest_call_ms(client));
     return longest_ms;
+}
+
+uint64_t reports_longest_family_call_ms(const struct job *job)
+{
+    const struct job *each;
+    uint64_t longest_ms = 0;
+
+    JOB_AND_CHILDREN_FOREACH (each, job)
+        longest_ms = MAX(longest_ms, reports_longest_call_ms(each));
+    return longest_ms;
+}
+
+uint64_t reports_hung_ms(const struct job *job)
+{
+    const struct hang *hang = &job_head(job)->hang;
+    uint64_t since_ms = job->core->now_ms - hang->found_ms;
+
+    return hang->hung_ms && reports_longest_family_call_ms(job) > since_ms
+               ? hang->hung_ms + since_ms
+               : 0;
 }
 
 static void probe_reporter(struct client *client, enum rdzv_probe wanted)

@@ -37,6 +37,14 @@ struct long_call {
     uint64_t heard_ms;
 };
 
+/** How far the daemon's own diagnosis of a family has come. */
+struct hang {
+    uint64_t next_look_ms;
+    uint64_t probed_ms; /* 0 unless its ranks have been asked, for the next verdict. */
+    uint64_t found_ms;  /* When it was last found stuck. */
+    uint64_t hung_ms;   /* For how long it had been so by then; 0 if it never was. */
+};
+
 /** Replace the client's report, unless this one is malformed or past a limit. */
 void reports_accept(struct client *client, struct rdzv_list ranks, bool has_stacks);
 
@@ -52,8 +60,14 @@ void reports_note_close(struct client *client);
 /** Call this before the client is freed. */
 void reports_forget(struct client *client);
 
-/** For how long a rank of the job or its children has been in a call that is long; or 0. */
+/** For how long a rank of the job has been in a call that is long; or 0. */
 uint64_t reports_longest_call_ms(const struct job *job);
+
+/** The same for the job and its children. */
+uint64_t reports_longest_family_call_ms(const struct job *job);
+
+/** For how long the job or a child has been stuck; 0 once the calls of that verdict have ended. */
+uint64_t reports_hung_ms(const struct job *job);
 
 /** Ask the ranks of the job and its children for their progress. */
 void reports_probe(struct job *job, enum rdzv_probe wanted);

@@ -32,6 +32,7 @@ struct counters {
     uint64_t failures; /* Of joins, rounds and groups. */
     uint64_t launches[LAUNCH_OUTCOME_COUNT];
     uint64_t launchers_lost;
+    uint64_t hangs;
     uint64_t connections_accepted;
     uint64_t connections_closed;
     uint64_t connections_dropped;       /* By the daemon, for what they sent or failed to send. */

@@ -41,16 +41,19 @@ static void write_state(struct core *core, struct rdzv_buffer *out)
     TABLE_FOREACH (link, &core->jobs) {
         const struct job *job = container_of(link, struct job, by_name);
         const struct waiter *oldest = waiter_oldest_live(job);
+        uint64_t call_ms = reports_longest_call_ms(job);
 
         largest_memory = MAX(largest_memory, job->account->used);
-        waiting_jobs += oldest != NULL;
+        waiting_jobs += oldest || call_ms > 0;
+        longest_wait_ms = MAX(longest_wait_ms, call_ms);
         longest_wait_ms = MAX(longest_wait_ms, oldest ? core->now_ms - oldest->since_ms : 0);
     }
 
     gauge(out, "rdzv_uptime_seconds", (double)(core->now_ms - core->started_ms) / 1e3,
           "Time for which the daemon has served.");
     gauge(out, "rdzv_jobs", (double)core->jobs.count, "Jobs, the default one included.");
-    gauge(out, "rdzv_waiting_jobs", (double)waiting_jobs, "Jobs in which a client waits.");
+    gauge(out, "rdzv_waiting_jobs", (double)waiting_jobs,
+          "Jobs in which a client waits, in the daemon or for over a second in a collective.");
     gauge(out, "rdzv_longest_wait_seconds", (double)longest_wait_ms / 1e3,
           "Age of the oldest wait in any job.");
     gauge(out, "rdzv_clients", (double)core->connected_clients, "Connected clients.");
@@ -67,6 +70,25 @@ static void write_state(struct core *core, struct rdzv_buffer *out)
           "Memory of the job that has the most.");
     gauge(out, "rdzv_job_memory_limit_bytes", (double)core->settings->max_job_memory,
           "The setting max-job-memory.");
+}
+
+static void write_hangs(const struct core *core, struct rdzv_buffer *out)
+{
+    size_t stuck_jobs = 0;
+    uint64_t longest_ms = 0;
+    const struct job *job;
+
+    LIST_FOREACH (job, &core->waiting_families, in_waiting_families) {
+        uint64_t hung_ms = reports_hung_ms(job);
+
+        stuck_jobs += hung_ms > 0;
+        longest_ms = MAX(longest_ms, hung_ms);
+    }
+    gauge(out, "rdzv_stuck_jobs", (double)stuck_jobs,
+          "Jobs whose ranks have waited for stuck-after, for others that make no progress.");
+    gauge(out, "rdzv_longest_hang_seconds", (double)longest_ms / 1e3,
+          "Time for which any of those has been stuck.");
+    counter(out, "rdzv_hangs_total", (double)core->counters.hangs, "Times that a job got stuck.");
 }
 
 static void write_counters(const struct counters *counters, struct rdzv_buffer *out)
@@ -115,6 +137,7 @@ void metrics_write(const struct loop *loop, struct rdzv_buffer *out)
     describe(out, "rdzv_build_info", "gauge", "Always 1. The label is the daemon's version.");
     rdzv_buffer_printf(out, "rdzv_build_info{version=\"%s\"} 1\n", PACKAGE_VERSION);
     write_state(loop->core, out);
+    write_hangs(loop->core, out);
     write_counters(&loop->core->counters, out);
     write_process(out);
 }

@@ -107,6 +107,8 @@ static enum rdzv_status take_turn(struct loop *loop)
     while (timers_fire_one(&loop->timers, loop->core->now_ms))
         continue;
 
+    uint64_t look_ms =
+        hang_watch_run(&loop->hang_watch, loop->core, loop->settings->stuck_after_ms);
     uint64_t due_ms = core_expire(loop->core);
     enum rdzv_status status = commit(loop);
     if (status != RDZV_OK)
@@ -117,7 +119,7 @@ static enum rdzv_status take_turn(struct loop *loop)
     sendfile_cache_tidy(&loop->sendfile_cache);
     /* A flush can close a connection, and so start a timer. */
     due_ms = MIN(due_ms, MIN(timers_next(&loop->core->timers), timers_next(&loop->timers)));
-    return set_wake_timer(loop, due_ms);
+    return set_wake_timer(loop, MIN(due_ms, look_ms));
 }
 
 enum rdzv_status loop_run(struct loop *loop)
@@ -222,6 +224,7 @@ void loop_free(struct loop *loop)
 
     while (!TAILQ_EMPTY(&loop->listeners))
         listener_close(TAILQ_FIRST(&loop->listeners));
+    hang_watch_stop(&loop->hang_watch);
     port_free(loop->fixed_port);
     peer_finder_close(&loop->peer_finder);
     sockets_close_all(loop);

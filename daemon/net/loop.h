@@ -8,6 +8,7 @@
 #include "daemon/core/state.h"
 #include "daemon/net/credentials.h"
 #include "daemon/net/fair_queue.h"
+#include "daemon/net/hang_watch.h"
 #include "daemon/net/own_delay.h"
 #include "daemon/net/peer.h"
 #include "daemon/net/sendfile_cache.h"
@@ -35,6 +36,7 @@ struct loop {
     uint64_t clock_ms;    /* The monotonic clock at the last loop_read_clock(). */
     struct timers timers; /* Of connections and listeners, on the core's clock. */
     struct own_delay own_delay;
+    struct hang_watch hang_watch;
 
     TAILQ_HEAD(, listener) listeners; /* Native listeners. A PyTorch port holds its own. */
     struct port *fixed_port;          /* For torch-listen, which serves the job "default". */

@@ -101,18 +101,21 @@ static json_t *merge(json_t *object, json_t *more)
     return object;
 }
 
-static const struct waiter *find_oldest_wait(const struct job *job)
+/* RDZV_NEVER if nothing waits. */
+static uint64_t oldest_wait_ms(const struct job *job)
 {
-    const struct waiter *oldest = NULL;
+    uint64_t oldest_ms = reports_longest_family_call_ms(job);
+    bool waits = oldest_ms > 0;
     const struct job *each;
 
     JOB_AND_CHILDREN_FOREACH (each, job) {
         const struct waiter *waiter = waiter_oldest_live(each);
 
-        if (waiter && (!oldest || waiter->since_ms < oldest->since_ms))
-            oldest = waiter;
+        if (waiter)
+            oldest_ms = MAX(oldest_ms, job->core->now_ms - waiter->since_ms);
+        waits |= waiter != NULL;
     }
-    return oldest;
+    return waits ? oldest_ms : RDZV_NEVER;
 }
 
 static bool has_failed(const struct job *job)
@@ -132,13 +135,13 @@ static const char *job_state(const struct job *job, bool waits)
     if (has_failed(job) || has_failed(TAILQ_FIRST(&job->children)))
         return "failed";
     if (waits)
-        return "waiting";
+        return reports_hung_ms(job) > 0 ? "stuck" : "waiting";
     return job_count_connected(job) > 0 ? "active" : "idle";
 }
 
 json_t *report_summary(const struct job *job)
 {
-    const struct waiter *oldest = find_oldest_wait(job);
+    uint64_t waited_ms = oldest_wait_ms(job);
 
     /* clang-format off */
     json_t *summary = json_pack("{ss ss? so so sI so ss so}",
@@ -147,8 +150,8 @@ json_t *report_summary(const struct job *job)
         "owner", job->options.has_owner ? json_integer(job->options.owner) : json_null(),
         "age_ms", age(job, job->created_ms),
         "clients", (json_int_t)job_count_connected(job),
-        "oldest_wait_ms", oldest ? age(job, oldest->since_ms) : json_null(),
-        "state", job_state(job, oldest),
+        "oldest_wait_ms", duration(waited_ms),
+        "state", job_state(job, waited_ms != RDZV_NEVER),
         "torch_port", job->torch_port ? json_integer(job->torch_port) : json_null());
     /* clang-format on */
 
@@ -300,19 +303,6 @@ static json_t *report_waits(const struct job *job, size_t shares, json_int_t *om
     return waits;
 }
 
-static json_int_t count_unanswered_probes(const struct job *job)
-{
-    const struct client *client;
-    const struct job *each;
-    json_int_t count = 0;
-
-    JOB_AND_CHILDREN_FOREACH (each, job) {
-        LIST_FOREACH (client, &each->clients, in_job)
-            count += client->owes_probe_answer;
-    }
-    return count;
-}
-
 static json_t *report_last_failure(const struct job *job)
 {
     if (!job->last_failure)
@@ -340,7 +330,7 @@ static json_t *report_detail(const struct job *job, size_t shares)
         "ttl_ms", duration(job_ttl_ms(job)),
         "peer_timeout_ms", duration(job_peer_timeout_ms(job)),
         "resume_grace_ms", duration(job_resume_grace_ms(job)),
-        "unanswered_probes", count_unanswered_probes(job),
+        "unanswered_probes", (json_int_t)reports_count_unanswered(job),
         "groups", groups,
         "groups_omitted", groups_omitted,
         "waits", waits,

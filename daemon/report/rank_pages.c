@@ -27,14 +27,6 @@ static struct rdzv_list list_of(const struct items *items)
     return (struct rdzv_list){items->count, rdzv_mem(items->encoded.data, items->encoded.size)};
 }
 
-bool group_is_of_launchers(const struct group *group)
-{
-    struct rdzv_bytes name = blob_bytes(group->name);
-
-    return rdzv_starts_with(name, rdzv_str(RDZV_LAUNCHERS_GROUP)) ||
-           rdzv_starts_with(name, rdzv_str(RDZV_AGENTS_GROUP));
-}
-
 /* The ranks that a forming group lacks can be named only if its ranks are the world's. */
 static bool is_in_graph(const struct member *member)
 {
@@ -43,7 +35,7 @@ static bool is_in_graph(const struct member *member)
     if (group->forming && (group->any_rank || group->elastic || member->world != group->generation))
         return false;
     return member->state == MEMBER_PRESENT && group->failure == RDZV_OK &&
-           !group_is_of_launchers(group);
+           !rdzv_is_launchers_group(blob_bytes(group->name));
 }
 
 /* Rounds and collectives are numbered apart, so to the graph each @p kind is a group of its own. */

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "daemon/core/group.h"
+#include "daemon/core/job.h"
 
 /**
  * Append items of struct rdzv_client_report, for the next clients of @p job and its children.
@@ -11,6 +11,3 @@
  */
 void report_rank_page(struct rdzv_buffer *out, const struct job *job, bool with_stacks,
                       uint64_t *cursor);
-
-/** Whether the group's ranks are the launchers of nodes, whose waits for each other are no hang. */
-bool group_is_of_launchers(const struct group *group);

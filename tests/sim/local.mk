@@ -23,6 +23,7 @@ tests_sim_test_sim_SOURCES = \
 	tests/sim/many_groups.c \
 	tests/sim/model.c tests/sim/model.h \
 	tests/sim/peer.c \
+	tests/sim/reports.c \
 	tests/sim/sim.c tests/sim/sim.h \
 	tests/sim/structures.c
 tests_sim_test_sim_LDADD = tests/lib/libsuite.la daemon/libjournal.la $(DAEMON_LIBS) $(OPENSSL_LIBS)

@@ -18,6 +18,7 @@ int main(void)
     add_elastic_churn_tests(suite);
     add_launch_tests(suite);
     add_history_tests(suite);
+    add_report_tests(suite);
     add_job_tests(suite);
     add_child_tests(suite);
     add_lifetime_tests(suite);

@@ -161,6 +161,7 @@ void add_elastic_tests(Suite *suite);
 void add_elastic_churn_tests(Suite *suite);
 void add_launch_tests(Suite *suite);
 void add_history_tests(Suite *suite);
+void add_report_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_child_tests(Suite *suite);
 void add_lifetime_tests(Suite *suite);

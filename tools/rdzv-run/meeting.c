@@ -25,7 +25,7 @@ enum {
 /* As under torchrun, launches with different IDs do not meet. */
 static const char *name_group(const struct options *options, char out[RDZV_LABEL_MAX + 1])
 {
-    snprintf(out, RDZV_LABEL_MAX + 1, "rdzv-run%s%s", options->run_id ? ":" : "",
+    snprintf(out, RDZV_LABEL_MAX + 1, RDZV_LAUNCHERS_GROUP "%s%s", options->run_id ? ":" : "",
              options->run_id ? options->run_id : "");
     return out;
 }
