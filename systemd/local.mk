@@ -6,6 +6,7 @@ sysusersdir = $(prefix)/lib/sysusers.d
 nodist_systemdsystemunit_DATA = systemd/rdzvd.service
 dist_systemdsystemunit_DATA = systemd/rdzvd.socket
 dist_sysusers_DATA = systemd/sysusers.d/rdzv.conf
+dist_pkgdata_DATA = systemd/alerts.yml
 nodist_pkglibexec_SCRIPTS = systemd/slurm-hook
 EXTRA_DIST += systemd/rdzvd.conf systemd/rdzvd.service.in systemd/slurm-hook.in
 CLEANFILES += systemd/rdzvd.service systemd/slurm-hook
