@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """tensors.py DEVICE checks one rank's calls on PyTorch's tensors. DEVICE is cuda or cpu.
 
-The GPU bundle runs it under rdzv-run. With cpu, CI checks the script itself.
+The GPU bundle runs it under rdzv-run --torch. With cpu, CI checks the script itself.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import hang
 import operations
 import rdzv
 import torch
@@ -87,6 +88,7 @@ def main(kind):
             operations.check_all(comm, make, torch.Tensor.tolist, stream)
         if world.rank == 0:
             print(f"PyTorch {torch.__version__} on {kind}: {world.size} ranks are right")
+    hang.check(device)
 
 
 if __name__ == "__main__":
