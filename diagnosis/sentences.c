@@ -406,7 +406,7 @@ void sentence_for_chain(struct rdzv_buffer *out, const char *ranks, bool are_man
 
         if (++steps < STEPS_MAX || is_last) {
             rdzv_buffer_printf(out, steps == 1           ? " in "
-                                    : steps <= STEPS_MAX ? ", which is in "
+                                    : steps <= STEPS_MAX ? ", which waits in "
                                                          : ", and so on up to ");
             say_call(out, wait->call);
             if (wait->kind == WAIT_FOR_RANKS && !wait->is_in_circle)

@@ -10,8 +10,9 @@
 #include "python/native/handle.h"
 
 static PyMethodDef *const tables[] = {
-    buffer_functions,   client_functions,  comm_functions,   group_functions,   handle_functions,
-    launcher_functions, request_functions, server_functions, watcher_functions, window_functions,
+    buffer_functions, client_functions,   comm_functions,     group_functions,
+    handle_functions, launcher_functions, observer_functions, request_functions,
+    server_functions, watcher_functions,  window_functions,
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rdzv._native",

@@ -17,5 +17,5 @@
 
 /* Each file's table, which ends with an empty row. */
 extern PyMethodDef buffer_functions[], client_functions[], comm_functions[], group_functions[],
-    handle_functions[], launcher_functions[], request_functions[], server_functions[],
-    watcher_functions[], window_functions[];
+    handle_functions[], launcher_functions[], observer_functions[], request_functions[],
+    server_functions[], watcher_functions[], window_functions[];

@@ -161,6 +161,18 @@ class ElasticTest(BackendCase):
 
 
 class FixedTest(BackendCase):
+    def test_the_agent_reports_the_stack_of_a_stopped_worker(self):
+        def stacks():
+            return str(self.daemon.cli("job", "show", "train", "--stacks")["stacks"])
+
+        self.use_daemon()
+        agent = self.agent("--rdzv-id=train")
+        (place,) = self.next_attempt(agent)
+        os.kill(place.pid, signal.SIGSTOP)
+        wait_until(lambda: "worker.py" in stacks(), "the worker has a stack")
+        os.kill(place.pid, signal.SIGCONT)
+        self.finish(agent)
+
     def test_all_nodes_restart_together_and_fail_together(self):
         self.use_daemon()
         flags = "--nnodes=2", "--max-restarts=1", "--rdzv-id=train"

@@ -235,19 +235,25 @@ static bool finish_together(struct nodes *nodes, struct outcome *outcome)
     return true;
 }
 
-void agreement_reach(struct nodes *nodes, struct outcome *outcome)
+void agreement_reach(struct nodes *nodes, struct hang_watch *watch, struct outcome *outcome)
 {
     int stop_signal = outcome->stop_signal;
 
-    if (!nodes->group)
+    if (!nodes->group) {
+        hang_watch_finish(watch, outcome);
         return;
+    }
     nodes->is_stopping = stop_signal && !nodes->daemon_lost;
     nodes_limit_outage(nodes, false);
     /* The daemon would leave with this node. */
     if (outcome->next == NEXT_LEAVE && nodes->daemon->server)
         outcome->next = NEXT_END;
-    if (outcome->blame != BLAME_NONE || outcome->was_interrupted ||
-        !finish_together(nodes, outcome))
+
+    /* The other nodes' ranks can still hang, and the watch's abort then ends this wait. */
+    bool is_agreed = outcome->blame == BLAME_NONE && !outcome->was_interrupted &&
+                     finish_together(nodes, outcome);
+    hang_watch_finish(watch, is_agreed ? NULL : outcome);
+    if (!is_agreed)
         *outcome = decide(nodes, outcome);
     outcome->stop_signal = stop_signal;
 }

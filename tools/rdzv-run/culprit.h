@@ -15,6 +15,7 @@ static inline struct culprit culprit_at(const char *host, int rank)
 {
     struct culprit culprit = {.rank = rank};
 
-    snprintf(culprit.host, sizeof(culprit.host), "%s", host ? host : "");
+    snprintf(culprit.host, sizeof(culprit.host), "%.*s", (int)sizeof(culprit.host) - 1,
+             host ? host : "");
     return culprit;
 }

@@ -26,6 +26,7 @@ static const struct flag {
     {"health-check", SET_HEALTH_CHECK, VALUE, 0},
     {"max-failures", SET_MAX_FAILURES, VALUE, 0},
     {"grace", SET_GRACE, VALUE, 0},
+    {"hang-timeout", SET_HANG_TIMEOUT, VALUE, 0},
     {"bind", SET_BIND, VALUE, 0},
     {"label", SET_LABEL, 0, 0},
     {"endpoint", SET_ENDPOINT, VALUE, 'e'},

@@ -4,7 +4,9 @@
 
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "common/error.h"
+#include "common/units.h"
 #include "tools/rdzv-run/master_address.h"
 #include "tools/rdzv-run/report.h"
 
@@ -20,6 +22,8 @@ const char *introduction_terms(const struct options *options, char out[RDZV_TERM
     rdzv_buffer_printf(&text, "--max-restarts %d", options->max_restarts);
     if (options->max_failures > 0)
         rdzv_buffer_printf(&text, " --max-failures %d", options->max_failures);
+    if (options->hang_timeout_ms != RDZV_NEVER)
+        rdzv_buffer_printf(&text, " --hang-timeout %s", RDZV_DURATION(options->hang_timeout_ms));
     if (options->fresh_job)
         rdzv_buffer_printf(&text, options->torch ? " --torch" : " --fresh-job");
     if (options->torch_port == PORT_ON_DAEMON)

@@ -53,7 +53,7 @@ static struct outcome after_failed_set_up(struct nodes *nodes, const struct atte
     } else if (!nodes->has_problem) {
         outcome = (struct outcome){.was_interrupted = true};
     }
-    agreement_reach(nodes, &outcome);
+    agreement_reach(nodes, NULL, &outcome);
     return outcome;
 }
 
@@ -108,8 +108,10 @@ static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan
     enum rdzv_status status = set_up(nodes, &job);
 
     if (status == RDZV_OK) {
-        outcome = attempt_run(nodes, &job, binding, &registration);
-        agreement_reach(nodes, &outcome);
+        struct hang_watch *watch;
+
+        outcome = attempt_run(nodes, &job, binding, &registration, &watch);
+        agreement_reach(nodes, watch, &outcome);
     } else {
         outcome = after_failed_set_up(nodes, &job, status);
     }

@@ -37,6 +37,7 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
 	tools/rdzv-run/failures.c tools/rdzv-run/failures.h \
 	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
+	tools/rdzv-run/hang.c tools/rdzv-run/hang.h \
 	tools/rdzv-run/health.c tools/rdzv-run/health.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
 	tools/rdzv-run/introduction.c tools/rdzv-run/introduction.h \
@@ -59,7 +60,8 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/route.c tools/rdzv-run/route.h \
 	tools/rdzv-run/serving.c tools/rdzv-run/serving.h \
 	tools/rdzv-run/signals.c tools/rdzv-run/signals.h
-tools_rdzv_run_rdzv_run_LDADD = inspect/libinspect.la daemon/libdaemon.la client/libclient.la \
+tools_rdzv_run_rdzv_run_LDADD = tools/diagnose/libdiagnose.la diagnosis/libdiagnosis.la \
+	inspect/libinspect.la daemon/libdaemon.la client/libclient.la \
 	common/libstderr.la common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 
 # rdzv-run looks for the relay beside itself, in the build tree too.

@@ -9,6 +9,8 @@
 
 #include "client/environment.h"
 #include "common/cidr.h"
+#include "common/clock.h"
+#include "common/report.h"
 #include "common/units.h"
 #include "tools/rdzv-run/help.h"
 #include "tools/rdzv-run/options_parts.h"
@@ -96,6 +98,10 @@ static void read_durations(struct options *options, const struct command_line *l
                         TORCH_GRACE_MS);
     else
         options->grace_ms = duration_or(line->settings[SET_GRACE], DEFAULT_GRACE_MS);
+    options->hang_timeout_ms = duration_or(line->settings[SET_HANG_TIMEOUT], RDZV_NEVER);
+    if (options->hang_timeout_ms < RDZV_LONG_CALL_MS)
+        reject("--hang-timeout", "%s is too short: give at least %s, or never",
+               RDZV_DURATION(options->hang_timeout_ms), RDZV_DURATION(RDZV_LONG_CALL_MS));
     options->last_call_ms = duration_or(line->settings[SET_LAST_CALL], DEFAULT_LAST_CALL_MS);
     options->timeout_ms = duration_or(flag_or_variable(NULL, "RDZV_TIMEOUT"), DEFAULT_TIMEOUT_MS);
     options->peer_timeout_ms =

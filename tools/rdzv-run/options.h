@@ -91,6 +91,7 @@ struct options {
     const char *job;      /* NULL if none was named. */
     const char *token_file;
     uint64_t grace_ms;
+    uint64_t hang_timeout_ms; /* RDZV_NEVER without --hang-timeout. */
     uint64_t timeout_ms;      /* How long to wait for the daemon and the other launchers. */
     uint64_t peer_timeout_ms; /* The peer timeout of a daemon that a launcher serves. */
     enum serving serving;     /* The same on all nodes. */

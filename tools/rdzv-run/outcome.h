@@ -16,6 +16,7 @@ enum blame {
     BLAME_FOLLOWER,  /* The node failed after hearing of another node's failure. */
     BLAME_FIRST,     /* The node failed, or was told to stop, before hearing of any. */
     BLAME_LOST_RANK, /* The daemon says that the others failed for having lost this rank. */
+    BLAME_HANG,      /* The ranks were stopped for --hang-timeout, before any had failed. */
 };
 
 /* What may follow an attempt. Of the nodes' answers, the highest counts. */

@@ -52,7 +52,7 @@ void report_lines(const char *text)
     for (const char *prefix = "rdzv-run: "; *text; prefix = "    ") {
         size_t size = strcspn(text, "\n");
 
-        print_line(prefix, text, size);
+        print_line(size > 0 ? prefix : "", text, size);
         text += size + (text[size] == '\n');
     }
 }

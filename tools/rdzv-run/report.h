@@ -6,9 +6,11 @@
 
 #include "common/util.h"
 
-/* The statuses from 125 up are those of env(1) and the shell, which programs tend to avoid. */
+/* Those from 124 up are what timeout(1), env(1) and the shell use, so programs tend to avoid them.
+ */
 enum {
     EXIT_USAGE = 2,
+    EXIT_HUNG = 124,
     EXIT_LAUNCHER = 125,
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127,

@@ -61,13 +61,13 @@ class Agent:
         self._nodes, self._is_elastic = nodes, is_elastic
         self._spec = agent.get_worker_group().spec
         self._restarts_left: int = self._spec.max_restarts
-        self._workers: list[Worker] = []
+        self.workers: list[Worker] = []
         self._hosts: list[str] = []
         self._node = 0
 
         monitor = agent._monitor_workers
         agent._monitor_workers = lambda workers: self._review(monitor(workers))
-        agent._assign_worker_ranks = lambda *_, **__: self._workers
+        agent._assign_worker_ranks = lambda *_, **__: self.workers
         agent._exit_barrier = lambda: None
 
     def number_workers(self, group: Group) -> None:
@@ -76,7 +76,7 @@ class Agent:
         everyone = self._nodes.exchange([role, count, socket.gethostname()])
         counts = [theirs for _, theirs, _ in everyone]
         in_role = [theirs if their_role == role else 0 for their_role, theirs, _ in everyone]
-        self._workers = [
+        self.workers = [
             Worker(
                 local_rank=index,
                 global_rank=sum(counts[: group.rank]) + index,

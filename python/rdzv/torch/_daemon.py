@@ -39,18 +39,20 @@ class Daemon:
             self.relay.close()
             self.relay = Relay(self.endpoint, self.token_file)
 
+    def client(self, job: str, timeout: float, peer_timeout: float | None = None) -> Client:
+        return Client(
+            self.endpoint,
+            job=job,
+            token_file=self.token_file,
+            relay=self.relay.address,
+            timeout=timeout,
+            peer_timeout=peer_timeout,
+        )
+
     def connect(self, job: str, timeout: float, peer_timeout: float | None = None) -> Client:
         """Wait for the daemon for up to `timeout`, which is also the client's default."""
         with contextlib.ExitStack() as on_failure:
-            client = Client(
-                self.endpoint,
-                job=job,
-                token_file=self.token_file,
-                relay=self.relay.address,
-                timeout=timeout,
-                peer_timeout=peer_timeout,
-            )
-            on_failure.enter_context(client)
+            client = on_failure.enter_context(self.client(job, timeout, peer_timeout))
             wait_for_daemon(client, timeout)
             on_failure.pop_all()
         return client

@@ -22,6 +22,7 @@ from rdzv.torch._attempt import Attempt, start_attempt
 from rdzv.torch._daemon import Daemon, log
 from rdzv.torch._environment import Exports
 from rdzv.torch._nodes import CHANGES, TIDY_SECONDS, JobEnded, Nodes
+from rdzv.torch._observer import Observer
 from rdzv.torch._settings import read_settings
 from rdzv.torch._venue import Venue, find_venue
 
@@ -46,6 +47,7 @@ class Handler(RendezvousHandler):
     _nodes: Nodes | None = None
     _agent: Agent | None = None
     _attempt: Attempt | None = None
+    _observer: Observer | None = None
     _has_ended = False
 
     def __init__(self, parameters: RendezvousParameters) -> None:
@@ -85,13 +87,15 @@ class Handler(RendezvousHandler):
         with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
             admin.destroy(attempt.job)
 
-    def _close_port(self) -> None:
+    def _leave_store(self) -> None:
+        if self._observer:
+            self._observer.close()
         with contextlib.suppress(Error):
             self._daemon.relay.close_port()
 
     def _try_to_start(self, nodes: Nodes) -> Attempt | None:
         """None if the nodes have changed meanwhile."""
-        self._close_port()
+        self._leave_store()
         self._daemon.revive_relay()
         group = nodes.meet()
         # Every node of the last attempt has now stopped its workers, or is lost.
@@ -140,7 +144,7 @@ class Handler(RendezvousHandler):
             # torchrun would turn RendezvousGracefulExitError into an AttributeError.
             log.warning("rdzv: %s", end)
             raise SystemExit(0) from None
-        self._attempt = attempt
+        self._attempt, self._observer = attempt, Observer(self._daemon, attempt.job)
         self._export(attempt)
         address = RendezvousStoreInfo(attempt.host, attempt.port)
         return RendezvousInfo(attempt.store, attempt.group.rank, attempt.group.size, address)
@@ -148,6 +152,9 @@ class Handler(RendezvousHandler):
     def num_nodes_waiting(self) -> int:
         """To an agent, any number above 0 means that it must meet the others again."""
         if self._agent:
+            # The agent asks only while its workers run, and no earlier call knows their pids.
+            if self._observer:
+                self._observer.ensure_started(self._agent.workers)
             return int(self._agent.must_meet_again)
         with _as_rendezvous_errors():
             return int(bool(self._nodes and self._nodes.group and self._nodes.have_changed()))
@@ -169,7 +176,7 @@ class Handler(RendezvousHandler):
 
     def _part(self, nodes: Nodes) -> None:
         nodes.leave("its torchrun has stopped")
-        self._close_port()
+        self._leave_store()
         if self.is_closed() and self._venue.server:
             self._wait_for_other_clients()
         elif self.is_closed() and self._attempt and self._attempt.group.rank == 0:

@@ -103,5 +103,6 @@ int main(void)
     add_node_tests(suite);
     add_serving_tests(suite);
     add_host_tests(suite);
+    add_hang_tests(suite);
     return suite_run(suite);
 }

@@ -41,3 +41,4 @@ const char *token_file_of_job(const struct daemon *daemon, const char *key_file)
 void add_node_tests(Suite *suite);
 void add_serving_tests(Suite *suite);
 void add_host_tests(Suite *suite);
+void add_hang_tests(Suite *suite);

@@ -28,6 +28,7 @@ check_PROGRAMS += tests/integration/test_run_nodes
 TESTS += tests/integration/test_run_nodes
 tests_integration_test_run_nodes_SOURCES = \
 	tests/integration/run/cluster.c tests/integration/run/cluster.h \
+	tests/integration/run/hangs.c \
 	tests/integration/run/hosts.c \
 	tests/integration/run/launch.c tests/integration/run/launch.h \
 	tests/integration/run/nodes.c \

@@ -16,6 +16,8 @@ static const struct mistake ours[] = {
     {"-n 2 -e host:99999 true", "-e: bad address \"host:99999\""},
     {"-n 2 -j a/b true", "-j: bad job name \"a/b\""},
     {"-n 2 --grace soon true", "--grace: bad duration \"soon\""},
+    {"-n 2 --hang-timeout soon true", "--hang-timeout: bad duration \"soon\""},
+    {"-n 2 --hang-timeout 0 true", "is too short: give at least 1s, or never"},
     {"-n 2 --max-restarts -1 true", "--max-restarts: \"-1\""},
     {"-n 2 --nodes 2 --node-rank 2 -e 127.0.0.1 -j a true", "below --nodes"},
     {"-n 2 --nodes 2 --node-rank 1 -j a true", "the same --endpoint and --job"},
