@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 
-EXTRA_DIST += examples/README.md examples/all_to_all.py
+EXTRA_DIST += examples/README.md examples/all_to_all.py examples/stuck_loader.py
 
 # In place of AM_CPPFLAGS, so that an example sees no header of ours but the installed ones.
 example_cppflags = -I$(top_srcdir)/include
@@ -23,6 +23,12 @@ examples_load_params_SOURCES = examples/load_params.c examples/tensor_cache.c ex
 examples_load_params_CPPFLAGS = $(example_cppflags) $(JANSSON_CFLAGS)
 examples_load_params_LDADD = $(example_libs) $(JANSSON_LIBS)
 examples_load_params_LDFLAGS = -no-install
+
+noinst_PROGRAMS += examples/straggler
+examples_straggler_SOURCES = examples/straggler.c
+examples_straggler_CPPFLAGS = $(example_cppflags)
+examples_straggler_LDADD = $(example_libs)
+examples_straggler_LDFLAGS = -no-install
 
 noinst_PROGRAMS += examples/survivors
 examples_survivors_SOURCES = examples/survivors.c
