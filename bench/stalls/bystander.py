@@ -29,6 +29,7 @@ def keep_adding(server: Server, parent: Connection) -> None:
     client = Client(server.port, b"bystander")
     stalls: list[Stall] = []
 
+    client.call(Op.SET, sized(b"n") + sized(b"0"))
     parent.send(None)
     while not parent.poll(0.001):
         stall, total = time_call(server, client, Op.ADD, sized(b"n") + u64(1))

@@ -19,7 +19,9 @@ PIPELINE_DEPTH = 1000
 
 class Op(IntEnum):
     HELLO = 1
+    HEARTBEAT = 2
     BYE = 4
+    REPORT = 7
     SET = 16
     ADD = 19
     WAIT = 20
@@ -33,6 +35,8 @@ class Op(IntEnum):
     JOB_SHOW = 84
     JOB_RESET = 86
     JOB_DESTROY = 87
+    JOB_PROBE = 89
+    JOB_LOG = 91
 
 
 class TorchOp(IntEnum):
@@ -107,11 +111,11 @@ class Client(Connection):
         self.read(8)
         self.receive()
 
-    def frame(self, op: Op, fields: bytes) -> bytes:
+    def frame(self, op: Op, fields: bytes, flags: int = 0) -> bytes:
         self.last_id += 1
-        number = self.last_id if op > Op.BYE else 0
+        number = self.last_id if op > Op.REPORT else 0
         size = REQUEST_HEADER.size + len(fields)
-        return REQUEST_HEADER.pack(size, op, 0, number, self.ack) + fields
+        return REQUEST_HEADER.pack(size, op, flags, number, self.ack) + fields
 
     def send(self, op: Op, *requests: bytes) -> None:
         self.socket.sendall(b"".join(self.frame(op, fields) for fields in requests))

@@ -6,5 +6,7 @@ bench_stalls_embedded_LDADD = $(DAEMON_LIBS)
 EXTRA_DIST += \
 	bench/stalls/bystander.py \
 	bench/stalls/clients.py \
+	bench/stalls/hung_job.py \
 	bench/stalls/scenarios.py \
+	bench/stalls/verdicts.py \
 	bench/stalls/worst.py
