@@ -281,6 +281,26 @@ static void write_labels(struct screen *screen)
     }
 }
 
+/* Groups at one line differ in how they came there. Returns the entry's own way, or NULL. */
+static const char *find_caller(const struct screen *screen, const struct entry *entry)
+{
+    json_t *outline = json_object_get(entry->group, "outline");
+
+    for (const struct entry *other = screen->entries; other < screen->entries + screen->count;
+         other++) {
+        json_t *theirs = json_object_get(other->group, "outline");
+
+        if (!json_equal(json_object_get(other->group, "summary"),
+                        json_object_get(entry->group, "summary")))
+            continue;
+        for (size_t i = 1; i < json_array_size(outline); i++) {
+            if (!json_equal(json_array_get(outline, i), json_array_get(theirs, i)))
+                return json_string_value(json_array_get(outline, i));
+        }
+    }
+    return NULL;
+}
+
 static void render_entry(struct rdzv_buffer *out, const struct screen *screen,
                          const struct entry *entry)
 {
@@ -290,14 +310,28 @@ static void render_entry(struct rdzv_buffer *out, const struct screen *screen,
 
     /* With less room, an outline might end before the user's line. */
     if (!summary || room < 5) {
-        rdzv_buffer_printf(out, "%-*s %s\n", screen->label_width, entry->label,
-                           summary ? summary : "no Python stack could be read");
+        const char *caller = find_caller(screen, entry);
+
+        rdzv_buffer_printf(out, "%-*s %s%s%s\n", screen->label_width, entry->label,
+                           summary ? summary : "no Python stack could be read",
+                           caller ? ", from " : "", caller ? caller : "");
         return;
     }
     for (size_t i = 0; i < MIN(json_array_size(outline), room); i++) {
         rdzv_buffer_printf(out, "%-*s %s\n", screen->label_width, i == 0 ? entry->label : "",
                            json_string_value(json_array_get(outline, i)));
     }
+}
+
+bool stacks_are_known(json_t *stacks)
+{
+    json_t *groups = json_object_get(stacks, "groups");
+
+    for (size_t i = 0; i < json_array_size(groups); i++) {
+        if (json_is_string(json_object_get(json_array_get(groups, i), "summary")))
+            return true;
+    }
+    return false;
 }
 
 void stacks_render(struct rdzv_buffer *out, json_t *stacks)

@@ -16,6 +16,9 @@ struct rank_stack {
 /** The field "stacks" of `job show --json`, whose size is bounded. NULL if out of memory. */
 json_t *stacks_group(const struct rank_stack *ranks, size_t count);
 
+/** Whether any rank has a stack in those. */
+bool stacks_are_known(json_t *stacks);
+
 /** Append those as lines of text. */
 void stacks_render(struct rdzv_buffer *out, json_t *stacks);
 

@@ -148,7 +148,7 @@ static void render_lines(struct rdzv_buffer *out, json_t *lines)
         const char *text = json_string_value(json_array_get(lines, i));
 
         for (text = text ? text : "-"; *text; text++)
-            rdzv_buffer_append(out, *text >= ' ' && *text <= '~' ? text : "?", 1);
+            rdzv_buffer_append(out, &(char){rdzv_printable(*text)}, 1);
         rdzv_buffer_printf(out, "\n");
     }
 }
@@ -159,7 +159,7 @@ void diagnosis_render(struct rdzv_buffer *out, json_t *report)
 
     render_lines(out, json_object_get(report, "verdict"));
     render_lines(out, json_object_get(report, "notes"));
-    if (stacks) {
+    if (stacks_are_known(stacks)) {
         rdzv_buffer_printf(out, "\n");
         stacks_render(out, stacks);
     }

@@ -2,6 +2,7 @@
 /* What `job show` prints: the verdict, and then the job's launchers, groups, waits and children. */
 #include "tools/store-cli/job_text.h"
 
+#include "diagnosis/stacks.h"
 #include "tools/diagnose/diagnose.h"
 #include "tools/store-cli/layout.h"
 
@@ -147,8 +148,11 @@ static void put_job(struct rdzv_buffer *out, json_t *report)
 void render_job(struct rdzv_buffer *out, json_t *answer)
 {
     json_t *children = json_object_get(answer, "children");
+    json_t *stacks = json_object_get(answer, "stacks");
 
     diagnosis_render(out, answer);
+    if (stacks && !stacks_are_known(stacks))
+        rdzv_buffer_printf(out, "no rank has a Python stack that could be read\n");
     put_job(out, answer);
     if (json_array_size(children) > 0) {
         rdzv_buffer_printf(out, "\nchildren\n");

@@ -138,6 +138,18 @@ START_TEST(with_nobody_blamed_the_rarest_stack_is_detailed)
 }
 END_TEST
 
+START_TEST(groups_at_one_line_say_how_they_came_there)
+{
+    add_ranks(2, STACK(FRAME("a.py", 5, "step"), FRAME("a.py", 8, "main")));
+    add_ranks(1, STACK(FRAME("a.py", 5, "step"), FRAME("a.py", 9, "main")));
+    add_ranks(1, STACK(FRAME("a.py", 7, "main")))->is_missing = true;
+    ck_assert_str_eq(render(), "2 ranks: a.py:5 in step, from a.py:8 in main\n"
+                               "rank 2:  a.py:5 in step, from a.py:9 in main\n"
+                               "rank 3:  a.py:7 in main\n");
+    ck_assert(stacks_are_known(json));
+}
+END_TEST
+
 START_TEST(jobs_are_named_where_they_differ)
 {
     struct rdzv_list frames = STACK(FRAME("a.py", 5, "step"));
@@ -197,6 +209,7 @@ END_TEST
 START_TEST(no_ranks_give_no_text)
 {
     ck_assert_str_eq(render(), "");
+    ck_assert(!stacks_are_known(json));
 }
 END_TEST
 
@@ -206,6 +219,7 @@ void add_grouping_tests(TCase *tcase)
     tcase_add_test(tcase, libraries_tell_what_a_rank_does_and_do_not_hide_the_users_line);
     tcase_add_test(tcase, an_installed_program_counts_as_the_users);
     tcase_add_test(tcase, with_nobody_blamed_the_rarest_stack_is_detailed);
+    tcase_add_test(tcase, groups_at_one_line_say_how_they_came_there);
     tcase_add_test(tcase, jobs_are_named_where_they_differ);
     tcase_add_loop_test(tcase, ranks_that_all_differ_fit_a_screen, 0, ARRAY_SIZE(missing_every));
     tcase_add_test(tcase, any_bytes_stay_text);
