@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "common/error.h"
+#include "common/util.h"
 
 static const char *const level_names[] = {
     [RDZV_LOG_ERROR] = "error",
@@ -15,19 +16,19 @@ static const char *const level_names[] = {
     [RDZV_LOG_DEBUG] = "debug",
 };
 
-static size_t escape_byte(char out[5], uint8_t byte)
+static size_t escape_byte(char out[5], uint8_t byte, bool is_quoted)
 {
     if (byte < 0x20 || byte > 0x7e)
         return (size_t)snprintf(out, 5, "\\x%02x", byte);
 
     size_t length = 0;
-    if (byte == '\\' || byte == '"')
+    if (is_quoted && (byte == '\\' || byte == '"'))
         out[length++] = '\\';
     out[length++] = (char)byte;
     return length;
 }
 
-char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes)
+static char *escape(char *out, size_t capacity, struct rdzv_bytes bytes, bool is_quoted)
 {
     static const char ellipsis[] = "...";
     size_t used = 0;
@@ -35,7 +36,7 @@ char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes)
 
     for (size_t i = 0; i < bytes.size; i++) {
         char piece[5];
-        size_t length = escape_byte(piece, ((const uint8_t *)bytes.data)[i]);
+        size_t length = escape_byte(piece, ((const uint8_t *)bytes.data)[i], is_quoted);
 
         if (used + length >= capacity) {
             memcpy(out + last_cut, ellipsis, sizeof(ellipsis));
@@ -47,6 +48,26 @@ char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes)
             last_cut = used;
     }
     out[used] = '\0';
+    return out;
+}
+
+char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes)
+{
+    return escape(out, capacity, bytes, true);
+}
+
+char *rdzv_escape_message(char *out, size_t capacity, struct rdzv_bytes bytes)
+{
+    return escape(out, capacity, bytes, false);
+}
+
+char *rdzv_copy_printable(char *out, size_t capacity, struct rdzv_bytes bytes)
+{
+    size_t length = MIN(bytes.size, capacity - 1);
+
+    for (size_t i = 0; i < length; i++)
+        out[i] = rdzv_printable(((const char *)bytes.data)[i]);
+    out[length] = '\0';
     return out;
 }
 

@@ -18,6 +18,18 @@ enum {
  */
 char *rdzv_escape(char *out, size_t capacity, struct rdzv_bytes bytes);
 
+/** Likewise, for a whole message: the quotes and the escapes that it has stay as they are. */
+char *rdzv_escape_message(char *out, size_t capacity, struct rdzv_bytes bytes);
+
+/** For text that its sender should have escaped. */
+static inline char rdzv_printable(char c)
+{
+    return (char)(c >= ' ' && c <= '~' ? c : '?');
+}
+
+/** Copy as much of such a text as fits, and end it with a NUL. Returns @p out. */
+char *rdzv_copy_printable(char *out, size_t capacity, struct rdzv_bytes bytes);
+
 /** The capacity that any @p size bytes fit in. */
 #define RDZV_ESCAPED_SIZE(size) (4 * (size) + 4)
 

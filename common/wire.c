@@ -299,16 +299,6 @@ void rdzv_failure_encode(struct rdzv_buffer *out, const struct rdzv_failure *fai
                        });
 }
 
-static void copy_printable(char *out, size_t capacity, struct rdzv_bytes bytes)
-{
-    const uint8_t *text = bytes.data;
-    size_t length = MIN(bytes.size, capacity - 1);
-
-    for (size_t i = 0; i < length; i++)
-        out[i] = (char)(text[i] >= ' ' && text[i] <= '~' ? text[i] : '?');
-    out[length] = '\0';
-}
-
 /* Stops at a range that is out of order, or that would exceed the failure's rank_count. */
 static void take_ranges(struct rdzv_bytes rest, struct rdzv_failure *out)
 {
@@ -332,16 +322,16 @@ void rdzv_failure_decode(enum rdzv_status status, struct rdzv_bytes body, struct
     struct failure_fields fields = {0};
 
     *out = (struct rdzv_failure){.status = status, .world_rank = -1};
-    copy_printable(out->message, sizeof(out->message), message);
+    rdzv_copy_printable(out->message, sizeof(out->message), message);
     if (body.size <= message.size)
         return;
     body = rdzv_mem((const uint8_t *)body.data + message.size + 1, body.size - message.size - 1);
     if (!rdzv_fields_decode(&body, failure_fields, &fields))
         return;
-    copy_printable(out->group, sizeof(out->group), fields.group);
-    copy_printable(out->attempt, sizeof(out->attempt), fields.attempt);
-    copy_printable(out->reason, sizeof(out->reason), fields.reason);
-    copy_printable(out->host, sizeof(out->host), fields.host);
+    rdzv_copy_printable(out->group, sizeof(out->group), fields.group);
+    rdzv_copy_printable(out->attempt, sizeof(out->attempt), fields.attempt);
+    rdzv_copy_printable(out->reason, sizeof(out->reason), fields.reason);
+    rdzv_copy_printable(out->host, sizeof(out->host), fields.host);
     out->rank_count = (int)MIN(fields.rank_count, INT_MAX);
     out->pid = MAX(fields.pid, 0);
     out->world_rank = MAX(fields.world_rank, -1);

@@ -268,7 +268,7 @@ void event_note_outcome(struct job *job, const struct launch_report *report,
 {
     char message[EVENT_TEXT_MAX], host[RDZV_LABEL_MAX + 1];
     struct event event = plain_event(
-        EVENT_OUTCOME, rdzv_escape(message, sizeof(message), blob_bytes(report->message)));
+        EVENT_OUTCOME, rdzv_escape_message(message, sizeof(message), blob_bytes(report->message)));
 
     if (report->outcome != LAUNCH_STOPPED && report->outcome != LAUNCH_SUCCEEDED &&
         culprit->host.size > 0) {

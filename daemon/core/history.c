@@ -129,12 +129,7 @@ static void evict(struct history *history, struct stored_event *stored)
 /* Whatever a text came from, it cannot reach a terminal as a control code, or break the JSON. */
 static char *copy_text(struct rdzv_bytes *text, char *to)
 {
-    const char *from = text->data;
-
-    *text = rdzv_mem(to, MIN(text->size, EVENT_TEXT_MAX));
-    for (size_t i = 0; i < text->size; i++)
-        to[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
-    to[text->size] = '\0';
+    *text = rdzv_str(rdzv_copy_printable(to, EVENT_TEXT_MAX + 1, *text));
     return to + text->size + 1;
 }
 

@@ -92,7 +92,7 @@ static void log_report(struct job *job, const struct launch_report *report)
     if (is_fault ? !job_may_warn(job) : job->core->settings->omits_job_failures)
         return;
 
-    size_t length = strlen(rdzv_escape(text, sizeof(text), blob_bytes(report->message)));
+    size_t length = strlen(rdzv_escape_message(text, sizeof(text), blob_bytes(report->message)));
     log_line(logger, level, "job %s: launch %s (%s, pid %u), exit status %" PRId64 "%s%.*s",
              job->name, launch_outcome_name(report->outcome), blob_text(report->host), report->pid,
              report->exit_status, length ? ": " : "", TEXT_PER_LINE, text);

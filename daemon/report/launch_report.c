@@ -139,7 +139,7 @@ static json_t *report_outcome(const struct job *job)
     return json_pack("{ss sI ss ss ss sI sI}",
                      "outcome", launch_outcome_name(report->outcome),
                      "exit_status", (json_int_t)report->exit_status,
-                     "message", rdzv_escape(message, sizeof(message), blob_bytes(report->message)),
+                     "message", rdzv_escape_message(message, sizeof(message), blob_bytes(report->message)),
                      "job", blob_text(report->job),
                      "host", blob_text(report->host),
                      "pid", (json_int_t)report->pid,

@@ -49,7 +49,7 @@ void put_string(struct rdzv_buffer *out, json_t *string)
     const char *text = json_is_string(string) ? json_string_value(string) : "-";
 
     for (; *text; text++)
-        rdzv_buffer_append(out, *text >= ' ' && *text <= '~' ? text : "?", 1);
+        rdzv_buffer_append(out, &(char){rdzv_printable(*text)}, 1);
 }
 
 void put_time(struct rdzv_buffer *out, long long unix_ms)
