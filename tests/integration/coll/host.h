@@ -7,6 +7,7 @@
 
 void add_blame_cases(Suite *suite);
 void add_message_cases(Suite *suite);
+void add_hang_cases(Suite *suite);
 void add_node_cases(Suite *suite);
 void add_shared_memory_cases(Suite *suite);
 void add_deadline_cases(Suite *suite);

@@ -7,6 +7,7 @@ tests_integration_coll_test_host_SOURCES = \
 	tests/integration/coll/connections.c \
 	tests/integration/coll/deadlines.c \
 	tests/integration/coll/fabric.c \
+	tests/integration/coll/hangs.c \
 	tests/integration/coll/host.h \
 	tests/integration/coll/main.c \
 	tests/integration/coll/memory.c \

@@ -11,6 +11,7 @@ int main(void)
     add_failure_cases(suite);
     add_blame_cases(suite);
     add_message_cases(suite);
+    add_hang_cases(suite);
     add_node_cases(suite);
     add_shared_memory_cases(suite);
     add_deadline_cases(suite);

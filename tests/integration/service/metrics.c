@@ -17,10 +17,10 @@
 static struct daemon rdzvd;
 static char http_address[RDZV_ADDRESS_TEXT_MAX];
 
-static void start(const char *greeting_timeout)
+static void start(const char *flag)
 {
     rdzvd = daemon_start(ARGS("--metrics-listen", "127.0.0.1:0", "--max-memory", "64M",
-                              "--torch-ports", "any", "--greeting-timeout", greeting_timeout));
+                              "--torch-ports", "any", "--greeting-timeout=1h", flag));
 
     const char *address = strstr(rdzvd.process->err, " for metrics");
     ck_assert_ptr_nonnull(address);
@@ -62,7 +62,7 @@ END_TEST
 
 START_TEST(health_and_other_requests_get_their_status)
 {
-    start("1h");
+    start(NULL);
     assert_contains(get("/health"), "HTTP/1.1 200 OK\r\n");
     assert_contains(get("/health?probe=1"), "\r\n\r\nok\n");
     assert_contains(get("/metrics"), "Content-Type: text/plain; version=0.0.4");
@@ -76,7 +76,7 @@ END_TEST
 
 START_TEST(gauges_follow_a_job_and_never_name_it)
 {
-    start("1h");
+    start(NULL);
     ck_assert_double_eq(metric("rdzv_jobs"), 1);
     ck_assert_double_eq(metric("rdzv_longest_wait_seconds"), 0);
     ck_assert_double_eq(metric("rdzv_memory_limit_bytes"), 64 << 20);
@@ -112,7 +112,7 @@ static void join_and_stay(int rank, int size)
 
 START_TEST(counters_count_requests_and_a_lost_rank)
 {
-    start("1h");
+    start(NULL);
 
     struct rdzv_client *client = client_of(rdzvd.endpoint);
     int64_t sum;
@@ -133,6 +133,32 @@ START_TEST(counters_count_requests_and_a_lost_rank)
 }
 END_TEST
 
+START_TEST(a_hang_in_a_collective_shows_though_nobody_asks)
+{
+    start("--stuck-after=1s");
+
+    struct process *launcher = process_start(
+        ARGS(RDZV_RUN, "-n3", "-e", rdzvd.endpoint, "-jtrain", built_path("examples/straggler")),
+        NULL);
+    const char *line = process_wait_line(rdzvd.process, "job train: stuck: ");
+    assert_contains(line, "ranks 0,2 in all-reduce #100 of \"world/comm\" for ");
+    assert_contains(line, "; rank 1 (");
+    ck_assert_double_eq(metric("rdzv_stuck_jobs"), 1);
+    ck_assert_double_ge(metric("rdzv_longest_hang_seconds"), 1);
+
+    struct process *jobs = process_run(ARGS(STORE_CLI, "-e", rdzvd.endpoint, "jobs"), NULL);
+    assert_contains(process_wait_line(jobs, "train "), " stuck");
+    process_free(jobs);
+
+    process_signal(launcher, SIGTERM);
+    assert_exits(launcher, 128 + SIGTERM);
+    process_free(launcher);
+    wait_for_metric("rdzv_stuck_jobs", 0);
+    ck_assert_double_eq(metric("rdzv_hangs_total"), 1);
+    daemon_stop(&rdzvd);
+}
+END_TEST
+
 /* Connects to the PyTorch port of a new job that admits @p source. */
 static int dial_new_job(const char *name, const char *source)
 {
@@ -149,7 +175,7 @@ static int dial_new_job(const char *name, const char *source)
 
 START_TEST(dropped_and_denied_pytorch_clients_are_counted)
 {
-    start("1h");
+    start(NULL);
 
     int fd = dial_new_job("near", "127.0.0.1");
     ck_assert_int_eq(send(fd, "?", 1, MSG_NOSIGNAL), 1);
@@ -164,7 +190,7 @@ END_TEST
 
 START_TEST(large_request_is_refused)
 {
-    start("1h");
+    start(NULL);
     assert_contains(get(formatted("/health?%0*d", HTTP_REQUEST_MAX, 0)), " 400 ");
     assert_contains(ask(formatted("GET /health HTTP/1.1\r\nA: %0*d", HTTP_REQUEST_MAX, 0)),
                     " 400 ");
@@ -175,7 +201,7 @@ END_TEST
 
 START_TEST(trickled_bytes_do_not_extend_the_deadline)
 {
-    start("100ms");
+    start("--greeting-timeout=100ms");
 
     int fd = dial(http_address);
     for (int sent = 0; send(fd, "G", 1, MSG_NOSIGNAL) == 1; sent++) {
@@ -191,7 +217,7 @@ START_TEST(idle_connections_are_evicted_and_block_nobody)
 {
     int idle[3 * HTTP_CONNECTIONS_MAX];
 
-    start("1h");
+    start(NULL);
     for (size_t i = 0; i < ARRAY_SIZE(idle); i++)
         idle[i] = dial(http_address);
     assert_contains(get("/health"), " 200 ");
@@ -212,7 +238,7 @@ START_TEST(scrape_waits_out_a_lack_of_descriptors)
     int hogs[32];
     const struct rlimit few = {ARRAY_SIZE(hogs), ARRAY_SIZE(hogs)};
 
-    start("1h");
+    start(NULL);
     ck_assert_int_eq(prlimit(rdzvd.process->pid, RLIMIT_NOFILE, &few, NULL), 0);
     for (size_t i = 0; i < ARRAY_SIZE(hogs); i++)
         hogs[i] = dial(rdzvd.endpoint);
@@ -230,7 +256,7 @@ END_TEST
 
 START_TEST(taken_port_is_named)
 {
-    start("1h");
+    start(NULL);
 
     struct process *second =
         process_run(ARGS(RDZVD, "--listen", "127.0.0.1:0", "--metrics-listen", http_address), NULL);
@@ -247,6 +273,7 @@ void add_metrics_tests(TCase *tcase)
     tcase_add_test(tcase, health_and_other_requests_get_their_status);
     tcase_add_test(tcase, gauges_follow_a_job_and_never_name_it);
     tcase_add_test(tcase, counters_count_requests_and_a_lost_rank);
+    tcase_add_test(tcase, a_hang_in_a_collective_shows_though_nobody_asks);
     tcase_add_test(tcase, dropped_and_denied_pytorch_clients_are_counted);
     tcase_add_test(tcase, large_request_is_refused);
     tcase_add_test(tcase, trickled_bytes_do_not_extend_the_deadline);
