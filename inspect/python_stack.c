@@ -24,8 +24,7 @@ static bool ends_with(struct rdzv_bytes text, const char *end)
     return text.size >= size && memcmp((const char *)text.data + text.size - size, end, size) == 0;
 }
 
-/* The file's name also fits torchdata's stateful_dataloader.py, whose workers have the same loop.
- */
+/* The name also fits torchdata's stateful_dataloader.py, whose workers have the same loop. */
 static bool waits_in_data_loader(struct rdzv_bytes frames)
 {
     struct rdzv_frame frame;
