@@ -20,12 +20,13 @@ STUCK_AFTER_MS = 30_000
 
 
 def show(flags: list[str], build: Path, server: Server) -> float:
-    argv = [build / "tools/store-cli/store-cli", "-e", server.endpoint, "--json", "job", "show"]
+    argv = [f"{build}/tools/store-cli/store-cli", "-e", server.endpoint, "--json", "job", "show"]
     started = time.perf_counter()
-    output = subprocess.check_output([*argv, JOB, *flags], timeout=HANG_SECONDS)
+    output = subprocess.check_output([*argv, JOB.decode(), *flags], timeout=HANG_SECONDS)
     seconds, report = time.perf_counter() - started, json.loads(output)
 
-    require([each["rank"] for each in report["stuck"]["missing"]] == [LATE_RANK], output[:500])
+    missing = [each["rank"] for each in report["stuck"]["missing"]]
+    require(missing == [LATE_RANK], report["verdict"])
     require(not report["notes"], f"not every rank answered: {report['notes']}")
     if flags:
         require(report["stacks"]["groups"][-1]["summary"].startswith("data.py:40"), "the stack")
@@ -72,7 +73,7 @@ def main() -> None:
     print_title(TITLE)
     print_header("Way", "Seconds", "Another job's longest wait, ms", "The daemon's CPU in it, ms")
     for title in WAYS:
-        print_row(title, with_spread(seconds[title]), *map(with_spread, zip(*stalls[title])))
+        print_row(title, *map(with_spread, [seconds[title], *zip(*stalls[title], strict=True)]))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ struct hang_watch {
     uint64_t sound_at_ms;  /* No hang that counts began earlier. */
     bool has_seen_wait;    /* In the last diagnosis. The daemon alone knows only of some waits. */
     uint64_t routine_due_ms, routine_interval_ms;
-    bool all_were_stopped; /* In the last diagnosis. */
+    bool all_were_stopped;   /* In the last diagnosis. */
     uint64_t blind_since_ms; /* Since when no rank has reported though it should; or 0. */
     char message[RDZV_ERRMSG_MAX];
     struct culprit culprit;
