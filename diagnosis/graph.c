@@ -8,6 +8,8 @@ static enum suspicion suspicion_if_root(const struct party *party)
 
     if (party_waits(party))
         return SUSPICION_NONE;
+    if (party->is_busy)
+        return SUSPICION_BUSY;
     if (party->role == ROLE_HAS_NOT_ENTERED || condition <= CONDITION_CLOSED)
         return SUSPICION_SURE;
     if (party->role == ROLE_HAD_ENTERED)
@@ -26,20 +28,51 @@ enum suspicion graph_suspicion(const struct party *party)
     return wait_behind(party) ? SUSPICION_NONE : suspicion_if_root(party);
 }
 
-static void keep_longer(struct wait **kept, struct wait *wait)
+static uint64_t idle_ms(const struct party *party)
 {
-    if (!*kept || wait->waited_ms > (*kept)->waited_ms)
-        *kept = wait;
+    return party->process ? party->process->idle_ms : RDZV_NEVER;
 }
 
-/* A rank with several calls queued is held up by the oldest. */
-static void choose_waits(struct wait *wait)
+/* A rank with several calls queued is held up by the oldest that lacks a rank, if any does. */
+static bool explains_more(const struct wait *wait, const struct wait *other)
 {
+    int order = COMPARE(wait->kind != WAIT_ALL_ENTERED, other->kind != WAIT_ALL_ENTERED);
+
+    return order ? order > 0 : wait->waited_ms > other->waited_ms;
+}
+
+/* A short call that lacks nobody is progress, even for a rank that had long waited in it. */
+static void offer_to_waiters(struct wait *wait)
+{
+    bool is_progress = wait->kind == WAIT_ALL_ENTERED && wait->waited_ms < RDZV_LONG_CALL_MS;
+
     for (size_t i = 0; i < wait->party_count; i++) {
         struct process *process = wait->parties[i].process;
 
-        if (party_waits(&wait->parties[i]))
-            keep_longer(wait->kind == WAIT_ALL_ENTERED ? &process->inside : &process->wait, wait);
+        if (!party_waits(&wait->parties[i]))
+            continue;
+        if (is_progress)
+            process->idle_ms = MIN(process->idle_ms, wait->waited_ms);
+        else if (!process->wait || explains_more(wait, process->wait))
+            process->wait = wait;
+    }
+}
+
+/* Beside a missing rank that stands still, one that has made a call much later is not to blame. */
+static void mark_busy(struct wait *wait)
+{
+    uint64_t still_ms = 0;
+
+    for (size_t i = 0; i < wait->party_count; i++) {
+        if (graph_suspicion(&wait->parties[i]) == SUSPICION_SURE)
+            still_ms = MAX(still_ms, MIN(idle_ms(&wait->parties[i]), wait->waited_ms));
+    }
+    for (size_t i = 0; still_ms >= RDZV_LONG_CALL_MS && i < wait->party_count; i++) {
+        struct party *party = &wait->parties[i];
+
+        party->is_busy = party->role == ROLE_HAS_NOT_ENTERED &&
+                         party_condition(party) > CONDITION_STOPPED &&
+                         idle_ms(party) < still_ms / 2;
     }
 }
 
@@ -47,6 +80,9 @@ static void choose_waits(struct wait *wait)
 static void begin_visit(struct wait *wait, struct wait *caller)
 {
     wait->caller = caller ? caller : wait;
+    if (wait->kind == WAIT_ALL_ENTERED)
+        wait->suspicion = SUSPICION_CALL;
+    mark_busy(wait);
     for (size_t i = 0; i < wait->party_count; i++) {
         const struct party *party = &wait->parties[i];
         enum suspicion suspicion =
@@ -113,17 +149,17 @@ static size_t count_waiters(const struct wait *wait)
     size_t count = 0;
 
     for (size_t i = 0; i < wait->party_count; i++)
-        count += party_waits(&wait->parties[i]);
+        count += wait->parties[i].role == ROLE_WAITS;
     return count;
 }
 
-static uint32_t first_waiting_rank(const struct wait *wait)
+const struct party *graph_first_waiter(const struct wait *wait)
 {
     const struct party *party = wait->parties;
 
-    while (!party_waits(party))
+    while (party->role != ROLE_WAITS)
         party++;
-    return party->rank;
+    return party;
 }
 
 /* A circle ends at the call with the fewest ranks in it, since they are the odd ones out. */
@@ -137,7 +173,7 @@ static struct wait *mark_circle(struct wait *start)
 
         wait->is_in_circle = true;
         if (!head || count < fewest ||
-            (count == fewest && first_waiting_rank(wait) < first_waiting_rank(head))) {
+            (count == fewest && graph_first_waiter(wait)->rank < graph_first_waiter(head)->rank)) {
             head = wait;
             fewest = count;
         }
@@ -148,7 +184,7 @@ static struct wait *mark_circle(struct wait *start)
 void graph_follow(struct waits *waits)
 {
     for (size_t i = 0; i < waits->count; i++)
-        choose_waits(&waits->items[i]);
+        offer_to_waiters(&waits->items[i]);
     for (size_t i = 0; i < waits->count; i++) {
         if (!waits->items[i].caller)
             visit(&waits->items[i]);
@@ -168,33 +204,35 @@ void graph_follow(struct waits *waits)
 bool graph_blames(const struct wait *end, const struct party *party)
 {
     if (end->is_in_circle)
-        return party_waits(party);
+        return party->role == ROLE_WAITS;
     if (end->kind == WAIT_MISMATCH)
         return party->role == ROLE_DIFFERS;
     return end->kind == WAIT_FOR_RANKS && graph_suspicion(party) == end->suspicion;
 }
 
-static uint64_t idle_ms(const struct party *party)
+/* One rank that stands still is enough on each side. A waiter may work on past a posted receive. */
+static uint64_t sides_idle_ms(const struct wait *end)
 {
-    return party->process ? party->process->idle_ms : RDZV_NEVER;
+    uint64_t waiters_ms = 0, blamed_ms = 0;
+
+    for (const struct party *party = end->parties; party < end->parties + end->party_count;
+         party++) {
+        if (graph_blames(end, party))
+            blamed_ms = MAX(blamed_ms, idle_ms(party));
+        else if (party_waits(party))
+            waiters_ms = MAX(waiters_ms, idle_ms(party));
+    }
+    return MIN(waiters_ms, blamed_ms);
 }
 
 uint64_t graph_hung_ms(const struct wait *end)
 {
-    uint64_t hung_ms = end->waited_ms, longest_idle_ms = 0;
+    uint64_t hung_ms = end->waited_ms;
 
-    if (end->is_in_circle) {
-        hung_ms = MIN(hung_ms, idle_ms(end->via));
-        for (const struct wait *wait = end->next; wait != end; wait = wait->next)
-            hung_ms = MIN(hung_ms, MIN(wait->waited_ms, idle_ms(wait->via)));
-        return hung_ms;
-    }
-    /* One missing rank that stands still is enough. With none missing, all must stand still. */
-    for (size_t i = 0; i < end->party_count; i++) {
-        if (end->kind == WAIT_ALL_ENTERED)
-            hung_ms = MIN(hung_ms, idle_ms(&end->parties[i]));
-        else if (graph_blames(end, &end->parties[i]))
-            longest_idle_ms = MAX(longest_idle_ms, idle_ms(&end->parties[i]));
-    }
-    return end->kind == WAIT_ALL_ENTERED ? hung_ms : MIN(hung_ms, longest_idle_ms);
+    if (!end->is_in_circle)
+        return MIN(hung_ms, sides_idle_ms(end));
+    hung_ms = MIN(hung_ms, idle_ms(end->via));
+    for (const struct wait *wait = end->next; wait != end; wait = wait->next)
+        hung_ms = MIN(hung_ms, MIN(wait->waited_ms, idle_ms(wait->via)));
+    return hung_ms;
 }

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Follows each wait to its cause: ranks that wait for nobody, a mismatch, or a circle. */
+/* Follows each wait to its cause: ranks that wait for nobody, a mismatch, a circle or a long call.
+ */
 #pragma once
 
 #include "diagnosis/waits.h"
 
-/** Fills in each wait's second half, and the waits of each process. */
+/** Fills in where each wait leads, and the wait of each process. */
 void graph_follow(struct waits *waits);
 
 /** How surely @p party is a cause of its wait. That is not at all, if it waits itself. */
@@ -13,7 +14,10 @@ enum suspicion graph_suspicion(const struct party *party);
 /** Whether the verdict blames @p party for @p end, a wait that is its own end. */
 bool graph_blames(const struct wait *end, const struct party *party);
 
-/** For how long @p end has lasted without progress by those that it waits for. */
+/** The lowest rank that is in the call of @p wait. There always is one. */
+const struct party *graph_first_waiter(const struct wait *wait);
+
+/** For how long @p end has lasted with no progress on either side; 0 if it blames nobody. */
 uint64_t graph_hung_ms(const struct wait *end);
 
 static inline enum condition party_condition(const struct party *party)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sorts the ranks in a call by what they called, and takes the largest class for right. */
+/* Sorts the ranks in a call by what they called, and takes the largest class to be right. */
 #include "diagnosis/mismatch.h"
 
 #include <stdlib.h>
@@ -27,7 +27,7 @@ static int compare_by_signature(const void *left, const void *right)
 
 typedef int compare_fn(const struct party *a, const struct party *b);
 
-/* Marks those of @p sorted outside the largest class. On a tie, that is the lowest rank's side. */
+/* Marks those of @p sorted outside the largest class. A tie goes against the lowest rank. */
 static void find_minority(struct wait *wait, struct party **sorted, size_t count,
                           compare_fn *compare)
 {

@@ -130,7 +130,8 @@ static void drop_duplicates(struct roster *roster)
     roster->source_count = kept;
 }
 
-static int compare_seats(const struct source *a, const struct source *b)
+/* Reports that are equal in this order may be about one process. */
+static int compare_placements(const struct source *a, const struct source *b)
 {
     int order = roster_compare_texts(a->job, b->job);
 
@@ -143,7 +144,7 @@ static int compare_seats(const struct source *a, const struct source *b)
 static int compare_by_process(const void *left, const void *right)
 {
     const struct source *a = *(struct source *const *)left, *b = *(struct source *const *)right;
-    int order = compare_seats(a, b);
+    int order = compare_placements(a, b);
 
     if (order == 0)
         order = COMPARE(source_is_launcher(a), source_is_launcher(b));
@@ -152,9 +153,9 @@ static int compare_by_process(const void *left, const void *right)
 
 static void add_evidence(struct process *process, const struct source *source)
 {
-    if (!process->witness || source->condition < process->condition) {
+    if (!process->condition_source || source->condition < process->condition) {
         process->condition = source->condition;
-        process->witness = source;
+        process->condition_source = source;
     }
 }
 
@@ -171,7 +172,7 @@ static void add_own_report(struct process *process, struct source *source)
 
 static void add_launchers_report(struct process *process, struct source *launcher)
 {
-    const struct source *own = process->witness;
+    const struct source *own = process->condition_source;
 
     launcher->process = process;
     /* It has answered since, so the launcher spoke of an earlier state, or an earlier process. */
@@ -186,17 +187,18 @@ static void add_launchers_report(struct process *process, struct source *launche
 
 static void add_source(struct roster *roster, struct source *source, const struct source *previous)
 {
-    bool shares_seat = previous && compare_seats(previous, source) == 0;
+    bool is_placed_alike = previous && compare_placements(previous, source) == 0;
 
-    if (shares_seat && source_is_launcher(source)) {
+    if (is_placed_alike && source_is_launcher(source)) {
         struct process *process = &roster->processes[roster->process_count];
 
         /* There is one launcher's report for each rank of a job, so this visits a process once. */
-        while (process > roster->processes && compare_seats(process[-1].witness, source) == 0)
+        while (process > roster->processes &&
+               compare_placements(process[-1].condition_source, source) == 0)
             add_launchers_report(--process, source);
         return;
     }
-    if (!shares_seat || previous->report.pid != source->report.pid)
+    if (!is_placed_alike || previous->report.pid != source->report.pid)
         roster->processes[roster->process_count++] = (struct process){.job = source->job,
                                                                       .host = source->host,
                                                                       .rank = source->report.rank,
@@ -224,6 +226,15 @@ static bool find_processes(struct roster *roster)
     return true;
 }
 
+int roster_compare_in_group(const struct rdzv_call_report *a, const struct rdzv_call_report *b)
+{
+    int order = COMPARE(a->rank, b->rank);
+
+    if (order == 0)
+        order = COMPARE(a->peer, b->peer);
+    return order ? order : roster_compare_texts(a->operation, b->operation);
+}
+
 static int compare_calls(const void *left, const void *right)
 {
     const struct call *a = left, *b = right;
@@ -234,7 +245,7 @@ static int compare_calls(const void *left, const void *right)
     if (order == 0)
         order = COMPARE(a->report.flags & RDZV_CALL_MESSAGE, b->report.flags & RDZV_CALL_MESSAGE);
     if (order == 0)
-        order = COMPARE(a->report.rank, b->report.rank);
+        order = roster_compare_in_group(&a->report, &b->report);
     return order ? order : COMPARE(a->source, b->source);
 }
 

@@ -5,9 +5,9 @@
 #include "common/clock.h"
 #include "common/report.h"
 
-/* In a younger call some ranks always seem to be behind. NCCL marks calls finished this late. */
 enum {
-    SHORTEST_WAIT_MS = 100
+    /* In a younger call, some rank always seems to be behind: NCCL marks calls finished late. */
+    SHORTEST_WAIT_MS = 100,
 };
 
 /** What is known against a rank, the most telling first. */
@@ -46,12 +46,11 @@ struct process {
     struct rdzv_bytes job, host;
     uint32_t rank, pid;
     enum condition condition;
-    const struct source *witness; /* The one that gave the condition. */
+    const struct source *condition_source;
     struct rdzv_list stack;
     uint64_t idle_ms; /* RDZV_NEVER if none of its sources knows its calls. */
 
     struct wait *wait;     /* The one that the graph follows, or NULL if it waits for nobody. */
-    struct wait *inside;   /* A call of its own from which nobody is missing. */
     struct wait *named_by; /* The first whose sentence names it as a cause. */
 };
 
@@ -66,7 +65,7 @@ struct roster {
     size_t source_count;
     struct process *processes; /* By job and rank. */
     size_t process_count;
-    struct call *calls; /* By world, group and rank in the group, with a group's messages last. */
+    struct call *calls; /* By world and group, with each group's messages last. */
     size_t call_count;
 };
 
@@ -76,6 +75,9 @@ void roster_free(struct roster *roster);
 
 /** The report on @p rank of the world of @p peer; else its launcher's; else NULL. */
 struct source *roster_find(const struct roster *roster, const struct source *peer, uint32_t rank);
+
+/** The order of the calls of one group, and of its messages: by rank, peer and operation. */
+int roster_compare_in_group(const struct rdzv_call_report *a, const struct rdzv_call_report *b);
 
 /** Orders texts, as qsort() wants. */
 int roster_compare_texts(struct rdzv_bytes a, struct rdzv_bytes b);

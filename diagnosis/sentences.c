@@ -121,20 +121,20 @@ static void say_call(struct rdzv_buffer *out, const struct call *call)
 static void say_condition(struct rdzv_buffer *out, const struct process *process)
 {
     enum condition condition = process ? process->condition : CONDITION_NO_REPORT;
-    const struct source *witness = process ? process->witness : NULL;
+    const struct source *source = process ? process->condition_source : NULL;
     char note[RDZV_REPORT_TEXT_MAX + 1];
 
-    if (witness && witness->report.note.size > 0 &&
+    if (source && source->report.note.size > 0 &&
         (condition <= CONDITION_BLOCKED || condition == CONDITION_HOLDS_GIL ||
          condition == CONDITION_CANNOT_REPORT)) {
-        rdzv_buffer_printf(out, "%s", rdzv_escape(note, sizeof(note), witness->report.note));
+        rdzv_buffer_printf(out, "%s", rdzv_escape(note, sizeof(note), source->report.note));
         return;
     }
     rdzv_buffer_printf(out, "%s", conditions[condition].one);
-    if (witness && condition == CONDITION_SILENT)
-        rdzv_buffer_printf(out, " for %s", RDZV_DURATION(witness->silent_ms));
-    else if (witness && condition == CONDITION_OLD_REPORT)
-        rdzv_buffer_printf(out, ", from %s ago", RDZV_DURATION(witness->read_ms));
+    if (source && condition == CONDITION_SILENT)
+        rdzv_buffer_printf(out, " for %s", RDZV_DURATION(source->silent_ms));
+    else if (source && condition == CONDITION_OLD_REPORT)
+        rdzv_buffer_printf(out, ", from %s ago", RDZV_DURATION(source->read_ms));
 }
 
 /* "; the first is rank 4 (node2, pid 70), which exited with status 1" */
@@ -144,7 +144,7 @@ static void say_first(struct rdzv_buffer *out, const struct process *first)
         return;
     rdzv_buffer_printf(out, "; the first is ");
     say_rank(out, first->rank, first);
-    if (first->witness->report.note.size > 0 && first->condition < CONDITION_RUNNING) {
+    if (first->condition_source->report.note.size > 0 && first->condition < CONDITION_RUNNING) {
         rdzv_buffer_printf(out, ", which ");
         say_condition(out, first);
     }
@@ -218,14 +218,13 @@ static bool has_clause(const struct party *party, const struct party *const *fir
     return false;
 }
 
-/* Gathers the named ranks that are like the last of @p firsts, and returns one that no clause
- * covers yet. */
+/* Gathers the named ranks like the last of @p firsts. Returns one that has no clause yet. */
 static const struct party *gather_clause(struct side *out, const struct wait *end,
                                          const struct party *const *firsts, size_t count)
 {
     const struct party *next = NULL;
 
-    *out = (struct side){0};
+    *out = (struct side){.first = firsts[count - 1]};
     for (size_t i = 0; i < end->party_count; i++) {
         const struct party *party = &end->parties[i];
 
@@ -243,7 +242,6 @@ static const struct party *gather_clause(struct side *out, const struct wait *en
 static bool say_causes(struct rdzv_buffer *out, const struct wait *end)
 {
     const struct party *firsts[CLAUSES_MAX], *next = end->via;
-    const struct wait *inside = next->process ? next->process->inside : NULL;
     size_t count = 0;
     struct side side;
 
@@ -252,10 +250,6 @@ static bool say_causes(struct rdzv_buffer *out, const struct wait *end)
         next = gather_clause(&side, end, firsts, count);
         rdzv_buffer_printf(out, "; ");
         say_absence(out, end, &side);
-        if (count == 1 && inside) {
-            rdzv_buffer_printf(out, ", being still in ");
-            say_call(out, inside->call);
-        }
         if (count == 1 && next)
             sentence_add_place(out, end->via->process);
     }
@@ -382,7 +376,9 @@ bool sentence_for_end(struct rdzv_buffer *out, const struct wait *end)
         return say_causes(out, end);
     } else {
         say_waiters(out, end, false);
-        if (end->call->report.flags & RDZV_CALL_MESSAGE)
+        if (end->is_matched)
+            rdzv_buffer_printf(out, "; its peer has matched it");
+        else if (end->call->report.flags & RDZV_CALL_MESSAGE)
             rdzv_buffer_printf(out, "; its peer, that group's rank %" PRIu32 ", has sent no report",
                                end->call->report.peer);
         else
@@ -396,11 +392,9 @@ void sentence_for_chain(struct rdzv_buffer *out, const char *ranks, bool are_man
                         const struct wait *deepest)
 {
     const struct wait *wait = deepest;
-    struct side side;
 
-    find_side(&side, wait, ROLE_WAITS);
     rdzv_buffer_printf(out, "as a result, %s %s too: rank %" PRIu32, ranks,
-                       are_many ? "wait" : "waits", side.first->rank);
+                       are_many ? "wait" : "waits", graph_first_waiter(wait)->rank);
     for (size_t steps = 0; wait; wait = wait->next) {
         bool is_last = !wait->next || wait->is_in_circle;
 

@@ -180,17 +180,6 @@ static const char *kind_of(const struct wait *end)
                                          : "all entered";
 }
 
-static const struct party *first_blamed(const struct wait *end)
-{
-    const struct party *party = end->parties;
-
-    if (!end->is_in_circle)
-        return end->via;
-    while (!party_waits(party))
-        party++;
-    return party;
-}
-
 static json_int_t as_integer(uint64_t number)
 {
     return (json_int_t)MIN(number, INT64_MAX);
@@ -198,7 +187,7 @@ static json_int_t as_integer(uint64_t number)
 
 static void describe_stuck(struct writer *writer, const struct wait *end)
 {
-    const struct party *first = first_blamed(end);
+    const struct party *first = end->is_in_circle ? graph_first_waiter(end) : end->via;
     json_t *missing = json_array();
     struct rdzv_ranges waiting = {0};
     json_int_t omitted = 0;
@@ -218,13 +207,17 @@ static void describe_stuck(struct writer *writer, const struct wait *end)
         else
             omitted++;
     }
+
+    json_t *number = end->call->report.flags & RDZV_CALL_NUMBERED
+                         ? json_integer(as_integer(call_number(end->call)))
+                         : json_null();
     /* clang-format off */
     writer->verdict->stuck = json_pack("{ss ss ss ss so sI ss so sI}",
         "kind", kind_of(end),
         "job", RDZV_ESCAPED(end->call->source->job),
         "group", GROUP_OF(end->call),
         "operation", RDZV_ESCAPED(end->call->report.operation),
-        "number", end->call->report.flags & RDZV_CALL_NUMBERED ? json_integer(as_integer(call_number(end->call))) : json_null(),
+        "number", number,
         "waited_ms", as_integer(end->waited_ms),
         "waiting", rdzv_ranges_finish(&waiting),
         "missing", missing,
@@ -253,23 +246,71 @@ static void tell_findings(struct writer *writer, const struct finding *findings,
     }
 }
 
-static void write_findings(struct writer *writer)
+struct world {
+    uint64_t idle_ms;
+    uint64_t oldest_ms; /* Of its waits that have a cause. */
+};
+
+static void survey_worlds(struct world *worlds, const struct roster *roster,
+                          const struct waits *waits)
 {
-    struct finding *findings = calloc(writer->waits.count + 1, sizeof(*findings));
+    for (size_t i = 0; i < roster->source_count; i++)
+        worlds[i].idle_ms = RDZV_NEVER;
+    for (size_t i = 0; i < roster->source_count; i++) {
+        struct world *world = &worlds[roster->sources[i].world];
+
+        world->idle_ms = MIN(world->idle_ms, roster->sources[i].process->idle_ms);
+    }
+    for (const struct wait *wait = waits->items; wait < waits->items + waits->count; wait++) {
+        struct world *world = &worlds[wait->call->source->world];
+
+        if (wait->end == wait && wait->suspicion > SUSPICION_CALL && is_worth_telling(wait))
+            world->oldest_ms = MAX(world->oldest_ms, wait->waited_ms);
+    }
+}
+
+/*
+ * On a CUDA stream, a call that all have entered may be queued behind another, on any of its ranks
+ * or of their peers. So it is told only if its world has no older wait with a cause, and it hangs
+ * only if its whole world stands still.
+ */
+static size_t gather_findings(struct finding *findings, struct waits *waits,
+                              const struct world *worlds)
+{
     size_t count = 0;
 
-    if (!findings) {
-        writer->failed = true;
-        return;
-    }
-    for (size_t i = 0; i < writer->waits.count; i++) {
-        struct wait *wait = &writer->waits.items[i];
+    for (struct wait *wait = waits->items; wait < waits->items + waits->count; wait++) {
+        const struct world *world = &worlds[wait->call->source->world];
 
-        if (wait->end == wait && is_worth_telling(wait))
+        if (wait->end != wait || !is_worth_telling(wait))
+            continue;
+        if (wait->kind != WAIT_ALL_ENTERED)
             findings[count++] = (struct finding){wait, graph_hung_ms(wait)};
+        else if (!world->oldest_ms ||
+                 rdzv_after(world->oldest_ms, RDZV_LONG_CALL_MS) < wait->waited_ms)
+            findings[count++] = (struct finding){wait, MIN(wait->waited_ms, world->idle_ms)};
     }
-    qsort(findings, count, sizeof(*findings), compare_findings);
-    tell_findings(writer, findings, count);
+    return count;
+}
+
+static void write_findings(struct writer *writer)
+{
+    if (writer->waits.count == 0)
+        return;
+
+    struct finding *findings = calloc(writer->waits.count, sizeof(*findings));
+    struct world *worlds = calloc(writer->roster.source_count, sizeof(*worlds));
+
+    if (findings && worlds) {
+        survey_worlds(worlds, &writer->roster, &writer->waits);
+
+        size_t count = gather_findings(findings, &writer->waits, worlds);
+        qsort(findings, count, sizeof(*findings), compare_findings);
+        tell_findings(writer, findings, count);
+    } else {
+        writer->failed = true;
+    }
+    free(worlds);
     free(findings);
 }
 

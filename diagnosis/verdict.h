@@ -19,14 +19,15 @@ struct verdict_options {
 struct verdict {
     /* Sentences, the most telling first, without those that the daemon's own verdict has. */
     json_t *lines;
-    json_t
-        *headline; /* The most telling of all, with the place of its first missing rank; or NULL. */
-    json_t *notes; /* Sentences about ranks that cannot report, and which the lines do not name. */
+    /* The most telling of all, with the place of its first missing rank; or NULL. */
+    json_t *headline;
+    /* Sentences about ranks that cannot report, and which the lines do not name. */
+    json_t *notes;
     const char *blind_note; /* The first of those about ranks whose calls are unknown; or NULL. */
     json_t *stuck;  /* The field of that name in `job show --json`; JSON's null if nothing waits. */
     json_t *stacks; /* Likewise. NULL unless the options have stacks. */
 
-    /* For how long ranks have waited for others that have made no progress meanwhile; or 0. */
+    /* For how long ranks have waited for others, with no progress on either side; or 0. */
     uint64_t hung_ms;
     /* Since any rank last entered or finished a call. RDZV_NEVER if none reports its calls. */
     uint64_t idle_ms;

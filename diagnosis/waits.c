@@ -2,17 +2,17 @@
 /* Compares the members of each group. Their reports were taken at slightly different times. */
 #include "diagnosis/waits.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/text.h"
 #include "diagnosis/mismatch.h"
 
+/* A listed member may have no report, so the lists could claim any amount of work. */
 enum {
-    /* Listed members may have no report. All groups together may list this many, and a few more for
-     * each report. */
-    SPARE_MEMBERS = 256 * 1024,
-    MEMBERS_PER_REPORT = 8,
+    SPARE_MEMBERS = 256 * 1024, /* All groups together may list this many, */
+    MEMBERS_PER_REPORT = 8,     /* and this many more for each report of a rank or a call. */
 };
 
 struct group_calls {
@@ -27,15 +27,28 @@ struct finder {
     bool failed;
 };
 
-static struct party party_of(struct source *source, const struct call *call, uint32_t rank)
+struct members {
+    struct party *items; /* By rank, each once. */
+    size_t count;
+    bool are_listed;
+};
+
+static struct party party_of(const struct source *source, const struct call *call, uint32_t rank)
 {
-    return (struct party){.process = source ? source->process : NULL, .call = call, .rank = rank};
+    return (struct party){
+        .source = source, .process = source ? source->process : NULL, .call = call, .rank = rank};
 }
 
-/* Returns false if the member does not keep @p waiter waiting, or if that is not known. */
-static bool cast_absentee(struct party *party, const struct source *source,
-                          const struct call *waiter)
+static struct party caller_of(const struct call *call)
 {
+    return party_of(call->source, call, call->source->report.rank);
+}
+
+/* Returns false if the member's report is from before the call began, and so says nothing. */
+static bool classify_absent(struct party *party, const struct call *waiter)
+{
+    const struct source *source = party->source;
+
     if (!source || source_is_launcher(source)) {
         /* The daemon sees every rank that is in one of its own calls. */
         party->role =
@@ -45,18 +58,42 @@ static bool cast_absentee(struct party *party, const struct source *source,
     } else if (!source_is_current(source)) {
         party->role = ROLE_HAD_NOT_ENTERED;
     } else {
-        /* A report from before the call began says nothing about it. */
         party->role = ROLE_HAS_NOT_ENTERED;
         return rdzv_after(source->read_ms, SHORTEST_WAIT_MS) <= call_waited_ms(waiter);
     }
     return true;
 }
 
-static void add_wait(struct finder *finder, const struct wait *wait)
+/* Returns false if the member has no part in the wait for the call of @p waiter. */
+static bool classify(struct party *party, const struct call *waiter)
 {
-    rdzv_buffer_append(&finder->found, wait, sizeof(*wait));
-    if (finder->found.failed)
-        free(wait->parties);
+    const struct call *call = party->call;
+
+    if (!call || call->report.entered < call_number(waiter))
+        return classify_absent(party, waiter);
+    if (call->report.finished >= call_number(waiter)) {
+        party->role = ROLE_WAITS_LATER;
+        return call_is_waiting(call);
+    }
+    party->role = source_can_wait(party->source) ? ROLE_WAITS : ROLE_HAD_ENTERED;
+    return true;
+}
+
+/* The wait lives until the next is added. Returns NULL if out of memory. */
+static struct wait *add_wait(struct finder *finder, const struct call *call, size_t parties_max)
+{
+    struct wait wait = {.kind = WAIT_ALL_ENTERED,
+                        .call = call,
+                        .parties = calloc(parties_max, sizeof(struct party))};
+
+    if (wait.parties)
+        rdzv_buffer_append(&finder->found, &wait, sizeof(wait));
+    if (!wait.parties || finder->found.failed) {
+        free(wait.parties);
+        finder->failed = true;
+        return NULL;
+    }
+    return (struct wait *)(void *)(finder->found.data + finder->found.size) - 1;
 }
 
 static int compare_parties(const void *left, const void *right)
@@ -79,19 +116,8 @@ static uint32_t rank_in_run(const struct rdzv_rank_run *run, uint32_t index)
     return run->first + (uint32_t)run->stride * index;
 }
 
-/* A member and its report, while its group is examined. */
-struct seat {
-    struct party party;
-    const struct source *source;
-};
-
-struct seats {
-    struct seat *items;
-    size_t count;
-};
-
-static void seat_listed_members(const struct roster *roster, const struct group_calls *group,
-                                struct rdzv_bytes runs, struct seats *seats)
+static void add_listed_members(struct members *members, const struct roster *roster,
+                               const struct group_calls *group, struct rdzv_bytes runs)
 {
     struct rdzv_rank_run run;
 
@@ -105,51 +131,51 @@ static void seat_listed_members(const struct roster *roster, const struct group_
             struct source *source = roster_find(roster, group->calls->source, rank);
             bool has_call = source && source->marked_group == group->calls;
 
-            seats->items[seats->count++] = (struct seat){
-                party_of(source, has_call ? source->marked_call : NULL, rank), source};
+            members->items[members->count++] =
+                party_of(source, has_call ? source->marked_call : NULL, rank);
         }
     }
 }
 
-/* Sorted by rank, each once. The seats stay empty if the group is too large. */
-static void seat_members(struct finder *finder, const struct group_calls *group,
-                         const struct call *waiter, struct seats *seats)
+/* They are those that @p waiter lists, or else those that report. None, if there are too many. */
+static struct members find_members(struct finder *finder, const struct group_calls *group,
+                                   const struct call *waiter)
 {
-    struct rdzv_bytes runs = waiter->report.members;
-    uint64_t listed = count_members(runs);
+    uint64_t listed = count_members(waiter->report.members);
+    struct members members = {.are_listed = listed > 0};
     size_t kept = 1;
 
     if (listed > finder->members_left) {
         finder->waits->too_large = waiter;
-        return;
+        return members;
     }
     finder->members_left -= listed;
-    seats->items =
-        calloc(listed ? listed : (size_t)(group->messages - group->calls), sizeof(struct seat));
-    if (!seats->items) {
+    members.items =
+        calloc(listed ? listed : (size_t)(group->messages - group->calls), sizeof(struct party));
+    if (!members.items) {
         finder->failed = true;
-        return;
+        return members;
     }
     if (listed)
-        seat_listed_members(finder->roster, group, runs, seats);
+        add_listed_members(&members, finder->roster, group, waiter->report.members);
     for (const struct call *call = group->calls; !listed && call < group->messages; call++)
-        seats->items[seats->count++] =
-            (struct seat){party_of(call->source, call, call->source->report.rank), call->source};
-    qsort(seats->items, seats->count, sizeof(struct seat), compare_parties);
-    for (size_t i = 1; i < seats->count; i++) {
-        if (seats->items[i].party.rank != seats->items[kept - 1].party.rank)
-            seats->items[kept++] = seats->items[i];
+        members.items[members.count++] = caller_of(call);
+    qsort(members.items, members.count, sizeof(struct party), compare_parties);
+    for (size_t i = 1; i < members.count; i++) {
+        if (members.items[i].rank != members.items[kept - 1].rank)
+            members.items[kept++] = members.items[i];
     }
-    seats->count = kept;
+    members.count = kept;
+    return members;
 }
 
 /* Of the ranks in the lowest call above @p floor, the one that has waited longest; or NULL. */
-static const struct call *first_waiter(const struct seats *seats, uint64_t floor)
+static const struct call *first_waiter(const struct members *members, uint64_t floor)
 {
     const struct call *first = NULL;
 
-    for (size_t i = 0; i < seats->count; i++) {
-        const struct call *call = seats->items[i].party.call;
+    for (size_t i = 0; i < members->count; i++) {
+        const struct call *call = members->items[i].call;
 
         if (!call_is_waiting(call) || call_number(call) <= floor)
             continue;
@@ -161,99 +187,85 @@ static const struct call *first_waiter(const struct seats *seats, uint64_t floor
     return first;
 }
 
-/* Returns false if the member has no part in the wait for the call of @p waiter. */
-static bool cast(struct party *party, const struct source *source, const struct call *waiter)
+/* A call that was young when it was read may have ended since. */
+static uint64_t surely_waited_ms(const struct call *call)
 {
-    const struct call *call = party->call;
-
-    if (!call || call->report.entered < call_number(waiter))
-        return cast_absentee(party, source, waiter);
-    party->role = source_can_wait(source) ? ROLE_WAITS : ROLE_HAD_ENTERED;
-    return call->report.finished < call_number(waiter);
+    return call->report.waited_ms < SHORTEST_WAIT_MS ? 0 : call_waited_ms(call);
 }
 
-/* Fills in the parties of @p wait, which has room for every member, and its kind and its time. */
-static void cast_members(struct wait *wait, const struct seats *seats, const struct call *waiter)
+/* Fills in the parties of @p wait, its kind and its time. */
+static void classify_members(struct wait *wait, const struct members *members)
 {
+    const struct call *waiter = wait->call;
     uint64_t since_last_entry_ms = RDZV_NEVER;
     size_t entered = 0;
 
-    wait->call = waiter;
-    wait->kind = WAIT_ALL_ENTERED;
-    wait->party_count = 0;
-    for (size_t i = 0; i < seats->count; i++) {
-        struct party party = seats->items[i].party;
+    for (size_t i = 0; i < members->count; i++) {
+        struct party party = members->items[i];
 
         if (party.call && party.call->report.entered >= call_number(waiter))
             entered++;
-        if (!cast(&party, seats->items[i].source, waiter)) {
+        /* One that has finished the call may have entered it as late as its last progress. */
+        if (party.call && party.call->report.finished >= call_number(waiter))
+            since_last_entry_ms = MIN(since_last_entry_ms, party.process->idle_ms);
+        if (!classify(&party, waiter)) {
             /* It may have entered just now. */
             if (party.role == ROLE_HAS_NOT_ENTERED)
                 since_last_entry_ms = 0;
             continue;
         }
-        if (party_waits(&party))
-            since_last_entry_ms = MIN(
-                since_last_entry_ms,
-                party.call->report.waited_ms < SHORTEST_WAIT_MS ? 0 : call_waited_ms(party.call));
-        else
+        if (party.role == ROLE_WAITS)
+            since_last_entry_ms = MIN(since_last_entry_ms, surely_waited_ms(party.call));
+        if (!party_waits(&party))
             wait->kind = WAIT_FOR_RANKS;
         wait->parties[wait->party_count++] = party;
     }
     wait->is_alone = entered == 1;
+    wait->has_all_ranks = members->are_listed;
     wait->waited_ms = wait->kind == WAIT_FOR_RANKS ? call_waited_ms(waiter) : since_last_entry_ms;
 }
 
-/* All have entered the lowest call, but a rank that is past it may wait in a later one. */
-static void look_past_lowest_call(struct wait *wait, const struct seats *seats)
+/* Returns whether there is a call above @p floor in which ranks wait, and nobody is missing. */
+static bool examine_lowest_call(struct finder *finder, const struct members *members,
+                                uint64_t floor)
 {
-    const struct call *lowest = wait->call;
-    uint64_t entered_by_all = UINT64_MAX;
+    const struct call *waiter = first_waiter(members, floor);
+    struct wait *wait = members->count && waiter ? add_wait(finder, waiter, members->count) : NULL;
 
-    for (size_t i = 0; i < seats->count; i++) {
-        const struct call *call = seats->items[i].party.call;
-
-        entered_by_all = MIN(entered_by_all, call ? call->report.entered : 0);
-    }
-
-    const struct call *later = first_waiter(seats, MAX(entered_by_all, call_number(lowest)));
-    if (later)
-        cast_members(wait, seats, later);
-    if (later && wait->kind == WAIT_ALL_ENTERED)
-        cast_members(wait, seats, lowest);
+    if (!wait)
+        return false;
+    classify_members(wait, members);
+    finder->failed |= !mismatch_find(wait);
+    return wait->kind == WAIT_ALL_ENTERED;
 }
 
-static void examine_seats(struct finder *finder, const struct seats *seats, bool are_listed)
+static uint64_t entered_by_all(const struct members *members)
 {
-    const struct call *waiter = first_waiter(seats, 0);
-    struct wait wait = {.has_all_ranks = are_listed};
+    uint64_t entered = UINT64_MAX;
 
-    if (!waiter)
-        return;
-    wait.parties = calloc(seats->count, sizeof(*wait.parties));
-    if (!wait.parties) {
-        finder->failed = true;
-        return;
+    for (size_t i = 0; i < members->count; i++) {
+        const struct call *call = members->items[i].call;
+
+        entered = MIN(entered, call ? call->report.entered : 0);
     }
-    cast_members(&wait, seats, waiter);
-    finder->failed |= !mismatch_find(&wait);
-    if (wait.kind == WAIT_ALL_ENTERED)
-        look_past_lowest_call(&wait, seats);
-    add_wait(finder, &wait);
+    return entered;
 }
 
 static void examine_collectives(struct finder *finder, const struct group_calls *group)
 {
     const struct call *waiter = group->calls;
-    struct seats seats = {0};
 
     while (waiter < group->messages && !call_is_waiting(waiter))
         waiter++;
     if (waiter == group->messages)
         return;
-    seat_members(finder, group, waiter, &seats);
-    examine_seats(finder, &seats, count_members(waiter->report.members) > 0);
-    free(seats.items);
+
+    struct members members = find_members(finder, group, waiter);
+    /* If all have entered the lowest call, some may still be missing from a later one. */
+    if (examine_lowest_call(finder, &members, 0))
+        examine_lowest_call(finder, &members,
+                            MAX(entered_by_all(&members), call_number(first_waiter(&members, 0))));
+    free(members.items);
 }
 
 static int compare_group_ranks(const void *rank, const void *call)
@@ -263,7 +275,7 @@ static int compare_group_ranks(const void *rank, const void *call)
 
 /* Returns false if not even the peer's world rank is known. */
 static bool find_peer(const struct roster *roster, const struct group_calls *group,
-                      const struct call *message, struct seat *out)
+                      const struct call *message, struct party *out)
 {
     struct rdzv_bytes runs = message->report.members;
     uint32_t index = message->report.peer;
@@ -271,9 +283,9 @@ static bool find_peer(const struct roster *roster, const struct group_calls *gro
 
     for (; rdzv_rank_run_next(&runs, &run); index -= run.count) {
         if (index < run.count) {
-            struct source *source = roster_find(roster, message->source, rank_in_run(&run, index));
+            uint32_t rank = rank_in_run(&run, index);
 
-            *out = (struct seat){party_of(source, NULL, rank_in_run(&run, index)), source};
+            *out = party_of(roster_find(roster, message->source, rank), NULL, rank);
             return true;
         }
     }
@@ -282,33 +294,59 @@ static bool find_peer(const struct roster *roster, const struct group_calls *gro
         bsearch(&message->report.peer, group->calls, (size_t)(group->messages - group->calls),
                 sizeof(*call), compare_group_ranks);
     if (call)
-        *out = (struct seat){party_of(call->source, NULL, call->source->report.rank), call->source};
+        *out = party_of(call->source, NULL, call->source->report.rank);
     return call != NULL;
 }
 
-/* Its parties are the rank that waits, and then the peer if that is known. */
+static int compare_messages(const void *report, const void *call)
+{
+    return roster_compare_in_group(report, &((const struct call *)call)->report);
+}
+
+/* The peer's "receive with tag 5" for a "send with tag 5", and the reverse; or NULL. */
+static const struct call *find_match(const struct group_calls *group, const struct call *message)
+{
+    const char *operation = RDZV_ESCAPED(message->report.operation);
+    char opposite[RDZV_REPORT_TEXT_MAX + 1];
+
+    snprintf(opposite, sizeof(opposite), "%s%s", operation[0] == 's' ? "receive" : "send",
+             operation + strcspn(operation, " "));
+
+    struct rdzv_call_report key = {.rank = message->report.peer,
+                                   .peer = message->report.rank,
+                                   .operation = rdzv_str(opposite)};
+    return bsearch(&key, group->messages, (size_t)(group->end - group->messages), sizeof(*message),
+                   compare_messages);
+}
+
+/* Its parties are the rank that waits, and then the peer if that keeps it waiting. */
 static void examine_message(struct finder *finder, const struct group_calls *group,
                             const struct call *message)
 {
-    struct wait wait = {
-        .kind = WAIT_ALL_ENTERED, .call = message, .waited_ms = call_waited_ms(message)};
-    struct seat peer;
-    bool has_peer = find_peer(finder->roster, group, message, &peer);
+    const struct call *match = find_match(group, message);
+    struct wait *wait = add_wait(finder, message, 2);
+    struct party peer;
 
-    if (has_peer && !cast_absentee(&peer.party, peer.source, message))
+    if (!wait)
         return;
-    wait.parties = calloc(2, sizeof(*wait.parties));
-    if (!wait.parties) {
-        finder->failed = true;
+    wait->parties[wait->party_count++] = caller_of(message);
+    wait->waited_ms = call_waited_ms(message);
+    if (match && source_can_wait(match->source)) {
+        wait->is_matched = true;
+        wait->waited_ms = MIN(wait->waited_ms, surely_waited_ms(match));
         return;
     }
-    wait.parties[wait.party_count++] =
-        party_of(message->source, message, message->source->report.rank);
-    if (has_peer) {
-        wait.kind = WAIT_FOR_RANKS;
-        wait.parties[wait.party_count++] = peer.party;
+    if (match) {
+        peer = caller_of(match);
+        peer.role = ROLE_HAD_ENTERED;
+    } else if (!find_peer(finder->roster, group, message, &peer)) {
+        return;
+    } else if (!classify_absent(&peer, message)) {
+        wait->waited_ms = 0;
+        return;
     }
-    add_wait(finder, &wait);
+    wait->kind = WAIT_FOR_RANKS;
+    wait->parties[wait->party_count++] = peer;
 }
 
 static struct group_calls group_at(const struct call *first, const struct call *last)

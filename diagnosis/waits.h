@@ -13,25 +13,31 @@ enum wait_kind {
 /** Where a member stands, with regard to a wait's call. */
 enum role {
     ROLE_WAITS,
-    ROLE_DIFFERS,         /* It waits, but in another call than the most. */
+    ROLE_DIFFERS,         /* It waits, but has called something else than the majority. */
+    ROLE_WAITS_LATER,     /* It has finished the call, as a root can, and waits in a later one. */
     ROLE_HAS_NOT_ENTERED, /* By a current report. */
     ROLE_HAD_NOT_ENTERED, /* By an old one, so it may be inside by now. */
     ROLE_HAD_ENTERED,     /* But it may not be doing its part. */
     ROLE_UNKNOWN,
 };
 
+/** A member of the group in which ranks wait. */
 struct party {
-    struct process *process; /* NULL if nobody reports the rank. */
-    const struct call *call; /* NULL if it has made none in the group. */
-    uint32_t rank;           /* In the world. */
+    const struct source *source; /* NULL if nobody reports the rank. */
+    struct process *process;     /* Likewise. */
+    const struct call *call;     /* NULL if it has made none in the group. */
+    uint32_t rank;               /* In the world. */
     enum role role;
+    bool is_busy; /* It makes calls elsewhere, while another missing rank stands still. */
 };
 
-/** How surely a rank that waits for nobody is the cause of a wait. */
+/** How surely the cause of a wait is known. */
 enum suspicion {
     SUSPICION_NONE,
+    SUSPICION_BUSY,   /* A rank is missing, but on its way. */
     SUSPICION_UNSEEN, /* Its calls are unknown. */
     SUSPICION_INSIDE, /* It had entered, and does not answer properly. */
+    SUSPICION_CALL,   /* A call does not end, though nobody is missing from it. */
     SUSPICION_LIKELY, /* It had not entered, and does not answer properly. */
     SUSPICION_SURE,
     SUSPICION_DEADLOCK, /* Of a mismatch or a circle, which no rank can end by arriving. */
@@ -41,9 +47,10 @@ struct wait {
     enum wait_kind kind;
     const struct call *call; /* Of the rank that has waited longest, or of a mismatch's majority. */
     uint64_t waited_ms;
-    bool is_alone;         /* Only one rank has entered the call. */
-    bool has_all_ranks;    /* The members are listed, so those that do not report are known too. */
-    struct party *parties; /* By rank. Members that are past the call are left out. */
+    bool is_alone;      /* Only one rank has entered the call. */
+    bool has_all_ranks; /* The members are listed, so those that do not report are known too. */
+    bool is_matched;    /* Of a message: its peer is in the send or the receive that matches it. */
+    struct party *parties; /* By rank. Members that are done with the group are left out. */
     size_t party_count;
 
     /* Filled in by graph_follow(). */
@@ -72,5 +79,5 @@ void waits_free(struct waits *waits);
 
 static inline bool party_waits(const struct party *party)
 {
-    return party->role <= ROLE_DIFFERS;
+    return party->role <= ROLE_WAITS_LATER;
 }

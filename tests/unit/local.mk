@@ -5,3 +5,4 @@ include tests/unit/coll/local.mk
 include tests/unit/output/local.mk
 include tests/unit/run/local.mk
 include tests/unit/stacks/local.mk
+include tests/unit/verdict/local.mk
