@@ -3,11 +3,13 @@
 #include "tests/fuzz/compose.h"
 
 #include "common/relay.h"
+#include "common/report.h"
 
 #define CHOOSE(table, choice) (table)[(choice) % ARRAY_SIZE(table)]
 
 enum {
     LIST_MAX = 4,
+    CALLS_MAX = 3,
     VALUE_MAX = RDZV_STREAM_WINDOW + 1,
     /* The high bit of a session's ack byte sets RDZV_FLAG_COUNTED. */
     COUNTED_BIT = 0x80,
@@ -39,6 +41,77 @@ void compose_hello(struct rdzv_buffer *out, uint8_t client, uint16_t flags, stru
         out, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .flags = flags, .hello = hello});
 }
 
+static struct rdzv_bytes choose_text(uint8_t choice)
+{
+    static const char *const texts[] = {"", "all_reduce", "send", "receive", "a", "\x1b\xff\n%s"};
+
+    return rdzv_str(CHOOSE(texts, choice));
+}
+
+uint64_t compose_time(uint8_t choice)
+{
+    static const uint64_t times_ms[] = {0, 60000, 500, 1500, 5000, UINT64_MAX};
+
+    return CHOOSE(times_ms, choice);
+}
+
+static void compose_call(struct rdzv_buffer *out, uint32_t rank, struct rdzv_bytes *choices)
+{
+    static const struct rdzv_rank_run runs[] = {{0, 1, 4}, {0, 1, 2}, {2, 1, 2},         {3, -2, 2},
+                                                {1, 0, 3}, {0, 1, 0}, {0, 1, UINT32_MAX}};
+    uint8_t group = take_byte(choices), kind = take_byte(choices), numbers = take_byte(choices);
+    struct rdzv_call_report call = {
+        .group = compose_job(group >> 4),
+        .rank = rank,
+        .flags = kind % 8,
+        .peer = kind / 8 % 4,
+        .waited_ms = compose_time(kind / 32),
+        .entered = numbers % 4,
+        .finished = numbers / 4 % 4,
+        .name = choose_text(numbers / 16),
+    };
+    struct rdzv_buffer members = {0};
+
+    call.operation = choose_text(take_byte(choices));
+    call.arguments = choose_text(take_byte(choices));
+    rdzv_rank_run_encode(&members, &CHOOSE(runs, group % 16));
+    call.members = rdzv_mem(members.data, members.size);
+    rdzv_call_report_encode(out, &call);
+    rdzv_buffer_free(&members);
+}
+
+void compose_rank_report(struct rdzv_buffer *out, uint32_t rank, struct rdzv_bytes choices)
+{
+    uint8_t state = take_byte(&choices), times = take_byte(&choices), texts = take_byte(&choices);
+    struct rdzv_rank_report report = {
+        .rank = rank,
+        .state = state % 8,
+        .flags = state / 8 % 4,
+        .pid = state / 32 % 2,
+        .world = choose_text(state / 64),
+        .idle_ms = compose_time(times % 16),
+        .stale_ms = compose_time(times / 16),
+        .note = choose_text(texts % 8),
+    };
+    struct rdzv_buffer calls = {0}, stack = {0};
+
+    for (; choices.size > 0 && report.calls.count < CALLS_MAX; report.calls.count++)
+        compose_call(&calls, rank, &choices);
+    for (; report.stack.count < texts / 64U; report.stack.count++)
+        rdzv_frame_encode(&stack, &(struct rdzv_frame){choose_text(texts / 8 % 8), report.note,
+                                                       report.stack.count, rank % 2});
+    report.calls.encoded = rdzv_mem(calls.data, calls.size);
+    report.stack.encoded = rdzv_mem(stack.data, stack.size);
+    rdzv_rank_report_encode(out, &report);
+    rdzv_buffer_free(&stack);
+    rdzv_buffer_free(&calls);
+}
+
+bool op_is_about_reports(unsigned op)
+{
+    return op == RDZV_OP_REPORT || op == RDZV_OP_JOB_PROBE || op == RDZV_OP_JOB_REPORTS;
+}
+
 /* The names of jobs serve as keys too, and so do the options of JOB_CREATE. */
 void compose_native(struct rdzv_buffer *out, uint64_t id, struct rdzv_bytes choices)
 {
@@ -54,8 +127,13 @@ void compose_native(struct rdzv_buffer *out, uint64_t id, struct rdzv_bytes choi
     request.value = request.expected = compose_value(take_byte(&choices));
     request.number = take_byte(&choices);
     request.group = take_byte(&choices);
-    for (; choices.size > 0 && request.items.count < LIST_MAX; request.items.count++)
-        rdzv_item_encode(&list, rdzv_str(CHOOSE(items, take_byte(&choices))));
+    if (request.op == RDZV_OP_REPORT) {
+        compose_rank_report(&list, (uint32_t)request.number, choices);
+        request.items.count = 1;
+    } else {
+        for (; choices.size > 0 && request.items.count < LIST_MAX; request.items.count++)
+            rdzv_item_encode(&list, rdzv_str(CHOOSE(items, take_byte(&choices))));
+    }
     request.items.encoded = rdzv_mem(list.data, list.size);
     request.second_number = (int64_t)request.value.size;
     if (request.op == RDZV_OP_JOIN)
@@ -74,6 +152,8 @@ void compose_native(struct rdzv_buffer *out, uint64_t id, struct rdzv_bytes choi
     /* The flags' byte is too short for these. */
     if (request.op == RDZV_OP_JOIN || request.op == RDZV_OP_JOIN_ELASTIC)
         request.flags <<= 8;
+    if (op_is_about_reports(request.op))
+        request.flags = (request.flags & RDZV_FLAG_PROBE) | (request.flags << 8 & RDZV_FLAG_STACKS);
     rdzv_wire_request_encode(out, &request);
     rdzv_buffer_free(&list);
 }

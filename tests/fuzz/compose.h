@@ -18,7 +18,19 @@ struct rdzv_bytes compose_job(uint8_t choice);
 void compose_hello(struct rdzv_buffer *out, uint8_t client, uint16_t flags,
                    struct rdzv_hello hello);
 
-/** Append a native frame, from an op, flags, ack, key, value, number, group and items. */
+/** One of a few durations, on either side of each threshold of a verdict. */
+uint64_t compose_time(uint8_t choice);
+
+/** Whether @p op is REPORT, JOB_PROBE or JOB_REPORTS. */
+bool op_is_about_reports(unsigned op);
+
+/** Append the report of rank @p rank, from its state, its times and up to three calls. */
+void compose_rank_report(struct rdzv_buffer *out, uint32_t rank, struct rdzv_bytes choices);
+
+/**
+ * Append a native frame, from an op, flags, ack, key, value, number, group and items.
+ * The items of a REPORT are one rank, which the number names.
+ */
 void compose_native(struct rdzv_buffer *out, uint64_t id, struct rdzv_bytes choices);
 
 /** Append one of PyTorch's requests, from an opcode and its fields. */

@@ -6,6 +6,7 @@
 #include "daemon/core/job.h"
 #include "daemon/proto/native.h"
 #include "daemon/proto/torch.h"
+#include "tests/fuzz/compose.h"
 #include "tests/fuzz/peer.h"
 
 enum {
@@ -59,6 +60,16 @@ static void feed_request(struct peer *peer, struct rdzv_bytes fields)
     peer_feed(peer, rdzv_mem(frame, RDZV_REQUEST_HEADER_SIZE + fields.size));
 }
 
+/* Mutations would never find a whole report, with its nested lists. */
+static void feed_composed(struct peer *peer, struct rdzv_bytes choices)
+{
+    struct rdzv_buffer request = {0};
+
+    compose_native(&request, ++peer->last_id, choices);
+    peer_feed(peer, rdzv_mem(request.data, request.size));
+    rdzv_buffer_free(&request);
+}
+
 static void speak(struct rig *rig, struct peer *peer, enum action action, struct rdzv_bytes bytes)
 {
     struct job *job = job_find(rig->core, rdzv_str(DEFAULT_JOB));
@@ -69,10 +80,12 @@ static void speak(struct rig *rig, struct peer *peer, enum action action, struct
         peer_connect(peer, rig, job);
         introduce(peer);
     }
-    if (action == SEND_REQUEST && peer->protocol == &native_protocol)
-        feed_request(peer, bytes);
-    else
+    if (action != SEND_REQUEST || peer->protocol != &native_protocol)
         peer_feed(peer, bytes);
+    else if (op_is_about_reports(take_byte(&(struct rdzv_bytes){bytes.data, bytes.size})))
+        feed_composed(peer, bytes);
+    else
+        feed_request(peer, bytes);
 }
 
 static void run_step(struct rig *rig, struct peer peers[PEERS], struct step step)

@@ -8,7 +8,7 @@
 const struct target targets[TARGET_COUNT] = {
     {"native", fuzz_native},   {"torch", fuzz_torch},     {"client", fuzz_client},
     {"journal", fuzz_journal}, {"parsers", fuzz_parsers}, {"sessions", fuzz_sessions},
-    {"streams", fuzz_streams}, {"relay", fuzz_relay},
+    {"streams", fuzz_streams}, {"relay", fuzz_relay},     {"verdict", fuzz_verdict},
 };
 
 static struct rdzv_bytes take_bytes(struct rdzv_bytes *input, size_t wanted)

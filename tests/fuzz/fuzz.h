@@ -12,7 +12,7 @@ struct target {
 };
 
 enum {
-    TARGET_COUNT = 8
+    TARGET_COUNT = 9
 };
 
 extern const struct target targets[TARGET_COUNT];
@@ -25,6 +25,7 @@ void fuzz_parsers(struct rdzv_bytes input);
 void fuzz_sessions(struct rdzv_bytes input);
 void fuzz_streams(struct rdzv_bytes input);
 void fuzz_relay(struct rdzv_bytes input);
+void fuzz_verdict(struct rdzv_bytes input);
 
 /** An input is a sequence of steps, each written as an action, a size and that many bytes. */
 struct step {

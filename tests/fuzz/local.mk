@@ -14,9 +14,10 @@ tests_fuzz_libtargets_la_SOURCES = \
 	tests/fuzz/relay.c \
 	tests/fuzz/rig.c tests/fuzz/rig.h \
 	tests/fuzz/sessions.c \
-	tests/fuzz/streams.c
+	tests/fuzz/streams.c \
+	tests/fuzz/verdict.c
 FUZZ_LIBS = tests/fuzz/libtargets.la relay/librelay.la client/libclient.la daemon/libmain.la \
-	daemon/libjournal.la $(DAEMON_LIBS)
+	daemon/libjournal.la diagnosis/libdiagnosis.la $(DAEMON_LIBS)
 
 check_PROGRAMS += tests/fuzz/test_corpus
 TESTS += tests/fuzz/test_corpus
