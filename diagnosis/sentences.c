@@ -48,13 +48,7 @@ const char *condition_name(enum condition condition)
 
 const char *sentence_host(char out[RDZV_LABEL_MAX + 1], struct rdzv_bytes host)
 {
-    const char *text = host.data;
-    size_t length = MIN(host.size, RDZV_LABEL_MAX);
-
-    for (size_t i = 0; i < length; i++)
-        out[i] = (char)(text[i] >= ' ' && text[i] <= '~' ? text[i] : '?');
-    out[length] = '\0';
-    return out;
+    return rdzv_copy_printable(out, RDZV_LABEL_MAX + 1, host);
 }
 
 static void add_to_side(struct side *side, const struct party *party)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Lists a job's reports for a wait-for graph, a page at a time, so that other jobs get their turns.
- */
+/* Lists a job's reports for a verdict, a page at a time, so that other jobs get their turns. */
 #pragma once
 
 #include "daemon/core/job.h"

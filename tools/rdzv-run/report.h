@@ -6,8 +6,7 @@
 
 #include "common/util.h"
 
-/* Those from 124 up are what timeout(1), env(1) and the shell use, so programs tend to avoid them.
- */
+/* Programs tend to avoid those from 124 up, since timeout(1), env(1) and the shell use them. */
 enum {
     EXIT_USAGE = 2,
     EXIT_HUNG = 124,

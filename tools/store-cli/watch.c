@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Each run has a client of its own, so a daemon that restarts, even empty, needs no special case.
- */
+/* Each run has its own client, so a daemon that restarts, even empty, needs no special case. */
 #include "tools/store-cli/watch.h"
 
 #include <poll.h>

@@ -92,8 +92,7 @@ START_TEST(a_debugger_is_named)
 }
 END_TEST
 
-/* The parent of a vfork sleeps uninterruptibly until the child ends, which it does with the pipe.
- */
+/* A vfork's parent sleeps uninterruptibly until the child ends, which it does with the pipe. */
 START_TEST(uninterruptible_sleep_is_blocked)
 {
     int release[2];
