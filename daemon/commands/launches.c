@@ -94,7 +94,9 @@ enum rdzv_status run_job_outcome(struct call *call)
         launch_report_free(report);
         return status;
     }
-    event_note_outcome(call->named_job, report, &request->culprit);
+    if (!call->core->replaying)
+        call->replay_input = reports_was_just_hung(call->named_job);
+    event_note_outcome(call->named_job, report, &request->culprit, call->replay_input);
     launch_report_keep(call->named_job, report);
     return RDZV_OK;
 }

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "daemon/core/job.h"
 
@@ -226,8 +227,9 @@ void event_note_hang(struct job *job, struct rdzv_bytes host, struct rdzv_bytes 
 
 /** The attempt that has had no outcome yet. */
 struct open_attempt {
-    struct event *first; /* Its first failure, or NULL. */
-    bool has_launch;     /* rdzv-run started it. */
+    struct event *first;      /* Its first failure, or NULL. */
+    const struct event *hang; /* Its latest, or NULL. */
+    bool has_launch;          /* rdzv-run started it. */
 };
 
 static struct open_attempt find_open_attempt(const struct job *job)
@@ -243,8 +245,34 @@ static struct open_attempt find_open_attempt(const struct job *job)
             break;
         if (stored->event.is_first && !attempt.first)
             attempt.first = &stored->event;
+        if (kind == EVENT_STUCK && !attempt.hang)
+            attempt.hang = &stored->event;
     }
     return attempt;
+}
+
+bool events_have_hang_within(const struct job *job, uint64_t span_ms)
+{
+    const struct event *hang = find_open_attempt(job).hang;
+
+    return hang && rdzv_after(hang->time_ms, span_ms) > unix_time_ms(job->core);
+}
+
+/*
+ * A hang that nobody ends lasts until a rank that waits times out, and the launcher sees that rank
+ * fail first. The outcome's message is put in @p storage.
+ */
+static void blame_hang(const struct job *job, struct event *outcome, char storage[EVENT_TEXT_MAX])
+{
+    const struct event *hang = find_open_attempt(job).hang;
+
+    if (!hang || hang->host.size == 0 || rdzv_bytes_equal(hang->host, outcome->host))
+        return;
+    snprintf(storage, EVENT_TEXT_MAX, "after a hang on this host: %.*s", (int)outcome->message.size,
+             (const char *)outcome->message.data);
+    outcome->message = rdzv_str(storage);
+    outcome->host = hang->host;
+    outcome->rank = -1;
 }
 
 /*
@@ -264,9 +292,9 @@ static void settle_first_failure(const struct job *job, struct event *outcome, b
 }
 
 void event_note_outcome(struct job *job, const struct launch_report *report,
-                        const struct rdzv_culprit *culprit)
+                        const struct rdzv_culprit *culprit, bool was_hung)
 {
-    char message[EVENT_TEXT_MAX], host[RDZV_LABEL_MAX + 1];
+    char message[EVENT_TEXT_MAX], longer_message[EVENT_TEXT_MAX], host[RDZV_LABEL_MAX + 1];
     struct event event = plain_event(
         EVENT_OUTCOME, rdzv_escape_message(message, sizeof(message), blob_bytes(report->message)));
 
@@ -275,6 +303,8 @@ void event_note_outcome(struct job *job, const struct launch_report *report,
         event.host = rdzv_str(rdzv_escape(host, sizeof(host), culprit->host));
         event.rank = MAX(culprit->rank, -1);
     }
+    if (was_hung && event.rank >= 0) /* A node that is lost or unhealthy has no rank. */
+        blame_hang(job, &event, longer_message);
     settle_first_failure(job, &event, report->outcome == LAUNCH_STOPPED);
     event.result = rdzv_str(launch_outcome_name(report->outcome));
     event.number = report->exit_status;

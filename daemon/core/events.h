@@ -17,6 +17,9 @@ struct family_result {
 
 struct family_result events_result_of(const struct job *head);
 
+/** Whether the family's current attempt was found stuck in the last @p span_ms. */
+bool events_have_hang_within(const struct job *job, uint64_t span_ms);
+
 /* A child's creation and end are left out: its launch and its outcome say more. */
 void event_note_creation(struct job *job, const struct client *creator);
 void event_note_end(struct job *job, const char *cause);
@@ -33,6 +36,9 @@ void event_note_failure(struct job *job, enum rdzv_status status, const struct b
 
 void event_note_hang(struct job *job, struct rdzv_bytes host, struct rdzv_bytes message);
 
-/** Here the message and the culprit's host are the user's bytes. */
+/**
+ * Here the message and the culprit's host are the user's bytes.
+ * @param was_hung The attempt's latest hang lasted until its ranks failed.
+ */
 void event_note_outcome(struct job *job, const struct launch_report *report,
-                        const struct rdzv_culprit *culprit);
+                        const struct rdzv_culprit *culprit, bool was_hung);

@@ -11,6 +11,8 @@
 enum {
     STACKS_FRESH_MS = 5000,
     PROBE_AGAIN_MS = 1000, /* A probe or its answer may be lost with a connection. */
+    /* A launcher sends its outcome once it has stopped the ranks, which can take this long. */
+    WIND_DOWN_MS = 60 * 1000,
 };
 
 static void drop(struct stored_report *report)
@@ -118,8 +120,11 @@ static void count_long_call(struct job *job, int change)
 {
     struct job *head = job_head(job);
 
-    if (head->long_calls == 0)
+    if (head->long_calls == 0) {
         LIST_INSERT_HEAD(&job->core->waiting_families, head, in_waiting_families);
+        head->hang.watched_ms = head->hang.next_look_ms = job->core->now_ms;
+        head->hang.was_suspended = false;
+    }
     head->long_calls += (size_t)change;
     if (head->long_calls == 0)
         LIST_REMOVE(head, in_waiting_families);
@@ -183,6 +188,13 @@ uint64_t reports_hung_ms(const struct job *job)
                : 0;
 }
 
+bool reports_was_just_hung(const struct job *job)
+{
+    const struct hang *hang = &job_head(job)->hang;
+
+    return hang->hung_ms && job->core->now_ms - hang->seen_ms <= WIND_DOWN_MS;
+}
+
 static void probe_reporter(struct client *client, enum rdzv_probe wanted)
 {
     struct reporter *reporter = client->reporter;
@@ -215,6 +227,17 @@ void reports_probe(struct job *job, enum rdzv_probe wanted)
 bool reports_are_owed_by(const struct client *client)
 {
     return client->link && client->reporter && client->reporter->owed != RDZV_PROBE_HEARTBEAT;
+}
+
+bool reports_waiter_has_answered(const struct job *head)
+{
+    const struct client *client;
+
+    TAILQ_FOREACH (client, &head->family_clients, in_family) {
+        if (client->link && !client->owes_probe_answer && longest_call_ms(client) > 0)
+            return true;
+    }
+    return false;
 }
 
 size_t reports_count_unanswered(const struct job *job)

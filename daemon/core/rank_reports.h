@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Keeps what each client last reported about its ranks, and which clients are in a long call. None
- * of it is journalled, and no other command's result depends on it: a client reports again on each
- * new connection.
+ * of it is journalled, since a client reports again on each new connection. So a command that
+ * depends on it needs a replay input.
  */
 #pragma once
 
@@ -39,10 +39,14 @@ struct long_call {
 
 /** How far the daemon's own diagnosis of a family has come. */
 struct hang {
+    /* Since when it has had a long call and has run. A call's own age includes any suspension. */
+    uint64_t watched_ms;
+    bool was_suspended; /* At the last probe. */
     uint64_t next_look_ms;
     uint64_t probed_ms; /* 0 unless its ranks have been asked, for the next verdict. */
     uint64_t found_ms;  /* When it was last found stuck. */
     uint64_t hung_ms;   /* For how long it had been so by then; 0 if it never was. */
+    uint64_t seen_ms;   /* When the calls of that verdict were last seen to wait. */
 };
 
 /** Replace the client's report, unless this one is malformed or past a limit. */
@@ -69,10 +73,16 @@ uint64_t reports_longest_family_call_ms(const struct job *job);
 /** For how long the job or a child has been stuck; 0 once the calls of that verdict have ended. */
 uint64_t reports_hung_ms(const struct job *job);
 
+/** Whether the job's family is stuck, or was so recently enough for that to be why it now ends. */
+bool reports_was_just_hung(const struct job *job);
+
 /** Ask the ranks of the job and its children for their progress. */
 void reports_probe(struct job *job, enum rdzv_probe wanted);
 
 bool reports_are_owed_by(const struct client *client);
+
+/** Whether any of the family's clients that are in a long call has answered its last probe. */
+bool reports_waiter_has_answered(const struct job *head);
 
 /** The clients of the job and its children that have yet to answer a probe. */
 size_t reports_count_unanswered(const struct job *job);

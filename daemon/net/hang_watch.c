@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/thread.h"
 #include "daemon/commands/hang.h"
+#include "daemon/core/events.h"
 #include "daemon/core/job.h"
 #include "daemon/core/rank_reports.h"
 #include "daemon/report/rank_pages.h"
@@ -16,7 +17,7 @@
 enum {
     SCAN_PERIOD_MS = 200,
     THREAD_POLL_MS = 20,
-    STUCK_RECHECK_MS = 1000,
+    RECHECK_MS = 1000,
 };
 
 struct inquiry {
@@ -65,24 +66,28 @@ static void announce(struct job *job, const struct verdict *verdict)
 
     job->core->counters.hangs++;
     log_line(job->core->logger, RDZV_LOG_WARNING, "job %s: stuck: %s", job->name, line);
-    core_note_hang(job, verdict->host, line);
+    /* After a restart the hang is found again, and must not count twice against its host. */
+    if (!events_have_hang_within(job, verdict->hung_ms))
+        core_note_hang(job, verdict->host, line);
 }
 
 static void conclude(const struct inquiry *inquiry, struct job *job, uint64_t stuck_after_ms)
 {
-    uint64_t hung_ms = inquiry->verdict.hung_ms;
+    uint64_t now_ms = job->core->now_ms;
+    /* The calls may have ended, or the job have been reset, while the thread ran. */
+    uint64_t hung_ms = MIN(inquiry->verdict.hung_ms, reports_longest_family_call_ms(job));
 
     if (inquiry->status != RDZV_OK)
         return;
-    if (hung_ms < stuck_after_ms || !inquiry->verdict.headline) {
+    if (hung_ms < stuck_after_ms) {
         /* The missing ranks make progress. A look costs them, so the next is not soon. */
         job->hang.next_look_ms =
-            job->core->now_ms + MAX(stuck_after_ms - hung_ms, stuck_after_ms / 4);
+            rdzv_after(now_ms, MAX(stuck_after_ms - hung_ms, stuck_after_ms / 4));
         return;
     }
-    job->hang.found_ms = inquiry->copied_ms;
-    job->hang.hung_ms = MIN(hung_ms, reports_longest_family_call_ms(job));
-    job->hang.next_look_ms = job->core->now_ms;
+    job->hang.found_ms = job->hang.seen_ms = inquiry->copied_ms;
+    job->hang.hung_ms = hung_ms;
+    job->hang.next_look_ms = now_ms;
     announce(job, &inquiry->verdict);
 }
 
@@ -108,10 +113,9 @@ static bool go_on(struct inquiry *inquiry, struct core *core, uint64_t stuck_aft
     return inquiry->has_thread;
 }
 
-static void begin_inquiry(struct hang_watch *watch, struct job *job, uint64_t stuck_after_ms)
+static void begin_inquiry(struct hang_watch *watch, struct job *job)
 {
-    job->hang.probed_ms = 0;
-    job->hang.next_look_ms = job->core->now_ms + stuck_after_ms;
+    job->hang.next_look_ms = rdzv_after(job->core->now_ms, watch->stuck_after_ms);
     watch->inquiry = calloc(1, sizeof(*watch->inquiry));
     if (watch->inquiry) {
         memcpy(watch->inquiry->job, job->name, sizeof(job->name));
@@ -119,21 +123,43 @@ static void begin_inquiry(struct hang_watch *watch, struct job *job, uint64_t st
     }
 }
 
-static void look_at(struct hang_watch *watch, struct job *job, uint64_t stuck_after_ms)
+/*
+ * If none of the ranks that wait has answered, the job is suspended or cut off, and it is not known
+ * to wait any longer. Its time starts again at the first probe that they do answer.
+ */
+static void end_probe(struct hang_watch *watch, struct job *job)
+{
+    struct hang *hang = &job->hang;
+    bool is_suspended = !reports_waiter_has_answered(job);
+
+    if (is_suspended || hang->was_suspended)
+        hang->watched_ms = job->core->now_ms;
+    else
+        begin_inquiry(watch, job);
+    hang->was_suspended = is_suspended;
+    hang->probed_ms = 0;
+}
+
+static void look_at(struct hang_watch *watch, struct job *job)
 {
     struct hang *hang = &job->hang;
     uint64_t now_ms = job->core->now_ms;
-    uint64_t waited_ms = reports_longest_family_call_ms(job);
+    uint64_t waited_ms =
+        MIN(reports_longest_family_call_ms(job), RDZV_LONG_CALL_MS + now_ms - hang->watched_ms);
+    bool is_stuck = reports_hung_ms(job) > 0;
 
-    if (waited_ms < stuck_after_ms || reports_hung_ms(job) > 0) {
+    if (is_stuck)
+        hang->seen_ms = now_ms;
+    if (is_stuck || waited_ms < watch->stuck_after_ms) {
         hang->probed_ms = 0;
-        hang->next_look_ms = now_ms + STUCK_RECHECK_MS;
+        hang->next_look_ms =
+            now_ms + (is_stuck ? RECHECK_MS : MIN(RECHECK_MS, watch->stuck_after_ms - waited_ms));
     } else if (!hang->probed_ms || now_ms - hang->probed_ms > 2 * RDZV_PROBE_PATIENCE_MS) {
         hang->probed_ms = now_ms;
         reports_probe(job, RDZV_PROBE_STACKS);
     } else if (!watch->inquiry && (now_ms - hang->probed_ms >= RDZV_PROBE_PATIENCE_MS ||
                                    reports_count_unanswered(job) == 0)) {
-        begin_inquiry(watch, job, stuck_after_ms);
+        end_probe(watch, job);
     }
 }
 
@@ -141,6 +167,11 @@ uint64_t hang_watch_run(struct hang_watch *watch, struct core *core, uint64_t st
 {
     struct job *job;
 
+    if (watch->stuck_after_ms != stuck_after_ms) {
+        watch->stuck_after_ms = stuck_after_ms;
+        LIST_FOREACH (job, &core->waiting_families, in_waiting_families)
+            job->hang.next_look_ms = core->now_ms;
+    }
     if (watch->inquiry && !go_on(watch->inquiry, core, stuck_after_ms)) {
         hang_watch_stop(watch);
         watch->next_scan_ms = 0;
@@ -149,7 +180,7 @@ uint64_t hang_watch_run(struct hang_watch *watch, struct core *core, uint64_t st
         watch->next_scan_ms = core->now_ms + SCAN_PERIOD_MS;
         LIST_FOREACH (job, &core->waiting_families, in_waiting_families) {
             if (core->now_ms >= job->hang.next_look_ms)
-                look_at(watch, job, stuck_after_ms);
+                look_at(watch, job);
         }
     }
     if (watch->inquiry)

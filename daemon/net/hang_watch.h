@@ -10,6 +10,7 @@
 struct hang_watch {
     struct inquiry *inquiry; /* NULL if none is under way. */
     uint64_t next_scan_ms;
+    uint64_t stuck_after_ms; /* The setting by which the families' next looks were planned. */
 };
 
 /** Call this in every turn of the loop. Returns when it next has work, or RDZV_NEVER. */

@@ -247,59 +247,245 @@ static void write_log(void *context, enum rdzv_log_level level, const char *line
     snprintf(log_text + length, sizeof(log_text) - length, "%s\n", line);
 }
 
-/* Rank 0 waits for that long, and both ranks answer probes. Rank 1 may make calls elsewhere. */
-static void wait_under_watch(struct sim *sim, struct peer **ranks, uint64_t total_ms,
-                             bool makes_progress)
-{
-    struct hang_watch watch = {0};
+/* Rank 0, on the host "a", waits for rank 1, on "b". */
+struct scene {
+    struct sim *sim;
+    struct peer *ranks[2];
+    struct hang_watch watch;
+    uint64_t stuck_after_ms;
+    uint64_t waited_ms;
+    bool makes_progress; /* Rank 1 makes calls elsewhere. */
+    bool is_stopped[2];
+};
 
-    sim->logger = (struct logger){.write = write_log, .level = RDZV_LOG_WARNING};
-    report(ranks[0], (struct state){.waited_ms = 1000});
-    report(ranks[1], (struct state){.rank = 1});
-    for (uint64_t waited_ms = 1000; waited_ms < total_ms; waited_ms += 500) {
-        if (take_probe(ranks[0]) == RDZV_PROBE_STACKS)
-            report(ranks[0], (struct state){0, waited_ms, waited_ms, "train.py"});
-        if (take_probe(ranks[1]) == RDZV_PROBE_STACKS)
-            report(ranks[1], (struct state){1, 0, makes_progress ? 0 : waited_ms, "data.py"});
-        for (hang_watch_run(&watch, sim->core, STUCK_AFTER_MS); watch.inquiry; poll(NULL, 0, 1))
-            hang_watch_run(&watch, sim->core, STUCK_AFTER_MS);
-        sim_advance(sim, 500);
+static void begin_wait(struct scene *scene, uint64_t waited_ms)
+{
+    scene->waited_ms = waited_ms;
+    report(scene->ranks[0], (struct state){.waited_ms = waited_ms});
+    report(scene->ranks[1], (struct state){.rank = 1});
+}
+
+static struct scene new_scene(void)
+{
+    struct scene scene = {.sim = sim_new(), .stuck_after_ms = STUCK_AFTER_MS};
+
+    for (int rank = 0; rank < 2; rank++) {
+        scene.ranks[rank] = peer_new(scene.sim, "job");
+        scene.ranks[rank]->host = rank == 0 ? "a" : "b";
+        scene.ranks[rank]->peer_timeout_ms = RDZV_NEVER;
+        assert_done(peer_connect(scene.ranks[rank]));
     }
+    scene.sim->logger = (struct logger){.write = write_log, .level = RDZV_LOG_WARNING};
+    return scene;
+}
+
+/* Half a second passes. An inquiry that begins is left under way. */
+static void step(struct scene *scene)
+{
+    uint64_t waited_ms = scene->waited_ms += 500;
+    const struct state states[] = {{0, waited_ms, waited_ms, "train.py"},
+                                   {1, 0, scene->makes_progress ? 0 : waited_ms, "data.py"}};
+
+    sim_advance(scene->sim, 500);
+    for (int rank = 0; rank < 2; rank++) {
+        if (!scene->is_stopped[rank] && take_probe(scene->ranks[rank]) == RDZV_PROBE_STACKS)
+            report(scene->ranks[rank], states[rank]);
+    }
+    hang_watch_run(&scene->watch, scene->sim->core, scene->stuck_after_ms);
+}
+
+static void finish_inquiry(struct scene *scene)
+{
+    for (; scene->watch.inquiry; poll(NULL, 0, 1))
+        hang_watch_run(&scene->watch, scene->sim->core, scene->stuck_after_ms);
+}
+
+static void pass(struct scene *scene, uint64_t total_ms)
+{
+    for (uint64_t passed_ms = 0; passed_ms < total_ms; passed_ms += 500) {
+        step(scene);
+        finish_inquiry(scene);
+    }
+}
+
+static struct answer job_log(struct sim *sim, const char *host)
+{
+    return peer_call(peer_in(sim, ""), REQUEST(JOB_LOG, .value = rdzv_str(host)));
 }
 
 START_TEST(a_hang_is_logged_once_and_shows_until_it_ends)
 {
-    struct sim *sim = sim_new();
-    struct peer *ranks[] = {peer_in(sim, "job"), peer_in(sim, "job")};
+    struct scene scene = new_scene();
+    struct sim *sim = scene.sim;
 
-    wait_under_watch(sim, ranks, 5 * STUCK_AFTER_MS, false);
+    begin_wait(&scene, 1000);
+    pass(&scene, 5 * STUCK_AFTER_MS);
 
     struct peer *admin = peer_in(sim, "");
     assert_contains(log_text, "job job: stuck: rank 0 in all_reduce #5 of \"p\\x1bg\" for 30");
     assert_contains(log_text, "pid 101) has not entered it, at data.py:40 in load\n");
     ck_assert_uint_eq(sim->core->counters.hangs, 1);
     assert_answer(summary(admin), RDZV_OK, "\"state\":\"stuck\"");
-    assert_answer(peer_call(admin, REQUEST(JOB_LOG, .key = rdzv_str("job"))), RDZV_OK,
-                  "data.py:40");
+    assert_answer(job_log(sim, "b"), RDZV_OK, "data.py:40");
 
-    report(ranks[0], (struct state){.waited_ms = 1000});
-    sim_advance(sim, 1000);
+    begin_wait(&scene, 1000);
+    pass(&scene, 1000);
     assert_answer(summary(admin), RDZV_OK, "\"state\":\"waiting\"");
-    wait_under_watch(sim, ranks, 2 * STUCK_AFTER_MS, false);
+    pass(&scene, 2 * STUCK_AFTER_MS);
     ck_assert_uint_eq(sim->core->counters.hangs, 2);
+    ck_assert_uint_eq(sim->core->history.count, 3);
     sim_free(sim);
 }
 END_TEST
 
 START_TEST(a_wait_for_a_rank_that_makes_progress_is_no_hang)
 {
-    struct sim *sim = sim_new();
-    struct peer *ranks[] = {peer_in(sim, "job"), peer_in(sim, "job")};
+    struct scene scene = new_scene();
 
-    wait_under_watch(sim, ranks, 5 * STUCK_AFTER_MS, true);
+    scene.makes_progress = true;
+    begin_wait(&scene, 1000);
+    pass(&scene, 5 * STUCK_AFTER_MS);
     ck_assert_str_eq(log_text, "");
-    assert_answer(summary(peer_in(sim, "")), RDZV_OK, "\"state\":\"waiting\"");
-    sim_free(sim);
+    assert_answer(summary(peer_in(scene.sim, "")), RDZV_OK, "\"state\":\"waiting\"");
+    sim_free(scene.sim);
+}
+END_TEST
+
+START_TEST(a_suspended_job_is_not_stuck_until_it_has_run_for_as_long_again)
+{
+    /* It resumes at each point between two probes. */
+    for (uint64_t extra_ms = 0; extra_ms <= STUCK_AFTER_MS; extra_ms += 5000) {
+        struct scene scene = new_scene();
+
+        begin_wait(&scene, 1000);
+        scene.is_stopped[0] = scene.is_stopped[1] = true;
+        pass(&scene, 3 * STUCK_AFTER_MS + extra_ms);
+        scene.is_stopped[0] = scene.is_stopped[1] = false;
+        pass(&scene, STUCK_AFTER_MS - 1000);
+        ck_assert_uint_eq(scene.sim->core->counters.hangs, 0);
+        pass(&scene, 2 * STUCK_AFTER_MS);
+        ck_assert_uint_eq(scene.sim->core->counters.hangs, 1);
+        sim_free(scene.sim);
+    }
+}
+END_TEST
+
+START_TEST(a_call_that_aged_unseen_is_watched_before_it_is_a_hang)
+{
+    struct scene scene = new_scene();
+
+    begin_wait(&scene, 100 * STUCK_AFTER_MS);
+    pass(&scene, STUCK_AFTER_MS - 2000);
+    ck_assert_str_eq(log_text, "");
+    pass(&scene, 5000);
+    assert_contains(log_text, "stuck");
+    sim_free(scene.sim);
+}
+END_TEST
+
+START_TEST(a_wait_for_a_rank_that_alone_is_stopped_is_a_hang)
+{
+    struct scene scene = new_scene();
+
+    begin_wait(&scene, 1000);
+    scene.is_stopped[1] = true;
+    pass(&scene, STUCK_AFTER_MS + 5000);
+    assert_answer(job_log(scene.sim, "b"), RDZV_OK, "\"stuck\"");
+    sim_free(scene.sim);
+}
+END_TEST
+
+START_TEST(a_wait_that_ends_during_its_inquiry_is_not_announced)
+{
+    static const enum rdzv_op ends[] = {RDZV_OP_JOB_RESET, RDZV_OP_JOB_DESTROY};
+
+    for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+        struct scene scene = new_scene();
+
+        begin_wait(&scene, 1000);
+        while (!scene.watch.inquiry)
+            step(&scene);
+        hang_watch_run(&scene.watch, scene.sim->core, STUCK_AFTER_MS); /* It starts the thread. */
+        assert_done(peer_call(
+            peer_in(scene.sim, ""),
+            &(struct rdzv_wire_request){.op = ends[i],
+                                        .flags = ends[i] == RDZV_OP_JOB_RESET ? RDZV_FLAG_FORCE : 0,
+                                        .key = rdzv_str("job")}));
+        finish_inquiry(&scene);
+        ck_assert_uint_eq(scene.sim->core->counters.hangs, 0);
+        sim_free(scene.sim);
+    }
+}
+END_TEST
+
+START_TEST(a_new_stuck_after_holds_at_once)
+{
+    struct scene scene = new_scene();
+
+    scene.stuck_after_ms = RDZV_NEVER;
+    begin_wait(&scene, 1000);
+    pass(&scene, 20 * STUCK_AFTER_MS);
+    scene.stuck_after_ms = 20 * STUCK_AFTER_MS;
+    scene.makes_progress = true;
+    pass(&scene, 5000);
+    ck_assert_str_eq(log_text, "");
+
+    scene.stuck_after_ms = STUCK_AFTER_MS;
+    scene.makes_progress = false;
+    pass(&scene, 5000);
+    assert_contains(log_text, "stuck");
+    sim_free(scene.sim);
+}
+END_TEST
+
+START_TEST(a_hang_that_outlasts_a_restart_is_one_event)
+{
+    struct scene scene = new_scene();
+
+    begin_wait(&scene, 1000);
+    pass(&scene, 2 * STUCK_AFTER_MS);
+    sim_restart(scene.sim);
+    scene.watch = (struct hang_watch){0};
+    assert_done(peer_connect(scene.ranks[0]));
+    assert_done(peer_connect(scene.ranks[1]));
+    begin_wait(&scene, scene.waited_ms);
+    pass(&scene, 2 * STUCK_AFTER_MS);
+    assert_answer(summary(peer_in(scene.sim, "")), RDZV_OK, "\"state\":\"stuck\"");
+    ck_assert_uint_eq(scene.sim->core->history.count, 2);
+    sim_free(scene.sim);
+}
+END_TEST
+
+START_TEST(a_hang_that_ends_in_a_timeout_counts_against_the_missing_ranks_host)
+{
+    static const struct {
+        uint64_t later_ms; /* From the hang's end to the outcome. */
+        int32_t rank;
+        const char *expected;
+    } cases[] = {
+        {5000, 0,
+         "\"host\":\"b\",\"rank\":null,\"first\":true,\"message\":\"after a hang on this host: it "
+         "exited"},
+        {90000, 0, "\"host\":\"a\",\"rank\":0,\"first\":true,\"message\":\"it exited"},
+        {5000, -1, "\"host\":\"a\",\"rank\":null,\"first\":true,\"message\":\"it exited"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct scene scene = new_scene();
+
+        begin_wait(&scene, 1000);
+        pass(&scene, 20 * STUCK_AFTER_MS);
+        report(scene.ranks[0], (struct state){0});
+        pass(&scene, cases[i].later_ms);
+        assert_done(peer_call(peer_in(scene.sim, ""),
+                              REQUEST(JOB_OUTCOME, .key = rdzv_str("job"), .number = LAUNCH_FAILED,
+                                      .value = rdzv_str("it exited"),
+                                      .culprit = {rdzv_str("a"), cases[i].rank})));
+        assert_answer(job_log(scene.sim, ""), RDZV_OK, cases[i].expected);
+        sim_restart(scene.sim);
+        assert_answer(job_log(scene.sim, ""), RDZV_OK, cases[i].expected);
+        sim_free(scene.sim);
+    }
 }
 END_TEST
 
@@ -312,5 +498,11 @@ void add_report_tests(Suite *suite)
               only_the_owner_reads_a_jobs_reports,
               pages_list_each_client_once_though_others_leave_between_them,
               a_hang_is_logged_once_and_shows_until_it_ends,
-              a_wait_for_a_rank_that_makes_progress_is_no_hang);
+              a_wait_for_a_rank_that_makes_progress_is_no_hang,
+              a_suspended_job_is_not_stuck_until_it_has_run_for_as_long_again,
+              a_call_that_aged_unseen_is_watched_before_it_is_a_hang,
+              a_wait_for_a_rank_that_alone_is_stopped_is_a_hang,
+              a_wait_that_ends_during_its_inquiry_is_not_announced, a_new_stuck_after_holds_at_once,
+              a_hang_that_outlasts_a_restart_is_one_event,
+              a_hang_that_ends_in_a_timeout_counts_against_the_missing_ranks_host);
 }
