@@ -281,24 +281,40 @@ static void write_labels(struct screen *screen)
     }
 }
 
-/* Groups at one line differ in how they came there. Returns the entry's own way, or NULL. */
-static const char *find_caller(const struct screen *screen, const struct entry *entry)
+/* Of groups with one summary, each needs a frame that sets it apart. Returns its index, or -1. */
+static int find_difference(const struct screen *screen, json_t *group)
 {
-    json_t *outline = json_object_get(entry->group, "outline");
+    json_t *outline = json_object_get(group, "outline");
 
-    for (const struct entry *other = screen->entries; other < screen->entries + screen->count;
-         other++) {
-        json_t *theirs = json_object_get(other->group, "outline");
+    for (size_t other = 0; other < screen->count; other++) {
+        json_t *theirs = screen->entries[other].group;
 
-        if (!json_equal(json_object_get(other->group, "summary"),
-                        json_object_get(entry->group, "summary")))
+        if (!json_equal(json_object_get(theirs, "summary"), json_object_get(group, "summary")))
             continue;
-        for (size_t i = 1; i < json_array_size(outline); i++) {
-            if (!json_equal(json_array_get(outline, i), json_array_get(theirs, i)))
-                return json_string_value(json_array_get(outline, i));
+        for (size_t i = 0; i < json_array_size(outline); i++) {
+            if (!json_equal(json_array_get(outline, i),
+                            json_array_get(json_object_get(theirs, "outline"), i)))
+                return (int)i;
         }
     }
-    return NULL;
+    return -1;
+}
+
+static void render_summary(struct rdzv_buffer *out, const struct screen *screen, json_t *group)
+{
+    const char *summary = json_string_value(json_object_get(group, "summary"));
+    json_t *outline = json_object_get(group, "outline");
+    int difference = find_difference(screen, group);
+    bool is_caller = false;
+
+    rdzv_buffer_printf(out, "%s", summary ? summary : "no Python stack could be read");
+    for (int i = 0; i <= difference; i++) {
+        const char *frame = json_string_value(json_array_get(outline, (size_t)i));
+
+        if (i == difference)
+            rdzv_buffer_printf(out, ", %s %s", is_caller ? "from" : "inside", frame);
+        is_caller |= rdzv_starts_with(rdzv_str(summary), rdzv_str(frame));
+    }
 }
 
 static void render_entry(struct rdzv_buffer *out, const struct screen *screen,
@@ -310,11 +326,9 @@ static void render_entry(struct rdzv_buffer *out, const struct screen *screen,
 
     /* With less room, an outline might end before the user's line. */
     if (!summary || room < 5) {
-        const char *caller = find_caller(screen, entry);
-
-        rdzv_buffer_printf(out, "%-*s %s%s%s\n", screen->label_width, entry->label,
-                           summary ? summary : "no Python stack could be read",
-                           caller ? ", from " : "", caller ? caller : "");
+        rdzv_buffer_printf(out, "%-*s ", screen->label_width, entry->label);
+        render_summary(out, screen, entry->group);
+        rdzv_buffer_printf(out, "\n");
         return;
     }
     for (size_t i = 0; i < MIN(json_array_size(outline), room); i++) {

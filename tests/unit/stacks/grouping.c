@@ -150,6 +150,19 @@ START_TEST(groups_at_one_line_say_how_they_came_there)
 }
 END_TEST
 
+START_TEST(groups_at_one_line_say_which_collective_it_called)
+{
+    const char *c10d = PACKAGES "torch/distributed/distributed_c10d.py";
+
+    add_ranks(2, STACK(FRAME(c10d, 1, "gather"), FRAME("a.py", 5, "step")));
+    add_ranks(1, STACK(FRAME(c10d, 2, "reduce"), FRAME("a.py", 5, "step")));
+    add_ranks(1, STACK(FRAME("a.py", 7, "main")))->is_missing = true;
+    assert_contains(
+        render(),
+        "rank 2:  a.py:5 in step, inside torch/distributed/distributed_c10d.py:2 in reduce\n");
+}
+END_TEST
+
 START_TEST(jobs_are_named_where_they_differ)
 {
     struct rdzv_list frames = STACK(FRAME("a.py", 5, "step"));
@@ -220,6 +233,7 @@ void add_grouping_tests(TCase *tcase)
     tcase_add_test(tcase, an_installed_program_counts_as_the_users);
     tcase_add_test(tcase, with_nobody_blamed_the_rarest_stack_is_detailed);
     tcase_add_test(tcase, groups_at_one_line_say_how_they_came_there);
+    tcase_add_test(tcase, groups_at_one_line_say_which_collective_it_called);
     tcase_add_test(tcase, jobs_are_named_where_they_differ);
     tcase_add_loop_test(tcase, ranks_that_all_differ_fit_a_screen, 0, ARRAY_SIZE(missing_every));
     tcase_add_test(tcase, any_bytes_stay_text);
