@@ -173,6 +173,17 @@ class FixedTest(BackendCase):
         os.kill(place.pid, signal.SIGCONT)
         self.finish(agent)
 
+    def test_a_job_that_is_cancelled_counts_against_no_host(self):
+        def outcome():
+            return self.daemon.cli("job", "show", "train")["outcome"]
+
+        self.use_daemon()
+        agent = self.agent("--rdzv-id=train")
+        self.next_attempt(agent)
+        agent.popen.terminate()
+        wait_until(lambda: outcome() == "stopped", "the agent has said why it left")
+        self.assertEqual(self.daemon.cli("job", "log", "--by-host")["hosts"], [])
+
     def test_all_nodes_restart_together_and_fail_together(self):
         self.use_daemon()
         flags = "--nnodes=2", "--max-restarts=1", "--rdzv-id=train"

@@ -175,7 +175,7 @@ class Handler(RendezvousHandler):
                 time.sleep(_LINGER_POLL_SECONDS)
 
     def _part(self, nodes: Nodes) -> None:
-        nodes.leave("its torchrun has stopped")
+        nodes.stop()
         self._leave_store()
         if self.is_closed() and self._venue.server:
             self._wait_for_other_clients()

@@ -222,10 +222,18 @@ class Nodes:
     def report(self, outcome: str, message: str, culprit: _launcher.Culprit) -> None:
         """Tell the daemon, for its log, its history, its metrics and `job show`."""
         if self._joined().rank == 0:
-            with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
-                admin.report(
-                    self._venue.job, outcome, f"{self._label} {message or outcome}", culprit
-                )
+            self._send_outcome(outcome, message or outcome, culprit)
+
+    def _send_outcome(self, outcome: str, message: str, culprit: _launcher.Culprit) -> None:
+        with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
+            admin.report(self._venue.job, outcome, f"{self._label} {message}", culprit)
+
+    def stop(self) -> None:
+        """A job that is cancelled loses its nodes too. The outcome says that no host failed."""
+        is_node_0 = self.group is not None and self.group.rank == 0
+        self.leave("its torchrun has stopped")
+        if is_node_0:
+            self._send_outcome("stopped", "torchrun has stopped", _launcher.NO_CULPRIT)
 
     def end(self, failure: str, culprit: _launcher.Culprit = _launcher.NO_CULPRIT) -> None:
         """Tell the spares. Every node does, since any of them may die at this moment."""
