@@ -92,6 +92,10 @@ def _main_place() -> object:
     return frame and (id(frame), frame.f_code, frame.f_lasti)
 
 
+def _main_cpu_ns() -> int:
+    return time.clock_gettime_ns(time.pthread_getcpuclockid(threading.main_thread().ident or 0))
+
+
 def _pending(calls: list[Call]) -> list[Call]:
     return [call for call in calls if call.is_pending]
 
@@ -112,18 +116,31 @@ class Watcher:
         self._reported: list[Call] = []
         """The calls in which the daemon believes this rank to wait."""
         self._has_credit = False
+        self._activity: object = None
+        """A sample of the main thread, while there are such calls."""
 
     def _note_progress(self, moment: float) -> None:
         self._progress_at = max(self._progress_at, moment)
         idle_ms = _to_milliseconds(time.monotonic() - self._progress_at)
         _native.watcher_note_idle(self._reporter, idle_ms)
 
+    def _works_on(self) -> bool:
+        """Whether the main thread runs although a call is pending, which is then asynchronous.
+
+        A thread that waits for Gloo sleeps. One that waits for a GPU spins, but at one instruction.
+        """
+        before, self._activity = self._activity, None
+        if self._reported:
+            is_gloo = all(call.group.key.startswith("gloo/") for call in self._reported)
+            self._activity = _main_cpu_ns() if is_gloo else _main_place()
+        return before is not None and self._activity not in (before, None)
+
     def _poll(self) -> bool:
         """Returns whether the rank has entered a call."""
         before, self._counters = self._counters, self._groups.count()
         has_changed = self._counters != before
         self._is_outdated |= has_changed
-        self._note_progress(time.monotonic() if has_changed else 0)
+        self._note_progress(time.monotonic() if self._works_on() or has_changed else 0)
         return has_changed
 
     def _read(self) -> None:
