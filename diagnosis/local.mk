@@ -3,6 +3,7 @@
 noinst_LTLIBRARIES += diagnosis/libdiagnosis.la
 diagnosis_libdiagnosis_la_SOURCES = \
 	diagnosis/graph.c diagnosis/graph.h \
+	diagnosis/key_waits.c diagnosis/key_waits.h \
 	diagnosis/mismatch.c diagnosis/mismatch.h \
 	diagnosis/outline.c diagnosis/outline.h \
 	diagnosis/roster.c diagnosis/roster.h \

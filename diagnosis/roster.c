@@ -151,8 +151,11 @@ static int compare_by_process(const void *left, const void *right)
     return order ? order : COMPARE(a->report.pid, b->report.pid);
 }
 
-static void add_evidence(struct process *process, const struct source *source)
+static void add_evidence(struct process *process, struct source *source)
 {
+    if (source->condition >= CONDITION_RUNNING && source->report.state == RDZV_RANK_RUNNING &&
+        source->contact == RDZV_CONTACT_ANSWERED && source->report.note.size > 0)
+        process->remark = source->report.note;
     if (!process->condition_source || source->condition < process->condition) {
         process->condition = source->condition;
         process->condition_source = source;
@@ -295,4 +298,14 @@ struct source *roster_find(const struct roster *roster, const struct source *pee
         return found;
     key.report = (struct rdzv_rank_report){.rank = rank, .flags = RDZV_RANK_FROM_LAUNCHER};
     return bsearch(&key, roster->sources, roster->source_count, sizeof(key), compare_identities);
+}
+
+size_t roster_end_of_job(const struct roster *roster, size_t first)
+{
+    size_t end = first;
+
+    while (end < roster->process_count &&
+           rdzv_bytes_equal(roster->processes[end].job, roster->processes[first].job))
+        end++;
+    return end;
 }

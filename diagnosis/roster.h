@@ -46,7 +46,8 @@ struct process {
     struct rdzv_bytes job, host;
     uint32_t rank, pid;
     enum condition condition;
-    const struct source *condition_source;
+    struct source *condition_source;
+    struct rdzv_bytes remark; /* The note of a report in which it runs: "has another process..." */
     struct rdzv_list stack;
     uint64_t idle_ms; /* RDZV_NEVER if none of its sources knows its calls. */
 
@@ -75,6 +76,9 @@ void roster_free(struct roster *roster);
 
 /** The report on @p rank of the world of @p peer; else its launcher's; else NULL. */
 struct source *roster_find(const struct roster *roster, const struct source *peer, uint32_t rank);
+
+/** The index after the last process that has the job of the one at @p first. */
+size_t roster_end_of_job(const struct roster *roster, size_t first);
 
 /** The order of the calls of one group, and of its messages: by rank, peer and operation. */
 int roster_compare_in_group(const struct rdzv_call_report *a, const struct rdzv_call_report *b);

@@ -108,7 +108,8 @@ static void say_operation(struct rdzv_buffer *out, const struct call *call)
 static void say_call(struct rdzv_buffer *out, const struct call *call)
 {
     say_operation(out, call);
-    rdzv_buffer_printf(out, " of \"%s\"", GROUP_OF(call));
+    if (call->report.group.size > 0)
+        rdzv_buffer_printf(out, " of \"%s\"", GROUP_OF(call));
 }
 
 /* A reporter's note is more exact than our words, but only for the state that came with it. */
@@ -142,6 +143,14 @@ static void say_first(struct rdzv_buffer *out, const struct process *first)
         rdzv_buffer_printf(out, ", which ");
         say_condition(out, first);
     }
+}
+
+void sentence_for_remark(struct rdzv_buffer *out, const struct process *process)
+{
+    char remark[RDZV_REPORT_TEXT_MAX + 1];
+
+    say_rank(out, process->rank, process);
+    rdzv_buffer_printf(out, " %s", rdzv_escape(remark, sizeof(remark), process->remark));
 }
 
 void sentence_for_condition(struct rdzv_buffer *out, const char *ranks, bool are_many,

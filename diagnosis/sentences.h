@@ -31,3 +31,5 @@ void sentence_for_chain(struct rdzv_buffer *out, const char *ranks, bool are_man
 /** Say that @p ranks, of which @p first is one, are in its condition. */
 void sentence_for_condition(struct rdzv_buffer *out, const char *ranks, bool are_many,
                             const struct process *first);
+
+void sentence_for_remark(struct rdzv_buffer *out, const struct process *process);

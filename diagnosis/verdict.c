@@ -7,12 +7,14 @@
 #include "common/error.h"
 #include "common/ranges.h"
 #include "common/text.h"
+#include "diagnosis/key_waits.h"
 #include "diagnosis/sentences.h"
 #include "diagnosis/stacks.h"
 
 enum {
     HEADLINES_MAX = 8,
     NOTES_MAX = 8,
+    REMARKS_MAX = 2, /* Among them. */
     MISSING_MAX = 64,
 };
 
@@ -340,6 +342,18 @@ static void write_note(struct writer *writer, const struct process *first,
             json_string_value(json_array_get(notes, json_array_size(notes) - 1));
 }
 
+/* A stopped worker, say, may be why a rank is missing. */
+static void write_remark(struct writer *writer, const struct process *process)
+{
+    if (!process->named_by || process->remark.size == 0 ||
+        json_array_size(writer->verdict->notes) >= REMARKS_MAX)
+        return;
+
+    struct rdzv_buffer line = begin_line(writer, process->job);
+    sentence_for_remark(&line, process);
+    append(writer, writer->verdict->notes, finish_line(&line));
+}
+
 /* A job in which no rank reports may have no collectives at all, so that is not worth a note. */
 static void write_notes(struct writer *writer)
 {
@@ -349,10 +363,11 @@ static void write_notes(struct writer *writer)
     for (size_t first = 0, end = 0; first < writer->roster.process_count; first = end) {
         bool some_report = false;
 
-        for (; end < writer->roster.process_count &&
-               rdzv_bytes_equal(processes[end].job, processes[first].job);
-             end++)
-            some_report |= processes[end].idle_ms != RDZV_NEVER;
+        end = roster_end_of_job(&writer->roster, first);
+        for (size_t i = first; i < end; i++) {
+            some_report |= processes[i].idle_ms != RDZV_NEVER;
+            write_remark(writer, &processes[i]);
+        }
         for (enum condition condition = 0; condition < CONDITION_RUNNING; condition++) {
             if (condition != CONDITION_ENDED)
                 write_note(writer, processes + first, processes + end, condition);
@@ -396,6 +411,7 @@ static void write_verdict(struct writer *writer)
         const struct process *process = &writer->roster.processes[i];
 
         verdict->idle_ms = MIN(verdict->idle_ms, process->idle_ms);
+        verdict->knows_a_stack |= process->stack.count > 0;
         stopped += process->condition == CONDITION_STOPPED;
         alive += process->condition > CONDITION_ENDED;
     }
@@ -415,7 +431,8 @@ enum rdzv_status verdict_reach(struct rdzv_bytes reports, const struct verdict_o
     *out = (struct verdict){
         .lines = json_array(), .notes = json_array(), .stuck = json_null(), .idle_ms = RDZV_NEVER};
     writer.failed = !out->lines || !out->notes || !roster_build(&writer.roster, reports) ||
-                    !waits_find(&writer.waits, &writer.roster);
+                    !waits_find(&writer.waits, &writer.roster) ||
+                    !key_waits_add(&writer.waits, &writer.roster, options->store_ms);
     if (!writer.failed)
         write_verdict(&writer);
     waits_free(&writer.waits);

@@ -11,8 +11,9 @@
 #include "common/report.h"
 
 struct verdict_options {
-    const char *job; /* Lines about one of its children begin with the child's name. */
-    bool has_stacks; /* The reports were asked for with them. */
+    const char *job;   /* Lines about one of its children begin with the child's name. */
+    bool has_stacks;   /* Group the stacks that the reports have. */
+    uint64_t store_ms; /* The longest that a client of PyTorch has waited for keys, or 0. */
 };
 
 /** Every text in it is printable ASCII. */
@@ -31,6 +32,7 @@ struct verdict {
     uint64_t hung_ms;
     /* Since any rank last entered or finished a call. RDZV_NEVER if none reports its calls. */
     uint64_t idle_ms;
+    bool knows_a_stack;
     bool all_are_stopped;          /* As a suspended job's ranks are. */
     char host[RDZV_LABEL_MAX + 1]; /* Of the first missing rank. Empty if it is not known. */
 };

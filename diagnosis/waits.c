@@ -385,9 +385,15 @@ bool waits_find(struct waits *out, struct roster *roster)
     return !finder.failed && !finder.found.failed;
 }
 
+void wait_free(struct wait *wait)
+{
+    free(wait->inferred_call);
+    free(wait->parties);
+}
+
 void waits_free(struct waits *waits)
 {
     for (size_t i = 0; i < waits->count; i++)
-        free(waits->items[i].parties);
+        wait_free(&waits->items[i]);
     free(waits->items);
 }

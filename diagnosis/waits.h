@@ -46,6 +46,7 @@ enum suspicion {
 struct wait {
     enum wait_kind kind;
     const struct call *call; /* Of the rank that has waited longest, or of a mismatch's majority. */
+    struct call *inferred_call; /* That call, if no rank has reported it. The wait owns it. */
     uint64_t waited_ms;
     bool is_alone;      /* Only one rank has entered the call. */
     bool has_all_ranks; /* The members are listed, so those that do not report are known too. */
@@ -76,6 +77,9 @@ struct waits {
 /** Release @p out with waits_free(), whatever the result. Returns false if out of memory. */
 bool waits_find(struct waits *out, struct roster *roster);
 void waits_free(struct waits *waits);
+
+/** Release what one wait owns. */
+void wait_free(struct wait *wait);
 
 static inline bool party_waits(const struct party *party)
 {

@@ -8,6 +8,7 @@ import ctypes
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -89,8 +90,22 @@ def slow():
 
 
 def checkpoint():
+    """Meanwhile a side thread waits for a key, as for a notice of preemption."""
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    listener = threading.Thread(target=store.wait, args=(["saved"],))
+    listener.start()
     time.sleep(5)
     step()
+    dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])).set("saved", "")
+    listener.join()
+
+
+def overlap():
+    """Rank 0 posts a barrier long before the others, and works on as they do."""
+    work = dist.barrier(async_op=True) if RANK == 0 else None
+    for _ in range(50):
+        time.sleep(0.1)
+    (work or dist.barrier(async_op=True)).wait()
 
 
 def main():
@@ -98,8 +113,13 @@ def main():
     (FOLDER / f"imported{RANK}").touch()
     while len(list(FOLDER.glob("imported*"))) < 4:
         time.sleep(0.02)
+    scenes = sys.argv[2:]
+    if scenes[0] == "late_for_init":
+        print(f"rank {RANK} (pid {os.getpid()}) begins {scenes.pop(0)}")
+        if RANK == 1:
+            os.read(GATE, 1)  # late_for_init
     dist.init_process_group("gloo")
-    for scene in sys.argv[2:]:
+    for scene in scenes:
         step()
         print(f"rank {RANK} (pid {os.getpid()}) begins {scene}")
         globals()[scene]()

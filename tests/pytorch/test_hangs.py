@@ -52,18 +52,21 @@ class Hangs(Case):
             shown = self.cli("job", "show", "train", "--stacks")
             headline = shown.partition("\n")[0]
             stack = re.search(rf"^rank {rank}:.*(\n +\S.*)*", shown, re.MULTILINE)
-            if culprit in headline and "#" in headline and stack and place_of(scene) in stack[0]:
+            if culprit in headline and stack and place_of(scene) in stack[0]:
                 break
             self.assertLess(time.monotonic(), deadline, shown)
 
-        stuck = json.loads(self.cli("--json", "job", "show", "train"))["stuck"]
+        report = json.loads(self.cli("--json", "job", "show", "train"))
+        stuck, (attempt,) = report["stuck"], report["children"]
+        self.assertIn(culprit, attempt["verdict"][0])
         missing = [(each["rank"], each["host"], each["pid"]) for each in stuck["missing"]]
         self.assertEqual(missing, [(rank, f"node{rank // 2}", pid)], shown)
-        print(f"{scene}: named twice by the time the ranks had waited for {stuck['waited_ms']} ms")
+        print(f"{scene} was named after", re.search(r" for (\d[\w.]*)", headline)[1])
         return pid
 
     def test_job_show_names_the_rank_and_its_line(self):
         at_the_gate = {
+            "late_for_init": (1, "has not entered"),
             "stuck_loader": (2, "has not entered"),
             "late_behind_two_groups": (3, "has not entered"),
             "holds_gil": (1, "holds the GIL"),
@@ -80,7 +83,7 @@ class Hangs(Case):
         self.assert_named("mismatch", 2, "is in broadcast")
 
     def test_hang_timeout_spares_a_slow_job_and_a_checkpoint_and_ends_a_hang(self):
-        self.launch("--hang-timeout=3s", scenes=["slow", "checkpoint", "stuck_loader"])
+        self.launch("--hang-timeout=3s", scenes=["slow", "checkpoint", "overlap", "stuck_loader"])
         pid = self.await_scene("stuck_loader")[2]
         outputs = [node.finish(124) for node in self.nodes]
         for output in outputs:

@@ -112,9 +112,46 @@ static json_t *merge_lines(json_t *report, json_t *graphs)
     return NULL;
 }
 
+/* Those of @p lines that are about @p child, without its name. NULL if out of memory. */
+static json_t *lines_about(json_t *child, json_t *lines)
+{
+    const char *name = json_string_value(json_object_get(child, "name"));
+    json_t *own = json_array();
+
+    for (size_t i = 0; name && i < json_array_size(lines); i++) {
+        struct rdzv_bytes rest = rdzv_str(json_string_value(json_array_get(lines, i)));
+
+        if (rdzv_take_prefix(&rest, "job ") && rdzv_take_prefix(&rest, name) &&
+            rdzv_take_prefix(&rest, ": ") &&
+            json_array_append_new(own, json_stringn(rest.data, rest.size)) != 0) {
+            json_decref(own);
+            return NULL;
+        }
+    }
+    return own;
+}
+
+static bool add_childrens_lines(json_t *children, json_t *lines)
+{
+    bool succeeded = true;
+
+    for (size_t i = 0; succeeded && i < json_array_size(children); i++) {
+        json_t *child = json_array_get(children, i);
+
+        if (json_object_get(child, "verdict")) {
+            json_t *own = lines_about(child, lines);
+
+            succeeded = json_object_set_new(child, "verdict", merge_lines(child, own)) == 0;
+            json_decref(own);
+        }
+    }
+    return succeeded;
+}
+
 static enum rdzv_status add_verdict(json_t *report, const struct verdict *verdict)
 {
     if (json_object_set_new(report, "verdict", merge_lines(report, verdict->lines)) != 0 ||
+        !add_childrens_lines(json_object_get(report, "children"), verdict->lines) ||
         json_object_set(report, "notes", verdict->notes) != 0 ||
         json_object_set(report, "stuck", verdict->stuck) != 0 ||
         (verdict->stacks && json_object_set(report, "stacks", verdict->stacks) != 0))
@@ -125,12 +162,17 @@ static enum rdzv_status add_verdict(json_t *report, const struct verdict *verdic
 enum rdzv_status diagnose_job(struct rdzv_client *admin, const char *job, bool with_stacks,
                               struct diagnosis *out)
 {
-    const struct verdict_options options = {.job = job, .has_stacks = with_stacks};
-    uint16_t flags = with_stacks ? RDZV_FLAG_STACKS : 0;
     struct rdzv_buffer reports = {0};
-    enum rdzv_status status = probe(admin, job, RDZV_FLAG_PROBE | flags);
+    struct known_waits waits;
+    enum rdzv_status status = diagnose_waits(admin, job, &waits);
+    const struct verdict_options options = {
+        .job = job, .has_stacks = with_stacks, .store_ms = waits.store_ms};
+    /* Only stacks show which ranks wait for keys. */
+    uint16_t flags = with_stacks || waits.store_ms >= RDZV_LONG_CALL_MS ? RDZV_FLAG_STACKS : 0;
 
     *out = (struct diagnosis){0};
+    if (status == RDZV_OK)
+        status = probe(admin, job, RDZV_FLAG_PROBE | flags);
     if (status == RDZV_OK)
         status = fetch_reports(admin, job, flags, &reports);
     if (status == RDZV_OK)

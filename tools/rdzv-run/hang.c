@@ -115,11 +115,13 @@ static uint64_t hung_for_ms(struct hang_watch *watch, const struct verdict *verd
     bool is_excused = was_suspended(watch) || verdict->all_are_stopped || watch->all_were_stopped;
 
     watch->all_were_stopped = verdict->all_are_stopped;
-    /* One thread may wait for a key for any time, while its rank works. */
-    return is_excused ? 0 : MAX(verdict->hung_ms, MIN(waits->store_ms, verdict->idle_ms));
+    /* Without stacks, a wait for keys may be a side thread's. It counts while no rank works. */
+    uint64_t store_ms = verdict->knows_a_stack ? 0 : MIN(waits->store_ms, verdict->idle_ms);
+
+    return is_excused ? 0 : MAX(verdict->hung_ms, store_ms);
 }
 
-/* The graph knows no waits for keys, which the daemon describes. */
+/* Without stacks, only the daemon describes a wait for keys. */
 static const char *headline_of(const struct hang_watch *watch, const struct diagnosis *diagnosis)
 {
     const json_t *line = diagnosis->verdict.hung_ms >= watch->timeout_ms

@@ -7,6 +7,7 @@
 #include "tests/unit/verdict/cases.h"
 
 struct verdict verdict;
+uint64_t store_ms;
 
 static struct report *reports[2 * RANKS_MAX], *by_rank[RANKS_MAX];
 static size_t report_count;
@@ -140,11 +141,16 @@ static void encode_report(struct rdzv_buffer *out, const struct report *report)
 
     for (size_t i = 0; i < report->call_count; i++)
         encode_call(&calls, report, i);
+    if (report->torch_function)
+        rdzv_frame_encode(&stack,
+                          &(struct rdzv_frame){
+                              rdzv_str("/lib/site-packages/torch/distributed/distributed_c10d.py"),
+                              rdzv_str(report->torch_function), 1, 0});
     if (report->line)
         rdzv_frame_encode(
             &stack, &(struct rdzv_frame){rdzv_str("train.py"), rdzv_str("step"), report->line, 0});
     own.calls = list_of(report->call_count, &calls);
-    own.stack = list_of(report->line != 0, &stack);
+    own.stack = list_of((report->line != 0) + (report->torch_function != NULL), &stack);
     rdzv_rank_report_encode(&ranks, &own);
     snprintf(host, sizeof(host), "node%u", own.rank / 2);
     client.host = client.host.size ? client.host : rdzv_str(host);
@@ -157,7 +163,7 @@ static void encode_report(struct rdzv_buffer *out, const struct report *report)
 
 const char *judge(void)
 {
-    struct verdict_options options = {.job = "train", .has_stacks = true};
+    struct verdict_options options = {.job = "train", .has_stacks = true, .store_ms = store_ms};
     struct rdzv_buffer encoded = {0};
 
     for (size_t i = 0; i < report_count; i++)
@@ -185,6 +191,7 @@ void forget_reports(void)
     while (report_count > 0)
         free(reports[--report_count]);
     begin_world("train", "");
+    store_ms = 0;
     verdict_free(&verdict);
 }
 

@@ -25,7 +25,8 @@ struct group {
 struct report {
     struct rdzv_client_report client;
     struct rdzv_rank_report rank;
-    uint32_t line;     /* Of train.py, in step(). 0 if there is no stack. */
+    uint32_t line;              /* Of train.py, in step(). 0 if there is no stack. */
+    const char *torch_function; /* Of torch.distributed, which that line has called; or NULL. */
     bool lists_nobody; /* Its calls leave out their members, as those of rdzv's own groups do. */
     struct rdzv_call_report calls[CALLS_MAX];
     struct rdzv_rank_run members[CALLS_MAX];
@@ -58,6 +59,7 @@ struct rdzv_call_report *message(uint32_t number, struct group group, const char
 /** Reach the verdict on the job "train". Returns its lines, each ended by a newline. */
 const char *judge(void);
 extern struct verdict verdict;
+extern uint64_t store_ms; /* Its option of that name. */
 
 void shuffle_reports(uint64_t *random);
 void forget_reports(void);
@@ -71,5 +73,6 @@ const char *blamed(void);
 
 void add_wait_tests(TCase *tcase);
 void add_state_tests(TCase *tcase);
+void add_key_wait_tests(TCase *tcase);
 void add_limit_tests(TCase *tcase);
 void add_program_tests(TCase *tcase);

@@ -16,6 +16,7 @@ int main(void)
 
     add_wait_tests(add_case(suite, "waits"));
     add_state_tests(add_case(suite, "states"));
+    add_key_wait_tests(add_case(suite, "key_waits"));
     add_limit_tests(add_case(suite, "limits"));
     add_program_tests(add_case(suite, "programs"));
     return suite_run(suite);

@@ -195,8 +195,20 @@ START_TEST(a_job_is_suspended_if_all_that_live_are_stopped)
 }
 END_TEST
 
+START_TEST(a_missing_ranks_stopped_worker_is_noted)
+{
+    all_but(2, WORLD(3));
+    for (uint32_t number = 1; number <= 2; number++)
+        launcher_says(number, RDZV_RANK_RUNNING, "has another process, pid 7, that is stopped");
+    ck_assert_str_eq(judge(), RANK_2 "has not entered it\n");
+    ck_assert_str_eq(joined(verdict.notes),
+                     "rank 2 (node1, pid 102) has another process, pid 7, that is stopped\n");
+}
+END_TEST
+
 void add_state_tests(TCase *tcase)
 {
+    tcase_add_test(tcase, a_missing_ranks_stopped_worker_is_noted);
     tcase_add_loop_test(tcase, the_launchers_report_explains_a_silence, 0,
                         ARRAY_SIZE(kernel_states));
     tcase_add_loop_test(tcase, a_report_that_is_not_current_says_had, 0, ARRAY_SIZE(own_states));

@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Such ranks wait for each other's keys, and the flight recorder has nothing on them. The daemon
+ * cannot tell which rank a client of PyTorch is, or on which thread it waits. So stacks decide.
+ */
+#include "diagnosis/key_waits.h"
+
+#include <stdlib.h>
+
+#include "common/source_file.h"
+#include "common/text.h"
+
+/* Not its subpackages, such as the one that writes checkpoints. */
+static bool is_in_torch_distributed(const struct rdzv_frame *frame)
+{
+    struct rdzv_bytes path = rdzv_classify_source(frame->file).short_path;
+
+    return rdzv_take_prefix(&path, "torch/distributed/") && !memchr(path.data, '/', path.size);
+}
+
+static bool is_init(struct rdzv_bytes function)
+{
+    return rdzv_bytes_equal(function, rdzv_str("init_process_group"));
+}
+
+/* The function of torch.distributed in which the main thread has long been, or an empty text. */
+static struct rdzv_bytes blocking_function(const struct process *process)
+{
+    struct rdzv_bytes frames = process->stack.encoded, function = {0};
+    struct rdzv_frame frame;
+
+    while (rdzv_frame_next(&frames, &frame) && is_in_torch_distributed(&frame)) {
+        if (!rdzv_bytes_equal(frame.function, rdzv_str("wrapper")))
+            function = frame.function;
+    }
+    /* A rank that does not report may be in any other call for only a moment. */
+    if (process->idle_ms == RDZV_NEVER ? !is_init(function) : process->idle_ms < RDZV_LONG_CALL_MS)
+        return rdzv_str("");
+    return function;
+}
+
+/* Only the default group is known to have every rank. */
+static enum role role_if_outside(const struct process *process, struct rdzv_bytes function)
+{
+    bool is_seen = process->stack.count > 0 || process->condition <= CONDITION_ENDED;
+
+    return is_seen && is_init(function) ? ROLE_HAS_NOT_ENTERED : ROLE_UNKNOWN;
+}
+
+static void add_party(struct wait *wait, struct process *process, uint64_t store_ms)
+{
+    struct call *call = wait->inferred_call;
+    struct party party = {
+        .source = process->condition_source, .process = process, .rank = process->rank};
+
+    if (blocking_function(process).size == 0) {
+        party.role = role_if_outside(process, call->report.operation);
+    } else {
+        party.call = call;
+        party.role = process->condition > CONDITION_STOPPED ? ROLE_WAITS : ROLE_HAD_ENTERED;
+    }
+    if (party_waits(&party))
+        wait->waited_ms = MAX(wait->waited_ms, MIN(store_ms, process->idle_ms));
+    else
+        wait->kind = WAIT_FOR_RANKS;
+    wait->parties[wait->party_count++] = party;
+}
+
+static bool append_wait(struct waits *waits, struct wait *wait)
+{
+    struct wait *items = reallocarray(waits->items, waits->count + 1, sizeof(*items));
+
+    if (!items) {
+        wait_free(wait);
+        return false;
+    }
+    waits->items = items;
+    items[waits->count++] = *wait;
+    return true;
+}
+
+/* A rank that waits elsewhere need not be a member, and as one it would seem to close a circle. */
+static bool examine_job(struct waits *waits, struct process *processes, const bool *waits_elsewhere,
+                        size_t count, uint64_t store_ms)
+{
+    size_t first = 0;
+
+    while (first < count &&
+           (waits_elsewhere[first] || processes[first].condition <= CONDITION_STOPPED ||
+            blocking_function(&processes[first]).size == 0))
+        first++;
+    if (first == count)
+        return true;
+
+    struct wait wait = {.kind = WAIT_ALL_ENTERED,
+                        .inferred_call = malloc(sizeof(struct call)),
+                        .parties = calloc(count, sizeof(struct party))};
+    if (!wait.inferred_call || !wait.parties) {
+        wait_free(&wait);
+        return false;
+    }
+    *wait.inferred_call = (struct call){.report.operation = blocking_function(&processes[first]),
+                                        .source = processes[first].condition_source};
+    wait.call = wait.inferred_call;
+    for (size_t i = 0; i < count; i++) {
+        if (!waits_elsewhere[i])
+            add_party(&wait, &processes[i], store_ms);
+    }
+    if (wait.kind == WAIT_FOR_RANKS || wait.party_count == count)
+        return append_wait(waits, &wait);
+    wait_free(&wait);
+    return true;
+}
+
+bool key_waits_add(struct waits *waits, const struct roster *roster, uint64_t store_ms)
+{
+    if (store_ms < RDZV_LONG_CALL_MS || roster->process_count == 0)
+        return true;
+
+    bool *waits_elsewhere = calloc(roster->process_count, sizeof(bool));
+    bool succeeded = waits_elsewhere != NULL;
+
+    for (const struct wait *wait = waits->items; succeeded && wait < waits->items + waits->count;
+         wait++) {
+        for (size_t i = 0; i < wait->party_count; i++) {
+            if (party_waits(&wait->parties[i]))
+                waits_elsewhere[wait->parties[i].process - roster->processes] = true;
+        }
+    }
+    for (size_t first = 0, end; succeeded && first < roster->process_count; first = end) {
+        end = roster_end_of_job(roster, first);
+        succeeded = examine_job(waits, roster->processes + first, waits_elsewhere + first,
+                                end - first, store_ms);
+    }
+    free(waits_elsewhere);
+    return succeeded;
+}
