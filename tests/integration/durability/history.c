@@ -120,6 +120,8 @@ START_TEST(a_follower_and_a_watcher_survive_a_restart)
     ck_assert_int_eq(count_of(follower->out, "}\n"), 4);
     ck_assert_int_eq(count_of(follower->err, "\n"), 1);
     ck_assert_int_eq(count_of(watcher->out, "\033"), 0);
+    process_free(follower);
+    process_free(watcher);
 }
 END_TEST
 
@@ -161,6 +163,8 @@ START_TEST(a_watch_redraws_within_the_terminal_and_ends_with_its_job)
     assert_exits(json, 1);
     assert_contains(drawing->err, "there is no job \"train\"");
     assert_contains(json->out, "}\n{\"error\": ");
+    process_free(drawing);
+    process_free(json);
     close(terminal);
 }
 END_TEST
