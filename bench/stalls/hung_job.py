@@ -18,8 +18,7 @@ GROUPS = {b"tensor": 8, b"pipeline": 16, b"data": 128}
 RANKS = 16_384
 LATE_RANK = 9_041
 STEP = 500
-# At the first report. The daemon looks by itself 10 seconds later.
-WAITED_MS = 20_000
+WAITED_MS = 1000  # At the first report, as a real rank's.
 # Holds the place of the time waited, in a report that is encoded beforehand.
 WAITED = b"<waited>"
 STACK_DEPTH = 30
