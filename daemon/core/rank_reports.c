@@ -11,6 +11,7 @@
 enum {
     STACKS_FRESH_MS = 5000,
     PROBE_AGAIN_MS = 1000, /* A probe or its answer may be lost with a connection. */
+    EXIT_MS = 10 * 1000,   /* From a call's timeout to the end of its process. */
     /* A launcher sends its outcome once it has stopped the ranks, which can take this long. */
     WIND_DOWN_MS = 60 * 1000,
 };
@@ -140,8 +141,19 @@ void reports_note_wait(struct client *client, enum call_source source, uint64_t 
     *call = (struct long_call){is_long ? MIN(waited_ms, LONGEST_WAIT_MS) : 0, client->core->now_ms};
 }
 
+static void note_if_hang_was_fatal(const struct job *job)
+{
+    struct hang *hang = &job_head(job)->hang;
+    uint64_t now_ms = job->core->now_ms;
+
+    if (hang->hung_ms && now_ms - hang->seen_ms <= EXIT_MS)
+        hang->fatal_ms = now_ms;
+}
+
 void reports_note_close(struct client *client)
 {
+    if (client->job)
+        note_if_hang_was_fatal(client->job);
     for (int source = 0; source < CALL_SOURCE_COUNT; source++)
         reports_note_wait(client, source, 0);
 }
@@ -192,7 +204,7 @@ bool reports_was_just_hung(const struct job *job)
 {
     const struct hang *hang = &job_head(job)->hang;
 
-    return hang->hung_ms && job->core->now_ms - hang->seen_ms <= WIND_DOWN_MS;
+    return hang->fatal_ms && job->core->now_ms - hang->fatal_ms <= WIND_DOWN_MS;
 }
 
 static void probe_reporter(struct client *client, enum rdzv_probe wanted)

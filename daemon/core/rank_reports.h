@@ -47,6 +47,7 @@ struct hang {
     uint64_t found_ms;  /* When it was last found stuck. */
     uint64_t hung_ms;   /* For how long it had been so by then; 0 if it never was. */
     uint64_t seen_ms;   /* When the calls of that verdict were last seen to wait. */
+    uint64_t fatal_ms;  /* When a client last went, during those calls or just after; or 0. */
 };
 
 /** Replace the client's report, unless this one is malformed or past a limit. */
@@ -73,7 +74,7 @@ uint64_t reports_longest_family_call_ms(const struct job *job);
 /** For how long the job or a child has been stuck; 0 once the calls of that verdict have ended. */
 uint64_t reports_hung_ms(const struct job *job);
 
-/** Whether the job's family is stuck, or was so recently enough for that to be why it now ends. */
+/** Whether a hang of the job's family has just ended with the exit of its ranks. */
 bool reports_was_just_hung(const struct job *job);
 
 /** Ask the ranks of the job and its children for their progress. */

@@ -459,15 +459,17 @@ END_TEST
 START_TEST(a_hang_that_ends_in_a_timeout_counts_against_the_missing_ranks_host)
 {
     static const struct {
-        uint64_t later_ms; /* From the hang's end to the outcome. */
+        uint64_t exit_ms;  /* From the hang's end to that of a rank. */
+        uint64_t later_ms; /* From then to the outcome. */
         int32_t rank;
         const char *expected;
     } cases[] = {
-        {5000, 0,
+        {2000, 30000, 0,
          "\"host\":\"b\",\"rank\":null,\"first\":true,\"message\":\"after a hang on this host: it "
          "exited"},
-        {90000, 0, "\"host\":\"a\",\"rank\":0,\"first\":true,\"message\":\"it exited"},
-        {5000, -1, "\"host\":\"a\",\"rank\":null,\"first\":true,\"message\":\"it exited"},
+        {20000, 0, 0, "\"host\":\"a\",\"rank\":0,\"first\":true,\"message\":\"it exited"},
+        {2000, 90000, 0, "\"host\":\"a\",\"rank\":0,\"first\":true,\"message\":\"it exited"},
+        {2000, 0, -1, "\"host\":\"a\",\"rank\":null,\"first\":true,\"message\":\"it exited"},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
@@ -476,7 +478,10 @@ START_TEST(a_hang_that_ends_in_a_timeout_counts_against_the_missing_ranks_host)
         begin_wait(&scene, 1000);
         pass(&scene, 20 * STUCK_AFTER_MS);
         report(scene.ranks[0], (struct state){0});
-        pass(&scene, cases[i].later_ms);
+        pass(&scene, cases[i].exit_ms);
+        peer_send(scene.ranks[0], REQUEST(BYE));
+        peer_send(scene.ranks[1], REQUEST(BYE));
+        sim_advance(scene.sim, cases[i].later_ms);
         assert_done(peer_call(peer_in(scene.sim, ""),
                               REQUEST(JOB_OUTCOME, .key = rdzv_str("job"), .number = LAUNCH_FAILED,
                                       .value = rdzv_str("it exited"),
