@@ -308,7 +308,7 @@ static void render_summary(struct rdzv_buffer *out, const struct screen *screen,
     bool is_caller = false;
 
     rdzv_buffer_printf(out, "%s", summary ? summary : "no Python stack could be read");
-    for (int i = 0; i <= difference; i++) {
+    for (int i = 0; summary && i <= difference; i++) {
         const char *frame = json_string_value(json_array_get(outline, (size_t)i));
 
         if (i == difference)

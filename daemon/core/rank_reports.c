@@ -152,8 +152,9 @@ static void note_if_hang_was_fatal(const struct job *job)
 
 void reports_note_close(struct client *client)
 {
-    if (client->job)
-        note_if_hang_was_fatal(client->job);
+    if (!client->job)
+        return;
+    note_if_hang_was_fatal(client->job);
     for (int source = 0; source < CALL_SOURCE_COUNT; source++)
         reports_note_wait(client, source, 0);
 }

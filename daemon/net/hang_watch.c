@@ -18,6 +18,7 @@ enum {
     SCAN_PERIOD_MS = 200,
     THREAD_POLL_MS = 20,
     RECHECK_MS = 1000,
+    PROBE_EXPIRY_MS = 2 * RDZV_PROBE_PATIENCE_MS, /* As when other jobs' verdicts came first. */
 };
 
 struct inquiry {
@@ -154,7 +155,7 @@ static void look_at(struct hang_watch *watch, struct job *job)
         hang->probed_ms = 0;
         hang->next_look_ms =
             now_ms + (is_stuck ? RECHECK_MS : MIN(RECHECK_MS, watch->stuck_after_ms - waited_ms));
-    } else if (!hang->probed_ms || now_ms - hang->probed_ms > 2 * RDZV_PROBE_PATIENCE_MS) {
+    } else if (!hang->probed_ms || now_ms - hang->probed_ms > PROBE_EXPIRY_MS) {
         hang->probed_ms = now_ms;
         reports_probe(job, RDZV_PROBE_STACKS);
     } else if (!watch->inquiry && (now_ms - hang->probed_ms >= RDZV_PROBE_PATIENCE_MS ||

@@ -104,6 +104,7 @@ class Case(unittest.TestCase):
             (_watcher, "time", self.clock),
             (_watcher, "_native", self.native),
             (_watcher, "_main_place", lambda: self.place),
+            (_watcher, "_main_cpu_ns", lambda: self.place),
         ]:
             self.enterContext(mock.patch.object(module, name, value))
         self.groups = _process_groups.ProcessGroups()
@@ -252,6 +253,16 @@ class PaceTest(Case):
         self.nccl.record("barrier", [])
         self.run_for(1.5)
         self.assertTrue(self.is_reported_to_wait())
+
+    def test_a_main_thread_that_works_on_past_a_pending_call_makes_progress(self):
+        def idle_ms():
+            return self.native.watcher_note_idle.call_args.args[1]
+
+        self.nccl.enqueue("all_reduce")
+        self.run_for(10, is_moving=True)
+        self.assertEqual(idle_ms(), 0)
+        self.run_for(10)
+        self.assertGreater(idle_ms(), 9000)
 
     def test_messages_are_progress_though_no_counter_shows_them(self):
         self.run_for(100)

@@ -148,8 +148,11 @@ static void lose_b(struct sim *sim, const char *group, const char *attempt)
 
     for (int rank = 0; rank < 2; rank++)
         peer_send(ranks[rank], REQUEST(JOIN, .timeout_ms = RDZV_NEVER,
-                                       .join = {rdzv_str(group), rdzv_str(attempt),
-                                                rdzv_str(ranks[rank]->host), rank, 2}));
+                                       .join = {.name = rdzv_str(group),
+                                                .attempt = rdzv_str(attempt),
+                                                .node = rdzv_str(ranks[rank]->host),
+                                                .rank = rank,
+                                                .size = 2}));
     peer_cut(ranks[1], true);
     sim_advance(sim, 1000);
     peer_send(ranks[0], REQUEST(BYE));

@@ -8,9 +8,7 @@
 #include "daemon/report/rank_pages.h"
 #include "tests/sim/sim.h"
 
-enum {
-    STUCK_AFTER_MS = 30000
-};
+#define STUCK_AFTER_MS UINT64_C(30000)
 
 /* A rank of two in "pg". It is in call 5 if it has waited, and else has finished call 4. */
 struct state {
@@ -142,8 +140,8 @@ START_TEST(reports_past_the_rate_or_malformed_are_dropped)
     struct rdzv_client_report client;
     struct rdzv_rank_report first;
 
-    for (uint64_t i = 1; i <= 3 * RDZV_REPORTS_PER_SECOND; i++)
-        report(rank, (struct state){.idle_ms = i});
+    for (int i = 1; i <= 3 * RDZV_REPORTS_PER_SECOND; i++)
+        report(rank, (struct state){.idle_ms = (uint64_t)i});
     ck_assert(read_first(admin, 0, &client, &first));
     ck_assert_uint_eq(first.idle_ms, RDZV_REPORTS_PER_SECOND);
 
@@ -171,7 +169,7 @@ START_TEST(reports_count_against_the_job_and_leave_it_room_to_write)
     sim_set(sim, "max-job-memory", "1M");
     report(rank, (struct state){0});
     ck_assert_uint_gt(account->used, before);
-    for (char key = 'a'; account->used < 768 * 1024; key++)
+    for (char key = 'a'; account->used < 768 << 10; key++)
         assert_done(peer_call(
             rank, REQUEST(SET, .key = rdzv_mem(&key, 1), .value = rdzv_mem(value, sizeof(value)))));
     report(rank, (struct state){.waited_ms = 2000});
