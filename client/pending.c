@@ -58,6 +58,8 @@ static bool has_lasting_effect(unsigned op)
     case RDZV_OP_JOB_LIST:
     case RDZV_OP_JOB_ENV:
     case RDZV_OP_JOB_SHOW:
+    case RDZV_OP_JOB_PROBE:
+    case RDZV_OP_JOB_REPORTS:
     case RDZV_OP_JOB_LOG:
         return false;
     default:

@@ -2,6 +2,7 @@
 /* Broken connections between the real client and the real daemon. */
 #include <stdlib.h>
 
+#include "client/admin.h"
 #include "tests/integration/client/proxy.h"
 #include "tests/integration/client/tally.h"
 
@@ -73,6 +74,31 @@ START_TEST(a_call_that_was_never_answered_has_an_unknown_outcome)
 }
 END_TEST
 
+START_TEST(a_look_at_a_job_that_was_never_answered_has_changed_nothing)
+{
+    static const enum rdzv_op looks[] = {RDZV_OP_JOB_SHOW, RDZV_OP_JOB_PROBE, RDZV_OP_JOB_REPORTS,
+                                         RDZV_OP_JOB_LOG};
+    struct proxy *proxy = proxy_start(the_daemon.endpoint, 0);
+    struct rdzv_client_options options = RDZV_CLIENT_OPTIONS_INIT;
+    struct rdzv_client *admin;
+    struct rdzv_value answer;
+
+    options.endpoint = proxy_endpoint(proxy);
+    options.timeout_ms = 1000;
+    assert_ok(rdzv_admin_new(&options, &admin));
+    for (size_t i = 0; i < ARRAY_SIZE(looks); i++) {
+        const struct rdzv_wire_request request = {.op = looks[i], .key = rdzv_str("default")};
+
+        assert_ok(rdzv_client_connect(admin));
+        proxy_set_mode(proxy, PROXY_DROP_REPLIES);
+        assert_status(rdzv_admin_call(admin, &request, &answer), RDZV_ERR_UNREACHABLE);
+        proxy_set_mode(proxy, PROXY_FORWARD);
+    }
+    rdzv_client_free(admin);
+    proxy_stop(proxy);
+}
+END_TEST
+
 START_TEST(an_unreachable_daemon_fails_no_group)
 {
     restart_daemon(ARGS("--resume-grace", "1m"));
@@ -118,6 +144,7 @@ void add_resuming_tests(Suite *suite)
                     TESTS(totals_are_exact_though_connections_are_cut_at_random_bytes,
                           long_values_survive_cuts_in_their_middle,
                           a_call_that_was_never_answered_has_an_unknown_outcome,
+                          a_look_at_a_job_that_was_never_answered_has_changed_nothing,
                           an_unreachable_daemon_fails_no_group,
                           a_daemon_that_came_back_empty_is_not_taken_for_the_old_one));
 }
