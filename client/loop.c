@@ -61,14 +61,6 @@ static uint64_t poll_once(struct rdzv_client *client, uint64_t until)
     return now;
 }
 
-static void sleep_until(struct rdzv_client *client, pthread_cond_t *condition, uint64_t until)
-{
-    const struct timespec at = {.tv_sec = (time_t)(until / 1000),
-                                .tv_nsec = (long)(until % 1000) * 1000000};
-
-    pthread_cond_timedwait(condition, &client->lock, &at);
-}
-
 static void *run_thread(void *argument)
 {
     struct rdzv_client *client = argument;
@@ -79,9 +71,10 @@ static void *run_thread(void *argument)
 
         rdzv_run_clock_read(&client->clock);
         if (client->polling)
-            sleep_until(client, &client->thread_needed, now + CALLER_POLL_MS);
+            rdzv_cond_wait_until(&client->thread_needed, &client->lock, now + CALLER_POLL_MS);
         else if (TAILQ_EMPTY(&client->pending) && now < client->last_answer_at + CALLER_POLL_MS)
-            sleep_until(client, &client->thread_needed, client->last_answer_at + CALLER_POLL_MS);
+            rdzv_cond_wait_until(&client->thread_needed, &client->lock,
+                                 client->last_answer_at + CALLER_POLL_MS);
         else
             poll_once(client, now + RDZV_RUN_CLOCK_TICK_MS);
     }
@@ -124,7 +117,7 @@ void rdzv_client_stop(struct rdzv_client *client)
 /* Another thread runs the loop, so the interrupt check may take its time, and use the client. */
 static void wait_interruptibly(struct rdzv_client *client, struct rdzv_rpc *rpc, uint64_t check_at)
 {
-    sleep_until(client, &rpc->finished, check_at);
+    rdzv_cond_wait_until(&rpc->finished, &client->lock, check_at);
     while (!rpc->done) {
         pthread_mutex_unlock(&client->lock);
         bool interrupted = rdzv_thread_is_interrupted();
@@ -136,7 +129,8 @@ static void wait_interruptibly(struct rdzv_client *client, struct rdzv_rpc *rpc,
             return;
         }
         if (!rpc->done)
-            sleep_until(client, &rpc->finished, rdzv_now_ms() + RDZV_INTERRUPT_PERIOD_MS);
+            rdzv_cond_wait_until(&rpc->finished, &client->lock,
+                                 rdzv_now_ms() + RDZV_INTERRUPT_PERIOD_MS);
     }
 }
 

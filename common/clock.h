@@ -8,12 +8,17 @@
 
 #define RDZV_NEVER UINT64_MAX
 
-static inline uint64_t rdzv_now_us(void)
+static inline uint64_t rdzv_clock_us(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static inline uint64_t rdzv_now_us(void)
+{
+    return rdzv_clock_us(CLOCK_MONOTONIC);
 }
 
 static inline uint64_t rdzv_now_ms(void)
@@ -24,19 +29,13 @@ static inline uint64_t rdzv_now_ms(void)
 /** Up to a timer tick behind rdzv_now_ms(), but cheap enough for the path of every collective. */
 static inline uint64_t rdzv_coarse_now_ms(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return rdzv_clock_us(CLOCK_MONOTONIC_COARSE) / 1000;
 }
 
 /** The time of day, which may jump. It is for showing to people, and never for deadlines. */
 static inline uint64_t rdzv_unix_time_ms(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return rdzv_clock_us(CLOCK_REALTIME) / 1000;
 }
 
 /** The time @p duration_ms after @p start_ms, saturating at RDZV_NEVER. */

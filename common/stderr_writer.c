@@ -133,10 +133,7 @@ enum rdzv_status stderr_writer_start(const char *warning_prefix, uint64_t droppe
 
 static void wait_until_idle(uint64_t deadline_ms)
 {
-    const struct timespec deadline = {.tv_sec = (time_t)(deadline_ms / 1000),
-                                      .tv_nsec = (long)(deadline_ms % 1000) * 1000000};
-
-    while (!writer.is_idle && pthread_cond_timedwait(&writer.became_idle, &lock, &deadline) == 0)
+    while (!writer.is_idle && rdzv_cond_wait_until(&writer.became_idle, &lock, deadline_ms))
         continue;
 }
 

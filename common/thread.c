@@ -47,3 +47,11 @@ void rdzv_monotonic_cond_init(pthread_cond_t *condition)
     pthread_cond_init(condition, &attributes);
     pthread_condattr_destroy(&attributes);
 }
+
+bool rdzv_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline_ms)
+{
+    const struct timespec deadline = {.tv_sec = (time_t)(deadline_ms / 1000),
+                                      .tv_nsec = (long)(deadline_ms % 1000) * 1000000};
+
+    return pthread_cond_timedwait(condition, lock, &deadline) == 0;
+}

@@ -72,10 +72,8 @@ static void *run(void *argument)
 /* If it returns false, the task belongs to its thread. */
 static bool wait_for(struct task *task, uint64_t deadline_ms)
 {
-    struct timespec until = {(time_t)(deadline_ms / 1000), (long)(deadline_ms % 1000) * 1000000};
-
     pthread_mutex_lock(&task->lock);
-    while (!task->is_finished && pthread_cond_timedwait(&task->finished, &task->lock, &until) == 0)
+    while (!task->is_finished && rdzv_cond_wait_until(&task->finished, &task->lock, deadline_ms))
         continue;
 
     bool is_finished = task->is_finished;

@@ -52,9 +52,7 @@ void reading_free(struct reading *reading)
 /* Returns false once the deadline has passed. */
 static bool wait_until(struct reporter *reporter, uint64_t deadline_ms)
 {
-    struct timespec until = {(time_t)(deadline_ms / 1000), (long)(deadline_ms % 1000) * 1000000};
-
-    return pthread_cond_timedwait(&reporter->changed, &reporter->lock, &until) == 0;
+    return rdzv_cond_wait_until(&reporter->changed, &reporter->lock, deadline_ms);
 }
 
 static void unlock_after_change(struct reporter *reporter)
