@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Sends an admin request, and parses its answer. */
 #include "tools/diagnose/admin_call.h"
 
 #include "client/admin.h"

@@ -10,6 +10,7 @@
 #include "common/text.h"
 #include "diagnosis/stacks.h"
 #include "tools/diagnose/admin_call.h"
+#include "tools/diagnose/json_fields.h"
 
 enum {
     FIRST_PAUSE_MS = 2,
@@ -27,7 +28,7 @@ static enum rdzv_status ask(struct rdzv_client *admin, enum rdzv_op op, const ch
 
 static uint64_t number_in(json_t *object, const char *field)
 {
-    return (uint64_t)MAX(json_integer_value(json_object_get(object, field)), 0);
+    return (uint64_t)MAX(number_of(object, field), 0);
 }
 
 enum rdzv_status diagnose_waits(struct rdzv_client *admin, const char *job, struct known_waits *out)
@@ -95,9 +96,8 @@ static enum rdzv_status fetch_reports(struct rdzv_client *admin, const char *job
 /* The graph's lines go further than the daemon's, so they come first, except after an abort. */
 static json_t *merge_lines(json_t *report, json_t *graphs)
 {
-    const char *state = json_string_value(json_object_get(report, "state"));
     json_t *daemons = json_object_get(report, "verdict"), *lines = json_array();
-    bool is_aborted = state && strcmp(state, "aborted") == 0;
+    bool is_aborted = strcmp(text_of(report, "state"), "aborted") == 0;
     bool failed = !is_aborted && json_array_extend(lines, graphs) != 0;
 
     for (size_t i = 0; i < json_array_size(daemons); i++) {
@@ -183,14 +183,10 @@ enum rdzv_status diagnose_job(struct rdzv_client *admin, const char *job, bool w
     return status == RDZV_OK ? add_verdict(out->report, &out->verdict) : status;
 }
 
-/* Whatever the daemon sent, no control character reaches the terminal. */
 static void render_lines(struct rdzv_buffer *out, json_t *lines)
 {
     for (size_t i = 0; i < json_array_size(lines); i++) {
-        const char *text = json_string_value(json_array_get(lines, i));
-
-        for (text = text ? text : "-"; *text; text++)
-            rdzv_buffer_append(out, &(char){rdzv_printable(*text)}, 1);
+        put_string(out, json_array_get(lines, i));
         rdzv_buffer_printf(out, "\n");
     }
 }

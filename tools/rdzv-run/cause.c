@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "common/clock.h"
+#include "tools/diagnose/json_fields.h"
 #include "tools/rdzv-run/report.h"
 
 /* An absent daemon must not hold up the stopping of the ranks. */
@@ -19,11 +20,6 @@ static bool field_is(const json_t *failure, const char *name, const char *text)
     return value && strcmp(value, text) == 0;
 }
 
-static json_int_t number(const json_t *failure, const char *name)
-{
-    return json_integer_value(json_object_get(failure, name));
-}
-
 /*
  * Containers reuse pids, so the host must match. A rank that was merely late has not failed yet.
  * Of ranks that were lost together, the pid is only the lowest one's.
@@ -35,7 +31,7 @@ static pid_t local_failed_pid(const json_t *failure)
         (field_is(failure, "status", rdzv_status_name(RDZV_ERR_PEER_LOST)) &&
          json_array_size(json_object_get(failure, "ranks")) > 1))
         return 0;
-    return (pid_t)number(failure, "pid");
+    return (pid_t)number_of(failure, "pid");
 }
 
 static void describe(const json_t *failure, char out[RDZV_ERRMSG_MAX])
@@ -68,7 +64,8 @@ struct cause cause_find(const struct attempt_job *job)
     if (json_is_false(json_object_get(failure, "regrouped"))) {
         cause.is_known = field_is(failure, "attempt", job->tag);
         /* Ranks may choose a tag of their own. Their pids then still show whose failure it is. */
-        if (cause.is_known || (uint64_t)number(failure, "age_ms") <= rdzv_now_ms() - job->since_ms)
+        if (cause.is_known ||
+            (uint64_t)number_of(failure, "age_ms") <= rdzv_now_ms() - job->since_ms)
             cause.pid = local_failed_pid(failure);
     }
     if (cause.is_known) {

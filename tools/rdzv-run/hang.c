@@ -17,6 +17,7 @@
 #include "common/thread.h"
 #include "common/units.h"
 #include "tools/diagnose/diagnose.h"
+#include "tools/diagnose/json_fields.h"
 #include "tools/rdzv-run/report.h"
 
 enum {
@@ -95,7 +96,7 @@ static void warn_if_blind(struct hang_watch *watch, const struct diagnosis *diag
 {
     const struct verdict *verdict = &diagnosis->verdict;
     uint64_t now_ms = rdzv_now_ms();
-    bool have_met = json_integer_value(json_object_get(diagnosis->report, "keys")) > 0;
+    bool have_met = number_of(diagnosis->report, "keys") > 0;
     bool seems_blind = verdict->idle_ms == RDZV_NEVER && waits->store_ms == 0 &&
                        (have_met || now_ms - watch->job->since_ms >= START_UP_MS);
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "common/clock.h"
+#include "tools/diagnose/json_fields.h"
 #include "tools/rdzv-run/report.h"
 
 struct outcome outcome_of_error(void)
@@ -47,28 +48,16 @@ json_t *outcome_encode(const struct outcome *outcome, int node, const char *host
     /* clang-format on */
 }
 
-static json_int_t number(const json_t *object, const char *name)
-{
-    return json_integer_value(json_object_get(object, name));
-}
-
-static const char *text(const json_t *object, const char *name)
-{
-    const char *value = json_string_value(json_object_get(object, name));
-
-    return value ? value : "";
-}
-
 int outcome_node(const json_t *encoded)
 {
-    return encoded ? (int)number(encoded, "node") : -1;
+    return encoded ? (int)number_of(encoded, "node") : -1;
 }
 
 static bool explains_better(const json_t *one, const json_t *other)
 {
-    if (number(one, "blame") != number(other, "blame"))
-        return number(one, "blame") > number(other, "blame");
-    return number(one, "age_ms") > number(other, "age_ms");
+    if (number_of(one, "blame") != number_of(other, "blame"))
+        return number_of(one, "blame") > number_of(other, "blame");
+    return number_of(one, "age_ms") > number_of(other, "age_ms");
 }
 
 /* While the daemon was out of reach, each node could count only its own failures. */
@@ -77,9 +66,9 @@ static void check_tolerated(const json_t *encoded, int most, struct outcome *mer
     for (size_t i = 0; i < json_array_size(encoded); i++) {
         const json_t *each = json_array_get(encoded, i);
 
-        merged->tolerated += (int)number(each, "tolerated");
+        merged->tolerated += (int)number_of(each, "tolerated");
         if (merged->tolerated > most && merged->status == 0)
-            merged->status = (int)number(each, "tolerated_status");
+            merged->status = (int)number_of(each, "tolerated_status");
     }
     if (merged->status != 0)
         snprintf(merged->message, sizeof(merged->message),
@@ -95,24 +84,25 @@ struct outcome outcome_merge(const json_t *encoded, int most_failures, int *line
     for (size_t i = 0; i < json_array_size(encoded); i++) {
         const json_t *each = json_array_get(encoded, i);
 
-        failed |= number(each, "status") != 0;
-        merged.next = MAX(merged.next, (enum next_step)number(each, "next"));
+        failed |= number_of(each, "status") != 0;
+        merged.next = MAX(merged.next, (enum next_step)number_of(each, "next"));
         merged.was_interrupted |= json_is_true(json_object_get(each, "was_interrupted"));
         if (explains_better(each, json_array_get(encoded, first)))
             first = i;
     }
 
     const json_t *culprit = json_array_get(encoded, first);
-    merged.other_signal = (int)number(culprit, "stop_signal");
+    merged.other_signal = (int)number_of(culprit, "stop_signal");
     *lines_from = -1;
     if (!failed) {
         check_tolerated(encoded, most_failures, &merged);
         return merged;
     }
-    snprintf(merged.message, sizeof(merged.message), "%s", text(culprit, "message"));
-    merged.culprit = culprit_at(text(culprit, "failed_host"), (int)number(culprit, "failed_rank"));
-    merged.blame = (enum blame)number(culprit, "blame");
-    merged.status = (int)number(culprit, "status");
+    snprintf(merged.message, sizeof(merged.message), "%s", text_of(culprit, "message"));
+    merged.culprit =
+        culprit_at(text_of(culprit, "failed_host"), (int)number_of(culprit, "failed_rank"));
+    merged.blame = (enum blame)number_of(culprit, "blame");
+    merged.status = (int)number_of(culprit, "status");
     /* That node was signalled and its ranks exited with 0, but other nodes' were cut short. */
     if (merged.status == 0)
         merged.status = EXIT_SIGNAL_BASE + merged.other_signal;
@@ -129,8 +119,8 @@ int outcome_count_leavers(const json_t *encoded, const char **first)
     for (size_t i = 0; i < json_array_size(encoded); i++) {
         const json_t *each = json_array_get(encoded, i);
 
-        if (number(each, "next") >= NEXT_LEAVE && count++ == 0)
-            *first = text(each, "message");
+        if (number_of(each, "next") >= NEXT_LEAVE && count++ == 0)
+            *first = text_of(each, "message");
     }
     return count;
 }
@@ -148,14 +138,14 @@ char *outcome_to_result(const struct outcome *outcome)
 struct outcome outcome_of_result(struct rdzv_bytes result)
 {
     json_t *decoded = json_loadb(result.data, result.size, 0, NULL);
-    struct outcome outcome = {.status = (int)number(decoded, "status"), .next = NEXT_END};
+    struct outcome outcome = {.status = (int)number_of(decoded, "status"), .next = NEXT_END};
 
     if (!decoded) {
         rdzv_set_errmsg("the job has ended, and its nodes did not say how");
         return outcome_of_error();
     }
-    snprintf(outcome.message, sizeof(outcome.message), "%s", text(decoded, "message"));
-    snprintf(outcome.last_lines, sizeof(outcome.last_lines), "%s", text(decoded, "last_lines"));
+    snprintf(outcome.message, sizeof(outcome.message), "%s", text_of(decoded, "message"));
+    snprintf(outcome.last_lines, sizeof(outcome.last_lines), "%s", text_of(decoded, "last_lines"));
     json_decref(decoded);
     return outcome;
 }

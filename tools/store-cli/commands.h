@@ -36,7 +36,6 @@ enum rdzv_status cli_locate_exactly(struct cli *cli);
 enum rdzv_status cli_locate_anywhere(struct cli *cli);
 
 /* show.c */
-/** Replaces cli->document, and appends to cli->text. */
 enum rdzv_status cli_job_show(struct cli *cli);
 
 /* history.c */

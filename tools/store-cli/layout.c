@@ -15,18 +15,6 @@ enum {
     COLUMNS_MAX = 16
 };
 
-long long number_of(json_t *object, const char *field)
-{
-    return json_integer_value(json_object_get(object, field));
-}
-
-const char *text_of(const json_t *object, const char *field)
-{
-    const char *text = json_string_value(json_object_get(object, field));
-
-    return text ? text : "";
-}
-
 bool sort_rows(json_t *rows, int (*compare)(const void *, const void *))
 {
     size_t count = json_array_size(rows);
@@ -41,15 +29,6 @@ bool sort_rows(json_t *rows, int (*compare)(const void *, const void *))
         json_array_set_new(rows, i, sorted[i]); /* Replacing an item allocates nothing. */
     free(sorted);
     return true;
-}
-
-/* Whatever the daemon sent, no control character reaches the terminal. */
-void put_string(struct rdzv_buffer *out, json_t *string)
-{
-    const char *text = json_is_string(string) ? json_string_value(string) : "-";
-
-    for (; *text; text++)
-        rdzv_buffer_append(out, &(char){rdzv_printable(*text)}, 1);
 }
 
 void put_time(struct rdzv_buffer *out, long long unix_ms)

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "common/buffer.h"
+#include "tools/diagnose/json_fields.h"
 
 enum format {
     AS_IS,
@@ -27,11 +28,6 @@ struct column {
     enum format format;
 };
 
-long long number_of(json_t *object, const char *field);
-
-/** A field's text, or "" if it is no string. */
-const char *text_of(const json_t *object, const char *field);
-
 /** Sort an array, with a function as qsort() takes for json_t pointers. False if out of memory. */
 bool sort_rows(json_t *rows, int (*compare)(const void *, const void *));
 
@@ -39,7 +35,6 @@ bool sort_rows(json_t *rows, int (*compare)(const void *, const void *));
 long long omitted_from(json_t *object, const char *list_field);
 
 bool is_child(json_t *job);
-void put_string(struct rdzv_buffer *out, json_t *string);
 void put_time(struct rdzv_buffer *out, long long unix_ms);
 
 /** Write @p before, and then the field. */

@@ -54,7 +54,7 @@ static enum rdzv_status fetch_jobs(struct rdzv_client *client, json_t *jobs)
             return status;
 
         bool is_added = json_array_extend(jobs, json_object_get(page, "jobs")) == 0;
-        request.number = json_integer_value(json_object_get(page, "cursor"));
+        request.number = number_of(page, "cursor");
         json_decref(page);
         if (!is_added)
             return rdzv_fail_nomem("the list of jobs");

@@ -15,12 +15,12 @@ enum {
 
 static pid_t launch_of(const json_t *job)
 {
-    return (pid_t)json_integer_value(json_object_get(json_object_get(job, "launch"), "pid"));
+    return (pid_t)number_of(json_object_get(job, "launch"), "pid");
 }
 
 static long long age_of(const json_t *job)
 {
-    return json_integer_value(json_object_get(job, "age_ms"));
+    return number_of(job, "age_ms");
 }
 
 /** The name by which the job's own daemon knows it. */

@@ -12,7 +12,6 @@ enum rdzv_status cli_job_show(struct cli *cli)
     enum rdzv_status status =
         diagnose_job(cli->client, cli->args[0].data, cli->options[OPTION_STACKS], &diagnosis);
 
-    json_decref(cli->document);
     cli->document = status == RDZV_OK ? json_incref(diagnosis.report) : NULL;
     diagnosis_free(&diagnosis);
     if (status == RDZV_OK && cli->launch.pid &&
