@@ -66,49 +66,42 @@ static void add_party(struct wait *wait, struct process *process, uint64_t store
     wait->parties[wait->party_count++] = party;
 }
 
-static bool append_wait(struct waits *waits, struct wait *wait)
+static bool is_waiter(const struct process *process)
 {
-    struct wait *items = reallocarray(waits->items, waits->count + 1, sizeof(*items));
-
-    if (!items) {
-        wait_free(wait);
-        return false;
-    }
-    waits->items = items;
-    items[waits->count++] = *wait;
-    return true;
+    return process->condition > CONDITION_STOPPED && blocking_function(process).size > 0;
 }
 
 /* A rank that waits elsewhere need not be a member, and as one it would seem to close a circle. */
 static bool examine_job(struct waits *waits, struct process *processes, const bool *waits_elsewhere,
                         size_t count, uint64_t store_ms)
 {
-    size_t first = 0;
+    const struct process *first = NULL;
+    bool lacks_a_rank = false, any_waits_elsewhere = false;
 
-    while (first < count &&
-           (waits_elsewhere[first] || processes[first].condition <= CONDITION_STOPPED ||
-            blocking_function(&processes[first]).size == 0))
-        first++;
-    if (first == count)
+    for (size_t i = 0; i < count; i++) {
+        if (waits_elsewhere[i])
+            any_waits_elsewhere = true;
+        else if (!is_waiter(&processes[i]))
+            lacks_a_rank = true;
+        else if (!first)
+            first = &processes[i];
+    }
+    if (!first || (any_waits_elsewhere && !lacks_a_rank))
         return true;
 
-    struct wait wait = {.kind = WAIT_ALL_ENTERED,
-                        .inferred_call = malloc(sizeof(struct call)),
-                        .parties = calloc(count, sizeof(struct party))};
-    if (!wait.inferred_call || !wait.parties) {
-        wait_free(&wait);
+    struct call *call = malloc(sizeof(*call));
+    struct wait *wait = call ? waits_add(waits, call, count) : NULL;
+    if (!wait) {
+        free(call);
         return false;
     }
-    *wait.inferred_call = (struct call){.report.operation = blocking_function(&processes[first]),
-                                        .source = processes[first].condition_source};
-    wait.call = wait.inferred_call;
+    *call = (struct call){.report.operation = blocking_function(first),
+                          .source = first->condition_source};
+    wait->inferred_call = call;
     for (size_t i = 0; i < count; i++) {
         if (!waits_elsewhere[i])
-            add_party(&wait, &processes[i], store_ms);
+            add_party(wait, &processes[i], store_ms);
     }
-    if (wait.kind == WAIT_FOR_RANKS || wait.party_count == count)
-        return append_wait(waits, &wait);
-    wait_free(&wait);
     return true;
 }
 

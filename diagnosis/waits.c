@@ -22,7 +22,6 @@ struct group_calls {
 struct finder {
     struct roster *roster;
     struct waits *waits;
-    struct rdzv_buffer found; /* Of struct wait. */
     uint64_t members_left;
     bool failed;
 };
@@ -79,21 +78,28 @@ static bool classify(struct party *party, const struct call *waiter)
     return true;
 }
 
-/* The wait lives until the next is added. Returns NULL if out of memory. */
-static struct wait *add_wait(struct finder *finder, const struct call *call, size_t parties_max)
+struct wait *waits_add(struct waits *waits, const struct call *call, size_t parties_max)
 {
     struct wait wait = {.kind = WAIT_ALL_ENTERED,
                         .call = call,
                         .parties = calloc(parties_max, sizeof(struct party))};
 
     if (wait.parties)
-        rdzv_buffer_append(&finder->found, &wait, sizeof(wait));
-    if (!wait.parties || finder->found.failed) {
+        rdzv_buffer_append(&waits->storage, &wait, sizeof(wait));
+    if (!wait.parties || waits->storage.failed) {
         free(wait.parties);
-        finder->failed = true;
         return NULL;
     }
-    return (struct wait *)(void *)(finder->found.data + finder->found.size) - 1;
+    waits->items = (void *)waits->storage.data;
+    return &waits->items[waits->count++];
+}
+
+static struct wait *add_wait(struct finder *finder, const struct call *call, size_t parties_max)
+{
+    struct wait *wait = waits_add(finder->waits, call, parties_max);
+
+    finder->failed |= !wait;
+    return wait;
 }
 
 static int compare_parties(const void *left, const void *right)
@@ -380,20 +386,14 @@ bool waits_find(struct waits *out, struct roster *roster)
         }
         i = (size_t)(group.end - roster->calls);
     }
-    out->items = (void *)finder.found.data;
-    out->count = finder.found.size / sizeof(struct wait);
-    return !finder.failed && !finder.found.failed;
-}
-
-void wait_free(struct wait *wait)
-{
-    free(wait->inferred_call);
-    free(wait->parties);
+    return !finder.failed;
 }
 
 void waits_free(struct waits *waits)
 {
-    for (size_t i = 0; i < waits->count; i++)
-        wait_free(&waits->items[i]);
-    free(waits->items);
+    for (size_t i = 0; i < waits->count; i++) {
+        free(waits->items[i].inferred_call);
+        free(waits->items[i].parties);
+    }
+    rdzv_buffer_free(&waits->storage);
 }

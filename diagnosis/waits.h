@@ -69,8 +69,9 @@ struct wait {
 };
 
 struct waits {
-    struct wait *items;
+    struct wait *items; /* They are in the storage. */
     size_t count;
+    struct rdzv_buffer storage;
     const struct call *too_large; /* A call in a group that claims too many ranks, or NULL. */
 };
 
@@ -78,8 +79,9 @@ struct waits {
 bool waits_find(struct waits *out, struct roster *roster);
 void waits_free(struct waits *waits);
 
-/** Release what one wait owns. */
-void wait_free(struct wait *wait);
+/** Add a wait from which nobody is missing yet. It moves at the next call. NULL if out of memory.
+ */
+struct wait *waits_add(struct waits *waits, const struct call *call, size_t parties_max);
 
 static inline bool party_waits(const struct party *party)
 {
