@@ -235,12 +235,12 @@ static bool finish_together(struct nodes *nodes, struct outcome *outcome)
     return true;
 }
 
-void agreement_reach(struct nodes *nodes, struct hang_watch *watch, struct outcome *outcome)
+void agreement_reach(struct nodes *nodes, struct hang_monitor *watch, struct outcome *outcome)
 {
     int stop_signal = outcome->stop_signal;
 
     if (!nodes->group) {
-        hang_watch_finish(watch, outcome);
+        hang_monitor_finish(watch, outcome);
         return;
     }
     nodes->is_stopping = stop_signal && !nodes->daemon_lost;
@@ -252,7 +252,7 @@ void agreement_reach(struct nodes *nodes, struct hang_watch *watch, struct outco
     /* The other nodes' ranks can still hang, and the watch's abort then ends this wait. */
     bool is_agreed = outcome->blame == BLAME_NONE && !outcome->was_interrupted &&
                      finish_together(nodes, outcome);
-    hang_watch_finish(watch, is_agreed ? NULL : outcome);
+    hang_monitor_finish(watch, is_agreed ? NULL : outcome);
     if (!is_agreed)
         *outcome = decide(nodes, outcome);
     outcome->stop_signal = stop_signal;

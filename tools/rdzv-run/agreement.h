@@ -11,4 +11,4 @@
  * leaves an elastic job keeps its own. If the nodes must meet anew, nodes->group becomes NULL.
  * @param watch Is released. May be NULL.
  */
-void agreement_reach(struct nodes *nodes, struct hang_watch *watch, struct outcome *outcome);
+void agreement_reach(struct nodes *nodes, struct hang_monitor *watch, struct outcome *outcome);

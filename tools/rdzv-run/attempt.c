@@ -37,7 +37,7 @@ struct attempt {
     struct keeper keeper;
     struct signals signals;
     struct registration *registration;
-    struct hang_watch *watch;
+    struct hang_monitor *watch;
     pid_t *pids; /* By local rank. */
 
     enum phase phase;
@@ -129,7 +129,7 @@ static void note_failure(struct attempt *attempt, const struct keeper_event *eve
     struct failures *failures = &attempt->failures;
     char reason[RDZV_ERRMSG_MAX];
 
-    hang_watch_cancel(attempt->watch);
+    hang_monitor_cancel(attempt->watch);
     failures_add(failures, event, attempt->phase > DRAINING);
     begin_draining(attempt);
     if (attempt->aborted_ms)
@@ -183,7 +183,7 @@ static void handle_event(struct attempt *attempt, const struct keeper_event *eve
 
 static void handle_remote_abort(struct attempt *attempt)
 {
-    hang_watch_cancel(attempt->watch);
+    hang_monitor_cancel(attempt->watch);
     attempt->aborted_ms = rdzv_now_ms();
     attempt->nodes_changed = nodes_is_change(rdzv_group_status(attempt->nodes->group));
     if (attempt->phase != RUNNING)
@@ -199,7 +199,7 @@ static void handle_remote_abort(struct attempt *attempt)
 
 static void handle_job_end(struct attempt *attempt)
 {
-    hang_watch_cancel(attempt->watch);
+    hang_monitor_cancel(attempt->watch);
     attempt->job_has_ended = true;
     begin_draining(attempt);
 }
@@ -221,7 +221,7 @@ static void handle_signal(struct attempt *attempt)
         keeper_signal(&attempt->keeper, signal.number);
         return;
     }
-    hang_watch_cancel(attempt->watch);
+    hang_monitor_cancel(attempt->watch);
     begin_stopping(attempt, signal.was_typed ? 0 : signal.number);
     if (signal.was_typed && attempt->stop_signal)
         enter(attempt, KILLING, 0);
@@ -247,7 +247,7 @@ static void supervise(struct attempt *attempt)
         bool watches_job = !attempt->job_has_ended && !attempt->nodes_changed;
         struct pollfd ready[SOURCES] = {
             [SIGNALS] = {attempt->signals.fd, POLLIN, 0},
-            [HANG] = {attempt->phase < STOPPING ? hang_watch_fd(attempt->watch) : -1, POLLIN, 0},
+            [HANG] = {attempt->phase < STOPPING ? hang_monitor_fd(attempt->watch) : -1, POLLIN, 0},
             [NODES] = {attempt->aborted_ms ? -1 : attempt->nodes->abort_fd, POLLIN, 0},
             [JOB] = {watches_job ? registration_fd(attempt->registration) : -1, POLLIN, 0},
             [RELAY] = {relay_fd(attempt->relay), POLLIN, 0},
@@ -378,13 +378,13 @@ static enum rdzv_status prepare(struct attempt *attempt, const struct binding_pl
     if (status == RDZV_OK)
         status = ranks_init(&attempt->ranks, attempt->nodes, attempt->job, binding);
     if (status == RDZV_OK)
-        status = hang_watch_start(attempt->nodes, attempt->job, &attempt->watch);
+        status = hang_monitor_start(attempt->nodes, attempt->job, &attempt->watch);
     return status;
 }
 
 struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job,
                            const struct binding_plan *binding, struct registration **registration,
-                           struct hang_watch **watch)
+                           struct hang_monitor **watch)
 {
     struct attempt attempt = {.options = nodes->options,
                               .nodes = nodes,

@@ -15,4 +15,4 @@
  */
 struct outcome attempt_run(struct nodes *nodes, const struct attempt_job *job,
                            const struct binding_plan *binding, struct registration **registration,
-                           struct hang_watch **watch);
+                           struct hang_monitor **watch);

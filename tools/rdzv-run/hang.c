@@ -42,7 +42,7 @@ enum state {
     HUNG,
 };
 
-struct hang_watch {
+struct hang_monitor {
     struct nodes *nodes;
     const struct attempt_job *job;
     uint64_t timeout_ms;
@@ -62,17 +62,17 @@ struct hang_watch {
     struct culprit culprit;
 };
 
-static bool leave_watching(struct hang_watch *watch, enum state state)
+static bool leave_watching(struct hang_monitor *watch, enum state state)
 {
     return atomic_compare_exchange_strong(&watch->state, &(enum state){WATCHING}, state);
 }
 
 static bool is_cancelled(void *context)
 {
-    return ((struct hang_watch *)context)->state == CANCELLED;
+    return ((struct hang_monitor *)context)->state == CANCELLED;
 }
 
-static bool was_suspended(struct hang_watch *watch)
+static bool was_suspended(struct hang_monitor *watch)
 {
     uint64_t run_ms = rdzv_client_now(watch->admin), before_ms = watch->suspended_ms;
 
@@ -91,7 +91,7 @@ static void warn(const char *problem, const char *detail)
 }
 
 /* Ranks that have written keys, and wait for none, have met. */
-static void warn_if_blind(struct hang_watch *watch, const struct diagnosis *diagnosis,
+static void warn_if_blind(struct hang_monitor *watch, const struct diagnosis *diagnosis,
                           const struct known_waits *waits)
 {
     const struct verdict *verdict = &diagnosis->verdict;
@@ -109,7 +109,7 @@ static void warn_if_blind(struct hang_watch *watch, const struct diagnosis *diag
              "RDZV_WATCH must not be 0");
 }
 
-static uint64_t hung_for_ms(struct hang_watch *watch, const struct verdict *verdict,
+static uint64_t hung_for_ms(struct hang_monitor *watch, const struct verdict *verdict,
                             const struct known_waits *waits)
 {
     /* Ranks that are all stopped are suspended, and may have been so until just now. */
@@ -123,7 +123,7 @@ static uint64_t hung_for_ms(struct hang_watch *watch, const struct verdict *verd
 }
 
 /* Without stacks, only the daemon describes a wait for keys. */
-static const char *headline_of(const struct hang_watch *watch, const struct diagnosis *diagnosis)
+static const char *headline_of(const struct hang_monitor *watch, const struct diagnosis *diagnosis)
 {
     const json_t *line = diagnosis->verdict.hung_ms >= watch->timeout_ms
                              ? diagnosis->verdict.headline
@@ -132,7 +132,7 @@ static const char *headline_of(const struct hang_watch *watch, const struct diag
     return json_string_value(line) ?: "ranks wait";
 }
 
-static void print_diagnosis(const struct hang_watch *watch, json_t *diagnosis)
+static void print_diagnosis(const struct hang_monitor *watch, json_t *diagnosis)
 {
     struct rdzv_buffer text = {0};
 
@@ -146,7 +146,7 @@ static void print_diagnosis(const struct hang_watch *watch, json_t *diagnosis)
     rdzv_buffer_free(&text);
 }
 
-static void declare_hang(struct hang_watch *watch, const struct diagnosis *diagnosis)
+static void declare_hang(struct hang_monitor *watch, const struct diagnosis *diagnosis)
 {
     const struct verdict *verdict = &diagnosis->verdict;
     int rank = -1;
@@ -163,18 +163,18 @@ static void declare_hang(struct hang_watch *watch, const struct diagnosis *diagn
     eventfd_write(watch->hung_fd, 1);
 }
 
-static bool is_overdue(const struct hang_watch *watch)
+static bool is_overdue(const struct hang_monitor *watch)
 {
     return rdzv_now_ms() - watch->sound_at_ms >= watch->timeout_ms;
 }
 
-static void schedule_routine(struct hang_watch *watch, uint64_t interval_ms)
+static void schedule_routine(struct hang_monitor *watch, uint64_t interval_ms)
 {
     watch->routine_interval_ms = MIN(interval_ms, watch->timeout_ms / 2);
     watch->routine_due_ms = rdzv_after(rdzv_now_ms(), watch->routine_interval_ms);
 }
 
-static enum rdzv_status diagnose(struct hang_watch *watch, const struct known_waits *waits,
+static enum rdzv_status diagnose(struct hang_monitor *watch, const struct known_waits *waits,
                                  bool suspects_hang)
 {
     struct diagnosis diagnosis;
@@ -197,7 +197,7 @@ static enum rdzv_status diagnose(struct hang_watch *watch, const struct known_wa
     return status;
 }
 
-static enum rdzv_status look(struct hang_watch *watch)
+static enum rdzv_status look(struct hang_monitor *watch)
 {
     uint64_t asked_ms = rdzv_now_ms();
     struct known_waits waits;
@@ -216,7 +216,7 @@ static enum rdzv_status look(struct hang_watch *watch)
 }
 
 /* The daemon forgets a client when it restarts, or when this launcher is suspended for long. */
-static void recover(struct hang_watch *watch, enum rdzv_status status)
+static void recover(struct hang_monitor *watch, enum rdzv_status status)
 {
     struct rdzv_client *fresh;
 
@@ -232,7 +232,7 @@ static void recover(struct hang_watch *watch, enum rdzv_status status)
 
 static void *keep_watch(void *argument)
 {
-    struct hang_watch *watch = argument;
+    struct hang_monitor *watch = argument;
     struct pollfd cancel = {.fd = watch->cancel_fd, .events = POLLIN};
     uint64_t pause_ms = POLL_MS;
 
@@ -249,7 +249,7 @@ static void *keep_watch(void *argument)
     return NULL;
 }
 
-static void release(struct hang_watch *watch)
+static void release(struct hang_monitor *watch)
 {
     rdzv_client_free(watch->admin);
     if (watch->cancel_fd >= 0)
@@ -259,7 +259,7 @@ static void release(struct hang_watch *watch)
     free(watch);
 }
 
-static enum rdzv_status start(struct hang_watch *watch)
+static enum rdzv_status start(struct hang_monitor *watch)
 {
     if (watch->cancel_fd < 0 || watch->hung_fd < 0)
         return rdzv_fail_errno("watch for a hang");
@@ -268,20 +268,20 @@ static enum rdzv_status start(struct hang_watch *watch)
         daemon_new_client(watch->job->daemon, NULL, REQUEST_TIMEOUT_MS, &watch->admin);
     if (status != RDZV_OK)
         return status;
-    return rdzv_thread_start(&watch->thread, "hang-watch", keep_watch, watch);
+    return rdzv_thread_start(&watch->thread, "hang-monitor", keep_watch, watch);
 }
 
-enum rdzv_status hang_watch_start(struct nodes *nodes, const struct attempt_job *job,
-                                  struct hang_watch **out)
+enum rdzv_status hang_monitor_start(struct nodes *nodes, const struct attempt_job *job,
+                                    struct hang_monitor **out)
 {
     *out = NULL;
     if (nodes->options->hang_timeout_ms == RDZV_NEVER || (nodes->group && nodes->node != 0))
         return RDZV_OK;
 
-    struct hang_watch *watch = malloc(sizeof(*watch));
+    struct hang_monitor *watch = malloc(sizeof(*watch));
     if (!watch)
         return rdzv_fail_nomem("--hang-timeout");
-    *watch = (struct hang_watch){
+    *watch = (struct hang_monitor){
         .nodes = nodes,
         .job = job,
         .timeout_ms = nodes->options->hang_timeout_ms,
@@ -299,23 +299,23 @@ enum rdzv_status hang_watch_start(struct nodes *nodes, const struct attempt_job 
     return status;
 }
 
-int hang_watch_fd(const struct hang_watch *watch)
+int hang_monitor_fd(const struct hang_monitor *watch)
 {
     return watch ? watch->hung_fd : -1;
 }
 
-void hang_watch_cancel(struct hang_watch *watch)
+void hang_monitor_cancel(struct hang_monitor *watch)
 {
     if (watch && leave_watching(watch, CANCELLED))
         eventfd_write(watch->cancel_fd, 1);
 }
 
 /* Whatever the ranks did once they were stopped, as exit with 0, is an effect of the hang. */
-void hang_watch_finish(struct hang_watch *watch, struct outcome *outcome)
+void hang_monitor_finish(struct hang_monitor *watch, struct outcome *outcome)
 {
     if (!watch)
         return;
-    hang_watch_cancel(watch);
+    hang_monitor_cancel(watch);
     pthread_join(watch->thread, NULL);
     if (watch->state == HUNG && outcome) {
         outcome->status = EXIT_HUNG;

@@ -9,20 +9,20 @@
 #include "tools/rdzv-run/nodes.h"
 #include "tools/rdzv-run/outcome.h"
 
-struct hang_watch;
+struct hang_monitor;
 
 /**
- * Until hang_watch_finish(), the arguments are borrowed and nodes->group must stay the same.
+ * Until hang_monitor_finish(), the arguments are borrowed and nodes->group must stay the same.
  * @param out Receives NULL on failure, and if this node need not watch.
  */
-enum rdzv_status hang_watch_start(struct nodes *nodes, const struct attempt_job *job,
-                                  struct hang_watch **out);
+enum rdzv_status hang_monitor_start(struct nodes *nodes, const struct attempt_job *job,
+                                    struct hang_monitor **out);
 
 /** Becomes readable, and stays so, once the ranks must be stopped. -1 for NULL. */
-int hang_watch_fd(const struct hang_watch *watch);
+int hang_monitor_fd(const struct hang_monitor *watch);
 
 /** The attempt ends for another reason, so a wait from now on is no hang. It never blocks. */
-void hang_watch_cancel(struct hang_watch *watch);
+void hang_monitor_cancel(struct hang_monitor *watch);
 
 /** Release the watch. If it has found a hang, that becomes the failure in @p outcome, if given. */
-void hang_watch_finish(struct hang_watch *watch, struct outcome *outcome);
+void hang_monitor_finish(struct hang_monitor *watch, struct outcome *outcome);

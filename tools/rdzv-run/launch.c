@@ -108,7 +108,7 @@ static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan
     enum rdzv_status status = set_up(nodes, &job);
 
     if (status == RDZV_OK) {
-        struct hang_watch *watch;
+        struct hang_monitor *watch;
 
         outcome = attempt_run(nodes, &job, binding, &registration, &watch);
         agreement_reach(nodes, watch, &outcome);
