@@ -32,13 +32,17 @@ enum rdzv_status rdzv_client_hold_launch(struct rdzv_client *client,
 
 /**
  * Like rdzv_client_connect(), but give up once each of the endpoint's addresses has been tried. An
- * address that accepts and then hangs up is tried a few times more. Works on any client.
+ * address that accepts and then hangs up is tried a few times more, and a list for as long as a
+ * takeover takes. Works on any client.
  */
 enum rdzv_status rdzv_client_connect_once(struct rdzv_client *client);
 
 /** Like rdzv_client_connect(), with a timeout as in the public functions. Works on any client. */
 RDZV_API enum rdzv_status rdzv_client_connect_within(struct rdzv_client *client,
                                                      int64_t timeout_ms);
+
+/** Which of its endpoint's addresses @p client reached last, without a relay. It is borrowed. */
+const struct rdzv_address *rdzv_client_daemon(struct rdzv_client *client);
 
 /** The daemon's max-message, once @p client has connected. */
 uint64_t rdzv_client_max_message(struct rdzv_client *client);

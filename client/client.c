@@ -28,11 +28,8 @@ static enum rdzv_status start(struct rdzv_client *client, struct rdzv_client **o
     struct rdzv_session *session = &client->session;
     enum rdzv_status status = RDZV_OK;
 
-    session->dialer.endpoint = client->config.address;
-    /* The client may reconnect after a chdir(). */
-    rdzv_address_make_absolute(&session->dialer.endpoint);
-    session->relay_dialer.endpoint = client->config.relay;
-    rdzv_address_make_absolute(&session->relay_dialer.endpoint);
+    rdzv_connector_init(&session->direct, &client->config.daemons);
+    rdzv_connector_init(&session->relay, &(struct rdzv_endpoint){1, {client->config.relay}});
     session->uses_relay = client->config.relay.is_unix;
     session->peer_timeout_ms = RDZV_NEVER;
     if (session->uses_relay)
@@ -209,6 +206,14 @@ void rdzv_client_source(struct rdzv_client *client, struct rdzv_sockaddr *out)
     pthread_mutex_lock(&client->lock);
     *out = client->session.source;
     pthread_mutex_unlock(&client->lock);
+}
+
+const struct rdzv_address *rdzv_client_daemon(struct rdzv_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    size_t index = client->session.direct.preferred;
+    pthread_mutex_unlock(&client->lock);
+    return &client->config.daemons.addresses[index];
 }
 
 const char *rdzv_client_endpoint(const struct rdzv_client *client)

@@ -56,14 +56,17 @@ static enum rdzv_status choose_endpoint(const char *given, struct rdzv_client_co
         return rdzv_fail(RDZV_ERR_INVALID, "no daemon is named: set RDZV_ENDPOINT to its address, "
                                            "or start the program with rdzv-run");
 
-    enum rdzv_status status = rdzv_address_parse(text, &out->address);
-    if (status == RDZV_OK && !out->address.is_unix && out->address.port == 0)
-        status = rdzv_fail(RDZV_ERR_INVALID,
-                           "bad address \"%s\": give the port that the daemon logged, not 0",
-                           RDZV_ESCAPED(rdzv_str(text)));
+    enum rdzv_status status = rdzv_endpoint_parse(text, &out->daemons);
+    for (size_t i = 0; status == RDZV_OK && i < out->daemons.count; i++) {
+        if (!out->daemons.addresses[i].is_unix && out->daemons.addresses[i].port == 0)
+            status = rdzv_fail(RDZV_ERR_INVALID,
+                               "bad address \"%s\": give the port that the daemon logged, not 0",
+                               RDZV_ESCAPED(rdzv_str(text)));
+    }
     if (status == RDZV_OK)
-        rdzv_escape(out->endpoint, sizeof(out->endpoint),
-                    rdzv_str(rdzv_address_format((char[RDZV_ADDRESS_TEXT_MAX]){0}, &out->address)));
+        rdzv_escape(
+            out->endpoint, sizeof(out->endpoint),
+            rdzv_str(rdzv_endpoint_format((char[RDZV_ENDPOINT_TEXT_MAX]){0}, &out->daemons)));
     return given ? status : prefix_error("RDZV_ENDPOINT", status);
 }
 
@@ -140,7 +143,7 @@ enum rdzv_status rdzv_configure_client(const struct rdzv_client_options *given, 
         rdzv_copy_options(&options, sizeof(options), given, "rdzv_client_options");
     if (status == RDZV_OK)
         status = choose_endpoint(options.endpoint, out);
-    if (status == RDZV_OK && !out->address.is_unix)
+    if (status == RDZV_OK && !rdzv_endpoint_is_unix(&out->daemons))
         status = choose_token(&options, &out->token);
     if (status == RDZV_OK)
         status = choose_relay(options.relay, &out->relay);

@@ -12,6 +12,7 @@ enum {
     SHORT_REPLY_MAX = 1 << 20, /* Bounds a welcome, an event and an error message. */
     BODY_STEP = 64 << 20,      /* The most that a reply's header alone makes us allocate. */
     FOREIGN_BYTES_SHOWN = 32,
+    QUIET_MS = 1000,
 };
 
 enum rdzv_status rdzv_link_open(const struct rdzv_sockaddr *address,
@@ -61,6 +62,11 @@ uint64_t rdzv_link_silent_at(const struct rdzv_link *link, uint64_t peer_timeout
 {
     return MAX(rdzv_after(link->heard_at, peer_timeout_ms / 3),
                rdzv_after(link->asked_at, peer_timeout_ms / 6));
+}
+
+uint64_t rdzv_link_quiet_at(const struct rdzv_link *link, uint64_t peer_timeout_ms)
+{
+    return MIN(rdzv_after(link->asked_at, QUIET_MS), rdzv_link_silent_at(link, peer_timeout_ms));
 }
 
 struct pollfd rdzv_link_interest(const struct rdzv_link *link)

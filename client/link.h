@@ -21,7 +21,8 @@ struct rdzv_link {
         RDZV_LINK_DIRECT,
         RDZV_LINK_TO_RELAY, /* The relay has not said yet whether it reaches the daemon. */
         RDZV_LINK_RELAYED,
-    } route; /* Set by the owner. */
+    } route;         /* Set by the owner. */
+    uint64_t number; /* Set by the owner: the connection's number in its hello. */
 
     uint64_t sent_at;
     uint64_t heard_at;
@@ -52,6 +53,19 @@ enum rdzv_status rdzv_link_fail_overdue(const struct rdzv_link *link);
 
 /** When the link counts as dead, unless it is heard from. */
 uint64_t rdzv_link_silent_at(const struct rdzv_link *link, uint64_t peer_timeout_ms);
+
+/** When to look for another daemon, unless the link is heard from. This comes sooner. */
+uint64_t rdzv_link_quiet_at(const struct rdzv_link *link, uint64_t peer_timeout_ms);
+
+/**
+ * Whether a later hello has been welcomed on @p current, which may be NULL. If both links lead to
+ * one daemon, it has then refused or dropped @p link.
+ */
+static inline bool rdzv_link_is_superseded(const struct rdzv_link *link,
+                                           const struct rdzv_link *current)
+{
+    return current && current->number > link->number;
+}
 
 /** What to poll for. For NULL, that is nothing. */
 struct pollfd rdzv_link_interest(const struct rdzv_link *link);

@@ -7,6 +7,7 @@ client_libclient_la_SOURCES = \
 	client/ancestry.c client/ancestry.h \
 	client/attempt.c client/attempt.h \
 	client/client.c \
+	client/connector.c client/connector.h \
 	client/dialer.c client/dialer.h \
 	client/elastic.c client/elastic.h \
 	client/environment.c client/environment.h \

@@ -327,7 +327,7 @@ static void give_up(struct rdzv_client *client, struct rdzv_pending *pending,
 static void time_out(struct rdzv_client *client, struct rdzv_pending *pending)
 {
     const char *error = client->session.link ? "" : client->session.error;
-    char reason[RDZV_ERRMSG_MAX];
+    char reason[RDZV_ENDPOINT_TEXT_MAX + RDZV_ERRMSG_MAX];
 
     if (pending->cancelled) {
         give_up(client, pending, RDZV_ERR_CANCELLED, "cancelled before the daemon answered");
@@ -391,7 +391,7 @@ bool rdzv_pending_has_abandoned(const struct rdzv_client *client)
 
 void rdzv_pending_give_up(struct rdzv_client *client, enum rdzv_status status)
 {
-    char reason[RDZV_ERRMSG_MAX];
+    char reason[RDZV_ENDPOINT_TEXT_MAX + RDZV_ERRMSG_MAX];
 
     snprintf(reason, sizeof(reason), "%s: %s", client->config.endpoint, client->session.error);
     PENDING_FOREACH (pending, client) {

@@ -24,6 +24,12 @@ static void close_link(struct rdzv_link **link)
     *link = NULL;
 }
 
+static void abandon_attempts(struct rdzv_session *session)
+{
+    rdzv_connector_abandon(&session->direct);
+    rdzv_connector_abandon(&session->relay);
+}
+
 static void save_error(struct rdzv_session *session)
 {
     snprintf(session->error, sizeof(session->error), "%s", rdzv_errmsg());
@@ -37,7 +43,7 @@ static void expel(struct rdzv_client *client, const struct rdzv_failure *failure
     rdzv_client_log(client, RDZV_LOG_ERROR, "%s", failure->message);
     client->expulsion = *failure;
     close_link(&client->session.link);
-    close_link(&client->session.candidate);
+    abandon_attempts(&client->session);
     LIST_FOREACH (group, &client->groups, entry)
         rdzv_group_record_failure(group, failure);
     rdzv_pending_drop_all(client, failure);
@@ -158,61 +164,67 @@ static void drain_link(struct rdzv_client *client, enum rdzv_status status)
         rdzv_pending_give_up(client, status);
 }
 
-static struct rdzv_dialer *next_dialer(struct rdzv_session *session)
+static bool is_to_relay(const struct rdzv_session *session, const struct rdzv_candidate *candidate)
 {
-    return session->uses_relay ? &session->relay_dialer : &session->dialer;
+    return candidate == session->relay.candidates;
+}
+
+static struct rdzv_connector *connector_of(struct rdzv_session *session,
+                                           const struct rdzv_candidate *candidate)
+{
+    return is_to_relay(session, candidate) ? &session->relay : &session->direct;
 }
 
 /* The relay is gone, stopped, or not for this client. The daemon is tried at once instead. */
 static void bypass_relay(struct rdzv_client *client)
 {
     rdzv_client_log(client, RDZV_LOG_INFO, "not using the relay: %s", rdzv_errmsg());
-    close_link(&client->session.candidate);
+    rdzv_connector_abandon(&client->session.relay);
     client->session.uses_relay = false;
 }
 
 /* Callers wait for another attempt only if the daemon was unreachable. Other errors fail them. */
-static void fail_attempt(struct rdzv_client *client, enum rdzv_status status)
+static void fail_attempt(struct rdzv_client *client, struct rdzv_candidate *candidate,
+                         enum rdzv_status status)
 {
     struct rdzv_session *session = &client->session;
-    struct rdzv_dialer *dialer = next_dialer(session);
-    const struct rdzv_link *candidate = session->candidate;
-    bool was_dropped =
-        candidate && candidate->transport.connected && rdzv_now_ms() < session->candidate_due_at;
+    const struct rdzv_link *link = candidate->link;
 
-    if (session->uses_relay && (!candidate || !candidate->greeted ||
-                                (was_dropped && candidate->route == RDZV_LINK_TO_RELAY))) {
+    if (is_to_relay(session, candidate) &&
+        (!link || !link->greeted ||
+         (rdzv_candidate_was_dropped(candidate) && link->route == RDZV_LINK_TO_RELAY))) {
         bypass_relay(client);
         return;
     }
+
+    bool have_all_failed = rdzv_connector_fail(connector_of(session, candidate), candidate);
     save_error(session);
-    close_link(&session->candidate);
     rdzv_client_log(client, RDZV_LOG_DEBUG, "connect to %s: %s", client->config.endpoint,
                     session->error);
     if (status != RDZV_ERR_UNREACHABLE && !session->link)
         rdzv_pending_give_up(client, status);
-    if (rdzv_dialer_failed(dialer, was_dropped))
-        rdzv_pending_give_up(client, RDZV_ERR_UNREACHABLE);
-    if (dialer->tried == 0 && client->config.relay.is_unix) {
-        session->uses_relay = true;
-        session->relay_dialer.due_at = dialer->due_at;
-    }
+    if (!have_all_failed)
+        return;
+    rdzv_pending_give_up(client, RDZV_ERR_UNREACHABLE);
+    session->uses_relay = client->config.relay.is_unix;
+    session->relay.candidates->dialer.due_at = candidate->dialer.due_at;
 }
 
-static void reset_dialers(struct rdzv_client *client)
+static void forget_failures(struct rdzv_client *client)
 {
-    rdzv_dialer_reset(&client->session.dialer);
-    rdzv_dialer_reset(&client->session.relay_dialer);
+    rdzv_connector_reset(&client->session.direct);
+    rdzv_connector_reset(&client->session.relay);
     client->session.uses_relay = client->config.relay.is_unix;
 }
 
 /* The relay has reached the daemon, from the address in the body, or it says why it cannot. */
-static void accept_relayed(struct rdzv_client *client, const struct rdzv_wire_reply *event)
+static void accept_relayed(struct rdzv_client *client, struct rdzv_candidate *candidate,
+                           const struct rdzv_wire_reply *event)
 {
     struct rdzv_session *session = &client->session;
     struct rdzv_failure failure;
 
-    session->candidate->route = RDZV_LINK_RELAYED;
+    candidate->link->route = RDZV_LINK_RELAYED;
     if (event->status == RDZV_OK) {
         session->source.size = (socklen_t)MIN(event->body.size, sizeof(session->source.local));
         memcpy(&session->source.any, event->body.data, session->source.size);
@@ -223,42 +235,46 @@ static void accept_relayed(struct rdzv_client *client, const struct rdzv_wire_re
         rdzv_set_error((int)event->number);
     else
         rdzv_set_errmsg("%s", failure.message);
-    session->candidate_due_at = 0; /* The daemon has not dropped us: it was never reached. */
-    fail_attempt(client, RDZV_ERR_UNREACHABLE);
+    candidate->due_at = 0; /* The daemon has not dropped us: it was never reached. */
+    fail_attempt(client, candidate, RDZV_ERR_UNREACHABLE);
 }
 
-static void accept_refusal(struct rdzv_client *client, const struct rdzv_wire_reply *reply)
+static void accept_refusal(struct rdzv_client *client, struct rdzv_candidate *candidate,
+                           const struct rdzv_wire_reply *reply)
 {
     struct rdzv_failure failure;
 
     rdzv_failure_from_reply(&failure, reply);
-    if (!client->session.was_welcomed)
-        fail_attempt(client, rdzv_fail(failure.status, "%s", failure.message));
-    else if (failure.status == RDZV_ERR_LIMIT || failure.status == RDZV_ERR_NOMEM)
-        fail_attempt(client, rdzv_fail(RDZV_ERR_UNREACHABLE, "%s", failure.message));
+    /* A conflict says that a later hello of ours, to another of its addresses, came first. */
+    if (failure.status == RDZV_ERR_CONFLICT ||
+        (client->session.was_welcomed &&
+         (failure.status == RDZV_ERR_LIMIT || failure.status == RDZV_ERR_NOMEM)))
+        fail_attempt(client, candidate, rdzv_fail(RDZV_ERR_UNREACHABLE, "%s", failure.message));
+    else if (!client->session.was_welcomed)
+        fail_attempt(client, candidate, rdzv_fail(failure.status, "%s", failure.message));
     else
         expel(client, &failure);
 }
 
-static void accept_welcome(struct rdzv_client *client, const struct rdzv_welcome *welcome)
+static void accept_welcome(struct rdzv_client *client, struct rdzv_candidate *candidate,
+                           const struct rdzv_welcome *welcome)
 {
     struct rdzv_session *session = &client->session;
+    bool is_relayed = is_to_relay(session, candidate);
     enum rdzv_status status =
-        rdzv_transport_check_user(&session->candidate->transport, &session->security);
+        rdzv_transport_check_user(&candidate->link->transport, &session->security);
 
     if (status != RDZV_OK) {
-        fail_attempt(client, status);
+        fail_attempt(client, candidate, status);
         return;
     }
     rdzv_client_log(client, RDZV_LOG_INFO, "%s to %s%s",
                     session->was_welcomed ? "reconnected" : "connected", client->config.endpoint,
-                    session->uses_relay ? " through the relay" : "");
+                    is_relayed ? " through the relay" : "");
     rdzv_link_close(session->link);
-    session->link = session->candidate;
-    session->link->welcomed = true;
-    session->candidate = NULL;
-    reset_dialers(client);
-    if (session->link->route == RDZV_LINK_DIRECT)
+    session->link = rdzv_connector_accept(connector_of(session, candidate), candidate);
+    forget_failures(client);
+    if (!is_relayed)
         rdzv_transport_source(&session->link->transport, &session->source);
 
     session->was_welcomed = true;
@@ -277,51 +293,66 @@ static bool is_accepted(const struct rdzv_link *link)
     return link->route == RDZV_LINK_DIRECT ? link->transport.connected : link->greeted;
 }
 
-static void advance_candidate(struct rdzv_client *client, short events, uint64_t now)
+static void advance_candidate(struct rdzv_client *client, struct rdzv_candidate *candidate,
+                              short events, uint64_t now)
 {
-    struct rdzv_link *candidate = client->session.candidate;
-    bool was_accepted = is_accepted(candidate);
+    struct rdzv_link *link = candidate->link;
     const struct rdzv_wire_reply *reply = NULL;
     struct rdzv_welcome welcome;
 
-    enum rdzv_status status = rdzv_link_read(candidate, events, now);
+    if (!link || !events)
+        return;
+    if (rdzv_link_is_superseded(link, client->session.link)) {
+        close_link(&candidate->link);
+        return;
+    }
+
+    bool was_accepted = is_accepted(link);
+    enum rdzv_status status = rdzv_link_read(link, events, now);
     if (status == RDZV_OK)
-        status = rdzv_link_next(candidate, &reply);
-    if (!was_accepted && is_accepted(candidate))
-        client->session.candidate_due_at = now + RDZV_WELCOME_TIMEOUT_MS;
-    if (reply && reply->kind == RDZV_REPLY_RELAYED && candidate->route == RDZV_LINK_TO_RELAY) {
-        accept_relayed(client, reply);
-        if (!client->session.candidate)
+        status = rdzv_link_next(link, &reply);
+    if (!was_accepted && is_accepted(link))
+        candidate->due_at = now + RDZV_WELCOME_TIMEOUT_MS;
+    if (reply && reply->kind == RDZV_REPLY_RELAYED && link->route == RDZV_LINK_TO_RELAY) {
+        accept_relayed(client, candidate, reply);
+        if (!candidate->link)
             return;
-        status = rdzv_link_next(candidate, &reply);
+        status = rdzv_link_next(link, &reply);
     }
 
     if (status != RDZV_OK)
-        fail_attempt(client, status);
+        fail_attempt(client, candidate, status);
     else if (!reply)
-        rdzv_link_flush(candidate, now);
+        rdzv_link_flush(link, now);
     else if (reply->status != RDZV_OK)
-        accept_refusal(client, reply);
+        accept_refusal(client, candidate, reply);
     else if (reply->kind == RDZV_REPLY_ANSWER && rdzv_welcome_decode(reply->body, &welcome))
-        accept_welcome(client, &welcome);
+        accept_welcome(client, candidate, &welcome);
     else
-        fail_attempt(client,
+        fail_attempt(client, candidate,
                      rdzv_fail(RDZV_ERR_PROTOCOL, "not an rdzv daemon: it sent no welcome"));
 }
 
 void rdzv_session_interest(const struct rdzv_client *client, struct pollfd fds[RDZV_SESSION_FDS])
 {
-    fds[0] = rdzv_link_interest(client->session.link);
-    fds[1] = rdzv_link_interest(client->session.candidate);
+    const struct rdzv_session *session = &client->session;
+
+    fds[0] = rdzv_link_interest(session->link);
+    fds[1] = rdzv_link_interest(session->relay.candidates->link);
+    for (size_t i = 0; i < RDZV_ENDPOINT_ADDRESSES_MAX; i++)
+        fds[2 + i] = rdzv_link_interest(session->direct.candidates[i].link);
 }
 
 void rdzv_session_receive(struct rdzv_client *client, const struct pollfd fds[RDZV_SESSION_FDS],
                           uint64_t now)
 {
+    struct rdzv_session *session = &client->session;
+
     if (fds[0].revents)
-        drain_link(client, rdzv_link_read(client->session.link, fds[0].revents, now));
-    if (fds[1].revents && client->session.candidate)
-        advance_candidate(client, fds[1].revents, now);
+        drain_link(client, rdzv_link_read(session->link, fds[0].revents, now));
+    advance_candidate(client, session->relay.candidates, fds[1].revents, now);
+    for (size_t i = 0; i < session->direct.count; i++)
+        advance_candidate(client, &session->direct.candidates[i], fds[2 + i].revents, now);
 }
 
 /* Nothing is sent unless the relay is run by our own user, or by root. */
@@ -330,23 +361,25 @@ static enum rdzv_status open_to_relay(struct rdzv_session *session,
                                       const struct rdzv_wire_request *hello, uint64_t now)
 {
     static const struct rdzv_security plain = {0};
+    struct rdzv_candidate *candidate = session->relay.candidates;
     const struct rdzv_link *silent = session->link;
     const struct rdzv_wire_request via = {
         .op = RDZV_OP_VIA_RELAY,
         .value = {session->relay_digest, sizeof(session->relay_digest)},
         .number = silent ? (int64_t)(now - silent->heard_at) : 0,
     };
-    enum rdzv_status status = rdzv_link_open(address, &plain, &via, &session->candidate);
+    enum rdzv_status status = rdzv_link_open(address, &plain, &via, &candidate->link);
 
     if (status != RDZV_OK)
         return status;
-    session->candidate->route = RDZV_LINK_TO_RELAY;
-    session->candidate_due_at = now + MIN(RELAY_GREETING_MS, session->peer_timeout_ms / 3);
-    rdzv_link_queue(session->candidate, hello);
-    return rdzv_transport_check_user(&session->candidate->transport, &plain);
+    candidate->link->route = RDZV_LINK_TO_RELAY;
+    candidate->link->number = hello->hello.connection;
+    candidate->due_at = now + MIN(RELAY_GREETING_MS, session->peer_timeout_ms / 3);
+    rdzv_link_queue(candidate->link, hello);
+    return rdzv_transport_check_user(&candidate->link->transport, &plain);
 }
 
-static enum rdzv_status open_candidate(struct rdzv_client *client,
+static enum rdzv_status open_candidate(struct rdzv_client *client, struct rdzv_candidate *candidate,
                                        const struct rdzv_sockaddr *address, uint64_t now)
 {
     struct rdzv_session *session = &client->session;
@@ -366,26 +399,27 @@ static enum rdzv_status open_candidate(struct rdzv_client *client,
         .hello = hello,
     };
 
-    if (session->uses_relay)
+    if (is_to_relay(session, candidate))
         return open_to_relay(session, address, &request, now);
-    session->candidate_due_at = now + rdzv_dialer_timeout_ms(&session->dialer);
-    return rdzv_link_open(address, &session->security, &request, &session->candidate);
+    return rdzv_candidate_open(candidate, address, &session->security, &request, now);
 }
 
-static uint64_t dial(struct rdzv_client *client, uint64_t now)
+/* Returns when to look again. A failure may have changed which candidate comes next. */
+static uint64_t dial(struct rdzv_client *client, struct rdzv_candidate *candidate, uint64_t now)
 {
     struct rdzv_session *session = &client->session;
-    struct rdzv_dialer *dialer = next_dialer(session);
     const struct rdzv_sockaddr *address;
 
-    enum rdzv_status status = rdzv_dialer_next(dialer, now, &address);
+    enum rdzv_status status = rdzv_dialer_next(&candidate->dialer, now, &address);
     if (address)
-        status = open_candidate(client, address, now);
-    if (status != RDZV_OK)
-        fail_attempt(client, status == RDZV_ERR_NETWORK ? status : RDZV_ERR_UNREACHABLE);
-    else if (!address && dialer->count == 0 && !session->error[0])
+        status = open_candidate(client, candidate, address, now);
+    if (status != RDZV_OK) {
+        fail_attempt(client, candidate, status == RDZV_ERR_NETWORK ? status : RDZV_ERR_UNREACHABLE);
+        return now;
+    }
+    if (!address && candidate->dialer.count == 0 && !session->error[0])
         snprintf(session->error, sizeof(session->error), "the name lookup has not finished");
-    return session->candidate ? session->candidate_due_at : next_dialer(session)->due_at;
+    return candidate->link ? candidate->due_at : candidate->dialer.due_at;
 }
 
 uint64_t rdzv_session_heartbeat_ms(const struct rdzv_session *session)
@@ -395,26 +429,68 @@ uint64_t rdzv_session_heartbeat_ms(const struct rdzv_session *session)
     return MAX(1, MIN(session->peer_timeout_ms / 6, longest));
 }
 
-static uint64_t heartbeat_due_at(const struct rdzv_session *session)
+/* The relay watches its own link to the daemon, so its clients need not ask more often. */
+static bool may_fail_over(const struct rdzv_session *session)
 {
+    return session->direct.count > 1 && session->link->route == RDZV_LINK_DIRECT;
+}
+
+static uint64_t heartbeat_due_at(const struct rdzv_client *client)
+{
+    const struct rdzv_session *session = &client->session;
     const struct rdzv_link *link = session->link;
     uint64_t interval = rdzv_session_heartbeat_ms(session);
-    uint64_t due_at = MAX(MIN(link->sent_at, link->heard_at), session->heartbeat_at) + interval;
 
+    if (may_fail_over(session) && !TAILQ_EMPTY(&client->pending))
+        interval = MIN(interval, RDZV_FAILOVER_HEARTBEAT_MS);
+
+    uint64_t due_at = MAX(MIN(link->sent_at, link->heard_at), session->heartbeat_at) + interval;
     /* A node's ranks share a clock, so they all beat at once and the relay sends one batch. */
     return link->route == RDZV_LINK_DIRECT ? due_at : due_at - due_at % interval;
 }
 
-static uint64_t keep_alive(struct rdzv_session *session, uint64_t now)
+static uint64_t keep_alive(struct rdzv_client *client, uint64_t now)
 {
+    struct rdzv_session *session = &client->session;
+
     if (!session->link)
         return RDZV_NEVER;
-    if (now >= heartbeat_due_at(session)) {
+    if (now >= heartbeat_due_at(client)) {
         session->heartbeat_due = true;
         session->heartbeat_at = now;
         session->link->asked_at = MIN(session->link->asked_at, now);
     }
-    return heartbeat_due_at(session);
+    return heartbeat_due_at(client);
+}
+
+/* Make before break: closing a silent link now would start the daemon's resume-grace. */
+static uint64_t start_at(struct rdzv_session *session, const struct rdzv_candidate *candidate,
+                         uint64_t now)
+{
+    const struct rdzv_link *link = session->link;
+
+    if (is_to_relay(session, candidate) != session->uses_relay)
+        return RDZV_NEVER;
+    if (link && !may_fail_over(session))
+        return rdzv_link_silent_at(link, session->peer_timeout_ms);
+    if (session->uses_relay)
+        return link ? rdzv_link_quiet_at(link, session->peer_timeout_ms) : 0;
+    return rdzv_connector_start_at(&session->direct, candidate, link, session->peer_timeout_ms,
+                                   now);
+}
+
+static uint64_t keep_trying(struct rdzv_client *client, struct rdzv_candidate *candidate,
+                            uint64_t now)
+{
+    if (candidate->link && now < candidate->due_at)
+        return candidate->due_at;
+    if (candidate->link) {
+        fail_attempt(client, candidate, rdzv_link_fail_overdue(candidate->link));
+        return now;
+    }
+
+    uint64_t due_at = start_at(&client->session, candidate, now);
+    return now < due_at ? due_at : dial(client, candidate, now);
 }
 
 static uint64_t keep_connected(struct rdzv_client *client, uint64_t now)
@@ -424,18 +500,18 @@ static uint64_t keep_connected(struct rdzv_client *client, uint64_t now)
     if (client->expulsion.status != RDZV_OK)
         return RDZV_NEVER;
     if (!session->was_welcomed && TAILQ_EMPTY(&client->pending)) {
-        close_link(&session->candidate);
-        reset_dialers(client);
+        abandon_attempts(session);
+        forget_failures(client);
         return RDZV_NEVER;
     }
-    if (session->candidate && now < session->candidate_due_at)
-        return session->candidate_due_at;
-    if (session->candidate)
-        fail_attempt(client, rdzv_link_fail_overdue(session->candidate));
-    /* Make before break: closing a silent link now would start the daemon's resume-grace. */
-    uint64_t silent_at =
-        session->link ? rdzv_link_silent_at(session->link, session->peer_timeout_ms) : 0;
-    return now < silent_at ? silent_at : dial(client, now);
+
+    uint64_t due_at = keep_trying(client, session->relay.candidates, now);
+    RDZV_CANDIDATE_FOREACH (each, &session->direct) {
+        uint64_t each_due_at = keep_trying(client, each, now);
+
+        due_at = MIN(due_at, each_due_at);
+    }
+    return due_at;
 }
 
 /* This needs no timer, because the loop wakes at every tick of the run clock. */
@@ -464,7 +540,7 @@ uint64_t rdzv_session_run_timers(struct rdzv_client *client, uint64_t now)
     if (client->session.outage_limit.on_exceeded && give_up_on_outage(client))
         return now; /* The waiting callers are cancelled next. */
 
-    uint64_t heartbeat_at = keep_alive(&client->session, now);
+    uint64_t heartbeat_at = keep_alive(client, now);
     uint64_t connection_at = keep_connected(client, now);
 
     client->session.heartbeat_due |= rdzv_progress_has_news(client, now);
@@ -483,8 +559,8 @@ void rdzv_session_close(struct rdzv_client *client)
         rdzv_link_flush(session->link, now);
     }
     close_link(&session->link);
-    close_link(&session->candidate);
     rdzv_pending_drop_all(client, &(struct rdzv_failure){.status = RDZV_ERR_CANCELLED});
     rdzv_buffer_free(&session->report);
-    rdzv_dialer_release(&session->dialer);
+    rdzv_connector_release(&session->direct);
+    rdzv_connector_release(&session->relay);
 }

@@ -8,7 +8,7 @@
 #include "client/state.h"
 
 enum {
-    RDZV_SESSION_FDS = 2
+    RDZV_SESSION_FDS = 2 + RDZV_ENDPOINT_ADDRESSES_MAX /* The link, and every candidate. */
 };
 
 void rdzv_session_interest(const struct rdzv_client *client, struct pollfd fds[RDZV_SESSION_FDS]);

@@ -5,8 +5,7 @@
 #include <pthread.h>
 
 #include "client/admin.h"
-#include "client/dialer.h"
-#include "client/link.h"
+#include "client/connector.h"
 #include "client/private.h"
 #include "client/report.h"
 #include "client/run_clock.h"
@@ -32,11 +31,11 @@ struct rdzv_group {
 
 /** What the client asks for, from its options and the environment. */
 struct rdzv_client_config {
-    struct rdzv_address address;
-    char endpoint[RDZV_ADDRESS_TEXT_MAX];
-    struct rdzv_address relay;   /* All zeroes if there is none. */
-    char job[RDZV_NAME_MAX + 1]; /* Empty for an admin client. */
-    bool requires_job;           /* Its hello must not create the job. */
+    struct rdzv_endpoint daemons;
+    char endpoint[RDZV_ENDPOINT_TEXT_MAX]; /* The same, as escaped text. */
+    struct rdzv_address relay;             /* All zeroes if there is none. */
+    char job[RDZV_NAME_MAX + 1];           /* Empty for an admin client. */
+    bool requires_job;                     /* Its hello must not create the job. */
     char host[RDZV_LABEL_MAX + 1];
     struct rdzv_token token;
     uint64_t timeout_ms;
@@ -49,12 +48,9 @@ struct rdzv_client_config {
 /** The client's session with the daemon, which outlives any one connection. */
 struct rdzv_session {
     struct rdzv_link *link;      /* The current connection, which may be silent; or NULL. */
-    struct rdzv_link *candidate; /* A connection that awaits its welcome; or NULL. */
-    uint64_t candidate_due_at;
     struct rdzv_sockaddr source; /* This node's end of the latest connection to the daemon. */
-    struct rdzv_dialer dialer;
-    struct rdzv_dialer relay_dialer;
-    bool uses_relay; /* For the next attempt. Each pass over the daemon's addresses renews it. */
+    struct rdzv_connector direct, relay;
+    bool uses_relay; /* For the next attempt. Each round over the daemons' addresses renews it. */
     uint8_t relay_digest[RDZV_RELAY_DIGEST_SIZE];
     struct rdzv_security security;
     char error[RDZV_ERRMSG_MAX / 2]; /* Why there is no link. */

@@ -11,7 +11,6 @@
 #include "common/text.h"
 #include "common/units.h"
 
-#define UNIX_PREFIX "unix:"
 #define HOST_ALPHABET "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
 /* Each parser returns a description of what is wrong, or NULL. */
@@ -94,8 +93,8 @@ enum rdzv_status rdzv_address_parse(const char *text, struct rdzv_address *out)
     const char *problem;
 
     *out = (struct rdzv_address){0};
-    if (strncmp(text, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0)
-        problem = parse_unix(text + strlen(UNIX_PREFIX), out);
+    if (strncmp(text, RDZV_UNIX_PREFIX, strlen(RDZV_UNIX_PREFIX)) == 0)
+        problem = parse_unix(text + strlen(RDZV_UNIX_PREFIX), out);
     else if (text[0] == '[')
         problem = parse_ipv6(text, out);
     else
@@ -107,10 +106,17 @@ enum rdzv_status rdzv_address_parse(const char *text, struct rdzv_address *out)
                      RDZV_ESCAPED(rdzv_str(text)), problem);
 }
 
+bool rdzv_address_names_port(const char *text)
+{
+    const char *bracket = strchr(text, ']');
+
+    return strchr(bracket ? bracket : text, ':') != NULL;
+}
+
 char *rdzv_address_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_address *address)
 {
     if (address->is_unix)
-        snprintf(out, RDZV_ADDRESS_TEXT_MAX, UNIX_PREFIX "%s", address->host);
+        snprintf(out, RDZV_ADDRESS_TEXT_MAX, RDZV_UNIX_PREFIX "%s", address->host);
     else if (strchr(address->host, ':'))
         snprintf(out, RDZV_ADDRESS_TEXT_MAX, "[%s]:%u", address->host, address->port);
     else
@@ -188,6 +194,20 @@ bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_so
                  getsockname(fd, &out->any, &out->size) == 0;
     close(fd);
     return found;
+}
+
+bool rdzv_sockaddr_is_own(const struct rdzv_sockaddr *sockaddr)
+{
+    struct rdzv_sockaddr any_port = *sockaddr;
+    int fd = socket(any_port.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return false;
+    rdzv_sockaddr_set_port(&any_port, 0);
+
+    bool can_bind = bind(fd, &any_port.any, any_port.size) == 0;
+    close(fd);
+    return can_bind;
 }
 
 uint16_t rdzv_sockaddr_port(const struct rdzv_sockaddr *sockaddr)

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#define RDZV_UNIX_PREFIX "unix:"
 #define RDZV_DEFAULT_ENDPOINT "127.0.0.1:29300"
 #define RDZV_SYSTEM_SOCKET "/run/rdzv/rdzv.sock"
 
@@ -41,6 +42,9 @@ struct rdzv_sockaddr {
 /** Check and split @p text, with no name lookup. Port 0 is accepted, for listeners. */
 enum rdzv_status rdzv_address_parse(const char *text, struct rdzv_address *out);
 
+/** Whether @p text, which rdzv_address_parse() has read as a TCP address, gave a port. */
+bool rdzv_address_names_port(const char *text);
+
 /** The text that rdzv_address_parse() reads back. Returns @p out. */
 char *rdzv_address_format(char out[RDZV_ADDRESS_TEXT_MAX], const struct rdzv_address *address);
 
@@ -50,6 +54,9 @@ enum rdzv_status rdzv_address_resolve(const struct rdzv_address *address,
 
 /** Find the local source address of the route to @p destination. Sets errno on failure. */
 bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_sockaddr *out);
+
+/** Whether this machine has the IP address, so that it could listen there. */
+bool rdzv_sockaddr_is_own(const struct rdzv_sockaddr *sockaddr);
 
 /* For these two, @p sockaddr must be an IP address. */
 uint16_t rdzv_sockaddr_port(const struct rdzv_sockaddr *sockaddr);

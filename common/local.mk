@@ -8,6 +8,7 @@ common_libcommon_la_SOURCES = \
 	common/cidr.c common/cidr.h \
 	common/clock.h \
 	common/descriptor.c common/descriptor.h \
+	common/endpoint.c common/endpoint.h \
 	common/fields.c common/fields.h \
 	common/io.c common/io.h \
 	common/limit.c common/limit.h \

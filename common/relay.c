@@ -5,13 +5,13 @@
 #include <openssl/sha.h>
 #include <stdio.h>
 
-#include "common/address.h"
+#include "common/endpoint.h"
 
 enum rdzv_status rdzv_relay_digest(const char *endpoint, const struct rdzv_token *token,
                                    uint8_t out[RDZV_RELAY_DIGEST_SIZE])
 {
     char secret[RDZV_TOKEN_TEXT_MAX] = "";
-    char text[RDZV_ADDRESS_TEXT_MAX + RDZV_TOKEN_TEXT_MAX];
+    char text[RDZV_ENDPOINT_TEXT_MAX + RDZV_TOKEN_TEXT_MAX];
     enum rdzv_status status = rdzv_openssl_start();
 
     if (token->kind != RDZV_TOKEN_NONE)

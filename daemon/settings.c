@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "common/address.h"
 #include "common/cidr.h"
 #include "common/clock.h"
+#include "common/endpoint.h"
 #include "common/error.h"
 #include "common/memory_headroom.h"
 #include "common/peer_timeout.h"
@@ -139,13 +139,6 @@ static enum rdzv_status parse_sync(const struct setting *setting, const char *te
                      RDZV_ESCAPED(rdzv_str(text)));
 }
 
-static bool has_port(const char *text)
-{
-    const char *bracket = strchr(text, ']');
-
-    return strchr(bracket ? bracket : text, ':') != NULL;
-}
-
 static bool is_wildcard(const char *host)
 {
     struct in6_addr ipv6;
@@ -154,29 +147,41 @@ static bool is_wildcard(const char *host)
            (inet_pton(AF_INET6, host, &ipv6) == 1 && IN6_IS_ADDR_UNSPECIFIED(&ipv6));
 }
 
-static enum rdzv_status parse_host(const struct setting *setting, const char *text, void *field)
+static enum rdzv_status check_advertised(const struct rdzv_address *address)
 {
-    struct rdzv_address address;
-    struct in6_addr ipv6;
-    const char *host = text;
-
-    (void)setting;
-    if (inet_pton(AF_INET6, text, &ipv6) != 1) {
-        enum rdzv_status status = rdzv_address_parse(text, &address);
-
-        if (status != RDZV_OK)
-            return status;
-        if (address.is_unix || has_port(text))
-            return rdzv_fail(RDZV_ERR_INVALID,
-                             "\"%s\" is more than a host: the port is the listener's",
-                             RDZV_ESCAPED(rdzv_str(text)));
-        host = address.host;
-    }
-    if (is_wildcard(host))
+    if (address->is_unix)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "unix:%s is not a host: give one that other machines reach",
+                         RDZV_ESCAPED(rdzv_str(address->host)));
+    if (is_wildcard(address->host))
         return rdzv_fail(
             RDZV_ERR_INVALID,
-            "\"%s\" is a wildcard: give a name or an address that other machines reach", text);
-    return replace_text(field, host);
+            "\"%s\" is a wildcard: give a name or an address that other machines reach",
+            address->host);
+    if (address->port == 0)
+        return rdzv_fail(RDZV_ERR_INVALID, "%s has the port 0: leave that out for the listener's",
+                         address->host);
+    return RDZV_OK;
+}
+
+/* A lone IPv6 address needs no brackets. */
+static enum rdzv_status parse_hosts(const struct setting *setting, const char *written, void *field)
+{
+    char bracketed[RDZV_ADDRESS_TEXT_MAX];
+    const char *text = written;
+    struct rdzv_endpoint endpoint;
+    struct in6_addr ipv6;
+
+    (void)setting;
+    if (inet_pton(AF_INET6, written, &ipv6) == 1) {
+        snprintf(bracketed, sizeof(bracketed), "[%s]", written);
+        text = bracketed;
+    }
+
+    enum rdzv_status status = rdzv_endpoint_parse(text, &endpoint);
+    for (size_t i = 0; status == RDZV_OK && i < endpoint.count; i++)
+        status = check_advertised(&endpoint.addresses[i]);
+    return status == RDZV_OK ? replace_text(field, text) : status;
 }
 
 /* As for Prometheus's exporters, ":9100" is that port on every address. */
@@ -201,7 +206,7 @@ static enum rdzv_status parse_tcp_address(const struct setting *setting, const c
     if (status != RDZV_OK)
         return status;
     /* Require a port, since the default port belongs to the native protocol. */
-    if (address.is_unix || !has_port(text))
+    if (address.is_unix || !rdzv_address_names_port(text))
         return rdzv_fail(RDZV_ERR_INVALID, "\"%s\" is not HOST:PORT or [IPv6]:PORT",
                          RDZV_ESCAPED(rdzv_str(text)));
     return replace_text(field, text);
@@ -274,7 +279,7 @@ static const struct setting_type switch_type = {NULL, parse_switch, 0};
 static const struct setting_type level_type = {"LEVEL", parse_level, 0};
 static const struct setting_type file_type = {"FILE", parse_path, MAY_BE_NONE};
 static const struct setting_type group_type = {"GROUP", parse_name, MAY_BE_NONE};
-static const struct setting_type host_type = {"HOST", parse_host, MAY_BE_NONE};
+static const struct setting_type hosts_type = {"HOST", parse_hosts, MAY_BE_NONE};
 static const struct setting_type tcp_address_type = {"HOST:PORT", parse_tcp_address, MAY_BE_NONE};
 static const struct setting_type addresses_type = {"ADDR", parse_addresses, IS_LIST};
 static const struct setting_type extra_addresses_type = {"ADDR", parse_addresses,
@@ -300,8 +305,8 @@ const struct setting setting_table[] = {
      "where to listen; may be repeated (" RDZV_DEFAULT_ENDPOINT ")"},
     {"metrics-listen", &tcp_address_type, FIXED(metrics_listen), NULL, 0, 0,
      "where to serve /metrics and /health over HTTP (none)"},
-    {"advertise", &host_type, FIXED(advertise), NULL, 0, 0,
-     "the host that jobs are told to use (the listener's)"},
+    {"advertise", &hosts_type, FIXED(advertise), NULL, 0, 0,
+     "the host that jobs are told to use, or several with commas (the listener's)"},
     {"key-file", &file_type, FIXED(key_file), NULL, 0, 0,
      "the cluster key, with which peers need a token or a user ID (none)"},
     {"admin-group", &group_type, FIXED(admin_group), NULL, 0, 0,

@@ -94,7 +94,7 @@ static void replace_shared(struct mux *mux)
     drop_shared(mux);
     mux->shared = malloc(sizeof(*mux->shared));
     if (mux->shared)
-        *mux->shared = (struct shared_reply){1, rdzv_link_take_body(mux->upstream.current.link)};
+        *mux->shared = (struct shared_reply){1, rdzv_link_take_body(mux->upstream.link)};
 }
 
 static bool add_shared(struct stream *stream, struct shared_reply *shared)

@@ -123,7 +123,7 @@ static bool send_relayed(struct native_client *client)
 
     client->was_told = true;
     if (client->stream.state == STREAM_OPEN) {
-        rdzv_transport_source(&upstream->current.link->transport, &source);
+        rdzv_transport_source(&upstream->link->transport, &source);
         event.body = rdzv_mem(&source.any, source.size);
     } else if (client->stream.state == STREAM_UNCONNECTED &&
                upstream->failure.status == RDZV_ERR_UNREACHABLE) {

@@ -140,7 +140,7 @@ static enum rdzv_status check_pause(struct torch_client *client, uint64_t *due_a
 {
     const struct rdzv_client_config *config = &client->relay->config;
     const struct upstream *upstream = &client->relay->mux.upstream;
-    const char *reason = upstream->current.link || !upstream->failure.message[0]
+    const char *reason = upstream->link || !upstream->failure.message[0]
                              ? "it does not answer"
                              : upstream->failure.message;
     uint64_t began_at = client->session.progress_at;

@@ -17,40 +17,45 @@ enum {
     OUTPUT_HIGH_WATER = 1024 * 1024
 };
 
-static void close_link(struct watched_link *watched)
+static struct event *event_of(struct upstream *upstream, const struct rdzv_candidate *candidate)
 {
-    if (watched->link)
-        event_del(watched->event);
-    rdzv_link_close(watched->link);
-    watched->link = NULL;
+    return upstream->candidate_events[candidate - upstream->connector.candidates];
 }
 
 static void lose_link(struct upstream *upstream)
 {
-    if (!upstream->current.link)
+    if (!upstream->link)
         return;
-    close_link(&upstream->current);
+    event_del(upstream->link_event);
+    rdzv_link_close(upstream->link);
+    upstream->link = NULL;
     upstream->handler->on_lost(upstream);
 }
 
-static void fail_attempt(struct upstream *upstream, enum rdzv_status status)
+static void fail_attempt(struct upstream *upstream, struct rdzv_candidate *candidate,
+                         enum rdzv_status status)
 {
-    const struct rdzv_link *link = upstream->candidate.link;
-    bool was_dropped =
-        link && link->transport.connected && rdzv_now_ms() < upstream->candidate_due_at;
+    if (candidate->link)
+        event_del(event_of(upstream, candidate));
 
+    bool have_all_failed = rdzv_connector_fail(&upstream->connector, candidate);
     upstream->failure.status = status;
     upstream->failure.error_number = rdzv_thread_errno();
     snprintf(upstream->failure.message, sizeof(upstream->failure.message), "%s", rdzv_errmsg());
-    close_link(&upstream->candidate);
-    if (rdzv_dialer_failed(&upstream->dialer, was_dropped) || status != RDZV_ERR_UNREACHABLE)
+    if (have_all_failed || status != RDZV_ERR_UNREACHABLE)
         upstream->handler->on_dial_failure(upstream);
+}
+
+/* A hello that is under way may yet make the daemon drop the present link. */
+static bool may_be_replaced(struct upstream *upstream)
+{
+    return upstream->connector.candidates[upstream->connector.preferred].link != NULL;
 }
 
 /* @p status is the result of the read. */
 static void receive_frames(struct upstream *upstream, enum rdzv_status status)
 {
-    struct rdzv_link *link = upstream->current.link;
+    struct rdzv_link *link = upstream->link;
     const struct rdzv_wire_reply *frame;
 
     while (status == RDZV_OK && (status = rdzv_link_next(link, &frame)) == RDZV_OK && frame) {
@@ -62,76 +67,83 @@ static void receive_frames(struct upstream *upstream, enum rdzv_status status)
     }
     if (status != RDZV_OK) {
         lose_link(upstream);
-    } else if (upstream->is_suspect && link->asked_at == RDZV_NEVER && !upstream->candidate.link) {
+    } else if (upstream->is_suspect && link->asked_at == RDZV_NEVER && !may_be_replaced(upstream)) {
         upstream->is_suspect = false;
         upstream->handler->on_usable(upstream, false);
     }
 }
 
-static void accept_welcome(struct upstream *upstream, const struct rdzv_welcome *welcome)
+static void accept_welcome(struct upstream *upstream, struct rdzv_candidate *candidate,
+                           const struct rdzv_welcome *welcome)
 {
     lose_link(upstream);
-    event_del(upstream->candidate.event);
-    upstream->current.link = upstream->candidate.link;
-    upstream->current.link->welcomed = true;
-    upstream->candidate.link = NULL;
+    event_del(event_of(upstream, candidate));
+    upstream->link = rdzv_connector_accept(&upstream->connector, candidate);
     upstream->is_suspect = false;
     upstream->peer_timeout_ms = welcome->peer_timeout_ms;
-    rdzv_dialer_reset(&upstream->dialer);
     upstream->handler->on_usable(upstream, true);
     receive_frames(upstream, RDZV_OK);
 }
 
-static enum rdzv_status read_welcome(struct upstream *upstream, const struct rdzv_wire_reply *reply,
-                                     struct rdzv_welcome *out)
+static enum rdzv_status read_welcome(struct upstream *upstream, const struct rdzv_link *link,
+                                     const struct rdzv_wire_reply *reply, struct rdzv_welcome *out)
 {
     struct rdzv_failure failure;
 
+    if (reply->status == RDZV_ERR_CONFLICT || rdzv_link_is_superseded(link, upstream->link))
+        return rdzv_fail(RDZV_ERR_UNREACHABLE, "a later connection has come first");
     if (reply->status != RDZV_OK) {
         rdzv_failure_from_reply(&failure, reply);
         return rdzv_fail(failure.status, "%s", failure.message);
     }
     if (reply->kind != RDZV_REPLY_ANSWER || !rdzv_welcome_decode(reply->body, out))
         return rdzv_fail(RDZV_ERR_PROTOCOL, "not an rdzv daemon: it sent no welcome");
-    return rdzv_transport_check_user(&upstream->candidate.link->transport, &upstream->security);
+    return rdzv_transport_check_user(&link->transport, &upstream->security);
 }
 
-static void advance_candidate(struct upstream *upstream, short events, uint64_t now)
+static void advance_candidate(struct upstream *upstream, struct rdzv_candidate *candidate,
+                              short events, uint64_t now)
 {
-    struct rdzv_link *link = upstream->candidate.link;
+    struct rdzv_link *link = candidate->link;
     const struct rdzv_wire_reply *reply = NULL;
     struct rdzv_welcome welcome = {0};
 
     if (!link->transport.connected)
-        upstream->candidate_due_at = now + RDZV_WELCOME_TIMEOUT_MS;
+        candidate->due_at = now + RDZV_WELCOME_TIMEOUT_MS;
 
     enum rdzv_status status = rdzv_link_read(link, events, now);
     if (status == RDZV_OK)
         status = rdzv_link_next(link, &reply);
     if (status == RDZV_OK && reply)
-        status = read_welcome(upstream, reply, &welcome);
+        status = read_welcome(upstream, link, reply, &welcome);
     if (status != RDZV_OK)
-        fail_attempt(upstream, status);
+        fail_attempt(upstream, candidate, status);
     else if (reply)
-        accept_welcome(upstream, &welcome);
+        accept_welcome(upstream, candidate, &welcome);
     else
         rdzv_link_flush(link, now);
+}
+
+static bool has_descriptor(const struct rdzv_link *link, int fd)
+{
+    return link && link->transport.socket.fd == fd;
 }
 
 static void on_io(evutil_socket_t fd, short what, void *context)
 {
     struct upstream *upstream = context;
-    struct rdzv_link *link = upstream->current.link;
     short events = what & EV_READ ? POLLIN : POLLOUT;
 
-    if (link && link->transport.socket.fd == fd)
-        receive_frames(upstream, rdzv_link_read(link, events, rdzv_now_ms()));
-    else
-        advance_candidate(upstream, events, rdzv_now_ms());
+    if (has_descriptor(upstream->link, fd))
+        receive_frames(upstream, rdzv_link_read(upstream->link, events, rdzv_now_ms()));
+    RDZV_CANDIDATE_FOREACH (each, &upstream->connector) {
+        if (has_descriptor(each->link, fd))
+            advance_candidate(upstream, each, events, rdzv_now_ms());
+    }
 }
 
 /* An instance of 0 lets a daemon that has forgotten the relay take it for a new one. */
-static enum rdzv_status open_candidate(struct upstream *upstream,
+static enum rdzv_status open_candidate(struct upstream *upstream, struct rdzv_candidate *candidate,
                                        const struct rdzv_sockaddr *address, uint64_t now)
 {
     const struct rdzv_wire_request hello = {
@@ -144,42 +156,60 @@ static enum rdzv_status open_candidate(struct upstream *upstream,
         .hello.pid = (uint32_t)getpid(),
     };
 
-    upstream->candidate_due_at = now + rdzv_dialer_timeout_ms(&upstream->dialer);
-    return rdzv_link_open(address, &upstream->security, &hello, &upstream->candidate.link);
+    return rdzv_candidate_open(candidate, address, &upstream->security, &hello, now);
 }
 
 /* Make before break, as in librdzv: closing a silent link would start its ranks' resume grace. */
-static uint64_t keep_connected(struct upstream *upstream, uint64_t now)
+static uint64_t keep_trying(struct upstream *upstream, struct rdzv_candidate *candidate,
+                            uint64_t now)
 {
     const struct rdzv_sockaddr *address;
 
-    if (upstream->candidate.link && now < upstream->candidate_due_at)
-        return upstream->candidate_due_at;
-    if (upstream->candidate.link)
-        fail_attempt(upstream, rdzv_link_fail_overdue(upstream->candidate.link));
-    if (upstream_is_usable(upstream))
-        return RDZV_NEVER;
-    if (!upstream->current.link && !upstream->handler->is_wanted(upstream)) {
-        rdzv_dialer_reset(&upstream->dialer);
+    if (candidate->link && now < candidate->due_at)
+        return candidate->due_at;
+    if (candidate->link)
+        fail_attempt(upstream, candidate, rdzv_link_fail_overdue(candidate->link));
+    if (!upstream->link && !upstream->handler->is_wanted(upstream)) {
+        rdzv_connector_reset(&upstream->connector);
         return RDZV_NEVER;
     }
 
-    enum rdzv_status status = rdzv_dialer_next(&upstream->dialer, now, &address);
+    uint64_t start_at = rdzv_connector_start_at(&upstream->connector, candidate, upstream->link,
+                                                upstream->peer_timeout_ms, now);
+    if (now < start_at && !(upstream->link && upstream->is_suspect))
+        return start_at;
+
+    enum rdzv_status status = rdzv_dialer_next(&candidate->dialer, now, &address);
     if (address)
-        status = open_candidate(upstream, address, now);
+        status = open_candidate(upstream, candidate, address, now);
     if (status != RDZV_OK)
-        fail_attempt(upstream, status == RDZV_ERR_NETWORK ? status : RDZV_ERR_UNREACHABLE);
-    return upstream->candidate.link ? upstream->candidate_due_at : upstream->dialer.due_at;
+        fail_attempt(upstream, candidate,
+                     status == RDZV_ERR_NETWORK ? status : RDZV_ERR_UNREACHABLE);
+    return candidate->link ? candidate->due_at : candidate->dialer.due_at;
+}
+
+static uint64_t keep_connected(struct upstream *upstream, uint64_t now)
+{
+    uint64_t due_at = RDZV_NEVER;
+
+    RDZV_CANDIDATE_FOREACH (each, &upstream->connector) {
+        uint64_t each_due_at = keep_trying(upstream, each, now);
+
+        due_at = MIN(due_at, each_due_at);
+    }
+    return due_at;
 }
 
 /* Any bytes are a sign of life, so the relay's heartbeat comes later than its ranks' would. */
 static uint64_t keep_alive(struct upstream *upstream, uint64_t now)
 {
-    struct rdzv_link *link = upstream->current.link;
+    struct rdzv_link *link = upstream->link;
     uint64_t interval = MIN(upstream->peer_timeout_ms / 6, RDZV_HEARTBEAT_MAX_MS) * 3 / 2;
 
     if (!link)
         return RDZV_NEVER;
+    if (upstream->connector.count > 1)
+        interval = MIN(interval, RDZV_FAILOVER_HEARTBEAT_MS);
 
     uint64_t due_at = MAX(MIN(link->sent_at, link->heard_at), upstream->heartbeat_at) + interval;
     if (now >= due_at) {
@@ -198,24 +228,32 @@ static void flush(struct upstream *upstream, uint64_t now)
 {
     bool had_room = upstream_has_room(upstream);
 
-    if (!upstream->current.link || rdzv_link_flush(upstream->current.link, now))
+    if (!upstream->link || rdzv_link_flush(upstream->link, now))
         upstream->flush_at = RDZV_NEVER;
     if (!had_room && upstream_has_room(upstream))
         upstream->handler->on_room(upstream);
 }
 
-static bool watch(struct upstream *upstream, struct watched_link *watched, bool may_write)
+static bool watch(struct upstream *upstream, const struct rdzv_link *link, struct event *event,
+                  bool may_write)
 {
-    struct pollfd interest = rdzv_link_interest(watched->link);
+    struct pollfd interest = rdzv_link_interest(link);
     short events = EV_PERSIST | EV_READ | (may_write && (interest.events & POLLOUT) ? EV_WRITE : 0);
 
-    if (!watched->link ||
-        event_pending(watched->event, EV_READ | EV_WRITE, NULL) == (events & (EV_READ | EV_WRITE)))
+    if (!link || event_pending(event, EV_READ | EV_WRITE, NULL) == (events & (EV_READ | EV_WRITE)))
         return true;
-    return event_del(watched->event) == 0 &&
-           event_assign(watched->event, upstream->base, interest.fd, events, on_io, upstream) ==
-               0 &&
-           event_add(watched->event, NULL) == 0;
+    return event_del(event) == 0 &&
+           event_assign(event, upstream->base, interest.fd, events, on_io, upstream) == 0 &&
+           event_add(event, NULL) == 0;
+}
+
+static bool watch_candidates(struct upstream *upstream)
+{
+    RDZV_CANDIDATE_FOREACH (each, &upstream->connector) {
+        if (!watch(upstream, each->link, event_of(upstream, each), true))
+            return false;
+    }
+    return true;
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *context)
@@ -237,8 +275,8 @@ enum rdzv_status upstream_take_turn(struct upstream *upstream)
     bool is_full = now >= upstream->flush_at;
     uint64_t due_at =
         MIN(MIN(heartbeat_at, connection_at), is_full ? RDZV_NEVER : upstream->flush_at);
-    if (!watch(upstream, &upstream->current, is_full) ||
-        !watch(upstream, &upstream->candidate, true) ||
+    if (!watch(upstream, upstream->link, upstream->link_event, is_full) ||
+        !watch_candidates(upstream) ||
         (due_at < upstream->timer_at && !timer_start(upstream->timer, due_at)))
         return rdzv_fail_errno("watch the connection to the daemon");
     upstream->timer_at = MIN(upstream->timer_at, due_at);
@@ -247,7 +285,7 @@ enum rdzv_status upstream_take_turn(struct upstream *upstream)
 
 void upstream_suspect(struct upstream *upstream, uint64_t silent_ms)
 {
-    struct rdzv_link *link = upstream->current.link;
+    struct rdzv_link *link = upstream->link;
     uint64_t now = rdzv_now_ms();
 
     if (link && silent_ms > 0 && now - link->heard_at >= silent_ms / 2) {
@@ -258,15 +296,15 @@ void upstream_suspect(struct upstream *upstream, uint64_t silent_ms)
 
 bool upstream_has_room(const struct upstream *upstream)
 {
-    return upstream->current.link && upstream->current.link->output.size < OUTPUT_HIGH_WATER;
+    return upstream->link && upstream->link->output.size < OUTPUT_HIGH_WATER;
 }
 
 void upstream_send(struct upstream *upstream, const struct rdzv_wire_request *frame,
                    uint64_t delay_ms)
 {
-    if (!upstream->current.link)
+    if (!upstream->link)
         return;
-    rdzv_link_queue(upstream->current.link, frame);
+    rdzv_link_queue(upstream->link, frame);
     upstream->flush_at = MIN(upstream->flush_at, delay_ms ? rdzv_now_ms() + delay_ms : 0);
 }
 
@@ -278,14 +316,19 @@ enum rdzv_status upstream_init(struct upstream *upstream, struct event_base *bas
         .handler = handler,
         .config = config,
         .base = base,
-        .dialer.endpoint = config->address,
-        .current.event = event_new(base, -1, 0, on_io, upstream),
-        .candidate.event = event_new(base, -1, 0, on_io, upstream),
+        .link_event = event_new(base, -1, 0, on_io, upstream),
         .timer = evtimer_new(base, on_timer, upstream),
         .flush_at = RDZV_NEVER,
         .timer_at = RDZV_NEVER,
     };
-    if (!upstream->current.event || !upstream->candidate.event || !upstream->timer)
+    rdzv_connector_init(&upstream->connector, &config->daemons);
+
+    bool has_events = upstream->link_event && upstream->timer;
+    for (size_t i = 0; i < upstream->connector.count; i++) {
+        upstream->candidate_events[i] = event_new(base, -1, 0, on_io, upstream);
+        has_events &= upstream->candidate_events[i] != NULL;
+    }
+    if (!has_events)
         return rdzv_fail_nomem("the connection to the daemon");
     if (!rdzv_random_bytes(upstream->client_id, sizeof(upstream->client_id)))
         return rdzv_fail_errno("draw the relay's random ID");
@@ -295,13 +338,13 @@ enum rdzv_status upstream_init(struct upstream *upstream, struct event_base *bas
 void upstream_finish(struct upstream *upstream)
 {
     upstream_send(upstream, &(struct rdzv_wire_request){.op = RDZV_OP_BYE}, 0);
-    if (upstream->current.link)
-        rdzv_link_flush(upstream->current.link, rdzv_now_ms());
-    close_link(&upstream->current);
-    close_link(&upstream->candidate);
-    event_release(upstream->current.event);
-    event_release(upstream->candidate.event);
+    if (upstream->link)
+        rdzv_link_flush(upstream->link, rdzv_now_ms());
+    event_release(upstream->link_event);
+    for (size_t i = 0; i < upstream->connector.count; i++)
+        event_release(upstream->candidate_events[i]);
     event_release(upstream->timer);
-    rdzv_dialer_release(&upstream->dialer);
+    rdzv_link_close(upstream->link);
+    rdzv_connector_release(&upstream->connector);
     rdzv_tls_context_free(upstream->security.context);
 }

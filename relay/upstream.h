@@ -22,21 +22,16 @@ struct upstream_handler {
     void (*on_room)(struct upstream *upstream);
 };
 
-struct watched_link {
-    struct rdzv_link *link; /* May be NULL. */
-    struct event *event;
-};
-
 struct upstream {
     const struct upstream_handler *handler;
     const struct rdzv_client_config *config;
     struct event_base *base;
     struct rdzv_security security;
-    struct rdzv_dialer dialer;
 
-    struct watched_link current;   /* Welcomed, but perhaps silent. */
-    struct watched_link candidate; /* Awaits its welcome. */
-    uint64_t candidate_due_at;
+    struct rdzv_link *link; /* Welcomed, but perhaps silent; or NULL. */
+    struct event *link_event;
+    struct rdzv_connector connector;
+    struct event *candidate_events[RDZV_ENDPOINT_ADDRESSES_MAX];
     bool is_suspect; /* The current link has been silent for too long. */
     struct {
         enum rdzv_status status;
@@ -67,7 +62,7 @@ enum rdzv_status upstream_take_turn(struct upstream *upstream);
 /** Whether there is a link on which new streams should open. */
 static inline bool upstream_is_usable(const struct upstream *upstream)
 {
-    return upstream->current.link && !upstream->is_suspect;
+    return upstream->link && !upstream->is_suspect;
 }
 
 /** A client has given up after @p silent_ms of silence. Replace the link if it is silent too. */

@@ -365,10 +365,29 @@ void listener_advertise(const struct loop *loop, const struct listener *listener
         return;
 
     bool is_wildcard = strcmp(out->host, "0.0.0.0") == 0 || strcmp(out->host, "::") == 0;
-    if (loop->settings->advertise)
-        snprintf(out->host, sizeof(out->host), "%s", loop->settings->advertise);
+    if (loop->advertised_host[0])
+        memcpy(out->host, loop->advertised_host, sizeof(out->host));
     else if (is_wildcard && gethostname(out->host, sizeof(out->host) - 1) != 0)
         snprintf(out->host, sizeof(out->host), "localhost");
+}
+
+/*
+ * @p port is the first TCP listener's, or 0 if there is none. A PyTorch port is on this machine
+ * only, so it needs this machine's host out of a list.
+ */
+static void advertise(struct loop *loop, uint16_t port)
+{
+    struct rdzv_endpoint endpoint;
+
+    /* The setting has been parsed before. */
+    (void)rdzv_endpoint_parse_with_port(loop->settings->advertise, port, &endpoint);
+    if (port != 0)
+        rdzv_endpoint_format(loop->endpoint, &endpoint);
+
+    const struct rdzv_address *own =
+        endpoint.count == 1 ? endpoint.addresses : rdzv_endpoint_find_own(&endpoint);
+    if (own)
+        memcpy(loop->advertised_host, own->host, sizeof(own->host));
 }
 
 void listeners_choose_endpoint(struct loop *loop)
@@ -383,6 +402,8 @@ void listeners_choose_endpoint(struct loop *loop)
     listener_advertise(loop, listener ? listener : TAILQ_FIRST(&loop->listeners), &address);
     rdzv_address_make_absolute(&address); /* An inherited socket may have a relative path. */
     rdzv_address_format(loop->endpoint, &address);
+    if (loop->settings->advertise)
+        advertise(loop, address.is_unix ? 0 : address.port);
     if (rdzv_address_is_relative(&address))
         log_line(loop->logger, RDZV_LOG_WARNING,
                  "jobs are told %s, which works only from this folder: its whole path is over 107 "

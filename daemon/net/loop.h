@@ -4,7 +4,7 @@
 
 #include <event2/event.h>
 
-#include "common/address.h"
+#include "common/endpoint.h"
 #include "daemon/core/state.h"
 #include "daemon/net/credentials.h"
 #include "daemon/net/fair_queue.h"
@@ -26,8 +26,9 @@ struct loop {
     struct core *core;
     struct core_host host;
     struct credentials credentials;
-    struct tls_acceptor *tls_acceptor;    /* NULL without a key. */
-    char endpoint[RDZV_ADDRESS_TEXT_MAX]; /* What jobs are told to connect to. */
+    struct tls_acceptor *tls_acceptor;     /* NULL without a key. */
+    char endpoint[RDZV_ENDPOINT_TEXT_MAX]; /* What jobs are told to connect to. */
+    char advertised_host[RDZV_HOST_MAX];   /* This machine's, among advertise; or empty. */
     struct event_base *base;
     bool stopping;
 

@@ -230,8 +230,10 @@ static void choose_address(const struct loop *loop, const struct port *port, boo
 /* For a port that is not open: during a replay, or if another program has taken its number. */
 static void guess_address(const struct loop *loop, const struct job *job, struct rdzv_address *out)
 {
-    if (blob_bytes(job->torch_sources).size == 0 ||
-        rdzv_address_parse(loop->endpoint, out) != RDZV_OK || out->is_unix)
+    if (blob_bytes(job->torch_sources).size > 0 && loop->advertised_host[0])
+        memcpy(out->host, loop->advertised_host, sizeof(out->host));
+    else if (blob_bytes(job->torch_sources).size == 0 ||
+             rdzv_address_parse(loop->endpoint, out) != RDZV_OK || out->is_unix)
         *out = (struct rdzv_address){.host = "127.0.0.1"};
     out->port = job->torch_port;
 }

@@ -157,7 +157,7 @@ struct rdzv_group;
 /** Start from RDZV_CLIENT_OPTIONS_INIT. A field left zero takes its variable, then its default. */
 struct rdzv_client_options {
     size_t size;
-    const char *endpoint;    /**< RDZV_ENDPOINT: HOST[:PORT], [IPv6]:PORT or unix:PATH. */
+    const char *endpoint;    /**< RDZV_ENDPOINT: HOST[:PORT], [IPv6]:PORT, unix:PATH; or A,B. */
     const char *job;         /**< RDZV_JOB, or the token's job, or "default". */
     int64_t timeout_ms;      /**< The default deadline: RDZV_TIMEOUT, or 5 minutes. */
     int64_t peer_timeout_ms; /**< Silence that loses us: RDZV_PEER_TIMEOUT, or the job's. */

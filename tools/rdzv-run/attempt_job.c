@@ -59,15 +59,17 @@ static bool has_launcher_at(const struct rdzv_sockaddr *address, const json_t *s
  * TCP cannot tell who we are. So we name our user as the owner, but only if a launcher runs on that
  * host: otherwise our user ID may belong to somebody else there.
  */
-static bool must_name_owner(const struct daemon *daemon, const json_t *sources)
+static bool must_name_owner(const struct attempt_job *job, const json_t *sources)
 {
-    struct rdzv_address address;
+    const struct daemon *daemon = job->daemon;
+    struct rdzv_endpoint endpoint;
     struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
     size_t count = 0;
 
     if (geteuid() == 0 || daemon->server ||
-        rdzv_address_parse(daemon->endpoint, &address) != RDZV_OK || address.is_unix ||
-        rdzv_address_resolve(&address, resolved, &count) != RDZV_OK)
+        rdzv_endpoint_parse(daemon->endpoint, &endpoint) != RDZV_OK ||
+        rdzv_endpoint_is_unix(&endpoint) ||
+        rdzv_address_resolve(&job->master, resolved, &count) != RDZV_OK)
         return false;
     for (size_t i = 0; i < count; i++) {
         if (has_launcher_at(&resolved[i], sources))
@@ -131,8 +133,8 @@ static enum rdzv_status create(struct attempt_job *job, const char *parent, bool
     }
     /* A child has its parent's owner. */
     if (has_port)
-        request.items.count += encode_torch_options(
-            &options, sources, !parent && must_name_owner(job->daemon, sources));
+        request.items.count +=
+            encode_torch_options(&options, sources, !parent && must_name_owner(job, sources));
     request.items.encoded = rdzv_mem(options.data, options.size);
 
     enum rdzv_status status =

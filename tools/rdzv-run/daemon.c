@@ -88,18 +88,21 @@ static enum rdzv_status make_token_file_absolute(void)
 /* The endpoint is made absolute for the same reason. */
 static void set_endpoint(struct daemon *daemon, const char *endpoint)
 {
-    struct rdzv_address address;
+    struct rdzv_endpoint parsed;
     char our_folder[32];
 
     snprintf(daemon->endpoint, sizeof(daemon->endpoint), "%s", endpoint);
-    if (rdzv_address_parse(endpoint, &address) != RDZV_OK || !rdzv_address_is_relative(&address))
+    if (rdzv_endpoint_parse(endpoint, &parsed) != RDZV_OK || !rdzv_endpoint_is_unix(&parsed))
         return;
-    rdzv_address_make_absolute(&address);
-    /* If that was too long for a socket's 107 bytes, go through /proc. We never call chdir(). */
     snprintf(our_folder, sizeof(our_folder), "/proc/%d/cwd", (int)getpid());
-    if (rdzv_address_is_relative(&address))
-        rdzv_address_prepend(&address, our_folder);
-    rdzv_address_format(daemon->endpoint, &address);
+    for (size_t i = 0; i < parsed.count; i++) {
+        rdzv_address_make_absolute(&parsed.addresses[i]);
+        /* If that was too long for a socket's 107 bytes, go through /proc. We never call chdir().
+         */
+        if (rdzv_address_is_relative(&parsed.addresses[i]))
+            rdzv_address_prepend(&parsed.addresses[i], our_folder);
+    }
+    rdzv_endpoint_format(daemon->endpoint, &parsed);
 }
 
 /* Every node needs the key, whether or not it serves. */

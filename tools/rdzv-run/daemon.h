@@ -7,7 +7,7 @@
 #include <rdzv/server.h>
 
 #include "client/admin.h"
-#include "common/address.h"
+#include "common/endpoint.h"
 #include "common/wire.h"
 #include "tools/rdzv-run/options.h"
 #include "tools/rdzv-run/relay.h"
@@ -17,7 +17,7 @@ enum {
 };
 
 struct daemon {
-    char endpoint[RDZV_ADDRESS_TEXT_MAX];
+    char endpoint[RDZV_ENDPOINT_TEXT_MAX];
     const char *job; /* NULL if none was named. */
     bool is_served;  /* It runs in one of the job's launchers, and ends with that one. */
     char launch_id[LAUNCH_ID_SIZE]; /* Random, in hexadecimal. All nodes adopt node 0's. */

@@ -130,10 +130,12 @@ static void read_daemon(struct options *options, const struct command_line *line
 {
     struct setting endpoint = flag_or_variable(given(line, SET_ENDPOINT), "RDZV_ENDPOINT");
     struct setting job = flag_or_variable(given(line, SET_JOB), "RDZV_JOB");
-    struct rdzv_address address;
+    struct rdzv_endpoint daemons = {0};
 
     if (endpoint.value)
-        require(rdzv_address_parse(endpoint.value, &address), endpoint.source);
+        require(rdzv_endpoint_parse(endpoint.value, &daemons), endpoint.source);
+    if (daemons.count > 1 && given(line, SET_SERVE))
+        reject(endpoint.source, "with --serve it is one node's address, and not a list");
     if (job.value)
         require(rdzv_check_job_name(rdzv_str(job.value)), job.source);
     if (given(line, SET_TOKEN_FILE))
@@ -247,9 +249,10 @@ static void check_torch(const struct options *options)
 
 static void choose_relay_and_port(struct options *options)
 {
-    struct rdzv_address address;
+    struct rdzv_endpoint daemons;
     bool is_on_tcp = options->endpoint &&
-                     rdzv_address_parse(options->endpoint, &address) == RDZV_OK && !address.is_unix;
+                     rdzv_endpoint_parse(options->endpoint, &daemons) == RDZV_OK &&
+                     !rdzv_endpoint_is_unix(&daemons);
     bool is_port_special =
         options_have_peers(options) || options->allowed_count || options->master_port;
     /* A daemon on this host checks the users of a port, of any number, that no other host needs. */

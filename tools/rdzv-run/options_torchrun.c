@@ -223,6 +223,9 @@ static void read_addresses(struct options *options, const struct command_line *l
     int port = port_setting ? read_number(port_setting->value, 0, UINT16_MAX, port_setting->source)
                             : STATIC_PORT;
 
+    if (!options->endpoint && endpoint && strchr(endpoint, ','))
+        reject(line->settings[SET_RDZV_ENDPOINT].source,
+               "it is one node's address: give a daemon and its standby as --endpoint");
     if (options->endpoint || !options_have_peers(options)) {
         /* In any other case torchrun ignores the flag, so two launches may well share its value. */
         if (port_setting && backend == BACKEND_STATIC && !endpoint)

@@ -38,27 +38,46 @@ static enum rdzv_status find_sources(const struct rdzv_address *address, struct 
 static enum rdzv_status find_advertised(const struct daemon *daemon, struct rdzv_address *out)
 {
     const struct rdzv_wire_request request = {.op = RDZV_OP_JOB_ENV, .key = rdzv_str(daemon->job)};
-    const char *endpoint = "";
+    const char *text = "";
+    struct rdzv_endpoint endpoint;
     json_t *answer;
     enum rdzv_status status = daemon_request(daemon, &request, RDZV_DEFAULT_TIMEOUT, &answer);
 
-    json_unpack(answer, "{s{ss}}", "env", "RDZV_ENDPOINT", &endpoint);
+    json_unpack(answer, "{s{ss}}", "env", "RDZV_ENDPOINT", &text);
     if (status == RDZV_OK)
-        status = rdzv_address_parse(endpoint, out);
+        status = rdzv_endpoint_parse(text, &endpoint);
     json_decref(answer);
-    if (status == RDZV_OK && out->is_unix)
-        return rdzv_address_parse(RDZV_DEFAULT_ENDPOINT, out);
+    if (status != RDZV_OK)
+        return status;
+
+    const struct rdzv_address *own = endpoint.count > 1 ? rdzv_endpoint_find_own(&endpoint) : NULL;
+    *out = own ? *own : endpoint.addresses[0];
+    return out->is_unix ? rdzv_address_parse(RDZV_DEFAULT_ENDPOINT, out) : RDZV_OK;
+}
+
+/* Of several daemons, the one that answers has the port. */
+static enum rdzv_status find_active(const struct daemon *daemon, struct rdzv_address *out)
+{
+    struct rdzv_client *client;
+    enum rdzv_status status = daemon_connect(daemon, NULL, RDZV_DEFAULT_TIMEOUT, true, &client);
+
+    if (status == RDZV_OK)
+        *out = *rdzv_client_daemon(client);
+    rdzv_client_free(client);
     return status;
 }
 
 enum rdzv_status route_find(const struct daemon *daemon, const struct options *options,
                             struct route *out)
 {
-    struct rdzv_address address;
-    enum rdzv_status status = rdzv_address_parse(daemon->endpoint, &address);
+    struct rdzv_endpoint endpoint;
+    struct rdzv_address *address = &endpoint.addresses[0];
+    enum rdzv_status status = rdzv_endpoint_parse(daemon->endpoint, &endpoint);
 
     *out = (struct route){0};
-    if (status == RDZV_OK && address.is_unix && options_have_peers(options))
-        status = find_advertised(daemon, &address);
-    return status == RDZV_OK && !address.is_unix ? find_sources(&address, out) : status;
+    if (status == RDZV_OK && address->is_unix && options_have_peers(options))
+        status = find_advertised(daemon, address);
+    else if (status == RDZV_OK && endpoint.count > 1)
+        status = find_active(daemon, address);
+    return status == RDZV_OK && !address->is_unix ? find_sources(address, out) : status;
 }

@@ -53,19 +53,6 @@ static enum rdzv_status wait_for_name(const struct options *options,
     return RDZV_OK;
 }
 
-static bool is_ours(struct rdzv_sockaddr address)
-{
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    if (fd < 0)
-        return false;
-    rdzv_sockaddr_set_port(&address, 0);
-
-    bool can_bind = bind(fd, &address.any, address.size) == 0;
-    close(fd);
-    return can_bind;
-}
-
 static void listen_at(struct serving_plan *plan, const char *host, uint16_t port)
 {
     struct rdzv_address address = {.port = port};
@@ -79,7 +66,7 @@ static void listen_everywhere(struct serving_plan *plan, uint16_t port)
     const struct rdzv_sockaddr any = {.size = sizeof(any.v6), .v6.sin6_family = AF_INET6};
 
     listen_at(plan, "0.0.0.0", port);
-    if (port != 0 && is_ours(any))
+    if (port != 0 && rdzv_sockaddr_is_own(&any))
         listen_at(plan, "::", port);
 }
 
@@ -112,7 +99,7 @@ static enum rdzv_status plan_for_tcp(const struct options *options, bool has_key
     if (status != RDZV_OK)
         return status;
     for (size_t i = 0; i < count; i++) {
-        has_ours |= is_ours(resolved[i]);
+        has_ours |= rdzv_sockaddr_is_own(&resolved[i]);
         has_loopback |= rdzv_is_loopback(&resolved[i]);
     }
     if (!has_ours)

@@ -148,7 +148,8 @@ def _at_address(settings: Settings, host: str, port: int) -> Venue:
 def find_venue(settings: Settings) -> Venue:
     if endpoint := os.environ.get("RDZV_ENDPOINT"):
         return _shared(settings, endpoint)
-    if settings.endpoint.startswith("unix:"):
+    # No agent runs a daemon that has a standby.
+    if settings.endpoint.startswith("unix:") or "," in settings.endpoint:
         return _shared(settings, settings.endpoint)
 
     host, port = parse_rendezvous_endpoint(settings.endpoint, default_port=_C10D_PORT)
