@@ -32,6 +32,12 @@ static inline uint64_t rdzv_coarse_now_ms(void)
     return rdzv_clock_us(CLOCK_MONOTONIC_COARSE) / 1000;
 }
 
+/** Like rdzv_now_ms(), but it also counts the time for which the machine was suspended. */
+static inline uint64_t rdzv_boot_time_ms(void)
+{
+    return rdzv_clock_us(CLOCK_BOOTTIME) / 1000;
+}
+
 /** The time of day, which may jump. It is for showing to people, and never for deadlines. */
 static inline uint64_t rdzv_unix_time_ms(void)
 {

@@ -150,6 +150,8 @@ enum rdzv_status rdzv_server_start_with_job(struct rdzv_server *server, const ch
     if (server->service.settings.state_dir)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED,
                          "state-dir needs rdzvd: compacting the journal forks the process");
+    if (server->service.settings.standby)
+        return rdzv_fail(RDZV_ERR_UNSUPPORTED, "standby needs rdzvd, and a state-dir");
     if (!rdzv_reserve_standard_descriptors())
         return rdzv_fail_errno("open /dev/null in place of a closed standard stream");
     status = service_start(&server->service);

@@ -101,6 +101,7 @@ daemon_libmain_la_SOURCES = \
 	daemon/main/log_output.c daemon/main/log_output.h \
 	daemon/main/metrics.c daemon/main/metrics.h \
 	daemon/main/overrides.c daemon/main/overrides.h \
+	daemon/main/standby.c daemon/main/standby.h \
 	daemon/main/systemd.c daemon/main/systemd.h
 daemon_libmain_la_LIBADD = common/libstderr.la $(RDZVD_LIBS)
 
@@ -115,6 +116,7 @@ daemon_libjournal_la_SOURCES = \
 	daemon/journal/recover.c daemon/journal/recover.h \
 	daemon/journal/replay.c daemon/journal/replay.h \
 	daemon/journal/restore.c daemon/journal/restore.h \
+	daemon/journal/shared_dir.c daemon/journal/shared_dir.h \
 	daemon/journal/snapshot.c daemon/journal/snapshot.h \
 	daemon/journal/snapshot_groups.c daemon/journal/snapshot_groups.h \
 	daemon/journal/snapshot_history.c daemon/journal/snapshot_history.h \
@@ -122,12 +124,16 @@ daemon_libjournal_la_SOURCES = \
 	daemon/journal/snapshot_torch.c daemon/journal/snapshot_torch.h \
 	daemon/journal/state_dir.c daemon/journal/state_dir.h \
 	daemon/journal/syncer.c daemon/journal/syncer.h \
+	daemon/journal/term.c daemon/journal/term.h \
 	daemon/upgrade/handover.c daemon/upgrade/handover.h \
 	daemon/upgrade/upgrade.c daemon/upgrade/upgrade.h
 daemon_libjournal_la_LIBADD = $(ZLIB_LIBS)
 
 sbin_PROGRAMS += daemon/rdzvd
-daemon_rdzvd_SOURCES = daemon/main/main.c
+daemon_rdzvd_SOURCES = \
+	daemon/main/main.c daemon/main/rdzvd.h \
+	daemon/main/roles.c daemon/main/roles.h \
+	daemon/main/signals.c daemon/main/signals.h
 daemon_rdzvd_LDADD = daemon/libmain.la daemon/libjournal.la $(DAEMON_LIBS)
 
 lib_LTLIBRARIES += daemon/librdzv-server.la

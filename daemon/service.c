@@ -2,6 +2,9 @@
 /* Turns settings into a loop with its listeners. */
 #include "daemon/service.h"
 
+#include <fcntl.h>
+
+#include "common/error.h"
 #include "daemon/net/listener.h"
 #include "daemon/net/torch_ports.h"
 
@@ -15,15 +18,22 @@ void service_init(struct service *service, rdzv_log_fn *log, void *log_context)
 static enum rdzv_status open_listeners(struct service *service)
 {
     const struct text_list *addresses = &service->settings.listen;
-    enum rdzv_status status = RDZV_OK;
+    const int *inherited = (const void *)service->inherited.data;
+    size_t inherited_count = service->inherited.size / sizeof(*inherited);
+    enum rdzv_status status =
+        service->inherited.failed ? rdzv_fail_nomem("the inherited sockets") : RDZV_OK;
 
-    for (int i = 0; status == RDZV_OK && i < service->inherited_fd_count; i++)
-        status = listener_adopt(service->loop, service->first_inherited_fd + i, NULL, NULL);
-    if (addresses->count == 0 && service->inherited_fd_count == 0)
-        return listeners_open(service->loop, RDZV_DEFAULT_ENDPOINT, NULL);
+    for (size_t i = 0; status == RDZV_OK && i < inherited_count; i++)
+        status = listener_adopt(service->loop, inherited[i], NULL, NULL);
+    rdzv_buffer_free(&service->inherited);
+    service->loop->core->is_standby = service->stands_by;
+    if (status != RDZV_OK || service->stands_by)
+        return status;
+    if (addresses->count == 0 && inherited_count == 0)
+        status = listeners_open(service->loop, RDZV_DEFAULT_ENDPOINT, NULL);
     for (size_t i = 0; status == RDZV_OK && i < addresses->count; i++)
         status = listeners_open(service->loop, addresses->items[i], NULL);
-    return status;
+    return status == RDZV_OK ? ports_open_fixed(service->loop) : status;
 }
 
 enum rdzv_status service_start(struct service *service)
@@ -34,13 +44,13 @@ enum rdzv_status service_start(struct service *service)
 
     enum rdzv_status status = loop_new(&service->settings, &service->logger, &service->loop);
     if (status == RDZV_OK)
-        status = service->take_over ? service->take_over(service) : open_listeners(service);
-    if (status == RDZV_OK && !service->take_over)
-        status = ports_open_fixed(service->loop);
+        status = service->load_handover ? service->load_handover(service) : open_listeners(service);
     if (status != RDZV_OK) {
         service_stop(service);
         return status;
     }
+    if (service->loop->core->is_standby)
+        return RDZV_OK;
 
     listeners_choose_endpoint(service->loop);
     TAILQ_FOREACH (listener, &service->loop->listeners, in_loop)
@@ -56,8 +66,26 @@ void service_stop(struct service *service)
     service->loop = NULL;
 }
 
+enum rdzv_status service_stop_for_restart(struct service *service)
+{
+    const struct listener *listener;
+
+    TAILQ_FOREACH (listener, &service->loop->listeners, in_loop) {
+        if (listener->owns_file) /* As does every listener that the daemon has opened itself. */
+            continue;
+
+        int copy = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0);
+        if (copy < 0)
+            return rdzv_fail_errno("keep the socket %s", listener->name);
+        rdzv_buffer_append(&service->inherited, &copy, sizeof(copy));
+    }
+    service_stop(service);
+    return RDZV_OK;
+}
+
 void service_finish(struct service *service)
 {
     service_stop(service);
+    rdzv_buffer_free(&service->inherited);
     settings_free(&service->settings);
 }

@@ -8,10 +8,10 @@
 struct service {
     struct settings settings;
     struct logger logger;
-    int first_inherited_fd; /* Consecutive listening sockets, which service_start() takes over. */
-    int inherited_fd_count;
+    struct rdzv_buffer inherited; /* Listening sockets, as ints. service_start() takes them over. */
+    bool stands_by; /* service_start() opens no listener of its own, and the loop serves nobody. */
     /** If set, service_start() calls this to get the listeners, and opens none itself. */
-    enum rdzv_status (*take_over)(struct service *service);
+    enum rdzv_status (*load_handover)(struct service *service);
     struct loop *loop; /* NULL until service_start(). */
 };
 
@@ -23,5 +23,8 @@ enum rdzv_status service_start(struct service *service);
 
 /** Undo service_start(), if it was called. */
 void service_stop(struct service *service);
+
+/** Likewise, but keep the inherited sockets open for the next service_start(). */
+enum rdzv_status service_stop_for_restart(struct service *service);
 
 void service_finish(struct service *service);

@@ -147,20 +147,22 @@ static bool is_wildcard(const char *host)
            (inet_pton(AF_INET6, host, &ipv6) == 1 && IN6_IS_ADDR_UNSPECIFIED(&ipv6));
 }
 
-static enum rdzv_status check_advertised(const struct rdzv_address *address)
+static enum rdzv_status check_advertised(const struct rdzv_endpoint *endpoint, const char *written)
 {
-    if (address->is_unix)
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "unix:%s is not a host: give one that other machines reach",
-                         RDZV_ESCAPED(rdzv_str(address->host)));
-    if (is_wildcard(address->host))
-        return rdzv_fail(
-            RDZV_ERR_INVALID,
-            "\"%s\" is a wildcard: give a name or an address that other machines reach",
-            address->host);
-    if (address->port == 0)
-        return rdzv_fail(RDZV_ERR_INVALID, "%s has the port 0: leave that out for the listener's",
-                         address->host);
+    const char *verb = endpoint->count == 1 ? "is" : "holds";
+
+    for (size_t i = 0; i < endpoint->count; i++) {
+        const struct rdzv_address *address = &endpoint->addresses[i];
+        const char *problem = address->is_unix             ? "a Unix socket"
+                              : is_wildcard(address->host) ? "a wildcard"
+                              : address->port == 0         ? "an address with the port 0"
+                                                           : NULL;
+
+        if (problem)
+            return rdzv_fail(RDZV_ERR_INVALID,
+                             "\"%s\" %s %s: give a name or an address that other machines reach",
+                             RDZV_ESCAPED(rdzv_str(written)), verb, problem);
+    }
     return RDZV_OK;
 }
 
@@ -179,8 +181,8 @@ static enum rdzv_status parse_hosts(const struct setting *setting, const char *w
     }
 
     enum rdzv_status status = rdzv_endpoint_parse(text, &endpoint);
-    for (size_t i = 0; status == RDZV_OK && i < endpoint.count; i++)
-        status = check_advertised(&endpoint.addresses[i]);
+    if (status == RDZV_OK)
+        status = check_advertised(&endpoint, written);
     return status == RDZV_OK ? replace_text(field, text) : status;
 }
 
@@ -337,6 +339,8 @@ const struct setting setting_table[] = {
      "the least growth after which the journal is compacted"},
     {"salvage", &switch_type, FIXED(salvage), NULL, 0, 0,
      "start from what precedes the damage in a journal"},
+    {"standby", &switch_type, FIXED(standby), NULL, 0, 0,
+     "share state-dir with another head node, and serve whenever that does not"},
 
     {"torch-listen", &extra_addresses_type, FIXED(torch_listen), NULL, 0, 0,
      "a PyTorch port for the job \"default\"; may be repeated"},

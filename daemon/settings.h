@@ -39,6 +39,7 @@ struct settings {
     enum sync_policy sync;
     uint64_t compact_after;
     bool salvage;
+    bool standby;
     struct core_settings core;
 };
 

@@ -140,6 +140,10 @@ struct recorder {
     bool wants_commit;     /* Call commit() again soon, even if the loop is idle. */
     bool is_backed_up;     /* Backpressure: too much is waiting to be stored. */
     bool is_stuck;         /* Nothing can be stored until somebody frees space. */
+
+    /* With a standby, output may be sent only if it dates from before the lease's end. */
+    bool has_lease;
+    uint64_t lease_end_ms; /* By rdzv_boot_time_ms(). */
 };
 
 /**
@@ -169,6 +173,7 @@ struct core {
     const struct timer_handlers *timer_handlers;
     struct recorder *recorder; /* NULL if nothing is recorded. */
     bool has_credentials;      /* Jobs are then created only on request. */
+    bool is_standby;           /* The core has no state, and refuses every client. */
     bool replaying;
     bool is_dry_run;         /* The core only checks a hand-over, and keeps no keys. */
     uint32_t replay_version; /* The format of the file that is being loaded; otherwise 0. */

@@ -10,7 +10,6 @@
 #include "daemon/journal/journal.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -19,6 +18,7 @@
 #include "common/error.h"
 #include "daemon/journal/blocks.h"
 #include "daemon/journal/replay.h"
+#include "daemon/journal/term.h"
 
 enum {
     LARGE_BATCH = 1024 * 1024,
@@ -120,12 +120,16 @@ static enum rdzv_status give_up_on_file(struct journal *journal, const char *act
     return RDZV_OK;
 }
 
-/* Truncates the failed block, which the page cache could show the next daemon yet never store. */
+/*
+ * Truncates the failed block, which the page cache could show the next daemon yet never store. A
+ * standby may be reading the file already, and stores whatever it loads in a new one.
+ */
 static enum rdzv_status give_up_on_append(struct journal *journal)
 {
     int error = errno;
 
-    if (ftruncate(journal->files.journal, (off_t)journal->stored_size) != 0)
+    if (journal->files.term < 0 &&
+        ftruncate(journal->files.journal, (off_t)journal->stored_size) != 0)
         log_line(journal->loop->logger, RDZV_LOG_DEBUG, "the journal keeps an unanswered block");
     errno = error;
     return give_up_on_file(journal, "write to");
@@ -179,6 +183,12 @@ static enum rdzv_status finish_syncer_op(struct journal *journal)
     size_t size = syncer->block.size;
 
     empty_buffer(&syncer->block);
+    if (syncer->renewal_error) {
+        journal->has_gap = journal->has_failed = true;
+        errno = syncer->renewal_error;
+        return term_fail_renewal();
+    }
+    journal->recorder.lease_end_ms = syncer->lease_end_ms;
     errno = error;
     if (error && op == SYNCER_SYNC) {
         /* The kernel may have dropped those pages, and a later sync would not say so. */
@@ -253,14 +263,11 @@ static enum rdzv_status rewrite(struct journal *journal)
 
     prepare_snapshot(journal);
 
-    int fd = state_dir_write_journal(space->folder, journal->loop, &size);
-    bool is_replaced = fd >= 0 && dup3(fd, space->journal, O_CLOEXEC) >= 0;
+    bool is_replaced = state_dir_write_journal(&journal->files, journal->loop, &size);
     bool is_full = !is_replaced && is_lack_of_space(errno);
     enum rdzv_status status = is_replaced ? RDZV_OK : rdzv_fail_errno("write the journal anew");
 
     space->had_failed_write |= is_full;
-    if (fd >= 0)
-        close(fd);
     disk_space_renew(space->folder, space->journal, space->spare, disk_space_for_snapshot(space));
     disk_space_measure(space);
     if (is_replaced)
@@ -296,6 +303,15 @@ static void sync_if_due(struct journal *journal)
         journal->next_sync_ms = now_ms + SYNC_INTERVAL_MS;
         syncer_run(&journal->syncer, SYNCER_SYNC);
     }
+}
+
+static void renew_if_due(struct journal *journal)
+{
+    const struct recorder *recorder = &journal->recorder;
+
+    if (recorder->has_lease && !journal->syncer.op &&
+        rdzv_boot_time_ms() + LEASE_MS >= recorder->lease_end_ms + LEASE_RENEWAL_MS)
+        syncer_run(&journal->syncer, SYNCER_RENEW);
 }
 
 /* Starts whatever is due and possible: finishing a compaction, an append, a compaction, a sync. */
@@ -338,13 +354,15 @@ static bool keeps_batch_open(const struct journal *journal)
            commit_delay_waits(&journal->commit_delay, loop->core->now_ms, is_awaited);
 }
 
-/* On failure the daemon exits without answering, and clients resend their requests later. */
+/* On failure the daemon exits or steps down, without answering. Clients resend their requests. */
 static enum rdzv_status commit(struct recorder *recorder)
 {
     struct journal *journal = journal_of(recorder);
     enum rdzv_status status;
 
     recorder->wants_commit = false;
+    if (journal->has_failed)
+        return rdzv_fail(RDZV_ERR_SYSTEM, "the journal has failed");
     if (journal->loop->stopping) {
         status = journal_settle(journal);
         return status == RDZV_ERR_LIMIT ? RDZV_OK : status;
@@ -357,13 +375,15 @@ static enum rdzv_status commit(struct recorder *recorder)
 
     bool is_delaying = keeps_batch_open(journal);
     status = is_delaying ? RDZV_OK : begin_next_work(journal);
+    if (status == RDZV_OK && !is_delaying)
+        renew_if_due(journal);
     /* If the timer cannot be set, the loop's own tick comes a little later. */
     if ((is_delaying || journal->compactor.child) && !evtimer_pending(journal->poll_timer, NULL))
         evtimer_add(journal->poll_timer, &(struct timeval){.tv_usec = POLL_US});
     return status;
 }
 
-enum rdzv_status journal_settle(struct journal *journal)
+static enum rdzv_status store_everything(struct journal *journal)
 {
     enum rdzv_status status = journal->syncer.op ? finish_syncer_op(journal) : RDZV_OK;
 
@@ -383,6 +403,16 @@ enum rdzv_status journal_settle(struct journal *journal)
     }
     journal->has_gap |= journal->had_failed_sync;
     return journal->has_gap || has_open_batch(journal) ? rewrite(journal) : RDZV_OK;
+}
+
+enum rdzv_status journal_settle(struct journal *journal)
+{
+    enum rdzv_status status = store_everything(journal);
+
+    if (status != RDZV_OK || !journal->recorder.has_lease)
+        return status;
+    syncer_run(&journal->syncer, SYNCER_RENEW);
+    return finish_syncer_op(journal);
 }
 
 /* Every turn of the loop has a commit, so waking it is enough. */
@@ -436,13 +466,13 @@ enum rdzv_status journal_start(struct loop *loop, const struct journal_files *fi
     journal->recorder = (struct recorder){.reserve = reserve, .record = record, .commit = commit};
     journal->loop = loop;
     journal->files = *files;
-    journal->syncer.folder = files->folder;
-    journal->syncer.journal = files->journal;
+    journal->recorder.has_lease = files->term >= 0;
+    journal->syncer.files = *files;
     journal->stored_size = (uint64_t)size;
-    journal->has_gap = files->version < FORMAT_VERSION;
+    journal->has_gap = files->version < FORMAT_VERSION || files->is_inherited;
     journal->needs_sync = true;
     journal->compaction_failed_ms = RDZV_NEVER;
-    disk_space_open(&journal->space, loop->core, files->folder, files->journal,
+    disk_space_open(&journal->space, loop->core, work_folder(files), files->journal,
                     files->snapshot_size);
     journal->space.commands_size = (uint64_t)size - files->snapshot_size;
     status = watch_syncer(journal);

@@ -22,8 +22,8 @@ struct journal {
     struct archive archive; /* Its block is the open batch, number sealed_batch + 1. */
     uint64_t sealed_batch;  /* The last batch that was closed to new commands. */
     uint64_t stored_size;   /* The file's size, up to the end of the last stored batch. */
-    bool has_gap;    /* The file lacks commands or has an old format, so it must be replaced. */
-    bool has_failed; /* An I/O error other than a lack of space. The daemon must exit. */
+    bool has_gap;    /* The file lacks commands, is inherited or has an old format: replace it. */
+    bool has_failed; /* An I/O error other than a lack of space, or a lost lease. It is final. */
 
     struct syncer syncer;
     struct commit_delay commit_delay;

@@ -4,12 +4,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/error.h"
 #include "daemon/journal/blocks.h"
 #include "daemon/journal/restore.h"
-#include "daemon/journal/state_dir.h"
+#include "daemon/journal/shared_dir.h"
 #include "daemon/net/torch_ports.h"
 
 struct recovery {
@@ -22,9 +23,8 @@ struct recovery {
 static enum rdzv_status write_anew(struct recovery *recovery)
 {
     recovery->files.version = FORMAT_VERSION;
-    recovery->files.journal = state_dir_write_journal(recovery->files.folder, recovery->loop,
-                                                      &recovery->files.snapshot_size);
-    return recovery->files.journal >= 0
+    recovery->files.is_inherited = false;
+    return state_dir_write_journal(&recovery->files, recovery->loop, &recovery->files.snapshot_size)
                ? RDZV_OK
                : rdzv_fail_errno("write %s/" JOURNAL_FILE, recovery->folder_name);
 }
@@ -54,8 +54,9 @@ static enum rdzv_status drop_torn_block(const struct recovery *recovery,
     log_line(recovery->loop->logger, RDZV_LOG_WARNING,
              "%s/" JOURNAL_FILE ": dropped a torn last record, of %zu bytes at offset %zu",
              recovery->folder_name, restore->file.size - restore->good_size, restore->good_size);
-    if (ftruncate(recovery->files.journal, (off_t)restore->good_size) != 0 ||
-        fdatasync(recovery->files.journal) != 0)
+    if (!recovery->files.is_inherited &&
+        (ftruncate(recovery->files.journal, (off_t)restore->good_size) != 0 ||
+         fdatasync(recovery->files.journal) != 0))
         return rdzv_fail_errno("shorten %s/" JOURNAL_FILE, recovery->folder_name);
     return RDZV_OK;
 }
@@ -64,9 +65,12 @@ static enum rdzv_status load(struct recovery *recovery)
 {
     struct restore restore = {.core = recovery->loop->core,
                               .loop = recovery->loop,
-                              .settings = &recovery->settings->core};
+                              .settings = &recovery->settings->core,
+                              .copies = recovery->files.is_inherited};
 
-    if (!restore_from(&restore, recovery->files.journal))
+    /* Another machine wrote the file. The answer to a change refreshes this one's cached size. */
+    if ((recovery->files.is_inherited && futimens(recovery->files.journal, NULL) != 0) ||
+        !restore_from(&restore, recovery->files.journal))
         return rdzv_fail_errno("read %s/" JOURNAL_FILE, recovery->folder_name);
 
     enum rdzv_status status = restore_journal(&restore);
@@ -106,12 +110,14 @@ static enum rdzv_status open_journal(struct recovery *recovery)
 {
     enum rdzv_status status = RDZV_OK;
 
-    unlinkat(recovery->files.folder, NEW_JOURNAL_FILE, 0); /* Left by a crash in a compaction. */
+    /* A crash in a compaction leaves this. */
+    unlinkat(work_folder(&recovery->files), NEW_JOURNAL_FILE, 0);
     recovery->files.journal =
-        openat(recovery->files.folder, JOURNAL_FILE, O_RDWR | O_APPEND | O_CLOEXEC);
+        openat(recovery->files.folder, JOURNAL_FILE,
+               O_CLOEXEC | (recovery->files.is_inherited ? O_RDONLY : O_RDWR | O_APPEND));
     if (recovery->files.journal >= 0)
         status = load(recovery);
-    else if (errno != ENOENT)
+    else if (errno != ENOENT || recovery->files.must_exist)
         status = rdzv_fail_errno("open %s/" JOURNAL_FILE, recovery->folder_name);
     return status == RDZV_OK && recovery->files.journal < 0 ? write_anew(recovery) : status;
 }
@@ -135,22 +141,32 @@ static enum rdzv_status store_what_was_loaded(const struct recovery *recovery,
     /* A crash during a compaction loses the spare. Reserve its space before others take it. */
     if (status == RDZV_OK)
         disk_space_secure_spare(&journal->space);
+    if (status == RDZV_OK && recovery->files.term < 0)
+        return shared_dir_unshare(recovery->files.folder, recovery->folder_name);
     if (status != RDZV_ERR_LIMIT)
         return status;
     log_line(logger, RDZV_LOG_WARNING, "%s", rdzv_errmsg());
     return RDZV_OK;
 }
 
-enum rdzv_status recover(struct loop *loop, struct settings *settings, int folder,
-                         struct journal **out)
+static enum rdzv_status lock_alone(struct recovery *recovery)
+{
+    struct journal_files *files = &recovery->files;
+    enum rdzv_status status = state_dir_lock(files->folder, recovery->folder_name, files->locks);
+
+    return status == RDZV_OK ? shared_dir_fence(files, recovery->folder_name) : status;
+}
+
+enum rdzv_status recover(struct loop *loop, struct settings *settings,
+                         const struct journal_files *files, struct journal **out)
 {
     struct recovery recovery = {
         .loop = loop,
         .settings = settings,
         .folder_name = RDZV_ESCAPED(rdzv_str(settings->state_dir)),
-        .files = {.folder = folder, .journal = -1},
+        .files = *files,
     };
-    enum rdzv_status status = state_dir_lock(folder, recovery.folder_name, recovery.files.locks);
+    enum rdzv_status status = files->term < 0 ? lock_alone(&recovery) : RDZV_OK;
 
     if (status == RDZV_OK)
         status = open_journal(&recovery);

@@ -37,6 +37,26 @@ static void close_window(struct reading *reading)
     reading->window = rdzv_str("");
 }
 
+static enum rdzv_status copy_window(struct reading *reading, size_t size)
+{
+    uint8_t *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (bytes == MAP_FAILED)
+        return rdzv_fail_nomem("a part of it");
+    reading->window = rdzv_mem(bytes, size);
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(reading->restore->fd, bytes + done, size - done,
+                              (off_t)(reading->window_offset + done));
+
+        if (count == 0)
+            errno = EIO;
+        if (count <= 0)
+            return rdzv_fail_errno("read it");
+        done += (size_t)count;
+    }
+    return RDZV_OK;
+}
+
 /* Makes the window cover @p size bytes from @p offset, or up to the end of the file. */
 static enum rdzv_status move_window(struct reading *reading, size_t offset, size_t size)
 {
@@ -49,6 +69,8 @@ static enum rdzv_status move_window(struct reading *reading, size_t offset, size
     }
     reading->window_offset = offset - offset % (size_t)getpagesize();
     size = MIN(offset + size, restore->file.size) - reading->window_offset;
+    if (restore->copies)
+        return copy_window(reading, size);
 
     void *bytes =
         mmap(NULL, size, PROT_READ, MAP_PRIVATE, restore->fd, (off_t)reading->window_offset);

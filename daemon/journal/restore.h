@@ -13,6 +13,7 @@ struct restore {
     struct core_settings *settings; /* The core's. The limits are lifted during the load. */
     struct rdzv_bytes file;         /* The whole file; only its size after restore_from(). */
     int fd;
+    bool copies; /* The storage may fail meanwhile, which would be SIGBUS in a mapping. */
 
     /* Results. */
     uint32_t version;

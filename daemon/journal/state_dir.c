@@ -39,23 +39,32 @@ static bool try_folder_lock(int fd)
     return try_flock(fd) || errno != EWOULDBLOCK;
 }
 
-static enum rdzv_status lock(bool (*try_lock)(int fd), int fd, const char *name)
+static enum rdzv_status fail_to_lock(const char *name)
 {
-    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+    bool lacks_locks = errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP || errno == EINVAL;
+    enum rdzv_status status = rdzv_fail_errno("lock the state folder %s", name);
+
+    return lacks_locks
+               ? rdzv_fail_reworded(
+                     status, "%s; choose a file system that has locks, or mount it with them",
+                     rdzv_errmsg())
+               : status;
+}
+
+static enum rdzv_status lock(bool (*try_lock)(int fd), int fd, const char *name, int attempts)
+{
+    for (int attempt = 0; attempt < attempts; attempt++) {
+        if (attempt > 0)
+            poll(NULL, 0, LOCK_PAUSE_MS);
         if (try_lock(fd))
             return RDZV_OK;
-        if (errno != EWOULDBLOCK && errno != EACCES) {
-            rdzv_set_errmsg_errno("lock the state folder %s", name);
-            return rdzv_fail(RDZV_ERR_SYSTEM,
-                             "%s; choose a file system that has locks, or mount it with them",
-                             rdzv_errmsg());
-        }
-        poll(NULL, 0, LOCK_PAUSE_MS);
+        if (errno != EWOULDBLOCK && errno != EACCES)
+            return fail_to_lock(name);
     }
-    return rdzv_fail(
-        RDZV_ERR_CONFLICT,
-        "the state folder %s is locked by another rdzvd: stop that, or choose another folder",
-        name);
+    return rdzv_fail(RDZV_ERR_CONFLICT,
+                     "the state folder %s is locked by another rdzvd: stop that, or choose another "
+                     "folder, or give both --standby",
+                     name);
 }
 
 /*
@@ -80,7 +89,8 @@ static enum rdzv_status fail_to_open(const char *file, const char *name)
                      rdzv_errmsg());
 }
 
-enum rdzv_status state_dir_lock(int folder, const char *name, int out[STATE_DIR_LOCKS])
+static enum rdzv_status lock_files(int folder, const char *name, int attempts,
+                                   int out[STATE_DIR_LOCKS])
 {
     enum rdzv_status status = RDZV_OK;
 
@@ -90,10 +100,28 @@ enum rdzv_status state_dir_lock(int folder, const char *name, int out[STATE_DIR_
         const char *file = lock_kinds[i].file;
 
         out[i] = openat(folder, file, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-        status =
-            out[i] >= 0 ? lock(lock_kinds[i].try_lock, out[i], name) : fail_to_open(file, name);
+        status = out[i] >= 0 ? lock(lock_kinds[i].try_lock, out[i], name, attempts)
+                             : fail_to_open(file, name);
     }
     return status;
+}
+
+enum rdzv_status state_dir_lock(int folder, const char *name, int out[STATE_DIR_LOCKS])
+{
+    return lock_files(folder, name, LOCK_ATTEMPTS, out);
+}
+
+/* Release 0.1.0 takes only this lock, and must be kept out too. */
+enum rdzv_status state_dir_lock_locally(int folder, const char *name)
+{
+    return lock(try_folder_lock, folder, name, LOCK_ATTEMPTS);
+}
+
+enum rdzv_status state_dir_try_lock(struct journal_files *files, const char *name)
+{
+    enum rdzv_status status = lock(try_folder_lock, files->folder, name, 1);
+
+    return status == RDZV_OK ? lock_files(files->folder, name, 1, files->locks) : status;
 }
 
 /* The folder holds every job's data. A shared one such as /tmp is refused, not made private. */
@@ -113,36 +141,27 @@ static enum rdzv_status make_private(int folder, const char *name)
     return RDZV_OK;
 }
 
-enum rdzv_status state_dir_open(const char *path, int *out)
+enum rdzv_status state_dir_open(const char *path, bool may_create, int *out)
 {
     const char *name = RDZV_ESCAPED(rdzv_str(path));
 
-    if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
+    *out = -1;
+    if (may_create && mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
         return rdzv_fail_errno("create the state folder %s", name);
     *out = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (*out < 0)
-        return rdzv_fail_errno("open the state folder %s", name);
-
-    enum rdzv_status status = make_private(*out, name);
-    /* Release 0.1.0 takes only this lock, and must be kept out too. */
-    if (status == RDZV_OK)
-        status = lock(try_folder_lock, *out, name);
-    if (status != RDZV_OK) {
-        close(*out);
-        *out = -1;
-    }
-    return status;
+    return *out >= 0 ? make_private(*out, name) : rdzv_fail_errno("open the state folder %s", name);
 }
 
+/* The locks go last, so that the next daemon finds the rest closed. */
 void journal_files_close(const struct journal_files *files)
 {
-    if (files->journal >= 0)
-        close(files->journal);
-    for (size_t i = 0; i < STATE_DIR_LOCKS; i++) {
-        if (files->locks[i] >= 0)
-            close(files->locks[i]);
+    const int fds[] = {files->journal, files->term, files->locks[1], files->locks[0],
+                       files->folder};
+
+    for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
+        if (fds[i] >= 0)
+            close(fds[i]);
     }
-    close(files->folder);
 }
 
 bool state_dir_sync(int folder)
@@ -220,10 +239,20 @@ bool new_journal_copy_tail(int new_journal, int journal, uint64_t *offset)
     return true;
 }
 
-bool new_journal_publish(int folder, int new_journal)
+/*
+ * The old journal is closed first. NFS renames over an open file in two steps, with no journal in
+ * between, and the first step would work for a fenced daemon too.
+ */
+bool new_journal_publish(const struct journal_files *files, int new_journal)
 {
-    return fdatasync(new_journal) == 0 &&
-           renameat(folder, NEW_JOURNAL_FILE, folder, JOURNAL_FILE) == 0;
+    if (files->journal >= 0 && dup3(new_journal, files->journal, O_CLOEXEC) < 0)
+        return false;
+    if (renameat(work_folder(files), NEW_JOURNAL_FILE, files->folder, JOURNAL_FILE) == 0)
+        return fsync(files->folder) == 0;
+    /* The descriptor would hold the space that the next snapshot needs. */
+    if (errno == ENOSPC || errno == EDQUOT)
+        errno = ftruncate(new_journal, 0) == 0 ? ENOSPC : errno;
+    return false;
 }
 
 void new_journal_discard(int folder, int new_journal)
@@ -236,13 +265,20 @@ void new_journal_discard(int folder, int new_journal)
     errno = error;
 }
 
-int state_dir_write_journal(int folder, struct loop *loop, uint64_t *size)
+bool state_dir_write_journal(struct journal_files *files, struct loop *loop, uint64_t *size)
 {
-    int new_journal = new_journal_create(folder);
+    int new_journal = new_journal_create(work_folder(files));
 
-    if (new_journal < 0 || (new_journal_write(new_journal, loop->core, loop, size) &&
-                            new_journal_publish(folder, new_journal) && fsync(folder) == 0))
-        return new_journal;
-    new_journal_discard(folder, new_journal);
-    return -1;
+    if (new_journal < 0)
+        return false;
+    if (!new_journal_write(new_journal, loop->core, loop, size) || fdatasync(new_journal) != 0 ||
+        !new_journal_publish(files, new_journal)) {
+        new_journal_discard(work_folder(files), new_journal);
+        return false;
+    }
+    if (files->journal < 0)
+        files->journal = new_journal;
+    else
+        close(new_journal);
+    return true;
 }

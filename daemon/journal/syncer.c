@@ -6,7 +6,6 @@
 #include "daemon/journal/syncer.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -15,7 +14,7 @@
 #include "common/thread.h"
 #include "daemon/journal/blocks.h"
 #include "daemon/journal/disk_space.h"
-#include "daemon/journal/state_dir.h"
+#include "daemon/journal/term.h"
 
 bool write_block(int fd, struct rdzv_buffer *block)
 {
@@ -23,27 +22,43 @@ bool write_block(int fd, struct rdzv_buffer *block)
     return rdzv_write_all(fd, block->data, block->size);
 }
 
-/* dup3() keeps the journal's descriptor number, through which the loop still allocates space. */
+/* The journal keeps its descriptor's number, through which the loop still allocates space. */
 static bool replace_journal(struct syncer *syncer)
 {
     struct compaction_result *result = &syncer->compaction;
-    int folder = syncer->folder;
+    const struct journal_files *files = &syncer->files;
     int error = 0;
 
     if (!result->error &&
-        !(new_journal_copy_tail(syncer->new_journal, syncer->journal, &result->copied_to) &&
-          new_journal_publish(folder, syncer->new_journal)))
+        !(new_journal_copy_tail(syncer->new_journal, files->journal, &result->copied_to) &&
+          fdatasync(syncer->new_journal) == 0))
         result->error = errno;
-    if (result->error) {
-        new_journal_discard(folder, syncer->new_journal);
-    } else {
-        if (fsync(folder) != 0 || dup3(syncer->new_journal, syncer->journal, O_CLOEXEC) < 0)
-            error = errno;
+    if (!result->error && !new_journal_publish(files, syncer->new_journal))
+        error = errno;
+    if (result->error || error)
+        new_journal_discard(work_folder(files), syncer->new_journal);
+    else
         close(syncer->new_journal);
-    }
-    disk_space_renew(folder, syncer->journal, syncer->spare, syncer->spare_size);
+    disk_space_renew(work_folder(files), files->journal, syncer->spare, syncer->spare_size);
     errno = error;
     return !error;
+}
+
+/* Sets errno on failure. */
+static bool run_op(struct syncer *syncer)
+{
+    int journal = syncer->files.journal;
+
+    switch (syncer->op) {
+    case SYNCER_APPEND:
+        return write_block(journal, &syncer->block) && fdatasync(journal) == 0;
+    case SYNCER_SYNC:
+        return fdatasync(journal) == 0;
+    case SYNCER_REPLACE:
+        return replace_journal(syncer);
+    default:
+        return true;
+    }
 }
 
 static void take(sem_t *semaphore)
@@ -57,12 +72,11 @@ static void *work(void *context)
     struct syncer *syncer = context;
 
     for (take(&syncer->has_op); syncer->op; take(&syncer->has_op)) {
-        bool is_done = syncer->op != SYNCER_APPEND || write_block(syncer->journal, &syncer->block);
+        int term = syncer->files.term;
 
-        if (is_done)
-            is_done = syncer->op == SYNCER_REPLACE ? replace_journal(syncer)
-                                                   : fdatasync(syncer->journal) == 0;
-        syncer->error = is_done ? 0 : errno;
+        syncer->error = run_op(syncer) ? 0 : errno;
+        syncer->renewal_error =
+            syncer->error || term < 0 || term_renew(term, &syncer->lease_end_ms) ? 0 : errno;
         sem_post(&syncer->has_result);
         eventfd_write(syncer->wake_fd, 1); /* It fails only if the count reaches 2^64. */
     }

@@ -7,29 +7,34 @@
 
 #include "common/buffer.h"
 #include "daemon/journal/compactor.h"
+#include "daemon/journal/state_dir.h"
 
+/** In a term, each operation that succeeds ends by renewing the lease. */
 enum syncer_op {
     SYNCER_IDLE,
     SYNCER_APPEND, /* Append the block, and sync. */
     SYNCER_SYNC,
+    SYNCER_RENEW, /* Only that. */
     /*
-     * Put a compaction's new journal in place, and make a new spare. A failure before the rename
+     * Put a compaction's new journal in place, and make a new spare. A failure to complete it
      * keeps the old journal and sets compaction.error. Only a later one fails the operation.
      */
     SYNCER_REPLACE,
 };
 
-/** Zero this struct, set folder and journal, and call syncer_start(). */
+/** Zero this struct, set files, and call syncer_start(). */
 struct syncer {
     pthread_t thread;
     sem_t has_op, has_result;
     int wake_fd; /* An eventfd that each result makes readable. The caller reads it. */
     enum syncer_op op;
-    int error;
+    int error, renewal_error;
+    uint64_t lease_end_ms;
 
     /* The operation's arguments. They belong to the thread while the syncer is not idle. */
-    int folder, journal, spare; /* Borrowed. */
-    int new_journal;            /* Taken over. */
+    struct journal_files files; /* Borrowed, as is the spare. */
+    int spare;
+    int new_journal; /* Taken over. */
     uint64_t spare_size;
     struct rdzv_buffer block;
     struct compaction_result compaction;

@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "daemon/main/config_file.h"
+#include "daemon/main/standby.h"
 
 static enum rdzv_status load(const struct config *config, struct overrides *file,
                              struct settings *settings)
@@ -22,7 +23,9 @@ static enum rdzv_status load(const struct config *config, struct overrides *file
 
 enum rdzv_status config_load(struct config *config, struct settings *settings)
 {
-    return load(config, &config->file_at_start, settings);
+    enum rdzv_status status = load(config, &config->file_at_start, settings);
+
+    return status == RDZV_OK && settings->standby ? standby_check_settings(settings) : status;
 }
 
 /* Swapping, and not copying, frees whatever the old value owns along with the fresh settings. */
@@ -78,6 +81,8 @@ enum rdzv_status config_reload(const struct config *config, struct settings *set
     settings_init(&fresh);
     if (status == RDZV_OK)
         status = load(config, &file, &fresh);
+    if (status == RDZV_OK && settings->standby)
+        status = standby_check_settings(&fresh);
     if (status == RDZV_OK)
         update(config, &file, &fresh, settings, logger);
     settings_free(&fresh);

@@ -31,6 +31,7 @@ struct slot {
 
 struct http {
     struct loop *loop;
+    const struct standby *standby;
     struct evhttp *server;
     struct evconnlistener *listener; /* Owned by the server. */
     struct slot slots[HTTP_CONNECTIONS_MAX];
@@ -113,7 +114,7 @@ static void on_metrics(struct evhttp_request *request, void *context)
     struct rdzv_buffer text = {0};
 
     loop_read_clock(http->loop);
-    metrics_write(http->loop, &text);
+    metrics_write(http->loop, http->standby, &text);
     if (text.failed)
         evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
     else
@@ -124,8 +125,13 @@ static void on_metrics(struct evhttp_request *request, void *context)
 /* The loop that serves the jobs answers this too, so any answer shows that the loop is alive. */
 static void on_health(struct evhttp_request *request, void *context)
 {
-    (void)context;
-    send_text(request, HTTP_OK, "text/plain", rdzv_str("ok\n"));
+    const struct http *http = context;
+
+    if (storage_is_stalled(http->loop, http->standby))
+        send_text(request, HTTP_SERVUNAVAIL, "text/plain", rdzv_str("stalled\n"));
+    else
+        send_text(request, HTTP_OK, "text/plain",
+                  rdzv_str(http->loop->core->is_standby ? "standby\n" : "ok\n"));
 }
 
 static void on_other_path(struct evhttp_request *request, void *context)
@@ -185,7 +191,7 @@ static enum rdzv_status make_server(struct http *http)
 {
     http->server = evhttp_new(http->loop->base);
     if (!http->server || evhttp_set_cb(http->server, "/metrics", on_metrics, http) != 0 ||
-        evhttp_set_cb(http->server, "/health", on_health, NULL) != 0)
+        evhttp_set_cb(http->server, "/health", on_health, http) != 0)
         return rdzv_fail_nomem("the metrics listener");
     evhttp_set_gencb(http->server, on_other_path, NULL);
     evhttp_set_bevcb(http->server, on_connection, http);
@@ -195,7 +201,8 @@ static enum rdzv_status make_server(struct http *http)
     return RDZV_OK;
 }
 
-enum rdzv_status http_open(struct loop *loop, const char *address, struct http **out)
+enum rdzv_status http_open(struct loop *loop, const struct standby *standby, const char *address,
+                           struct http **out)
 {
     struct http *http = calloc(1, sizeof(*http));
 
@@ -203,6 +210,7 @@ enum rdzv_status http_open(struct loop *loop, const char *address, struct http *
     if (!http)
         return rdzv_fail_nomem("the metrics listener");
     http->loop = loop;
+    http->standby = standby;
 
     enum rdzv_status status = make_server(http);
     if (status == RDZV_OK)

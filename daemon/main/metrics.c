@@ -132,12 +132,26 @@ static void write_process(struct rdzv_buffer *out)
               "The limit on open files. Each connection takes one.");
 }
 
-void metrics_write(const struct loop *loop, struct rdzv_buffer *out)
+static void write_role(const struct loop *loop, const struct standby *standby,
+                       struct rdzv_buffer *out)
+{
+    gauge(out, "rdzv_standby", loop->core->is_standby,
+          "1 for the standby, 0 for the active daemon.");
+    gauge(out, "rdzv_storage_stalled", storage_is_stalled(loop, standby),
+          "1 while shared storage keeps this daemon from answering, or from taking over.");
+    counter(out, "rdzv_takeovers_total", (double)standby->takeovers,
+            "Times that this daemon has become the active one of a pair.");
+}
+
+void metrics_write(const struct loop *loop, const struct standby *standby, struct rdzv_buffer *out)
 {
     describe(out, "rdzv_build_info", "gauge", "Always 1. The label is the daemon's version.");
     rdzv_buffer_printf(out, "rdzv_build_info{version=\"%s\"} 1\n", PACKAGE_VERSION);
-    write_state(loop->core, out);
-    write_hangs(loop->core, out);
-    write_counters(&loop->core->counters, out);
+    write_role(loop, standby, out);
+    if (!loop->core->is_standby) {
+        write_state(loop->core, out);
+        write_hangs(loop->core, out);
+        write_counters(&loop->core->counters, out);
+    }
     write_process(out);
 }

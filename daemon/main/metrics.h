@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "daemon/net/loop.h"
+#include "daemon/main/standby.h"
 
 #define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-void metrics_write(const struct loop *loop, struct rdzv_buffer *out);
+void metrics_write(const struct loop *loop, const struct standby *standby, struct rdzv_buffer *out);

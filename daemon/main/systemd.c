@@ -34,9 +34,8 @@ enum rdzv_status systemd_inherit_sockets(struct service *service)
                 "inherited descriptor %d is not a listening TCP or Unix stream socket: "
                 "use ListenStream= and Accept=no in the socket unit",
                 fd);
+        rdzv_buffer_append(&service->inherited, &fd, sizeof(fd));
     }
-    service->first_inherited_fd = SD_LISTEN_FDS_START;
-    service->inherited_fd_count = count;
     return RDZV_OK;
 }
 
@@ -45,6 +44,11 @@ enum rdzv_status systemd_inherit_sockets(struct service *service)
 void systemd_notify_ready(void)
 {
     sd_notify(false, "READY=1");
+}
+
+void systemd_notify_role(bool is_standby)
+{
+    sd_notifyf(false, "READY=1\nSTATUS=%s", is_standby ? "standby" : "active");
 }
 
 void systemd_notify_reloading(void)

@@ -8,6 +8,10 @@
 enum rdzv_status systemd_inherit_sockets(struct service *service);
 
 void systemd_notify_ready(void);
+
+/** Like systemd_notify_ready(), with the role for `systemctl status`. */
+void systemd_notify_role(bool is_standby);
+
 void systemd_notify_reloading(void);
 void systemd_notify_stopping(void);
 

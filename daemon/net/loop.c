@@ -201,7 +201,7 @@ enum rdzv_status loop_new(const struct settings *settings, struct logger *logger
     loop->settings = settings;
     loop->logger = logger;
     loop->wake_ms = RDZV_NEVER;
-    loop->own_delay.congested_ms = RDZV_NEVER;
+    loop->own_delay.congested_ms = loop->own_delay.lapsed_ms = RDZV_NEVER;
     loop->clock_ms = rdzv_now_ms();
     TAILQ_INIT(&loop->listeners);
 

@@ -3,6 +3,7 @@
 #include "daemon/net/own_delay.h"
 
 #include "common/clock.h"
+#include "common/units.h"
 #include "daemon/commands/attach.h"
 #include "daemon/core/client.h"
 #include "daemon/core/job.h"
@@ -16,6 +17,7 @@ enum {
     /* Anybody can cause congestion, so it must not hide a dead host for ever. */
     LONGEST_POSTPONEMENT_MS = 120000,
     TIMEOUT_RECHECK_MS = 10,
+    LOGGED_LAPSE_MS = 1000,
 };
 
 void loop_read_clock(struct loop *loop)
@@ -52,6 +54,40 @@ static bool has_paused_accepting(const struct loop *loop)
     return false;
 }
 
+/* A lapse may mean that this machine is cut off, so the silence during it is nobody's fault. */
+static void excuse_lapse(struct core *core, uint64_t lapse_ms)
+{
+    struct table_link *link;
+
+    TABLE_FOREACH (link, &core->clients) {
+        struct client *client = container_of(link, struct client, by_id);
+
+        client->last_heard_ms = MIN(client->last_heard_ms + lapse_ms, core->now_ms);
+    }
+}
+
+static void follow_lease(struct loop *loop)
+{
+    struct own_delay *delay = &loop->own_delay;
+    uint64_t now_ms = loop->core->now_ms;
+    uint64_t lapse_ms = now_ms - MIN(delay->lapsed_ms, now_ms);
+
+    if (lease_has_lapsed(loop->core->recorder)) {
+        delay->lapsed_ms = now_ms - lapse_ms;
+        if (lapse_ms >= LOGGED_LAPSE_MS && !delay->has_logged_lapse)
+            log_line(loop->logger, RDZV_LOG_WARNING,
+                     "the state folder's storage has stalled: clients wait until it answers");
+        delay->has_logged_lapse = lapse_ms >= LOGGED_LAPSE_MS;
+    } else if (delay->lapsed_ms != RDZV_NEVER) {
+        if (delay->has_logged_lapse)
+            log_line(loop->logger, RDZV_LOG_INFO, "the storage answers again, after %s",
+                     RDZV_DURATION(lapse_ms));
+        excuse_lapse(loop->core, lapse_ms);
+        delay->lapsed_ms = RDZV_NEVER;
+        delay->has_logged_lapse = false;
+    }
+}
+
 void own_delay_observe(struct loop *loop, bool has_tls_backlog)
 {
     struct own_delay *delay = &loop->own_delay;
@@ -65,6 +101,7 @@ void own_delay_observe(struct loop *loop, bool has_tls_backlog)
         has_paused_accepting(loop) || has_tls_backlog || queued_since(loop, NULL) != RDZV_NEVER)
         delay->congested_ms = loop->core->now_ms;
     delay->accepted = accepted;
+    follow_lease(loop);
 }
 
 void own_delay_excuse_silence(struct link *link)
@@ -104,7 +141,8 @@ static bool may_be_unable_to_connect(const struct loop *loop, const struct clien
 uint64_t own_delay_postpone_loss(const struct loop *loop, const struct client *client,
                                  uint64_t due_ms, bool is_unread)
 {
-    return is_unread || may_be_unable_to_connect(loop, client, due_ms)
+    return is_unread || loop->own_delay.lapsed_ms != RDZV_NEVER ||
+                   may_be_unable_to_connect(loop, client, due_ms)
                ? loop->core->now_ms + LOOP_TICK_MS
                : 0;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeps the daemon's own delays from causing false timeouts and lost ranks. There are four kinds:
+ * Keeps the daemon's own delays from causing false timeouts and lost ranks. There are five kinds:
  * the daemon was stalled, it has not read a peer's input, it has not accepted a peer's connection,
- * or it has held a peer's replies for the journal.
+ * it has held a peer's replies for the journal, or its lease has lapsed.
  */
 #pragma once
 
@@ -17,7 +17,9 @@ enum {
 /** Times are on the core's clock. */
 struct own_delay {
     uint64_t congested_ms; /* When a new connection was last kept waiting, or RDZV_NEVER. */
-    uint64_t accepted;     /* connections_accepted, as of the last turn. */
+    uint64_t lapsed_ms;    /* Since when the lease has been lapsed, or RDZV_NEVER. */
+    bool has_logged_lapse;
+    uint64_t accepted; /* connections_accepted, as of the last turn. */
 };
 
 /** Advance the core's clock, leaving out any stall. Call this first in any callback. */

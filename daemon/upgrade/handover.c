@@ -26,6 +26,7 @@ struct handover {
     struct rdzv_buffer *descriptors; /* Only when saving. */
 
     bool ended;
+    bool has_standby; /* The setting. With no journal, the daemon is the standby itself. */
     bool has_journal;
     struct journal_files files;
 };
@@ -194,6 +195,15 @@ static enum rdzv_status load_connection(struct handover *handover, struct archiv
     return status;
 }
 
+static void archive_standby(struct handover *handover, struct archive *archive)
+{
+    bool has_term = handover->files.term >= 0;
+
+    handover->has_standby = true;
+    if (ARCHIVE(archive, has_term))
+        archive_descriptor(handover, archive, &handover->files.term);
+}
+
 static void archive_end(struct handover *handover, struct archive *archive)
 {
     ARCHIVE(archive, handover->loop->last_port);
@@ -259,13 +269,16 @@ enum rdzv_status handover_save(int fd, struct loop *loop, const struct journal *
     struct archive archive = {.fd = fd};
     uint8_t header[FILE_HEADER_SIZE];
 
-    if (journal)
-        handover.files = journal->files;
+    handover.files = journal ? journal->files : JOURNAL_FILES_NONE;
     file_header_encode(header, HANDOVER_MAGIC, FORMAT_VERSION);
     archive.failed = !rdzv_write_all(fd, header, sizeof(header));
     snapshot_save(&archive, loop->core, true);
     save_sockets(&handover, &archive);
     save_unrecorded_clients(&archive, loop->core);
+    if (loop->settings->standby) {
+        archive_next(&archive, ENTRY_STANDBY);
+        archive_standby(&handover, &archive);
+    }
     archive_next(&archive, ENTRY_HANDOVER_END);
     archive_end(&handover, &archive);
     archive.block.failed |= descriptors->failed;
@@ -288,6 +301,8 @@ static enum rdzv_status load_entry(void *context, struct archive *archive, uint6
         resting_port_load(archive, handover->loop);
     else if (type == ENTRY_UNRECORDED_CLIENT)
         archive_unrecorded_client(archive, NULL);
+    else if (type == ENTRY_STANDBY)
+        archive_standby(handover, archive);
     else if (archive_require(archive, type == ENTRY_HANDOVER_END))
         archive_end(handover, archive);
     return RDZV_OK;
@@ -312,7 +327,7 @@ static enum rdzv_status take_over_journal(struct loop *loop, struct journal_file
 static enum rdzv_status load(int fd, struct loop *loop, struct settings *settings,
                              struct journal **journal)
 {
-    struct handover handover = {.loop = loop, .files.locks = {-1, -1}};
+    struct handover handover = {.loop = loop, .files = JOURNAL_FILES_NONE};
     struct restore restore = {.core = loop->core, .settings = &settings->core};
 
     if (!restore_from(&restore, fd))
@@ -324,6 +339,8 @@ static enum rdzv_status load(int fd, struct loop *loop, struct settings *setting
     if (!handover.ended)
         return rdzv_fail(RDZV_ERR_INVALID, "load the hand-over: it is cut short");
 
+    settings->standby = handover.has_standby;
+    loop->core->is_standby = handover.has_standby && !handover.has_journal;
     if (handover.has_journal)
         status = take_over_journal(loop, &handover.files, journal);
     if (status == RDZV_OK)

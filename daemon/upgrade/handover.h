@@ -15,7 +15,8 @@ enum rdzv_status handover_save(int fd, struct loop *loop, const struct journal *
 /**
  * Load a hand-over into a fresh loop that has no listeners. Until the loop runs, no inherited
  * descriptor is read or written, which makes a dry run harmless.
- * @param settings The loop's settings, whose limits are lifted during the load.
+ * @param settings The loop's settings, whose limits are lifted during the load. Its standby
+ *                 gets the old daemon's value.
  * @param journal  Receives the journal, if the old daemon had one.
  */
 enum rdzv_status handover_load(int fd, struct loop *loop, struct settings *settings,

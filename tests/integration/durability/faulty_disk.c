@@ -8,8 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+enum {
+    SLOW_LEASE_US = 1200 * 1000 /* Longer than the lease. */
+};
 
 static const char *path_of(char path[PATH_MAX], const char *name)
 {
@@ -61,6 +67,34 @@ int fsync(int fd)
 {
     hang_during("folder-sync-hangs");
     return (int)syscall(SYS_fsync, fd);
+}
+
+/* The daemon calls utimensat() only to renew its lease. */
+int utimensat(int folder, const char *name, const struct timespec times[2], int flags)
+{
+    hang_during("lease-hangs");
+    if (has_fault("lease-is-slow"))
+        usleep(SLOW_LEASE_US);
+    if (has_fault("lease-always-renews"))
+        return 0;
+    return (int)syscall(SYS_utimensat, folder, name, times, flags);
+}
+
+int flock(int fd, int operation)
+{
+    hang_during("locks-hang");
+    return has_fault("flock-is-local") ? 0 : (int)syscall(SYS_flock, fd, operation);
+}
+
+/* The rename happens, as when only the storage's answer is lost. */
+int renameat(int from_folder, const char *from, int to_folder, const char *to)
+{
+    int result = (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, 0);
+
+    if (result != 0 || strcmp(to, "journal") != 0 || !has_fault("rename-seems-to-fail"))
+        return result;
+    errno = EIO;
+    return -1;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 

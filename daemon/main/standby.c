@@ -1,0 +1,226 @@
+/* SPDX-License-Identifier: MIT */
+/* Polls for the lock. A blocking request could be lost in an outage, and would check nothing. */
+#include "daemon/main/standby.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "common/thread.h"
+#include "daemon/main/systemd.h"
+
+enum {
+    TICK_MS = 25,
+    BID_INTERVAL_MS = 250,
+    FIRST_TURN_MS = 2000,
+    /* A daemon that has only just locked a new folder has yet to mark it as shared. */
+    UNSHARED_MAX_MS = 3000,
+    STALLED_AFTER_MS = 5000,
+    STOP_WAIT_SECONDS = 3,
+};
+
+enum rdzv_status standby_check_settings(const struct settings *settings)
+{
+    if (!settings->state_dir)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "standby needs state-dir: a folder that both head nodes share");
+    if (settings->sync != SYNC_ALWAYS)
+        return rdzv_fail(RDZV_ERR_INVALID,
+                         "standby needs sync = always: with any other, a takeover would lose "
+                         "writes that were answered");
+    return RDZV_OK;
+}
+
+/* A name that does not resolve now may do so by the takeover. */
+static enum rdzv_status check_own_addresses(const char *setting, const struct text_list *addresses)
+{
+    for (size_t i = 0; i < addresses->count; i++) {
+        struct rdzv_endpoint endpoint = {.count = 1};
+        struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+
+        if (rdzv_address_parse(addresses->items[i], endpoint.addresses) == RDZV_OK &&
+            !rdzv_endpoint_is_unix(&endpoint) &&
+            rdzv_address_resolve(endpoint.addresses, resolved, &(size_t){0}) == RDZV_OK &&
+            !rdzv_endpoint_find_own(&endpoint))
+            return rdzv_fail(RDZV_ERR_INVALID,
+                             "%s: %s is not this machine's, so a takeover would fail: give this "
+                             "node's own address, or 0.0.0.0",
+                             setting, addresses->items[i]);
+    }
+    return RDZV_OK;
+}
+
+enum rdzv_status standby_check_listeners(const struct settings *settings)
+{
+    enum rdzv_status status = credentials_check_settings(settings);
+
+    if (status == RDZV_OK)
+        status = check_own_addresses("listen", &settings->listen);
+    return status == RDZV_OK ? check_own_addresses("torch-listen", &settings->torch_listen)
+                             : status;
+}
+
+static void *run_bid(void *context)
+{
+    struct standby *standby = context;
+
+    standby->status = shared_dir_bid(&standby->bid);
+    standby->error_number = rdzv_thread_errno();
+    snprintf(standby->error, sizeof(standby->error), "%s", rdzv_errmsg());
+    atomic_store(&standby->is_done, true);
+    return NULL;
+}
+
+static void end_wait(struct standby *standby)
+{
+    standby->has_ended = true;
+    standby->loop->stopping = true;
+}
+
+static void announce(struct standby *standby)
+{
+    if (standby->has_announced)
+        return;
+    standby->has_announced = true;
+    log_line(standby->loop->logger, RDZV_LOG_INFO, "standby: waiting for the lock of %s",
+             RDZV_ESCAPED(rdzv_str(standby->bid.path)));
+    systemd_notify_role(true);
+}
+
+static void note_locked(struct standby *standby, uint64_t now_ms)
+{
+    standby->has_reached_folder = true;
+    standby->reached_ms = now_ms;
+    if (standby->logged_error[0])
+        log_line(standby->loop->logger, RDZV_LOG_INFO, "the state folder is in order again");
+    standby->logged_error[0] = '\0';
+
+    standby->unshared_ms = standby->bid.is_shared ? RDZV_NEVER : MIN(standby->unshared_ms, now_ms);
+    if (standby->bid.is_shared) {
+        announce(standby);
+    } else if (now_ms - standby->unshared_ms >= UNSHARED_MAX_MS) {
+        standby->status = RDZV_ERR_INVALID;
+        snprintf(standby->error, sizeof(standby->error),
+                 "the rdzvd that has %s runs without standby, so it would go on answering after a "
+                 "takeover: set standby there too, restart it, and then start this one",
+                 RDZV_ESCAPED(rdzv_str(standby->bid.path)));
+        end_wait(standby);
+    }
+}
+
+/* Errors that a wrong path, owner or mount option gives, and an outage does not. */
+static bool is_a_mistake(const struct standby *standby)
+{
+    static const int errors[] = {ENOENT, ENOTDIR, EACCES,       EPERM,  EROFS,
+                                 ELOOP,  ENOLCK,  ENAMETOOLONG, ENOSYS, EOPNOTSUPP};
+
+    for (size_t i = 0; i < ARRAY_SIZE(errors); i++) {
+        if (standby->error_number == errors[i])
+            return true;
+    }
+    return standby->status == RDZV_ERR_DENIED;
+}
+
+static void note_outage(struct standby *standby)
+{
+    if (strcmp(standby->error, standby->logged_error) != 0)
+        log_ratelimited(standby->loop->logger, standby->loop->core->now_ms,
+                        "cannot take over, and will keep trying: %s", standby->error);
+    memcpy(standby->logged_error, standby->error, sizeof(standby->error));
+    standby->unshared_ms = RDZV_NEVER;
+    announce(standby);
+}
+
+static void accept_result(struct standby *standby, uint64_t now_ms)
+{
+    enum rdzv_status status = standby->status;
+
+    standby->next_bid_ms = now_ms + BID_INTERVAL_MS;
+    if (status == RDZV_ERR_CONFLICT)
+        note_locked(standby, now_ms);
+    else if (status == RDZV_OK || status == RDZV_ERR_INVALID || status == RDZV_ERR_UNSUPPORTED ||
+             (!standby->has_reached_folder && is_a_mistake(standby)))
+        end_wait(standby);
+    else
+        note_outage(standby);
+}
+
+static void on_tick(evutil_socket_t fd, short events, void *context)
+{
+    struct standby *standby = context;
+    uint64_t now_ms = rdzv_now_ms();
+
+    (void)fd, (void)events;
+    if (standby->is_bidding && atomic_load(&standby->is_done)) {
+        pthread_join(standby->thread, NULL);
+        standby->is_bidding = false;
+        accept_result(standby, now_ms);
+    }
+    if (standby->is_bidding || standby->has_ended || now_ms < standby->next_bid_ms)
+        return;
+    standby->bid.may_create = !standby->has_reached_folder;
+    atomic_store(&standby->is_done, false);
+    standby->is_bidding =
+        rdzv_thread_start(&standby->thread, "rdzv-bid", run_bid, standby) == RDZV_OK;
+    if (standby->is_bidding)
+        return;
+    snprintf(standby->error, sizeof(standby->error), "%s", rdzv_errmsg());
+    standby->next_bid_ms = now_ms + BID_INTERVAL_MS;
+    note_outage(standby);
+}
+
+enum rdzv_status standby_start(struct standby *standby, struct loop *loop, bool was_active)
+{
+    const struct timeval tick = {.tv_usec = (suseconds_t)TICK_MS * 1000};
+
+    standby->loop = loop;
+    standby->reached_ms = rdzv_now_ms();
+    standby->next_bid_ms = standby->reached_ms + (was_active ? FIRST_TURN_MS : 0);
+    standby->unshared_ms = RDZV_NEVER;
+    standby->has_announced = standby->has_ended = false;
+    standby->has_reached_folder |= was_active;
+    standby->logged_error[0] = '\0';
+    standby->bid.path = loop->settings->state_dir;
+
+    enum rdzv_status status = shared_dir_identify_key(&loop->credentials.key, standby->bid.key_id);
+    if (status != RDZV_OK)
+        return status;
+    standby->timer = event_new(loop->base, -1, EV_PERSIST, on_tick, standby);
+    if (!standby->timer || event_add(standby->timer, &tick) != 0)
+        return rdzv_fail_nomem("the standby's timer");
+    if (was_active)
+        announce(standby);
+    return RDZV_OK;
+}
+
+enum rdzv_status standby_finish(struct standby *standby, struct journal_files *out)
+{
+    standby->has_ended = false;
+    if (standby->status != RDZV_OK)
+        return rdzv_fail(standby->status, "%s", standby->error);
+    *out = standby->bid.files;
+    return RDZV_OK;
+}
+
+bool storage_is_stalled(const struct loop *loop, const struct standby *standby)
+{
+    return loop->core->is_standby ? rdzv_now_ms() - standby->reached_ms >= STALLED_AFTER_MS
+                                  : lease_has_lapsed(loop->core->recorder);
+}
+
+bool standby_stop(struct standby *standby)
+{
+    struct timespec deadline;
+
+    if (standby->timer)
+        event_free(standby->timer);
+    standby->timer = NULL;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += STOP_WAIT_SECONDS;
+    if (standby->is_bidding && pthread_timedjoin_np(standby->thread, NULL, &deadline) != 0)
+        return false;
+    if ((standby->is_bidding || standby->has_ended) && standby->status == RDZV_OK)
+        journal_files_close(&standby->bid.files);
+    standby->is_bidding = standby->has_ended = false;
+    return true;
+}
