@@ -20,6 +20,7 @@ include tests/integration/local.mk
 include tests/unit/local.mk
 include tests/sim/local.mk
 include tests/fuzz/local.mk
+include tests/standby/local.mk
 else
 check-local:
 	@echo "The tests need Check (Debian: check). Install it and run configure again." >&2
