@@ -72,13 +72,15 @@ enum rdzv_status rdzv_endpoint_parse_with_port(const char *text, uint16_t port,
         const char *start = next + strspn(next, BLANKS);
         const char *end = find_end(start);
         size_t length = (size_t)(end - start);
-        char item[2 * RDZV_ADDRESS_TEXT_MAX]; /* What is cut to fit this is still too long. */
+        char item[RDZV_ADDRESS_TEXT_MAX];
 
         while (length > 0 && strchr(BLANKS, start[length - 1]))
             length--;
         if (length == 0)
             return refuse(text, "one is empty; write HOST[:PORT],HOST[:PORT]");
-        snprintf(item, sizeof(item), "%.*s", (int)MIN(length, sizeof(item)), start);
+        if (length >= sizeof(item))
+            return refuse(text, "one is too long for an address");
+        snprintf(item, sizeof(item), "%.*s", (int)length, start);
 
         enum rdzv_status status = add(text, item, port, out);
         if (status != RDZV_OK || *end == '\0')

@@ -11,7 +11,36 @@ groups:
           severity: critical
         annotations:
           summary: rdzvd on {{ $labels.instance }} does not answer
-          description: No job can start. Run `systemctl status rdzvd` there.
+          description: >-
+            No job can start, or with a pair, none can survive the other head node. Run
+            `systemctl status rdzvd` there.
+
+      # NFS keeps a lost host's lock for 90 s, so a takeover may take that long.
+      - alert: RdzvNoActiveDaemon
+        expr: min by (job) (rdzv_standby) == 1
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: Only a standby answers, and it has not taken over
+          description: If the other head node is frozen and keeps the lock, power it off.
+
+      - alert: RdzvStorageStalled
+        expr: rdzv_storage_stalled == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: rdzvd on {{ $labels.instance }} cannot use its shared storage
+          description: It can neither answer nor take over. Its log says why.
+
+      - alert: RdzvTakingTurns
+        expr: increase(rdzv_takeovers_total[15m]) > 3
+        labels:
+          severity: warning
+        annotations:
+          summary: rdzvd on {{ $labels.instance }} keeps taking over
+          description: Its storage keeps failing, or is mounted so that locks stay on one machine.
 
       # Half of NCCL's timeout in PyTorch, so that the job can still be looked at.
       - alert: RdzvJobStuck

@@ -2,6 +2,9 @@
 /* Handles signals on the loop, and loses none while the loop or the program is replaced. */
 #include "daemon/main/signals.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "common/text.h"
 #include "daemon/main/systemd.h"
 
@@ -106,6 +109,13 @@ enum rdzv_status signals_watch(struct rdzvd *rdzvd)
     return RDZV_OK;
 }
 
+/* Between two loops no client is served, and the storage may hold up an orderly stop for ever. */
+static void stop_at_once(int signal_number)
+{
+    (void)signal_number;
+    _exit(EXIT_SUCCESS);
+}
+
 void signals_unwatch(struct rdzvd *rdzvd)
 {
     if (!rdzvd->signals[signal_table[0].number])
@@ -121,5 +131,9 @@ void signals_unwatch(struct rdzvd *rdzvd)
     if (rdzvd->wants_upgrade)
         raise(SIGUSR2);
     rdzvd->wants_upgrade = false;
-    block_all_but_stops(SIG_SETMASK); /* The storage may hold up what comes next. */
+    if (!rdzvd->wants_stop) {
+        signal(SIGTERM, stop_at_once);
+        signal(SIGINT, stop_at_once);
+    }
+    block_all_but_stops(SIG_SETMASK);
 }

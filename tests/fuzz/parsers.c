@@ -2,8 +2,8 @@
 /* The target "parsers": the input as a configuration file, as an address, and as a range. */
 #include <stdlib.h>
 
-#include "common/address.h"
 #include "common/cidr.h"
+#include "common/endpoint.h"
 #include "daemon/main/config_file.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -28,19 +28,23 @@ static void parse_file(struct rdzv_bytes text)
     overrides_free(&overrides);
 }
 
-static void parse_address(const char *text)
+static void parse_endpoint(const char *text)
 {
-    char formatted[RDZV_ADDRESS_TEXT_MAX];
-    struct rdzv_address first;
-    struct rdzv_address again;
+    char formatted[RDZV_ENDPOINT_TEXT_MAX];
+    struct rdzv_endpoint first;
+    struct rdzv_endpoint again;
 
-    if (rdzv_address_parse(text, &first) != RDZV_OK) {
+    if (rdzv_endpoint_parse(text, &first) != RDZV_OK) {
         require_printable_error();
         return;
     }
-    require(rdzv_address_parse(rdzv_address_format(formatted, &first), &again) == RDZV_OK);
-    require(again.is_unix == first.is_unix && again.port == first.port &&
-            strcmp(again.host, first.host) == 0);
+    require(rdzv_endpoint_parse(rdzv_endpoint_format(formatted, &first), &again) == RDZV_OK);
+    require(again.count == first.count);
+    for (size_t i = 0; i < first.count; i++) {
+        const struct rdzv_address *a = &first.addresses[i], *b = &again.addresses[i];
+
+        require(a->is_unix == b->is_unix && a->port == b->port && strcmp(a->host, b->host) == 0);
+    }
 }
 
 static void parse_range(const char *text)
@@ -59,7 +63,7 @@ void fuzz_parsers(struct rdzv_bytes input)
 
     require(text);
     parse_file(input);
-    parse_address(text);
+    parse_endpoint(text);
     parse_range(text);
     free(text);
 }

@@ -4,6 +4,7 @@ include tests/integration/client/local.mk
 include tests/integration/run/local.mk
 include tests/integration/service/local.mk
 include tests/integration/launches/local.mk
+include tests/integration/standby/local.mk
 include tests/integration/perf/local.mk
 include tests/integration/torch/local.mk
 include tests/integration/relay/local.mk

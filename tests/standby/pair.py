@@ -9,6 +9,8 @@ import subprocess
 import time
 from pathlib import Path
 
+from fixture import HANG_SECONDS
+
 CLUSTER = Path(os.environ["RDZV_TEST_CLUSTER"])
 ENDPOINT = "head1:29300,head2:29300"
 ACTIVE, STANDBY = "^ready$", "^standby: "
@@ -56,6 +58,13 @@ class Head:
         for network in networks:
             subprocess.run(["ip", "link", "set", f"{self.name}-{network}", "nomaster"], check=True)
 
+    def await_storage(self):
+        """GlusterFS's client reconnects some seconds after a heal."""
+        deadline = time.monotonic() + HANG_SECONDS
+        while not os.path.exists(self.state / "journal"):
+            self.pair.case.assertLess(time.monotonic(), deadline, f"{self.name} has no storage")
+            time.sleep(0.1)
+
     def heal(self):
         for network in ("cluster", "storage"):
             link = f"{self.name}-{network}"
@@ -68,7 +77,7 @@ class Pair:
         self.case, self.key = case, case.folder / "key"
         self.active, self.standby = Head(self, "head1", first_env), Head(self, "head2", {})
         self.terms = []
-        """For each takeover: the head node, when it was seen to serve, and when its fault began."""
+        """For each takeover: the head node, and when it was seen to serve."""
 
         case.start("store-cli", "keygen", self.key).finish()
         for head, role in ((self.active, ACTIVE), (self.standby, STANDBY)):

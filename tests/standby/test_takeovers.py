@@ -107,6 +107,7 @@ class TakeoverTest(Case):
         for fault in choose_faults(pair):
             fault_times.append(time.monotonic())
             fault(pair)
+            pair.standby.await_storage()
             self.await_progress(pair, [pytorch_job, c_job])
             print(f"{fault.__name__}: {time.monotonic() - fault_times[-1]:.0f} s", flush=True)
 

@@ -31,7 +31,9 @@ class Worker(threading.Thread):
     def call(self, client):
         op = self.chance.choice(self.ops)
         value = f"{self.name}/{next(self.numbers)}".encode()
-        arguments = {"set": [value], "push": [value], "add": [self.chance.randint(1, 9)]}.get(op, [])
+        arguments = {"set": [value], "push": [value], "add": [self.chance.randint(1, 9)]}.get(
+            op, []
+        )
         began, result = time.monotonic(), None
         try:
             result = getattr(client, op)(KEYS[op], *arguments)

@@ -16,6 +16,10 @@ tests:
       - {series: 'rdzv_connections{job="rdzv"}', values: 500x20}
       - {series: 'process_max_fds{job="rdzv"}', values: 1000x20}
       - {series: 'process_cpu_seconds_total{job="rdzv"}', values: 0+30x20}
+      - {series: 'rdzv_standby{job="rdzv",instance="a"}', values: 0x10 stale}
+      - {series: 'rdzv_standby{job="rdzv",instance="b"}', values: 1x12 0x7}
+      - {series: 'rdzv_storage_stalled{job="rdzv"}', values: 0x10 1 0x9}
+      - {series: 'rdzv_takeovers_total{job="rdzv"}', values: 0x12 1x7}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
 
@@ -32,11 +36,17 @@ tests:
       - {series: 'rdzv_connections{job="rdzv"}', values: 900x20}
       - {series: 'process_max_fds{job="rdzv"}', values: 1000x20}
       - {series: 'process_cpu_seconds_total{job="rdzv"}', values: 0+60x20}
+      - {series: 'rdzv_standby{job="rdzv"}', values: 1x20}
+      - {series: 'rdzv_storage_stalled{job="rdzv"}', values: 1x20}
+      - {series: 'rdzv_takeovers_total{job="rdzv"}', values: 0+1x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="RdzvDown"}', value: 1}
+          - {labels: '{alertname="RdzvNoActiveDaemon"}', value: 1}
+          - {labels: '{alertname="RdzvStorageStalled"}', value: 1}
+          - {labels: '{alertname="RdzvTakingTurns"}', value: 1}
           - {labels: '{alertname="RdzvJobStuck"}', value: 1}
           - {labels: '{alertname="RdzvLaunchersLost"}', value: 1}
           - {labels: '{alertname="RdzvMemoryNearLimit"}', value: 1}

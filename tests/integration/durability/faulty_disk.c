@@ -86,12 +86,16 @@ int flock(int fd, int operation)
     return has_fault("flock-is-local") ? 0 : (int)syscall(SYS_flock, fd, operation);
 }
 
-/* The rename happens, as when only the storage's answer is lost. */
+/* A rename that seems to fail still happens, as when only the storage's answer is lost. */
 int renameat(int from_folder, const char *from, int to_folder, const char *to)
 {
-    int result = (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, 0);
+    bool publishes = strcmp(to, "journal") == 0;
 
-    if (result != 0 || strcmp(to, "journal") != 0 || !has_fault("rename-seems-to-fail"))
+    if (publishes)
+        hang_during("publishing-hangs");
+
+    int result = (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, 0);
+    if (result != 0 || !publishes || !has_fault("rename-seems-to-fail"))
         return result;
     errno = EIO;
     return -1;

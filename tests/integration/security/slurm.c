@@ -159,12 +159,28 @@ START_TEST(only_the_jobs_user_gets_its_token)
 }
 END_TEST
 
+START_TEST(with_a_credential_the_head_node_reaches_whichever_daemon_is_active)
+{
+    start_cluster();
+    ck_assert(try_script(formatted(
+        "printf '%%s\\n' head_socket=unix:@absent head_credential=%s endpoint=no..name,%s "
+        ">>%s/slurm-hook.conf",
+        the_site.key_file, the_daemon.endpoint, the_site.folder)));
+    run_quietly("prolog_slurmctld", geteuid());
+    run_quietly("prolog_slurmd", geteuid());
+    assert_prints(hook("prolog_task", "7", NULL), 0, task_lines());
+    run_quietly("epilog_slurmctld", geteuid());
+    ck_assert_int_eq(status_field("jobs"), 1);
+}
+END_TEST
+
 void add_slurm_tests(Suite *suite)
 {
     add_site_case(suite, "slurm",
                   TESTS(a_job_and_its_token_last_from_prolog_to_epilog,
                         a_task_keeps_its_users_choice_but_not_another_jobs,
                         components_share_their_leaders_job_and_a_node,
+                        with_a_credential_the_head_node_reaches_whichever_daemon_is_active,
                         an_absent_daemon_is_reported_and_fails_no_hook));
     add_root_case(suite, "slurm_users", TESTS(only_the_jobs_user_gets_its_token));
 }

@@ -6,6 +6,7 @@
 #include "tests/lib/suite.h"
 
 void add_address_tests(TCase *tcase);
+void add_endpoint_tests(TCase *tcase);
 void add_memory_tests(TCase *tcase);
 void add_suite_tests(TCase *tcase);
 void add_system_tests(TCase *tcase);

@@ -5,6 +5,7 @@ TESTS += tests/unit/test_common
 tests_unit_test_common_SOURCES = \
 	tests/unit/common/address.c \
 	tests/unit/common/cases.h \
+	tests/unit/common/endpoint.c \
 	tests/unit/common/main.c \
 	tests/unit/common/memory.c \
 	tests/unit/common/suite.c \

@@ -7,6 +7,7 @@ int main(void)
     Suite *suite = suite_create("common");
 
     add_address_tests(suite_add_case(suite, "address"));
+    add_endpoint_tests(suite_add_case(suite, "endpoint"));
     add_memory_tests(suite_add_case(suite, "memory"));
     add_suite_tests(suite_add_case(suite, "suite"));
     add_system_tests(suite_add_case(suite, "system"));
