@@ -35,6 +35,7 @@ EXTRA_DIST += \
 	bench/python/time_reports.py \
 	bench/python/time_store.py \
 	bench/run \
+	bench/standby/compare.py \
 	bench/store/compare.py \
 	bench/store/measure.py \
 	bench/store/plot.py \

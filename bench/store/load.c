@@ -2,7 +2,8 @@
 /*
  * One load generator for every store. It plays a script on many connections at once, prints the
  * milliseconds that it took, and holds them open until standard input ends. A script with
- * heartbeats first goes on to those, and prints the milliseconds of each interval.
+ * heartbeats first goes on to those, and prints the milliseconds of each interval. One that
+ * resumes reads another server's address from standard input, and takes its sessions there.
  */
 #include <err.h>
 #include <errno.h>
@@ -33,10 +34,12 @@ static const struct script {
     script_fn *play;
     bool to_echo;
     bool has_heartbeats;
+    bool resumes;
 } scripts[] = {
     {"native-add", .play = native_add},
     {"native-start", .play = native_start},
     {"native-heartbeats", .play = native_start, .has_heartbeats = true},
+    {"native-resume", .play = native_start, .resumes = true},
     {"native-all-gather", .play = native_all_gather},
     {"native-keys", .play = native_keys},
     {"native-waiters", .play = native_waiters},
@@ -262,6 +265,23 @@ static void resolve_addresses(struct load *load, char **texts, uint32_t count)
     }
 }
 
+static void resume(struct load *load)
+{
+    char line[RDZV_ADDRESS_TEXT_MAX];
+
+    if (!fgets(line, sizeof(line), stdin))
+        errx(1, "no address to resume at");
+    line[strcspn(line, "\n")] = '\0';
+    free(load->addresses);
+    resolve_addresses(load, &(char *){line}, 1);
+    for (uint32_t first = 0; first < load->plan.clients; first += load->players_per_seat)
+        connection_close(&load->seats[first / load->players_per_seat].connection);
+    load->plan.takeovers++;
+    load->connected = load->game.finished = 0;
+    load->game.script = native_resume;
+    play(load, rdzv_now_ms());
+}
+
 static void read_arguments(struct load *load, int argc, char **argv)
 {
     const char *token = getenv("RDZV_TOKEN");
@@ -308,6 +328,8 @@ int main(int argc, char **argv)
     play(&load, rdzv_now_ms());
     if (load.script->has_heartbeats)
         keep_beating(&load);
+    if (load.script->resumes)
+        resume(&load);
     while (getchar() != EOF)
         continue;
     _exit(EXIT_SUCCESS);

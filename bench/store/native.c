@@ -60,7 +60,8 @@ static void greet_relay(struct player *player, const struct plan *plan)
     player->relay_greeting = rdzv_mem(answer, sizeof(answer));
 }
 
-static void say_hello(struct player *player, const char *job, uint16_t flags)
+static void say_hello(struct player *player, const struct plan *plan, const char *job,
+                      uint16_t flags)
 {
     uint8_t id[RDZV_CLIENT_ID_SIZE] = {0};
 
@@ -71,10 +72,10 @@ static void say_hello(struct player *player, const char *job, uint16_t flags)
             (struct rdzv_wire_request){.op = RDZV_OP_HELLO,
                                        .flags = flags,
                                        .hello = {.client_id = {id, sizeof(id)},
-                                                 .connection = 1,
+                                                 .connection = 1 + plan->takeovers,
                                                  .job = rdzv_str(job),
                                                  .host = rdzv_str("node0001")}},
-            0, 0, WELCOME_SIZE);
+            player->serial, 0, WELCOME_SIZE);
 }
 
 /* A relay's stream has no greeting, so a simulated relay's rank begins with its hello. */
@@ -84,7 +85,7 @@ static void greet_in(struct player *player, const struct plan *plan, const char 
         greet_daemon(player);
     else if (plan->route == ROUTE_REAL_RELAYS)
         greet_relay(player, plan);
-    say_hello(player, job, 0);
+    say_hello(player, plan, job, 0);
 }
 
 static void greet(struct player *player, const struct plan *plan)
@@ -94,11 +95,10 @@ static void greet(struct player *player, const struct plan *plan)
 
 bool native_relay_hello(struct player *player, const struct plan *plan)
 {
-    (void)plan;
     if (player->step > 0)
         return false;
     greet_daemon(player);
-    say_hello(player, "", RDZV_FLAG_RELAY);
+    say_hello(player, plan, "", RDZV_FLAG_RELAY);
     return true;
 }
 
@@ -160,6 +160,21 @@ bool native_start(struct player *player, const struct plan *plan)
         request(player, (struct rdzv_wire_request){.op = RDZV_OP_BARRIER}, player->serial, 0, 0);
     }
     return player->step <= 3;
+}
+
+/* The daemon probes a rank that comes back. */
+bool native_resume(struct player *player, const struct plan *plan)
+{
+    static uint8_t probe[RDZV_REPLY_HEADER_SIZE];
+
+    if (player->step == 0) {
+        greet(player, plan);
+        rdzv_wire_reply_encode_header(probe, &(struct rdzv_wire_reply){.kind = RDZV_REPLY_PROBE});
+        player->tail = rdzv_mem(probe, sizeof(probe));
+    } else if (player->step == 1) {
+        request(player, (struct rdzv_wire_request){.op = RDZV_OP_BARRIER}, player->serial, 0, 0);
+    }
+    return player->step <= 1;
 }
 
 /* It carries the progress of one communicator, whose calls go on between heartbeats. */

@@ -24,6 +24,7 @@ struct plan {
     uint32_t rounds; /* Of "add": writes a client. Of heartbeats: intervals. */
     uint32_t depth;  /* Of "add": requests a write. Of a growth script: what grows. */
     enum route route;
+    uint32_t takeovers; /* So far. */
     uint8_t relay_digest[RDZV_RELAY_DIGEST_SIZE];
 };
 

@@ -7,9 +7,8 @@ import random
 import threading
 import time
 
-from linearizability import Call
-
 import rdzv
+from linearizability import Call
 
 KEYS = {"set": "value", "get": "value", "add": "counter", "push": "queue", "pop": "queue"}
 PAUSE_SECONDS = 0.02
