@@ -33,9 +33,11 @@ struct rdzv_connector {
     uint64_t began_at; /* When a connection was first needed, or RDZV_NEVER. */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 #define RDZV_CANDIDATE_FOREACH(each, connector)                 \
     for (struct rdzv_candidate *each = (connector)->candidates; \
          (each) < (connector)->candidates + (connector)->count; (each)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void rdzv_connector_init(struct rdzv_connector *connector, const struct rdzv_endpoint *endpoint);
 

@@ -7,6 +7,7 @@ client_libclient_la_SOURCES = \
 	client/ancestry.c client/ancestry.h \
 	client/attempt.c client/attempt.h \
 	client/client.c \
+	client/connecting.c client/connecting.h \
 	client/connector.c client/connector.h \
 	client/dialer.c client/dialer.h \
 	client/elastic.c client/elastic.h \
@@ -19,6 +20,7 @@ client_libclient_la_SOURCES = \
 	client/pending.c client/pending.h \
 	client/private.h \
 	client/progress.c client/progress.h \
+	client/replies.c client/replies.h \
 	client/report.c client/report.h \
 	client/rounds.c \
 	client/run_clock.h \
