@@ -46,15 +46,13 @@ static void fail_attempt(struct rdzv_client *client, struct rdzv_candidate *cand
         return;
     }
 
-    bool have_all_failed = rdzv_connector_fail(connector_of(session, candidate), candidate);
+    status = rdzv_connector_fail(connector_of(session, candidate), candidate, status);
     rdzv_session_save_error(session);
     rdzv_client_log(client, RDZV_LOG_DEBUG, "connect to %s: %s", client->config.endpoint,
                     session->error);
-    if (status != RDZV_ERR_UNREACHABLE && !session->link)
-        rdzv_pending_give_up(client, status);
-    if (!have_all_failed)
+    if (status == RDZV_OK)
         return;
-    rdzv_pending_give_up(client, RDZV_ERR_UNREACHABLE);
+    rdzv_pending_give_up(client, session->link ? RDZV_ERR_UNREACHABLE : status);
     session->uses_relay = client->config.relay.is_unix;
     session->relay.candidates->dialer.due_at = candidate->dialer.due_at;
 }

@@ -77,26 +77,36 @@ static void give_every_reason(struct rdzv_connector *connector)
     }
 }
 
-static bool ends_round(struct rdzv_connector *connector)
+/* A stranger on the standby's free port is no reason to fail while the active daemon may answer. */
+static enum rdzv_status end_round(struct rdzv_connector *connector)
 {
+    enum rdzv_status status = RDZV_ERR_UNREACHABLE;
+
     RDZV_CANDIDATE_FOREACH (each, connector) {
-        if (!each->has_failed)
-            return false;
+        if (each->failure == RDZV_OK)
+            return RDZV_OK;
+        if (status == RDZV_ERR_UNREACHABLE)
+            status = each->failure;
     }
     RDZV_CANDIDATE_FOREACH (each, connector)
-        each->has_failed = false;
-    return connector->count == 1 || rdzv_now_ms() >= rdzv_after(connector->began_at, TAKEOVER_MS);
+        each->failure = RDZV_OK;
+
+    bool may_be_taking_over =
+        connector->count > 1 && rdzv_now_ms() < rdzv_after(connector->began_at, TAKEOVER_MS);
+    return status == RDZV_ERR_UNREACHABLE && may_be_taking_over ? RDZV_OK : status;
 }
 
-bool rdzv_connector_fail(struct rdzv_connector *connector, struct rdzv_candidate *candidate)
+enum rdzv_status rdzv_connector_fail(struct rdzv_connector *connector,
+                                     struct rdzv_candidate *candidate, enum rdzv_status status)
 {
     snprintf(candidate->error, sizeof(candidate->error), "%s", rdzv_errmsg());
-    candidate->has_failed |=
-        rdzv_dialer_failed(&candidate->dialer, rdzv_candidate_was_dropped(candidate));
+    if (rdzv_dialer_failed(&candidate->dialer, rdzv_candidate_was_dropped(candidate)) ||
+        status != RDZV_ERR_UNREACHABLE)
+        candidate->failure = status;
     rdzv_link_close(candidate->link);
     candidate->link = NULL;
     give_every_reason(connector);
-    return ends_round(connector);
+    return end_round(connector);
 }
 
 struct rdzv_link *rdzv_connector_accept(struct rdzv_connector *connector,
@@ -116,7 +126,7 @@ void rdzv_connector_reset(struct rdzv_connector *connector)
     connector->began_at = RDZV_NEVER;
     RDZV_CANDIDATE_FOREACH (each, connector) {
         rdzv_dialer_reset(&each->dialer);
-        each->has_failed = false;
+        each->failure = RDZV_OK;
         each->error[0] = '\0';
     }
 }

@@ -20,9 +20,9 @@ enum {
 /** The attempts on one address. */
 struct rdzv_candidate {
     struct rdzv_dialer dialer;
-    struct rdzv_link *link; /* It awaits its welcome; or NULL. */
-    uint64_t due_at;        /* When that link is given up. */
-    bool has_failed;        /* In this round, in which every address gets a pass. */
+    struct rdzv_link *link;   /* It awaits its welcome; or NULL. */
+    uint64_t due_at;          /* When that link is given up. */
+    enum rdzv_status failure; /* In this round, in which every address gets a pass; or RDZV_OK. */
     char error[RDZV_ERRMSG_MAX / 2];
 };
 
@@ -62,9 +62,11 @@ bool rdzv_candidate_was_dropped(const struct rdzv_candidate *candidate);
 /**
  * Report that the attempt has failed, for the reason in the thread's error, and close its link. If
  * the addresses fail for different reasons, that error is reworded to give them all.
- * @return Whether every address has failed, with no sign of an upgrade or a takeover.
+ * @return RDZV_OK until every address has failed. Then the first failure that trying again will not
+ *         mend; or RDZV_ERR_UNREACHABLE, once there is no sign of an upgrade or a takeover.
  */
-bool rdzv_connector_fail(struct rdzv_connector *connector, struct rdzv_candidate *candidate);
+enum rdzv_status rdzv_connector_fail(struct rdzv_connector *connector,
+                                     struct rdzv_candidate *candidate, enum rdzv_status status);
 
 /** Take over the link of a candidate that has been welcomed. Other attempts run their course. */
 struct rdzv_link *rdzv_connector_accept(struct rdzv_connector *connector,

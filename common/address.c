@@ -196,7 +196,7 @@ bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_so
     return found;
 }
 
-bool rdzv_sockaddr_is_own(const struct rdzv_sockaddr *sockaddr)
+bool rdzv_sockaddr_can_bind(const struct rdzv_sockaddr *sockaddr)
 {
     struct rdzv_sockaddr any_port = *sockaddr;
     int fd = socket(any_port.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);

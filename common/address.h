@@ -55,8 +55,8 @@ enum rdzv_status rdzv_address_resolve(const struct rdzv_address *address,
 /** Find the local source address of the route to @p destination. Sets errno on failure. */
 bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_sockaddr *out);
 
-/** Whether this machine has the IP address, so that it could listen there. */
-bool rdzv_sockaddr_is_own(const struct rdzv_sockaddr *sockaddr);
+/** Whether this machine could listen at the IP address, on some port. */
+bool rdzv_sockaddr_can_bind(const struct rdzv_sockaddr *sockaddr);
 
 /* For these two, @p sockaddr must be an IP address. */
 uint16_t rdzv_sockaddr_port(const struct rdzv_sockaddr *sockaddr);

@@ -105,19 +105,3 @@ char *rdzv_endpoint_format(char out[RDZV_ENDPOINT_TEXT_MAX], const struct rdzv_e
     }
     return out;
 }
-
-const struct rdzv_address *rdzv_endpoint_find_own(const struct rdzv_endpoint *endpoint)
-{
-    for (size_t i = 0; i < endpoint->count; i++) {
-        struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
-        size_t count = 0;
-
-        if (rdzv_address_resolve(&endpoint->addresses[i], resolved, &count) != RDZV_OK)
-            continue;
-        for (size_t j = 0; j < count; j++) {
-            if (rdzv_sockaddr_is_own(&resolved[j]))
-                return &endpoint->addresses[i];
-        }
-    }
-    return NULL;
-}

@@ -25,9 +25,6 @@ enum rdzv_status rdzv_endpoint_parse_with_port(const char *text, uint16_t port,
 /** The text that rdzv_endpoint_parse() reads back. Returns @p out. */
 char *rdzv_endpoint_format(char out[RDZV_ENDPOINT_TEXT_MAX], const struct rdzv_endpoint *endpoint);
 
-/** The first address that belongs to this machine, or NULL. A host name may block. */
-const struct rdzv_address *rdzv_endpoint_find_own(const struct rdzv_endpoint *endpoint);
-
 static inline bool rdzv_endpoint_is_unix(const struct rdzv_endpoint *endpoint)
 {
     return endpoint->addresses[0].is_unix;

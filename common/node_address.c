@@ -38,23 +38,56 @@ bool rdzv_resolve_beyond_loopback(const char *host, struct rdzv_sockaddr *out)
     return true;
 }
 
-void rdzv_find_gloo_interface(const char *host_name, struct rdzv_sockaddr own,
-                              char out[IF_NAMESIZE])
+/* @p out is empty if no interface has the address. */
+static void find_interface(struct rdzv_sockaddr address, char out[IF_NAMESIZE])
 {
-    struct rdzv_sockaddr other;
+    struct rdzv_sockaddr other = {.size = address.size};
     struct ifaddrs *interfaces;
 
     out[0] = '\0';
-    if (rdzv_resolve_beyond_loopback(host_name, &other) || getifaddrs(&interfaces) != 0)
+    if (getifaddrs(&interfaces) != 0)
         return;
-    rdzv_sockaddr_set_port(&own, 0);
+    rdzv_sockaddr_set_port(&address, 0);
     for (const struct ifaddrs *each = interfaces; each && !out[0]; each = each->ifa_next) {
-        if (!each->ifa_addr || each->ifa_addr->sa_family != own.any.sa_family)
+        if (!each->ifa_addr || each->ifa_addr->sa_family != address.any.sa_family)
             continue;
-        other.size = own.size;
-        memcpy(&other.v6, each->ifa_addr, own.size);
-        if (rdzv_sockaddr_equal(&own, &other))
+        memcpy(&other.v6, each->ifa_addr, address.size);
+        if (rdzv_sockaddr_equal(&address, &other))
             snprintf(out, IF_NAMESIZE, "%s", each->ifa_name);
     }
     freeifaddrs(interfaces);
+}
+
+void rdzv_find_gloo_interface(const char *host_name, struct rdzv_sockaddr own,
+                              char out[IF_NAMESIZE])
+{
+    out[0] = '\0';
+    if (!rdzv_resolve_beyond_loopback(host_name, &(struct rdzv_sockaddr){0}))
+        find_interface(own, out);
+}
+
+/* A bind would not tell: head nodes with a floating address often set ip_nonlocal_bind. */
+static bool is_own(const char *host)
+{
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    char interface[IF_NAMESIZE];
+    size_t count = 0;
+
+    if (!resolve(host, resolved, &count))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        find_interface(resolved[i], interface);
+        if (interface[0] || rdzv_is_loopback(&resolved[i]))
+            return true;
+    }
+    return false;
+}
+
+const struct rdzv_address *rdzv_find_own_address(const struct rdzv_endpoint *endpoint)
+{
+    for (size_t i = 0; i < endpoint->count; i++) {
+        if (endpoint->count == 1 || is_own(endpoint->addresses[i].host))
+            return &endpoint->addresses[i];
+    }
+    return NULL;
 }

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include "common/error.h"
+#include "common/node_address.h"
 #include "daemon/net/listener.h"
 #include "daemon/net/torch_ports.h"
 
@@ -36,6 +37,25 @@ static enum rdzv_status open_listeners(struct service *service)
     return status == RDZV_OK ? ports_open_fixed(service->loop) : status;
 }
 
+/*
+ * A PyTorch port is on this machine only, so it needs this machine's host out of a list. That is
+ * looked up once, since at a takeover the name server may have been on the node that was lost.
+ */
+static void find_advertised_host(struct service *service)
+{
+    const char *advertised = service->settings.advertise;
+    const struct rdzv_address *own = NULL;
+    struct rdzv_endpoint endpoint;
+
+    if (!service->has_looked_up_host && advertised &&
+        rdzv_endpoint_parse(advertised, &endpoint) == RDZV_OK)
+        own = rdzv_find_own_address(&endpoint);
+    if (own)
+        memcpy(service->advertised_host, own->host, sizeof(own->host));
+    service->has_looked_up_host = true;
+    memcpy(service->loop->advertised_host, service->advertised_host, RDZV_HOST_MAX);
+}
+
 enum rdzv_status service_start(struct service *service)
 {
     const struct listener *listener;
@@ -49,6 +69,7 @@ enum rdzv_status service_start(struct service *service)
         service_stop(service);
         return status;
     }
+    find_advertised_host(service);
     if (service->loop->core->is_standby)
         return RDZV_OK;
 

@@ -38,12 +38,13 @@ static void fail_attempt(struct upstream *upstream, struct rdzv_candidate *candi
     if (candidate->link)
         event_del(event_of(upstream, candidate));
 
-    bool have_all_failed = rdzv_connector_fail(&upstream->connector, candidate);
-    upstream->failure.status = status;
+    status = rdzv_connector_fail(&upstream->connector, candidate, status);
     upstream->failure.error_number = rdzv_thread_errno();
     snprintf(upstream->failure.message, sizeof(upstream->failure.message), "%s", rdzv_errmsg());
-    if (have_all_failed || status != RDZV_ERR_UNREACHABLE)
-        upstream->handler->on_dial_failure(upstream);
+    if (status == RDZV_OK)
+        return;
+    upstream->failure.status = status;
+    upstream->handler->on_dial_failure(upstream);
 }
 
 /* A hello that is under way may yet make the daemon drop the present link. */

@@ -37,7 +37,7 @@ struct upstream {
         enum rdzv_status status;
         int error_number;
         char message[RDZV_ERRMSG_MAX / 2];
-    } failure; /* Of the last attempt. */
+    } failure; /* The status of the last round of attempts, and the reason of the last attempt. */
 
     uint8_t client_id[RDZV_CLIENT_ID_SIZE];
     uint64_t attempts;

@@ -138,8 +138,9 @@ static enum rdzv_status give_up_on_append(struct journal *journal)
 static void postpone_compaction(struct journal *journal)
 {
     struct loop *loop = journal->loop;
+    bool is_full = is_lack_of_space(errno);
 
-    journal->space.had_failed_write |= is_lack_of_space(errno);
+    journal->space.had_failed_write |= is_full;
     rdzv_set_errmsg_errno("compact the journal");
     log_ratelimited(loop->logger, loop->core->now_ms, "%s; %s", rdzv_errmsg(),
                     journal->has_gap
@@ -148,7 +149,7 @@ static void postpone_compaction(struct journal *journal)
                         : "trying again later");
     journal->compaction_failed_ms = loop->core->now_ms;
     journal->must_compact = true;
-    journal->recorder.is_stuck = journal->has_gap;
+    journal->recorder.is_stuck = journal->has_gap && (is_full || !journal->space.is_shared);
 }
 
 /* Call before taking a snapshot. A batch that is still open here could not be appended. */
@@ -474,6 +475,7 @@ enum rdzv_status journal_start(struct loop *loop, const struct journal_files *fi
     journal->compaction_failed_ms = RDZV_NEVER;
     disk_space_open(&journal->space, loop->core, work_folder(files), files->journal,
                     files->snapshot_size);
+    journal->space.is_shared = journal->recorder.has_lease;
     journal->space.commands_size = (uint64_t)size - files->snapshot_size;
     status = watch_syncer(journal);
     if (status != RDZV_OK) {

@@ -141,12 +141,13 @@ static enum rdzv_status store_what_was_loaded(const struct recovery *recovery,
     /* A crash during a compaction loses the spare. Reserve its space before others take it. */
     if (status == RDZV_OK)
         disk_space_secure_spare(&journal->space);
-    if (status == RDZV_OK && recovery->files.term < 0)
-        return shared_dir_unshare(recovery->files.folder, recovery->folder_name);
-    if (status != RDZV_ERR_LIMIT)
+    if (status == RDZV_ERR_LIMIT)
+        log_line(logger, RDZV_LOG_WARNING, "%s", rdzv_errmsg());
+    else if (status != RDZV_OK)
         return status;
-    log_line(logger, RDZV_LOG_WARNING, "%s", rdzv_errmsg());
-    return RDZV_OK;
+    return recovery->files.term < 0
+               ? shared_dir_unshare(recovery->files.folder, recovery->folder_name)
+               : RDZV_OK;
 }
 
 static enum rdzv_status lock_alone(struct recovery *recovery)

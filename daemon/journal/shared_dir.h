@@ -40,7 +40,7 @@ enum rdzv_status shared_dir_check_key(int folder, const char *path, const struct
 
 /**
  * For a daemon without standby that has locked a folder: fence off any daemon that shared it.
- * Sets files->is_inherited if so. Call shared_dir_unshare() once that journal has been replaced.
+ * Sets files->is_inherited if so. Call shared_dir_unshare() once the journal has been loaded.
  */
 enum rdzv_status shared_dir_fence(struct journal_files *files, const char *name);
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Uses only calls that change the storage, since a cache may answer any call that only reads. */
+/*
+ * A cache may answer any call that only reads. So a renewal changes a file, and the listing that
+ * must be fresh follows a change to that folder.
+ */
 #include "daemon/journal/term.h"
 
 #include <dirent.h>

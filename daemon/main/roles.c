@@ -262,5 +262,6 @@ enum rdzv_status role_take_over(struct rdzvd *rdzvd)
     if (status != RDZV_OK)
         return status == RDZV_ERR_SYSTEM ? role_step_down(rdzvd) : status;
     rdzvd->standby.takeovers++;
+    service->settings.salvage = false; /* It was meant for the damage that was known then. */
     return begin_role(rdzvd, false);
 }

@@ -32,16 +32,26 @@ enum rdzv_status standby_check_settings(const struct settings *settings)
 }
 
 /* A name that does not resolve now may do so by the takeover. */
+static bool may_be_bound(const char *text)
+{
+    struct rdzv_address address;
+    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+    size_t count = 0;
+
+    if (rdzv_address_parse(text, &address) != RDZV_OK || address.is_unix ||
+        rdzv_address_resolve(&address, resolved, &count) != RDZV_OK)
+        return true;
+    for (size_t i = 0; i < count; i++) {
+        if (rdzv_sockaddr_can_bind(&resolved[i]))
+            return true;
+    }
+    return false;
+}
+
 static enum rdzv_status check_own_addresses(const char *setting, const struct text_list *addresses)
 {
     for (size_t i = 0; i < addresses->count; i++) {
-        struct rdzv_endpoint endpoint = {.count = 1};
-        struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
-
-        if (rdzv_address_parse(addresses->items[i], endpoint.addresses) == RDZV_OK &&
-            !rdzv_endpoint_is_unix(&endpoint) &&
-            rdzv_address_resolve(endpoint.addresses, resolved, &(size_t){0}) == RDZV_OK &&
-            !rdzv_endpoint_find_own(&endpoint))
+        if (!may_be_bound(addresses->items[i]))
             return rdzv_fail(RDZV_ERR_INVALID,
                              "%s: %s is not this machine's, so a takeover would fail: give this "
                              "node's own address, or 0.0.0.0",
@@ -73,6 +83,7 @@ static void *run_bid(void *context)
 
 static void end_wait(struct standby *standby)
 {
+    event_del(standby->timer);
     standby->has_ended = true;
     standby->loop->stopping = true;
 }

@@ -371,29 +371,12 @@ void listener_advertise(const struct loop *loop, const struct listener *listener
         snprintf(out->host, sizeof(out->host), "localhost");
 }
 
-/*
- * @p port is the first TCP listener's, or 0 if there is none. A PyTorch port is on this machine
- * only, so it needs this machine's host out of a list.
- */
-static void advertise(struct loop *loop, uint16_t port)
-{
-    struct rdzv_endpoint endpoint;
-
-    /* The setting has been parsed before. */
-    (void)rdzv_endpoint_parse_with_port(loop->settings->advertise, port, &endpoint);
-    if (port != 0)
-        rdzv_endpoint_format(loop->endpoint, &endpoint);
-
-    const struct rdzv_address *own =
-        endpoint.count == 1 ? endpoint.addresses : rdzv_endpoint_find_own(&endpoint);
-    if (own)
-        memcpy(loop->advertised_host, own->host, sizeof(own->host));
-}
-
 void listeners_choose_endpoint(struct loop *loop)
 {
     const struct listener *listener;
+    const char *advertised = loop->settings->advertise;
     struct rdzv_address address;
+    struct rdzv_endpoint endpoint;
 
     TAILQ_FOREACH (listener, &loop->listeners, in_loop) {
         if (listener->bound.any.sa_family != AF_UNIX)
@@ -402,8 +385,9 @@ void listeners_choose_endpoint(struct loop *loop)
     listener_advertise(loop, listener ? listener : TAILQ_FIRST(&loop->listeners), &address);
     rdzv_address_make_absolute(&address); /* An inherited socket may have a relative path. */
     rdzv_address_format(loop->endpoint, &address);
-    if (loop->settings->advertise)
-        advertise(loop, address.is_unix ? 0 : address.port);
+    if (advertised && !address.is_unix &&
+        rdzv_endpoint_parse_with_port(advertised, address.port, &endpoint) == RDZV_OK)
+        rdzv_endpoint_format(loop->endpoint, &endpoint);
     if (rdzv_address_is_relative(&address))
         log_line(loop->logger, RDZV_LOG_WARNING,
                  "jobs are told %s, which works only from this folder: its whole path is over 107 "

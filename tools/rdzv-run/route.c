@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "common/error.h"
+#include "common/node_address.h"
 
 /* PyTorch may choose any of a name's addresses. */
 static enum rdzv_status find_sources(const struct rdzv_address *address, struct route *out)
@@ -50,7 +51,7 @@ static enum rdzv_status find_advertised(const struct daemon *daemon, struct rdzv
     if (status != RDZV_OK)
         return status;
 
-    const struct rdzv_address *own = endpoint.count > 1 ? rdzv_endpoint_find_own(&endpoint) : NULL;
+    const struct rdzv_address *own = rdzv_find_own_address(&endpoint);
     *out = own ? *own : endpoint.addresses[0];
     return out->is_unix ? rdzv_address_parse(RDZV_DEFAULT_ENDPOINT, out) : RDZV_OK;
 }

@@ -66,7 +66,7 @@ static void listen_everywhere(struct serving_plan *plan, uint16_t port)
     const struct rdzv_sockaddr any = {.size = sizeof(any.v6), .v6.sin6_family = AF_INET6};
 
     listen_at(plan, "0.0.0.0", port);
-    if (port != 0 && rdzv_sockaddr_is_own(&any))
+    if (port != 0 && rdzv_sockaddr_can_bind(&any))
         listen_at(plan, "::", port);
 }
 
@@ -99,7 +99,7 @@ static enum rdzv_status plan_for_tcp(const struct options *options, bool has_key
     if (status != RDZV_OK)
         return status;
     for (size_t i = 0; i < count; i++) {
-        has_ours |= rdzv_sockaddr_is_own(&resolved[i]);
+        has_ours |= rdzv_sockaddr_can_bind(&resolved[i]);
         has_loopback |= rdzv_is_loopback(&resolved[i]);
     }
     if (!has_ours)

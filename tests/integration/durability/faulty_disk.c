@@ -80,6 +80,14 @@ int utimensat(int folder, const char *name, const struct timespec times[2], int 
     return (int)syscall(SYS_utimensat, folder, name, times, flags);
 }
 
+int fallocate(int fd, int mode, off_t offset, off_t size)
+{
+    if (!has_fault("allocating-fails"))
+        return (int)syscall(SYS_fallocate, fd, mode, offset, size);
+    errno = EIO;
+    return -1;
+}
+
 int flock(int fd, int operation)
 {
     hang_during("locks-hang");

@@ -98,6 +98,30 @@ START_TEST(two_addresses_of_one_slow_daemon_settle_on_one_connection)
 }
 END_TEST
 
+START_TEST(a_stranger_at_one_address_fails_a_call_only_if_no_other_serves)
+{
+    head_launch(active, NULL, NULL);
+    head_await(active, IS_ACTIVE);
+
+    struct listener stranger = raw_listen();
+    for (int serves = 1; serves >= 0; serves--) {
+        const char *other = serves ? active->endpoint : standby->endpoint;
+        struct rdzv_client *client = new_client(list(stranger.endpoint, other), 0);
+
+        process_suspend(active->process);
+        struct background *connect = background_start(call_connect, client);
+        int fd = raw_accept(&stranger);
+        ck_assert(raw_write(fd, "HTTP/1.1 400", strlen("HTTP/1.1 400")));
+        raw_await_close(fd);
+        process_signal(active->process, SIGCONT);
+        ck_assert_int_eq(background_finish(connect), serves ? RDZV_OK : RDZV_ERR_PROTOCOL);
+        rdzv_client_free(client);
+        close(stranger.fd);
+        stranger = raw_listen();
+    }
+}
+END_TEST
+
 START_TEST(a_name_that_does_not_resolve_leaves_the_other_address_usable)
 {
     head_launch(active, NULL, NULL);
@@ -181,6 +205,7 @@ void add_failover_tests(Suite *suite)
     add_pair_test(suite, a_call_leaves_a_host_that_has_gone_silent, 2);
     add_pair_test(suite, a_host_that_accepts_and_is_frozen_does_not_hold_up_the_next, 1);
     add_pair_test(suite, two_addresses_of_one_slow_daemon_settle_on_one_connection, 2);
+    add_pair_test(suite, a_stranger_at_one_address_fails_a_call_only_if_no_other_serves, 1);
     add_pair_test(suite, a_name_that_does_not_resolve_leaves_the_other_address_usable, 1);
     add_pair_test(suite, store_cli_waits_out_a_takeover_and_then_gives_each_reason, 1);
     add_pair_test(suite, jobs_are_told_both_daemons_and_the_pytorch_port_of_the_active_one, 1);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Storage that hangs, fails, vanishes, or passes the lock on from a daemon that still runs. */
+#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -21,8 +22,9 @@ static void pass_the_lock(const char *const *flags)
 static void assert_closes_without_a_byte(int fd)
 {
     char byte;
+    ssize_t size = read(fd, &byte, 1);
 
-    ck_assert_int_le(read(fd, &byte, 1), 0);
+    ck_assert_msg(size == 0 || (size < 0 && errno == ECONNRESET), "it read %zd bytes", size);
     close(fd);
 }
 
@@ -103,7 +105,7 @@ END_TEST
 
 START_TEST(while_the_storage_hangs_even_reads_wait_and_no_rank_is_lost)
 {
-    head_launch(active, ARGS("--resume-grace=2s"), on_a_faulty_disk());
+    head_launch(active, NULL, on_a_faulty_disk());
     head_await(active, IS_ACTIVE);
     CLI(0, "set", "key", "value");
 
@@ -112,7 +114,7 @@ START_TEST(while_the_storage_hangs_even_reads_wait_and_no_rank_is_lost)
     struct proxy *proxy = proxy_start(active->endpoint, 0);
     struct rdzv_client *rank;
     options.endpoint = proxy_endpoint(proxy);
-    options.peer_timeout_ms = 4000;
+    options.peer_timeout_ms = 6000;
     assert_ok(rdzv_client_new(&options, &rank));
 
     struct rdzv_group *world = join(rank, "world", 0, 1);
@@ -122,16 +124,17 @@ START_TEST(while_the_storage_hangs_even_reads_wait_and_no_rank_is_lost)
     assert_contains(head_get(active, "/metrics"), "\nrdzv_storage_stalled 1\n");
     proxy_set_mode(proxy, PROXY_DROP_ALL);
     send_get(fd, 1);
-    ck_assert_int_eq(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 4500), 0);
+    ck_assert_int_eq(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 6000), 0);
     head_await(active, "storage has stalled");
 
-    proxy_set_mode(proxy, PROXY_FORWARD);
     end_fault("lease-hangs");
     ck_assert_str_eq(raw_read_answer(fd).body.data, "value");
     head_await(active, "the storage answers again");
+    usleep(400 * 1000); /* A rank that was overdue would be lost by now. */
     assert_contains(head_get(active, "/metrics"), "\nrdzv_ranks_lost_total 0\n");
     close(fd);
-    assert_ok(rdzv_group_status(world));
+    proxy_set_mode(proxy, PROXY_FORWARD);
+    assert_ok(rdzv_group_leave(world));
     rdzv_client_free(rank);
     proxy_stop(proxy);
 }
@@ -178,6 +181,32 @@ START_TEST(after_a_storage_error_it_steps_down_and_serves_again_with_nothing_los
 }
 END_TEST
 
+static enum rdzv_status set_large_value(void *client)
+{
+    static const char value[8 << 20];
+
+    return rdzv_set(client, rdzv_str("large"), rdzv_mem(value, sizeof(value)));
+}
+
+/* The write needs more space than is reserved, and the error comes before any renewal fails. */
+START_TEST(an_error_in_reserving_space_is_not_passed_on_as_a_full_disk)
+{
+    head_launch(active, NULL, on_a_faulty_disk());
+    head_await(active, IS_ACTIVE);
+
+    struct rdzv_client *client = connected_client();
+    begin_fault("allocating-fails");
+    begin_fault("sync-fails");
+
+    struct background *set = background_start(set_large_value, client);
+    head_await(active, "compact the journal: Input/output error");
+    end_fault("sync-fails");
+    end_fault("allocating-fails");
+    assert_ok(background_finish(set));
+    rdzv_client_free(client);
+}
+END_TEST
+
 /* An unmounted volume leaves an empty folder. Serving from that would end every job. */
 START_TEST(an_empty_folder_in_place_of_the_storage_is_not_served)
 {
@@ -216,6 +245,7 @@ void add_fencing_tests(Suite *suite)
     add_pair_test(suite, storage_that_is_slower_than_the_lease_still_serves, 1);
     add_pair_test(suite, after_a_storage_error_it_steps_down_and_serves_again_with_nothing_lost,
                   ARRAY_SIZE(errors));
+    add_pair_test(suite, an_error_in_reserving_space_is_not_passed_on_as_a_full_disk, 1);
     add_pair_test(suite, an_empty_folder_in_place_of_the_storage_is_not_served, 1);
     add_pair_test(suite, a_standby_whose_storage_hangs_answers_its_health_check_and_stops, 1);
 }
