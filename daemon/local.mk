@@ -102,6 +102,7 @@ daemon_libmain_la_SOURCES = \
 	daemon/main/metrics.c daemon/main/metrics.h \
 	daemon/main/overrides.c daemon/main/overrides.h \
 	daemon/main/standby.c daemon/main/standby.h \
+	daemon/main/standby_checks.c daemon/main/standby_checks.h \
 	daemon/main/systemd.c daemon/main/systemd.h
 daemon_libmain_la_LIBADD = common/libstderr.la $(RDZVD_LIBS)
 

@@ -70,6 +70,7 @@ enum rdzv_status service_start(struct service *service)
         return status;
     }
     find_advertised_host(service);
+    service->loop->core->advertised = service->settings.advertise;
     if (service->loop->core->is_standby)
         return RDZV_OK;
 

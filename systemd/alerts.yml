@@ -25,6 +25,16 @@ groups:
           summary: Only a standby answers, and it has not taken over
           description: If the other head node is frozen and keeps the lock, power it off.
 
+      # Give independent daemons or pairs a Prometheus job each, or this takes them for one pair.
+      - alert: RdzvTwoActiveDaemons
+        expr: count by (job) (rdzv_takeovers_total > 0 and rdzv_standby + rdzv_storage_stalled == 0) > 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Both head nodes serve, so they do not share their state folder
+          description: Stop the daemon that lacks the shared storage, and mount that.
+
       - alert: RdzvStorageStalled
         expr: rdzv_storage_stalled == 1
         for: 1m

@@ -243,8 +243,10 @@ enum rdzv_status core_attach(struct core *core, struct link *link,
 
     /* A client that has a session takes any other status for the end of that session. */
     if (core->is_standby)
-        return rdzv_fail(hello->instance ? RDZV_ERR_LIMIT : RDZV_ERR_UNREACHABLE,
-                         "this rdzvd is the standby: name both head nodes, as in HEAD1,HEAD2");
+        return rdzv_fail(
+            hello->instance ? RDZV_ERR_LIMIT : RDZV_ERR_UNREACHABLE,
+            "this rdzvd is the standby: use the other head node, or the endpoint %s",
+            RDZV_ESCAPED(rdzv_str(core->advertised ? core->advertised : "HEAD1,HEAD2")));
     /* The job may have ended since the handshake. */
     if (link->identity.role == ROLE_JOB && !owner_find(core, link->identity.id))
         link->identity.role = ROLE_ENDED_JOB;

@@ -174,6 +174,7 @@ struct core {
     struct recorder *recorder; /* NULL if nothing is recorded. */
     bool has_credentials;      /* Jobs are then created only on request. */
     bool is_standby;           /* The core has no state, and refuses every client. */
+    const char *advertised;    /* For that refusal: the setting, or NULL. Borrowed. */
     bool replaying;
     bool is_dry_run;         /* The core only checks a hand-over, and keeps no keys. */
     uint32_t replay_version; /* The format of the file that is being loaded; otherwise 0. */

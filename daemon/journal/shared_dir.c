@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/sha.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,6 +16,10 @@
 #include "daemon/journal/term.h"
 
 #define NO_KEY "none"
+
+enum {
+    CONNECT_MS = 1500 /* Outlasts one lost SYN. */
+};
 
 enum rdzv_status shared_dir_identify_key(const struct rdzv_token *key, char out[KEY_ID_SIZE])
 {
@@ -85,8 +90,9 @@ static enum rdzv_status check_journal(struct bid *bid, const char *name)
         return rdzv_fail_errno("read %s/" JOURNAL_FILE, name);
     if (size < 0 && bid->expects_journal)
         return rdzv_fail(RDZV_ERR_NOT_FOUND,
-                         "%s/" JOURNAL_FILE " has vanished: mount its storage again, or restart "
-                         "this daemon to begin with no jobs",
+                         "%s has no " JOURNAL_FILE
+                         ", though it should: mount the shared storage there, or restart both "
+                         "daemons to begin with no jobs",
                          name);
     if (size < 0)
         return RDZV_OK;
@@ -95,6 +101,35 @@ static enum rdzv_status check_journal(struct bid *bid, const char *name)
         RDZV_ERR_UNSUPPORTED)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "%s/" JOURNAL_FILE ": %s", name, rdzv_errmsg());
     return RDZV_OK;
+}
+
+static bool accepts(const struct rdzv_sockaddr *address)
+{
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct pollfd result = {.fd = fd, .events = POLLOUT};
+
+    if (fd < 0)
+        return false;
+
+    bool has_connected = (connect(fd, &address->any, address->size) == 0 || errno == EINPROGRESS) &&
+                         poll(&result, 1, CONNECT_MS) == 1 && result.revents == POLLOUT;
+    close(fd);
+    return has_connected;
+}
+
+/* A standby opens no port. So one that listens is active, on storage that this node has not got. */
+static enum rdzv_status check_new_folder(struct bid *bid, const char *name)
+{
+    for (size_t i = 0; i < bid->others.count && !bid->expects_journal; i++) {
+        struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
+        size_t count = 0;
+
+        if (rdzv_address_resolve(&bid->others.addresses[i], resolved, &count) != RDZV_OK)
+            continue;
+        for (size_t j = 0; j < count; j++)
+            bid->expects_journal |= accepts(&resolved[j]);
+    }
+    return bid->expects_journal ? check_journal(bid, name) : RDZV_OK;
 }
 
 /* It is renamed out of the term's subfolder, so it appears whole, and only while the term lasts. */
@@ -144,6 +179,8 @@ enum rdzv_status shared_dir_bid(struct bid *bid)
         status = check_key_id(files->folder, name, bid->key_id, &bid->is_shared);
     if (status == RDZV_OK)
         status = state_dir_try_lock(files, name);
+    if (status == RDZV_OK && !bid->expects_journal)
+        status = check_new_folder(bid, name);
     if (status == RDZV_OK)
         status = take_over(bid, name);
     if (status != RDZV_OK)

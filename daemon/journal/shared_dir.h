@@ -2,6 +2,7 @@
 /* A state folder that a daemon shares with its standby: who may take it over, and how. */
 #pragma once
 
+#include "common/endpoint.h"
 #include "common/token.h"
 #include "daemon/journal/state_dir.h"
 
@@ -16,7 +17,8 @@ enum {
 struct bid {
     const char *path;
     char key_id[KEY_ID_SIZE];
-    bool may_create;      /* The folder, if it is absent. */
+    struct rdzv_endpoint others; /* If any of these listens, an empty folder is the wrong one. */
+    bool may_create;             /* The folder, if it is absent. */
     bool expects_journal; /* Set once a journal has been seen. An unmounted volume has none. */
 
     /* Results. */

@@ -7,7 +7,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "daemon/main/config_file.h"
-#include "daemon/main/standby.h"
+#include "daemon/main/standby_checks.h"
 
 static enum rdzv_status load(const struct config *config, struct overrides *file,
                              struct settings *settings)

@@ -10,6 +10,7 @@
 #include "daemon/main/log_output.h"
 #include "daemon/main/roles.h"
 #include "daemon/main/signals.h"
+#include "daemon/main/standby_checks.h"
 #include "daemon/main/systemd.h"
 
 /* Each rank needs a descriptor, and the usual soft limit is 1,024. */

@@ -9,6 +9,7 @@
 #include "daemon/journal/recover.h"
 #include "daemon/main/http.h"
 #include "daemon/main/signals.h"
+#include "daemon/main/standby_checks.h"
 #include "daemon/main/systemd.h"
 #include "daemon/upgrade/handover.h"
 
@@ -94,6 +95,8 @@ static enum rdzv_status start_as_standby(struct rdzvd *rdzvd)
     if (status == RDZV_OK)
         status = service_start(service);
     rdzvd->is_misconfigured = status == RDZV_ERR_INVALID;
+    if (status == RDZV_OK)
+        standby_warn_of_taken_ports(&service->settings, &service->logger);
     if (status == RDZV_OK && !service->settings.advertise)
         log_line(&service->logger, RDZV_LOG_WARNING,
                  "jobs will be told only this node's address, and not find the other after a "

@@ -5,8 +5,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/stderr_writer.h"
 #include "common/text.h"
 #include "daemon/main/systemd.h"
+
+enum {
+    STALL_POLL_US = 250 * 1000
+};
 
 static void on_stop(evutil_socket_t signal_number, short events, void *context)
 {
@@ -16,6 +21,11 @@ static void on_stop(evutil_socket_t signal_number, short events, void *context)
     log_line(&rdzvd->service.logger, RDZV_LOG_INFO, "stopping on %s",
              signal_number == SIGINT ? "SIGINT" : "SIGTERM");
     systemd_notify_stopping();
+    /* An orderly stop would wait for the storage. All that was answered is stored already. */
+    if (rdzvd->service.loop->own_delay.has_long_lapse) {
+        stderr_writer_stop();
+        _exit(EXIT_SUCCESS);
+    }
     rdzvd->wants_stop = true;
     rdzvd->service.loop->stopping = true;
 }
@@ -54,8 +64,16 @@ static void on_upgrade(evutil_socket_t signal_number, short events, void *contex
     struct rdzvd *rdzvd = context;
     struct loop *loop = rdzvd->service.loop;
 
-    (void)signal_number, (void)events;
+    (void)signal_number;
     rdzvd->wants_upgrade = true;
+    /* The upgrade would wait for the storage with the loop stopped, and the watchdog put off. */
+    if (loop->own_delay.has_long_lapse) {
+        if (events & EV_SIGNAL)
+            log_line(loop->logger, RDZV_LOG_WARNING, "the upgrade waits for the storage");
+        if (event_base_once(loop->base, -1, EV_TIMEOUT, on_upgrade, rdzvd,
+                            &(struct timeval){.tv_usec = STALL_POLL_US}) == 0)
+            return;
+    }
     block_signals(true);
     if (event_base_once(loop->base, -1, EV_TIMEOUT, loop_on_stop, loop,
                         &(struct timeval){.tv_usec = 1}) != 0)

@@ -7,6 +7,7 @@
 
 #include "common/clock.h"
 #include "common/thread.h"
+#include "daemon/main/standby_checks.h"
 #include "daemon/main/systemd.h"
 
 enum {
@@ -18,57 +19,6 @@ enum {
     STALLED_AFTER_MS = 5000,
     STOP_WAIT_SECONDS = 3,
 };
-
-enum rdzv_status standby_check_settings(const struct settings *settings)
-{
-    if (!settings->state_dir)
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "standby needs state-dir: a folder that both head nodes share");
-    if (settings->sync != SYNC_ALWAYS)
-        return rdzv_fail(RDZV_ERR_INVALID,
-                         "standby needs sync = always: with any other, a takeover would lose "
-                         "writes that were answered");
-    return RDZV_OK;
-}
-
-/* A name that does not resolve now may do so by the takeover. */
-static bool may_be_bound(const char *text)
-{
-    struct rdzv_address address;
-    struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
-    size_t count = 0;
-
-    if (rdzv_address_parse(text, &address) != RDZV_OK || address.is_unix ||
-        rdzv_address_resolve(&address, resolved, &count) != RDZV_OK)
-        return true;
-    for (size_t i = 0; i < count; i++) {
-        if (rdzv_sockaddr_can_bind(&resolved[i]))
-            return true;
-    }
-    return false;
-}
-
-static enum rdzv_status check_own_addresses(const char *setting, const struct text_list *addresses)
-{
-    for (size_t i = 0; i < addresses->count; i++) {
-        if (!may_be_bound(addresses->items[i]))
-            return rdzv_fail(RDZV_ERR_INVALID,
-                             "%s: %s is not this machine's, so a takeover would fail: give this "
-                             "node's own address, or 0.0.0.0",
-                             setting, addresses->items[i]);
-    }
-    return RDZV_OK;
-}
-
-enum rdzv_status standby_check_listeners(const struct settings *settings)
-{
-    enum rdzv_status status = credentials_check_settings(settings);
-
-    if (status == RDZV_OK)
-        status = check_own_addresses("listen", &settings->listen);
-    return status == RDZV_OK ? check_own_addresses("torch-listen", &settings->torch_listen)
-                             : status;
-}
 
 static void *run_bid(void *context)
 {
@@ -98,13 +48,18 @@ static void announce(struct standby *standby)
     systemd_notify_role(true);
 }
 
+static void forget_problem(struct standby *standby)
+{
+    standby->last_problem[0] = '\0';
+    standby->has_logged_problem = false;
+}
+
 static void note_locked(struct standby *standby, uint64_t now_ms)
 {
-    standby->has_reached_folder = true;
     standby->reached_ms = now_ms;
-    if (standby->logged_error[0])
+    if (standby->has_logged_problem)
         log_line(standby->loop->logger, RDZV_LOG_INFO, "the state folder is in order again");
-    standby->logged_error[0] = '\0';
+    forget_problem(standby);
 
     standby->unshared_ms = standby->bid.is_shared ? RDZV_NEVER : MIN(standby->unshared_ms, now_ms);
     if (standby->bid.is_shared) {
@@ -132,12 +87,16 @@ static bool is_a_mistake(const struct standby *standby)
     return standby->status == RDZV_ERR_DENIED;
 }
 
-static void note_outage(struct standby *standby)
+/* One failure is no news: a bid may just have met the active daemon's compaction. */
+static void note_outage(struct standby *standby, const char *problem)
 {
-    if (strcmp(standby->error, standby->logged_error) != 0)
+    bool is_repeated = strcmp(problem, standby->last_problem) == 0;
+
+    if (is_repeated && !standby->has_logged_problem)
         log_ratelimited(standby->loop->logger, standby->loop->core->now_ms,
-                        "cannot take over, and will keep trying: %s", standby->error);
-    memcpy(standby->logged_error, standby->error, sizeof(standby->error));
+                        "cannot take over, and will keep trying: %s", problem);
+    standby->has_logged_problem = is_repeated;
+    snprintf(standby->last_problem, sizeof(standby->last_problem), "%s", problem);
     standby->unshared_ms = RDZV_NEVER;
     announce(standby);
 }
@@ -147,13 +106,14 @@ static void accept_result(struct standby *standby, uint64_t now_ms)
     enum rdzv_status status = standby->status;
 
     standby->next_bid_ms = now_ms + BID_INTERVAL_MS;
+    standby->has_reached_folder |= status == RDZV_ERR_CONFLICT || status == RDZV_ERR_NOT_FOUND;
     if (status == RDZV_ERR_CONFLICT)
         note_locked(standby, now_ms);
     else if (status == RDZV_OK || status == RDZV_ERR_INVALID || status == RDZV_ERR_UNSUPPORTED ||
              (!standby->has_reached_folder && is_a_mistake(standby)))
         end_wait(standby);
     else
-        note_outage(standby);
+        note_outage(standby, standby->error);
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *context)
@@ -167,6 +127,8 @@ static void on_tick(evutil_socket_t fd, short events, void *context)
         standby->is_bidding = false;
         accept_result(standby, now_ms);
     }
+    if (standby->is_bidding && now_ms >= standby->next_bid_ms + STALLED_AFTER_MS)
+        note_outage(standby, "the state folder's storage does not answer");
     if (standby->is_bidding || standby->has_ended || now_ms < standby->next_bid_ms)
         return;
     standby->bid.may_create = !standby->has_reached_folder;
@@ -175,9 +137,8 @@ static void on_tick(evutil_socket_t fd, short events, void *context)
         rdzv_thread_start(&standby->thread, "rdzv-bid", run_bid, standby) == RDZV_OK;
     if (standby->is_bidding)
         return;
-    snprintf(standby->error, sizeof(standby->error), "%s", rdzv_errmsg());
     standby->next_bid_ms = now_ms + BID_INTERVAL_MS;
-    note_outage(standby);
+    note_outage(standby, rdzv_errmsg());
 }
 
 enum rdzv_status standby_start(struct standby *standby, struct loop *loop, bool was_active)
@@ -190,8 +151,9 @@ enum rdzv_status standby_start(struct standby *standby, struct loop *loop, bool 
     standby->unshared_ms = RDZV_NEVER;
     standby->has_announced = standby->has_ended = false;
     standby->has_reached_folder |= was_active;
-    standby->logged_error[0] = '\0';
+    forget_problem(standby);
     standby->bid.path = loop->settings->state_dir;
+    standby_list_others(loop, &standby->bid.others);
 
     enum rdzv_status status = shared_dir_identify_key(&loop->credentials.key, standby->bid.key_id);
     if (status != RDZV_OK)

@@ -18,7 +18,8 @@ struct standby {
     bool has_reached_folder; /* Ever. From then on, an error is taken for an outage. */
     uint64_t reached_ms;     /* When a bid last found the folder in order. */
     uint64_t unshared_ms;    /* Since when a daemon without standby has had the lock; or never. */
-    char logged_error[RDZV_ERRMSG_MAX];
+    char last_problem[RDZV_ERRMSG_MAX]; /* Empty while the folder is in order. */
+    bool has_logged_problem;
     uint64_t takeovers; /* The caller counts them. */
 
     /* A bid runs on a thread, since storage can hang. These are the thread's until is_done. */
@@ -32,12 +33,6 @@ struct standby {
 
     bool has_ended; /* The wait is over, and the loop is stopping: call standby_finish(). */
 };
-
-/** Refuse settings with which a takeover would lose data. Call it if standby is set. */
-enum rdzv_status standby_check_settings(const struct settings *settings);
-
-/** Refuse an address that this machine could not listen on after a takeover. */
-enum rdzv_status standby_check_listeners(const struct settings *settings);
 
 /**
  * Begin to wait.

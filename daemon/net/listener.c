@@ -274,7 +274,7 @@ enum rdzv_status listener_adopt(struct loop *loop, int fd, struct port *port, st
     return status;
 }
 
-static bool bind_socket(int fd, const struct rdzv_sockaddr *address)
+bool listener_bind(int fd, const struct rdzv_sockaddr *address)
 {
     int family = address->any.sa_family;
 
@@ -302,7 +302,7 @@ enum rdzv_status listener_open(struct loop *loop, const struct rdzv_sockaddr *ad
     int fd = rdzv_reserve_standard_descriptors()
                  ? socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0)
                  : -1;
-    if (fd < 0 || !bind_socket(fd, address) || !open_to_users(loop, address)) {
+    if (fd < 0 || !listener_bind(fd, address) || !open_to_users(loop, address)) {
         int error = errno;
 
         if (fd >= 0)

@@ -51,5 +51,8 @@ void listener_close(struct listener *listener);
 void listener_advertise(const struct loop *loop, const struct listener *listener,
                         struct rdzv_address *out);
 
+/** Bind @p fd with a listener's options. Sets errno on failure. */
+bool listener_bind(int fd, const struct rdzv_sockaddr *address);
+
 /** Set the loop's endpoint from its native listeners, preferring TCP. One must exist. */
 void listeners_choose_endpoint(struct loop *loop);

@@ -17,7 +17,7 @@ enum {
     /* Anybody can cause congestion, so it must not hide a dead host for ever. */
     LONGEST_POSTPONEMENT_MS = 120000,
     TIMEOUT_RECHECK_MS = 10,
-    LOGGED_LAPSE_MS = 1000,
+    LONG_LAPSE_MS = 1000,
 };
 
 void loop_read_clock(struct loop *loop)
@@ -74,17 +74,17 @@ static void follow_lease(struct loop *loop)
 
     if (lease_has_lapsed(loop->core->recorder)) {
         delay->lapsed_ms = now_ms - lapse_ms;
-        if (lapse_ms >= LOGGED_LAPSE_MS && !delay->has_logged_lapse)
+        if (lapse_ms >= LONG_LAPSE_MS && !delay->has_long_lapse)
             log_line(loop->logger, RDZV_LOG_WARNING,
                      "the state folder's storage has stalled: clients wait until it answers");
-        delay->has_logged_lapse = lapse_ms >= LOGGED_LAPSE_MS;
+        delay->has_long_lapse = lapse_ms >= LONG_LAPSE_MS;
     } else if (delay->lapsed_ms != RDZV_NEVER) {
-        if (delay->has_logged_lapse)
+        if (delay->has_long_lapse)
             log_line(loop->logger, RDZV_LOG_INFO, "the storage answers again, after %s",
                      RDZV_DURATION(lapse_ms));
         excuse_lapse(loop->core, lapse_ms);
         delay->lapsed_ms = RDZV_NEVER;
-        delay->has_logged_lapse = false;
+        delay->has_long_lapse = false;
     }
 }
 

@@ -18,8 +18,8 @@ enum {
 struct own_delay {
     uint64_t congested_ms; /* When a new connection was last kept waiting, or RDZV_NEVER. */
     uint64_t lapsed_ms;    /* Since when the lease has been lapsed, or RDZV_NEVER. */
-    bool has_logged_lapse;
-    uint64_t accepted; /* connections_accepted, as of the last turn. */
+    bool has_long_lapse;   /* The storage has stalled, and the log says so. */
+    uint64_t accepted;     /* connections_accepted, as of the last turn. */
 };
 
 /** Advance the core's clock, leaving out any stall. Call this first in any callback. */

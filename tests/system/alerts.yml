@@ -38,12 +38,19 @@ tests:
       - {series: 'process_cpu_seconds_total{job="rdzv"}', values: 0+60x20}
       - {series: 'rdzv_standby{job="rdzv"}', values: 1x20}
       - {series: 'rdzv_storage_stalled{job="rdzv"}', values: 1x20}
+      - {series: 'rdzv_standby{job="split",instance="a"}', values: 0x20}
+      - {series: 'rdzv_storage_stalled{job="split",instance="a"}', values: 0x20}
+      - {series: 'rdzv_takeovers_total{job="split",instance="a"}', values: 1x20}
+      - {series: 'rdzv_standby{job="split",instance="b"}', values: 0x20}
+      - {series: 'rdzv_storage_stalled{job="split",instance="b"}', values: 0x20}
+      - {series: 'rdzv_takeovers_total{job="split",instance="b"}', values: 1x20}
       - {series: 'rdzv_takeovers_total{job="rdzv"}', values: 0+1x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="RdzvDown"}', value: 1}
+          - {labels: '{alertname="RdzvTwoActiveDaemons"}', value: 1}
           - {labels: '{alertname="RdzvNoActiveDaemon"}', value: 1}
           - {labels: '{alertname="RdzvStorageStalled"}', value: 1}
           - {labels: '{alertname="RdzvTakingTurns"}', value: 1}

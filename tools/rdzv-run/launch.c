@@ -101,6 +101,8 @@ static void destroy_leftover(struct attempt_job *leftover)
 static struct outcome run_attempt(struct nodes *nodes, const struct binding_plan *binding,
                                   struct attempt_job *leftover)
 {
+    route_follow_takeover(nodes->daemon, &nodes->route);
+
     struct attempt_job job = attempt_job_plan(nodes->daemon, nodes->options, &nodes->route,
                                               nodes->attempts, nodes->restarts);
     struct registration *registration = NULL;

@@ -63,11 +63,9 @@ static enum rdzv_status prepare(struct nodes *nodes)
 {
     enum rdzv_status status = options_have_peers(nodes->options) ? nodes_connect(nodes) : RDZV_OK;
 
-    if (status != RDZV_OK || nodes->options->torch_port != PORT_ON_DAEMON)
-        return status;
-    /* The standby may have taken over since the last attempt. */
-    json_decref(nodes->route.sources);
-    return route_find(nodes->daemon, nodes->options, &nodes->route);
+    if (status == RDZV_OK && nodes->options->torch_port == PORT_ON_DAEMON && !nodes->route.sources)
+        status = route_find(nodes->daemon, nodes->options, &nodes->route);
+    return status;
 }
 
 static enum rdzv_status explain_fixed(const struct nodes *nodes, enum rdzv_status status)

@@ -2,20 +2,16 @@
 /* Asks the kernel which of our addresses leads to the daemon. */
 #include "tools/rdzv-run/route.h"
 
-#include <stdio.h>
-
 #include "common/error.h"
 #include "common/node_address.h"
 
 /* PyTorch may choose any of a name's addresses. */
-static enum rdzv_status find_sources(const struct rdzv_address *address, struct route *out)
+static enum rdzv_status add_sources(const struct rdzv_address *address, struct route *out)
 {
     struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
     size_t count = 0;
     enum rdzv_status status = rdzv_address_resolve(address, resolved, &count);
 
-    snprintf(out->host, sizeof(out->host), "%s", address->host);
-    out->sources = json_array();
     for (size_t i = 0; i < count; i++) {
         struct rdzv_sockaddr own;
         struct rdzv_address source;
@@ -56,29 +52,37 @@ static enum rdzv_status find_advertised(const struct daemon *daemon, struct rdzv
     return out->is_unix ? rdzv_address_parse(RDZV_DEFAULT_ENDPOINT, out) : RDZV_OK;
 }
 
-/* Of several daemons, the one that answers has the port. */
-static enum rdzv_status find_active(const struct daemon *daemon, struct rdzv_address *out)
-{
-    struct rdzv_client *client;
-    enum rdzv_status status = daemon_connect(daemon, NULL, RDZV_DEFAULT_TIMEOUT, true, &client);
-
-    if (status == RDZV_OK)
-        *out = *rdzv_client_daemon(client);
-    rdzv_client_free(client);
-    return status;
-}
-
 enum rdzv_status route_find(const struct daemon *daemon, const struct options *options,
                             struct route *out)
 {
     struct rdzv_endpoint endpoint;
-    struct rdzv_address *address = &endpoint.addresses[0];
     enum rdzv_status status = rdzv_endpoint_parse(daemon->endpoint, &endpoint);
 
     *out = (struct route){0};
-    if (status == RDZV_OK && address->is_unix && options_have_peers(options))
-        status = find_advertised(daemon, address);
-    else if (status == RDZV_OK && endpoint.count > 1)
-        status = find_active(daemon, address);
-    return status == RDZV_OK && !address->is_unix ? find_sources(address, out) : status;
+    if (status == RDZV_OK && rdzv_endpoint_is_unix(&endpoint) && options_have_peers(options)) {
+        status = find_advertised(daemon, endpoint.addresses);
+        endpoint.count = 1;
+    }
+    if (status != RDZV_OK || rdzv_endpoint_is_unix(&endpoint))
+        return status;
+    memcpy(out->host, endpoint.addresses[0].host, sizeof(out->host));
+    out->sources = json_array();
+    /* A head node that is down may have no address or no route. */
+    for (size_t i = 0; i < endpoint.count; i++)
+        status = add_sources(&endpoint.addresses[i], out);
+    return endpoint.count > 1 && json_array_size(out->sources) > 0 ? RDZV_OK : status;
+}
+
+/* If no daemon answers, the attempt's own first request will say so. */
+void route_follow_takeover(const struct daemon *daemon, struct route *route)
+{
+    struct rdzv_endpoint endpoint;
+    struct rdzv_client *client;
+
+    if (!route->host[0] || rdzv_endpoint_parse(daemon->endpoint, &endpoint) != RDZV_OK ||
+        endpoint.count == 1 || rdzv_endpoint_is_unix(&endpoint))
+        return;
+    if (daemon_connect(daemon, NULL, RDZV_DEFAULT_TIMEOUT, true, &client) == RDZV_OK)
+        memcpy(route->host, rdzv_client_daemon(client)->host, sizeof(route->host));
+    rdzv_client_free(client);
 }

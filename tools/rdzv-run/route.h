@@ -14,3 +14,6 @@ struct route {
 /** Release out->sources with json_decref(), whatever the result. */
 enum rdzv_status route_find(const struct daemon *daemon, const struct options *options,
                             struct route *out);
+
+/** Before an attempt: of several daemons, the one that answers now will have the port. */
+void route_follow_takeover(const struct daemon *daemon, struct route *route);

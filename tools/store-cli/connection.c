@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/admin.h"
+#include "client/private.h"
 #include "common/address.h"
 #include "common/clock.h"
 #include "common/error.h"
@@ -65,8 +66,10 @@ enum rdzv_status cli_connect(struct cli *cli)
     if (cli->has_timeout)
         cli->wait_ms = public_timeout(cli->timeout_ms - deducted);
     if (status == RDZV_ERR_UNREACHABLE && !cli->has_timeout)
-        return rdzv_fail(status, "%s; start rdzvd, name another with -e, or wait for it with -t",
-                         rdzv_errmsg());
+        return rdzv_fail(status, "%s; %s", rdzv_errmsg(),
+                         strchr(rdzv_client_endpoint(cli->client), ',')
+                             ? "a standby refuses until it has taken over: wait for that with -t"
+                             : "start rdzvd, name another with -e, or wait for it with -t");
     return status;
 }
 

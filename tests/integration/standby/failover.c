@@ -149,6 +149,10 @@ END_TEST
 
 START_TEST(jobs_are_told_both_daemons_and_the_pytorch_port_of_the_active_one)
 {
+    /* With a journal in the folder, the daemon has no cause to try the other address. */
+    head_launch(active, NULL, NULL);
+    head_await(active, IS_ACTIVE);
+    head_stop(active);
     head_launch(active, ARGS("--advertise=192.0.2.1:7, 127.0.0.1"), NULL);
     head_await(active, IS_ACTIVE);
 
@@ -179,15 +183,29 @@ START_TEST(a_launch_lives_through_a_takeover)
 }
 END_TEST
 
-START_TEST(without_a_relay_pytorch_is_sent_to_the_daemon_that_serves)
+START_TEST(without_a_relay_each_attempt_of_pytorch_is_sent_to_the_daemon_that_serves)
 {
+    const char *second = formatted("127.0.0.2%s", strchr(standby->endpoint, ':'));
+    const char *gate = temp_path("gate");
+    const char *script = "echo $MASTER_ADDR; test -e $0 && exit; "
+                         "until test -e $0; do sleep 0.05; done; false";
+
     head_launch(active, NULL, NULL);
     head_await(active, IS_ACTIVE);
+    head_launch(standby, ARGS("--listen", second), NULL);
+    head_await(standby, IS_STANDBY);
 
-    const char *absent = formatted("127.0.0.2%s", strchr(standby->endpoint, ':'));
-    ck_assert_str_eq(run_cli(0, ARGS(RDZV_RUN, "-n1", "-e", list(absent, active->endpoint),
-                                     "--torch", "--no-relay", "printenv", "MASTER_ADDR")),
-                     "127.0.0.1\n");
+    struct process *launcher =
+        process_start(ARGS(RDZV_RUN, "-n1", "-e", list(second, active->endpoint), "--torch",
+                           "--no-relay", "--max-restarts=1", "sh", "-c", script, gate),
+                      NULL);
+    process_wait_line(launcher, "127.0.0.");
+    head_kill(active);
+    await_takeover();
+    write_file(gate, "", 0);
+    assert_exits(launcher, 0);
+    ck_assert_str_eq(launcher->out, "127.0.0.1\n127.0.0.2\n");
+    process_free(launcher);
 }
 END_TEST
 
@@ -210,6 +228,7 @@ void add_failover_tests(Suite *suite)
     add_pair_test(suite, store_cli_waits_out_a_takeover_and_then_gives_each_reason, 1);
     add_pair_test(suite, jobs_are_told_both_daemons_and_the_pytorch_port_of_the_active_one, 1);
     add_pair_test(suite, a_launch_lives_through_a_takeover, 2);
-    add_pair_test(suite, without_a_relay_pytorch_is_sent_to_the_daemon_that_serves, 1);
+    add_pair_test(suite, without_a_relay_each_attempt_of_pytorch_is_sent_to_the_daemon_that_serves,
+                  1);
     add_pair_test(suite, a_launcher_serves_at_one_address_only, 1);
 }

@@ -216,7 +216,7 @@ START_TEST(an_empty_folder_in_place_of_the_storage_is_not_served)
     CLI(0, "set", "key", "value");
     ck_assert(rename(host.folder, away) == 0 && mkdir(host.folder, S_IRWXU) == 0);
     head_kill(active);
-    head_await(standby, "journal has vanished");
+    head_await(standby, "has no journal");
     await_health(standby, "stalled");
     ck_assert_int_eq(rename(away, host.folder), 0);
     await_takeover();
@@ -232,7 +232,27 @@ START_TEST(a_standby_whose_storage_hangs_answers_its_health_check_and_stops)
     head_await(standby, IS_STANDBY);
     begin_fault("locks-hang");
     await_health(standby, "stalled");
+    head_await(standby, "the state folder's storage does not answer");
     head_stop(standby);
+}
+END_TEST
+
+START_TEST(in_a_stall_an_upgrade_waits_and_a_stop_does_not)
+{
+    head_launch(active, NULL, on_a_faulty_disk());
+    head_await(active, IS_ACTIVE);
+    begin_fault("lease-hangs");
+    head_await(active, "storage has stalled");
+    process_signal(active->process, SIGUSR2);
+    head_await(active, "the upgrade waits");
+    await_health(active, "stalled");
+    end_fault("lease-hangs");
+    head_await(active, "upgrading in place");
+    head_await(active, IS_ACTIVE);
+
+    begin_fault("lease-hangs");
+    head_await(active, "storage has stalled");
+    head_stop(active);
 }
 END_TEST
 
@@ -248,4 +268,5 @@ void add_fencing_tests(Suite *suite)
     add_pair_test(suite, an_error_in_reserving_space_is_not_passed_on_as_a_full_disk, 1);
     add_pair_test(suite, an_empty_folder_in_place_of_the_storage_is_not_served, 1);
     add_pair_test(suite, a_standby_whose_storage_hangs_answers_its_health_check_and_stops, 1);
+    add_pair_test(suite, in_a_stall_an_upgrade_waits_and_a_stop_does_not, 1);
 }

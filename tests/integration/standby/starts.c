@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What a standby checks at its start, and what it shows while it waits. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -41,6 +42,39 @@ START_TEST(the_other_nodes_address_is_refused_as_a_listener)
 {
     head_launch(standby, ARGS(new_key_flag(), "--listen=192.0.2.1"), NULL);
     assert_refuses(standby, "listen: 192.0.2.1 is not this machine's");
+}
+END_TEST
+
+START_TEST(listeners_that_overlap_are_refused_and_a_port_in_use_is_named)
+{
+    const char *wildcard = formatted("0.0.0.0%s", strchr(standby->endpoint, ':'));
+    struct listener stranger = raw_listen();
+
+    head_launch(standby, ARGS(new_key_flag(), "--listen", wildcard), NULL);
+    assert_refuses(standby, formatted("%s and %s overlap", standby->endpoint, wildcard));
+    head_launch(active, NULL, NULL);
+    head_await(active, IS_ACTIVE);
+    head_launch(standby, ARGS("--listen", stranger.endpoint), NULL);
+    head_await(standby, formatted("%s is in use", stranger.endpoint));
+    head_await(standby, IS_STANDBY);
+}
+END_TEST
+
+START_TEST(a_node_that_lacks_the_storage_does_not_begin_a_second_state)
+{
+    const char *shared = host.folder;
+
+    head_launch(active, NULL, NULL);
+    head_await(active, IS_ACTIVE);
+    CLI(0, "set", "key", "value");
+    host.folder = temp_path("mount-point");
+    head_launch(standby, NULL, NULL);
+    head_await(standby, "mount the shared storage there");
+    head_kill(active);
+    ck_assert_int_eq(rename(host.folder, temp_path("hidden")), 0);
+    ck_assert_int_eq(rename(shared, host.folder), 0);
+    await_takeover();
+    ck_assert_str_eq(CLI(0, "get", "key"), "value");
 }
 END_TEST
 
@@ -200,6 +234,8 @@ void add_start_tests(Suite *suite)
     add_pair_test(suite, a_setting_that_would_spoil_a_takeover_is_refused_and_so_is_its_check,
                   ARRAY_SIZE(mistakes));
     add_pair_test(suite, the_other_nodes_address_is_refused_as_a_listener, 1);
+    add_pair_test(suite, listeners_that_overlap_are_refused_and_a_port_in_use_is_named, 1);
+    add_pair_test(suite, a_node_that_lacks_the_storage_does_not_begin_a_second_state, 1);
     add_pair_test(suite, another_key_is_refused_whether_or_not_the_active_daemon_runs, 1);
     add_pair_test(
         suite, a_standby_that_is_older_than_the_journal_says_so_while_it_waits_and_at_its_start, 1);
