@@ -14,6 +14,7 @@ from fixture import HANG_SECONDS
 CLUSTER = Path(os.environ["RDZV_TEST_CLUSTER"])
 ENDPOINT = "head1:29300,head2:29300"
 ACTIVE, STANDBY = "^ready$", "^standby: "
+DISABLED, FORWARDING = "0", "3"  # States of a bridge's port.
 
 # Longer than a lease, and than a client's patience with a silent daemon.
 BRIEF_SECONDS = 4
@@ -54,10 +55,6 @@ class Head:
         self.process.popen.kill()
         self.process.popen.wait()
 
-    def cut(self, *networks):
-        for network in networks:
-            subprocess.run(["ip", "link", "set", f"{self.name}-{network}", "nomaster"], check=True)
-
     def await_storage(self):
         """GlusterFS's client reconnects some seconds after a heal."""
         deadline = time.monotonic() + HANG_SECONDS
@@ -65,10 +62,17 @@ class Head:
             self.pair.case.assertLess(time.monotonic(), deadline, f"{self.name} has no storage")
             time.sleep(0.1)
 
-    def heal(self):
-        for network in ("cluster", "storage"):
+    def _set_ports(self, networks, state):
+        """Off its bridge, a link would still deliver to the storage server, which has that end."""
+        for network in networks:
             link = f"{self.name}-{network}"
-            subprocess.run(["ip", "link", "set", link, "master", network], check=True)
+            subprocess.run(["bridge", "link", "set", "dev", link, "state", state], check=True)
+
+    def cut(self, *networks):
+        self._set_ports(networks, DISABLED)
+
+    def heal(self):
+        self._set_ports(["cluster", "storage"], FORWARDING)
 
 
 class Pair:
