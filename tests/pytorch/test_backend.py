@@ -282,6 +282,13 @@ class NoDaemonTest(BackendCase):
         self.finish(self.agent(*flags), self.agent(*flags))
         self.assertIn("run7", daemon.job_names())
 
+    def test_the_endpoint_may_be_a_list_of_daemons(self):
+        daemon = Daemon(self)
+        both = f"127.0.0.2:{daemon.endpoint.rpartition(':')[2]},{daemon.endpoint}"
+        flags = "--nnodes=2", f"--rdzv-endpoint={both}", "--rdzv-id=run7"
+        self.finish(self.agent(*flags), self.agent(*flags))
+        self.assertIn("run7", daemon.job_names())
+
 
 class HostsTest(BackendCase):
     def test_two_hosts_with_a_token_count_through_restarts_of_the_daemon(self):
