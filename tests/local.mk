@@ -14,7 +14,7 @@ AM_TESTS_ENVIRONMENT = export RDZV_TEST_BUILDDIR='$(abs_top_builddir)' \
 	RDZV_TEST_SRCDIR='$(abs_top_srcdir)';
 
 include tests/lib/local.mk
-# make starts the suites in this order, so the two longest, on-double and test_host, come first.
+# make starts the suites in this order, so the longest ones come first.
 include tests/gpu/local.mk
 include tests/integration/local.mk
 include tests/unit/local.mk

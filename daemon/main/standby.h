@@ -13,25 +13,24 @@
 struct standby {
     struct loop *loop;
     struct event *timer; /* NULL unless it is waiting. */
+    uint64_t takeovers;  /* The caller counts them. */
     uint64_t next_bid_ms;
-    bool has_announced;      /* The log says that it waits. */
-    bool has_reached_folder; /* Ever. From then on, an error is taken for an outage. */
-    uint64_t reached_ms;     /* When a bid last found the folder in order. */
-    uint64_t unshared_ms;    /* Since when a daemon without standby has had the lock; or never. */
+    uint64_t reached_ms;  /* When a bid last found the folder in order. */
+    uint64_t unshared_ms; /* Since when a daemon without standby has had the lock; or never. */
     char last_problem[RDZV_ERRMSG_MAX]; /* Empty while the folder is in order. */
     bool has_logged_problem;
-    uint64_t takeovers; /* The caller counts them. */
+    bool has_announced;      /* The log says that it waits. */
+    bool has_reached_folder; /* Ever. From then on, an error is taken for an outage. */
+    bool has_ended; /* The wait is over, and the loop is stopping: call standby_finish(). */
+    bool is_bidding;
 
     /* A bid runs on a thread, since storage can hang. These are the thread's until is_done. */
-    bool is_bidding;
-    pthread_t thread;
     atomic_bool is_done;
+    pthread_t thread;
     struct bid bid;
     enum rdzv_status status;
     int error_number;
     char error[RDZV_ERRMSG_MAX];
-
-    bool has_ended; /* The wait is over, and the loop is stopping: call standby_finish(). */
 };
 
 /**
