@@ -136,7 +136,7 @@ enum rdzv_status term_begin(int folder, const char *name, int *out)
         return status;
     *out = create_term(folder, own);
     return *out >= 0 ? end_other_terms(folder, name, &sweep)
-                     : rdzv_fail_errno("create %s/%s", name, own);
+                     : rdzv_fail_errno("create a subfolder in %s", name);
 }
 
 void term_await_old_leases(void)
