@@ -210,6 +210,12 @@ bool rdzv_sockaddr_can_bind(const struct rdzv_sockaddr *sockaddr)
     return can_bind;
 }
 
+bool rdzv_sockaddr_is_wildcard(const struct rdzv_sockaddr *sockaddr)
+{
+    return sockaddr->any.sa_family == AF_INET ? sockaddr->v4.sin_addr.s_addr == htonl(INADDR_ANY)
+                                              : IN6_IS_ADDR_UNSPECIFIED(&sockaddr->v6.sin6_addr);
+}
+
 uint16_t rdzv_sockaddr_port(const struct rdzv_sockaddr *sockaddr)
 {
     return ntohs(sockaddr->any.sa_family == AF_INET ? sockaddr->v4.sin_port

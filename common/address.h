@@ -58,7 +58,8 @@ bool rdzv_address_source(const struct rdzv_sockaddr *destination, struct rdzv_so
 /** Whether this machine could listen at the IP address, on some port. */
 bool rdzv_sockaddr_can_bind(const struct rdzv_sockaddr *sockaddr);
 
-/* For these two, @p sockaddr must be an IP address. */
+/* For these three, @p sockaddr must be an IP address. */
+bool rdzv_sockaddr_is_wildcard(const struct rdzv_sockaddr *sockaddr);
 uint16_t rdzv_sockaddr_port(const struct rdzv_sockaddr *sockaddr);
 void rdzv_sockaddr_set_port(struct rdzv_sockaddr *sockaddr, uint16_t port);
 

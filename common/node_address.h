@@ -19,6 +19,5 @@ bool rdzv_resolve_beyond_loopback(const char *host, struct rdzv_sockaddr *out);
 void rdzv_find_gloo_interface(const char *host_name, struct rdzv_sockaddr own,
                               char out[IF_NAMESIZE]);
 
-/** Which of the addresses that this machine advertises is its own, or NULL. A lone one always is.
- */
+/** Which of the addresses that this machine advertises is its own, or NULL. A lone one is. */
 const struct rdzv_address *rdzv_find_own_address(const struct rdzv_endpoint *endpoint);

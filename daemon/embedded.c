@@ -126,7 +126,6 @@ static void undo_start(struct rdzv_server *server)
     server->endpoints = NULL;
     server->endpoint_count = 0;
     service_stop(&server->service);
-    server->service.has_looked_up_host = false; /* The caller may set another. */
 }
 
 static enum rdzv_status make_job(struct core *core, const char *name)

@@ -37,23 +37,18 @@ static enum rdzv_status open_listeners(struct service *service)
     return status == RDZV_OK ? ports_open_fixed(service->loop) : status;
 }
 
-/*
- * A PyTorch port is on this machine only, so it needs this machine's host out of a list. That is
- * looked up once, since at a takeover the name server may have been on the node that was lost.
- */
-static void find_advertised_host(struct service *service)
+/* A PyTorch port is on this machine only, so it needs this machine's host out of a list. */
+static void find_advertised_host(struct loop *loop)
 {
-    const char *advertised = service->settings.advertise;
-    const struct rdzv_address *own = NULL;
+    const char *advertised = loop->settings->advertise;
     struct rdzv_endpoint endpoint;
 
-    if (!service->has_looked_up_host && advertised &&
-        rdzv_endpoint_parse(advertised, &endpoint) == RDZV_OK)
-        own = rdzv_find_own_address(&endpoint);
+    if (!advertised || rdzv_endpoint_parse(advertised, &endpoint) != RDZV_OK)
+        return;
+
+    const struct rdzv_address *own = rdzv_find_own_address(&endpoint);
     if (own)
-        memcpy(service->advertised_host, own->host, sizeof(own->host));
-    service->has_looked_up_host = true;
-    memcpy(service->loop->advertised_host, service->advertised_host, RDZV_HOST_MAX);
+        memcpy(loop->advertised_host, own->host, sizeof(own->host));
 }
 
 enum rdzv_status service_start(struct service *service)
@@ -69,7 +64,11 @@ enum rdzv_status service_start(struct service *service)
         service_stop(service);
         return status;
     }
-    find_advertised_host(service);
+    /* At a takeover, the name server may have been on the node that was lost. */
+    if (service->is_restarted)
+        memcpy(service->loop->advertised_host, service->advertised_host, RDZV_HOST_MAX);
+    else
+        find_advertised_host(service->loop);
     service->loop->core->advertised = service->settings.advertise;
     if (service->loop->core->is_standby)
         return RDZV_OK;
@@ -101,6 +100,8 @@ enum rdzv_status service_stop_for_restart(struct service *service)
             return rdzv_fail_errno("keep the socket %s", listener->name);
         rdzv_buffer_append(&service->inherited, &copy, sizeof(copy));
     }
+    memcpy(service->advertised_host, service->loop->advertised_host, RDZV_HOST_MAX);
+    service->is_restarted = true;
     service_stop(service);
     return RDZV_OK;
 }

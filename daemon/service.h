@@ -10,8 +10,8 @@ struct service {
     struct logger logger;
     struct rdzv_buffer inherited; /* Listening sockets, as ints. service_start() takes them over. */
     bool stands_by; /* service_start() opens no listener of its own, and the loop serves nobody. */
-    bool has_looked_up_host;
-    char advertised_host[RDZV_HOST_MAX]; /* For each loop. */
+    bool is_restarted;                   /* service_stop_for_restart() has been called. */
+    char advertised_host[RDZV_HOST_MAX]; /* What that has kept of the last loop. */
     /** If set, service_start() calls this to get the listeners, and opens none itself. */
     enum rdzv_status (*load_handover)(struct service *service);
     struct loop *loop; /* NULL until service_start(). */

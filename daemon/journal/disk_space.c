@@ -199,7 +199,7 @@ static bool make_room_to_grow(struct disk_space *space, size_t size)
 static enum rdzv_status refuse(struct disk_space *space, size_t size)
 {
     /* The append will meet that error too, and the client then sends its request to the standby. */
-    if (space->is_shared && !is_lack_of_space(errno))
+    if (space->core->recorder->has_lease && !is_lack_of_space(errno))
         return RDZV_OK;
     rdzv_set_errmsg_errno(
         "the daemon refuses writes, since its journal has no room for %zu more bytes", size);

@@ -14,9 +14,7 @@ struct disk_space {
     int spare;                     /* -1 if it could not be created. */
     uint64_t in_journal, in_spare; /* The bytes allocated to each file. */
     uint64_t free;                 /* The volume's free bytes, as last measured. */
-    size_t refused_size; /* Of the last command that was refused; 0 once there is room again. */
-    bool is_shared; /* The caller sets this if a standby would serve what this daemon cannot store.
-                     */
+    size_t refused_size;   /* Of the last command that was refused; 0 once there is room again. */
     bool had_failed_write; /* The caller sets this if a write lacks space. A snapshot clears it. */
 
     /* The two parts of the journal's size. Commands that are not written yet count too. */

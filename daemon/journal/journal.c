@@ -149,7 +149,7 @@ static void postpone_compaction(struct journal *journal)
                         : "trying again later");
     journal->compaction_failed_ms = loop->core->now_ms;
     journal->must_compact = true;
-    journal->recorder.is_stuck = journal->has_gap && (is_full || !journal->space.is_shared);
+    journal->recorder.is_stuck = journal->has_gap && (is_full || !journal->recorder.has_lease);
 }
 
 /* Call before taking a snapshot. A batch that is still open here could not be appended. */
@@ -475,7 +475,6 @@ enum rdzv_status journal_start(struct loop *loop, const struct journal_files *fi
     journal->compaction_failed_ms = RDZV_NEVER;
     disk_space_open(&journal->space, loop->core, work_folder(files), files->journal,
                     files->snapshot_size);
-    journal->space.is_shared = journal->recorder.has_lease;
     journal->space.commands_size = (uint64_t)size - files->snapshot_size;
     status = watch_syncer(journal);
     if (status != RDZV_OK) {

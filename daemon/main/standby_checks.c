@@ -52,12 +52,6 @@ static bool can_be_bound(const struct tcp_listener *listener)
     return listener->count == 0;
 }
 
-static bool is_wildcard(const struct rdzv_sockaddr *address)
-{
-    return address->any.sa_family == AF_INET ? address->v4.sin_addr.s_addr == htonl(INADDR_ANY)
-                                             : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
-}
-
 static bool overlap(const struct tcp_listener *first, const struct tcp_listener *second)
 {
     for (size_t i = 0; i < first->count * second->count; i++) {
@@ -66,7 +60,8 @@ static bool overlap(const struct tcp_listener *first, const struct tcp_listener 
 
         if (a->any.sa_family == b->any.sa_family && rdzv_sockaddr_port(a) != 0 &&
             rdzv_sockaddr_port(a) == rdzv_sockaddr_port(b) &&
-            (is_wildcard(a) || is_wildcard(b) || rdzv_sockaddr_equal(a, b)))
+            (rdzv_sockaddr_is_wildcard(a) || rdzv_sockaddr_is_wildcard(b) ||
+             rdzv_sockaddr_equal(a, b)))
             return true;
     }
     return false;

@@ -363,11 +363,10 @@ void listener_advertise(const struct loop *loop, const struct listener *listener
     rdzv_address_from_sockaddr(&listener->bound, out);
     if (out->is_unix)
         return;
-
-    bool is_wildcard = strcmp(out->host, "0.0.0.0") == 0 || strcmp(out->host, "::") == 0;
     if (loop->advertised_host[0])
         memcpy(out->host, loop->advertised_host, sizeof(out->host));
-    else if (is_wildcard && gethostname(out->host, sizeof(out->host) - 1) != 0)
+    else if (rdzv_sockaddr_is_wildcard(&listener->bound) &&
+             gethostname(out->host, sizeof(out->host) - 1) != 0)
         snprintf(out->host, sizeof(out->host), "localhost");
 }
 

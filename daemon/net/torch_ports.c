@@ -50,12 +50,6 @@ static bool is_listening_on(const struct port *port, const struct rdzv_sockaddr 
     return false;
 }
 
-static bool is_wildcard(const struct rdzv_sockaddr *address)
-{
-    return address->any.sa_family == AF_INET ? address->v4.sin_addr.s_addr == htonl(INADDR_ANY)
-                                             : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
-}
-
 /* On one port, a wildcard listener conflicts with every other address of its family. */
 static bool needs_own_listener(const struct loop *loop, const struct rdzv_sockaddr *address)
 {
@@ -64,8 +58,9 @@ static bool needs_own_listener(const struct loop *loop, const struct rdzv_sockad
     if (address->any.sa_family == AF_UNIX)
         return false;
     TAILQ_FOREACH (other, &loop->listeners, in_loop) {
-        if (other->bound.any.sa_family == address->any.sa_family && is_wildcard(&other->bound))
-            return is_wildcard(address);
+        if (other->bound.any.sa_family == address->any.sa_family &&
+            rdzv_sockaddr_is_wildcard(&other->bound))
+            return rdzv_sockaddr_is_wildcard(address);
     }
     return true;
 }
@@ -230,10 +225,11 @@ static void choose_address(const struct loop *loop, const struct port *port, boo
 /* For a port that is not open: during a replay, or if another program has taken its number. */
 static void guess_address(const struct loop *loop, const struct job *job, struct rdzv_address *out)
 {
-    if (blob_bytes(job->torch_sources).size > 0 && loop->advertised_host[0])
+    bool has_sources = blob_bytes(job->torch_sources).size > 0;
+
+    if (has_sources && loop->advertised_host[0])
         memcpy(out->host, loop->advertised_host, sizeof(out->host));
-    else if (blob_bytes(job->torch_sources).size == 0 ||
-             rdzv_address_parse(loop->endpoint, out) != RDZV_OK || out->is_unix)
+    else if (!has_sources || rdzv_address_parse(loop->endpoint, out) != RDZV_OK || out->is_unix)
         *out = (struct rdzv_address){.host = "127.0.0.1"};
     out->port = job->torch_port;
 }
