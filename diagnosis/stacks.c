@@ -161,8 +161,8 @@ static json_t *group_json(const struct group *group)
     outline_make(&outline, first->frames);
     outline_summarize(summary, &outline);
     return json_pack("{ss? sI so sb ss? so so}", "job",
-                     first->job.size ? ESCAPED(first->job) : NULL, "count",
-                     (json_int_t)group->count, "ranks", ranks, "missing", first->is_missing,
+                     first->job.size ? ESCAPED(first->job) : NULL, "rank_count",
+                     (json_int_t)group->count, "ranks", ranks, "blamed", first->is_missing,
                      "summary", outline.count ? summary : NULL, "outline", outline_json(&outline),
                      "frames", frames_json(first->frames));
 }
@@ -180,7 +180,7 @@ static json_t *groups_json(const struct group *groups, size_t count)
         else
             omitted += groups[i].count;
     }
-    return json_pack("{so sI}", "groups", array, "omitted_ranks", (json_int_t)omitted);
+    return json_pack("{so sI}", "groups", array, "ranks_omitted", (json_int_t)omitted);
 }
 
 json_t *stacks_group(const struct rank_stack *ranks, size_t count)
@@ -211,12 +211,12 @@ struct screen {
 
 static json_int_t rank_count(json_t *group)
 {
-    return json_integer_value(json_object_get(group, "count"));
+    return json_integer_value(json_object_get(group, "rank_count"));
 }
 
 static bool is_missing(json_t *group)
 {
-    return json_is_true(json_object_get(group, "missing"));
+    return json_is_true(json_object_get(group, "blamed"));
 }
 
 static void choose_entries(struct screen *screen, json_t *groups)
@@ -351,7 +351,7 @@ bool stacks_are_known(json_t *stacks)
 void stacks_render(struct rdzv_buffer *out, json_t *stacks)
 {
     struct screen screen = {.omitted =
-                                json_integer_value(json_object_get(stacks, "omitted_ranks"))};
+                                json_integer_value(json_object_get(stacks, "ranks_omitted"))};
 
     choose_entries(&screen, json_object_get(stacks, "groups"));
     write_labels(&screen);

@@ -46,7 +46,7 @@ enum rdzv_status run_job_probe(struct call *call)
     JOB_AND_CHILDREN_FOREACH (each, job)
         measure_waits(each, &call_ms, &store_ms);
     return call_answer_json(call, json_pack("{sI sI sI}", "call_ms", (json_int_t)call_ms,
-                                            "store_ms", (json_int_t)store_ms, "unanswered",
+                                            "store_ms", (json_int_t)store_ms, "unanswered_probes",
                                             (json_int_t)reports_count_unanswered(job)));
 }
 

@@ -12,7 +12,7 @@ static const struct {
     [EVENT_ENDED] = {"ended", "outcome", "lasted_ms"},
     [EVENT_RESET] = {"reset", NULL, NULL},
     [EVENT_ABORTED] = {"aborted", NULL, NULL},
-    [EVENT_LAUNCH] = {"launch", NULL, "attempt"},
+    [EVENT_LAUNCH] = {"launch", NULL, "attempt_number"},
     [EVENT_FAILURE] = {"failure", "status", NULL},
     [EVENT_LOST] = {"lost", NULL, NULL},
     [EVENT_STUCK] = {"stuck", NULL, NULL},
@@ -48,9 +48,9 @@ json_t *report_event(const struct event *event)
         "owner", event->has_owner ? json_integer(event->owner) : json_null(),
         "host", text_or_null(event->host),
         "rank", event->rank >= 0 ? json_integer(event->rank) : json_null(),
-        "first", event->is_first,
+        "first_failure", event->is_first,
         "message", event->message.data,
-        "omitted", (json_int_t)event->omitted);
+        "events_omitted", (json_int_t)event->omitted);
     /* clang-format on */
 
     if ((result && json_object_set_new(report, result, text_or_null(event->result)) != 0) ||

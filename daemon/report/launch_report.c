@@ -67,7 +67,7 @@ static json_t *report_launcher(const struct launch *launch)
                      "pid", (json_int_t)client->pid,
                      "command", rdzv_escape(command, sizeof(command), blob_bytes(launch->command)),
                      "node", (json_int_t)launch->node,
-                     "attempt", (json_int_t)launch->attempt,
+                     "attempt_number", (json_int_t)launch->attempt,
                      "age_ms", age(client->job, launch->since_ms),
                      "ranks", ranks,
                      "ranks_omitted", (json_int_t)omitted);

@@ -102,7 +102,7 @@ struct rdzv_failure {
  */
 RDZV_API const struct rdzv_failure *rdzv_last_failure(void);
 
-/** The loaded library's version, such as "0.1.0". */
+/** The loaded library's version, such as "0.2.0". */
 RDZV_API const char *rdzv_version(void);
 
 /* Timeouts are milliseconds, or one of these. So 0 does wait: the shortest timeout is 1. */

@@ -142,7 +142,7 @@ class Client(Resource):
         pairs = [(to_bytes("a key", key), to_bytes("a value", v)) for key, v in items.items()]
         _native.client_multi_set(self._handle, tuple(pair[i] for i in (0, 1) for pair in pairs))
 
-    def keys(self, prefix: Data = b"") -> list[bytes]:
+    def list_keys(self, prefix: Data = b"") -> list[bytes]:
         """The keys that begin with `prefix`, sorted."""
         return _native.client_list_keys(self._handle, to_bytes("the prefix", prefix)) or []
 

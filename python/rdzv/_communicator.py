@@ -255,7 +255,7 @@ class Communicator(Resource):
     def sendrecv(
         self,
         send: object,
-        to: int | None,
+        dest: int | None,
         recv: object,
         source: int | None,
         *,
@@ -263,11 +263,11 @@ class Communicator(Resource):
     ) -> None:
         """Send to one rank and receive from one; None is nobody. Every rank must call."""
         call = _Call(self._memory, stream)
-        out = ABSENT if to is None else call.buffer("send", send)
+        out = ABSENT if dest is None else call.buffer("send", send)
         into = ABSENT if source is None else call.buffer("recv", recv, writes=True)
-        to, source = self._to_peer("to", to), self._to_peer("source", source)
+        dest, source = self._to_peer("dest", dest), self._to_peer("source", source)
         call.run(
-            _native.comm_sendrecv, out.address, out.nbytes, to, into.address, into.nbytes, source
+            _native.comm_sendrecv, out.address, out.nbytes, dest, into.address, into.nbytes, source
         )
 
     @takes_turn("all-reduce")
@@ -320,9 +320,9 @@ class Communicator(Resource):
         rank = self._to_rank("the other rank", rank)
         return Request(self._memory, rank, messages, sends)
 
-    def isend(self, buffer: object, to: int, tag: int = 0) -> Request:
+    def isend(self, buffer: object, dest: int, tag: int = 0) -> Request:
         """Post a message, on host memory. It is done only once it has found its buffer."""
-        return self._post(to, [(buffer, tag)], sends=True)
+        return self._post(dest, [(buffer, tag)], sends=True)
 
     def irecv(self, buffer: object, source: int, tag: int = 0) -> Request:
         """Post a buffer for one message, which may be shorter."""
@@ -393,7 +393,7 @@ class Communicator(Resource):
         """Fail the communicator for all its ranks. Any thread may call."""
         _native.comm_abort(self._handle, to_reason(reason))
 
-    def check(self) -> None:
+    def raise_for_status(self) -> None:
         """Raise the communicator's failure, if it has one. Never blocks; any thread may call."""
         _native.comm_status(self._handle)
 

@@ -111,6 +111,6 @@ class Group(Resource):
         """Fail the group for all its ranks. Any thread may call."""
         _native.group_abort(self._handle, to_reason(reason))
 
-    def check(self) -> None:
+    def raise_for_status(self) -> None:
         """Raise the group's failure, if it has one. Never blocks; any thread may call."""
         _native.group_status(self._handle)

@@ -57,7 +57,7 @@ class Request:
         self._advance(False, 0)
         return self.sizes is not None
 
-    def wait(self, timeout: Seconds = None) -> int:
+    def wait(self, *, timeout: Seconds = None) -> int:
         """Wait until it is done, and return its bytes. After a Timeout it is still pending."""
         self._advance(True, to_milliseconds(timeout))
         return sum(self.sizes or ())

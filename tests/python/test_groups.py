@@ -78,7 +78,7 @@ class Failures(Case):
         self.assertEqual(
             (lost.ranks, lost.pid, lost.host), ([0], program.popen.pid, socket.gethostname())
         )
-        self.assertRaises(rdzv.PeerLost, world.check)
+        self.assertRaises(rdzv.PeerLost, world.raise_for_status)
         survivors = world.shrink()
         self.assertEqual((survivors.rank, survivors.size, survivors.old_ranks), (0, 1, [1]))
 

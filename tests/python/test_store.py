@@ -46,8 +46,8 @@ class Keys(Case):
     def test_several_keys_at_once(self):
         self.client.multi_set({"p/b": "2", "p/a": "", "q": "3"})
         self.assertEqual(self.client.multi_get(["p/a", "none", "q"]), [b"", None, b"3"])
-        self.assertEqual(self.client.keys("p/"), [b"p/a", b"p/b"])
-        self.assertEqual((self.client.keys("z"), self.client.multi_get([])), ([], []))
+        self.assertEqual(self.client.list_keys("p/"), [b"p/a", b"p/b"])
+        self.assertEqual((self.client.list_keys("z"), self.client.multi_get([])), ([], []))
         self.assertTrue(self.client.check("p/a"))
         self.assertFalse(self.client.check(key for key in ["p/a", "none"]))
 

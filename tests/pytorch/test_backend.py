@@ -201,7 +201,7 @@ class FixedTest(BackendCase):
         events = self.daemon.cli("job", "log", "train")["events"]
         outcomes = [(event["outcome"], event["rank"]) for event in events if "outcome" in event]
         self.assertEqual(outcomes, [("restarted", 1), ("failed", 0)])
-        self.assertEqual(sum(event["first"] for event in events), 2)
+        self.assertEqual(sum(event["first_failure"] for event in events), 2)
 
     def test_a_lost_node_ends_a_job_that_has_no_restart_left(self):
         self.use_daemon()
@@ -211,7 +211,7 @@ class FixedTest(BackendCase):
         events = self.daemon.cli("job", "log")["events"]
         blamed = {event["event"] for event in events if event["host"]}
         self.assertLessEqual({"lost", "outcome"}, blamed)
-        self.assertEqual(sum(event["first"] for event in events), 1)
+        self.assertEqual(sum(event["first_failure"] for event in events), 1)
 
     def test_an_abort_of_the_job_stops_its_agents(self):
         self.use_daemon()

@@ -30,5 +30,5 @@ with rdzv.Client() as client, client.join(resume_grace=0.001) as world:
             order.unlink()
             os._exit(7)
         if (folder / "fragile").exists():
-            world.check()
+            world.raise_for_status()
         time.sleep(0.02)

@@ -201,7 +201,7 @@ START_TEST(an_attempt_has_one_first_failure_however_many_notice_it)
     run(admin, RDZV_OP_JOB_DESTROY, "job");
     assert_survives_restarts(admin);
     ck_assert_str_eq(
-        FIELDS(admin, ALL, "event", "host", "rank", "first", "outcome"),
+        FIELDS(admin, ALL, "event", "host", "rank", "first_failure", "outcome"),
         "created launch,a failure,b,1,first lost,b outcome,b,5,restarted "
         "outcome,c.example.org,5,first,failed failure,b,1 ended,c.example.org,5,failed");
     ck_assert_str_eq(FIELDS(admin, LOG(.value = rdzv_str("c")), "event"), "outcome ended");
@@ -223,7 +223,7 @@ START_TEST(each_attempt_without_a_launcher_counts_but_a_stopped_launch_does_not)
     lose_b(sim, "world", "3");
     report(admin, "job", LAUNCH_STOPPED, "b");
     assert_survives_restarts(admin);
-    ck_assert_str_eq(FIELDS(admin, ALL, "event", "host", "first"),
+    ck_assert_str_eq(FIELDS(admin, ALL, "event", "host", "first_failure"),
                      "created failure,b,first failure,b,first launch,a failure,b outcome");
     sim_free(sim);
 }
@@ -238,7 +238,7 @@ START_TEST(the_host_that_a_launcher_blames_replaces_that_of_a_rank_it_stopped)
     lose_b(sim, "world", "1");
     report(admin, "job", LAUNCH_FAILED, "a");
     assert_survives_restarts(admin);
-    ck_assert_str_eq(FIELDS(admin, ALL, "event", "host", "first"),
+    ck_assert_str_eq(FIELDS(admin, ALL, "event", "host", "first_failure"),
                      "created launch,a failure,b outcome,a,first");
     sim_free(sim);
 }
@@ -296,7 +296,7 @@ START_TEST(the_rate_limit_counts_what_it_drops_and_lets_the_end_through)
     assert_done(peer_connect(admin));
     run(admin, RDZV_OP_JOB_DESTROY, "job");
     ck_assert_uint_eq(count_events(admin, ALL), 202);
-    ck_assert_str_eq(FIELDS(admin, LOG(.second_number = 1), "event", "omitted"),
+    ck_assert_str_eq(FIELDS(admin, LOG(.second_number = 1), "event", "events_omitted"),
                      "stuck,101 ended,1");
     assert_survives_restarts(admin);
     sim_free(sim);

@@ -67,10 +67,11 @@ START_TEST(launchers_are_listed_by_node_and_hear_of_the_parents_abort)
     assert_answer(show(admin, "job"), RDZV_OK,
                   "\"oldest_wait_ms\":null,\"state\":\"active\",\"torch_port\":null,"
                   "\"launcher_count\":2,\"host\":\"host\",\"command\":\"train\\\\x0a\"");
-    assert_answer(show(admin, "job.1"), RDZV_OK,
-                  "{\"host\":\"host\",\"pid\":101,\"command\":\"other\",\"node\":1,\"attempt\":1,"
-                  "\"age_ms\":1000,\"ranks\":[{\"rank\":2,\"pid\":7},{\"rank\":3,\"pid\":8}],"
-                  "\"ranks_omitted\":0}],\"launchers_omitted\":0");
+    assert_answer(
+        show(admin, "job.1"), RDZV_OK,
+        "{\"host\":\"host\",\"pid\":101,\"command\":\"other\",\"node\":1,\"attempt_number\":1,"
+        "\"age_ms\":1000,\"ranks\":[{\"rank\":2,\"pid\":7},{\"rank\":3,\"pid\":8}],"
+        "\"ranks_omitted\":0}],\"launchers_omitted\":0");
     assert_done(peer_call(admin, REQUEST(JOB_ABORT, .key = rdzv_str("job"))));
     sim_advance(sim, 10);
     assert_answer(peer_await(second), RDZV_ERR_ABORTED, "job job was aborted");

@@ -113,7 +113,8 @@ START_TEST(a_probe_is_owed_until_the_report_that_it_asked_for_comes)
     struct rdzv_rank_report first;
 
     report(rank, (struct state){0});
-    assert_answer(probe(admin, RDZV_FLAG_PROBE | RDZV_FLAG_STACKS), RDZV_OK, "\"unanswered\":1");
+    assert_answer(probe(admin, RDZV_FLAG_PROBE | RDZV_FLAG_STACKS), RDZV_OK,
+                  "\"unanswered_probes\":1");
     ck_assert_int_eq(take_probe(rank), RDZV_PROBE_STACKS);
     ck_assert_int_eq(take_probe(other), -1);
     report(rank, (struct state){0});
@@ -122,7 +123,7 @@ START_TEST(a_probe_is_owed_until_the_report_that_it_asked_for_comes)
 
     report(rank, (struct state){.file = "data.py"});
     report(rank, (struct state){0});
-    assert_answer(probe(admin, 0), RDZV_OK, "\"unanswered\":0");
+    assert_answer(probe(admin, 0), RDZV_OK, "\"unanswered_probes\":0");
     ck_assert(read_first(admin, RDZV_FLAG_STACKS, &client, &first));
     ck_assert_uint_eq(first.stack.count, 1);
 
@@ -463,11 +464,14 @@ START_TEST(a_hang_that_ends_in_a_timeout_counts_against_the_missing_ranks_host)
         const char *expected;
     } cases[] = {
         {2000, 30000, 0,
-         "\"host\":\"b\",\"rank\":null,\"first\":true,\"message\":\"after a hang on this host: it "
+         "\"host\":\"b\",\"rank\":null,\"first_failure\":true,\"message\":\"after a hang on this "
+         "host: it "
          "exited"},
-        {20000, 0, 0, "\"host\":\"a\",\"rank\":0,\"first\":true,\"message\":\"it exited"},
-        {2000, 90000, 0, "\"host\":\"a\",\"rank\":0,\"first\":true,\"message\":\"it exited"},
-        {2000, 0, -1, "\"host\":\"a\",\"rank\":null,\"first\":true,\"message\":\"it exited"},
+        {20000, 0, 0, "\"host\":\"a\",\"rank\":0,\"first_failure\":true,\"message\":\"it exited"},
+        {2000, 90000, 0,
+         "\"host\":\"a\",\"rank\":0,\"first_failure\":true,\"message\":\"it exited"},
+        {2000, 0, -1,
+         "\"host\":\"a\",\"rank\":null,\"first_failure\":true,\"message\":\"it exited"},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {

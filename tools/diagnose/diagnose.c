@@ -49,7 +49,7 @@ static enum rdzv_status probe(struct rdzv_client *admin, const char *job, uint16
     for (int pause = FIRST_PAUSE_MS;; pause = MIN(2 * pause, LONGEST_PAUSE_MS)) {
         json_t *answer = NULL;
         enum rdzv_status status = ask(admin, RDZV_OP_JOB_PROBE, job, flags, &answer);
-        uint64_t unanswered = number_in(answer, "unanswered");
+        uint64_t unanswered = number_in(answer, "unanswered_probes");
         int time_left = rdzv_poll_timeout(deadline);
 
         json_decref(answer);

@@ -25,7 +25,8 @@ bool hosts_count(json_t *tally, json_t *event)
 {
     bool is_hang = strcmp(text_of(event, "event"), "stuck") == 0;
 
-    if (!text_of(event, "host")[0] || (!is_hang && !json_is_true(json_object_get(event, "first"))))
+    if (!text_of(event, "host")[0] ||
+        (!is_hang && !json_is_true(json_object_get(event, "first_failure"))))
         return true;
 
     json_t *row = obtain_row(tally, text_of(event, "host"));

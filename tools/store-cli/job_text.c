@@ -12,9 +12,15 @@ static const struct column child_columns[] = {
     {"STATE", "state", AS_IS},     {0},
 };
 static const struct column launcher_columns[] = {
-    {"NODE", "node", AS_IS},          {"HOST", "host", AS_IS},        {"PID", "pid", AS_IS},
-    {"ATTEMPT", "attempt", AS_IS},    {"AGE", "age_ms", AS_DURATION}, {"RANKS", "ranks", AS_RANKS},
-    {"THEIR PIDS", "ranks", AS_PIDS}, {"COMMAND", "command", AS_IS},  {0},
+    {"NODE", "node", AS_IS},
+    {"HOST", "host", AS_IS},
+    {"PID", "pid", AS_IS},
+    {"ATTEMPT", "attempt_number", AS_IS},
+    {"AGE", "age_ms", AS_DURATION},
+    {"RANKS", "ranks", AS_RANKS},
+    {"THEIR PIDS", "ranks", AS_PIDS},
+    {"COMMAND", "command", AS_IS},
+    {0},
 };
 static const struct column member_columns[] = {
     {"RANK", "rank", AS_IS},

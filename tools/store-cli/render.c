@@ -87,11 +87,11 @@ static void put_particulars(struct rdzv_buffer *out, json_t *event)
         {"", "outcome", AS_IS},
         {"exit status ", "exit_status", AS_IS},
         {"after ", "lasted_ms", AS_DURATION},
-        {"attempt ", "attempt", AS_IS},
+        {"attempt ", "attempt_number", AS_IS},
     };
     const char *separator = "";
 
-    if (json_is_true(json_object_get(event, "first"))) {
+    if (json_is_true(json_object_get(event, "first_failure"))) {
         rdzv_buffer_printf(out, "first failure");
         separator = ", ";
     }
@@ -119,9 +119,9 @@ void render_event(struct rdzv_buffer *out, json_t *answer)
     put_padded(out, answer, "event", 7);
     put_padded(out, answer, "host", 10);
     put_particulars(out, answer);
-    if (number_of(answer, "omitted") > 0)
+    if (number_of(answer, "events_omitted") > 0)
         rdzv_buffer_printf(out, " (the rate limit dropped %lld before this event)",
-                           number_of(answer, "omitted"));
+                           number_of(answer, "events_omitted"));
     rdzv_buffer_printf(out, "\n");
 }
 

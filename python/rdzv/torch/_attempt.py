@@ -72,7 +72,7 @@ def _try_to_connect(group: Group, host: str, port: int) -> TCPStore | DistError:
 
     threading.Thread(target=run, name="rdzv-connect", daemon=True).start()
     while not wait([connected], _POLL_SECONDS).done:
-        group.check()
+        group.raise_for_status()
     try:
         return connected.result()
     except DistError as error:

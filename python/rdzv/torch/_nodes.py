@@ -177,7 +177,7 @@ class Nodes:
         """Whether the agents must meet again. It never blocks."""
         self.require_daemon()
         try:
-            self._joined().check()
+            self._joined().raise_for_status()
         except Error:
             return True
         return False

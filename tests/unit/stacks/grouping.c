@@ -197,8 +197,8 @@ START_TEST(ranks_that_all_differ_fit_a_screen)
     size_t groups = json_array_size(json_object_get(json, "groups"));
     ck_assert_uint_le(groups, 64);
     for (size_t i = 0; i < groups; i++)
-        listed += (size_t)json_integer_value(group_field(i, "count"));
-    ck_assert_int_eq(json_integer_value(json_object_get(json, "omitted_ranks")),
+        listed += (size_t)json_integer_value(group_field(i, "rank_count"));
+    ck_assert_int_eq(json_integer_value(json_object_get(json, "ranks_omitted")),
                      RANKS_MAX - listed);
 }
 END_TEST
