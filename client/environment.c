@@ -192,7 +192,7 @@ static enum rdzv_status choose_rank(const struct rdzv_group_options *options,
  * network namespace. Cloned machines and containers often share only a host name. Without /proc,
  * the host name has to do.
  */
-static const char *default_node(const char *host, char out[RDZV_LABEL_MAX + 1])
+const char *rdzv_default_node(const char *host, char out[RDZV_LABEL_MAX + 1])
 {
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
     char boot_id[37] = "";
@@ -232,8 +232,8 @@ static enum rdzv_status choose_labels(const struct rdzv_group_options *options, 
     if (status == RDZV_OK)
         status = take_label("attempt tag", attempt, &out->join.attempt);
     if (status == RDZV_OK)
-        status =
-            take_label("node name", node ? node : default_node(host, out->node), &out->join.node);
+        status = take_label("node name", node ? node : rdzv_default_node(host, out->node),
+                            &out->join.node);
     return status;
 }
 

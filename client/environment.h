@@ -22,5 +22,8 @@ RDZV_API enum rdzv_status rdzv_configure_client(const struct rdzv_client_options
 RDZV_API enum rdzv_status rdzv_configure_join(const struct rdzv_group_options *given,
                                               const char *host, struct rdzv_join_config *out);
 
+/** The name that the processes of one machine and network namespace share. Returns @p out. */
+const char *rdzv_default_node(const char *host, char out[RDZV_LABEL_MAX + 1]);
+
 /** Return @p status. If it is a failure, add to its detail where the rank and the tag came from. */
 enum rdzv_status rdzv_explain_join(const struct rdzv_join_config *config, enum rdzv_status status);

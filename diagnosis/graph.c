@@ -2,35 +2,37 @@
 /* A depth-first search without recursion, since a pipeline's chain is as long as the job. */
 #include "diagnosis/graph.h"
 
-static enum suspicion suspicion_if_root(const struct party *party)
+static enum certainty certainty_if_root(const struct participant *participant)
 {
-    enum condition condition = party_condition(party);
+    enum condition condition = participant_condition(participant);
 
-    if (party_waits(party))
-        return SUSPICION_NONE;
-    if (party->is_busy)
-        return SUSPICION_BUSY;
-    if (party->role == ROLE_HAS_NOT_ENTERED || condition <= CONDITION_CLOSED)
-        return SUSPICION_SURE;
-    if (party->role == ROLE_HAD_ENTERED)
-        return SUSPICION_INSIDE;
-    return condition <= CONDITION_OLD_REPORT ? SUSPICION_LIKELY : SUSPICION_UNSEEN;
+    if (participant_waits(participant))
+        return CERTAINTY_NONE;
+    if (participant->is_busy)
+        return CERTAINTY_BUSY;
+    if (participant->role == ROLE_HAS_NOT_ENTERED || condition <= CONDITION_CLOSED)
+        return CERTAINTY_SURE;
+    if (participant->role == ROLE_HAD_ENTERED)
+        return CERTAINTY_INSIDE;
+    return condition <= CONDITION_OLD_REPORT ? CERTAINTY_LIKELY : CERTAINTY_UNSEEN;
 }
 
 /* Only a current report shows that a rank's other wait is what keeps it from this call. */
-static struct wait *wait_behind(const struct party *party)
+static struct wait *wait_behind(const struct participant *participant)
 {
-    return party->role == ROLE_HAS_NOT_ENTERED && party->process ? party->process->wait : NULL;
+    return participant->role == ROLE_HAS_NOT_ENTERED && participant->process
+               ? participant->process->wait
+               : NULL;
 }
 
-enum suspicion graph_suspicion(const struct party *party)
+enum certainty graph_certainty(const struct participant *participant)
 {
-    return wait_behind(party) ? SUSPICION_NONE : suspicion_if_root(party);
+    return wait_behind(participant) ? CERTAINTY_NONE : certainty_if_root(participant);
 }
 
-static uint64_t idle_ms(const struct party *party)
+static uint64_t idle_ms(const struct participant *participant)
 {
-    return party->process ? party->process->idle_ms : RDZV_NEVER;
+    return participant->process ? participant->process->idle_ms : RDZV_NEVER;
 }
 
 /* A rank with several calls queued is held up by the oldest that lacks a rank, if any does. */
@@ -46,10 +48,10 @@ static void offer_to_waiters(struct wait *wait)
 {
     bool is_progress = wait->kind == WAIT_ALL_ENTERED && wait->waited_ms < RDZV_LONG_CALL_MS;
 
-    for (size_t i = 0; i < wait->party_count; i++) {
-        struct process *process = wait->parties[i].process;
+    for (size_t i = 0; i < wait->participant_count; i++) {
+        struct process *process = wait->participants[i].process;
 
-        if (!party_waits(&wait->parties[i]))
+        if (!participant_waits(&wait->participants[i]))
             continue;
         if (is_progress)
             process->idle_ms = MIN(process->idle_ms, wait->waited_ms);
@@ -63,16 +65,16 @@ static void mark_busy(struct wait *wait)
 {
     uint64_t still_ms = 0;
 
-    for (size_t i = 0; i < wait->party_count; i++) {
-        if (graph_suspicion(&wait->parties[i]) == SUSPICION_SURE)
-            still_ms = MAX(still_ms, MIN(idle_ms(&wait->parties[i]), wait->waited_ms));
+    for (size_t i = 0; i < wait->participant_count; i++) {
+        if (graph_certainty(&wait->participants[i]) == CERTAINTY_SURE)
+            still_ms = MAX(still_ms, MIN(idle_ms(&wait->participants[i]), wait->waited_ms));
     }
-    for (size_t i = 0; still_ms >= RDZV_LONG_CALL_MS && i < wait->party_count; i++) {
-        struct party *party = &wait->parties[i];
+    for (size_t i = 0; still_ms >= RDZV_LONG_CALL_MS && i < wait->participant_count; i++) {
+        struct participant *participant = &wait->participants[i];
 
-        party->is_busy = party->role == ROLE_HAS_NOT_ENTERED &&
-                         party_condition(party) > CONDITION_STOPPED &&
-                         idle_ms(party) < still_ms / 2;
+        participant->is_busy = participant->role == ROLE_HAS_NOT_ENTERED &&
+                               participant_condition(participant) > CONDITION_STOPPED &&
+                               idle_ms(participant) < still_ms / 2;
     }
 }
 
@@ -81,25 +83,25 @@ static void begin_visit(struct wait *wait, struct wait *caller)
 {
     wait->caller = caller ? caller : wait;
     if (wait->kind == WAIT_ALL_ENTERED)
-        wait->suspicion = SUSPICION_CALL;
+        wait->certainty = CERTAINTY_CALL;
     mark_busy(wait);
-    for (size_t i = 0; i < wait->party_count; i++) {
-        const struct party *party = &wait->parties[i];
-        enum suspicion suspicion =
-            party->role == ROLE_DIFFERS ? SUSPICION_DEADLOCK : graph_suspicion(party);
+    for (size_t i = 0; i < wait->participant_count; i++) {
+        const struct participant *participant = &wait->participants[i];
+        enum certainty certainty =
+            participant->role == ROLE_DIFFERS ? CERTAINTY_DEADLOCK : graph_certainty(participant);
 
-        if (suspicion > wait->suspicion ||
-            (suspicion > SUSPICION_NONE && suspicion == wait->suspicion &&
-             party_condition(party) < party_condition(wait->via))) {
-            wait->suspicion = suspicion;
-            wait->via = party;
+        if (certainty > wait->certainty ||
+            (certainty > CERTAINTY_NONE && certainty == wait->certainty &&
+             participant_condition(participant) < participant_condition(wait->via))) {
+            wait->certainty = certainty;
+            wait->via = participant;
         }
     }
 }
 
-static void lead_on(struct wait *wait, const struct party *via, enum suspicion suspicion)
+static void lead_on(struct wait *wait, const struct participant *via, enum certainty certainty)
 {
-    wait->suspicion = suspicion;
+    wait->certainty = certainty;
     wait->via = via;
     wait->next = wait_behind(via);
 }
@@ -107,10 +109,10 @@ static void lead_on(struct wait *wait, const struct party *via, enum suspicion s
 /* Returns a wait that must be visited before this one can go on, or NULL when it is done. */
 static struct wait *continue_visit(struct wait *wait)
 {
-    for (; wait->cursor < wait->party_count && wait->suspicion < SUSPICION_DEADLOCK;
+    for (; wait->cursor < wait->participant_count && wait->certainty < CERTAINTY_DEADLOCK;
          wait->cursor++) {
-        const struct party *party = &wait->parties[wait->cursor];
-        struct wait *next = wait_behind(party);
+        const struct participant *participant = &wait->participants[wait->cursor];
+        struct wait *next = wait_behind(participant);
 
         if (!next)
             continue;
@@ -118,12 +120,12 @@ static struct wait *continue_visit(struct wait *wait)
             return next;
         if (!next->end) {
             /* It is on the stack. Each wait from here back to it takes this end, in its turn. */
-            lead_on(wait, party, SUSPICION_DEADLOCK);
+            lead_on(wait, participant, CERTAINTY_DEADLOCK);
             wait->end = next;
             return NULL;
         }
-        if (next->suspicion > wait->suspicion)
-            lead_on(wait, party, next->suspicion);
+        if (next->certainty > wait->certainty)
+            lead_on(wait, participant, next->certainty);
     }
     wait->end = wait->next ? wait->next->end : wait;
     wait->depth = wait->next ? wait->next->depth + 1 : 0;
@@ -148,18 +150,18 @@ static size_t count_waiters(const struct wait *wait)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < wait->party_count; i++)
-        count += wait->parties[i].role == ROLE_WAITS;
+    for (size_t i = 0; i < wait->participant_count; i++)
+        count += wait->participants[i].role == ROLE_WAITS;
     return count;
 }
 
-const struct party *graph_first_waiter(const struct wait *wait)
+const struct participant *graph_first_waiter(const struct wait *wait)
 {
-    const struct party *party = wait->parties;
+    const struct participant *participant = wait->participants;
 
-    while (party->role != ROLE_WAITS)
-        party++;
-    return party;
+    while (participant->role != ROLE_WAITS)
+        participant++;
+    return participant;
 }
 
 /* A circle ends at the call with the fewest ranks in it, since they are the odd ones out. */
@@ -201,13 +203,13 @@ void graph_follow(struct waits *waits)
         waits->items[i].end = waits->items[i].end->end;
 }
 
-bool graph_blames(const struct wait *end, const struct party *party)
+bool graph_blames(const struct wait *end, const struct participant *participant)
 {
     if (end->is_in_circle)
-        return party->role == ROLE_WAITS;
+        return participant->role == ROLE_WAITS;
     if (end->kind == WAIT_MISMATCH)
-        return party->role == ROLE_DIFFERS;
-    return end->kind == WAIT_FOR_RANKS && graph_suspicion(party) == end->suspicion;
+        return participant->role == ROLE_DIFFERS;
+    return end->kind == WAIT_FOR_RANKS && graph_certainty(participant) == end->certainty;
 }
 
 /* One rank that stands still is enough on each side. A waiter may work on past a posted receive. */
@@ -215,12 +217,12 @@ static uint64_t sides_idle_ms(const struct wait *end)
 {
     uint64_t waiters_ms = 0, blamed_ms = 0;
 
-    for (const struct party *party = end->parties; party < end->parties + end->party_count;
-         party++) {
-        if (graph_blames(end, party))
-            blamed_ms = MAX(blamed_ms, idle_ms(party));
-        else if (party_waits(party))
-            waiters_ms = MAX(waiters_ms, idle_ms(party));
+    for (const struct participant *participant = end->participants;
+         participant < end->participants + end->participant_count; participant++) {
+        if (graph_blames(end, participant))
+            blamed_ms = MAX(blamed_ms, idle_ms(participant));
+        else if (participant_waits(participant))
+            waiters_ms = MAX(waiters_ms, idle_ms(participant));
     }
     return MIN(waiters_ms, blamed_ms);
 }

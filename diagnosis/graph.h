@@ -8,19 +8,19 @@
 /** Fills in where each wait leads, and the wait of each process. */
 void graph_follow(struct waits *waits);
 
-/** How surely @p party is a cause of its wait. That is not at all, if it waits itself. */
-enum suspicion graph_suspicion(const struct party *party);
+/** How surely @p participant is a cause of its wait. That is not at all, if it waits itself. */
+enum certainty graph_certainty(const struct participant *participant);
 
-/** Whether the verdict blames @p party for @p end, a wait that is its own end. */
-bool graph_blames(const struct wait *end, const struct party *party);
+/** Whether the verdict blames @p participant for @p end, a wait that is its own end. */
+bool graph_blames(const struct wait *end, const struct participant *participant);
 
 /** The lowest rank that is in the call of @p wait. There always is one. */
-const struct party *graph_first_waiter(const struct wait *wait);
+const struct participant *graph_first_waiter(const struct wait *wait);
 
 /** For how long @p end has lasted with no progress on either side; 0 if it blames nobody. */
 uint64_t graph_hung_ms(const struct wait *end);
 
-static inline enum condition party_condition(const struct party *party)
+static inline enum condition participant_condition(const struct participant *participant)
 {
-    return party->process ? party->process->condition : CONDITION_NO_REPORT;
+    return participant->process ? participant->process->condition : CONDITION_NO_REPORT;
 }

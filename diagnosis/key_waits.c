@@ -47,23 +47,23 @@ static enum role role_if_outside(const struct process *process, struct rdzv_byte
     return is_seen && is_init(function) ? ROLE_HAS_NOT_ENTERED : ROLE_UNKNOWN;
 }
 
-static void add_party(struct wait *wait, struct process *process, uint64_t store_ms)
+static void add_participant(struct wait *wait, struct process *process, uint64_t store_ms)
 {
     struct call *call = wait->inferred_call;
-    struct party party = {
+    struct participant participant = {
         .source = process->condition_source, .process = process, .rank = process->rank};
 
     if (blocking_function(process).size == 0) {
-        party.role = role_if_outside(process, call->report.operation);
+        participant.role = role_if_outside(process, call->report.operation);
     } else {
-        party.call = call;
-        party.role = process->condition > CONDITION_STOPPED ? ROLE_WAITS : ROLE_HAD_ENTERED;
+        participant.call = call;
+        participant.role = process->condition > CONDITION_STOPPED ? ROLE_WAITS : ROLE_HAD_ENTERED;
     }
-    if (party_waits(&party))
+    if (participant_waits(&participant))
         wait->waited_ms = MAX(wait->waited_ms, MIN(store_ms, process->idle_ms));
     else
         wait->kind = WAIT_FOR_RANKS;
-    wait->parties[wait->party_count++] = party;
+    wait->participants[wait->participant_count++] = participant;
 }
 
 static bool is_waiter(const struct process *process)
@@ -100,29 +100,29 @@ static bool examine_job(struct waits *waits, struct process *processes, const bo
     wait->inferred_call = call;
     for (size_t i = 0; i < count; i++) {
         if (!waits_elsewhere[i])
-            add_party(wait, &processes[i], store_ms);
+            add_participant(wait, &processes[i], store_ms);
     }
     return true;
 }
 
-bool key_waits_add(struct waits *waits, const struct roster *roster, uint64_t store_ms)
+bool key_waits_add(struct waits *waits, const struct rank_table *table, uint64_t store_ms)
 {
-    if (store_ms < RDZV_LONG_CALL_MS || roster->process_count == 0)
+    if (store_ms < RDZV_LONG_CALL_MS || table->process_count == 0)
         return true;
 
-    bool *waits_elsewhere = calloc(roster->process_count, sizeof(bool));
+    bool *waits_elsewhere = calloc(table->process_count, sizeof(bool));
     bool succeeded = waits_elsewhere != NULL;
 
     for (const struct wait *wait = waits->items; succeeded && wait < waits->items + waits->count;
          wait++) {
-        for (size_t i = 0; i < wait->party_count; i++) {
-            if (party_waits(&wait->parties[i]))
-                waits_elsewhere[wait->parties[i].process - roster->processes] = true;
+        for (size_t i = 0; i < wait->participant_count; i++) {
+            if (participant_waits(&wait->participants[i]))
+                waits_elsewhere[wait->participants[i].process - table->processes] = true;
         }
     }
-    for (size_t first = 0, end; succeeded && first < roster->process_count; first = end) {
-        end = roster_end_of_job(roster, first);
-        succeeded = examine_job(waits, roster->processes + first, waits_elsewhere + first,
+    for (size_t first = 0, end; succeeded && first < table->process_count; first = end) {
+        end = rank_table_end_of_job(table, first);
+        succeeded = examine_job(waits, table->processes + first, waits_elsewhere + first,
                                 end - first, store_ms);
     }
     free(waits_elsewhere);

@@ -9,4 +9,4 @@
  * @param store_ms The longest that any client of PyTorch has waited for keys.
  * @return False if out of memory.
  */
-bool key_waits_add(struct waits *waits, const struct roster *roster, uint64_t store_ms);
+bool key_waits_add(struct waits *waits, const struct rank_table *table, uint64_t store_ms);

@@ -6,7 +6,7 @@ diagnosis_libdiagnosis_la_SOURCES = \
 	diagnosis/key_waits.c diagnosis/key_waits.h \
 	diagnosis/mismatch.c diagnosis/mismatch.h \
 	diagnosis/outline.c diagnosis/outline.h \
-	diagnosis/roster.c diagnosis/roster.h \
+	diagnosis/rank_table.c diagnosis/rank_table.h \
 	diagnosis/sentences.c diagnosis/sentences.h \
 	diagnosis/stacks.c diagnosis/stacks.h \
 	diagnosis/verdict.c diagnosis/verdict.h \

@@ -4,38 +4,39 @@
 
 #include <stdlib.h>
 
-static int compare_operations(const struct party *a, const struct party *b)
+static int compare_operations(const struct participant *a, const struct participant *b)
 {
-    return roster_compare_texts(a->call->report.operation, b->call->report.operation);
+    return rank_table_compare_texts(a->call->report.operation, b->call->report.operation);
 }
 
-static int compare_signatures(const struct party *a, const struct party *b)
+static int compare_signatures(const struct participant *a, const struct participant *b)
 {
     int order = compare_operations(a, b);
 
     return order ? order
-                 : roster_compare_texts(a->call->report.arguments, b->call->report.arguments);
+                 : rank_table_compare_texts(a->call->report.arguments, b->call->report.arguments);
 }
 
 static int compare_by_signature(const void *left, const void *right)
 {
-    const struct party *a = *(struct party *const *)left, *b = *(struct party *const *)right;
+    const struct participant *a = *(struct participant *const *)left,
+                             *b = *(struct participant *const *)right;
     int order = compare_signatures(a, b);
 
     return order ? order : COMPARE(a->rank, b->rank);
 }
 
-typedef int compare_fn(const struct party *a, const struct party *b);
+typedef int compare_fn(const struct participant *a, const struct participant *b);
 
 /* Marks those of @p sorted outside the largest class. A tie goes against the lowest rank. */
-static void find_minority(struct wait *wait, struct party **sorted, size_t count,
+static void find_minority(struct wait *wait, struct participant **sorted, size_t count,
                           compare_fn *compare)
 {
-    const struct party *majority = NULL;
+    const struct participant *majority = NULL;
     size_t most = 0;
 
     for (size_t first = 0, end = 0; first < count; first = end) {
-        const struct party *lowest = sorted[first];
+        const struct participant *lowest = sorted[first];
 
         for (; end < count && compare(sorted[first], sorted[end]) == 0; end++)
             lowest = MIN(lowest, sorted[end]);
@@ -55,7 +56,7 @@ static void find_minority(struct wait *wait, struct party **sorted, size_t count
 }
 
 /* A mismatch has lasted since both sides were there. */
-static void time_mismatch(struct wait *wait, struct party **sorted, size_t count)
+static void time_mismatch(struct wait *wait, struct participant **sorted, size_t count)
 {
     uint64_t longest_ms[2] = {0};
 
@@ -69,20 +70,20 @@ static void time_mismatch(struct wait *wait, struct party **sorted, size_t count
 
 bool mismatch_find(struct wait *wait)
 {
-    struct party **sorted = calloc(wait->party_count, sizeof(struct party *));
+    struct participant **sorted = calloc(wait->participant_count, sizeof(struct participant *));
     size_t count = 0, unknown = 0;
 
     if (!sorted)
         return false;
-    for (size_t i = 0; i < wait->party_count; i++) {
-        struct party *party = &wait->parties[i];
+    for (size_t i = 0; i < wait->participant_count; i++) {
+        struct participant *participant = &wait->participants[i];
 
-        if (party_waits(party) && call_is_waiting(party->call) &&
-            call_number(party->call) == call_number(wait->call) &&
-            party->call->report.operation.size)
-            sorted[count++] = party;
+        if (participant_waits(participant) && call_is_waiting(participant->call) &&
+            call_number(participant->call) == call_number(wait->call) &&
+            participant->call->report.operation.size)
+            sorted[count++] = participant;
     }
-    qsort(sorted, count, sizeof(struct party *), compare_by_signature);
+    qsort(sorted, count, sizeof(struct participant *), compare_by_signature);
     find_minority(wait, sorted, count, compare_operations);
     if (wait->kind != WAIT_MISMATCH) {
         while (unknown < count && sorted[unknown]->call->report.arguments.size == 0)

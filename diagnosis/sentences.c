@@ -35,10 +35,10 @@ static const struct {
     [CONDITION_NO_REPORT] = {"no report", "has sent no report", "have sent no report"},
 };
 
-/* Some of a wait's parties. */
+/* Some of a wait's participants. */
 struct side {
     struct rdzv_ranges ranks;
-    const struct party *first;
+    const struct participant *first;
 };
 
 const char *condition_name(enum condition condition)
@@ -51,19 +51,19 @@ const char *sentence_host(char out[RDZV_LABEL_MAX + 1], struct rdzv_bytes host)
     return rdzv_copy_printable(out, RDZV_LABEL_MAX + 1, host);
 }
 
-static void add_to_side(struct side *side, const struct party *party)
+static void add_to_side(struct side *side, const struct participant *participant)
 {
     if (!side->first)
-        side->first = party;
-    rdzv_ranges_add(&side->ranks, party->rank);
+        side->first = participant;
+    rdzv_ranges_add(&side->ranks, participant->rank);
 }
 
 static void find_side(struct side *out, const struct wait *wait, enum role role)
 {
     *out = (struct side){0};
-    for (size_t i = 0; i < wait->party_count; i++) {
-        if (wait->parties[i].role == role)
-            add_to_side(out, &wait->parties[i]);
+    for (size_t i = 0; i < wait->participant_count; i++) {
+        if (wait->participants[i].role == role)
+            add_to_side(out, &wait->participants[i]);
     }
 }
 
@@ -167,11 +167,11 @@ void sentence_for_condition(struct rdzv_buffer *out, const char *ranks, bool are
 }
 
 /* A rank whose report shows that it is missing needs no word about its other reports. */
-static enum condition condition_to_say(const struct party *party)
+static enum condition condition_to_say(const struct participant *participant)
 {
-    enum condition condition = party_condition(party);
+    enum condition condition = participant_condition(participant);
 
-    return party->role == ROLE_HAS_NOT_ENTERED && condition > CONDITION_HOLDS_GIL
+    return participant->role == ROLE_HAS_NOT_ENTERED && condition > CONDITION_HOLDS_GIL
                ? CONDITION_RUNNING
                : condition;
 }
@@ -205,49 +205,51 @@ static void say_absence(struct rdzv_buffer *out, const struct wait *wait, struct
 }
 
 /* Beside a sure cause, a rank that does not answer is worth a word. Weaker suspects are not. */
-static bool is_named(const struct wait *end, const struct party *party)
+static bool is_named(const struct wait *end, const struct participant *participant)
 {
-    return graph_blames(end, party) || graph_suspicion(party) == SUSPICION_LIKELY;
+    return graph_blames(end, participant) || graph_certainty(participant) == CERTAINTY_LIKELY;
 }
 
-static bool share_clause(const struct party *a, const struct party *b)
+static bool share_clause(const struct participant *a, const struct participant *b)
 {
     return a->role == b->role && condition_to_say(a) == condition_to_say(b);
 }
 
-static bool has_clause(const struct party *party, const struct party *const *firsts, size_t count)
+static bool has_clause(const struct participant *participant,
+                       const struct participant *const *firsts, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (share_clause(party, firsts[i]))
+        if (share_clause(participant, firsts[i]))
             return true;
     }
     return false;
 }
 
 /* Gathers the named ranks like the last of @p firsts. Returns one that has no clause yet. */
-static const struct party *gather_clause(struct side *out, const struct wait *end,
-                                         const struct party *const *firsts, size_t count)
+static const struct participant *gather_clause(struct side *out, const struct wait *end,
+                                               const struct participant *const *firsts,
+                                               size_t count)
 {
-    const struct party *next = NULL;
+    const struct participant *next = NULL;
 
     *out = (struct side){.first = firsts[count - 1]};
-    for (size_t i = 0; i < end->party_count; i++) {
-        const struct party *party = &end->parties[i];
+    for (size_t i = 0; i < end->participant_count; i++) {
+        const struct participant *participant = &end->participants[i];
 
-        if (!is_named(end, party))
+        if (!is_named(end, participant))
             continue;
-        if (share_clause(party, firsts[count - 1]))
-            add_to_side(out, party);
-        else if (!has_clause(party, firsts, count) &&
-                 (!next || graph_suspicion(party) > graph_suspicion(next)))
-            next = party;
+        if (share_clause(participant, firsts[count - 1]))
+            add_to_side(out, participant);
+        else if (!has_clause(participant, firsts, count) &&
+                 (!next || graph_certainty(participant) > graph_certainty(next)))
+            next = participant;
     }
     return next;
 }
 
 static bool say_causes(struct rdzv_buffer *out, const struct wait *end)
 {
-    const struct party *firsts[CLAUSES_MAX], *next = end->via;
+    const struct participant *firsts[CLAUSES_MAX], *next = end->via;
     size_t count = 0;
     struct side side;
 
@@ -267,21 +269,21 @@ static bool say_causes(struct rdzv_buffer *out, const struct wait *end)
 /* One rank against many that have no fault is itself suspect: the call may be on its path alone. */
 static bool stands_alone(const struct wait *end)
 {
-    for (size_t i = 0; end->is_alone && i < end->party_count; i++) {
-        const struct party *party = &end->parties[i];
-        enum condition condition = party_condition(party);
+    for (size_t i = 0; end->is_alone && i < end->participant_count; i++) {
+        const struct participant *participant = &end->participants[i];
+        enum condition condition = participant_condition(participant);
 
-        if (party_waits(party))
+        if (participant_waits(participant))
             continue;
         if (condition < CONDITION_RUNNING && condition != CONDITION_ENDED &&
             condition != CONDITION_CLOSED)
             return false;
         /* A rank that has long been held up elsewhere has a reason to be missing. */
-        if (graph_suspicion(party) == SUSPICION_NONE &&
-            party->process->wait->waited_ms >= MIN(RDZV_LONG_CALL_MS, end->waited_ms / 2))
+        if (graph_certainty(participant) == CERTAINTY_NONE &&
+            participant->process->wait->waited_ms >= MIN(RDZV_LONG_CALL_MS, end->waited_ms / 2))
             return false;
     }
-    return end->is_alone && end->party_count > 2;
+    return end->is_alone && end->participant_count > 2;
 }
 
 /* "ranks 0-2 in all_reduce #5 of "tp" for 4m", and the place if it is one rank. */
@@ -308,12 +310,13 @@ static void say_signature(struct rdzv_buffer *out, const struct call *call, bool
         rdzv_buffer_printf(out, " with %s", RDZV_ESCAPED(call->report.arguments));
 }
 
-static bool differs_like(const struct party *party, const struct party *first, bool in_arguments)
+static bool differs_like(const struct participant *participant, const struct participant *first,
+                         bool in_arguments)
 {
-    return party->role == ROLE_DIFFERS &&
-           rdzv_bytes_equal(party->call->report.operation, first->call->report.operation) &&
+    return participant->role == ROLE_DIFFERS &&
+           rdzv_bytes_equal(participant->call->report.operation, first->call->report.operation) &&
            (!in_arguments ||
-            rdzv_bytes_equal(party->call->report.arguments, first->call->report.arguments));
+            rdzv_bytes_equal(participant->call->report.arguments, first->call->report.arguments));
 }
 
 static void say_mismatch_side(struct rdzv_buffer *out, struct side *side, const struct call *call,
@@ -332,10 +335,11 @@ static void say_mismatch(struct rdzv_buffer *out, const struct wait *end)
         rdzv_bytes_equal(end->via->call->report.operation, end->call->report.operation);
     struct side odd = {0}, others = {0}, rest;
 
-    for (size_t i = 0; i < end->party_count; i++) {
-        if (end->parties[i].role == ROLE_DIFFERS)
-            add_to_side(differs_like(&end->parties[i], end->via, in_arguments) ? &odd : &others,
-                        &end->parties[i]);
+    for (size_t i = 0; i < end->participant_count; i++) {
+        if (end->participants[i].role == ROLE_DIFFERS)
+            add_to_side(differs_like(&end->participants[i], end->via, in_arguments) ? &odd
+                                                                                    : &others,
+                        &end->participants[i]);
     }
     rdzv_buffer_printf(out,
                        "different %s in \"%s\" for %s: ", in_arguments ? "arguments" : "operations",

@@ -20,7 +20,7 @@ enum {
 
 struct writer {
     const struct verdict_options *options;
-    struct roster roster;
+    struct rank_table table;
     struct waits waits;
     struct verdict *verdict;
     bool failed;
@@ -58,7 +58,7 @@ static bool is_worth_telling(const struct wait *end)
 {
     if (end->is_in_circle)
         return graph_hung_ms(end) >= RDZV_LONG_CALL_MS;
-    return end->suspicion >= SUSPICION_SURE || end->waited_ms >= RDZV_LONG_CALL_MS;
+    return end->certainty >= CERTAINTY_SURE || end->waited_ms >= RDZV_LONG_CALL_MS;
 }
 
 struct finding {
@@ -75,7 +75,7 @@ static int compare_findings(const void *left, const void *right)
     if (order == 0)
         order = COMPARE(a->end->kind == WAIT_ALL_ENTERED, b->end->kind == WAIT_ALL_ENTERED);
     if (order == 0)
-        order = COMPARE(b->end->suspicion, a->end->suspicion);
+        order = COMPARE(b->end->certainty, a->end->certainty);
     if (order == 0)
         order = COMPARE(b->hung_ms, a->hung_ms);
     if (order == 0)
@@ -87,11 +87,11 @@ static int compare_findings(const void *left, const void *right)
 static void choose_headline(struct wait *end)
 {
     end->headline =
-        end->suspicion == SUSPICION_DEADLOCK || end->kind == WAIT_ALL_ENTERED ? end : NULL;
-    for (size_t i = 0; i < end->party_count; i++) {
-        struct process *process = end->parties[i].process;
+        end->certainty == CERTAINTY_DEADLOCK || end->kind == WAIT_ALL_ENTERED ? end : NULL;
+    for (size_t i = 0; i < end->participant_count; i++) {
+        struct process *process = end->participants[i].process;
 
-        if (!graph_blames(end, &end->parties[i]))
+        if (!graph_blames(end, &end->participants[i]))
             continue;
         if (!process || !process->named_by)
             end->headline = end;
@@ -113,8 +113,8 @@ static const struct wait *find_behind(const struct writer *writer, const struct 
 {
     const struct wait *deepest = NULL;
 
-    for (size_t i = 0; i < writer->roster.process_count; i++) {
-        const struct process *process = &writer->roster.processes[i];
+    for (size_t i = 0; i < writer->table.process_count; i++) {
+        const struct process *process = &writer->table.processes[i];
 
         if (!is_behind(process->wait, headline))
             continue;
@@ -128,9 +128,9 @@ static const struct wait *find_behind(const struct writer *writer, const struct 
 
 static bool daemon_says_as_much(const struct wait *end)
 {
-    return end->call->report.flags & RDZV_CALL_IN_DAEMON && end->suspicion != SUSPICION_DEADLOCK &&
-           (!end->via || party_condition(end->via) > CONDITION_HOLDS_GIL ||
-            party_condition(end->via) == CONDITION_CLOSED);
+    return end->call->report.flags & RDZV_CALL_IN_DAEMON && end->certainty != CERTAINTY_DEADLOCK &&
+           (!end->via || participant_condition(end->via) > CONDITION_HOLDS_GIL ||
+            participant_condition(end->via) == CONDITION_CLOSED);
 }
 
 static void write_headline(struct writer *writer, const struct wait *end)
@@ -162,15 +162,15 @@ static void tell(struct writer *writer, const struct wait *end)
     append(writer, writer->verdict->lines, finish_line(&line));
 }
 
-static json_t *describe_party(const struct party *party)
+static json_t *describe_participant(const struct participant *participant)
 {
-    const struct process *process = party->process;
+    const struct process *process = participant->process;
     char host[RDZV_LABEL_MAX + 1];
 
-    return json_pack("{sI ss? so ss}", "rank", (json_int_t)party->rank, "host",
+    return json_pack("{sI ss? so ss}", "rank", (json_int_t)participant->rank, "host",
                      process ? sentence_host(host, process->host) : NULL, "pid",
                      process ? json_integer(process->pid) : json_null(), "state",
-                     condition_name(party_condition(party)));
+                     condition_name(participant_condition(participant)));
 }
 
 static const char *kind_of(const struct wait *end)
@@ -189,23 +189,23 @@ static json_int_t as_integer(uint64_t number)
 
 static void describe_stuck(struct writer *writer, const struct wait *end)
 {
-    const struct party *first = end->is_in_circle ? graph_first_waiter(end) : end->via;
+    const struct participant *first = end->is_in_circle ? graph_first_waiter(end) : end->via;
     json_t *missing = json_array();
     struct rdzv_ranges waiting = {0};
     json_int_t omitted = 0;
 
     if (first)
-        append(writer, missing, describe_party(first));
+        append(writer, missing, describe_participant(first));
     if (first && first->process)
         sentence_host(writer->verdict->host, first->process->host);
-    for (const struct party *party = end->parties; party < end->parties + end->party_count;
-         party++) {
-        if (party->role == ROLE_WAITS)
-            rdzv_ranges_add(&waiting, party->rank);
-        if (party == first || !graph_blames(end, party))
+    for (const struct participant *participant = end->participants;
+         participant < end->participants + end->participant_count; participant++) {
+        if (participant->role == ROLE_WAITS)
+            rdzv_ranges_add(&waiting, participant->rank);
+        if (participant == first || !graph_blames(end, participant))
             continue;
         if (json_array_size(missing) < MISSING_MAX)
-            append(writer, missing, describe_party(party));
+            append(writer, missing, describe_participant(participant));
         else
             omitted++;
     }
@@ -253,20 +253,20 @@ struct world {
     uint64_t oldest_ms; /* Of its waits that have a cause. */
 };
 
-static void survey_worlds(struct world *worlds, const struct roster *roster,
+static void survey_worlds(struct world *worlds, const struct rank_table *table,
                           const struct waits *waits)
 {
-    for (size_t i = 0; i < roster->source_count; i++)
+    for (size_t i = 0; i < table->source_count; i++)
         worlds[i].idle_ms = RDZV_NEVER;
-    for (size_t i = 0; i < roster->source_count; i++) {
-        struct world *world = &worlds[roster->sources[i].world];
+    for (size_t i = 0; i < table->source_count; i++) {
+        struct world *world = &worlds[table->sources[i].world];
 
-        world->idle_ms = MIN(world->idle_ms, roster->sources[i].process->idle_ms);
+        world->idle_ms = MIN(world->idle_ms, table->sources[i].process->idle_ms);
     }
     for (const struct wait *wait = waits->items; wait < waits->items + waits->count; wait++) {
         struct world *world = &worlds[wait->call->source->world];
 
-        if (wait->end == wait && wait->suspicion > SUSPICION_CALL && is_worth_telling(wait))
+        if (wait->end == wait && wait->certainty > CERTAINTY_CALL && is_worth_telling(wait))
             world->oldest_ms = MAX(world->oldest_ms, wait->waited_ms);
     }
 }
@@ -301,10 +301,10 @@ static void write_findings(struct writer *writer)
         return;
 
     struct finding *findings = calloc(writer->waits.count, sizeof(*findings));
-    struct world *worlds = calloc(writer->roster.source_count, sizeof(*worlds));
+    struct world *worlds = calloc(writer->table.source_count, sizeof(*worlds));
 
     if (findings && worlds) {
-        survey_worlds(worlds, &writer->roster, &writer->waits);
+        survey_worlds(worlds, &writer->table, &writer->waits);
 
         size_t count = gather_findings(findings, &writer->waits, worlds);
         qsort(findings, count, sizeof(*findings), compare_findings);
@@ -357,13 +357,13 @@ static void write_remark(struct writer *writer, const struct process *process)
 /* A job in which no rank reports may have no collectives at all, so that is not worth a note. */
 static void write_notes(struct writer *writer)
 {
-    const struct process *processes = writer->roster.processes;
+    const struct process *processes = writer->table.processes;
     const struct call *too_large = writer->waits.too_large;
 
-    for (size_t first = 0, end = 0; first < writer->roster.process_count; first = end) {
+    for (size_t first = 0, end = 0; first < writer->table.process_count; first = end) {
         bool some_report = false;
 
-        end = roster_end_of_job(&writer->roster, first);
+        end = rank_table_end_of_job(&writer->table, first);
         for (size_t i = first; i < end; i++) {
             some_report |= processes[i].idle_ms != RDZV_NEVER;
             write_remark(writer, &processes[i]);
@@ -384,11 +384,11 @@ static void write_notes(struct writer *writer)
 
 static void write_stacks(struct writer *writer)
 {
-    size_t count = writer->roster.process_count;
+    size_t count = writer->table.process_count;
     struct rank_stack *stacks = calloc(count + 1, sizeof(*stacks));
 
     for (size_t i = 0; stacks && i < count; i++) {
-        const struct process *process = &writer->roster.processes[i];
+        const struct process *process = &writer->table.processes[i];
 
         stacks[i] = (struct rank_stack){
             .job = is_asked_job(writer, process->job) ? rdzv_str("") : process->job,
@@ -407,8 +407,8 @@ static void write_verdict(struct writer *writer)
     struct verdict *verdict = writer->verdict;
     size_t stopped = 0, alive = 0;
 
-    for (size_t i = 0; i < writer->roster.process_count; i++) {
-        const struct process *process = &writer->roster.processes[i];
+    for (size_t i = 0; i < writer->table.process_count; i++) {
+        const struct process *process = &writer->table.processes[i];
 
         verdict->idle_ms = MIN(verdict->idle_ms, process->idle_ms);
         verdict->knows_a_stack |= process->stack.count > 0;
@@ -430,13 +430,13 @@ enum rdzv_status verdict_reach(struct rdzv_bytes reports, const struct verdict_o
 
     *out = (struct verdict){
         .lines = json_array(), .notes = json_array(), .stuck = json_null(), .idle_ms = RDZV_NEVER};
-    writer.failed = !out->lines || !out->notes || !roster_build(&writer.roster, reports) ||
-                    !waits_find(&writer.waits, &writer.roster) ||
-                    !key_waits_add(&writer.waits, &writer.roster, options->store_ms);
+    writer.failed = !out->lines || !out->notes || !rank_table_build(&writer.table, reports) ||
+                    !waits_find(&writer.waits, &writer.table) ||
+                    !key_waits_add(&writer.waits, &writer.table, options->store_ms);
     if (!writer.failed)
         write_verdict(&writer);
     waits_free(&writer.waits);
-    roster_free(&writer.roster);
+    rank_table_free(&writer.table);
     return writer.failed || !out->stuck ? rdzv_fail_nomem("the verdict") : RDZV_OK;
 }
 

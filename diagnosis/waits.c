@@ -20,91 +20,94 @@ struct group_calls {
 };
 
 struct finder {
-    struct roster *roster;
+    struct rank_table *table;
     struct waits *waits;
     uint64_t members_left;
     bool failed;
 };
 
 struct members {
-    struct party *items; /* By rank, each once. */
+    struct participant *items; /* By rank, each once. */
     size_t count;
     bool are_listed;
 };
 
-static struct party party_of(const struct source *source, const struct call *call, uint32_t rank)
+static struct participant participant_of(const struct source *source, const struct call *call,
+                                         uint32_t rank)
 {
-    return (struct party){
+    return (struct participant){
         .source = source, .process = source ? source->process : NULL, .call = call, .rank = rank};
 }
 
-static struct party caller_of(const struct call *call)
+static struct participant caller_of(const struct call *call)
 {
-    return party_of(call->source, call, call->source->report.rank);
+    return participant_of(call->source, call, call->source->report.rank);
 }
 
 /* Returns false if the member's report is from before the call began, and so says nothing. */
-static bool classify_absent(struct party *party, const struct call *waiter)
+static bool classify_absent(struct participant *participant, const struct call *waiter)
 {
-    const struct source *source = party->source;
+    const struct source *source = participant->source;
 
     if (!source || source_is_launcher(source)) {
         /* The daemon sees every rank that is in one of its own calls. */
-        party->role =
+        participant->role =
             waiter->report.flags & RDZV_CALL_IN_DAEMON ? ROLE_HAS_NOT_ENTERED : ROLE_UNKNOWN;
     } else if (source->report.flags & RDZV_RANK_CANNOT_REPORT) {
-        party->role = ROLE_UNKNOWN;
+        participant->role = ROLE_UNKNOWN;
     } else if (!source_is_current(source)) {
-        party->role = ROLE_HAD_NOT_ENTERED;
+        participant->role = ROLE_HAD_NOT_ENTERED;
     } else {
-        party->role = ROLE_HAS_NOT_ENTERED;
+        participant->role = ROLE_HAS_NOT_ENTERED;
         return rdzv_after(source->read_ms, SHORTEST_WAIT_MS) <= call_waited_ms(waiter);
     }
     return true;
 }
 
 /* Returns false if the member has no part in the wait for the call of @p waiter. */
-static bool classify(struct party *party, const struct call *waiter)
+static bool classify(struct participant *participant, const struct call *waiter)
 {
-    const struct call *call = party->call;
+    const struct call *call = participant->call;
 
     if (!call || call->report.entered < call_number(waiter))
-        return classify_absent(party, waiter);
+        return classify_absent(participant, waiter);
     if (call->report.finished >= call_number(waiter)) {
-        party->role = ROLE_WAITS_LATER;
+        participant->role = ROLE_WAITS_LATER;
         return call_is_waiting(call);
     }
-    party->role = source_can_wait(party->source) ? ROLE_WAITS : ROLE_HAD_ENTERED;
+    participant->role = source_can_wait(participant->source) ? ROLE_WAITS : ROLE_HAD_ENTERED;
     return true;
 }
 
-struct wait *waits_add(struct waits *waits, const struct call *call, size_t parties_max)
+struct wait *waits_add(struct waits *waits, const struct call *call, size_t participants_max)
 {
     struct wait wait = {.kind = WAIT_ALL_ENTERED,
                         .call = call,
-                        .parties = calloc(parties_max, sizeof(struct party))};
+                        .participants = calloc(participants_max, sizeof(struct participant))};
 
-    if (wait.parties)
+    if (wait.participants)
         rdzv_buffer_append(&waits->storage, &wait, sizeof(wait));
-    if (!wait.parties || waits->storage.failed) {
-        free(wait.parties);
+    if (!wait.participants || waits->storage.failed) {
+        free(wait.participants);
         return NULL;
     }
     waits->items = (void *)waits->storage.data;
     return &waits->items[waits->count++];
 }
 
-static struct wait *add_wait(struct finder *finder, const struct call *call, size_t parties_max)
+static struct wait *add_wait(struct finder *finder, const struct call *call,
+                             size_t participants_max)
 {
-    struct wait *wait = waits_add(finder->waits, call, parties_max);
+    struct wait *wait = waits_add(finder->waits, call, participants_max);
 
     finder->failed |= !wait;
     return wait;
 }
 
-static int compare_parties(const void *left, const void *right)
+static int compare_participants(const void *left, const void *right)
 {
-    return COMPARE(((const struct party *)left)->rank, ((const struct party *)right)->rank);
+    return COMPARE(((const struct participant *)left)->rank,
+                   ((const struct participant *)right)->rank);
 }
 
 static uint64_t count_members(struct rdzv_bytes runs)
@@ -122,7 +125,7 @@ static uint32_t rank_in_run(const struct rdzv_rank_run *run, uint32_t index)
     return run->first + (uint32_t)run->stride * index;
 }
 
-static void add_listed_members(struct members *members, const struct roster *roster,
+static void add_listed_members(struct members *members, const struct rank_table *table,
                                const struct group_calls *group, struct rdzv_bytes runs)
 {
     struct rdzv_rank_run run;
@@ -134,11 +137,11 @@ static void add_listed_members(struct members *members, const struct roster *ros
     while (rdzv_rank_run_next(&runs, &run)) {
         for (uint32_t i = 0; i < run.count; i++) {
             uint32_t rank = rank_in_run(&run, i);
-            struct source *source = roster_find(roster, group->calls->source, rank);
+            struct source *source = rank_table_find(table, group->calls->source, rank);
             bool has_call = source && source->marked_group == group->calls;
 
             members->items[members->count++] =
-                party_of(source, has_call ? source->marked_call : NULL, rank);
+                participant_of(source, has_call ? source->marked_call : NULL, rank);
         }
     }
 }
@@ -156,17 +159,17 @@ static struct members find_members(struct finder *finder, const struct group_cal
         return members;
     }
     finder->members_left -= listed;
-    members.items =
-        calloc(listed ? listed : (size_t)(group->messages - group->calls), sizeof(struct party));
+    members.items = calloc(listed ? listed : (size_t)(group->messages - group->calls),
+                           sizeof(struct participant));
     if (!members.items) {
         finder->failed = true;
         return members;
     }
     if (listed)
-        add_listed_members(&members, finder->roster, group, waiter->report.members);
+        add_listed_members(&members, finder->table, group, waiter->report.members);
     for (const struct call *call = group->calls; !listed && call < group->messages; call++)
         members.items[members.count++] = caller_of(call);
-    qsort(members.items, members.count, sizeof(struct party), compare_parties);
+    qsort(members.items, members.count, sizeof(struct participant), compare_participants);
     for (size_t i = 1; i < members.count; i++) {
         if (members.items[i].rank != members.items[kept - 1].rank)
             members.items[kept++] = members.items[i];
@@ -199,7 +202,7 @@ static uint64_t surely_waited_ms(const struct call *call)
     return call->report.waited_ms < SHORTEST_WAIT_MS ? 0 : call_waited_ms(call);
 }
 
-/* Fills in the parties of @p wait, its kind and its time. */
+/* Fills in the participants of @p wait, its kind and its time. */
 static void classify_members(struct wait *wait, const struct members *members)
 {
     const struct call *waiter = wait->call;
@@ -207,24 +210,24 @@ static void classify_members(struct wait *wait, const struct members *members)
     size_t entered = 0;
 
     for (size_t i = 0; i < members->count; i++) {
-        struct party party = members->items[i];
+        struct participant participant = members->items[i];
 
-        if (party.call && party.call->report.entered >= call_number(waiter))
+        if (participant.call && participant.call->report.entered >= call_number(waiter))
             entered++;
         /* One that has finished the call may have entered it as late as its last progress. */
-        if (party.call && party.call->report.finished >= call_number(waiter))
-            since_last_entry_ms = MIN(since_last_entry_ms, party.process->idle_ms);
-        if (!classify(&party, waiter)) {
+        if (participant.call && participant.call->report.finished >= call_number(waiter))
+            since_last_entry_ms = MIN(since_last_entry_ms, participant.process->idle_ms);
+        if (!classify(&participant, waiter)) {
             /* It may have entered just now. */
-            if (party.role == ROLE_HAS_NOT_ENTERED)
+            if (participant.role == ROLE_HAS_NOT_ENTERED)
                 since_last_entry_ms = 0;
             continue;
         }
-        if (party.role == ROLE_WAITS)
-            since_last_entry_ms = MIN(since_last_entry_ms, surely_waited_ms(party.call));
-        if (!party_waits(&party))
+        if (participant.role == ROLE_WAITS)
+            since_last_entry_ms = MIN(since_last_entry_ms, surely_waited_ms(participant.call));
+        if (!participant_waits(&participant))
             wait->kind = WAIT_FOR_RANKS;
-        wait->parties[wait->party_count++] = party;
+        wait->participants[wait->participant_count++] = participant;
     }
     wait->is_alone = entered == 1;
     wait->has_all_ranks = members->are_listed;
@@ -280,8 +283,8 @@ static int compare_group_ranks(const void *rank, const void *call)
 }
 
 /* Returns false if not even the peer's world rank is known. */
-static bool find_peer(const struct roster *roster, const struct group_calls *group,
-                      const struct call *message, struct party *out)
+static bool find_peer(const struct rank_table *table, const struct group_calls *group,
+                      const struct call *message, struct participant *out)
 {
     struct rdzv_bytes runs = message->report.members;
     uint32_t index = message->report.peer;
@@ -291,7 +294,7 @@ static bool find_peer(const struct roster *roster, const struct group_calls *gro
         if (index < run.count) {
             uint32_t rank = rank_in_run(&run, index);
 
-            *out = party_of(roster_find(roster, message->source, rank), NULL, rank);
+            *out = participant_of(rank_table_find(table, message->source, rank), NULL, rank);
             return true;
         }
     }
@@ -300,13 +303,13 @@ static bool find_peer(const struct roster *roster, const struct group_calls *gro
         bsearch(&message->report.peer, group->calls, (size_t)(group->messages - group->calls),
                 sizeof(*call), compare_group_ranks);
     if (call)
-        *out = party_of(call->source, NULL, call->source->report.rank);
+        *out = participant_of(call->source, NULL, call->source->report.rank);
     return call != NULL;
 }
 
 static int compare_messages(const void *report, const void *call)
 {
-    return roster_compare_in_group(report, &((const struct call *)call)->report);
+    return rank_table_compare_in_group(report, &((const struct call *)call)->report);
 }
 
 /* The peer's "receive with tag 5" for a "send with tag 5", and the reverse; or NULL. */
@@ -325,17 +328,17 @@ static const struct call *find_match(const struct group_calls *group, const stru
                    compare_messages);
 }
 
-/* Its parties are the rank that waits, and then the peer if that keeps it waiting. */
+/* Its participants are the rank that waits, and then the peer if that keeps it waiting. */
 static void examine_message(struct finder *finder, const struct group_calls *group,
                             const struct call *message)
 {
     const struct call *match = find_match(group, message);
     struct wait *wait = add_wait(finder, message, 2);
-    struct party peer;
+    struct participant peer;
 
     if (!wait)
         return;
-    wait->parties[wait->party_count++] = caller_of(message);
+    wait->participants[wait->participant_count++] = caller_of(message);
     wait->waited_ms = call_waited_ms(message);
     if (match && source_can_wait(match->source)) {
         wait->is_matched = true;
@@ -345,7 +348,7 @@ static void examine_message(struct finder *finder, const struct group_calls *gro
     if (match) {
         peer = caller_of(match);
         peer.role = ROLE_HAD_ENTERED;
-    } else if (!find_peer(finder->roster, group, message, &peer)) {
+    } else if (!find_peer(finder->table, group, message, &peer)) {
         return;
     } else if (!classify_absent(&peer, message)) {
         wait->waited_ms = 0;
@@ -357,7 +360,7 @@ static void examine_message(struct finder *finder, const struct group_calls *gro
         return;
     }
     wait->kind = WAIT_FOR_RANKS;
-    wait->parties[wait->party_count++] = peer;
+    wait->participants[wait->participant_count++] = peer;
 }
 
 static struct group_calls group_at(const struct call *first, const struct call *last)
@@ -371,27 +374,27 @@ static struct group_calls group_at(const struct call *first, const struct call *
     return group;
 }
 
-bool waits_find(struct waits *out, struct roster *roster)
+bool waits_find(struct waits *out, struct rank_table *table)
 {
     struct finder finder = {
-        .roster = roster,
+        .table = table,
         .waits = out,
         .members_left =
-            SPARE_MEMBERS + MEMBERS_PER_REPORT * (roster->source_count + roster->call_count),
+            SPARE_MEMBERS + MEMBERS_PER_REPORT * (table->source_count + table->call_count),
     };
 
     *out = (struct waits){0};
-    for (size_t i = 0; i < roster->call_count; i++)
-        roster->calls[i].source->process->is_in_a_call |= call_is_waiting(&roster->calls[i]);
-    for (size_t i = 0; i < roster->call_count;) {
-        struct group_calls group = group_at(roster->calls + i, roster->calls + roster->call_count);
+    for (size_t i = 0; i < table->call_count; i++)
+        table->calls[i].source->process->is_in_a_call |= call_is_waiting(&table->calls[i]);
+    for (size_t i = 0; i < table->call_count;) {
+        struct group_calls group = group_at(table->calls + i, table->calls + table->call_count);
 
         examine_collectives(&finder, &group);
         for (const struct call *message = group.messages; message < group.end; message++) {
             if (call_is_waiting(message))
                 examine_message(&finder, &group, message);
         }
-        i = (size_t)(group.end - roster->calls);
+        i = (size_t)(group.end - table->calls);
     }
     return !finder.failed;
 }
@@ -400,7 +403,7 @@ void waits_free(struct waits *waits)
 {
     for (size_t i = 0; i < waits->count; i++) {
         free(waits->items[i].inferred_call);
-        free(waits->items[i].parties);
+        free(waits->items[i].participants);
     }
     rdzv_buffer_free(&waits->storage);
 }

@@ -2,7 +2,7 @@
 /* The edges of the wait-for graph: for each group, who is in which call, and who keeps them. */
 #pragma once
 
-#include "diagnosis/roster.h"
+#include "diagnosis/rank_table.h"
 
 enum wait_kind {
     WAIT_FOR_RANKS,
@@ -22,7 +22,7 @@ enum role {
 };
 
 /** A member of the group in which ranks wait. */
-struct party {
+struct participant {
     const struct source *source; /* NULL if nobody reports the rank. */
     struct process *process;     /* Likewise. */
     const struct call *call;     /* NULL if it has made none in the group. */
@@ -32,15 +32,15 @@ struct party {
 };
 
 /** How surely the cause of a wait is known. */
-enum suspicion {
-    SUSPICION_NONE,
-    SUSPICION_BUSY,   /* A rank is missing, but on its way. */
-    SUSPICION_UNSEEN, /* Its calls are unknown. */
-    SUSPICION_INSIDE, /* It had entered, and does not answer properly. */
-    SUSPICION_CALL,   /* A call does not end, though nobody is missing from it. */
-    SUSPICION_LIKELY, /* It had not entered, and does not answer properly. */
-    SUSPICION_SURE,
-    SUSPICION_DEADLOCK, /* Of a mismatch or a circle, which no rank can end by arriving. */
+enum certainty {
+    CERTAINTY_NONE,
+    CERTAINTY_BUSY,   /* A rank is missing, but on its way. */
+    CERTAINTY_UNSEEN, /* Its calls are unknown. */
+    CERTAINTY_INSIDE, /* It had entered, and does not answer properly. */
+    CERTAINTY_CALL,   /* A call does not end, though nobody is missing from it. */
+    CERTAINTY_LIKELY, /* It had not entered, and does not answer properly. */
+    CERTAINTY_SURE,
+    CERTAINTY_DEADLOCK, /* Of a mismatch or a circle, which no rank can end by arriving. */
 };
 
 struct wait {
@@ -52,16 +52,16 @@ struct wait {
     bool has_all_ranks; /* The members are listed, so those that do not report are known too. */
     bool is_matched;    /* Of a message: its peer is in the send or the receive that matches it. */
     const struct process *unsure_peer; /* Of one that may be done: its peer, if that waits too. */
-    struct party *parties; /* By rank. Members that are done with the group are left out. */
-    size_t party_count;
+    struct participant *participants;  /* By rank, less those that are done with the group. */
+    size_t participant_count;
 
     /* Filled in by graph_follow(). */
-    enum suspicion suspicion; /* Of the cause. */
-    struct wait *end;         /* Where the cause is: here, further on, or in a circle. */
-    struct wait *next;        /* On the way there, or round the circle. */
-    const struct party *via; /* The member that is in the next wait; at the end, the first cause. */
-    size_t depth;            /* Steps to the end. */
-    struct wait *caller;     /* The search's stack. */
+    enum certainty certainty;      /* Of the cause. */
+    struct wait *end;              /* Where the cause is: here, further on, or in a circle. */
+    struct wait *next;             /* On the way there, or round the circle. */
+    const struct participant *via; /* Who is in the next wait; at the end, the first cause. */
+    size_t depth;                  /* Steps to the end. */
+    struct wait *caller;           /* The search's stack. */
     size_t cursor;
     bool is_in_circle;
 
@@ -77,14 +77,14 @@ struct waits {
 };
 
 /** Release @p out with waits_free(), whatever the result. Returns false if out of memory. */
-bool waits_find(struct waits *out, struct roster *roster);
+bool waits_find(struct waits *out, struct rank_table *table);
 void waits_free(struct waits *waits);
 
 /** Add a wait from which nobody is missing yet. It moves at the next call. NULL if out of memory.
  */
-struct wait *waits_add(struct waits *waits, const struct call *call, size_t parties_max);
+struct wait *waits_add(struct waits *waits, const struct call *call, size_t participants_max);
 
-static inline bool party_waits(const struct party *party)
+static inline bool participant_waits(const struct participant *participant)
 {
-    return party->role <= ROLE_WAITS_LATER;
+    return participant->role <= ROLE_WAITS_LATER;
 }

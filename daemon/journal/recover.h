@@ -8,7 +8,7 @@
  * Load the folder's journal into the loop's fresh core, or create a journal, and start recording. A
  * journal that cannot be loaded is left untouched.
  * @param settings The loop's settings, whose limits are lifted during the load.
- * @param files    The folder, locked locally; or what a standby's bid has won. They are taken over,
+ * @param files    The folder, locked locally; or what a standby has won. They are taken over,
  *                 even on failure.
  */
 enum rdzv_status recover(struct loop *loop, struct settings *settings,

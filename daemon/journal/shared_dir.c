@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Each bid opens everything anew, so that no descriptor outlives an outage of the storage. */
+/* Each attempt opens everything anew, so that no descriptor outlives an outage of the storage. */
 #include "daemon/journal/shared_dir.h"
 
 #include <errno.h>
@@ -80,15 +80,15 @@ enum rdzv_status shared_dir_check_key(int folder, const char *path, const struct
 }
 
 /* Damage is left to the load, which can salvage. */
-static enum rdzv_status check_journal(struct bid *bid, const char *name)
+static enum rdzv_status check_journal(struct lock_attempt *attempt, const char *name)
 {
     uint8_t header[FILE_HEADER_SIZE];
     uint32_t version;
-    ssize_t size = read_start(bid->files.folder, JOURNAL_FILE, header, sizeof(header));
+    ssize_t size = read_start(attempt->files.folder, JOURNAL_FILE, header, sizeof(header));
 
     if (size < 0 && errno != ENOENT)
         return rdzv_fail_errno("read %s/" JOURNAL_FILE, name);
-    if (size < 0 && bid->expects_journal)
+    if (size < 0 && attempt->expects_journal)
         return rdzv_fail(RDZV_ERR_NOT_FOUND,
                          "%s has no " JOURNAL_FILE
                          ", though it should: mount the shared storage there, or restart both "
@@ -96,7 +96,7 @@ static enum rdzv_status check_journal(struct bid *bid, const char *name)
                          name);
     if (size < 0)
         return RDZV_OK;
-    bid->expects_journal = true;
+    attempt->expects_journal = true;
     if (file_header_decode(rdzv_mem(header, (size_t)size), JOURNAL_MAGIC, &version) ==
         RDZV_ERR_UNSUPPORTED)
         return rdzv_fail(RDZV_ERR_UNSUPPORTED, "%s/" JOURNAL_FILE ": %s", name, rdzv_errmsg());
@@ -118,26 +118,26 @@ static bool accepts(const struct rdzv_sockaddr *address)
 }
 
 /* A standby opens no port. So one that listens is active, on storage that this node has not got. */
-static enum rdzv_status check_new_folder(struct bid *bid, const char *name)
+static enum rdzv_status check_new_folder(struct lock_attempt *attempt, const char *name)
 {
-    for (size_t i = 0; i < bid->others.count && !bid->expects_journal; i++) {
+    for (size_t i = 0; i < attempt->others.count && !attempt->expects_journal; i++) {
         struct rdzv_sockaddr resolved[RDZV_RESOLVED_MAX];
         size_t count = 0;
 
-        if (rdzv_address_resolve(&bid->others.addresses[i], resolved, &count) != RDZV_OK)
+        if (rdzv_address_resolve(&attempt->others.addresses[i], resolved, &count) != RDZV_OK)
             continue;
         for (size_t j = 0; j < count; j++)
-            bid->expects_journal |= accepts(&resolved[j]);
+            attempt->expects_journal |= accepts(&resolved[j]);
     }
-    return bid->expects_journal ? check_journal(bid, name) : RDZV_OK;
+    return attempt->expects_journal ? check_journal(attempt, name) : RDZV_OK;
 }
 
 /* It is renamed out of the term's subfolder, so it appears whole, and only while the term lasts. */
-static enum rdzv_status write_key_id(const struct bid *bid, const char *name)
+static enum rdzv_status write_key_id(const struct lock_attempt *attempt, const char *name)
 {
-    const struct journal_files *files = &bid->files;
+    const struct journal_files *files = &attempt->files;
     int fd = openat(files->term, KEY_ID_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    bool is_written = fd >= 0 && rdzv_write_all(fd, bid->key_id, strlen(bid->key_id)) &&
+    bool is_written = fd >= 0 && rdzv_write_all(fd, attempt->key_id, strlen(attempt->key_id)) &&
                       fdatasync(fd) == 0 &&
                       renameat(files->term, KEY_ID_FILE, files->folder, KEY_ID_FILE) == 0;
     enum rdzv_status status = is_written ? RDZV_OK : rdzv_fail_errno("write %s/" KEY_ID_FILE, name);
@@ -147,42 +147,42 @@ static enum rdzv_status write_key_id(const struct bid *bid, const char *name)
     return status;
 }
 
-static enum rdzv_status take_over(struct bid *bid, const char *name)
+static enum rdzv_status take_over(struct lock_attempt *attempt, const char *name)
 {
-    struct journal_files *files = &bid->files;
+    struct journal_files *files = &attempt->files;
 
     /* A daemon without standby kept these in the folder itself. They would only hold space. */
     unlinkat(files->folder, SPARE_FILE, 0);
     unlinkat(files->folder, NEW_JOURNAL_FILE, 0);
 
     enum rdzv_status status = term_begin(files->folder, name, &files->term);
-    if (status == RDZV_OK && !bid->is_shared)
-        status = write_key_id(bid, name);
+    if (status == RDZV_OK && !attempt->is_shared)
+        status = write_key_id(attempt, name);
     if (status == RDZV_OK)
         term_await_old_leases();
     files->is_inherited = true;
-    files->must_exist = bid->expects_journal;
+    files->must_exist = attempt->expects_journal;
     return status;
 }
 
-enum rdzv_status shared_dir_bid(struct bid *bid)
+enum rdzv_status shared_dir_try_lock(struct lock_attempt *attempt)
 {
-    const char *name = RDZV_ESCAPED(rdzv_str(bid->path));
-    struct journal_files *files = &bid->files;
+    const char *name = RDZV_ESCAPED(rdzv_str(attempt->path));
+    struct journal_files *files = &attempt->files;
 
     *files = JOURNAL_FILES_NONE;
 
-    enum rdzv_status status = state_dir_open(bid->path, bid->may_create, &files->folder);
+    enum rdzv_status status = state_dir_open(attempt->path, attempt->may_create, &files->folder);
     if (status == RDZV_OK)
-        status = check_journal(bid, name);
+        status = check_journal(attempt, name);
     if (status == RDZV_OK)
-        status = check_key_id(files->folder, name, bid->key_id, &bid->is_shared);
+        status = check_key_id(files->folder, name, attempt->key_id, &attempt->is_shared);
     if (status == RDZV_OK)
         status = state_dir_try_lock(files, name);
-    if (status == RDZV_OK && !bid->expects_journal)
-        status = check_new_folder(bid, name);
+    if (status == RDZV_OK && !attempt->expects_journal)
+        status = check_new_folder(attempt, name);
     if (status == RDZV_OK)
-        status = take_over(bid, name);
+        status = take_over(attempt, name);
     if (status != RDZV_OK)
         journal_files_close(files);
     return status;

@@ -14,7 +14,7 @@ enum {
 };
 
 /** One try at becoming the active daemon. */
-struct bid {
+struct lock_attempt {
     const char *path;
     char key_id[KEY_ID_SIZE];
     struct rdzv_endpoint others; /* If any of these listens, an empty folder is the wrong one. */
@@ -26,7 +26,7 @@ struct bid {
     struct journal_files files; /* After a success: the folder, the locks and the term. */
 };
 
-/** Compute a bid's key_id. @p key may be of the kind RDZV_TOKEN_NONE. */
+/** Compute an attempt's key_id. @p key may be of the kind RDZV_TOKEN_NONE. */
 enum rdzv_status shared_dir_identify_key(const struct rdzv_token *key, char out[KEY_ID_SIZE]);
 
 /**
@@ -35,7 +35,7 @@ enum rdzv_status shared_dir_identify_key(const struct rdzv_token *key, char out[
  * @return RDZV_ERR_CONFLICT if the folder is locked. RDZV_ERR_INVALID or RDZV_ERR_UNSUPPORTED if
  *         this daemon is unfit for it.
  */
-enum rdzv_status shared_dir_bid(struct bid *bid);
+enum rdzv_status shared_dir_try_lock(struct lock_attempt *attempt);
 
 /** Fail with RDZV_ERR_INVALID if the folder's jobs have tokens from another key. */
 enum rdzv_status shared_dir_check_key(int folder, const char *path, const struct rdzv_token *key);

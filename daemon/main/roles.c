@@ -56,7 +56,7 @@ static enum rdzv_status begin_role(struct rdzvd *rdzvd, bool was_active)
         return status;
     if (service->loop->core->is_standby)
         return standby_start(&rdzvd->standby, service->loop, was_active);
-    rdzvd->standby.bid.expects_journal = true;
+    rdzvd->standby.attempt.expects_journal = true;
     warn_of_a_guessed_endpoint(service);
     log_line(&service->logger, RDZV_LOG_INFO, "ready");
     if (service->settings.standby)
@@ -185,7 +185,7 @@ static enum rdzv_status start_from_handover(struct rdzvd *rdzvd)
     enum rdzv_status status = service_start(service);
     service->load_handover = NULL;
     /* The old program had found the folder, so an empty one means that its storage is away. */
-    rdzvd->standby.has_reached_folder = rdzvd->standby.bid.expects_journal = true;
+    rdzvd->standby.has_reached_folder = rdzvd->standby.attempt.expects_journal = true;
     if (status == RDZV_OK)
         reopen_metrics(rdzvd);
     return status;
@@ -219,7 +219,7 @@ static enum rdzv_status replace_loop(struct rdzvd *rdzvd, bool stands_by)
 {
     struct service *service = &rdzvd->service;
 
-    role_stop(rdzvd); /* No bid is under way. */
+    role_stop(rdzvd); /* No attempt is under way. */
     service->stands_by = stands_by;
 
     enum rdzv_status status = service_stop_for_restart(service);

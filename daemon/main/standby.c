@@ -12,7 +12,7 @@
 
 enum {
     TICK_MS = 25,
-    BID_INTERVAL_MS = 250,
+    ATTEMPT_INTERVAL_MS = 250,
     FIRST_TURN_MS = 2000,
     /* A daemon that has only just locked a new folder has yet to mark it as shared. */
     UNSHARED_MAX_MS = 3000,
@@ -20,11 +20,11 @@ enum {
     STOP_WAIT_SECONDS = 3,
 };
 
-static void *run_bid(void *context)
+static void *run_attempt(void *context)
 {
     struct standby *standby = context;
 
-    standby->status = shared_dir_bid(&standby->bid);
+    standby->status = shared_dir_try_lock(&standby->attempt);
     standby->error_number = rdzv_thread_errno();
     snprintf(standby->error, sizeof(standby->error), "%s", rdzv_errmsg());
     atomic_store(&standby->is_done, true);
@@ -44,7 +44,7 @@ static void announce(struct standby *standby)
         return;
     standby->has_announced = true;
     log_line(standby->loop->logger, RDZV_LOG_INFO, "standby: waiting for the lock of %s",
-             RDZV_ESCAPED(rdzv_str(standby->bid.path)));
+             RDZV_ESCAPED(rdzv_str(standby->attempt.path)));
     systemd_notify_role(true);
 }
 
@@ -61,15 +61,16 @@ static void note_locked(struct standby *standby, uint64_t now_ms)
         log_line(standby->loop->logger, RDZV_LOG_INFO, "the state folder is in order again");
     forget_problem(standby);
 
-    standby->unshared_ms = standby->bid.is_shared ? RDZV_NEVER : MIN(standby->unshared_ms, now_ms);
-    if (standby->bid.is_shared) {
+    standby->unshared_ms =
+        standby->attempt.is_shared ? RDZV_NEVER : MIN(standby->unshared_ms, now_ms);
+    if (standby->attempt.is_shared) {
         announce(standby);
     } else if (now_ms - standby->unshared_ms >= UNSHARED_MAX_MS) {
         standby->status = RDZV_ERR_INVALID;
         snprintf(standby->error, sizeof(standby->error),
                  "the rdzvd that has %s runs without standby, so it would go on answering after a "
                  "takeover: set standby there too, restart it, and then start this one",
-                 RDZV_ESCAPED(rdzv_str(standby->bid.path)));
+                 RDZV_ESCAPED(rdzv_str(standby->attempt.path)));
         end_wait(standby);
     }
 }
@@ -87,7 +88,7 @@ static bool is_a_mistake(const struct standby *standby)
     return standby->status == RDZV_ERR_DENIED;
 }
 
-/* One failure is no news: a bid may just have met the active daemon's compaction. */
+/* One failure is no news: an attempt may just have met the active daemon's compaction. */
 static void note_outage(struct standby *standby, const char *problem)
 {
     bool is_repeated = strcmp(problem, standby->last_problem) == 0;
@@ -105,7 +106,7 @@ static void accept_result(struct standby *standby, uint64_t now_ms)
 {
     enum rdzv_status status = standby->status;
 
-    standby->next_bid_ms = now_ms + BID_INTERVAL_MS;
+    standby->next_attempt_ms = now_ms + ATTEMPT_INTERVAL_MS;
     standby->has_reached_folder |= status == RDZV_ERR_CONFLICT || status == RDZV_ERR_NOT_FOUND;
     if (status == RDZV_ERR_CONFLICT)
         note_locked(standby, now_ms);
@@ -122,22 +123,22 @@ static void on_tick(evutil_socket_t fd, short events, void *context)
     uint64_t now_ms = rdzv_now_ms();
 
     (void)fd, (void)events;
-    if (standby->is_bidding && atomic_load(&standby->is_done)) {
+    if (standby->is_trying && atomic_load(&standby->is_done)) {
         pthread_join(standby->thread, NULL);
-        standby->is_bidding = false;
+        standby->is_trying = false;
         accept_result(standby, now_ms);
     }
-    if (standby->is_bidding && now_ms >= standby->next_bid_ms + STALLED_AFTER_MS)
+    if (standby->is_trying && now_ms >= standby->next_attempt_ms + STALLED_AFTER_MS)
         note_outage(standby, "the state folder's storage does not answer");
-    if (standby->is_bidding || standby->has_ended || now_ms < standby->next_bid_ms)
+    if (standby->is_trying || standby->has_ended || now_ms < standby->next_attempt_ms)
         return;
-    standby->bid.may_create = !standby->has_reached_folder;
+    standby->attempt.may_create = !standby->has_reached_folder;
     atomic_store(&standby->is_done, false);
-    standby->is_bidding =
-        rdzv_thread_start(&standby->thread, "rdzv-bid", run_bid, standby) == RDZV_OK;
-    if (standby->is_bidding)
+    standby->is_trying =
+        rdzv_thread_start(&standby->thread, "rdzv-lock", run_attempt, standby) == RDZV_OK;
+    if (standby->is_trying)
         return;
-    standby->next_bid_ms = now_ms + BID_INTERVAL_MS;
+    standby->next_attempt_ms = now_ms + ATTEMPT_INTERVAL_MS;
     note_outage(standby, rdzv_errmsg());
 }
 
@@ -147,15 +148,16 @@ enum rdzv_status standby_start(struct standby *standby, struct loop *loop, bool 
 
     standby->loop = loop;
     standby->reached_ms = rdzv_now_ms();
-    standby->next_bid_ms = standby->reached_ms + (was_active ? FIRST_TURN_MS : 0);
+    standby->next_attempt_ms = standby->reached_ms + (was_active ? FIRST_TURN_MS : 0);
     standby->unshared_ms = RDZV_NEVER;
     standby->has_announced = standby->has_ended = false;
     standby->has_reached_folder |= was_active;
     forget_problem(standby);
-    standby->bid.path = loop->settings->state_dir;
-    standby_list_others(loop, &standby->bid.others);
+    standby->attempt.path = loop->settings->state_dir;
+    standby_list_others(loop, &standby->attempt.others);
 
-    enum rdzv_status status = shared_dir_identify_key(&loop->credentials.key, standby->bid.key_id);
+    enum rdzv_status status =
+        shared_dir_identify_key(&loop->credentials.key, standby->attempt.key_id);
     if (status != RDZV_OK)
         return status;
     standby->timer = event_new(loop->base, -1, EV_PERSIST, on_tick, standby);
@@ -171,7 +173,7 @@ enum rdzv_status standby_finish(struct standby *standby, struct journal_files *o
     standby->has_ended = false;
     if (standby->status != RDZV_OK)
         return rdzv_fail(standby->status, "%s", standby->error);
-    *out = standby->bid.files;
+    *out = standby->attempt.files;
     return RDZV_OK;
 }
 
@@ -190,10 +192,10 @@ bool standby_stop(struct standby *standby)
     standby->timer = NULL;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += STOP_WAIT_SECONDS;
-    if (standby->is_bidding && pthread_timedjoin_np(standby->thread, NULL, &deadline) != 0)
+    if (standby->is_trying && pthread_timedjoin_np(standby->thread, NULL, &deadline) != 0)
         return false;
-    if ((standby->is_bidding || standby->has_ended) && standby->status == RDZV_OK)
-        journal_files_close(&standby->bid.files);
-    standby->is_bidding = standby->has_ended = false;
+    if ((standby->is_trying || standby->has_ended) && standby->status == RDZV_OK)
+        journal_files_close(&standby->attempt.files);
+    standby->is_trying = standby->has_ended = false;
     return true;
 }

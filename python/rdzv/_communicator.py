@@ -137,7 +137,7 @@ class Communicator(Resource):
     def __repr__(self) -> str:
         return f"<rdzv.Communicator on {self.memory} memory: rank {self.rank} of {self.size}>"
 
-    def _forfeit(self, call: str, error: BaseException) -> None:
+    def _refuse(self, call: str, error: BaseException) -> None:
         """A refusal waits for the other ranks, which a Ctrl-C must not."""
         if isinstance(error, Exception):
             _native.comm_refuse(self._handle, call, to_reason(error))

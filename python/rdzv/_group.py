@@ -46,7 +46,7 @@ class Group(Resource):
     def __repr__(self) -> str:
         return f"<rdzv.Group: rank {self.rank} of {self.size}>"
 
-    def _forfeit(self, call: str, error: BaseException) -> None:
+    def _refuse(self, call: str, error: BaseException) -> None:
         _native.group_refuse(self._handle, to_reason(f"{call}: {describe(error)}"))
 
     @property

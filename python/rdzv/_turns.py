@@ -17,7 +17,7 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def takes_turn(name: str) -> Callable[[_Method], _Method]:
-    """For a method whose object has `_handle`, and `_forfeit` to fail the call on all ranks."""
+    """For a method whose object has `_handle`, and `_refuse` to fail the call on all ranks."""
 
     def decorate(method: _Method) -> _Method:
         @functools.wraps(method)
@@ -28,7 +28,7 @@ def takes_turn(name: str) -> Callable[[_Method], _Method]:
             except BaseException as error:
                 if _native.handle_turns(self._handle) == turns:
                     with contextlib.suppress(Error):
-                        self._forfeit(name, error)
+                        self._refuse(name, error)
                 raise
 
         return cast(_Method, call)

@@ -86,7 +86,9 @@ class Reports:
 
     def probe(self, flags=0):
         self.call(JOB_PROBE, PROBE | flags)
-        wait_until(lambda: json.loads(self.call(JOB_PROBE, 0))["unanswered_probes"] == 0, "all answer")
+        wait_until(
+            lambda: json.loads(self.call(JOB_PROBE, 0))["unanswered_probes"] == 0, "all answer"
+        )
         return self.held(flags)
 
 

@@ -9,11 +9,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/admin.h"
 #include "common/error.h"
 #include "common/io.h"
 #include "common/path.h"
 #include "common/user_key.h"
+#include "tools/diagnose/admin_call.h"
 #include "tools/rdzv-run/embedded.h"
 #include "tools/rdzv-run/report.h"
 
@@ -51,15 +51,16 @@ enum rdzv_status daemon_request(const struct daemon *daemon,
                                 json_t **answer)
 {
     struct rdzv_client *client;
-    struct rdzv_value body = {0};
+    json_t *parsed = NULL;
     enum rdzv_status status =
         daemon_connect(daemon, NULL, timeout_ms, timeout_ms == RDZV_DEFAULT_TIMEOUT, &client);
 
     if (status == RDZV_OK)
-        status = rdzv_admin_call(client, request, &body);
+        status = admin_call_json(client, request, &parsed);
     if (answer)
-        *answer = status == RDZV_OK ? json_loadb(body.data, body.size, 0, NULL) : NULL;
-    rdzv_value_free(&body);
+        *answer = parsed;
+    else
+        json_decref(parsed);
     rdzv_client_free(client);
     return status;
 }

@@ -10,7 +10,7 @@
 #include "tools/rdzv-run/agreement.h"
 #include "tools/rdzv-run/attempt.h"
 #include "tools/rdzv-run/health.h"
-#include "tools/rdzv-run/meeting.h"
+#include "tools/rdzv-run/launchers_join.h"
 #include "tools/rdzv-run/registration.h"
 #include "tools/rdzv-run/relay_port.h"
 #include "tools/rdzv-run/report.h"
@@ -168,7 +168,7 @@ static bool meet(struct nodes *nodes, struct outcome *end)
     bool is_first = nodes->attempts == 0;
 
     if (options->is_elastic) {
-        bool has_place = meeting_join_elastic(nodes, end);
+        bool has_place = launchers_join_elastic(nodes, end);
 
         if (has_place && nodes->attempts > 0 && !nodes->all_have_finished)
             report("attempt %d has %d node%s, and this is node %d", nodes->attempts, nodes->count,
@@ -179,7 +179,7 @@ static bool meet(struct nodes *nodes, struct outcome *end)
         return true;
 
     uint64_t timeout_ms = is_first ? options->timeout_ms : MIN(options->timeout_ms, REUNION_MS);
-    if (meeting_join(nodes, NULL, timeout_ms) == RDZV_OK)
+    if (launchers_join(nodes, NULL, timeout_ms) == RDZV_OK)
         return true;
     *end = outcome_of_error();
     return false;
@@ -201,7 +201,7 @@ static bool go_on(struct nodes *nodes, struct outcome *outcome, uint64_t *backof
         return goes_on;
     }
     if (nodes->options->is_elastic && outcome->next != NEXT_LEAVE)
-        meeting_end_elastic(nodes, outcome);
+        launchers_end_elastic(nodes, outcome);
     return false;
 }
 

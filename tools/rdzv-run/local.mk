@@ -37,16 +37,16 @@ tools_rdzv_run_rdzv_run_SOURCES = $(rdzv_run_parser_sources) $(rdzv_run_output_s
 	tools/rdzv-run/environment.c tools/rdzv-run/environment.h \
 	tools/rdzv-run/failures.c tools/rdzv-run/failures.h \
 	tools/rdzv-run/gpus.c tools/rdzv-run/gpus.h \
+	tools/rdzv-run/handshake.c tools/rdzv-run/handshake.h \
 	tools/rdzv-run/hang.c tools/rdzv-run/hang.h \
 	tools/rdzv-run/health.c tools/rdzv-run/health.h \
 	tools/rdzv-run/inherited.c tools/rdzv-run/inherited.h \
-	tools/rdzv-run/introduction.c tools/rdzv-run/introduction.h \
 	tools/rdzv-run/keeper.c tools/rdzv-run/keeper.h \
 	tools/rdzv-run/launch.c tools/rdzv-run/launch.h \
+	tools/rdzv-run/launchers_join.c tools/rdzv-run/launchers_join.h \
 	tools/rdzv-run/macro.h \
 	tools/rdzv-run/main.c \
 	tools/rdzv-run/master_address.c tools/rdzv-run/master_address.h \
-	tools/rdzv-run/meeting.c tools/rdzv-run/meeting.h \
 	tools/rdzv-run/nodes.c tools/rdzv-run/nodes.h \
 	tools/rdzv-run/outcome.c tools/rdzv-run/outcome.h \
 	tools/rdzv-run/placement.c tools/rdzv-run/placement.h \

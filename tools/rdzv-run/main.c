@@ -5,7 +5,7 @@
 #include "tools/rdzv-run/devices.h"
 #include "tools/rdzv-run/inherited.h"
 #include "tools/rdzv-run/launch.h"
-#include "tools/rdzv-run/meeting.h"
+#include "tools/rdzv-run/launchers_join.h"
 #include "tools/rdzv-run/report.h"
 
 /* Nodes that a scheduler starts come within seconds, and a node that cannot run must end soon. */
@@ -35,7 +35,7 @@ static struct outcome tell_other_nodes(struct daemon *daemon, struct options *op
     if (daemon_open(daemon, options) != RDZV_OK)
         return outcome;
     nodes_init(&nodes, daemon, options);
-    meeting_join(&nodes, outcome.message, options->timeout_ms);
+    launchers_join(&nodes, outcome.message, options->timeout_ms);
     if (nodes.problem_node >= 0)
         outcome = outcome_of_error();
     nodes_leave(&nodes);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The launchers of a job, one on each node. They are the ranks of a group, and exchange JSON
- * objects by all-gather. meeting.h forms the group. A launcher whose ranks fail aborts it, which
- * tells the others to stop, and agreement.h then finds the attempt's outcome. A single launcher has
- * no group.
+ * objects by all-gather. launchers_join.h forms the group. A launcher whose ranks fail aborts it,
+ * which tells the others to stop, and agreement.h then finds the attempt's outcome. A single
+ * launcher has no group.
  */
 #pragma once
 

@@ -4,9 +4,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/environment.h"
 #include "common/error.h"
 #include "tools/rdzv-run/master_address.h"
 #include "tools/rdzv-run/probe.h"
@@ -123,20 +123,9 @@ static enum rdzv_status open_on_first_node(struct nodes *nodes, struct attempt_j
 /* Launchers share a loopback if they share a host name, a kernel and a network namespace. */
 static json_t *name_loopback(void)
 {
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    char boot_id[37] = "";
-    struct stat network;
+    char name[RDZV_LABEL_MAX + 1];
 
-    if (file) {
-        if (!fgets(boot_id, sizeof(boot_id), file))
-            boot_id[0] = '\0';
-        fclose(file);
-    }
-    if (stat("/proc/self/ns/net", &network) != 0)
-        network.st_ino = 0;
-    return json_pack(
-        "{so}", "loopback",
-        json_sprintf("%s/%s/%llu", own_host_name(), boot_id, (unsigned long long)network.st_ino));
+    return json_pack("{ss}", "loopback", rdzv_default_node(own_host_name(), name));
 }
 
 static bool is_first_on_its_loopback(const json_t *all, size_t node)

@@ -21,10 +21,10 @@ from rdzv.torch._agent import Agent, find_calling_agent
 from rdzv.torch._attempt import Attempt, start_attempt
 from rdzv.torch._daemon import Daemon, log
 from rdzv.torch._environment import Exports
+from rdzv.torch._location import Location, locate_daemon
 from rdzv.torch._nodes import CHANGES, TIDY_SECONDS, JobEnded, Nodes
 from rdzv.torch._observer import Observer
 from rdzv.torch._settings import read_settings
-from rdzv.torch._venue import Venue, find_venue
 
 _LINGER_POLL_SECONDS = 0.02
 
@@ -42,7 +42,7 @@ def _as_rendezvous_errors() -> Iterator[None]:
 
 
 class Handler(RendezvousHandler):
-    _venue: Venue
+    _location: Location
     _daemon: Daemon
     _nodes: Nodes | None = None
     _agent: Agent | None = None
@@ -71,12 +71,12 @@ class Handler(RendezvousHandler):
         self._resources.callback(atexit.unregister, self.shutdown)
         self._resources.callback(self._exports.undo)
 
-        self._venue = find_venue(self._settings)
-        if self._venue.server:
-            self._resources.callback(self._venue.server.close)
-        self._daemon = Daemon(self._venue.endpoint, self._venue.user_key)
+        self._location = locate_daemon(self._settings)
+        if self._location.server:
+            self._resources.callback(self._location.server.close)
+        self._daemon = Daemon(self._location.endpoint, self._location.user_key)
         self._resources.callback(lambda: self._daemon.relay.close())
-        nodes = Nodes(self._settings, self._venue, self._daemon)
+        nodes = Nodes(self._settings, self._location, self._daemon)
         self._resources.callback(self._part, nodes)
         if agent := find_calling_agent():
             self._agent = Agent(agent, nodes, is_elastic=self._settings.is_elastic)
@@ -118,12 +118,12 @@ class Handler(RendezvousHandler):
 
     def _export(self, attempt: Attempt) -> None:
         """The workers inherit the agent's variables."""
-        self._exports.set("RDZV_ENDPOINT", self._venue.endpoint)
+        self._exports.set("RDZV_ENDPOINT", self._location.endpoint)
         self._exports.set("RDZV_RELAY", self._daemon.relay.address)
         self._exports.set("RDZV_JOB", attempt.job)
         self._exports.set("RDZV_ATTEMPT", attempt.job)
-        if self._venue.user_key:
-            self._exports.set("RDZV_TOKEN_FILE", self._venue.user_key)
+        if self._location.user_key:
+            self._exports.set("RDZV_TOKEN_FILE", self._location.user_key)
         # Otherwise, for an asynchronous checkpoint, rank 0 serves a store and names MASTER_ADDR.
         if self._settings.torch_store == "each-node":
             self._exports.set("DCP_USE_PREFIX_STORE", 1)
@@ -171,13 +171,13 @@ class Handler(RendezvousHandler):
         """The daemon ends with this agent, and the others have yet to hear how the job ended."""
         deadline = time.monotonic() + TIDY_SECONDS
         with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
-            while admin.show(self._venue.job)["clients"] and time.monotonic() < deadline:
+            while admin.show(self._location.job)["clients"] and time.monotonic() < deadline:
                 time.sleep(_LINGER_POLL_SECONDS)
 
     def _part(self, nodes: Nodes) -> None:
         nodes.stop()
         self._leave_store()
-        if self.is_closed() and self._venue.server:
+        if self.is_closed() and self._location.server:
             self._wait_for_other_clients()
         elif self.is_closed() and self._attempt and self._attempt.group.rank == 0:
             self._destroy_store(self._attempt)

@@ -29,8 +29,8 @@ from rdzv import (
     _launcher,
 )
 from rdzv.torch._daemon import Daemon, log
+from rdzv.torch._location import Location
 from rdzv.torch._settings import Settings
-from rdzv.torch._venue import Venue
 
 # What a round raises when a node has come or gone, this one included.
 CHANGES = (PeerLost, Cancelled, Aborted, Expired)
@@ -66,8 +66,8 @@ class Nodes:
     client: Client
     group: Group | None = None
 
-    def __init__(self, settings: Settings, venue: Venue, daemon: Daemon) -> None:
-        self._settings, self._venue, self._daemon = settings, venue, daemon
+    def __init__(self, settings: Settings, location: Location, daemon: Daemon) -> None:
+        self._settings, self._location, self._daemon = settings, location, daemon
         self._met_at: float | None = None
         self._elastic = _launcher.Elastic(
             name=f"torchrun:{settings.run_id}",
@@ -84,37 +84,43 @@ class Nodes:
         self._connect()
 
     def _connect(self) -> None:
-        venue, timeout = self._venue, self._settings.join_timeout
+        location, timeout = self._location, self._settings.join_timeout
         try:
             try:
-                self.client = self._daemon.connect(venue.job, timeout, self._settings.peer_timeout)
+                self.client = self._daemon.connect(
+                    location.job, timeout, self._settings.peer_timeout
+                )
             except NotFound:
-                if not (venue.may_create_job or venue.is_served) or self._met_at is not None:
+                if not (location.may_create_job or location.is_served) or self._met_at is not None:
                     raise
                 with self._daemon.admin(timeout) as admin:
-                    admin.create(venue.job)
-                self.client = self._daemon.connect(venue.job, timeout, self._settings.peer_timeout)
+                    admin.create(location.job)
+                self.client = self._daemon.connect(
+                    location.job, timeout, self._settings.peer_timeout
+                )
         except Denied as error:
-            if not venue.user_key:
+            if not location.user_key:
                 raise
             raise Denied(
-                f"{error}; this node's key is {venue.user_key}: copy that file from the node that "
+                f"{error}; this node's key is {location.user_key}: copy that file from the node that "
                 "runs the daemon, or give all nodes one RDZV_TOKEN_FILE"
             ) from None
 
     def limit_outage(self, *, workers_run: bool) -> None:
         """Workers run on through an outage of a shared daemon, however long it is."""
-        if self._venue.is_served:
+        if self._location.is_served:
             seconds = self._settings.peer_timeout or _SERVED_OUTAGE_SECONDS
         else:
             seconds = math.inf if workers_run else self._settings.join_timeout
-        _launcher.limit_outage(self.client, seconds, refusal_is_final=self._venue.is_served)
+        _launcher.limit_outage(self.client, seconds, refusal_is_final=self._location.is_served)
 
     def require_daemon(self) -> None:
         if not _launcher.gave_up(self.client):
             return
-        cause = "the agent that ran it has gone" if self._venue.is_served else "it does not answer"
-        raise Unreachable(f"lost the daemon at {self._venue.endpoint}: {cause}") from None
+        cause = (
+            "the agent that ran it has gone" if self._location.is_served else "it does not answer"
+        )
+        raise Unreachable(f"lost the daemon at {self._location.endpoint}: {cause}") from None
 
     def _join(self) -> Group | bytes:
         self.limit_outage(workers_run=False)
@@ -133,8 +139,8 @@ class Nodes:
     def _remind(self) -> None:
         log.warning(
             "rdzv: waiting for the other nodes at %s; they need the job %s and --rdzv-id %s",
-            self._venue.endpoint,
-            self._venue.job,
+            self._location.endpoint,
+            self._location.job,
             self._settings.run_id,
         )
 
@@ -143,7 +149,7 @@ class Nodes:
         if self._met_at is None:
             return
         with self._daemon.admin(self._settings.join_timeout) as admin:
-            last = admin.show(self._venue.job)["last_outcome"]
+            last = admin.show(self._location.job)["last_outcome"]
         is_recent = last and last["age_ms"] / 1000 < time.monotonic() - self._met_at
         is_ours = is_recent and last["message"].startswith(self._label)
         if is_ours and last["outcome"] in ("succeeded", "failed"):
@@ -226,7 +232,7 @@ class Nodes:
 
     def _send_outcome(self, outcome: str, message: str, culprit: _launcher.Culprit) -> None:
         with contextlib.suppress(Error), self._daemon.admin(TIDY_SECONDS) as admin:
-            admin.report(self._venue.job, outcome, f"{self._label} {message}", culprit)
+            admin.report(self._location.job, outcome, f"{self._label} {message}", culprit)
 
     def stop(self) -> None:
         """A job that is cancelled loses its nodes too. The outcome says that no host failed."""
@@ -238,7 +244,7 @@ class Nodes:
     def end(self, failure: str, culprit: _launcher.Culprit = _launcher.NO_CULPRIT) -> None:
         """Tell the spares. Every node does, since any of them may die at this moment."""
         self.report("failed" if failure else "succeeded", failure, culprit)
-        _launcher.limit_outage(self.client, TIDY_SECONDS, refusal_is_final=self._venue.is_served)
+        _launcher.limit_outage(self.client, TIDY_SECONDS, refusal_is_final=self._location.is_served)
         with contextlib.suppress(Error):
             result = failure[:_RESULT_CHARACTERS].encode(errors="backslashreplace")
             _launcher.end_elastic(self._joined(), result)

@@ -62,7 +62,7 @@ struct call {
 };
 
 /** It borrows the reports' bytes. */
-struct roster {
+struct rank_table {
     struct source *sources; /* By job, world and rank. Launchers' come last, by job and rank. */
     size_t source_count;
     struct process *processes; /* By job and rank. */
@@ -71,21 +71,22 @@ struct roster {
     size_t call_count;
 };
 
-/** Release @p out with roster_free(), whatever the result. Returns false if out of memory. */
-bool roster_build(struct roster *out, struct rdzv_bytes reports);
-void roster_free(struct roster *roster);
+/** Release @p out with rank_table_free(), whatever the result. Returns false if out of memory. */
+bool rank_table_build(struct rank_table *out, struct rdzv_bytes reports);
+void rank_table_free(struct rank_table *table);
 
 /** The report on @p rank of the world of @p peer; else its launcher's; else NULL. */
-struct source *roster_find(const struct roster *roster, const struct source *peer, uint32_t rank);
+struct source *rank_table_find(const struct rank_table *table, const struct source *peer,
+                               uint32_t rank);
 
 /** The index after the last process that has the job of the one at @p first. */
-size_t roster_end_of_job(const struct roster *roster, size_t first);
+size_t rank_table_end_of_job(const struct rank_table *table, size_t first);
 
 /** The order of the calls of one group, and of its messages: by rank, peer and operation. */
-int roster_compare_in_group(const struct rdzv_call_report *a, const struct rdzv_call_report *b);
+int rank_table_compare_in_group(const struct rdzv_call_report *a, const struct rdzv_call_report *b);
 
 /** Orders texts, as qsort() wants. */
-int roster_compare_texts(struct rdzv_bytes a, struct rdzv_bytes b);
+int rank_table_compare_texts(struct rdzv_bytes a, struct rdzv_bytes b);
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Joins the launchers' group, of a fixed size or elastic. */
-#include "tools/rdzv-run/meeting.h"
+#include "tools/rdzv-run/launchers_join.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -10,8 +10,8 @@
 #include "client/elastic.h"
 #include "common/clock.h"
 #include "common/units.h"
+#include "tools/rdzv-run/handshake.h"
 #include "tools/rdzv-run/health.h"
-#include "tools/rdzv-run/introduction.h"
 #include "tools/rdzv-run/reminder.h"
 #include "tools/rdzv-run/report.h"
 
@@ -114,7 +114,7 @@ static enum rdzv_status stand_alone(struct nodes *nodes)
     return status;
 }
 
-enum rdzv_status meeting_join(struct nodes *nodes, const char *problem, uint64_t timeout_ms)
+enum rdzv_status launchers_join(struct nodes *nodes, const char *problem, uint64_t timeout_ms)
 {
     enum rdzv_status status;
 
@@ -126,7 +126,7 @@ enum rdzv_status meeting_join(struct nodes *nodes, const char *problem, uint64_t
     if (status != RDZV_OK)
         return status;
     nodes_limit_outage(nodes, false);
-    return introduction_make(nodes, problem ? rdzv_fail(RDZV_ERR_INVALID, "%s", problem) : RDZV_OK);
+    return handshake_run(nodes, problem ? rdzv_fail(RDZV_ERR_INVALID, "%s", problem) : RDZV_OK);
 }
 
 /* Leaves nodes->group NULL if the job has ended, with @p result. */
@@ -137,7 +137,7 @@ static enum rdzv_status wait_for_place(struct nodes *nodes, struct rdzv_value *r
     struct rdzv_elastic_options join = {
         .name = name_group(options, name),
         .attempt = choose_tag(options),
-        .terms = introduction_terms(options, terms),
+        .terms = handshake_terms(options, terms),
         .min = options->min_nodes,
         .max = options->nodes,
         .last_call_ms = options->last_call_ms,
@@ -174,7 +174,7 @@ static enum rdzv_status try_to_join(struct nodes *nodes, struct rdzv_value *resu
         return status;
     nodes_limit_outage(nodes, false);
     status = wait_for_place(nodes, result);
-    return status == RDZV_OK && nodes->group ? introduction_make(nodes, RDZV_OK) : status;
+    return status == RDZV_OK && nodes->group ? handshake_run(nodes, RDZV_OK) : status;
 }
 
 /* Each further try is caused by a node that came or went. */
@@ -219,7 +219,7 @@ static void wait_until_alone(const struct daemon *daemon)
     }
 }
 
-bool meeting_join_elastic(struct nodes *nodes, struct outcome *end)
+bool launchers_join_elastic(struct nodes *nodes, struct outcome *end)
 {
     struct rdzv_value result = {0};
     enum rdzv_status status = prepare(nodes);
@@ -245,7 +245,7 @@ bool meeting_join_elastic(struct nodes *nodes, struct outcome *end)
 }
 
 /* Every node does, since any of them may die at this moment. */
-void meeting_end_elastic(struct nodes *nodes, const struct outcome *outcome)
+void launchers_end_elastic(struct nodes *nodes, const struct outcome *outcome)
 {
     if (!nodes->group || nodes->daemon_lost)
         return;

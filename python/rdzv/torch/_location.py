@@ -23,7 +23,7 @@ _JOB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,100}")
 
 
 @dataclass(frozen=True)
-class Venue:
+class Location:
     endpoint: str
     job: str
     may_create_job: bool = True
@@ -43,12 +43,12 @@ def _named_job(endpoint: str) -> str:
         return settings.job
 
 
-def _shared(settings: Settings, endpoint: str) -> Venue:
+def _shared(settings: Settings, endpoint: str) -> Location:
     """Unless a variable or a token names the job, it is --rdzv-id."""
     is_named = os.environ.get("RDZV_JOB") or _launcher.has_job_token(endpoint)
     if is_named or not (settings.has_run_id and _JOB_NAME.fullmatch(settings.run_id)):
-        return Venue(endpoint, _named_job(endpoint), may_create_job=False)
-    return Venue(endpoint, settings.run_id)
+        return Location(endpoint, _named_job(endpoint), may_create_job=False)
+    return Location(endpoint, settings.run_id)
 
 
 def _start_server(listen: list[str], key_file: str | None) -> Server:
@@ -122,7 +122,7 @@ def _admits_without_key(endpoint: str, timeout: float) -> bool:
     return False
 
 
-def _at_address(settings: Settings, host: str, port: int) -> Venue:
+def _at_address(settings: Settings, host: str, port: int) -> Location:
     endpoint, given_key = join_address(host, port), os.environ.get("RDZV_TOKEN_FILE")
     user_key = None if given_key else _launcher.user_key()
     listen = _listeners(settings, host, port)
@@ -142,10 +142,10 @@ def _at_address(settings: Settings, host: str, port: int) -> Venue:
     ):
         user_key = None
     shared = _shared(settings, endpoint)
-    return Venue(endpoint, shared.job, shared.may_create_job or bool(server), user_key, server)
+    return Location(endpoint, shared.job, shared.may_create_job or bool(server), user_key, server)
 
 
-def find_venue(settings: Settings) -> Venue:
+def locate_daemon(settings: Settings) -> Location:
     if endpoint := os.environ.get("RDZV_ENDPOINT"):
         return _shared(settings, endpoint)
     # No agent runs a daemon that has a standby.
@@ -155,7 +155,7 @@ def find_venue(settings: Settings) -> Venue:
     host, port = parse_rendezvous_endpoint(settings.endpoint, default_port=_C10D_PORT)
     if settings.max_nodes == 1 and (not settings.endpoint or port == 0):
         server = _start_server([], None)
-        return Venue(server.endpoint, _named_job(server.endpoint), server=server)
+        return Location(server.endpoint, _named_job(server.endpoint), server=server)
     # Such a credential is for a daemon that runs already, and that may be restarting just now.
     if os.environ.get("RDZV_TOKEN") or _launcher.has_job_token(join_address(host, port)):
         return _shared(settings, settings.endpoint or join_address(host, port))

@@ -5,7 +5,7 @@
 #include "tools/rdzv-run/nodes.h"
 
 /** The options that all nodes must have in common, as a user would type them. Returns @p out. */
-const char *introduction_terms(const struct options *options, char out[RDZV_TERMS_MAX]);
+const char *handshake_terms(const struct options *options, char out[RDZV_TERMS_MAX]);
 
 /** @param status This node's own, as for nodes_exchange(). */
-enum rdzv_status introduction_make(struct nodes *nodes, enum rdzv_status status);
+enum rdzv_status handshake_run(struct nodes *nodes, enum rdzv_status status);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Exchanges what each launcher says of itself, and works out this node's place from that. */
-#include "tools/rdzv-run/introduction.h"
+#include "tools/rdzv-run/handshake.h"
 
 #include <stdio.h>
 
@@ -15,7 +15,7 @@ enum {
     MESSAGES_VERSION = 2
 };
 
-const char *introduction_terms(const struct options *options, char out[RDZV_TERMS_MAX])
+const char *handshake_terms(const struct options *options, char out[RDZV_TERMS_MAX])
 {
     struct rdzv_buffer text = {0};
 
@@ -44,7 +44,7 @@ static json_t *encode_info(const struct nodes *nodes)
     return json_pack("{si ss ss ss ss si si si si sb so sO*}",
                      "version", MESSAGES_VERSION,
                      "host", own_host_name(),
-                     "terms", introduction_terms(nodes->options, (char[RDZV_TERMS_MAX]){0}),
+                     "terms", handshake_terms(nodes->options, (char[RDZV_TERMS_MAX]){0}),
                      "role", RDZV_ESCAPED(rdzv_str(nodes->options->role)),
                      "launch_id", nodes->daemon->launch_id,
                      "attempts", nodes->attempts,
@@ -125,7 +125,7 @@ static bool have_all_finished(const struct nodes *nodes)
     return finished > 0 && finished == among;
 }
 
-enum rdzv_status introduction_make(struct nodes *nodes, enum rdzv_status status)
+enum rdzv_status handshake_run(struct nodes *nodes, enum rdzv_status status)
 {
     json_t *infos;
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Matches reports by sorting them, so that no choice of names can make it slow. */
-#include "diagnosis/roster.h"
+#include "diagnosis/rank_table.h"
 
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@ enum {
     SAME_PROBE_MS = 1000, /* Reports that came this close together describe one moment. */
 };
 
-int roster_compare_texts(struct rdzv_bytes a, struct rdzv_bytes b)
+int rank_table_compare_texts(struct rdzv_bytes a, struct rdzv_bytes b)
 {
     return a.size != b.size || a.size == 0 ? COMPARE(a.size, b.size)
                                            : memcmp(a.data, b.data, a.size);
@@ -59,7 +59,7 @@ static enum condition condition_of(const struct source *source)
                                                             : CONDITION_OLD_REPORT;
 }
 
-static bool decode_sources(struct roster *roster, struct rdzv_bytes reports)
+static bool decode_sources(struct rank_table *table, struct rdzv_bytes reports)
 {
     struct rdzv_buffer sources = {0};
     struct rdzv_client_report client;
@@ -79,8 +79,8 @@ static bool decode_sources(struct roster *roster, struct rdzv_bytes reports)
             rdzv_buffer_append(&sources, &source, sizeof(source));
         }
     }
-    roster->sources = (void *)sources.data;
-    roster->source_count = sources.size / sizeof(struct source);
+    table->sources = (void *)sources.data;
+    table->source_count = sources.size / sizeof(struct source);
     return !sources.failed;
 }
 
@@ -89,8 +89,8 @@ static int compare_worlds(const struct source *a, const struct source *b)
     int order = COMPARE(source_is_launcher(a), source_is_launcher(b));
 
     if (order == 0)
-        order = roster_compare_texts(a->job, b->job);
-    return order ? order : roster_compare_texts(a->report.world, b->report.world);
+        order = rank_table_compare_texts(a->job, b->job);
+    return order ? order : rank_table_compare_texts(a->report.world, b->report.world);
 }
 
 static int compare_identities(const void *left, const void *right)
@@ -113,31 +113,31 @@ static int compare_sources(const void *left, const void *right)
 }
 
 /* A restarted rank's old client lingers until it is lost. */
-static void drop_duplicates(struct roster *roster)
+static void drop_duplicates(struct rank_table *table)
 {
     size_t kept = 1;
 
-    qsort(roster->sources, roster->source_count, sizeof(struct source), compare_sources);
-    for (size_t i = 1; i < roster->source_count; i++) {
-        const struct source *last = &roster->sources[kept - 1];
-        struct source source = roster->sources[i];
+    qsort(table->sources, table->source_count, sizeof(struct source), compare_sources);
+    for (size_t i = 1; i < table->source_count; i++) {
+        const struct source *last = &table->sources[kept - 1];
+        struct source source = table->sources[i];
 
         if (compare_identities(last, &source) == 0)
             continue;
         source.world = last->world + (compare_worlds(last, &source) != 0);
-        roster->sources[kept++] = source;
+        table->sources[kept++] = source;
     }
-    roster->source_count = kept;
+    table->source_count = kept;
 }
 
 /* Reports that are equal in this order may be about one process. */
 static int compare_placements(const struct source *a, const struct source *b)
 {
-    int order = roster_compare_texts(a->job, b->job);
+    int order = rank_table_compare_texts(a->job, b->job);
 
     if (order == 0)
         order = COMPARE(a->report.rank, b->report.rank);
-    return order ? order : roster_compare_texts(a->host, b->host);
+    return order ? order : rank_table_compare_texts(a->host, b->host);
 }
 
 /* A launcher's report comes after those of the processes that it may be about. */
@@ -188,54 +188,55 @@ static void add_launchers_report(struct process *process, struct source *launche
     add_evidence(process, launcher);
 }
 
-static void add_source(struct roster *roster, struct source *source, const struct source *previous)
+static void add_source(struct rank_table *table, struct source *source,
+                       const struct source *previous)
 {
     bool is_placed_alike = previous && compare_placements(previous, source) == 0;
 
     if (is_placed_alike && source_is_launcher(source)) {
-        struct process *process = &roster->processes[roster->process_count];
+        struct process *process = &table->processes[table->process_count];
 
         /* There is one launcher's report for each rank of a job, so this visits a process once. */
-        while (process > roster->processes &&
+        while (process > table->processes &&
                compare_placements(process[-1].condition_source, source) == 0)
             add_launchers_report(--process, source);
         return;
     }
     if (!is_placed_alike || previous->report.pid != source->report.pid)
-        roster->processes[roster->process_count++] = (struct process){.job = source->job,
-                                                                      .host = source->host,
-                                                                      .rank = source->report.rank,
-                                                                      .pid = source->report.pid,
-                                                                      .idle_ms = RDZV_NEVER};
-    add_own_report(&roster->processes[roster->process_count - 1], source);
+        table->processes[table->process_count++] = (struct process){.job = source->job,
+                                                                    .host = source->host,
+                                                                    .rank = source->report.rank,
+                                                                    .pid = source->report.pid,
+                                                                    .idle_ms = RDZV_NEVER};
+    add_own_report(&table->processes[table->process_count - 1], source);
 }
 
-static bool find_processes(struct roster *roster)
+static bool find_processes(struct rank_table *table)
 {
-    size_t count = roster->source_count;
+    size_t count = table->source_count;
     struct source **order = calloc(count, sizeof(struct source *));
 
-    roster->processes = calloc(count, sizeof(*roster->processes));
-    if (!order || !roster->processes) {
+    table->processes = calloc(count, sizeof(*table->processes));
+    if (!order || !table->processes) {
         free(order);
         return false;
     }
     for (size_t i = 0; i < count; i++)
-        order[i] = &roster->sources[i];
+        order[i] = &table->sources[i];
     qsort(order, count, sizeof(struct source *), compare_by_process);
     for (size_t i = 0; i < count; i++)
-        add_source(roster, order[i], i > 0 ? order[i - 1] : NULL);
+        add_source(table, order[i], i > 0 ? order[i - 1] : NULL);
     free(order);
     return true;
 }
 
-int roster_compare_in_group(const struct rdzv_call_report *a, const struct rdzv_call_report *b)
+int rank_table_compare_in_group(const struct rdzv_call_report *a, const struct rdzv_call_report *b)
 {
     int order = COMPARE(a->rank, b->rank);
 
     if (order == 0)
         order = COMPARE(a->peer, b->peer);
-    return order ? order : roster_compare_texts(a->operation, b->operation);
+    return order ? order : rank_table_compare_texts(a->operation, b->operation);
 }
 
 static int compare_calls(const void *left, const void *right)
@@ -244,35 +245,35 @@ static int compare_calls(const void *left, const void *right)
     int order = COMPARE(a->source->world, b->source->world);
 
     if (order == 0)
-        order = roster_compare_texts(a->report.group, b->report.group);
+        order = rank_table_compare_texts(a->report.group, b->report.group);
     if (order == 0)
         order = COMPARE(a->report.flags & RDZV_CALL_MESSAGE, b->report.flags & RDZV_CALL_MESSAGE);
     if (order == 0)
-        order = roster_compare_in_group(&a->report, &b->report);
+        order = rank_table_compare_in_group(&a->report, &b->report);
     return order ? order : COMPARE(a->source, b->source);
 }
 
-static bool decode_calls(struct roster *roster)
+static bool decode_calls(struct rank_table *table)
 {
     struct rdzv_buffer calls = {0};
 
-    for (size_t i = 0; i < roster->source_count && !source_is_launcher(&roster->sources[i]); i++) {
-        struct call call = {.source = &roster->sources[i]};
+    for (size_t i = 0; i < table->source_count && !source_is_launcher(&table->sources[i]); i++) {
+        struct call call = {.source = &table->sources[i]};
         struct rdzv_bytes encoded = call.source->report.calls.encoded;
 
         while (rdzv_call_report_next(&encoded, &call.report))
             rdzv_buffer_append(&calls, &call, sizeof(call));
     }
-    roster->calls = (void *)calls.data;
-    roster->call_count = calls.size / sizeof(struct call);
-    if (roster->call_count > 0)
-        qsort(roster->calls, roster->call_count, sizeof(struct call), compare_calls);
+    table->calls = (void *)calls.data;
+    table->call_count = calls.size / sizeof(struct call);
+    if (table->call_count > 0)
+        qsort(table->calls, table->call_count, sizeof(struct call), compare_calls);
     return !calls.failed;
 }
 
-bool roster_build(struct roster *out, struct rdzv_bytes reports)
+bool rank_table_build(struct rank_table *out, struct rdzv_bytes reports)
 {
-    *out = (struct roster){0};
+    *out = (struct rank_table){0};
     if (!decode_sources(out, reports))
         return false;
     if (out->source_count == 0)
@@ -281,31 +282,32 @@ bool roster_build(struct roster *out, struct rdzv_bytes reports)
     return find_processes(out) && decode_calls(out);
 }
 
-void roster_free(struct roster *roster)
+void rank_table_free(struct rank_table *table)
 {
-    free(roster->calls);
-    free(roster->processes);
-    free(roster->sources);
+    free(table->calls);
+    free(table->processes);
+    free(table->sources);
 }
 
-struct source *roster_find(const struct roster *roster, const struct source *peer, uint32_t rank)
+struct source *rank_table_find(const struct rank_table *table, const struct source *peer,
+                               uint32_t rank)
 {
     struct source key = {.job = peer->job, .report = {.world = peer->report.world, .rank = rank}};
     struct source *found =
-        bsearch(&key, roster->sources, roster->source_count, sizeof(key), compare_identities);
+        bsearch(&key, table->sources, table->source_count, sizeof(key), compare_identities);
 
     if (found)
         return found;
     key.report = (struct rdzv_rank_report){.rank = rank, .flags = RDZV_RANK_FROM_LAUNCHER};
-    return bsearch(&key, roster->sources, roster->source_count, sizeof(key), compare_identities);
+    return bsearch(&key, table->sources, table->source_count, sizeof(key), compare_identities);
 }
 
-size_t roster_end_of_job(const struct roster *roster, size_t first)
+size_t rank_table_end_of_job(const struct rank_table *table, size_t first)
 {
     size_t end = first;
 
-    while (end < roster->process_count &&
-           rdzv_bytes_equal(roster->processes[end].job, roster->processes[first].job))
+    while (end < table->process_count &&
+           rdzv_bytes_equal(table->processes[end].job, table->processes[first].job))
         end++;
     return end;
 }
