@@ -109,15 +109,21 @@ static void read_greeting(int fd, const char *magic)
     ck_assert_mem_eq(greeting, magic, RDZV_MAGIC_SIZE);
 }
 
-int raw_client_with(const char *endpoint, const struct rdzv_hello *hello)
+int raw_client_with_flags(const char *endpoint, const struct rdzv_hello *hello, uint16_t flags)
 {
     int fd = raw_connect(endpoint);
 
     send_greeting(fd, RDZV_CLIENT_MAGIC);
-    raw_send_request(fd, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .hello = *hello});
+    raw_send_request(
+        fd, &(struct rdzv_wire_request){.op = RDZV_OP_HELLO, .flags = flags, .hello = *hello});
     read_greeting(fd, RDZV_DAEMON_MAGIC);
     ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
     return fd;
+}
+
+int raw_client_with(const char *endpoint, const struct rdzv_hello *hello)
+{
+    return raw_client_with_flags(endpoint, hello, 0);
 }
 
 int raw_client(const char *endpoint)
@@ -151,6 +157,26 @@ struct rdzv_wire_reply raw_read_answer(int fd)
         rdzv_wire_reply_decode(last_frame, read_frame(fd), &reply);
     while (reply.kind != RDZV_REPLY_ANSWER);
     return reply;
+}
+
+struct rdzv_wire_reply raw_await_answer(int fd, uint64_t id, enum rdzv_status status)
+{
+    struct rdzv_wire_reply reply;
+
+    do
+        reply = raw_read_answer(fd);
+    while (reply.id != id);
+    ck_assert_msg(reply.status == status, "status %d: %s", reply.status,
+                  (const char *)reply.body.data);
+    return reply;
+}
+
+uint64_t raw_await_handle(int fd, uint64_t id)
+{
+    struct rdzv_membership membership;
+
+    ck_assert(rdzv_membership_decode(raw_await_answer(fd, id, RDZV_OK).body, &membership));
+    return membership.group;
 }
 
 struct rdzv_wire_request raw_read_request(int fd)

@@ -30,11 +30,18 @@ void raw_await_close(int fd);
 /** Connect to a daemon, and be welcomed into the default job. */
 int raw_client(const char *endpoint);
 int raw_client_with(const char *endpoint, const struct rdzv_hello *hello);
+int raw_client_with_flags(const char *endpoint, const struct rdzv_hello *hello, uint16_t flags);
 
 void raw_send_request(int fd, const struct rdzv_wire_request *request);
 
 /** The next answer. Its body lasts until the next frame is read, and ends in a NUL. */
 struct rdzv_wire_reply raw_read_answer(int fd);
+
+/** The answer to @p id, which must have @p status. Earlier answers are skipped. */
+struct rdzv_wire_reply raw_await_answer(int fd, uint64_t id, enum rdzv_status status);
+
+/** The group's handle in the answer to a join or a split. */
+uint64_t raw_await_handle(int fd, uint64_t id);
 
 /** The next request, which lasts until the next frame is read. */
 struct rdzv_wire_request raw_read_request(int fd);

@@ -20,43 +20,12 @@ enum {
     OTHER_ID
 };
 
-static int enter(const char *job, char name, uint64_t connection)
-{
-    const char id[RDZV_CLIENT_ID_SIZE] = {job[0], name};
-
-    return raw_client_with(the_daemon.endpoint, &(struct rdzv_hello){.client_id = {id, sizeof(id)},
-                                                                     .connection = connection,
-                                                                     .peer_timeout_ms = RDZV_NEVER,
-                                                                     .job = rdzv_str(job),
-                                                                     .host = rdzv_str("host")});
-}
-
-static struct rdzv_wire_reply answer_to(int fd, uint64_t id, enum rdzv_status status)
-{
-    struct rdzv_wire_reply reply;
-
-    do
-        reply = raw_read_answer(fd);
-    while (reply.id != id);
-    ck_assert_msg(reply.status == status, "status %d: %s", reply.status,
-                  (const char *)reply.body.data);
-    return reply;
-}
-
 static void send_join(int fd, const char *name, int rank)
 {
     const struct rdzv_join join = {
         .name = rdzv_str(name), .node = rdzv_str("node"), .rank = rank, .size = 2};
 
     raw_send_request(fd, REQUEST(JOIN, .id = JOIN_ID, .timeout_ms = RDZV_NEVER, .join = join));
-}
-
-static uint64_t await_handle(int fd)
-{
-    struct rdzv_membership membership;
-
-    ck_assert(rdzv_membership_decode(answer_to(fd, JOIN_ID, RDZV_OK).body, &membership));
-    return membership.group;
 }
 
 static void send_part(int fd, uint64_t handle, const char *part)
@@ -68,23 +37,23 @@ static void send_part(int fd, uint64_t handle, const char *part)
 static void close_when_served(int fd)
 {
     raw_send_request(fd, REQUEST(CHECK, .id = OTHER_ID));
-    answer_to(fd, OTHER_ID, RDZV_OK);
+    raw_await_answer(fd, OTHER_ID, RDZV_OK);
     close(fd);
 }
 
 /* Rank 1 has missed a barrier, and has yet to come to an all-gather. */
 static void build_rounds(const char *job)
 {
-    int ranks[] = {enter(job, '0', 1), enter(job, '1', 1)};
+    int ranks[] = {enter_as(job, '0', 1, 0), enter_as(job, '1', 1, 0)};
 
     send_join(ranks[0], "world", 0);
     send_join(ranks[1], "world", 1);
 
-    uint64_t handle = await_handle(ranks[0]);
+    uint64_t handle = raw_await_handle(ranks[0], JOIN_ID);
     raw_send_request(ranks[0], REQUEST(ADD, .id = ADD_ID, .key = rdzv_str("n"), .number = 5));
     raw_send_request(ranks[0],
                      REQUEST(BARRIER, .id = FAILED_ROUND_ID, .timeout_ms = 1, .group = handle));
-    answer_to(ranks[0], FAILED_ROUND_ID, RDZV_ERR_TIMEOUT);
+    raw_await_answer(ranks[0], FAILED_ROUND_ID, RDZV_ERR_TIMEOUT);
     send_part(ranks[0], handle, "a");
     close_when_served(ranks[0]);
     close_when_served(ranks[1]);
@@ -92,21 +61,21 @@ static void build_rounds(const char *job)
 
 static void verify_rounds(const char *job)
 {
-    int ranks[] = {enter(job, '0', 2), enter(job, '1', 2)};
-    uint64_t handle = await_handle(ranks[1]);
+    int ranks[] = {enter_as(job, '0', 2, 0), enter_as(job, '1', 2, 0)};
+    uint64_t handle = raw_await_handle(ranks[1], JOIN_ID);
 
-    ck_assert_int_eq(answer_to(ranks[0], ADD_ID, RDZV_OK).number, 5);
+    ck_assert_int_eq(raw_await_answer(ranks[0], ADD_ID, RDZV_OK).number, 5);
     raw_send_request(ranks[1], REQUEST(BARRIER, .id = FAILED_ROUND_ID, .timeout_ms = RDZV_NEVER,
                                        .group = handle));
-    assert_contains(answer_to(ranks[1], FAILED_ROUND_ID, RDZV_ERR_TIMEOUT).body.data,
+    assert_contains(raw_await_answer(ranks[1], FAILED_ROUND_ID, RDZV_ERR_TIMEOUT).body.data,
                     "missing rank 1");
     send_part(ranks[1], handle, "b");
-    ck_assert_str_eq(answer_to(ranks[0], OPEN_ROUND_ID, RDZV_OK).body.data, "ab");
+    ck_assert_str_eq(raw_await_answer(ranks[0], OPEN_ROUND_ID, RDZV_OK).body.data, "ab");
 }
 
 static void build_waits(const char *job)
 {
-    int fd = enter(job, 'w', 1);
+    int fd = enter_as(job, 'w', 1, 0);
 
     send_join(fd, "forming", 0);
     raw_send_request(
@@ -118,12 +87,12 @@ static void build_waits(const char *job)
 
 static void verify_waits(const char *job)
 {
-    int fd = enter(job, 'w', 2);
+    int fd = enter_as(job, 'w', 2, 0);
 
-    send_join(enter(job, 'x', 1), "forming", 1);
-    await_handle(fd);
+    send_join(enter_as(job, 'x', 1, 0), "forming", 1);
+    raw_await_handle(fd, JOIN_ID);
     CLI(0, "-j", job, "set", "late", "at last");
-    ck_assert_str_eq(answer_to(fd, WAIT_ID, RDZV_OK).body.data, "at last");
+    ck_assert_str_eq(raw_await_answer(fd, WAIT_ID, RDZV_OK).body.data, "at last");
 }
 
 /* Returns the job's PyTorch port. */

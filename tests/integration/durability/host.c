@@ -179,6 +179,18 @@ void write_sample_journal(void (*build)(const char *job), const char *name)
     keep_as(host.journal, name);
 }
 
+int enter_as(const char *job, char name, uint64_t connection, uint16_t flags)
+{
+    const char id[RDZV_CLIENT_ID_SIZE] = {job[0], name};
+    const struct rdzv_hello hello = {.client_id = {id, sizeof(id)},
+                                     .connection = connection,
+                                     .peer_timeout_ms = RDZV_NEVER,
+                                     .job = rdzv_str(job),
+                                     .host = rdzv_mem(&name, 1)};
+
+    return raw_client_with_flags(the_daemon.endpoint, &hello, flags);
+}
+
 void install_journal(const char *path)
 {
     size_t size;

@@ -62,6 +62,9 @@ void keep_as(const char *path, const char *name);
  */
 void write_sample_journal(void (*build)(const char *job), const char *name);
 
+/** Connect as a client that never expires. The same job and @p name resume it, in a sample too. */
+int enter_as(const char *job, char name, uint64_t connection, uint16_t flags);
+
 /** Install a copy of a file as the host's journal. */
 void install_journal(const char *path);
 
@@ -87,5 +90,6 @@ void add_upgrade_tests(Suite *suite);
 void add_format_tests(Suite *suite);
 void add_replay_tests(Suite *suite);
 void add_launch_tests(Suite *suite);
+void add_children_tests(Suite *suite);
 void add_history_tests(Suite *suite);
 void add_churn_tests(Suite *suite);

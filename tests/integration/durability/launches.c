@@ -3,18 +3,6 @@
 #include "daemon/journal/blocks.h"
 #include "tests/integration/durability/host.h"
 
-/* The connection stays open, since its close would soon end what it holds. */
-static int enter(const char *job, char name)
-{
-    const char id[RDZV_CLIENT_ID_SIZE] = {job[0], name};
-
-    return raw_client_with(the_daemon.endpoint, &(struct rdzv_hello){.client_id = {id, sizeof(id)},
-                                                                     .connection = 1,
-                                                                     .peer_timeout_ms = RDZV_NEVER,
-                                                                     .job = rdzv_str(job),
-                                                                     .host = rdzv_mem(&name, 1)});
-}
-
 static void send_join(int fd, const char *name)
 {
     raw_send_request(fd, REQUEST(JOIN_ELASTIC, .id = 1, .flags = RDZV_FLAG_SPARE,
@@ -32,9 +20,11 @@ static struct rdzv_wire_reply call(int fd, const struct rdzv_wire_request *reque
     return reply;
 }
 
+/* The connections stay open, since their close would soon end what they hold. */
 static void build(const char *job)
 {
-    int running = enter(job, 'r'), spare = enter(job, 's'), ended = enter(job, 'e');
+    int running = enter_as(job, 'r', 1, 0), spare = enter_as(job, 's', 1, 0),
+        ended = enter_as(job, 'e', 1, 0);
     struct rdzv_membership place;
 
     send_join(running, "running");
@@ -46,14 +36,14 @@ static void build(const char *job)
     send_join(ended, "ended");
     ck_assert(rdzv_membership_decode(call(ended, NULL).body, &place));
     call(ended, REQUEST(END_ELASTIC, .id = 2, .group = place.group, .value = rdzv_str("result")));
-    call(enter("", job[0]), REQUEST(JOB_OUTCOME, .id = 1, .key = rdzv_str(job),
-                                    .number = LAUNCH_FAILED, .value = rdzv_str("boom")));
+    call(enter_as("", job[0], 1, 0), REQUEST(JOB_OUTCOME, .id = 1, .key = rdzv_str(job),
+                                             .number = LAUNCH_FAILED, .value = rdzv_str("boom")));
 }
 
 static void verify(const char *job)
 {
     const char *report = CLI(0, "--json", "job", "show", job);
-    int late = enter(job, 'l');
+    int late = enter_as(job, 'l', 1, 0);
     struct rdzv_membership place;
 
     assert_contains(report, "waiting as a spare: s");

@@ -7,6 +7,7 @@ tests_integration_test_durability_SOURCES = \
 	tests/integration/client/proxy.c \
 	tests/integration/client/raw.c \
 	tests/integration/client/tally.c \
+	tests/integration/durability/children.c \
 	tests/integration/durability/churn.c \
 	tests/integration/durability/crashes.c \
 	tests/integration/durability/disk.c \

@@ -16,6 +16,7 @@ int main(void)
     add_format_tests(suite);
     add_replay_tests(suite);
     add_launch_tests(suite);
+    add_children_tests(suite);
     add_history_tests(suite);
     add_churn_tests(suite);
     return suite_run(suite);
