@@ -8,6 +8,7 @@ AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir) -I$(top_srcdir)/
 AM_CFLAGS = $(RDZV_CFLAGS)
 
 pkgconfigdir = $(libdir)/pkgconfig
+bashcompletiondir = $(datadir)/bash-completion/completions
 
 bin_PROGRAMS =
 sbin_PROGRAMS =
@@ -18,6 +19,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 pkginclude_HEADERS =
 pkgconfig_DATA =
+dist_bashcompletion_DATA =
 TESTS =
 CLEANFILES =
 phony_targets =
@@ -32,6 +34,7 @@ include collectives/local.mk
 include relay/local.mk
 include tools/local.mk
 include python/local.mk
+include cmake/local.mk
 include systemd/local.mk
 include docs/man/local.mk
 include tests/local.mk

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 
-EXTRA_DIST += ruff.toml tests/installed.c tests/pytorch tests/tap
+EXTRA_DIST += ruff.toml tests/cmake tests/installed.c tests/pytorch tests/tap
 
 LOG_COMPILER = $(srcdir)/tests/tap
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(srcdir)/build-aux/tap-driver.sh

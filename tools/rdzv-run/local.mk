@@ -64,6 +64,8 @@ tools_rdzv_run_rdzv_run_LDADD = tools/diagnose/libdiagnose.la diagnosis/libdiagn
 	inspect/libinspect.la daemon/libdaemon.la client/libclient.la \
 	common/libstderr.la common/libcommon.la common/liberror.la $(HWLOC_LIBS) $(JANSSON_LIBS)
 
+dist_bashcompletion_DATA += tools/rdzv-run/completion/rdzv-run
+
 # rdzv-run looks for the relay beside itself, in the build tree too.
 EXTRA_tools_rdzv_run_rdzv_run_DEPENDENCIES = tools/rdzv-run/rdzv-relay
 CLEANFILES += tools/rdzv-run/rdzv-relay

@@ -25,5 +25,4 @@ tools_store_cli_store_cli_SOURCES = \
 tools_store_cli_store_cli_LDADD = tools/diagnose/libdiagnose.la diagnosis/libdiagnosis.la \
 	client/libclient.la common/libcommon.la common/liberror.la $(JANSSON_LIBS)
 
-bashcompletiondir = $(datadir)/bash-completion/completions
-dist_bashcompletion_DATA = tools/store-cli/completion/store-cli
+dist_bashcompletion_DATA += tools/store-cli/completion/store-cli
