@@ -119,3 +119,13 @@ class ReleaseTest(Case):
         script = '"$CLI" barrier all; [ "$RDZV_RANK" = 3 ] && exit 9; "$CLI" get --wait never'
         for launcher in launch("fail", script):
             self.assertRegex(launcher.finish(9), "rank 3 .*exited with status 9")
+
+    def test_programs_that_were_built_for_the_release_run_on_todays_libraries(self):
+        folders = [BUILD / part / ".libs" for part in ("client", "collectives", "daemon")]
+        env = {"LD_LIBRARY_PATH": ":".join(map(str, folders))}
+        perf = RELEASE / "tools/rdzv-perf/.libs/rdzv-perf"
+        examples = [[RELEASE / "examples/.libs" / name] for name in ("controller", "experts")]
+
+        for argv in [perf, "all-to-all", "-b1K", "-e1M", "-f32"], *examples:
+            self.assertIn(f"{folders[0]}/librdzv.so.0", self.start("ldd", argv[0], **env).finish())
+            self.start("rdzv-run", "-n4", *argv, **env).finish()
