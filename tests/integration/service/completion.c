@@ -22,6 +22,7 @@ static const struct line cli_lines[] = {
     {"job reset train --f", "--force"},
     {"job show train --f", ""},
     {"job create --child new --c", "--child"},
+    {"--token-file 'my key' job sh", "show"},
     {"--js", "--json"},
     {"job create new --owner roo", "root"},
 };
@@ -37,6 +38,9 @@ static const struct line launcher_lines[] = {
     {"--max-restarts ", ""},
     {"-j tr", "train"},
     {"--log-dir /de", "/dev"},
+    {"--log-dir a\\ /de", ""},
+    {"--log-dir '/de", "/dev"},
+    {"--health-check \"check all\" --hang", "--hang-timeout"},
     {"-n 2 /dev/nul", "/dev/null"},
     {"-n 2 -- --hang", ""},
     {"-n 2 --standalone train.py --hang", ""},
