@@ -164,16 +164,16 @@ const struct participant *graph_first_waiter(const struct wait *wait)
     return participant;
 }
 
-/* A circle ends at the call with the fewest ranks in it, since they are the odd ones out. */
-static struct wait *mark_circle(struct wait *start)
+/* A cycle ends at the call with the fewest ranks in it, since they are the odd ones out. */
+static struct wait *mark_cycle(struct wait *start)
 {
     struct wait *head = NULL;
     size_t fewest = SIZE_MAX;
 
-    for (struct wait *wait = start; !wait->is_in_circle; wait = wait->next) {
+    for (struct wait *wait = start; !wait->is_in_cycle; wait = wait->next) {
         size_t count = count_waiters(wait);
 
-        wait->is_in_circle = true;
+        wait->is_in_cycle = true;
         if (!head || count < fewest ||
             (count == fewest && graph_first_waiter(wait)->rank < graph_first_waiter(head)->rank)) {
             head = wait;
@@ -194,8 +194,8 @@ void graph_follow(struct waits *waits)
     for (size_t i = 0; i < waits->count; i++) {
         struct wait *wait = &waits->items[i];
 
-        if (wait->end == wait && wait->next && !wait->is_in_circle) {
-            wait->end = mark_circle(wait);
+        if (wait->end == wait && wait->next && !wait->is_in_cycle) {
+            wait->end = mark_cycle(wait);
             wait->end->end = wait->end;
         }
     }
@@ -205,7 +205,7 @@ void graph_follow(struct waits *waits)
 
 bool graph_blames(const struct wait *end, const struct participant *participant)
 {
-    if (end->is_in_circle)
+    if (end->is_in_cycle)
         return participant->role == ROLE_WAITS;
     if (end->kind == WAIT_MISMATCH)
         return participant->role == ROLE_DIFFERS;
@@ -231,7 +231,7 @@ uint64_t graph_hung_ms(const struct wait *end)
 {
     uint64_t hung_ms = end->waited_ms;
 
-    if (!end->is_in_circle)
+    if (!end->is_in_cycle)
         return MIN(hung_ms, sides_idle_ms(end));
     hung_ms = MIN(hung_ms, idle_ms(end->via));
     for (const struct wait *wait = end->next; wait != end; wait = wait->next)

@@ -71,7 +71,7 @@ static bool is_waiter(const struct process *process)
     return process->condition > CONDITION_STOPPED && blocking_function(process).size > 0;
 }
 
-/* A rank that waits elsewhere need not be a member, and as one it would seem to close a circle. */
+/* A rank that waits elsewhere need not be a member, and as one it would seem to close a cycle. */
 static bool examine_job(struct waits *waits, struct process *processes, const bool *waits_elsewhere,
                         size_t count, uint64_t store_ms)
 {

@@ -10,7 +10,7 @@
 #include "diagnosis/stacks.h"
 
 enum {
-    STEPS_MAX = 4, /* Of a chain or a circle. */
+    STEPS_MAX = 4, /* Of a chain or a cycle. */
     CLAUSES_MAX = 3,
 };
 
@@ -292,7 +292,7 @@ static void say_waiters(struct rdzv_buffer *out, const struct wait *wait, bool i
     struct side side;
 
     find_side(&side, wait, ROLE_WAITS);
-    if (is_alone || wait->is_in_circle)
+    if (is_alone || wait->is_in_cycle)
         say_side(out, &side);
     else
         rdzv_buffer_printf(out, "%s", rdzv_ranges_finish(&side.ranks));
@@ -357,12 +357,12 @@ static void say_mismatch(struct rdzv_buffer *out, const struct wait *end)
                            rest.ranks.count == 1 ? "has" : "have");
 }
 
-static void say_circle(struct rdzv_buffer *out, const struct wait *end)
+static void say_cycle(struct rdzv_buffer *out, const struct wait *end)
 {
     const struct wait *wait = end;
     size_t steps = 0;
 
-    rdzv_buffer_printf(out, "a circle of waits: ");
+    rdzv_buffer_printf(out, "a cycle of waits: ");
     do {
         if (++steps <= STEPS_MAX) {
             rdzv_buffer_printf(out, steps > 1 ? "; " : "");
@@ -394,8 +394,8 @@ static void say_nobody_missing(struct rdzv_buffer *out, const struct wait *end)
 
 bool sentence_for_end(struct rdzv_buffer *out, const struct wait *end)
 {
-    if (end->is_in_circle) {
-        say_circle(out, end);
+    if (end->is_in_cycle) {
+        say_cycle(out, end);
     } else if (end->kind == WAIT_MISMATCH) {
         say_mismatch(out, end);
     } else if (end->kind == WAIT_FOR_RANKS) {
@@ -416,14 +416,14 @@ void sentence_for_chain(struct rdzv_buffer *out, const char *ranks, bool are_man
     rdzv_buffer_printf(out, "as a result, %s %s too: rank %" PRIu32, ranks,
                        are_many ? "wait" : "waits", graph_first_waiter(wait)->rank);
     for (size_t steps = 0; wait; wait = wait->next) {
-        bool is_last = !wait->next || wait->is_in_circle;
+        bool is_last = !wait->next || wait->is_in_cycle;
 
         if (++steps < STEPS_MAX || is_last) {
             rdzv_buffer_printf(out, steps == 1           ? " in "
                                     : steps <= STEPS_MAX ? ", which waits in "
                                                          : ", and so on up to ");
             say_call(out, wait->call);
-            if (wait->kind == WAIT_FOR_RANKS && !wait->is_in_circle)
+            if (wait->kind == WAIT_FOR_RANKS && !wait->is_in_cycle)
                 rdzv_buffer_printf(out, " for rank %" PRIu32, wait->via->rank);
         }
         if (is_last)

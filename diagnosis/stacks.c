@@ -76,8 +76,8 @@ static int compare_groups(const void *left, const void *right)
     const struct group *a = left, *b = right;
     const struct rank_stack *first = a->members->stack, *second = b->members->stack;
 
-    if (first->is_missing != second->is_missing)
-        return compare(first->is_missing, second->is_missing);
+    if (first->is_blamed != second->is_blamed)
+        return compare(first->is_blamed, second->is_blamed);
     return a->count != b->count ? compare(b->count, a->count) : compare(first->rank, second->rank);
 }
 
@@ -91,7 +91,7 @@ static size_t form_groups(const struct rank_stack *ranks, size_t count, struct m
         /* Most ranks have their neighbour's stack. */
         if (i == 0 || !rdzv_bytes_equal(ranks[i].frames.encoded, ranks[i - 1].frames.encoded))
             hash = hash_outline(ranks[i].frames);
-        members[i].key = hash_bytes(rdzv_mix(hash + ranks[i].is_missing), ranks[i].job);
+        members[i].key = hash_bytes(rdzv_mix(hash + ranks[i].is_blamed), ranks[i].job);
         members[i].stack = &ranks[i];
     }
     qsort(members, count, sizeof(*members), compare_members);
@@ -162,7 +162,7 @@ static json_t *group_json(const struct group *group)
     outline_summarize(summary, &outline);
     return json_pack("{ss? sI so sb ss? so so}", "job",
                      first->job.size ? ESCAPED(first->job) : NULL, "rank_count",
-                     (json_int_t)group->count, "ranks", ranks, "blamed", first->is_missing,
+                     (json_int_t)group->count, "ranks", ranks, "blamed", first->is_blamed,
                      "summary", outline.count ? summary : NULL, "outline", outline_json(&outline),
                      "frames", frames_json(first->frames));
 }
@@ -172,7 +172,7 @@ static json_t *groups_json(const struct group *groups, size_t count)
     json_t *array = json_array();
     size_t waiting = 0, omitted = 0;
 
-    while (waiting < count && !groups[waiting].members->stack->is_missing)
+    while (waiting < count && !groups[waiting].members->stack->is_blamed)
         waiting++;
     for (size_t i = 0; i < count; i++) {
         if (is_kept(i, waiting, count, JSON_GROUPS_MAX))
@@ -214,7 +214,7 @@ static json_int_t rank_count(json_t *group)
     return json_integer_value(json_object_get(group, "rank_count"));
 }
 
-static bool is_missing(json_t *group)
+static bool is_blamed(json_t *group)
 {
     return json_is_true(json_object_get(group, "blamed"));
 }
@@ -223,7 +223,7 @@ static void choose_entries(struct screen *screen, json_t *groups)
 {
     size_t count = json_array_size(groups), waiting = 0;
 
-    while (waiting < count && !is_missing(json_array_get(groups, waiting)))
+    while (waiting < count && !is_blamed(json_array_get(groups, waiting)))
         waiting++;
     for (size_t i = 0; i < count; i++) {
         json_t *group = json_array_get(groups, i);
@@ -276,7 +276,7 @@ static void write_labels(struct screen *screen)
     for (size_t i = 0; i < screen->count; i++) {
         struct entry *entry = &screen->entries[i];
 
-        write_label(entry, i == 0 && !is_missing(entry->group), jobs_differ);
+        write_label(entry, i == 0 && !is_blamed(entry->group), jobs_differ);
         screen->label_width = MAX(screen->label_width, (int)strlen(entry->label));
     }
 }

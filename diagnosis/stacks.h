@@ -9,7 +9,7 @@
 struct rank_stack {
     struct rdzv_bytes job; /* Empty for the job that was asked about. */
     uint32_t rank;
-    bool is_missing;         /* The verdict blames it. */
+    bool is_blamed;          /* The verdict blames it. */
     struct rdzv_list frames; /* Empty if none could be had. Any bytes are safe. */
 };
 

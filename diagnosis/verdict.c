@@ -56,7 +56,7 @@ static json_t *finish_line(struct rdzv_buffer *line)
 /* A missing rank shows at once. The rest could be a slow call, or reports that were taken apart. */
 static bool is_worth_telling(const struct wait *end)
 {
-    if (end->is_in_circle)
+    if (end->is_in_cycle)
         return graph_hung_ms(end) >= RDZV_LONG_CALL_MS;
     return end->certainty >= CERTAINTY_SURE || end->waited_ms >= RDZV_LONG_CALL_MS;
 }
@@ -104,7 +104,7 @@ static void choose_headline(struct wait *end)
 
 static bool is_behind(const struct wait *wait, const struct wait *headline)
 {
-    return wait && wait != headline && !wait->is_in_circle && wait->end->headline == headline;
+    return wait && wait != headline && !wait->is_in_cycle && wait->end->headline == headline;
 }
 
 /* Returns the wait with the longest way to the headline's cause, or NULL if none is behind it. */
@@ -175,8 +175,8 @@ static json_t *describe_participant(const struct participant *participant)
 
 static const char *kind_of(const struct wait *end)
 {
-    if (end->is_in_circle)
-        return "circle";
+    if (end->is_in_cycle)
+        return "cycle";
     return end->kind == WAIT_MISMATCH    ? "mismatch"
            : end->kind == WAIT_FOR_RANKS ? "missing"
                                          : "all entered";
@@ -189,9 +189,8 @@ static json_int_t as_integer(uint64_t number)
 
 static void describe_stuck(struct writer *writer, const struct wait *end)
 {
-    const struct participant *first = end->is_in_circle ? graph_first_waiter(end) : end->via;
+    const struct participant *first = end->is_in_cycle ? graph_first_waiter(end) : end->via;
     json_t *missing = json_array();
-    struct rdzv_ranges waiting = {0};
     json_int_t omitted = 0;
 
     if (first)
@@ -200,8 +199,6 @@ static void describe_stuck(struct writer *writer, const struct wait *end)
         sentence_host(writer->verdict->host, first->process->host);
     for (const struct participant *participant = end->participants;
          participant < end->participants + end->participant_count; participant++) {
-        if (participant->role == ROLE_WAITS)
-            rdzv_ranges_add(&waiting, participant->rank);
         if (participant == first || !graph_blames(end, participant))
             continue;
         if (json_array_size(missing) < MISSING_MAX)
@@ -214,14 +211,13 @@ static void describe_stuck(struct writer *writer, const struct wait *end)
                          ? json_integer(as_integer(call_number(end->call)))
                          : json_null();
     /* clang-format off */
-    writer->verdict->stuck = json_pack("{ss ss ss ss so sI ss so sI}",
+    writer->verdict->stuck = json_pack("{ss ss ss ss so sI so sI}",
         "kind", kind_of(end),
         "job", RDZV_ESCAPED(end->call->source->job),
         "group", GROUP_OF(end->call),
         "operation", RDZV_ESCAPED(end->call->report.operation),
-        "number", number,
+        "call_number", number,
         "waited_ms", as_integer(end->waited_ms),
-        "waiting", rdzv_ranges_finish(&waiting),
         "missing", missing,
         "missing_omitted", omitted);
     /* clang-format on */
@@ -393,7 +389,7 @@ static void write_stacks(struct writer *writer)
         stacks[i] = (struct rank_stack){
             .job = is_asked_job(writer, process->job) ? rdzv_str("") : process->job,
             .rank = process->rank,
-            .is_missing = process->named_by != NULL,
+            .is_blamed = process->named_by != NULL,
             .frames = process->stack,
         };
     }

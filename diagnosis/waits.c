@@ -355,7 +355,7 @@ static void examine_message(struct finder *finder, const struct group_calls *gro
         return;
     } else if (message->report.flags & RDZV_CALL_MAY_BE_DONE && peer.process &&
                peer.process->is_in_a_call) {
-        /* The peer may have done its part and gone on. Following it would then invent a circle. */
+        /* The peer may have done its part and gone on. Following it would then invent a cycle. */
         wait->unsure_peer = peer.process;
         return;
     }

@@ -40,7 +40,7 @@ enum certainty {
     CERTAINTY_CALL,   /* A call does not end, though nobody is missing from it. */
     CERTAINTY_LIKELY, /* It had not entered, and does not answer properly. */
     CERTAINTY_SURE,
-    CERTAINTY_DEADLOCK, /* Of a mismatch or a circle, which no rank can end by arriving. */
+    CERTAINTY_DEADLOCK, /* Of a mismatch or a cycle, which no rank can end by arriving. */
 };
 
 struct wait {
@@ -57,13 +57,13 @@ struct wait {
 
     /* Filled in by graph_follow(). */
     enum certainty certainty;      /* Of the cause. */
-    struct wait *end;              /* Where the cause is: here, further on, or in a circle. */
-    struct wait *next;             /* On the way there, or round the circle. */
+    struct wait *end;              /* Where the cause is: here, further on, or in a cycle. */
+    struct wait *next;             /* On the way there, or round the cycle. */
     const struct participant *via; /* Who is in the next wait; at the end, the first cause. */
     size_t depth;                  /* Steps to the end. */
     struct wait *caller;           /* The search's stack. */
     size_t cursor;
-    bool is_in_circle;
+    bool is_in_cycle;
 
     /* Of an end: the one whose sentence covers it, which is itself if it has a sentence. */
     struct wait *headline;

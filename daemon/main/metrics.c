@@ -101,9 +101,10 @@ static void write_counters(const struct counters *counters, struct rdzv_buffer *
     counter(out, "rdzv_ranks_lost_total", (double)counters->ranks_lost, "Ranks lost.");
     counter(out, "rdzv_failures_total", (double)counters->failures,
             "Joins, rounds and groups that failed.");
-    describe(out, "rdzv_launches_total", "counter", "Outcomes that launchers have reported.");
+    describe(out, "rdzv_launch_outcomes_total", "counter",
+             "Outcomes that launchers have reported.");
     for (enum launch_outcome outcome = 0; outcome < LAUNCH_OUTCOME_COUNT; outcome++)
-        rdzv_buffer_printf(out, "rdzv_launches_total{outcome=\"%s\"} %" PRIu64 "\n",
+        rdzv_buffer_printf(out, "rdzv_launch_outcomes_total{outcome=\"%s\"} %" PRIu64 "\n",
                            launch_outcome_name(outcome), counters->launches[outcome]);
     counter(out, "rdzv_launchers_lost_total", (double)counters->launchers_lost,
             "Launchers that died or fell silent.");

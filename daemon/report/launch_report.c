@@ -141,8 +141,8 @@ static json_t *report_outcome(const struct job *job)
                      "exit_status", (json_int_t)report->exit_status,
                      "message", rdzv_escape_message(message, sizeof(message), blob_bytes(report->message)),
                      "job", blob_text(report->job),
-                     "host", blob_text(report->host),
-                     "pid", (json_int_t)report->pid,
+                     "launcher_host", blob_text(report->host),
+                     "launcher_pid", (json_int_t)report->pid,
                      "age_ms", age(job, report->at_ms));
     /* clang-format on */
 }

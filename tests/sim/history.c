@@ -202,8 +202,8 @@ START_TEST(an_attempt_has_one_first_failure_however_many_notice_it)
     assert_survives_restarts(admin);
     ck_assert_str_eq(
         FIELDS(admin, ALL, "event", "host", "rank", "first_failure", "outcome"),
-        "created launch,a failure,b,1,first lost,b outcome,b,5,restarted "
-        "outcome,c.example.org,5,first,failed failure,b,1 ended,c.example.org,5,failed");
+        "created launch,a failure,b,1,first_failure lost,b outcome,b,5,restarted "
+        "outcome,c.example.org,5,first_failure,failed failure,b,1 ended,c.example.org,5,failed");
     ck_assert_str_eq(FIELDS(admin, LOG(.value = rdzv_str("c")), "event"), "outcome ended");
     ck_assert_str_eq(FIELDS(admin, LOG(.value = rdzv_str("c.ex")), "event"), "");
     sim_free(sim);
@@ -223,8 +223,9 @@ START_TEST(each_attempt_without_a_launcher_counts_but_a_stopped_launch_does_not)
     lose_b(sim, "world", "3");
     report(admin, "job", LAUNCH_STOPPED, "b");
     assert_survives_restarts(admin);
-    ck_assert_str_eq(FIELDS(admin, ALL, "event", "host", "first_failure"),
-                     "created failure,b,first failure,b,first launch,a failure,b outcome");
+    ck_assert_str_eq(
+        FIELDS(admin, ALL, "event", "host", "first_failure"),
+        "created failure,b,first_failure failure,b,first_failure launch,a failure,b outcome");
     sim_free(sim);
 }
 END_TEST
@@ -239,7 +240,7 @@ START_TEST(the_host_that_a_launcher_blames_replaces_that_of_a_rank_it_stopped)
     report(admin, "job", LAUNCH_FAILED, "a");
     assert_survives_restarts(admin);
     ck_assert_str_eq(FIELDS(admin, ALL, "event", "host", "first_failure"),
-                     "created launch,a failure,b outcome,a,first");
+                     "created launch,a failure,b outcome,a,first_failure");
     sim_free(sim);
 }
 END_TEST

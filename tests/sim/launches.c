@@ -123,7 +123,8 @@ START_TEST(an_outcome_needs_only_the_jobs_token_and_outlives_its_child)
         assert_done(peer_connect(admin));
         assert_answer(show(admin, "job"), RDZV_OK,
                       "\"last_outcome\":{\"outcome\":\"failed\",\"exit_status\":3,"
-                      "\"message\":\"boom\",\"job\":\"job.1\",\"host\":\"host\",\"pid\":101");
+                      "\"message\":\"boom\",\"job\":\"job.1\",\"launcher_host\":\"host\","
+                      "\"launcher_pid\":101");
         sim_compact(sim);
     }
     sim_free(sim);

@@ -21,7 +21,7 @@ enum {
     /* An attempt that lasts this long is not in a crash loop, so the backoff starts afresh. */
     STEADY_MS = 5 * 60 * 1000,
     /* Nodes that were suspended together resume together. One that takes longer is really lost. */
-    REUNION_MS = 30 * 1000,
+    REJOIN_TIMEOUT_MS = 30 * 1000,
 };
 
 static enum rdzv_status set_up(struct nodes *nodes, struct attempt_job *job)
@@ -178,7 +178,8 @@ static bool meet(struct nodes *nodes, struct outcome *end)
     if (!is_first && (nodes->group || !options_have_peers(options)))
         return true;
 
-    uint64_t timeout_ms = is_first ? options->timeout_ms : MIN(options->timeout_ms, REUNION_MS);
+    uint64_t timeout_ms =
+        is_first ? options->timeout_ms : MIN(options->timeout_ms, REJOIN_TIMEOUT_MS);
     if (launchers_join(nodes, NULL, timeout_ms) == RDZV_OK)
         return true;
     *end = outcome_of_error();

@@ -63,8 +63,8 @@ static void put_outcome(struct rdzv_buffer *out, json_t *report)
         put(out, " with status ", outcome, "exit_status", AS_IS);
     if (!json_equal(json_object_get(outcome, "job"), json_object_get(report, "name")))
         put(out, " in ", outcome, "job", AS_IS);
-    put(out, " (launcher on ", outcome, "host", AS_IS);
-    put(out, ", pid ", outcome, "pid", AS_IS);
+    put(out, " (launcher on ", outcome, "launcher_host", AS_IS);
+    put(out, ", pid ", outcome, "launcher_pid", AS_IS);
     rdzv_buffer_printf(out, ")");
     if (json_string_length(json_object_get(outcome, "message")) > 0)
         put(out, ": ", outcome, "message", AS_IS);

@@ -77,7 +77,7 @@ class Handler(RendezvousHandler):
         self._daemon = Daemon(self._location.endpoint, self._location.user_key)
         self._resources.callback(lambda: self._daemon.relay.close())
         nodes = Nodes(self._settings, self._location, self._daemon)
-        self._resources.callback(self._part, nodes)
+        self._resources.callback(self._leave, nodes)
         if agent := find_calling_agent():
             self._agent = Agent(agent, nodes, is_elastic=self._settings.is_elastic)
         return nodes
@@ -174,7 +174,7 @@ class Handler(RendezvousHandler):
             while admin.show(self._location.job)["clients"] and time.monotonic() < deadline:
                 time.sleep(_LINGER_POLL_SECONDS)
 
-    def _part(self, nodes: Nodes) -> None:
+    def _leave(self, nodes: Nodes) -> None:
         nodes.stop()
         self._leave_store()
         if self.is_closed() and self._location.server:

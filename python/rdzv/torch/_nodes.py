@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The elastic group of torchrun's agents: how they meet, agree and part."""
+"""The elastic group of torchrun's agents: how they meet, agree and leave."""
 
 import contextlib
 import json

@@ -69,9 +69,9 @@ static const struct {
     {a_pipeline_waits_for_its_first_stage,
      {"rank 1 in receive with tag 7 of \"world/comm\" for ", "; rank 0 (", "rank 2 waits too"}},
     {each_receives_first,
-     {"a circle of waits: rank 0 (", "waiting for rank 1; rank 1 (", "waiting for rank 0\n"}},
+     {"a cycle of waits: rank 0 (", "waiting for rank 1; rank 1 (", "waiting for rank 0\n"}},
     {one_receives_while_the_others_reduce,
-     {"a circle of waits: rank 2 (", "; ranks 0-1 in all-reduce #1 of", "waiting for rank 2\n"}},
+     {"a cycle of waits: rank 2 (", "; ranks 0-1 in all-reduce #1 of", "waiting for rank 2\n"}},
 };
 
 static bool has_parts(const char *text, const char *const parts[3])

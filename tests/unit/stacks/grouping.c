@@ -72,7 +72,7 @@ START_TEST(the_many_get_a_line_and_the_missing_rank_more)
     add_ranks(311, waiting);
     add_ranks(
         1, STACK(FRAME("/home/a/data.py", 40, "load_batch"), FRAME("/home/a/train.py", 85, "step")))
-        ->is_missing = true;
+        ->is_blamed = true;
     add_ranks(200, waiting);
     ck_assert_str_eq(render(), "511 ranks: train.py:88 in step\n"
                                "rank 311:  data.py:40 in load_batch\n"
@@ -101,7 +101,7 @@ START_TEST(libraries_tell_what_a_rank_does_and_do_not_hide_the_users_line)
 
     add_ranks(3, STACK(FRAME("/opt/pytorch/torch/autograd/graph.py", 829, "run_backward"),
                        FRAME("train.py", 50, "<module>")));
-    add_ranks(1, loading)->is_missing = true;
+    add_ranks(1, loading)->is_blamed = true;
     ck_assert_str_eq(render(),
                      "3 ranks: train.py:50 in <module>, inside torch/autograd/graph.py:829 in "
                      "run_backward\n"
@@ -142,7 +142,7 @@ START_TEST(groups_at_one_line_say_how_they_came_there)
 {
     add_ranks(2, STACK(FRAME("a.py", 5, "step"), FRAME("a.py", 8, "main")));
     add_ranks(1, STACK(FRAME("a.py", 5, "step"), FRAME("a.py", 9, "main")));
-    add_ranks(1, STACK(FRAME("a.py", 7, "main")))->is_missing = true;
+    add_ranks(1, STACK(FRAME("a.py", 7, "main")))->is_blamed = true;
     ck_assert_str_eq(render(), "2 ranks: a.py:5 in step, from a.py:8 in main\n"
                                "rank 2:  a.py:5 in step, from a.py:9 in main\n"
                                "rank 3:  a.py:7 in main\n");
@@ -156,7 +156,7 @@ START_TEST(groups_at_one_line_say_which_collective_it_called)
 
     add_ranks(2, STACK(FRAME(c10d, 1, "gather"), FRAME("a.py", 5, "step")));
     add_ranks(1, STACK(FRAME(c10d, 2, "reduce"), FRAME("a.py", 5, "step")));
-    add_ranks(1, STACK(FRAME("a.py", 7, "main")))->is_missing = true;
+    add_ranks(1, STACK(FRAME("a.py", 7, "main")))->is_blamed = true;
     assert_contains(
         render(),
         "rank 2:  a.py:5 in step, inside torch/distributed/distributed_c10d.py:2 in reduce\n");
@@ -186,7 +186,7 @@ START_TEST(ranks_that_all_differ_fit_a_screen)
 
         for (uint32_t i = 0; i < 20; i++)
             frames[i] = (struct rdzv_frame)FRAME("a.py", rank + i + 1, "f");
-        add_ranks(1, encode(frames))->is_missing = rank % missing_every[_i] == 1;
+        add_ranks(1, encode(frames))->is_blamed = rank % missing_every[_i] == 1;
     }
     for (const char *next = render(); *next; next++)
         lines += *next == '\n';

@@ -77,7 +77,7 @@ START_TEST(thousands_of_separate_waits_are_told_briefly)
 }
 END_TEST
 
-START_TEST(a_chain_or_a_circle_may_be_as_long_as_the_job)
+START_TEST(a_chain_or_a_cycle_may_be_as_long_as_the_job)
 {
     for (uint32_t i = 0; i < RANKS_MAX - 1; i++)
         message(i, WORLD(RANKS_MAX), "receive", i + 1);
@@ -104,5 +104,5 @@ void add_limit_tests(TCase *tcase)
     tcase_add_test(tcase, a_group_that_claims_too_many_ranks_is_not_followed);
     tcase_add_test(tcase, thousands_of_missing_ranks_are_told_briefly);
     tcase_add_test(tcase, thousands_of_separate_waits_are_told_briefly);
-    tcase_add_test(tcase, a_chain_or_a_circle_may_be_as_long_as_the_job);
+    tcase_add_test(tcase, a_chain_or_a_cycle_may_be_as_long_as_the_job);
 }

@@ -32,7 +32,7 @@ START_TEST(a_missing_rank_is_named)
                      "rank 2 (node1, pid 102) has not entered it, at train.py:40 in step");
     ck_assert_str_eq(dumped(verdict.stuck),
                      "{'kind':'missing','job':'train','group':'world','operation':'all_reduce',"
-                     "'number':5,'waited_ms':40000,'waiting':'ranks 0-1,3',"
+                     "'call_number':5,'waited_ms':40000,"
                      "'missing':[{'rank':2,'host':'node1','pid':102,'state':'running'}],"
                      "'missing_omitted':0}");
     ck_assert_uint_eq(verdict.hung_ms, LONG_MS);
@@ -106,27 +106,27 @@ START_TEST(a_root_that_has_run_ahead_waits_too)
 }
 END_TEST
 
-START_TEST(a_circle_of_collectives_blames_the_fewest)
+START_TEST(a_cycle_of_collectives_blames_the_fewest)
 {
     all_but(2, WORLD(3));
     enter(2, GROUP("dp", 0, 1, 3), "barrier", 1);
     rank(2)->line = 12;
     ck_assert_str_eq(judge(),
-                     "a circle of waits: rank 2 (node1, pid 102) in barrier #1 of \"dp\" for 40s, "
+                     "a cycle of waits: rank 2 (node1, pid 102) in barrier #1 of \"dp\" for 40s, "
                      "at train.py:12 in step, waiting for rank 0; "
                      "ranks 0-1 in all_reduce #5 of \"world\" for 40s, waiting for rank 2\n");
-    assert_stuck("kind", "'circle'");
+    assert_stuck("kind", "'cycle'");
     ck_assert_str_eq(blamed(), "2");
     ck_assert_uint_eq(verdict.hung_ms, LONG_MS);
 
-    /* The reports were not taken at one moment, so a rank that moves breaks the circle. */
+    /* The reports were not taken at one moment, so a rank that moves breaks the cycle. */
     rank(0)->rank.idle_ms = 10;
     ck_assert_str_eq(judge(), "");
     ck_assert_uint_eq(verdict.hung_ms, 0);
 }
 END_TEST
 
-START_TEST(messages_with_different_tags_make_a_circle)
+START_TEST(messages_with_different_tags_make_a_cycle)
 {
     for (uint32_t i = 0; i < 2; i++) {
         rank(i)->lists_nobody = true;
@@ -134,14 +134,14 @@ START_TEST(messages_with_different_tags_make_a_circle)
     }
     message(0, WORLD(2), "send with tag 5", 1);
     message(1, WORLD(2), "receive with tag 6", 0);
-    ck_assert_str_eq(judge(), "a circle of waits: rank 0 (node0, pid 100) in send with tag 5 of "
+    ck_assert_str_eq(judge(), "a cycle of waits: rank 0 (node0, pid 100) in send with tag 5 of "
                               "\"world\" for 40s, waiting for rank 1; rank 1 (node0, pid 101) in "
                               "receive with tag 6 of \"world\" for 40s, waiting for rank 0\n");
-    assert_stuck("number", "null");
+    assert_stuck("call_number", "null");
 }
 END_TEST
 
-START_TEST(a_send_and_its_receive_make_no_circle)
+START_TEST(a_send_and_its_receive_make_no_cycle)
 {
     message(0, WORLD(3), "send with tag 5", 1);
     message(1, WORLD(3), "receive with tag 5", 0)->waited_ms = 30000;
@@ -159,7 +159,7 @@ START_TEST(a_send_and_its_receive_make_no_circle)
 END_TEST
 
 /* Rank 1 has received from rank 0 and gone on, which rank 0's report cannot show. */
-START_TEST(a_message_that_may_be_done_makes_no_circle)
+START_TEST(a_message_that_may_be_done_makes_no_cycle)
 {
     message(0, WORLD(3), "send", 1)->flags |= RDZV_CALL_MAY_BE_DONE;
     message(0, WORLD(3), "receive", 2)->flags |= RDZV_CALL_MAY_BE_DONE;
@@ -413,10 +413,10 @@ void add_wait_tests(TCase *tcase)
     tcase_add_test(tcase, a_chain_is_followed_across_two_kinds_of_group);
     tcase_add_test(tcase, a_chain_is_followed_across_three_kinds_of_group);
     tcase_add_test(tcase, a_root_that_has_run_ahead_waits_too);
-    tcase_add_test(tcase, a_circle_of_collectives_blames_the_fewest);
-    tcase_add_test(tcase, messages_with_different_tags_make_a_circle);
-    tcase_add_test(tcase, a_send_and_its_receive_make_no_circle);
-    tcase_add_test(tcase, a_message_that_may_be_done_makes_no_circle);
+    tcase_add_test(tcase, a_cycle_of_collectives_blames_the_fewest);
+    tcase_add_test(tcase, messages_with_different_tags_make_a_cycle);
+    tcase_add_test(tcase, a_send_and_its_receive_make_no_cycle);
+    tcase_add_test(tcase, a_message_that_may_be_done_makes_no_cycle);
     tcase_add_test(tcase, any_peer_of_a_batch_may_be_the_one_that_is_missing);
     tcase_add_test(tcase, batches_that_wait_for_each_other_are_a_hang_all_the_same);
     tcase_add_test(tcase, different_operations_blame_the_minority);
