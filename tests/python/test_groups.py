@@ -11,6 +11,7 @@ from fixture import HANG_SECONDS, Case
 class Rounds(Case):
     def test_ranks_know_their_places(self):
         def place(group):
+            self.assertEqual(group.node_count, 2)
             return group.rank, group.size, group.node, group.local_rank, group.local_size
 
         expected = [(0, 3, 0, 0, 2), (1, 3, 0, 1, 2), (2, 3, 1, 0, 1)]
@@ -107,6 +108,7 @@ class Failures(Case):
         ready = threading.Barrier(2, timeout=HANG_SECONDS)
         lost = self.in_group(2, run)[1]
         self.assertEqual((lost.ranks, lost.reason), ([0], "OSError: no data"))
+        self.assertEqual((lost.rank_count, lost.world_rank), (1, 0))
 
     def test_a_program_that_ends_normally_leaves(self):
         for code in "world = rdzv.Client().join()", "with rdzv.Client().join(): sys.exit()":

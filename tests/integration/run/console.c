@@ -20,7 +20,8 @@ static void use_console(void)
 {
     setsid();
 
-    int fd = open(console_path, O_WRONLY);
+    /* Only root can take control of a terminal that it has not opened for reading. */
+    int fd = open(console_path, isatty(console) ? O_RDWR : O_WRONLY);
     ioctl(fd, TIOCSCTTY, 0);
     dup2(fd, STDOUT_FILENO);
     dup2(fd, STDERR_FILENO);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/proc.h"
 
 int count_of(const char *text, const char *part)
 {
@@ -34,9 +35,12 @@ pid_t first_child(pid_t parent)
     return child;
 }
 
+/* A container's first process may never reap the orphans that it inherits. */
 bool process_exists(pid_t pid)
 {
-    return kill(pid, 0) == 0;
+    struct rdzv_process_stat stat;
+
+    return rdzv_read_process_stat(pid, &stat) && (stat.state != 'Z' || stat.parent != 1);
 }
 
 void wait_until_gone(pid_t pid)

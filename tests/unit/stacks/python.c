@@ -142,7 +142,7 @@ END_TEST
 
 START_TEST(python_is_the_program_of_a_pipeline)
 {
-    const char *script = "\"$0\" -B \"$1\" hold_gil | cat";
+    const char *script = "command -v \"$0\" >&2 || exit 127; \"$0\" -B \"$1\" hold_gil | cat";
     struct process *target =
         start(ARGS("sh", "-c", script, python(), source_path("tests/unit/stacks/target.py")));
     const char *expected = process_wait_line(target, "stack ");
