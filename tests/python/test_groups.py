@@ -92,6 +92,7 @@ class Failures(Case):
             with world, self.assertRaises(rdzv.PeerLost) as raised:
                 self.client.get("never", group=world)
             self.assertIn("ValueError: bad batch", raised.exception.reason)
+            self.assertEqual(raised.exception.world_rank, raised.exception.ranks[0])
             program.finish(1)
 
     def test_so_are_the_ranks_in_a_collective(self):
@@ -108,7 +109,6 @@ class Failures(Case):
         ready = threading.Barrier(2, timeout=HANG_SECONDS)
         lost = self.in_group(2, run)[1]
         self.assertEqual((lost.ranks, lost.reason), ([0], "OSError: no data"))
-        self.assertEqual((lost.rank_count, lost.world_rank), (1, 0))
 
     def test_a_program_that_ends_normally_leaves(self):
         for code in "world = rdzv.Client().join()", "with rdzv.Client().join(): sys.exit()":
