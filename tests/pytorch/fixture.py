@@ -34,6 +34,13 @@ def base_environment():
     }
 
 
+def recipe(page, heading):
+    """The first block of code under that heading, in that page of the manual."""
+    text = (HERE.parent.parent / f"docs/{page}.md").read_text()
+    pattern = rf"^#+ {re.escape(heading)}\n.*?^```\w+\n(.*?)\n```"
+    return re.search(pattern, text, re.MULTILINE | re.DOTALL)[1]
+
+
 class Process:
     """A program that runs in this folder. Its two streams go to one file."""
 

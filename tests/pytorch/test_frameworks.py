@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Runs the recipes of docs/frameworks.md, from the page's own text, on the scripts in frameworks/."""
+"""Runs the manual's recipes as they are printed, on the scripts in frameworks/."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import shlex
 import unittest
 from pathlib import Path
 
-from fixture import HERE, Case, Daemon, base_environment
+from fixture import HERE, Case, Daemon, base_environment, recipe
 from hosts import SUBNET, Hosts
 from test_launchers import mpirun, needs_mpirun
 
@@ -20,13 +20,6 @@ ENVIRONMENT = {
     # Where the libraries were installed without bytecode, only their first import compiles them.
     "PYTHONDONTWRITEBYTECODE": "",
 }
-
-
-def recipe(heading):
-    """The first block of code under that heading."""
-    page = (HERE.parent.parent / "docs/frameworks.md").read_text()
-    pattern = rf"^#+ {re.escape(heading)}\n.*?^```\w+\n(.*?)\n```"
-    return re.search(pattern, page, re.MULTILINE | re.DOTALL)[1]
 
 
 @unittest.skipUnless(PYTHON, "RDZV_TEST_FRAMEWORKS_PYTHON is not set")
@@ -55,21 +48,21 @@ class HuggingFaceTest(FrameworkCase):
 
     def test_rdzv_run(self):
         for _ in self.scripts("with_trainer.py"):
-            self.assert_trained([self.shell(recipe("With rdzv-run"))], 2)
+            self.assert_trained([self.shell(recipe("pytorch", "With rdzv-run"))], 2)
 
     def test_torchrun(self):
         for _ in self.scripts("with_accelerate.py"):
-            self.assert_trained([self.shell(recipe("With torchrun"))], 2)
+            self.assert_trained([self.shell(recipe("pytorch", "With torchrun"))], 2)
 
     def test_accelerate_launch(self):
-        job, command = self.create_job(), recipe("With accelerate launch")
+        job, command = self.create_job(), recipe("frameworks", "With accelerate launch")
         for _ in self.scripts("with_accelerate.py"):
             self.assert_trained([self.shell(command, node=node, **job) for node in range(2)], 2)
 
     @needs_mpirun
     def test_mpirun(self):
         job = self.create_job()
-        for _ in self.scripts("with_accelerate.py", recipe("With srun or mpirun")):
+        for _ in self.scripts("with_accelerate.py", recipe("frameworks", "With srun or mpirun")):
             output = self.assert_trained([self.shell("python train.py", *mpirun(2), **job)], 2)
             self.assertIn("rank 1 of 2 trained as local rank 1", output)
 
@@ -78,12 +71,12 @@ class JaxTest(FrameworkCase):
     def test_two_hosts_sum_after_a_restart(self):
         hosts = Hosts(self)
         job = hosts.create_job("train")
-        self.write_script("with_jax.py", recipe("JAX"))
+        self.write_script("with_jax.py", recipe("frameworks", "JAX"))
 
         # JAX's collectives on CPUs listen at the address of the host's name.
         nodes = [
             self.shell(
-                f"hostname {SUBNET}{number}\n{recipe('Starting JAX')}",
+                f"hostname {SUBNET}{number}\n{recipe('frameworks', 'Starting JAX')}",
                 *host,
                 "unshare",
                 "-u",

@@ -1,16 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""Runs the recipes of docs/pytorch.md, from the page's own text: twice on one port, with no reset."""
+"""Runs the manual's recipes for PyTorch as they are printed: twice on one port, with no reset."""
 
-import re
-
-from fixture import HERE, Case, Daemon
-
-
-def recipe(heading):
-    page = (HERE.parent.parent / "docs/pytorch.md").read_text()
-    return re.search(
-        rf"^#+ {re.escape(heading)}\n\n```\w+\n(.*?)\n```", page, re.MULTILINE | re.DOTALL
-    )[1]
+from fixture import Case, Daemon, recipe
 
 
 class RecipeTest(Case):
@@ -26,7 +17,9 @@ class RecipeTest(Case):
         return "\n".join(daemon.cli("-jtrain", "keys")["keys"])
 
     def run_on_two_nodes(self, heading, **second_env):
-        return self.run_twice("bash", "-c", recipe(heading), counter="node", **second_env)
+        return self.run_twice(
+            "bash", "-c", recipe("tcpstore", heading), counter="node", **second_env
+        )
 
     def run_and_restart_on_two_nodes(self, heading):
         """In the second run a rank dies, and torchrun starts the workers again."""
@@ -35,14 +28,16 @@ class RecipeTest(Case):
         return keys
 
     def test_rdzv_run_with_ddp(self):
-        self.assert_trained([self.start("bash", "-c", recipe("With rdzv-run"), TRAIN_DDP=1)], 2)
+        self.assert_trained(
+            [self.start("bash", "-c", recipe("pytorch", "With rdzv-run"), TRAIN_DDP=1)], 2
+        )
 
     def test_env(self):
-        keys = self.run_twice("bash", "-c", recipe("env://"), counter="rank")
+        keys = self.run_twice("bash", "-c", recipe("tcpstore", "env://"), counter="rank")
         self.assertIn("default_pg/", keys)
 
     def test_store_argument(self):
-        program = recipe("store=") + "\nimport train\ntrain.main()"
+        program = recipe("tcpstore", "store=") + "\nimport train\ntrain.main()"
         self.assertIn("/cpu/", self.run_twice("python", "-Bc", program, counter="RANK"))
 
     def test_static_torchrun(self):

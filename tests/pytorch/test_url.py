@@ -7,14 +7,13 @@ import sys
 import time
 from datetime import timedelta
 
-from fixture import Daemon
+from fixture import Daemon, recipe
 from forks import ForkCase, is_running, kill, relays_of, wait_until
 from hosts import SUBNET, Hosts
 from test_launchers import mpirun, needs_mpirun
-from test_recipes import recipe
 
 TRAIN = f"""
-{recipe("With any other launcher")}
+{recipe("pytorch", "With any other launcher")}
 import os, train
 os.write(1, "local rank {{LOCAL_RANK}} at {{MASTER_ADDR}}\\n".format_map(os.environ).encode())
 train.main()
