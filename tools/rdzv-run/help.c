@@ -42,7 +42,7 @@ const char help_torchrun_text[] =
     "  --numa-binding MODE                 node, socket, exclusive or core-complex\n"
     "  --signals-to-handle SIGNAL,...      more signals that stop the job\n"
     "  --shutdown-timeout SECONDS          as --grace\n"
-    "These also work with any other program, and do not imply --torch:\n"
+    "Where the ranks' output goes:\n"
     "  -r, --redirects STREAMS             to files: 1 out, 2 err, 3 both, or 0:1,1:3\n"
     "  -t, --tee STREAMS                   to files, and to the console\n"
     "  --local-ranks-filter RANK,...       show only these ranks on the console\n"
