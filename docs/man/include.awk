@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # Expands a man page's "@include PAGE.md" lines, so that the manual has one source. The result is
 # Markdown, for lowdown. "only A|B" or "except A|B" after the page's name selects among its "##"
-# sections. The text before the first one is the section "Description".
+# sections. The text before the first one is the section "Description". "@header FILE" is that public header.
 # Run it with -v docs=FOLDER -v self='NAME(SECTION)'.
 
 BEGIN {
@@ -65,6 +65,20 @@ function print_line(line) {
         print substr(line ~ /^## / ? toupper(line) : line, 2)
     else
         print cite_links(line)
+}
+
+# A header holds its calls' contracts. Its first comment is the licence tag.
+$1 == "@header" {
+    path = docs "/../include/rdzv/" $2
+    print "```"
+    while ((found = (getline line <path)) > 0) {
+        if (line !~ /SPDX-License/)
+            print line
+    }
+    print "```"
+    if (found < 0)
+        fail("cannot read " path)
+    next
 }
 
 $1 != "@include" {

@@ -21,7 +21,7 @@ CLEANFILES += $(nodist_man_MANS) $(nodist_man_MANS:=.md) $(nodist_man_MANS:=.rof
 # A terminal has no font for code, so code becomes bold and blocks of code are indented. Without
 # the empty last argument of .TH, man names the volume. Hyphenation would break names and paths.
 $(nodist_man_MANS): $(srcdir)/docs/man/*.md.in $(srcdir)/docs/man/include.awk \
-		$(srcdir)/docs/*.md Makefile
+		$(srcdir)/docs/*.md $(pkginclude_HEADERS) Makefile
 	$(AM_V_GEN)$(MKDIR_P) man && page=$(@F) && name=$${page%.*} section=$${page##*.} && \
 	$(AWK) -v docs=$(srcdir)/docs -v self="$$name($$section)" -f $(srcdir)/docs/man/include.awk \
 		$(srcdir)/docs/$@.md.in >$@.md && \
