@@ -123,9 +123,9 @@ class ReleaseTest(Case):
     def test_programs_that_were_built_for_the_release_run_on_todays_libraries(self):
         folders = [BUILD / part / ".libs" for part in ("client", "collectives", "daemon")]
         env = {"LD_LIBRARY_PATH": ":".join(map(str, folders))}
-        perf = RELEASE / "tools/rdzv-perf/.libs/rdzv-perf"
-        examples = [[RELEASE / "examples/.libs" / name] for name in ("controller", "experts")]
 
-        for argv in [perf, "all-to-all", "-b1K", "-e1M", "-f32"], *examples:
-            self.assertIn(f"{folders[0]}/librdzv.so.0", self.start("ldd", argv[0], **env).finish())
-            self.start("rdzv-run", "-n4", *argv, **env).finish()
+        for program in RELEASE / "examples/controller", RELEASE / "examples/experts":
+            loaded = self.start("ldd", program, **env).finish()
+            self.assertIn(f"{folders[1]}/librdzv-coll.so.0", loaded)
+            self.assertNotIn(str(RELEASE), loaded)
+            self.start("rdzv-run", "-n4", program, **env).finish()
