@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Follows each wait to its cause: ranks that wait for nobody, a mismatch, a cycle or a long call.
- */
+/* Follows each wait to its cause: ranks that wait for nobody, a mismatch, a cycle, a long call. */
 #pragma once
 
 #include "diagnosis/waits.h"
