@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* rdzvd's main(): reads the settings, and runs the loop between upgrades and changes of role. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,13 +14,25 @@
 #include "daemon/main/standby_checks.h"
 #include "daemon/main/systemd.h"
 
-/* Each rank needs a descriptor, and the usual soft limit is 1,024. */
-static void raise_descriptor_limit(const struct logger *logger)
+enum {
+    /* The default of max-owner-clients. Their table takes 2 MiB of the kernel's memory. */
+    EXPECTED_DESCRIPTORS = 256 * 1024
+};
+
+/*
+ * Each rank needs a descriptor, and the usual soft limit is 1,024. Once a process has threads, each
+ * doubling of its table of descriptors waits out an RCU grace period, which would stall every job
+ * for tens of milliseconds. The table never shrinks, so it is grown before the first thread.
+ */
+static void make_room_for_descriptors(void)
 {
-    if (rdzv_raise_descriptor_limit())
-        return;
-    rdzv_set_errmsg_errno("raise the limit on open files");
-    log_line(logger, RDZV_LOG_WARNING, "%s", rdzv_errmsg());
+    if (!rdzv_raise_descriptor_limit())
+        perror("rdzvd: raise the limit on open files");
+
+    int highest =
+        fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, MIN(getdtablesize(), EXPECTED_DESCRIPTORS) - 1);
+    if (highest >= 0)
+        close(highest);
 }
 
 /* Returns only if the upgrade has failed. */
@@ -66,7 +79,6 @@ static int run(struct rdzvd *rdzvd)
     /* The log's reader may go away, and the journal may reach RLIMIT_FSIZE. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    raise_descriptor_limit(logger);
 
     enum rdzv_status status = role_start(rdzvd);
     if (status == RDZV_OK)
@@ -107,6 +119,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     signals_defer();
+    make_room_for_descriptors();
     if (log_output_start() != RDZV_OK) {
         fprintf(stderr, "rdzvd: %s\n", rdzv_errmsg());
         return EXIT_FAILURE;

@@ -235,11 +235,31 @@ START_TEST(out_of_descriptors_it_serves_rests_and_recovers)
 }
 END_TEST
 
+static void allow_4096_descriptors(void)
+{
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 64, .rlim_max = 4096}) != 0)
+        abort();
+}
+
+/* Growing it later would stall the loop, once the daemon has threads. */
+START_TEST(the_table_of_descriptors_has_its_full_size_from_the_start)
+{
+    struct daemon daemon =
+        daemon_start_with(NULL, &(struct process_options){.prepare = allow_4096_descriptors});
+    char *status = read_file(formatted("/proc/%d/status", daemon.process->pid), NULL);
+
+    assert_contains(status, "FDSize:\t4096\n");
+    free(status);
+    daemon_stop(&daemon);
+}
+END_TEST
+
 void add_flood_tests(Suite *suite)
 {
     add_site_case(suite, "flood",
                   TESTS(a_barrier_loop_outlasts_a_flood_in_flat_memory_under_tls,
                         a_barrier_loop_outlasts_a_flood_in_flat_memory_in_plain_text,
                         an_idle_tls_connection_holds_no_record_buffer,
-                        out_of_descriptors_it_serves_rests_and_recovers));
+                        out_of_descriptors_it_serves_rests_and_recovers,
+                        the_table_of_descriptors_has_its_full_size_from_the_start));
 }
