@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "tests/integration/client/tally.h"
 #include "tests/integration/durability/volume.h"
 #include "tests/integration/relay/node.h"
@@ -99,6 +100,21 @@ START_TEST(long_values_survive_cuts_in_their_middle_once)
 }
 END_TEST
 
+/* This polls, because an arrival at PyTorch's barrier wakes nobody until the barrier is complete.
+ */
+static bool has_applied_all(struct rdzv_client *client)
+{
+    const struct rdzv_bytes written[] = {{"n", 1}, {"state", 5}, {"gate", 4}, {"b", 1}};
+    bool has_written, has_doomed;
+    size_t length;
+
+    usleep(1000);
+    assert_ok(rdzv_check(client, written, ARRAY_SIZE(written), &has_written));
+    assert_ok(rdzv_check(client, &(struct rdzv_bytes){"doomed", 6}, 1, &has_doomed));
+    assert_ok(rdzv_queue_length(client, rdzv_str("q"), &length));
+    return has_written && !has_doomed && length == 1;
+}
+
 /* The daemon has applied each of these requests, and no answer has reached the relay. */
 START_TEST(answers_that_were_lost_outlive_the_daemon)
 {
@@ -123,8 +139,9 @@ START_TEST(answers_that_were_lost_outlive_the_daemon)
         TORCH_SET, "/a", "early", TORCH_MULTI_SET, 1, "/b", "early");
 
     struct rdzv_client *client = connected_client();
-    const struct rdzv_bytes written[] = {{"n", 1}, {"state", 5}, {"gate", 4}, {"b", 1}};
-    assert_ok(rdzv_wait(client, written, ARRAY_SIZE(written), NULL, 0));
+    uint64_t deadline = rdzv_now_ms() + PROCESS_WAIT_MS;
+    while (!has_applied_all(client))
+        ck_assert_uint_lt(rdzv_now_ms(), deadline);
     for (const char *const *key = ARGS("state", "a", "b", "doomed"); *key; key++)
         assert_ok(rdzv_set(client, rdzv_str(*key), rdzv_str("late")));
     rdzv_client_free(client);
