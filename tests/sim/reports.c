@@ -464,9 +464,8 @@ START_TEST(a_hang_that_ends_in_a_timeout_counts_against_the_missing_ranks_host)
         const char *expected;
     } cases[] = {
         {2000, 30000, 0,
-         "\"host\":\"b\",\"rank\":null,\"first_failure\":true,\"message\":\"after a hang on this "
-         "host: it "
-         "exited"},
+         "\"host\":\"b\",\"rank\":null,\"first_failure\":true,\"message\":"
+         "\"after a hang on this host: it exited"},
         {20000, 0, 0, "\"host\":\"a\",\"rank\":0,\"first_failure\":true,\"message\":\"it exited"},
         {2000, 90000, 0,
          "\"host\":\"a\",\"rank\":0,\"first_failure\":true,\"message\":\"it exited"},

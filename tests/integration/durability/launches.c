@@ -10,14 +10,10 @@ static void send_join(int fd, const char *name)
                                  .elastic = {.name = rdzv_str(name), .min = 1, .max = 1}));
 }
 
-static struct rdzv_wire_reply call(int fd, const struct rdzv_wire_request *request)
+static void call(int fd, const struct rdzv_wire_request *request)
 {
-    if (request)
-        raw_send_request(fd, request);
-
-    struct rdzv_wire_reply reply = raw_read_answer(fd);
-    ck_assert_int_eq(reply.status, RDZV_OK);
-    return reply;
+    raw_send_request(fd, request);
+    ck_assert_int_eq(raw_read_answer(fd).status, RDZV_OK);
 }
 
 /* The connections stay open, since their close would soon end what they hold. */
@@ -25,17 +21,16 @@ static void build(const char *job)
 {
     int running = enter_as(job, 'r', 1, 0), spare = enter_as(job, 's', 1, 0),
         ended = enter_as(job, 'e', 1, 0);
-    struct rdzv_membership place;
 
     send_join(running, "running");
-    call(running, NULL);
+    raw_await_handle(running, 1);
     send_join(spare, "running");
     raw_send_request(spare, REQUEST(LAUNCH, .id = 2, .timeout_ms = RDZV_NEVER,
                                     .launch.command = rdzv_str("train.py")));
     call(spare, REQUEST(CHECK, .id = 3));
     send_join(ended, "ended");
-    ck_assert(rdzv_membership_decode(call(ended, NULL).body, &place));
-    call(ended, REQUEST(END_ELASTIC, .id = 2, .group = place.group, .value = rdzv_str("result")));
+    call(ended, REQUEST(END_ELASTIC, .id = 2, .group = raw_await_handle(ended, 1),
+                        .value = rdzv_str("result")));
     call(enter_as("", job[0], 1, 0), REQUEST(JOB_OUTCOME, .id = 1, .key = rdzv_str(job),
                                              .number = LAUNCH_FAILED, .value = rdzv_str("boom")));
 }
@@ -44,14 +39,13 @@ static void verify(const char *job)
 {
     const char *report = CLI(0, "--json", "job", "show", job);
     int late = enter_as(job, 'l', 1, 0);
-    struct rdzv_membership place;
 
     assert_contains(report, "waiting as a spare: s");
     assert_contains(report, "train.py");
     assert_contains(report, "boom");
     /* Had the end been forgotten, this join would wait as a spare. */
     send_join(late, "ended");
-    ck_assert(rdzv_membership_decode(call(late, NULL).body, &place));
+    raw_await_handle(late, 1);
 }
 
 START_TEST(a_journal_with_launchers_opens)

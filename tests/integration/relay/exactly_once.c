@@ -100,8 +100,7 @@ START_TEST(long_values_survive_cuts_in_their_middle_once)
 }
 END_TEST
 
-/* This polls, because an arrival at PyTorch's barrier wakes nobody until the barrier is complete.
- */
+/* This polls, because only the last arrival at PyTorch's barrier wakes the key's waiters. */
 static bool has_applied_all(struct rdzv_client *client)
 {
     const struct rdzv_bytes written[] = {{"n", 1}, {"state", 5}, {"gate", 4}, {"b", 1}};
